@@ -1,0 +1,179 @@
+//! A tool call, its hash, and what the gateway has worked out about it.
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use crate::{audit, json, money::Money, written::keywords};
+
+const MAX_ARGUMENT_BYTES: usize = 1 << 20;
+const MAX_ARGUMENT_LEVELS: usize = 64;
+
+/// Exactly what is sent upstream.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Call {
+    pub upstream: String,
+    pub tool: String,
+    pub arguments: Value,
+}
+
+impl Call {
+    pub fn hash(&self) -> String {
+        audit::sha256(json::canonical(&self.to_json()).as_bytes())
+    }
+
+    /// The first field in which `other` differs.
+    pub fn differing_field(&self, other: &Self) -> Option<String> {
+        if self.tool != other.tool {
+            return Some("tool".to_owned());
+        }
+        let path = json::first_difference(&self.to_json(), &other.to_json())?;
+        Some(path.join(".").trim_start_matches("arguments.").to_owned())
+    }
+
+    /// Why the arguments are too much to examine or store, if they are.
+    pub fn excess(&self) -> Option<String> {
+        if let Some(hazard) = json::hazard(&self.arguments, MAX_ARGUMENT_LEVELS) {
+            return Some(format!(
+                "the arguments are {hazard}; send plain JSON of at most {MAX_ARGUMENT_LEVELS} levels"
+            ));
+        }
+        let size = json::canonical(&self.arguments).len();
+        (size > MAX_ARGUMENT_BYTES)
+            .then(|| format!("the arguments take {size} bytes; the limit is 1 MiB"))
+    }
+
+    fn to_json(&self) -> Value {
+        json!({"upstream": self.upstream, "tool": self.tool, "arguments": self.arguments})
+    }
+}
+
+keywords! {
+    pub enum Access {
+        Read = "read",
+        Write = "write",
+    }
+}
+
+keywords! {
+    pub enum Environment {
+        Simulator = "simulator",
+        Sandbox = "sandbox",
+        Live = "live",
+    }
+}
+
+/// Whose money a call is about. Keys, repeats and budgets never cross from one realm to another.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Realm {
+    pub environment: Environment,
+    pub account: String,
+}
+
+/// A call with everything that a decision needs to know about it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Request {
+    pub agent: String,
+    pub call: Call,
+    pub hash: String,
+    pub realm: Realm,
+    pub access: Access,
+    /// What the call acts on, such as a capture's id.
+    pub target: Option<String>,
+    /// Whether calls like this have an amount, even if this one leaves it out.
+    pub moves_money: bool,
+    pub amount: Option<Money>,
+    pub idempotency_key: Option<String>,
+    /// The agent's own words for the approver.
+    pub reason: Option<String>,
+}
+
+impl Request {
+    /// A write about which nothing more is known yet.
+    pub fn new(agent: &str, call: Call, realm: Realm) -> Self {
+        Self {
+            agent: agent.to_owned(),
+            hash: call.hash(),
+            call,
+            realm,
+            access: Access::Write,
+            target: None,
+            moves_money: false,
+            amount: None,
+            idempotency_key: None,
+            reason: None,
+        }
+    }
+
+    pub fn is_simulated(&self) -> bool {
+        self.realm.environment == Environment::Simulator
+    }
+
+    /// The amount and the tool, as in `80.00 USD create_refund`.
+    pub fn headline(&self) -> String {
+        let tool = crate::text::visible(&self.call.tool);
+        self.amount.map_or(tool.clone(), |amount| format!("{amount} {tool}"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn call(arguments: &str) -> Call {
+        Call {
+            upstream: "u".into(),
+            tool: "t".into(),
+            arguments: serde_json::from_str(arguments).unwrap(),
+        }
+    }
+
+    /// Few distinct leaves, so that nearly equal values come up often.
+    fn json_text() -> impl Strategy<Value = String> {
+        let leaf = "null|true|1|1\\.0|\"1\"|\"\"|900719925474099[23]|1844674407370955161[67]";
+        leaf.prop_recursive(3, 8, 3, |inner| {
+            prop_oneof![
+                prop::collection::vec(inner.clone(), 0..3)
+                    .prop_map(|items| format!("[{}]", items.join(","))),
+                ("[ab]", inner).prop_map(|(key, item)| format!("{{\"{key}\":{item}}}")),
+            ]
+        })
+    }
+
+    #[test]
+    fn the_hash_is_sha256_of_the_canonical_call() {
+        // printf '{"arguments":{"a":1},"tool":"t","upstream":"u"}' | sha256sum
+        assert_eq!(
+            call(r#"{"a": 1}"#).hash(),
+            "sha256:3e400e6131f9f59afa9502a23a3897f7123a43be20bcc7f039975d758ec736ce"
+        );
+    }
+
+    #[test]
+    fn the_differing_field_is_named() {
+        let (a, b) = (call(r#"{"amount":{"value":"1"}}"#), call(r#"{"amount":{"value":"2"}}"#));
+        assert_eq!(a.differing_field(&b).unwrap(), "amount.value");
+    }
+
+    proptest! {
+        #![proptest_config(crate::testing::seeded())]
+
+        #[test]
+        fn calls_hash_alike_only_when_every_value_is_alike(a in json_text(), b in json_text()) {
+            prop_assert_eq!(call(&a).hash() == call(&b).hash(), a == b);
+        }
+
+        #[test]
+        fn key_order_and_spacing_do_not_matter(a in json_text(), b in json_text()) {
+            let (one, other) = (format!("{{\"x\":{a},\"y\":{b}}}"), format!("{{ \"y\" : {b},\n\"x\": {a} }}"));
+            prop_assert_eq!(call(&one).hash(), call(&other).hash());
+        }
+
+        #[test]
+        fn text_cannot_slide_between_upstream_and_tool(name in "[a-z\",:]{2,8}", cut in 1..2_usize) {
+            let split = |at| Call { upstream: name[..at].into(), tool: name[at..].into(), ..call("{}") };
+            prop_assert_ne!(split(cut).hash(), split(cut + 1).hash());
+        }
+    }
+}

@@ -1,0 +1,140 @@
+//! `check`: proves the configuration, and shows what it does to each tool.
+
+use anyhow::bail;
+use serde::Serialize;
+
+use super::{
+    Context,
+    serve::{DEFAULT_AGENT, agent_name},
+    terminal::{json_line, say},
+};
+use crate::{
+    call::Access,
+    channels,
+    config::{Config, ConfigError},
+    gate::{Directory, Health, Misfit, Route},
+    ledger::Ledger,
+    policy::Policy,
+    providers::Plan,
+    text::visible,
+    upstream::Children,
+};
+
+#[derive(clap::Args)]
+pub struct Check {
+    /// Show the rules as they apply to this agent
+    #[arg(long, default_value = DEFAULT_AGENT, value_name = "NAME", value_parser = agent_name)]
+    agent: String,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Default, Serialize)]
+struct Report {
+    tools: Vec<ToolRow>,
+    notes: Vec<String>,
+    faults: Vec<String>,
+}
+
+#[derive(Serialize)]
+struct ToolRow {
+    upstream: String,
+    tool: String,
+    access: Access,
+    /// False if it is a write only because no profile knows it.
+    classified: bool,
+    treatment: String,
+}
+
+impl Check {
+    pub async fn run(self, context: &Context) -> anyhow::Result<()> {
+        let config = context.load()?;
+        let key = config.gateway_audit_key()?;
+        let plans = Plan::all(&config, &context.toolchain)?;
+        channels::configured(&config)?;
+        let mut report = Report { notes: notes(&config, key.is_some()), ..Report::default() };
+        Ledger::open(&config.ledger_path(), key, config.policy.clone())?.probe().await?;
+
+        let children = Children::default();
+        let mut changes = children.changes.subscribe();
+        let upstreams: Vec<_> = plans.into_iter().map(|plan| plan.start(&children)).collect();
+        while upstreams.iter().any(|upstream| upstream.health() == Health::Starting) {
+            changes.changed().await?;
+        }
+        let directory = Directory::build(&upstreams, config.policy.clone());
+        report.faults.extend(upstreams.iter().filter_map(|upstream| upstream.fault()));
+        children.stop().await;
+        match &directory.misfit {
+            Some(Misfit::Rule(lint)) => return Err(config.locate(lint).into()),
+            Some(Misfit::Name(fault)) => return Err(ConfigError(fault.clone()).into()),
+            None => {}
+        }
+        report.tools =
+            directory.routes.iter().map(|route| row(&config.policy, &self.agent, route)).collect();
+        if self.json {
+            say!("{}", json_line(&report));
+        } else {
+            print(&config, &report)?;
+        }
+        if !report.faults.is_empty() {
+            bail!("{}", report.faults.join("\nerror: "));
+        }
+        Ok(())
+    }
+}
+
+fn row(policy: &Policy, agent: &str, route: &Route) -> ToolRow {
+    let (settings, traits) = (route.upstream.settings(), route.traits());
+    ToolRow {
+        upstream: settings.name.clone(),
+        tool: visible(&route.name),
+        access: traits.access,
+        classified: traits.access == Access::Read || settings.profile.knows(&traits.name),
+        treatment: policy.treatment(agent, &settings.name, &traits),
+    }
+}
+
+fn notes(config: &Config, has_key: bool) -> Vec<String> {
+    let mut notes = Vec::new();
+    if !has_key {
+        notes.push(
+            "There is no audit key, so whoever can write the ledger could rebuild its log."
+                .to_owned(),
+        );
+    }
+    notes.push(match &config.policy.channels[..] {
+        [] => "There is no channel: `approve` asks on the terminal, which does not stop an agent that has a shell.".to_owned(),
+        channels => format!("Approvers are reached through: {}.", channels.join(", ")),
+    });
+    for upstream in config
+        .upstreams
+        .iter()
+        .filter(|it| it.profile.provider.is_some() && it.table.command.is_some())
+    {
+        notes.push(format!(
+            "{} runs your own command, so the provider gets no idempotency key. It reaches the simulator \
+             or api_url only if it reads PAYPAL_API_URL, which PayPal's stock command does not.",
+            upstream.name
+        ));
+    }
+    notes
+}
+
+fn print(config: &Config, report: &Report) -> anyhow::Result<()> {
+    say!("{} is valid. Its digest is {}", config.source.path.display(), config.policy.digest);
+    let width = report.tools.iter().map(|row| row.tool.len()).max().unwrap_or(0);
+    for upstream in &config.upstreams {
+        let mut rows: Vec<_> =
+            report.tools.iter().filter(|row| row.upstream == upstream.name).collect();
+        rows.sort_by_key(|row| std::cmp::Reverse(row.access));
+        say!("\nUpstream {} ({}): {} tools", upstream.name, upstream.environment(), rows.len());
+        for row in rows {
+            let assumed =
+                if row.classified { "" } else { " (taken for a write: no profile knows it)" };
+            say!("  {:width$}  {:5}  {}{assumed}", row.tool, row.access, row.treatment);
+        }
+    }
+    say!("\n{}", report.notes.join("\n"));
+    Ok(())
+}

@@ -1,0 +1,161 @@
+//! The command line.
+
+mod check;
+mod decide;
+mod demo;
+mod init;
+mod log;
+mod logging;
+mod serve;
+mod show;
+mod terminal;
+mod verify;
+
+use std::{path::PathBuf, process::ExitCode};
+
+use clap::{Parser, Subcommand};
+
+use self::terminal::say;
+use crate::{
+    config::{Config, ConfigError},
+    ledger::{Ledger, LedgerError},
+    providers::node::Toolchain,
+    simulator,
+};
+
+/// An MCP gateway that puts rules, human approval and an audit chain in front of payment tools.
+#[derive(Parser)]
+#[command(name = "countersign", version)]
+struct Cli {
+    #[command(flatten, next_help_heading = "Global options")]
+    context: Context,
+    #[command(subcommand, next_help_heading = None)]
+    command: Command,
+}
+
+/// What every command can be told.
+#[derive(clap::Args)]
+struct Context {
+    /// The configuration file
+    #[arg(
+        long,
+        global = true,
+        env = "COUNTERSIGN_CONFIG",
+        default_value = "gateway.toml",
+        value_name = "PATH"
+    )]
+    config: PathBuf,
+    #[command(flatten)]
+    toolchain: Toolchain,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Watch refunds pass, wait and be refused, on the simulator, in a scratch folder
+    Demo,
+    /// Write a gateway.toml, install PayPal's server, and print how to connect an agent
+    Init {
+        #[arg(default_value = ".")]
+        dir: PathBuf,
+    },
+    /// Validate the configuration, start the upstreams, and show what happens to each tool
+    Check(check::Check),
+    /// Serve an agent over standard input and output
+    Serve(serve::Serve),
+    /// Send notices and run approved calls, with no agent connected
+    Worker,
+    /// List the calls that wait for a person
+    Pending(show::Pending),
+    /// Tell one intent's whole story
+    Show(show::Show),
+    /// Approve a held call
+    Approve(decide::Approve),
+    /// Deny a held call
+    Deny(decide::Deny),
+    /// Say what became of a call whose outcome is unknown
+    Resolve(decide::Resolve),
+    /// Print the audit log
+    Log(log::Log),
+    /// Verify the audit chain, in the ledger or in a file from `log --json`
+    VerifyLog(verify::VerifyLog),
+    /// Put an unkeyed ledger under the audit key
+    Seal,
+    /// Run a simulator by itself, for tests or for `api_url`
+    #[command(subcommand)]
+    Simulate(Simulate),
+}
+
+#[derive(Subcommand)]
+enum Simulate {
+    /// Serve PayPal's API on loopback, and print its URL
+    Paypal {
+        /// The port, or 0 for any that is free
+        #[arg(long, default_value_t = 0)]
+        port: u16,
+        /// The file that keeps its state
+        #[arg(long, default_value = simulator::paypal::FILE)]
+        state: PathBuf,
+    },
+}
+
+pub fn main() -> ExitCode {
+    let cli = Cli::parse();
+    logging::start(matches!(cli.command, Command::Serve(_) | Command::Worker));
+    crate::http::choose_tls_backend();
+    let result = tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| {
+        let result = runtime.block_on(run(cli.command, &cli.context));
+        // A thread may still be blocked on standard input.
+        runtime.shutdown_background();
+        result
+    });
+    let Err(error) = result else { return ExitCode::SUCCESS };
+    if error.is::<terminal::ReaderLeft>() {
+        return ExitCode::SUCCESS;
+    }
+    terminal::warn(&format!("error: {error:#}"));
+    let is_configuration = error.is::<ConfigError>()
+        || error.downcast_ref().is_some_and(LedgerError::is_about_the_key);
+    ExitCode::from(if is_configuration { 2 } else { 1 })
+}
+
+async fn run(command: Command, context: &Context) -> anyhow::Result<()> {
+    match command {
+        Command::Demo => demo::run(context).await,
+        Command::Init { dir } => init::run(context, &dir).await,
+        Command::Check(check) => check.run(context).await,
+        Command::Serve(serve) => serve.run(context).await,
+        Command::Worker => serve::worker(context).await,
+        Command::Pending(pending) => pending.run(context).await,
+        Command::Show(show) => show.run(context).await,
+        Command::Approve(approve) => approve.run(context).await,
+        Command::Deny(deny) => deny.run(context).await,
+        Command::Resolve(resolve) => resolve.run(context).await,
+        Command::Log(log) => log.run(context).await,
+        Command::VerifyLog(verify) => verify.run(context).await,
+        Command::Seal => verify::seal(context).await,
+        Command::Simulate(Simulate::Paypal { port, state }) => {
+            say!("{}", simulator::start(&simulator::paypal::PayPal, &state, port).await?);
+            serve::Signals::listen()?.stop_requested().await;
+            Ok(())
+        }
+    }
+}
+
+impl Context {
+    fn load(&self) -> Result<Config, ConfigError> {
+        Config::load(&self.config)
+    }
+
+    /// Reading takes no secret at all.
+    fn ledger_to_read(&self) -> anyhow::Result<Ledger> {
+        let config = self.load()?;
+        Ok(Ledger::open(&config.ledger_path(), None, config.policy)?)
+    }
+
+    fn ledger_to_write(&self) -> anyhow::Result<(Config, Ledger)> {
+        let config = self.load()?;
+        let ledger =
+            Ledger::open(&config.ledger_path(), config.audit_key()?, config.policy.clone())?;
+        Ok((config, ledger))
+    }
+}

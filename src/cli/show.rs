@@ -1,0 +1,170 @@
+//! `pending` and `show`.
+
+use anyhow::Context as _;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::{
+    Context,
+    log::{self, Entries},
+    terminal::{indented, json_line, say},
+};
+use crate::{
+    intent::{Intent, IntentId, Status},
+    ledger::{Filter, Ledger, Undelivered},
+    policy::{Finding, decisive},
+    text::{pretty_json, visible},
+};
+
+#[derive(clap::Args)]
+pub struct Pending {
+    /// List at most this many, oldest first
+    #[arg(long, default_value_t = 200)]
+    limit: u32,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(clap::Args)]
+pub struct Show {
+    id: IntentId,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+impl Pending {
+    pub async fn run(self, context: &Context) -> anyhow::Result<()> {
+        let ledger = context.ledger_to_read()?;
+        let statuses = vec![Status::AwaitingApproval, Status::Approved, Status::Unknown];
+        let intents =
+            ledger.intents(Filter { statuses, limit: self.limit, ..Filter::default() }).await?;
+        let (is_cut, now) = (intents.len() == self.limit as usize, jiff::Timestamp::now());
+        let mut rows = Vec::new();
+        for intent in intents.into_iter().filter(|intent| !intent.is_overdue(now)) {
+            rows.push((ledger.undelivered(&intent.id).await?, intent));
+        }
+        if self.json {
+            let row =
+                |(waiting, intent): &(_, Intent)| merged(intent, "undelivered", json!(waiting));
+            say!("{}", json_line(&rows.iter().map(row).collect::<Vec<_>>()));
+            return Ok(());
+        }
+        for (waiting, intent) in &rows {
+            let request = &intent.request;
+            let target =
+                request.target.as_ref().map(|target| format!(" on {target}")).unwrap_or_default();
+            say!("{}  {}  {}{target}", intent.id, intent.status, request.headline());
+            say!(
+                "    from {} at {:.0}, {}",
+                request.agent,
+                intent.created_at,
+                request.realm.environment
+            );
+            match intent.status {
+                Status::AwaitingApproval => decisive(&intent.findings)
+                    .try_for_each(|it| anyhow::Ok(say!("    {}", it.message)))?,
+                Status::Unknown => say!(
+                    "    check it at the provider, then: countersign resolve {} confirmed|failed",
+                    intent.id
+                ),
+                _ => say!("    it runs as soon as a gateway claims it"),
+            }
+            if !waiting.is_empty() {
+                say!("    {}", undelivered(waiting));
+            }
+        }
+        if rows.is_empty() {
+            say!("Nothing is waiting.");
+        } else if is_cut {
+            say!("These are the oldest {}. Raise --limit for more.", self.limit);
+        }
+        Ok(())
+    }
+}
+
+impl Show {
+    pub async fn run(self, context: &Context) -> anyhow::Result<()> {
+        let ledger = context.ledger_to_read()?;
+        let intent = find(&ledger, &self.id).await?;
+        let (mut reader, mut entries) = (Entries::new(&ledger, Some(&self.id)), Vec::new());
+        while let Some(entry) = reader.next().await? {
+            entries.push(entry.to_json()?);
+        }
+        if self.json {
+            say!("{}", json_line(&merged(&intent, "entries", entries.into())));
+            return Ok(());
+        }
+        say!("{}\n\nHistory", outline(&intent));
+        for entry in &entries {
+            let policy =
+                entry["policy"].as_str().unwrap_or_default().chars().take(19).collect::<String>();
+            say!("{}  policy {}", log::summary(entry, false), visible(&policy));
+            if let Ok(found) = Vec::<Finding>::deserialize(&entry["attached"]["findings"]["value"])
+            {
+                say!("{}", indented(&findings(&found), 6));
+            }
+        }
+        if let Some(result) = &intent.result {
+            say!("\nResult\n{}", indented(&pretty_json(result), 2));
+        }
+        Ok(())
+    }
+}
+
+pub async fn find(ledger: &Ledger, id: &IntentId) -> anyhow::Result<Intent> {
+    ledger.intent(id).await?.with_context(|| {
+        format!("there is no intent {id}; `countersign pending` lists those that wait")
+    })
+}
+
+/// The exact call, and where it stands.
+pub fn outline(intent: &Intent) -> String {
+    let request = &intent.request;
+    let rows = [
+        ("Status", Some(format!("{}. {}. {}", intent.status, intent.standing(), intent.effect()))),
+        ("Note", intent.note.clone()),
+        ("Target", request.target.clone()),
+        ("Agent", Some(request.agent.clone())),
+        ("Upstream", Some(format!("{} ({})", request.call.upstream, request.realm.environment))),
+        ("Received", Some(format!("{:.0}", intent.created_at))),
+        ("Expires", intent.status.is_waiting().then(|| format!("{:.0}", intent.expires_at))),
+        ("Key", request.idempotency_key.clone()),
+        ("Hash", Some(request.hash.clone())),
+    ];
+    let mut lines = vec![format!("{}  {}", intent.id, request.headline())];
+    lines.extend(
+        rows.iter()
+            .filter_map(|(name, value)| Some(format!("  {name:9} {}", visible(value.as_ref()?)))),
+    );
+    lines.push(format!("\nArguments\n{}", indented(&pretty_json(&request.call.arguments), 2)));
+    lines.push(format!("\nFindings\n{}", findings(&intent.findings)));
+    lines.extend(
+        request
+            .reason
+            .as_ref()
+            .map(|it| format!("\nThe agent's own words, unverified\n  {}", visible(it))),
+    );
+    lines.join("\n")
+}
+
+pub fn findings(findings: &[Finding]) -> String {
+    let line =
+        |finding: &Finding| format!("  {:6}  {}", finding.verdict, visible(&finding.message));
+    findings.iter().map(line).collect::<Vec<_>>().join("\n")
+}
+
+pub fn undelivered(waiting: &[Undelivered]) -> String {
+    let one = |it: &Undelivered| match &it.last_error {
+        Some(error) => format!("{} ({error})", it.channel),
+        None => it.channel.clone(),
+    };
+    format!("not delivered yet to {}", waiting.iter().map(one).collect::<Vec<_>>().join(", "))
+}
+
+fn merged(intent: &Intent, name: &str, more: Value) -> Value {
+    let mut json = json!(intent);
+    json[name] = more;
+    json
+}

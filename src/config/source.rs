@@ -1,0 +1,144 @@
+//! A TOML file as a person saved it, and errors that point into it.
+
+use std::{
+    ops::Range,
+    path::{Path, PathBuf},
+};
+
+use serde::de::DeserializeOwned;
+use toml::de::{DeTable, DeValue};
+
+use crate::{problem::Problem, text::visible};
+
+const MAX_FILE_BYTES: u64 = 1 << 20;
+
+/// A fault in the configuration or on the command line. It ends the program with status 2.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct ConfigError(pub String);
+
+impl From<Problem> for ConfigError {
+    fn from(problem: Problem) -> Self {
+        Self(problem.to_string())
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Source {
+    pub path: PathBuf,
+    pub text: String,
+}
+
+impl Source {
+    pub fn read(path: &Path) -> Result<Self, Problem> {
+        Ok(Self { path: path.to_owned(), text: read_text(path)? })
+    }
+
+    pub fn parse<T: DeserializeOwned>(&self) -> Result<T, ConfigError> {
+        toml::from_str(&self.text).map_err(|error| {
+            let span = error.span().unwrap_or(0..0);
+            let line = self.text.get(..span.start).map_or(0, |before| before.matches('\n').count());
+            self.error(span, &explain(error.message(), self.text.lines().nth(line).unwrap_or("")))
+        })
+    }
+
+    /// An error at the deepest of `keys` that the file has. A number picks from a list.
+    pub fn error_at(&self, keys: &[&str], problem: &Problem) -> ConfigError {
+        let mut span = 0..0;
+        if let Ok(table) = DeTable::parse(&self.text) {
+            let root = DeValue::Table(table.into_inner());
+            let mut value = &root;
+            for key in keys {
+                let by_position = key.parse::<usize>().ok().and_then(|index| value.get(index));
+                let Some(next) = by_position.or_else(|| value.get(*key)) else { break };
+                (span, value) = (next.span(), next.get_ref());
+            }
+        }
+        self.error(span, problem)
+    }
+
+    fn error(&self, span: Range<usize>, problem: &Problem) -> ConfigError {
+        let before = self.text.get(..span.start).unwrap_or_default();
+        let line = before.matches('\n').count() + 1;
+        let column = before.rsplit('\n').next().unwrap_or_default().chars().count() + 1;
+        ConfigError(format!("{}:{line}:{column}: {problem}", self.path.display()))
+    }
+}
+
+/// Reads a small text file in UTF-8 or UTF-16, with any line endings, with or without a BOM.
+pub fn read_text(path: &Path) -> Result<String, Problem> {
+    let fail = |cause: String, fix: &str| Problem::new(format!("{}: {cause}", path.display()), fix);
+    let unreadable =
+        |error: std::io::Error| fail(error.to_string(), "check the path and its permissions");
+    let mut bytes = Vec::new();
+    let file = std::fs::File::open(path).map_err(unreadable)?;
+    std::io::Read::read_to_end(&mut std::io::Read::take(file, MAX_FILE_BYTES + 1), &mut bytes)
+        .map_err(unreadable)?;
+    if bytes.len() as u64 > MAX_FILE_BYTES {
+        return Err(fail(
+            "the file is larger than 1 MiB".to_owned(),
+            "check that it is the right file",
+        ));
+    }
+    let utf16 = |unit: fn([u8; 2]) -> u16| {
+        let units: Vec<u16> = bytes.as_chunks().0.iter().copied().map(unit).collect();
+        String::from_utf16(&units).ok()
+    };
+    let text = match bytes[..] {
+        [0xff, 0xfe, ..] | [1..=255, 0, ..] => utf16(u16::from_le_bytes),
+        [0xfe, 0xff, ..] | [0, 1..=255, ..] => utf16(u16::from_be_bytes),
+        _ => String::from_utf8(bytes).ok(),
+    };
+    let text =
+        text.ok_or_else(|| fail("the file is not UTF-8 or UTF-16".to_owned(), "save it as UTF-8"))?;
+    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
+}
+
+/// Turns the parser's message into a cause and a fix.
+fn explain(message: &str, line: &str) -> Problem {
+    if let Some((cause, fix)) = message.split_once("\nhelp: ") {
+        return Problem::new(cause, fix);
+    }
+    let mut named = message.split('`').skip(1).step_by(2);
+    if message.starts_with("unknown field") {
+        let key = named.next().unwrap_or_default();
+        return Problem::unknown_word(
+            format!("\"{}\" is not a key here", visible(key)),
+            key,
+            named,
+        );
+    }
+    if message.starts_with("missing field") {
+        let key = named.next().unwrap_or_default();
+        return Problem::new(
+            format!("this table has no {key}"),
+            format!("add a line that sets {key}"),
+        );
+    }
+    let fix = if line.contains(['“', '”', '‘', '’', '„']) {
+        "replace the curly quotes with straight ones: \""
+    } else if line
+        .chars()
+        .any(|c| !c.is_ascii() && (c.is_whitespace() || visible(&c.to_string()).len() > 4))
+    {
+        "this line holds an invisible or non-breaking space; type it again"
+    } else if message.contains("duplicate key") {
+        "keep one of the two; a repeated table needs double brackets, as in [[rules]]"
+    } else if message.contains("expected a sequence") {
+        "a list goes in square brackets, and a repeated table in double ones, as in [[rules]]"
+    } else if message.contains("expected a boolean") {
+        "write true or false, without quotes"
+    } else if message.contains("expected u") {
+        "write a whole number, without quotes"
+    } else {
+        "write key = value, with text and amounts in straight quotes, as in amount = \"25.00 USD\""
+    };
+    // The parser quotes a misplaced value back, and that value may be a secret.
+    let cause = match message.split_once(", expected") {
+        Some((_, expected)) if message.starts_with("invalid type") => {
+            format!("expected{expected} here")
+        }
+        _ => visible(message.trim()),
+    };
+    Problem::new(cause, fix)
+}

@@ -1,0 +1,158 @@
+//! `[upstreams.NAME]`, and the profile that it names.
+
+use std::{collections::BTreeMap, path::Path, sync::Arc};
+
+use serde::Deserialize;
+
+use super::{ConfigError, Secret, Setting, Source};
+use crate::{
+    call::Environment,
+    http::Address,
+    policy::Verdict,
+    problem::Problem,
+    profile::Profile,
+    written::{Glob, List, Period},
+};
+
+const BUILT_IN_PROFILES: &[(&str, &str)] =
+    &[("paypal", include_str!("../../upstreams/paypal/profile.toml"))];
+const PROVIDERS: &[&str] = &["paypal"];
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct UpstreamTable {
+    profile: Option<String>,
+    pub environment: Option<Environment>,
+    pub client_id: Option<Setting>,
+    pub client_secret: Option<Secret>,
+    pub api_url: Option<Address>,
+    pub command: Option<Vec<String>>,
+    pub env: BTreeMap<String, Setting>,
+    /// Tells two accounts apart on an upstream whose credentials the gateway does not hold.
+    pub account: Option<String>,
+    pub timeout: Option<Period>,
+    pub prefix: String,
+    reads: List<Glob>,
+    pub unmatched: Option<Verdict>,
+    pub require_idempotency_key: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct UpstreamConfig {
+    pub name: String,
+    pub table: UpstreamTable,
+    pub profile: Arc<Profile>,
+    pub profile_text: String,
+}
+
+impl UpstreamConfig {
+    pub(super) fn new(
+        name: String,
+        table: UpstreamTable,
+        source: &Source,
+        folder: &Path,
+    ) -> Result<Self, ConfigError> {
+        let at = |key, problem| source.error_at(&["upstreams", &name, key], &problem);
+        let file =
+            profile_source(table.profile.as_deref(), folder).map_err(|it| at("profile", it))?;
+        let mut profile: Profile = file.parse()?;
+        if let Some(provider) = profile.provider.as_deref().filter(|it| !PROVIDERS.contains(it)) {
+            let cause = format!("\"{provider}\" is not a built-in provider");
+            let problem = Problem::unknown_word(cause, provider, PROVIDERS.iter().copied());
+            return Err(file.error_at(&["provider"], &problem));
+        }
+        profile.extra_reads = table.reads.clone();
+        let config =
+            Self { name: name.clone(), table, profile: Arc::new(profile), profile_text: file.text };
+        config.fault().map_or(Ok(config), |(key, problem)| Err(at(key, problem)))
+    }
+
+    /// A provider starts on its simulator. Any other server is taken to move real money.
+    pub fn environment(&self) -> Environment {
+        let otherwise = if self.profile.provider.is_some() {
+            Environment::Simulator
+        } else {
+            Environment::Live
+        };
+        self.table.environment.unwrap_or(otherwise)
+    }
+
+    fn fault(&self) -> Option<(&'static str, Problem)> {
+        let table = &self.table;
+        let fault = |key, cause: &str, fix: &str| Some((key, Problem::new(cause, fix)));
+        let has_credentials = table.client_id.is_some() && table.client_secret.is_some();
+        if self.name.is_empty() || !is_plain_name(&self.name) {
+            return fault("", "this is not a name for an upstream", "use letters, digits, _ and -");
+        }
+        if !is_plain_name(&table.prefix) {
+            return fault(
+                "prefix",
+                "clients would reject tools with this prefix",
+                "use letters, digits, _ and -",
+            );
+        }
+        if table.unmatched == Some(Verdict::Allow) {
+            return fault(
+                "unmatched",
+                "a write cannot pass without a rule",
+                "add a rule with action = \"allow\"",
+            );
+        }
+        if table.command.as_ref().is_some_and(|words| words.first().is_none_or(String::is_empty)) {
+            return fault(
+                "command",
+                "the command is empty",
+                "write command = [\"program\", \"argument\"]",
+            );
+        }
+        if self.profile.provider.is_some() {
+            if self.environment() != Environment::Simulator && !has_credentials {
+                let fix =
+                    "add client_id = { env = \"NAME\" } and client_secret = { env = \"NAME\" }";
+                return fault("environment", "only the simulator works without credentials", fix);
+            }
+            return table.account.as_ref().and(fault(
+                "account",
+                "client_id already names the account",
+                "remove it",
+            ));
+        }
+        if table.command.is_none() {
+            let fix = "add profile = \"paypal\", or command = [\"program\", \"argument\"]";
+            return fault("", "this upstream has nothing to start", fix);
+        }
+        let provider_keys = [
+            ("client_id", table.client_id.is_some()),
+            ("client_secret", table.client_secret.is_some()),
+            ("api_url", table.api_url.is_some()),
+        ];
+        let (key, _) = provider_keys.into_iter().find(|(_, is_set)| *is_set)?;
+        fault(
+            key,
+            "only a built-in provider uses this key",
+            "give the server what it needs through env",
+        )
+    }
+}
+
+/// Whether a name is safe in tool names, chat and file names.
+pub fn is_plain_name(name: &str) -> bool {
+    name.len() <= 64
+        && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte))
+}
+
+fn profile_source(name: Option<&str>, folder: &Path) -> Result<Source, Problem> {
+    let built_in =
+        |text: &str| Ok(Source { path: "built-in profile".into(), text: text.to_owned() });
+    let Some(name) = name.map(str::trim) else { return built_in("") };
+    if let Some((_, text)) =
+        BUILT_IN_PROFILES.iter().find(|(known, _)| known.eq_ignore_ascii_case(name))
+    {
+        return built_in(text);
+    }
+    if name.contains(['/', '.']) {
+        return Source::read(&folder.join(name));
+    }
+    let cause = format!("\"{name}\" is neither a built-in profile nor a path");
+    Err(Problem::unknown_word(cause, name, BUILT_IN_PROFILES.iter().map(|(known, _)| *known)))
+}

@@ -1,0 +1,91 @@
+//! The work that goes on with no agent: the lease, the sweep, and approved calls.
+
+use std::{sync::Arc, time::Duration};
+
+use tokio::{sync::Semaphore, time::sleep};
+
+use super::{Gate, Health, Upstream, inspect};
+use crate::ledger;
+
+/// Other processes change the ledger too, so it is polled.
+pub const POLL: Duration = Duration::from_millis(100);
+const PAUSE_AFTER_ERROR: Duration = Duration::from_secs(1);
+/// How many approved calls one upstream is sent at once.
+const APPROVED_IN_FLIGHT: u32 = 8;
+
+impl Gate {
+    pub(super) fn start_background(self: &Arc<Self>) {
+        let renewal = self.lease.length.0 / 4;
+        self.repeat("renew the lease", renewal, |gate| async move {
+            gate.ledger.renew(&gate.lease).await
+        });
+        self.repeat("sweep", POLL * 2, |gate| async move { gate.ledger.sweep().await });
+        for upstream in self.upstreams.clone() {
+            let slots = Arc::new(Semaphore::new(APPROVED_IN_FLIGHT as usize));
+            self.repeat("run approved calls", POLL, move |gate| {
+                gate.run_approved(upstream.clone(), slots.clone())
+            });
+        }
+    }
+
+    /// Runs `step` until the gateway stops. A lasting failure is logged once.
+    pub(super) fn repeat<Step>(
+        self: &Arc<Self>,
+        what: &'static str,
+        pause: Duration,
+        step: impl Fn(Arc<Self>) -> Step + Send + 'static,
+    ) where
+        Step: Future<Output = ledger::Result<()>> + Send,
+    {
+        let gate = self.clone();
+        self.in_background(async move {
+            let mut failing = false;
+            loop {
+                let result = step(gate.clone()).await;
+                match (&result, failing) {
+                    (Err(error), false) => tracing::error!("cannot {what}: {error}"),
+                    (Ok(()), true) => tracing::info!("able to {what} again"),
+                    _ => {}
+                }
+                failing = result.is_err();
+                sleep(if failing { PAUSE_AFTER_ERROR } else { pause }).await;
+            }
+        });
+    }
+
+    async fn run_approved(
+        self: Arc<Self>,
+        upstream: Arc<dyn Upstream>,
+        slots: Arc<Semaphore>,
+    ) -> ledger::Result<()> {
+        // A yes is spent by its claim, so it waits until the call has a chance.
+        if upstream.health() != Health::Ready || self.directory().misfit.is_some() {
+            return Ok(());
+        }
+        let settings = upstream.settings();
+        for intent in
+            self.ledger.approved(&settings.name, &settings.realm, APPROVED_IN_FLIGHT).await?
+        {
+            let Ok(slot) = slots.clone().try_acquire_owned() else { break };
+            if self.slots.is_closed() {
+                break;
+            }
+            let (gate, upstream) = (self.clone(), upstream.clone());
+            let (claimed, wait_for_claim) = tokio::sync::oneshot::channel();
+            self.calls.spawn(async move {
+                let _slot = slot;
+                let fresh = inspect::stored(&intent, upstream.as_ref());
+                let claim =
+                    gate.ledger.claim(&intent.id, fresh, gate.claimant(upstream.as_ref())).await;
+                let _ = claimed.send(claim.as_ref().map(drop).map_err(Clone::clone));
+                if let Ok(Some(permit)) = claim {
+                    // A failure to record the answer is logged and retried inside.
+                    let _ = gate.carry_out(upstream, permit).await;
+                }
+            });
+            // Claims go in the order of their approvals.
+            wait_for_claim.await.unwrap_or(Ok(()))?;
+        }
+        Ok(())
+    }
+}

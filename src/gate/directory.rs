@@ -1,0 +1,118 @@
+//! Which upstream each tool name leads to.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use super::{Catalog, Tool, Upstream};
+use crate::{
+    policy::{Inventory, Lint, Policy},
+    profile::ToolTraits,
+    text::quoted,
+};
+
+const MAX_NAME_CHARS: usize = 64;
+/// The gateway's own tools start with this.
+pub const OWN_PREFIX: &str = "countersign_";
+
+#[derive(Clone)]
+pub struct Route {
+    /// The name that agents use.
+    pub name: String,
+    pub upstream: Arc<dyn Upstream>,
+    pub tool: Arc<Tool>,
+}
+
+impl Route {
+    pub fn traits(&self) -> ToolTraits {
+        self.upstream.settings().profile.traits(&self.tool.name)
+    }
+}
+
+/// A fault in the configuration that shows only once the upstreams have listed their tools.
+#[derive(Debug, thiserror::Error)]
+pub enum Misfit {
+    #[error("{} {} in gateway.toml can never match: {}", .0.table.trim_end_matches('s'), .0.index + 1, .0.problem.one_line())]
+    Rule(Lint),
+    #[error("{0}")]
+    Name(String),
+}
+
+pub struct Directory {
+    catalogs: Vec<Option<Arc<Catalog>>>,
+    policy: Arc<Policy>,
+    pub routes: Vec<Route>,
+    by_name: BTreeMap<String, usize>,
+    pub misfit: Option<Misfit>,
+}
+
+impl Directory {
+    pub fn build(upstreams: &[Arc<dyn Upstream>], policy: Arc<Policy>) -> Self {
+        let catalogs: Vec<_> = upstreams.iter().map(|upstream| upstream.catalog()).collect();
+        let misfit = lint(upstreams, &catalogs, &policy).err().map(Misfit::Rule);
+        let mut directory = Self {
+            catalogs: catalogs.clone(),
+            policy,
+            routes: Vec::new(),
+            by_name: BTreeMap::new(),
+            misfit,
+        };
+        for (upstream, catalog) in upstreams.iter().zip(catalogs) {
+            for tool in catalog.iter().flat_map(|catalog| &catalog.0) {
+                let name = format!("{}{}", upstream.settings().prefix, tool.name);
+                directory.add(Route { name, upstream: upstream.clone(), tool: tool.clone() });
+            }
+        }
+        directory
+    }
+
+    pub fn is_current(&self, upstreams: &[Arc<dyn Upstream>], policy: &Arc<Policy>) -> bool {
+        let address = |catalog: &Option<Arc<Catalog>>| catalog.as_ref().map(Arc::as_ptr);
+        Arc::ptr_eq(&self.policy, policy)
+            && upstreams
+                .iter()
+                .zip(&self.catalogs)
+                .all(|(it, seen)| address(&it.catalog()) == address(seen))
+    }
+
+    pub fn route(&self, name: &str) -> Option<&Route> {
+        self.by_name.get(name).map(|index| &self.routes[*index])
+    }
+
+    fn add(&mut self, route: Route) {
+        let settings = route.upstream.settings();
+        let (name, upstream) = (quoted(&route.name), &settings.name);
+        let fault = if let Some(other) = self.route(&route.name) {
+            let other = &other.upstream.settings().name;
+            format!(
+                "upstreams {other} and {upstream} both have a tool named {name}; give one of them a prefix"
+            )
+        } else if route.name.starts_with(OWN_PREFIX) {
+            format!(
+                "upstream {upstream}'s tool {name} would pass for the gateway's own; give it another prefix"
+            )
+        } else if !settings.prefix.is_empty() && route.name.len() > MAX_NAME_CHARS {
+            format!(
+                "{name} is longer than {MAX_NAME_CHARS} characters; give upstream {upstream} a shorter prefix"
+            )
+        } else {
+            self.by_name.insert(route.name.clone(), self.routes.len());
+            return self.routes.push(route);
+        };
+        self.misfit.get_or_insert(Misfit::Name(fault));
+    }
+}
+
+pub fn lint(
+    upstreams: &[Arc<dyn Upstream>],
+    catalogs: &[Option<Arc<Catalog>>],
+    policy: &Policy,
+) -> Result<(), Lint> {
+    let inventories = upstreams.iter().zip(catalogs).map(|(upstream, catalog)| {
+        let settings = upstream.settings();
+        let tools = catalog.as_ref().map(|catalog| {
+            let listed = catalog.0.iter().map(|tool| settings.profile.traits(&tool.name));
+            listed.chain(settings.profile.named_tools().unwrap_or_default()).collect()
+        });
+        Inventory { upstream: &settings.name, tools }
+    });
+    policy.lint(&inventories.collect::<Vec<_>>())
+}

@@ -1,0 +1,86 @@
+//! Examines a call before any rule sees it: its size, its schema, and what its profile can tell.
+
+use serde_json::{Value, json};
+
+use super::{Route, Upstream};
+use crate::{
+    call::{Access, Call, Request},
+    intent::Intent,
+    json::Object,
+    ledger::Inspection,
+    policy::Finding,
+};
+
+pub const KEY_ARGUMENT: &str = "idempotency_key";
+pub const REASON_ARGUMENT: &str = "reason";
+pub const MAX_KEY_CHARS: usize = 255;
+pub const MAX_REASON_CHARS: usize = 2000;
+
+impl Route {
+    /// Whether the gateway adds this argument to the tool. An upstream keeps one that it has.
+    pub fn adds_argument(&self, name: &str) -> bool {
+        self.traits().access == Access::Write && !self.tool.has_argument(name)
+    }
+}
+
+/// Examines a call as an agent sent it.
+pub fn arriving(agent: &str, route: &Route, mut arguments: Object) -> Inspection {
+    let settings = route.upstream.settings();
+    let mut flaws = Vec::new();
+    let is_blank =
+        |key: &Value| key.is_null() || key.as_str().is_some_and(|it| it.trim().is_empty());
+    let lacks_key = arguments.get(KEY_ARGUMENT).is_none_or(is_blank);
+    if settings.require_idempotency_key && route.traits().access == Access::Write && lacks_key {
+        flaws.push(format!(
+            "this tool needs an {KEY_ARGUMENT}: a new one for each payment, the same one on a retry"
+        ));
+    }
+    let mut take = |name: &str, limit: usize| {
+        let value = route.adds_argument(name).then(|| arguments.remove(name)).flatten();
+        match value? {
+            Value::Null => None,
+            Value::String(text) if text.chars().count() <= limit => {
+                Some(text).filter(|it| !it.trim().is_empty())
+            }
+            _ => {
+                flaws.push(format!("{name} must be text of at most {limit} characters"));
+                None
+            }
+        }
+    };
+    let (key, reason) =
+        (take(KEY_ARGUMENT, MAX_KEY_CHARS), take(REASON_ARGUMENT, MAX_REASON_CHARS));
+    let call = Call {
+        upstream: settings.name.clone(),
+        tool: route.tool.name.clone(),
+        arguments: arguments.into(),
+    };
+    let mut request = Request::new(agent, call, settings.realm.clone());
+    (request.idempotency_key, request.reason) = (key.map(|key| crate::text::visible(&key)), reason);
+    examine(request, route.upstream.as_ref(), flaws)
+}
+
+/// Examines a stored call again, under today's schema and profile.
+pub fn stored(intent: &Intent, upstream: &dyn Upstream) -> Inspection {
+    let Request { agent, call, realm, idempotency_key, reason, .. } = intent.request.clone();
+    examine(
+        Request { idempotency_key, reason, ..Request::new(&agent, call, realm) },
+        upstream,
+        Vec::new(),
+    )
+}
+
+fn examine(mut request: Request, upstream: &dyn Upstream, mut flaws: Vec<String>) -> Inspection {
+    let catalog = upstream.catalog();
+    match (request.call.excess(), catalog.as_ref().and_then(|it| it.tool(&request.call.tool))) {
+        (Some(excess), _) => {
+            // The hash stays that of the whole call, which is never stored.
+            request.call.arguments = json!({});
+            flaws.push(excess);
+        }
+        (None, Some(tool)) => flaws.extend(tool.flaws(&request.call.arguments)),
+        (None, None) => flaws.push("the upstream no longer has this tool".to_owned()),
+    }
+    flaws.extend(upstream.settings().profile.classify(&mut request));
+    Inspection { request, findings: flaws.into_iter().map(Finding::flaw).collect() }
+}

@@ -1,0 +1,180 @@
+//! The gate: every call passes through it, and it does the background work.
+
+mod background;
+mod call;
+mod catalog;
+mod courier;
+mod directory;
+mod inspect;
+mod ports;
+
+use std::{
+    sync::{Arc, Mutex, PoisonError},
+    time::Duration,
+};
+
+use tokio::{
+    sync::{Semaphore, watch},
+    time::{Instant, timeout_at},
+};
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
+
+pub use self::{
+    background::POLL,
+    call::{Answer, GateError, Standing},
+    catalog::{Catalog, Tool},
+    courier::deliver_due,
+    directory::{Directory, Misfit, OWN_PREFIX, Route},
+    inspect::{KEY_ARGUMENT, MAX_KEY_CHARS, MAX_REASON_CHARS, REASON_ARGUMENT},
+    ports::{Channel, Delivery, Health, Undeliverable, Upstream, UpstreamSettings},
+};
+use crate::{
+    audit::Draft,
+    ledger::{self, Claimant, Lease, Ledger},
+    problem::Problem,
+    text::{clipped, quoted},
+    written::Period,
+};
+
+const MAX_CALLS_IN_FLIGHT: usize = 1024;
+/// How long a request waits for a first start, which may include an install. Clients allow 60 s.
+const FIRST_START_WAIT: Duration = Duration::from_secs(50);
+/// How long a list of tools waits for slower upstreams once one is ready.
+const STRAGGLER_WAIT: Duration = Duration::from_secs(3);
+
+pub struct Gate {
+    pub ledger: Ledger,
+    pub upstreams: Vec<Arc<dyn Upstream>>,
+    /// Ticks when an upstream's health or tools change.
+    pub changes: watch::Sender<()>,
+    lease: Lease,
+    directory: Mutex<Arc<Directory>>,
+    slots: Arc<Semaphore>,
+    /// Calls that may be moving money. Stopping waits for them.
+    calls: TaskTracker,
+    stopped: CancellationToken,
+}
+
+impl Gate {
+    pub async fn open(
+        ledger: Ledger,
+        upstreams: Vec<Arc<dyn Upstream>>,
+        channels: Vec<Arc<dyn Channel>>,
+        changes: watch::Sender<()>,
+        lease: Period,
+        started: Draft,
+    ) -> ledger::Result<Arc<Self>> {
+        let realms: Vec<_> =
+            upstreams.iter().map(|it| (&*it.settings().name, &it.settings().realm)).collect();
+        let lease = Lease::new(lease, &realms);
+        ledger.join(&lease, started).await?;
+        let gate = Arc::new(Self {
+            directory: Mutex::new(Arc::new(Directory::build(&upstreams, ledger.policy()))),
+            ledger,
+            upstreams,
+            changes,
+            lease,
+            slots: Arc::new(Semaphore::new(MAX_CALLS_IN_FLIGHT)),
+            calls: TaskTracker::new(),
+            stopped: CancellationToken::new(),
+        });
+        gate.start_background();
+        for channel in channels {
+            gate.repeat("deliver notices", POLL, move |gate| {
+                let channel = channel.clone();
+                async move { deliver_due(&gate.ledger, channel.as_ref()).await }
+            });
+        }
+        Ok(gate)
+    }
+
+    /// Takes no more calls, lets those in flight settle, and gives up the lease.
+    pub async fn close(&self) {
+        tracing::info!(calls_in_flight = self.calls.len(), "stopping");
+        self.slots.close();
+        self.calls.close();
+        self.calls.wait().await;
+        self.stopped.cancel();
+        if let Err(error) = self.ledger.leave(&self.lease).await {
+            tracing::error!("cannot record the stop: {error}");
+        }
+    }
+
+    /// The tools that an agent is shown.
+    pub async fn tools(&self, agent: &str) -> Result<Vec<Route>, GateError> {
+        self.wait_for_starts(FIRST_START_WAIT, |it| !it.routes.is_empty()).await;
+        let directory = self.wait_for_starts(STRAGGLER_WAIT, |_| false).await;
+        let policy = self.ledger.policy();
+        let is_offered = |route: &&Route| {
+            !policy.always_refuses(agent, &route.upstream.settings().name, &route.traits())
+        };
+        fitting(&directory)?;
+        Ok(directory.routes.iter().filter(is_offered).cloned().collect())
+    }
+
+    pub fn directory(&self) -> Arc<Directory> {
+        let policy = self.ledger.policy();
+        let mut directory = self.directory.lock().unwrap_or_else(PoisonError::into_inner);
+        if !directory.is_current(&self.upstreams, &policy) {
+            *directory = Arc::new(Directory::build(&self.upstreams, policy));
+            if let Some(misfit) = &directory.misfit {
+                tracing::error!("no call will pass: {misfit}");
+            }
+        }
+        directory.clone()
+    }
+
+    async fn route(&self, tool: &str) -> Result<Route, GateError> {
+        let directory = self.wait_for_starts(FIRST_START_WAIT, |it| it.route(tool).is_some()).await;
+        fitting(&directory)?;
+        directory.route(tool).cloned().ok_or_else(|| {
+            if self.upstreams.iter().any(|upstream| upstream.catalog().is_none()) {
+                let faults: Vec<_> = self.upstreams.iter().filter_map(|it| it.fault()).collect();
+                return GateError::Unavailable(faults.join("; "));
+            }
+            let (cause, names) =
+                (format!("there is no tool {}", quoted(tool)), directory.routes.iter());
+            let problem =
+                Problem::unknown_word(cause, &clipped(tool, 128), names.map(|route| &*route.name));
+            GateError::NoSuchTool(clipped(&problem.one_line(), 300))
+        })
+    }
+
+    /// Waits until the directory is `enough`, or no upstream is on its first start.
+    async fn wait_for_starts(
+        &self,
+        limit: Duration,
+        enough: impl Fn(&Directory) -> bool,
+    ) -> Arc<Directory> {
+        let (deadline, mut changes) = (Instant::now() + limit, self.changes.subscribe());
+        let on_first_start =
+            |it: &Arc<dyn Upstream>| it.health() == Health::Starting && it.catalog().is_none();
+        loop {
+            let starting = self.upstreams.iter().any(on_first_start);
+            let directory = self.directory();
+            if !starting
+                || enough(&directory)
+                || timeout_at(deadline, changes.changed()).await.is_err()
+            {
+                return directory;
+            }
+        }
+    }
+
+    fn claimant(&self, upstream: &dyn Upstream) -> Claimant {
+        let settings = upstream.settings();
+        Claimant { lease: self.lease.clone(), timeout: settings.timeout, keyed: settings.keyed }
+    }
+
+    /// Runs work that may be dropped at any point when the gateway stops.
+    pub fn in_background(&self, work: impl Future<Output = ()> + Send + 'static) {
+        tokio::spawn(self.stopped.clone().run_until_cancelled_owned(work));
+    }
+}
+
+fn fitting(directory: &Directory) -> Result<(), GateError> {
+    directory
+        .misfit
+        .as_ref()
+        .map_or(Ok(()), |misfit| Err(GateError::Unavailable(misfit.to_string())))
+}

@@ -1,0 +1,96 @@
+//! What the gate needs from the edges.
+
+use std::{sync::Arc, time::Duration};
+
+use async_trait::async_trait;
+use futures_util::future::BoxFuture;
+use serde_json::Value;
+
+use super::Catalog;
+use crate::{
+    call::Realm,
+    ledger::{Permit, ReadPass},
+    notice::Parcel,
+    profile::Profile,
+    written::Period,
+};
+
+#[async_trait]
+pub trait Upstream: Send + Sync {
+    fn settings(&self) -> &UpstreamSettings;
+
+    fn health(&self) -> Health;
+
+    /// What is wrong, if it is not ready.
+    fn fault(&self) -> Option<String> {
+        let name = &self.settings().name;
+        match self.health() {
+            Health::Ready => None,
+            Health::Starting => Some(format!("upstream {name} has not finished starting")),
+            Health::Down(cause) => Some(format!("upstream {name} is down: {cause}")),
+        }
+    }
+
+    /// Its tools, as last listed. They outlast a restart of the server.
+    fn catalog(&self) -> Option<Arc<Catalog>>;
+
+    async fn read(&self, pass: &ReadPass) -> Delivery;
+
+    /// Sends the permit's call, once: there are no other arguments to swap in. It returns when the
+    /// call has left or cannot leave, with the wait for what comes of it.
+    async fn dispatch(&self, permit: Permit) -> BoxFuture<'static, Delivery>;
+}
+
+#[derive(Clone, Debug)]
+pub struct UpstreamSettings {
+    pub name: String,
+    pub prefix: String,
+    pub profile: Arc<Profile>,
+    pub realm: Realm,
+    pub timeout: Period,
+    /// Whether it passes the intent's id to the provider as an idempotency key.
+    pub keyed: bool,
+    pub require_idempotency_key: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Health {
+    Starting,
+    Ready,
+    Down(String),
+}
+
+#[derive(Debug)]
+pub enum Delivery {
+    /// A tool result.
+    Answered(Value),
+    /// A JSON-RPC error.
+    Errored {
+        code: i32,
+        message: String,
+        data: Option<Value>,
+    },
+    NeverSent(String),
+    /// It left, and no usable answer came.
+    Lost(String),
+}
+
+#[async_trait]
+pub trait Channel: Send + Sync {
+    fn name(&self) -> &'static str;
+
+    async fn deliver(&self, parcel: &Parcel) -> Result<(), Undeliverable>;
+}
+
+#[derive(Debug)]
+pub struct Undeliverable {
+    pub cause: String,
+    /// How long the service asked to be left alone.
+    pub retry_after: Option<Duration>,
+}
+
+impl From<anyhow::Error> for Undeliverable {
+    fn from(error: anyhow::Error) -> Self {
+        Self { cause: format!("{error:#}"), retry_after: None }
+    }
+}

@@ -1,0 +1,158 @@
+//! An intent: one write, or one held read, from its arrival to its end.
+
+mod status;
+mod story;
+
+use std::{fmt, str::FromStr};
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+pub use self::status::{Outcome, Status, Step};
+use crate::{
+    call::Request,
+    code::ALPHABET,
+    policy::{Approval, Finding},
+    problem::Problem,
+    text::quoted,
+    written::{Period, serde_as_text},
+};
+
+/// `cs_` and 80 random bits. It is also the idempotency key that the provider gets.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct IntentId(String);
+
+impl IntentId {
+    pub fn from_random(bytes: [u8; 16]) -> Self {
+        let symbols = bytes.map(|byte| char::from(ALPHABET[usize::from(byte % 32)]));
+        Self(format!("cs_{}", String::from_iter(symbols).to_ascii_lowercase()))
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl FromStr for IntentId {
+    type Err = Problem;
+
+    fn from_str(text: &str) -> Result<Self, Problem> {
+        let id = text.trim().to_ascii_lowercase();
+        match id.strip_prefix("cs_") {
+            Some(rest) if rest.len() == 16 && rest.bytes().all(|b| b.is_ascii_alphanumeric()) => {
+                Ok(Self(id))
+            }
+            _ => Err(Problem::new(
+                format!("{} is not an intent's id", quoted(text)),
+                "an id is cs_ and 16 letters and digits",
+            )),
+        }
+    }
+}
+
+impl fmt::Display for IntentId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&self.0)
+    }
+}
+serde_as_text!(IntentId);
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Intent {
+    pub id: IntentId,
+    pub status: Status,
+    pub request: Request,
+    /// The findings of the latest decision. While it waits, these are what approvers are shown.
+    pub findings: Vec<Finding>,
+    /// How many times people have been asked. Zero if it was never held.
+    pub round: u32,
+    pub approvals: Vec<Approval>,
+    pub created_at: Timestamp,
+    pub expires_at: Timestamp,
+    pub changed_at: Timestamp,
+    pub claim: Option<Claim>,
+    /// The person who denied it, or who declared its outcome.
+    pub ended_by: Option<String>,
+    /// That person's words, or the gateway's, on why it has this status.
+    pub note: Option<String>,
+    pub provider_id: Option<String>,
+    /// The upstream's tool result, as it came.
+    pub result: Option<Value>,
+}
+
+/// One process's right to send the call.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Claim {
+    pub owner: String,
+    pub at: Timestamp,
+    /// Past this, an unsettled call is `unknown` even if its owner lives.
+    pub deadline: Timestamp,
+    /// Whether the provider gets the intent's id as an idempotency key.
+    pub keyed: bool,
+}
+
+/// How a new call relates to an earlier intent of the same agent.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Repeat {
+    Replay,
+    /// The key is taken by a call that differs in this field.
+    Conflict(String),
+    Fresh,
+}
+
+impl Intent {
+    pub fn new(
+        id: IntentId,
+        status: Status,
+        request: Request,
+        findings: Vec<Finding>,
+        now: Timestamp,
+        expires_at: Timestamp,
+    ) -> Self {
+        Self {
+            id,
+            status,
+            request,
+            findings,
+            round: 0,
+            approvals: Vec::new(),
+            created_at: now,
+            expires_at,
+            changed_at: now,
+            claim: None,
+            ended_by: None,
+            note: None,
+            provider_id: None,
+            result: None,
+        }
+    }
+
+    pub fn after(&self, step: Step) -> Option<Status> {
+        self.status.after(step, self.ended_by.is_some())
+    }
+
+    pub fn is_overdue(&self, now: Timestamp) -> bool {
+        self.status.is_waiting() && self.expires_at <= now
+    }
+
+    pub fn is_declared_failed(&self) -> bool {
+        self.status == Status::Failed && self.ended_by.is_some()
+    }
+
+    /// `self` is the intent that holds the request's key or, if it has none, shares its hash.
+    pub fn repeat(&self, request: &Request, retry_window: Period, now: Timestamp) -> Repeat {
+        if self.request.hash != request.hash {
+            let field = self.request.call.differing_field(&request.call);
+            return Repeat::Conflict(field.unwrap_or_else(|| "arguments".to_owned()));
+        }
+        let recent = now <= retry_window.after(self.changed_at);
+        match self.status {
+            Status::Failed | Status::Refused | Status::Expired | Status::Cancelled => Repeat::Fresh,
+            Status::Confirmed | Status::Denied if request.idempotency_key.is_none() && !recent => {
+                Repeat::Fresh
+            }
+            _ => Repeat::Replay,
+        }
+    }
+}

@@ -1,0 +1,198 @@
+//! A call arrives: recognise a repeat, or decide, and claim it in the same breath if it may go.
+
+use super::{
+    Claimant, Ledger, Permit, Result,
+    intents::describe,
+    store::{Mode, params},
+    tx::Tx,
+};
+use crate::{
+    audit::Draft,
+    call::{Access, Call, Request},
+    intent::{Intent, IntentId, Repeat, Status},
+    policy::{Decision, Finding, Source, Verdict},
+    random,
+    text::quoted,
+};
+
+/// A request, and what examining the call itself has found.
+#[derive(Clone, Debug)]
+pub struct Inspection {
+    pub request: Request,
+    pub findings: Vec<Finding>,
+}
+
+pub enum Admission {
+    Read(ReadPass),
+    ReadRefused(Decision),
+    /// Claimed, and on disk as `submitted`.
+    Claimed(Intent, Permit),
+    /// Held or refused.
+    Stopped(Intent),
+    Replay(Intent),
+}
+
+/// The right to forward a read whose entry is committed.
+pub struct ReadPass(Call);
+
+impl ReadPass {
+    pub fn call(&self) -> &Call {
+        &self.0
+    }
+}
+
+/// What would happen to a call.
+pub enum Preview {
+    Replay(Box<Intent>),
+    Decision(Decision),
+}
+
+impl Ledger {
+    pub async fn admit(&self, inspection: Inspection, claimant: Claimant) -> Result<Admission> {
+        let mode =
+            if inspection.request.access == Access::Read { Mode::Write } else { Mode::Durable };
+        self.writer.run(mode, move |tx| tx.admit(inspection, &claimant)).await
+    }
+
+    /// Decides without acting. The question is logged, since it probes the rules.
+    pub async fn dry_run(&self, inspection: Inspection) -> Result<Preview> {
+        self.writer
+            .run(Mode::Write, move |tx| {
+                let Inspection { request, findings } = inspection;
+                let preview = tx.preview(&request, findings)?;
+                let draft = describe(&request, Draft::default())
+                    .attach("arguments", &request.call.arguments);
+                tx.record("dry_run", draft)?;
+                Ok(preview)
+            })
+            .await
+    }
+}
+
+impl Tx<'_> {
+    fn admit(&mut self, inspection: Inspection, claimant: &Claimant) -> Result<Admission> {
+        let Inspection { request, findings } = inspection;
+        let mut preview = self.preview(&request, findings.clone())?;
+        if let Preview::Replay(earlier) = &preview
+            && earlier.is_overdue(self.now)
+        {
+            self.current_intent(&earlier.id)?;
+            preview = self.preview(&request, findings)?;
+        }
+        let decision = match preview {
+            Preview::Decision(decision) => decision,
+            Preview::Replay(intent) => {
+                self.record_about(
+                    &intent,
+                    "replayed",
+                    Draft::default().with("status", intent.status),
+                )?;
+                return Ok(Admission::Replay(*intent));
+            }
+        };
+        let details = Draft::default().attach("arguments", &request.call.arguments);
+        match (request.access, decision.verdict) {
+            (Access::Read, Verdict::Allow) => {
+                self.record("read", describe(&request, details))?;
+                Ok(Admission::Read(ReadPass(request.call)))
+            }
+            (Access::Read, Verdict::Refuse) => {
+                let details = describe(&request, details).attach("findings", &decision.findings);
+                self.record("read_refused", details)?;
+                Ok(Admission::ReadRefused(decision))
+            }
+            _ => self.open_intent(request, decision, details, claimant),
+        }
+    }
+
+    fn preview(&mut self, request: &Request, mut findings: Vec<Finding>) -> Result<Preview> {
+        let history = self.history(request, None)?;
+        // A read is deduplicated only when it is held, or the agent could never collect it.
+        if request.access == Access::Read {
+            let decision = self.policy.decide(request, findings.clone(), &history);
+            if decision.verdict != Verdict::Ask {
+                return Ok(Preview::Decision(decision));
+            }
+        }
+        if let Some(earlier) = self.earlier(request)? {
+            match earlier.repeat(request, self.policy.approval.retry_window, self.now) {
+                Repeat::Replay => return Ok(Preview::Replay(Box::new(earlier))),
+                Repeat::Conflict(field) => findings.push(Finding::flaw(format!(
+                    "this idempotency_key belongs to {}, which differs in {}; \
+                     repeat that call exactly, or use a new key for a different one",
+                    earlier.id,
+                    quoted(&field),
+                ))),
+                Repeat::Fresh => {}
+            }
+        }
+        Ok(Preview::Decision(self.policy.decide(request, findings, &history)))
+    }
+
+    /// The intent that holds the request's key or, with no key, the latest like it that may replay.
+    fn earlier(&mut self, request: &Request) -> Result<Option<Intent>> {
+        let (clause, identity) = match &request.idempotency_key {
+            Some(key) => (
+                "id = (SELECT intent FROM idempotency_keys
+                       WHERE environment = ?1 AND account = ?2 AND agent = ?3 AND name = ?4)",
+                key,
+            ),
+            None => (
+                "environment = ?1 AND account = ?2 AND agent = ?3 AND hash = ?4
+                 AND status NOT IN ('failed', 'refused', 'expired', 'cancelled')
+                 ORDER BY CASE WHEN status IN ('confirmed', 'denied') THEN 1 ELSE 0 END, changed_at DESC
+                 LIMIT 1",
+                &request.hash,
+            ),
+        };
+        let realm = &request.realm;
+        let values = params![realm.environment.as_str(), &realm.account, &request.agent, identity];
+        Ok(self.intents_where(clause, values)?.pop())
+    }
+
+    fn open_intent(
+        &mut self,
+        request: Request,
+        decision: Decision,
+        details: Draft,
+        claimant: &Claimant,
+    ) -> Result<Admission> {
+        let details = details
+            .with("account", &request.realm.account)
+            .attach("idempotency_key", &request.idempotency_key)
+            .attach("reason", &request.reason)
+            .attach("findings", &decision.findings);
+        let status = match decision.verdict {
+            Verdict::Allow => Status::Submitted,
+            Verdict::Ask => Status::AwaitingApproval,
+            Verdict::Refuse => Status::Refused,
+        };
+        let id = IntentId::from_random(random::bytes());
+        let expires_at = self.policy.approval.expires.after(self.now);
+        let mut intent = Intent::new(id, status, request, decision.findings, self.now, expires_at);
+        self.take_key(&intent)?;
+        if status != Status::Submitted {
+            self.enter(&mut intent, details)?;
+            return Ok(Admission::Stopped(intent));
+        }
+        let (permit, details) = self.issue_permit(&mut intent, claimant, details)?;
+        self.enter(&mut intent, details)?;
+        Ok(Admission::Claimed(intent, permit))
+    }
+
+    /// A malformed call takes no key, so that the agent can mend it and keep the key.
+    fn take_key(&mut self, intent: &Intent) -> Result<()> {
+        let Request { realm, agent, idempotency_key: Some(key), .. } = &intent.request else {
+            return Ok(());
+        };
+        if intent.findings.iter().any(|finding| finding.source == Source::Arguments) {
+            return Ok(());
+        }
+        self.execute(
+            "INSERT INTO idempotency_keys VALUES (?1, ?2, ?3, ?4, ?5)
+             ON CONFLICT (environment, account, agent, name) DO UPDATE SET intent = ?5",
+            params![realm.environment.as_str(), &realm.account, agent, key, &intent.id],
+        )
+        .map(drop)
+    }
+}

@@ -1,0 +1,137 @@
+//! Claims: the only source of permission to send a write.
+
+use jiff::Timestamp;
+
+use super::{
+    Inspection, Lease, Ledger, Result,
+    store::{Mode, params},
+    tx::Tx,
+};
+use crate::{
+    audit::Draft,
+    call::{Call, Realm},
+    intent::{Claim, Intent, IntentId, Status, Step},
+    policy::Verdict,
+    written::Period,
+};
+
+/// The process that would send a call, and how it would send it.
+#[derive(Clone, Debug)]
+pub struct Claimant {
+    pub lease: Lease,
+    pub timeout: Period,
+    /// Whether the provider would get an idempotency key.
+    pub keyed: bool,
+}
+
+/// Permission to send one stored call, once. It cannot be cloned, and only this file makes one.
+#[must_use]
+#[derive(Debug)]
+pub struct Permit {
+    intent: IntentId,
+    call: Call,
+    keyed: bool,
+    valid_until: Timestamp,
+}
+
+impl Permit {
+    pub fn intent(&self) -> &IntentId {
+        &self.intent
+    }
+
+    pub fn call(&self) -> &Call {
+        &self.call
+    }
+
+    /// The idempotency key that the claim promised the provider would get.
+    pub fn provider_key(&self) -> Option<&str> {
+        self.keyed.then_some(self.intent.as_str())
+    }
+
+    /// False once the owner's lease may have lapsed, and others may have given the call up.
+    pub fn is_valid(&self, now: Timestamp) -> bool {
+        now < self.valid_until
+    }
+}
+
+impl Ledger {
+    /// The oldest approved intents that an upstream in this realm could run.
+    pub async fn approved(&self, upstream: &str, realm: &Realm, limit: u32) -> Result<Vec<Intent>> {
+        let (upstream, realm) = (upstream.to_owned(), realm.clone());
+        self.writer
+            .run(Mode::Read, move |tx| {
+                tx.intents_where(
+                    "status = 'approved' AND upstream = ?1 AND environment = ?2 AND account = ?3
+                 ORDER BY changed_at, seq LIMIT ?4",
+                    params![
+                        &upstream,
+                        realm.environment.as_str(),
+                        &realm.account,
+                        i64::from(limit)
+                    ],
+                )
+            })
+            .await
+    }
+
+    /// Re-checks an approved intent. With no permit, it was refused, held again or already taken.
+    pub async fn claim(
+        &self,
+        id: &IntentId,
+        fresh: Inspection,
+        claimant: Claimant,
+    ) -> Result<Option<Permit>> {
+        let id = id.clone();
+        self.writer.run(Mode::Durable, move |tx| tx.claim(&id, fresh, &claimant)).await
+    }
+}
+
+impl Tx<'_> {
+    fn claim(
+        &mut self,
+        id: &IntentId,
+        fresh: Inspection,
+        claimant: &Claimant,
+    ) -> Result<Option<Permit>> {
+        let Inspection { request, findings } = fresh;
+        let is_ours =
+            |it: &Intent| it.status == Status::Approved && it.request.realm == request.realm;
+        let Some(mut intent) = self.current_intent(id)?.filter(is_ours) else { return Ok(None) };
+        let history = self.history(&request, Some(id))?;
+        let decision = self.policy.recheck(&intent, &request, findings, &history);
+        let details = Draft::default().attach("findings", &decision.findings);
+        intent.findings = decision.findings;
+        if decision.verdict == Verdict::Refuse {
+            self.advance(&mut intent, Step::Refuse, details)?;
+            return Ok(None);
+        }
+        intent.request = request;
+        if decision.verdict == Verdict::Ask {
+            intent.approvals.clear();
+            self.advance(&mut intent, Step::AskAgain, details)?;
+            return Ok(None);
+        }
+        let (permit, details) = self.issue_permit(&mut intent, claimant, details)?;
+        self.advance(&mut intent, Step::Claim, details)?;
+        Ok(Some(permit))
+    }
+
+    /// The caller saves the intent as `submitted`, with the details that come back.
+    pub(super) fn issue_permit(
+        &mut self,
+        intent: &mut Intent,
+        claimant: &Claimant,
+        details: Draft,
+    ) -> Result<(Permit, Draft)> {
+        let Claimant { lease, timeout, keyed } = claimant;
+        let valid_until = self.renew(lease)?;
+        let deadline = timeout.after(valid_until);
+        intent.claim =
+            Some(Claim { owner: lease.process.clone(), at: self.now, deadline, keyed: *keyed });
+        let (id, call) = (intent.id.clone(), intent.request.call.clone());
+        let permit = Permit { intent: id, call, keyed: *keyed, valid_until };
+        let details =
+            details.with("process", &lease.process).with("provider_key", permit.provider_key());
+        Ok((permit, details))
+    }
+}

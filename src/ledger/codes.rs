@@ -1,0 +1,84 @@
+//! Keeps one-time codes as salted digests, and counts wrong tries.
+
+use super::{Result, store::params, tx::Tx};
+use crate::{
+    code::{Code, MAX_TRIES},
+    intent::IntentId,
+    notice::Notice,
+    random,
+};
+
+/// The one decision that a code can make.
+pub struct Question(String);
+
+impl Question {
+    pub fn approve(id: &IntentId) -> Self {
+        Self(format!("approve {id}"))
+    }
+
+    pub fn resolve(id: &IntentId) -> Self {
+        Self(format!("resolve {id}"))
+    }
+
+    /// The decision whose code a notice carries, if it carries one.
+    pub fn of(notice: &Notice, id: Option<&IntentId>) -> Option<Self> {
+        match notice {
+            Notice::Approval => id.map(Self::approve),
+            Notice::Resolution => id.map(Self::resolve),
+            Notice::Update | Notice::Alert { .. } => None,
+        }
+    }
+}
+
+pub enum Redemption {
+    /// The code was right, and came through this channel.
+    Right(String),
+    Wrong {
+        tries_left: u32,
+    },
+}
+
+impl Tx<'_> {
+    pub fn issue_code(&mut self, question: &Question, channel: &str) -> Result<Code> {
+        let (code, salt) = (Code::from_random(random::bytes()), random::token());
+        let digest = code.digest(&salt, &question.0);
+        let sql = "INSERT INTO codes VALUES (?1, ?2, ?3, ?4)";
+        self.execute(sql, params![&question.0, &salt, &digest, channel])?;
+        Ok(code)
+    }
+
+    /// A right code, or the last wrong one, voids every code for the decision.
+    pub fn redeem(&mut self, question: &Question, code: &Code) -> Result<Redemption> {
+        let sql = "SELECT salt, digest, channel FROM codes WHERE decision = ?1";
+        for row in self.query(sql, params![&question.0])? {
+            if code.matches(row.text(0)?, &question.0, row.text(1)?) {
+                self.void_codes(question)?;
+                return Ok(Redemption::Right(row.text(2)?.to_owned()));
+            }
+        }
+        let counted = self.query_one(
+            "INSERT INTO wrong_codes VALUES (?1, 1)
+             ON CONFLICT (decision) DO UPDATE SET tries = wrong_codes.tries + 1 RETURNING tries",
+            params![&question.0],
+        )?;
+        let tries = counted.map_or(Ok(i64::MAX), |row| row.int(0))?;
+        let tries_left = MAX_TRIES.saturating_sub(u32::try_from(tries).unwrap_or(u32::MAX));
+        if tries_left == 0 {
+            self.void_codes(question)?;
+        }
+        Ok(Redemption::Wrong { tries_left })
+    }
+
+    /// A change of status ends whatever was being asked about an intent.
+    pub fn close_decisions(&mut self, id: &IntentId) -> Result<()> {
+        self.void_codes(&Question::approve(id))?;
+        self.void_codes(&Question::resolve(id))?;
+        self.withdraw(id, &Notice::Approval)?;
+        self.withdraw(id, &Notice::Resolution)
+    }
+
+    fn void_codes(&mut self, question: &Question) -> Result<()> {
+        self.execute("DELETE FROM codes WHERE decision = ?1", params![&question.0])?;
+        self.execute("DELETE FROM wrong_codes WHERE decision = ?1", params![&question.0]).map(drop)
+    }
+}

@@ -1,0 +1,48 @@
+//! The ways in which the ledger can fail. Each message says what to do.
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum LedgerError {
+    #[error("the ledger is locked by another process; end whatever holds it, then try again")]
+    Locked,
+    #[error("the ledger's disk is full; free some space, then try again")]
+    Full,
+    #[error(
+        "the ledger is damaged ({0}); restore it from a backup and run `countersign verify-log`"
+    )]
+    Damaged(String),
+    #[error(
+        "the ledger cannot be used ({0}); check `url` under [store], its permissions and the disk's free space"
+    )]
+    Unavailable(String),
+    #[error("the ledger has too much work queued; try again shortly")]
+    Overloaded,
+    #[error("the ledger has format {0}, from a newer Countersign; upgrade to open it")]
+    Newer(i64),
+    #[error(
+        "the ledger is keyed, and no audit key is set; set COUNTERSIGN_AUDIT_KEY, or `key` under [audit]"
+    )]
+    KeyMissing,
+    #[error(
+        "the ledger is keyed with another audit key; supply the one that it was started or sealed with"
+    )]
+    WrongKey,
+    #[error(
+        "an audit key is set, but the ledger has unkeyed history; run `countersign seal` to put it under the key"
+    )]
+    NotSealed,
+}
+
+impl LedgerError {
+    /// Whether the fix lies in the configuration.
+    pub fn is_about_the_key(&self) -> bool {
+        matches!(self, Self::KeyMissing | Self::WrongKey | Self::NotSealed)
+    }
+}
+
+impl From<serde_json::Error> for LedgerError {
+    fn from(error: serde_json::Error) -> Self {
+        Self::Damaged(format!("a record is unreadable: {error}"))
+    }
+}
+
+pub type Result<T> = std::result::Result<T, LedgerError>;

@@ -1,0 +1,173 @@
+//! Stores intents, and moves them from one status to the next.
+
+use super::{
+    Ledger, LedgerError, Result,
+    store::{Mode, Param, params},
+    tx::Tx,
+};
+use crate::{
+    audit::Draft,
+    call::{Access, Request},
+    intent::{Intent, IntentId, Status, Step},
+    notice::Notice,
+};
+
+/// Which intents to list. Each field that is set narrows the list.
+#[derive(Clone, Debug, Default)]
+pub struct Filter {
+    pub agent: Option<String>,
+    pub statuses: Vec<Status>,
+    pub newest_first: bool,
+    pub limit: u32,
+}
+
+impl Ledger {
+    pub async fn intent(&self, id: &IntentId) -> Result<Option<Intent>> {
+        let id = id.clone();
+        self.writer.run(Mode::Read, move |tx| tx.intent(&id)).await
+    }
+
+    pub async fn intents(&self, filter: Filter) -> Result<Vec<Intent>> {
+        self.writer
+            .run(Mode::Read, move |tx| {
+                let mut clause = "1 = 1".to_owned();
+                let mut values = vec![Param::from(i64::from(filter.limit))];
+                if let Some(agent) = &filter.agent {
+                    clause += " AND agent = ?2";
+                    values.push(agent.into());
+                }
+                if !filter.statuses.is_empty() {
+                    let words: Vec<_> =
+                        filter.statuses.iter().map(|status| format!("'{status}'")).collect();
+                    clause += &format!(" AND status IN ({})", words.join(", "));
+                }
+                let order = if filter.newest_first { "DESC" } else { "ASC" };
+                tx.intents_where(&format!("{clause} ORDER BY seq {order} LIMIT ?1"), &values)
+            })
+            .await
+    }
+}
+
+impl Tx<'_> {
+    pub fn intent(&mut self, id: &IntentId) -> Result<Option<Intent>> {
+        Ok(self.intents_where("id = ?1", params![id])?.pop())
+    }
+
+    /// Loads an intent in order to act on it. One whose time is up expires first.
+    pub fn current_intent(&mut self, id: &IntentId) -> Result<Option<Intent>> {
+        let Some(mut intent) = self.intent(id)? else { return Ok(None) };
+        if intent.is_overdue(self.now) {
+            self.advance(&mut intent, Step::Expire, Draft::default())?;
+        }
+        Ok(Some(intent))
+    }
+
+    pub fn intents_where(&mut self, clause: &str, params: &[Param]) -> Result<Vec<Intent>> {
+        let rows = self.query(&format!("SELECT record FROM intents WHERE {clause}"), params)?;
+        rows.iter().map(|row| row.json(0)).collect()
+    }
+
+    /// The one way in which an intent's status changes.
+    pub fn advance(&mut self, intent: &mut Intent, step: Step, details: Draft) -> Result<()> {
+        intent.status = intent.after(step).ok_or_else(|| {
+            LedgerError::Damaged(format!(
+                "{} is {}, which rules out {step:?}",
+                intent.id, intent.status
+            ))
+        })?;
+        if let Step::Settle(_) = step {
+            intent.ended_by = None;
+        }
+        intent.changed_at = self.now;
+        self.close_decisions(&intent.id)?;
+        self.enter(intent, details)
+    }
+
+    /// Saves an intent in its new status, logs that, and tells the people who need to know.
+    pub fn enter(&mut self, intent: &mut Intent, details: Draft) -> Result<()> {
+        if intent.status == Status::AwaitingApproval {
+            intent.round += 1;
+        }
+        self.record_about(intent, intent.status.as_str(), details)?;
+        self.save(intent)?;
+        match intent.status {
+            Status::AwaitingApproval => self.announce(Some(&intent.id), &Notice::Approval)?,
+            Status::Submitted => {}
+            _ if intent.round > 0 => self.announce(Some(&intent.id), &Notice::Update)?,
+            _ => {}
+        }
+        if intent.status == Status::Unknown {
+            let what = intent.request.headline();
+            self.alert(
+                intent,
+                format!("The outcome of {what} is unknown. Check it at the provider."),
+            )?;
+        }
+        Ok(())
+    }
+
+    pub fn record_about(&mut self, intent: &Intent, event: &str, details: Draft) -> Result<()> {
+        self.record(event, describe(&intent.request, details).with("intent", &intent.id))
+    }
+
+    pub fn save(&mut self, intent: &Intent) -> Result<()> {
+        let Intent { request, claim, .. } = intent;
+        let counted_at = match (intent.status, claim) {
+            _ if request.access == Access::Read => None,
+            (Status::Confirmed, Some(claim)) => Some(claim.at.as_millisecond()),
+            (status, _) => status.counts().then_some(i64::MAX),
+        };
+        let due_at = match (intent.status, claim) {
+            (Status::Submitted, Some(claim)) => Some(claim.deadline),
+            (status, _) => status.is_waiting().then_some(intent.expires_at),
+        };
+        let (seq, record) = (self.head().seq, serde_json::to_string(intent)?);
+        let target = comparable_target(request);
+        self.execute(
+            "INSERT INTO intents
+             VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14, ?15, ?16, ?17, ?18, ?19)
+             ON CONFLICT (id) DO UPDATE SET status = ?3, target = ?10, amount = ?11, currency = ?12,
+                 changed_at = ?14, declared_failed = ?15, counted_at = ?16, due_at = ?17, owner = ?18,
+                 record = ?19",
+            params![
+                &intent.id,
+                seq,
+                intent.status.as_str(),
+                &request.agent,
+                &request.call.upstream,
+                request.realm.environment.as_str(),
+                &request.realm.account,
+                &request.call.tool,
+                &request.hash,
+                target.as_deref(),
+                request.amount.map(|amount| amount.minor()),
+                request.amount.map(|amount| amount.currency().code()),
+                intent.created_at,
+                intent.changed_at,
+                i64::from(intent.is_declared_failed()),
+                counted_at,
+                due_at,
+                claim.as_ref().map(|claim| claim.owner.as_str()),
+                &record,
+            ],
+        )
+        .map(drop)
+    }
+}
+
+/// A provider may take an id in any letter case, so case must not make a second target.
+pub fn comparable_target(request: &Request) -> Option<String> {
+    request.target.as_ref().map(|target| target.to_uppercase())
+}
+
+/// Adds the fields by which every entry about a call can be found and understood.
+pub fn describe(request: &Request, details: Draft) -> Draft {
+    details
+        .with("agent", &request.agent)
+        .with("upstream", &request.call.upstream)
+        .with("environment", request.realm.environment)
+        .with("tool", &request.call.tool)
+        .with("call", &request.hash)
+        .with("target", &request.target)
+        .with("amount", request.amount)
+}

@@ -1,0 +1,133 @@
+//! Notices wait here, written with the change that caused them, until a channel has taken them.
+
+use std::time::Duration;
+
+use serde::Serialize;
+
+use super::{
+    Ledger, Result,
+    codes::Question,
+    store::{Mode, Row, params},
+    tx::Tx,
+};
+use crate::{
+    audit::Draft,
+    intent::{Intent, IntentId},
+    notice::{Notice, Parcel},
+    random,
+    written::Period,
+};
+
+/// How long a sender has before another may try. Longer than any channel's own time-out.
+const SENDING_TIME: Period = Period::seconds(20);
+
+/// A notice that a channel has not taken yet.
+#[derive(Clone, Debug, Serialize)]
+pub struct Undelivered {
+    pub channel: String,
+    pub last_error: Option<String>,
+}
+
+impl Ledger {
+    /// Takes a channel's next notice. Its code, if it has one, is made now and never stored.
+    pub async fn next_parcel(&self, channel: &str) -> Result<Option<Parcel>> {
+        let (peeked, channel) = (channel.to_owned(), channel.to_owned());
+        if self.writer.run(Mode::Read, move |tx| tx.next_due(&peeked)).await?.is_none() {
+            return Ok(None);
+        }
+        self.writer.run(Mode::Durable, move |tx| tx.take_parcel(&channel)).await
+    }
+
+    pub async fn delivered(&self, channel: &str, parcel: Parcel) -> Result<()> {
+        let channel = channel.to_owned();
+        self.writer
+            .run(Mode::Write, move |tx| {
+                tx.execute("DELETE FROM outbox WHERE id = ?1", params![&parcel.id])?;
+                match (&parcel.intent, &parcel.code) {
+                    (Some(intent), Some(_)) => tx.record_about(
+                        intent,
+                        "code_sent",
+                        Draft::default().with("channel", channel),
+                    ),
+                    _ => Ok(()),
+                }
+            })
+            .await
+    }
+
+    pub async fn retry_later(&self, parcel: Parcel, error: String, wait: Duration) -> Result<()> {
+        self.writer
+            .run(Mode::Write, move |tx| {
+                let sql = "UPDATE outbox SET due_at = ?2, last_error = ?3 WHERE id = ?1";
+                tx.execute(sql, params![&parcel.id, Period(wait).after(tx.now), &error]).map(drop)
+            })
+            .await
+    }
+
+    /// The channels that have yet to get a code for this intent.
+    pub async fn undelivered(&self, id: &IntentId) -> Result<Vec<Undelivered>> {
+        let id = id.clone();
+        self.writer.run(Mode::Read, move |tx| {
+            let sql = "SELECT channel, last_error, notice FROM outbox WHERE intent = ?1 ORDER BY channel";
+            let mut waiting = Vec::new();
+            for row in tx.query(sql, params![&id])? {
+                if Question::of(&row.json(2)?, Some(&id)).is_some() {
+                    let last_error = row.maybe_text(1).map(str::to_owned);
+                    waiting.push(Undelivered { channel: row.text(0)?.to_owned(), last_error });
+                }
+            }
+            Ok(waiting)
+        })
+        .await
+    }
+}
+
+impl Tx<'_> {
+    /// Queues a notice for every channel, in place of the same one if that is still waiting.
+    pub fn announce(&mut self, about: Option<&IntentId>, notice: &Notice) -> Result<()> {
+        if let Some(id) = about {
+            self.withdraw(id, notice)?;
+        }
+        let (notice, seq, now) = (serde_json::to_string(notice)?, self.head().seq, self.now);
+        for channel in &self.policy.channels {
+            self.execute(
+                "INSERT INTO outbox VALUES (?1, ?2, ?3, ?4, ?5, 0, ?6, NULL)",
+                params![&random::token(), seq, channel, about.map(IntentId::as_str), &notice, now],
+            )?;
+        }
+        Ok(())
+    }
+
+    pub fn alert(&mut self, intent: &Intent, text: String) -> Result<()> {
+        tracing::warn!(intent = %intent.id, "{text}");
+        self.announce(Some(&intent.id), &Notice::Alert { text })
+    }
+
+    pub fn withdraw(&mut self, id: &IntentId, notice: &Notice) -> Result<()> {
+        let sql = "DELETE FROM outbox WHERE intent = ?1 AND notice = ?2";
+        self.execute(sql, params![id, &serde_json::to_string(notice)?]).map(drop)
+    }
+
+    fn next_due(&mut self, channel: &str) -> Result<Option<Row>> {
+        self.query_one(
+            "SELECT id, intent, notice, attempts FROM outbox
+             WHERE channel = ?1 AND due_at <= ?2 ORDER BY due_at, seq LIMIT 1",
+            params![channel, self.now],
+        )
+    }
+
+    fn take_parcel(&mut self, channel: &str) -> Result<Option<Parcel>> {
+        let Some(row) = self.next_due(channel)? else { return Ok(None) };
+        let (id, notice) = (row.text(0)?.to_owned(), row.json(2)?);
+        let sql = "UPDATE outbox SET due_at = ?2, attempts = attempts + 1 WHERE id = ?1";
+        self.execute(sql, params![&id, SENDING_TIME.after(self.now)])?;
+        let intent = match row.maybe_text(1) {
+            Some(_) => self.intent(&row.parse(1)?)?,
+            None => None,
+        };
+        let question = Question::of(&notice, intent.as_ref().map(|intent| &intent.id));
+        let code = question.map(|question| self.issue_code(&question, channel)).transpose()?;
+        let attempt = u32::try_from(row.int(3)?).unwrap_or(u32::MAX).saturating_add(1);
+        Ok(Some(Parcel { id, attempt, notice, intent, code }))
+    }
+}

@@ -1,0 +1,88 @@
+-- Portable SQL. Times are milliseconds since 1970, and amounts are minor units.
+
+-- This table keeps its shape in every version, so that any version can read it.
+CREATE TABLE schema_version (version BIGINT NOT NULL);
+INSERT INTO schema_version VALUES (1);
+
+-- The one row that every writing transaction starts from.
+CREATE TABLE head (seq BIGINT NOT NULL, hash TEXT NOT NULL, key_id TEXT);
+INSERT INTO head VALUES (0, 'sha256:0000000000000000000000000000000000000000000000000000000000000000', NULL);
+
+CREATE TABLE entries (
+    seq BIGINT PRIMARY KEY,
+    intent TEXT,
+    body TEXT NOT NULL,
+    hash TEXT NOT NULL,
+    attached TEXT
+);
+CREATE INDEX entries_by_intent ON entries (intent, seq) WHERE intent IS NOT NULL;
+
+-- Which entry holds each policy's text.
+CREATE TABLE policies (digest TEXT PRIMARY KEY, seq BIGINT NOT NULL);
+
+-- `record` is the intent. The other columns are copies from it, for look-ups.
+CREATE TABLE intents (
+    id TEXT PRIMARY KEY,
+    seq BIGINT NOT NULL,
+    status TEXT NOT NULL,
+    agent TEXT NOT NULL,
+    upstream TEXT NOT NULL,
+    environment TEXT NOT NULL,
+    account TEXT NOT NULL,
+    tool TEXT NOT NULL,
+    hash TEXT NOT NULL,
+    target TEXT,
+    amount BIGINT,
+    currency TEXT,
+    created_at BIGINT NOT NULL,
+    changed_at BIGINT NOT NULL,
+    declared_failed BIGINT NOT NULL,
+    -- Windows count a write from this time. It is NULL if the write counts against no budget,
+    -- and the largest BIGINT while it is unsettled and so cannot age out.
+    counted_at BIGINT,
+    -- When the background work must next look at it.
+    due_at BIGINT,
+    owner TEXT,
+    record TEXT NOT NULL
+);
+CREATE INDEX intents_by_status ON intents (status, seq);
+CREATE INDEX intents_by_agent ON intents (agent, seq);
+CREATE INDEX intents_by_hash ON intents (hash, seq);
+CREATE INDEX intents_by_target ON intents (target, status) WHERE target IS NOT NULL;
+CREATE INDEX intents_by_counted_at ON intents (counted_at) WHERE counted_at IS NOT NULL;
+CREATE INDEX intents_by_due_at ON intents (due_at) WHERE due_at IS NOT NULL;
+
+CREATE TABLE idempotency_keys (
+    environment TEXT NOT NULL,
+    account TEXT NOT NULL,
+    agent TEXT NOT NULL,
+    name TEXT NOT NULL,
+    intent TEXT NOT NULL,
+    PRIMARY KEY (environment, account, agent, name)
+);
+
+-- Every code that was sent for a decision that is still open.
+CREATE TABLE codes (
+    decision TEXT NOT NULL,
+    salt TEXT NOT NULL,
+    digest TEXT NOT NULL,
+    channel TEXT NOT NULL,
+    PRIMARY KEY (decision, salt)
+);
+CREATE TABLE wrong_codes (decision TEXT PRIMARY KEY, tries BIGINT NOT NULL);
+
+CREATE TABLE outbox (
+    id TEXT PRIMARY KEY,
+    seq BIGINT NOT NULL,
+    channel TEXT NOT NULL,
+    intent TEXT,
+    notice TEXT NOT NULL,
+    attempts BIGINT NOT NULL,
+    due_at BIGINT NOT NULL,
+    last_error TEXT
+);
+CREATE INDEX outbox_by_channel ON outbox (channel, due_at);
+CREATE INDEX outbox_by_intent ON outbox (intent);
+
+-- The gateways that are alive, and the upstreams that each can send to.
+CREATE TABLE processes (id TEXT PRIMARY KEY, lease_until BIGINT NOT NULL, upstreams TEXT NOT NULL);

@@ -1,0 +1,124 @@
+//! Puts the gate's answers into the words and shapes that an agent gets.
+
+use serde_json::{Value, json};
+
+use crate::{
+    gate::Standing,
+    intent::{Intent, Status},
+    policy::{Finding, decisive},
+    text::visible,
+};
+
+/// An answer in the upstream's place. It has no `structuredContent`, which clients would check
+/// against the tool's output schema.
+pub fn error(text: &str) -> Value {
+    json!({"content": [{"type": "text", "text": text}], "isError": true})
+}
+
+pub fn success(text: &str) -> Value {
+    json!({"content": [{"type": "text", "text": text}], "isError": false})
+}
+
+pub fn reasons(findings: &[Finding]) -> String {
+    let mut messages: Vec<&str> = decisive(findings).map(Finding::agent_message).collect();
+    messages.dedup();
+    messages.iter().map(|message| format!("\n- {message}")).collect()
+}
+
+/// The answer to a write. A first, plain success is the upstream's own, with only `_meta` added.
+pub fn about_call(standing: &Standing) -> Value {
+    let intent = &standing.intent;
+    let is_plain =
+        intent.status == Status::Confirmed && !standing.replayed && intent.note.is_none();
+    shape(standing, !is_plain)
+}
+
+pub fn about_status(standing: &Standing) -> Value {
+    shape(standing, true)
+}
+
+fn shape(standing: &Standing, explain: bool) -> Value {
+    let Standing { intent, replayed, .. } = standing;
+    let text = explanation(standing);
+    // A person's word on the outcome outdates whatever the upstream had said.
+    let mut result = match intent.result.clone().filter(|_| intent.ended_by.is_none()) {
+        None => error(&text),
+        Some(mut result) => {
+            if let Some(content) = result["content"].as_array_mut().filter(|_| explain) {
+                content.push(json!({"type": "text", "text": text}));
+            }
+            if !matches!(intent.status, Status::Confirmed | Status::Pending) {
+                result["isError"] = true.into();
+            }
+            result
+        }
+    };
+    result["_meta"]["countersign/intent"] = json!({
+        "id": intent.id,
+        "status": intent.status,
+        "hash": intent.request.hash,
+        "replayed": replayed,
+        "simulated": intent.request.is_simulated(),
+    });
+    result
+}
+
+fn explanation(standing: &Standing) -> String {
+    let Standing { intent, replayed, undelivered } = standing;
+    let mut lines = vec![format!(
+        "Countersign: {} (id {}, status {}).",
+        intent.standing(),
+        intent.id,
+        intent.status
+    )];
+    if matches!(intent.status, Status::Refused | Status::AwaitingApproval) {
+        lines.push(format!("Why:{}", reasons(&intent.findings)));
+    }
+    lines.extend(intent.note.as_deref().map(|note| format!("Note: {}", visible(note))));
+    lines.push(intent.effect().to_owned());
+    if intent.request.is_simulated() {
+        lines.push("This is the simulator, so no money is real.".to_owned());
+    }
+    if !undelivered.is_empty() {
+        let channels: Vec<&str> = undelivered.iter().map(|it| &*it.channel).collect();
+        let is_failing = undelivered.iter().any(|it| it.last_error.is_some());
+        let state = if is_failing {
+            "sending it has failed, and is being retried"
+        } else {
+            "it is on its way"
+        };
+        lines.push(format!(
+            "The approvers' notice is not delivered yet ({}): {state}.",
+            channels.join(", ")
+        ));
+    }
+    if *replayed {
+        lines.push(
+            "This is a replay of your earlier identical call, and nothing new was sent. To make a real \
+             second payment, call again with a new idempotency_key; a person may have to approve it."
+                .to_owned(),
+        );
+    }
+    lines.extend(next_step(intent).map(|step| format!("Next: {step}")));
+    lines.join("\n")
+}
+
+fn next_step(intent: &Intent) -> Option<String> {
+    let check = format!("call countersign_status with id \"{}\" and wait_seconds", intent.id);
+    Some(match intent.status {
+        Status::Confirmed => return None,
+        Status::AwaitingApproval => format!(
+            "do not send it again, or split it up. If a person approves it before {:.0}, the gateway \
+             runs it for you. Tell the user that it awaits approval, and {check} for the result.",
+            intent.expires_at
+        ),
+        Status::Approved | Status::Submitted | Status::Pending => format!("do not send it again; {check}."),
+        Status::Unknown => format!(
+            "do not send it again in any form, since that could pay twice. Tell the user that it is \
+             being checked, and later {check}."
+        ),
+        Status::Refused => "if the call is malformed, correct it. If a limit stopped it, do not split it up; tell the user.".to_owned(),
+        Status::Denied => "do not try it again, or in another form. Tell the user.".to_owned(),
+        Status::Failed | Status::Expired | Status::Cancelled => "it is safe to call again if it is still wanted.".to_owned(),
+    })
+}

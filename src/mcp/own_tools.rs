@@ -1,0 +1,205 @@
+//! The four tools that the gateway adds. None of them can approve anything.
+
+use std::{sync::Arc, time::Duration};
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+use tokio::time::{Instant, sleep};
+
+use super::answer::{self, error, reasons, success};
+use crate::{
+    gate::{Gate, GateError, POLL},
+    intent::{Intent, IntentId},
+    json::Object,
+    ledger::{Filter, Preview},
+    policy::Verdict,
+    text::{clipped, visible},
+};
+
+const LONGEST_WAIT_SECONDS: u64 = 50;
+const LISTED: u32 = 50;
+
+pub fn definitions() -> Vec<Value> {
+    let id = json!({"type": "string", "description": "The intent's id, which starts with cs_."});
+    let tool = |name: &str,
+                description: &str,
+                read_only: bool,
+                properties: Value,
+                required: &[&str]| {
+        json!({
+            "name": name,
+            "description": description,
+            "inputSchema": {"type": "object", "properties": properties, "required": required, "additionalProperties": false},
+            "annotations": {"readOnlyHint": read_only},
+        })
+    };
+    let wait = json!({
+        "type": "integer",
+        "minimum": 0,
+        "description": format!("How long to wait for it to end, up to {LONGEST_WAIT_SECONDS}. Keep it under your own time-out."),
+    });
+    vec![
+        tool(
+            "countersign_status",
+            "Shows where one of your write calls stands, and its result once it has run. Use it to follow a \
+             held call, and always before retrying a write. If you do retry, reuse the same idempotency_key.",
+            true,
+            json!({"id": id, "wait_seconds": wait}),
+            &["id"],
+        ),
+        tool(
+            "countersign_list",
+            "Lists your latest write calls with their ids, statuses and idempotency keys. If a call timed \
+             out or you lost its id, look here before any retry: it may already have paid.",
+            true,
+            json!({}),
+            &[],
+        ),
+        tool(
+            "countersign_cancel",
+            "Withdraws one of your calls that has not been sent yet.",
+            false,
+            json!({"id": id}),
+            &["id"],
+        ),
+        tool(
+            "countersign_check",
+            "Says whether a call would pass, wait for a person or be refused, and why. Nothing is sent or reserved.",
+            true,
+            json!({
+                "tool": {"type": "string", "description": "The tool's name."},
+                "arguments": {"type": "object", "description": "The arguments that you would give it."},
+            }),
+            &["tool"],
+        ),
+    ]
+}
+
+#[derive(Deserialize)]
+#[serde(tag = "name", content = "arguments", deny_unknown_fields)]
+enum OwnCall {
+    #[serde(rename = "countersign_status")]
+    Status { id: IntentId, wait_seconds: Option<u64> },
+    #[serde(rename = "countersign_list")]
+    List {},
+    #[serde(rename = "countersign_cancel")]
+    Cancel { id: IntentId },
+    #[serde(rename = "countersign_check")]
+    Check { tool: String, arguments: Option<Object> },
+}
+
+pub async fn call(
+    gate: &Arc<Gate>,
+    agent: &str,
+    name: &str,
+    arguments: Object,
+) -> Result<Value, GateError> {
+    // As text, with the name first, so that serde need not buffer the arguments' numbers.
+    let text = format!(r#"{{"name":{},"arguments":{}}}"#, json!(name), Value::Object(arguments));
+    match serde_json::from_str(&text) {
+        Ok(OwnCall::Status { id, wait_seconds }) => {
+            status(gate, agent, &id, wait_seconds.unwrap_or(0)).await
+        }
+        Ok(OwnCall::List {}) => list(gate, agent).await,
+        Ok(OwnCall::Cancel { id }) => cancel(gate, agent, &id).await,
+        Ok(OwnCall::Check { tool, arguments }) => {
+            check(gate, agent, &tool, arguments.unwrap_or_default()).await
+        }
+        Err(why) => {
+            let why = why.to_string().replace("\nhelp: ", "; ");
+            let why = why.split(" at line ").next().unwrap_or_default();
+            Ok(error(&format!("Countersign: {}", visible(&clipped(why, 300)))))
+        }
+    }
+}
+
+/// Another agent's intent looks the same as none at all.
+async fn own(gate: &Gate, agent: &str, id: &IntentId) -> Result<Option<Intent>, GateError> {
+    Ok(gate.ledger.intent(id).await?.filter(|intent| intent.request.agent == agent))
+}
+
+fn not_yours(id: &IntentId) -> Value {
+    error(&format!("Countersign: you have no intent {id}. Use countersign_list to see yours."))
+}
+
+async fn status(
+    gate: &Gate,
+    agent: &str,
+    id: &IntentId,
+    wait_seconds: u64,
+) -> Result<Value, GateError> {
+    let deadline = Instant::now() + Duration::from_secs(wait_seconds.min(LONGEST_WAIT_SECONDS));
+    loop {
+        let Some(intent) = own(gate, agent, id).await? else { return Ok(not_yours(id)) };
+        if !intent.status.is_open() || Instant::now() >= deadline {
+            return Ok(answer::about_status(&gate.standing(intent, false).await));
+        }
+        sleep(POLL).await;
+    }
+}
+
+async fn list(gate: &Gate, agent: &str) -> Result<Value, GateError> {
+    let filter = Filter {
+        agent: Some(agent.to_owned()),
+        newest_first: true,
+        limit: LISTED,
+        ..Filter::default()
+    };
+    let row = |intent: &Intent| {
+        let request = &intent.request;
+        json!({
+            "id": intent.id,
+            "status": intent.status,
+            "tool": request.call.tool,
+            "target": request.target,
+            "amount": request.amount,
+            "idempotency_key": request.idempotency_key,
+            "created_at": intent.created_at,
+            "simulated": request.is_simulated(),
+        })
+    };
+    let rows: Vec<Value> = gate.ledger.intents(filter).await?.iter().map(row).collect();
+    Ok(success(&json!({"intents": rows}).to_string()))
+}
+
+async fn cancel(gate: &Gate, agent: &str, id: &IntentId) -> Result<Value, GateError> {
+    if own(gate, agent, id).await?.is_none() {
+        return Ok(not_yours(id));
+    }
+    let ruling = gate.ledger.cancel(id).await?;
+    let mut result = status(gate, agent, id, 0).await?;
+    result["isError"] = ruling.is_err().into();
+    if let (Err(objection), Some(content)) = (ruling, result["content"].as_array_mut()) {
+        content.insert(
+            0,
+            json!({"type": "text", "text": format!("It was not cancelled; {objection}.")}),
+        );
+    }
+    Ok(result)
+}
+
+async fn check(
+    gate: &Gate,
+    agent: &str,
+    tool: &str,
+    arguments: Object,
+) -> Result<Value, GateError> {
+    let (verdict, text) = match gate.dry_run(agent, tool, arguments).await? {
+        Preview::Replay(intent) => (
+            "replay",
+            format!("be answered as a replay of {}, which is {}.", intent.id, intent.status),
+        ),
+        Preview::Decision(decision) => {
+            let fate = match decision.verdict {
+                Verdict::Allow => "pass",
+                Verdict::Ask => "wait for a person",
+                Verdict::Refuse => "be refused",
+            };
+            (decision.verdict.as_str(), format!("{fate}:{}", reasons(&decision.findings)))
+        }
+    };
+    let mut result =
+        success(&format!("Countersign: nothing was sent. Right now, this call would {text}"));
+    result["_meta"]["countersign/verdict"] = verdict.into();
+    Ok(result)
+}

@@ -1,0 +1,107 @@
+//! Lists tools for an agent, and turns its calls into calls of the gate.
+
+use std::sync::Arc;
+
+use rmcp::model::{ErrorCode, ErrorData};
+use serde_json::{Value, json};
+
+use super::{answer, own_tools};
+use crate::{
+    gate::{
+        Answer, Delivery, Gate, GateError, KEY_ARGUMENT, MAX_KEY_CHARS, MAX_REASON_CHARS,
+        OWN_PREFIX, REASON_ARGUMENT, Route,
+    },
+    json::Object,
+};
+
+pub async fn list(gate: &Gate, agent: &str) -> Result<Vec<Value>, ErrorData> {
+    let routes = gate
+        .tools(agent)
+        .await
+        .map_err(|error| ErrorData::internal_error(error.to_string(), None))?;
+    Ok(routes.iter().map(definition).chain(own_tools::definitions()).collect())
+}
+
+/// The upstream's own definition, with the gateway's two arguments added to a write.
+pub fn definition(route: &Route) -> Value {
+    let mut tool = route.tool.definition.clone();
+    tool["name"] = route.name.as_str().into();
+    let added = [
+        (
+            KEY_ARGUMENT,
+            MAX_KEY_CHARS,
+            "Your own name for this one action, such as ticket-1234-refund. Send the same key on any retry, and it is never carried out twice.",
+        ),
+        (
+            REASON_ARGUMENT,
+            MAX_REASON_CHARS,
+            "Why you are doing this, for the person who may have to approve it.",
+        ),
+    ];
+    let schema = &mut tool["inputSchema"];
+    for (name, limit, description) in
+        added.into_iter().filter(|(name, ..)| route.adds_argument(name))
+    {
+        if !schema["properties"].is_object() {
+            schema["properties"] = json!({});
+        }
+        schema["properties"][name] =
+            json!({"type": "string", "maxLength": limit, "description": description});
+    }
+    if route.adds_argument(KEY_ARGUMENT) && route.upstream.settings().require_idempotency_key {
+        let required = schema["required"].as_array().into_iter().flatten().cloned();
+        schema["required"] = required.chain([KEY_ARGUMENT.into()]).collect();
+    }
+    tool
+}
+
+pub async fn call(
+    gate: &Arc<Gate>,
+    agent: &str,
+    name: &str,
+    arguments: Object,
+) -> Result<Value, ErrorData> {
+    if name.starts_with(OWN_PREFIX) {
+        let result = own_tools::call(gate, agent, name, arguments).await;
+        return Ok(result.unwrap_or_else(|error| answer::error(&format!("Countersign: {error}"))));
+    }
+    match gate.call(agent, name, arguments).await {
+        Ok(Answer::Intent(standing)) => Ok(answer::about_call(&standing)),
+        Ok(Answer::Read { delivery, failed, simulated }) => {
+            read_result(delivery, failed, simulated)
+        }
+        Ok(Answer::ReadRefused(decision)) => Ok(answer::error(&format!(
+            "Countersign refused this read:{}",
+            answer::reasons(&decision.findings)
+        ))),
+        Err(GateError::NoSuchTool(why)) => Err(ErrorData::invalid_params(why, None)),
+        Err(error) => Ok(not_sent(&error.to_string())),
+    }
+}
+
+fn not_sent(cause: &str) -> Value {
+    answer::error(&format!(
+        "Countersign: Not sent: {cause}\nThis call did nothing, and moved no money."
+    ))
+}
+
+fn read_result(delivery: Delivery, failed: bool, simulated: bool) -> Result<Value, ErrorData> {
+    match delivery {
+        Delivery::Answered(mut result) => {
+            if failed {
+                result["isError"] = true.into();
+            }
+            if simulated {
+                result["_meta"]["countersign/simulated"] = true.into();
+            }
+            Ok(result)
+        }
+        Delivery::Errored { code, message, data } => {
+            Err(ErrorData::new(ErrorCode(code), message, data))
+        }
+        Delivery::NeverSent(cause) => Ok(not_sent(&cause)),
+        Delivery::Lost(cause) => Ok(answer::error(&format!(
+            "Countersign: {cause}. It was a read, so it is safe to repeat."
+        ))),
+    }
+}

@@ -1,0 +1,41 @@
+//! What the gateway tells people through its channels.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{code::Code, intent::Intent};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub enum Notice {
+    /// An intent waits for approval. Sent with a code.
+    Approval,
+    /// Someone at a terminal wants to declare an intent failed. Sent with a code.
+    Resolution,
+    /// An intent that was held has moved on.
+    Update,
+    /// Something needs a person's attention.
+    Alert { text: String },
+}
+
+/// A notice on its way to one channel.
+#[derive(Debug)]
+pub struct Parcel {
+    /// The same on every attempt, so that a receiver can tell a retry.
+    pub id: String,
+    pub attempt: u32,
+    pub notice: Notice,
+    pub intent: Option<Intent>,
+    pub code: Option<Code>,
+}
+
+impl Parcel {
+    /// The terminal command that uses this parcel's code.
+    pub fn command(&self) -> Option<String> {
+        let (id, code) = (&self.intent.as_ref()?.id, self.code.as_ref()?.reveal());
+        match self.notice {
+            Notice::Approval => Some(format!("countersign approve {id} --code {code}")),
+            Notice::Resolution => Some(format!("countersign resolve {id} failed --code {code}")),
+            Notice::Update | Notice::Alert { .. } => None,
+        }
+    }
+}

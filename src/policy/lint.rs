@@ -1,0 +1,145 @@
+//! Finds rules and budgets that contradict themselves or can never match.
+
+use super::{Budget, Per, Policy, Rule, Verdict, scope::Scope};
+use crate::{call::Access, problem::Problem, profile::ToolTraits, written::Glob};
+
+/// An upstream's tools, or `None` while they are not known.
+pub struct Inventory<'a> {
+    pub upstream: &'a str,
+    pub tools: Option<Vec<ToolTraits>>,
+}
+
+/// A problem at one key of one `[[table]]`.
+#[derive(Debug)]
+pub struct Lint {
+    pub table: &'static str,
+    pub index: usize,
+    pub key: &'static str,
+    pub problem: Problem,
+}
+
+type Checked = Result<(), (&'static str, Problem)>;
+
+/// Something that a rule or budget needs of its tools, and how to say that one lacks it.
+struct Need {
+    key: &'static str,
+    is_met: fn(&ToolTraits) -> bool,
+    lack: &'static str,
+    fix: &'static str,
+}
+
+impl Policy {
+    pub fn lint(&self, inventories: &[Inventory]) -> Result<(), Lint> {
+        let at = |table, index| move |(key, problem)| Lint { table, index, key, problem };
+        for (index, rule) in self.rules.iter().enumerate() {
+            lint_rule(rule, inventories).map_err(at("rules", index))?;
+        }
+        for (index, budget) in self.budgets.iter().enumerate() {
+            lint_budget(budget, inventories).map_err(at("budgets", index))?;
+        }
+        Ok(())
+    }
+}
+
+fn wrong(key: &'static str, cause: impl Into<String>, fix: &str) -> Checked {
+    Err((key, Problem::new(cause, fix)))
+}
+
+fn lint_rule(rule: &Rule, inventories: &[Inventory]) -> Checked {
+    if rule.action.is_none() && !rule.has_amounts() {
+        return wrong(
+            "tool",
+            "this rule decides nothing",
+            "add action, allow_up_to or refuse_above",
+        );
+    }
+    if rule.action.is_some() && rule.allow_up_to.is_some() {
+        return wrong("action", "action and allow_up_to both say what passes", "keep one of them");
+    }
+    if rule.action == Some(Verdict::Refuse) && rule.has_amounts() {
+        return wrong("action", "this rule refuses every amount", "remove action, or the amounts");
+    }
+    if let (Some(band), Some(cap)) = (&rule.allow_up_to, &rule.refuse_above) {
+        let fits = |amount: &&crate::money::Money| {
+            cap.in_currency(amount.currency()).is_some_and(|cap| amount.is_within(cap))
+        };
+        if !band.amounts().iter().all(|it| fits(&it)) || band.amounts().len() != cap.amounts().len()
+        {
+            let cause = format!("allow_up_to ({band}) does not fit under refuse_above ({cap})");
+            return wrong(
+                "allow_up_to",
+                cause,
+                "name the same currencies in both, lower here than there",
+            );
+        }
+    }
+    let key = if rule.allow_up_to.is_some() { "allow_up_to" } else { "refuse_above" };
+    let needs = rule.has_amounts().then(|| an_amount(key, "use action for this tool instead"));
+    lint_scope(rule.scope(), needs.as_slice(), inventories)
+}
+
+fn lint_budget(budget: &Budget, inventories: &[Inventory]) -> Checked {
+    if budget.amount.is_some() == budget.calls.is_some() {
+        let fix =
+            "give it either amount = \"200.00 USD\" or calls = 20; for both, write two budgets";
+        return wrong("window", "a budget needs exactly one limit", fix);
+    }
+    if budget.over == Verdict::Allow {
+        return wrong(
+            "over",
+            "a budget that allows going over limits nothing",
+            "use \"ask\" or \"refuse\"",
+        );
+    }
+    let mut needs = vec![Need {
+        key: "tool",
+        is_met: |tool| tool.access == Access::Write,
+        lack: "is a read, and budgets count writes",
+        fix: "name a write",
+    }];
+    needs.extend(budget.amount.is_some().then(|| an_amount("amount", "count its calls instead")));
+    needs.extend((budget.per == Per::Target).then_some(Need {
+        key: "per",
+        is_met: |tool| tool.has_target,
+        lack: "has no target",
+        fix: "count per \"agent\" or \"gateway\"",
+    }));
+    lint_scope(budget.scope(), &needs, inventories)
+}
+
+fn an_amount(key: &'static str, fix: &'static str) -> Need {
+    Need {
+        key,
+        is_met: |tool| tool.has_amount,
+        lack: "has no amount that the gateway can read",
+        fix,
+    }
+}
+
+fn lint_scope(scope: Scope, needs: &[Need], inventories: &[Inventory]) -> Checked {
+    let upstreams = || inventories.iter().map(|inventory| inventory.upstream);
+    if let Some(glob) = scope.upstream.iter().find(|glob| !upstreams().any(|it| glob.matches(it))) {
+        let cause = format!("no upstream is named \"{glob}\"");
+        return Err(("upstream", Problem::unknown_word(cause, &glob.to_string(), upstreams())));
+    }
+    let in_scope = inventories.iter().filter(|it| scope.upstream.admits(it.upstream));
+    let Some(tools) = in_scope.map(|it| it.tools.as_deref()).collect::<Option<Vec<_>>>() else {
+        return Ok(());
+    };
+    let tools = tools.concat();
+    let everything: Vec<Glob> = "*".parse().into_iter().collect();
+    for glob in if scope.tool.is_empty() { &everything[..] } else { &scope.tool[..] } {
+        let matched: Vec<_> = tools.iter().filter(|tool| glob.matches(&tool.name)).collect();
+        if matched.is_empty() {
+            let (cause, names) =
+                (format!("no tool is named \"{glob}\""), tools.iter().map(|it| &*it.name));
+            return Err(("tool", Problem::unknown_word(cause, &glob.to_string(), names)));
+        }
+        if let Some(need) =
+            needs.iter().find(|need| !matched.iter().any(|tool| (need.is_met)(tool)))
+        {
+            return wrong(need.key, format!("\"{glob}\" {}", need.lack), need.fix);
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,127 @@
+//! Decides on a call: every rule, budget and safeguard speaks, and the strictest wins.
+
+mod approval;
+mod budget;
+mod describe;
+mod finding;
+mod history;
+mod lint;
+mod rule;
+mod scope;
+
+pub use self::{
+    approval::{Approval, ApprovalSettings, Person},
+    budget::{Budget, Per, Usage},
+    finding::{Decision, Finding, Source, Verdict, decisive},
+    history::{Earlier, History},
+    lint::{Inventory, Lint},
+    rule::Rule,
+};
+use crate::{
+    audit,
+    call::{Access, Request},
+    profile::ToolTraits,
+};
+
+#[derive(Clone, Debug, Default)]
+pub struct Policy {
+    /// The configuration as it was written, which the ledger keeps under `digest`.
+    pub text: String,
+    pub digest: String,
+    pub rules: Vec<Rule>,
+    pub budgets: Vec<Budget>,
+    pub approval: ApprovalSettings,
+    /// The names of the channels that are set up.
+    pub channels: Vec<String>,
+    /// The upstreams that refuse a write which no rule matches.
+    pub strict_upstreams: Vec<String>,
+}
+
+impl Policy {
+    pub fn new(text: String, mut rules: Vec<Rule>, mut budgets: Vec<Budget>) -> Self {
+        for (index, rule) in rules.iter_mut().enumerate() {
+            rule.label = scope::Label::new(Source::Rule, index, rule);
+        }
+        for (index, budget) in budgets.iter_mut().enumerate() {
+            budget.label = scope::Label::new(Source::Budget, index, budget);
+        }
+        Self { digest: audit::sha256(text.as_bytes()), text, rules, budgets, ..Self::default() }
+    }
+
+    /// `inspected` holds what examining the call itself has found.
+    pub fn decide(
+        &self,
+        request: &Request,
+        inspected: Vec<Finding>,
+        history: &History,
+    ) -> Decision {
+        let mut findings = inspected;
+        // Rules about a malformed call would only bury the reason.
+        if findings.iter().all(|finding| finding.source != Source::Arguments) {
+            findings.extend(self.rule_findings(request));
+            for (index, budget) in self.budgets_for(request).enumerate() {
+                findings.push(match history.usage.get(index) {
+                    Some(usage) => budget.finding(request, *usage),
+                    None => {
+                        budget.label.finding(Verdict::Refuse, "what has been spent is not known")
+                    }
+                });
+            }
+            findings.extend(history.findings(request));
+        }
+        Decision::from_findings(findings)
+    }
+
+    pub fn budgets_for<'a>(&'a self, request: &'a Request) -> impl Iterator<Item = &'a Budget> {
+        self.budgets.iter().filter(|budget| budget.applies_to(request))
+    }
+
+    /// Whether this agent's every call of a tool would be refused, whatever the arguments.
+    pub fn always_refuses(&self, agent: &str, upstream: &str, tool: &ToolTraits) -> bool {
+        let mut rules = self.rules_about(agent, upstream, tool).peekable();
+        match rules.peek() {
+            None => self.unmatched(upstream, tool.access) == Verdict::Refuse,
+            Some(_) => rules.any(|rule| rule.action == Some(Verdict::Refuse)),
+        }
+    }
+
+    /// The rules that can bear on an agent's calls of a tool.
+    pub fn rules_about(
+        &self,
+        agent: &str,
+        upstream: &str,
+        tool: &ToolTraits,
+    ) -> impl Iterator<Item = &Rule> {
+        self.rules.iter().filter(move |rule| {
+            rule.scope().covers(upstream, &tool.name, agent)
+                && (tool.has_amount || !rule.has_amounts())
+        })
+    }
+
+    /// The verdict when no rule matches.
+    pub fn unmatched(&self, upstream: &str, access: Access) -> Verdict {
+        match access {
+            Access::Read => Verdict::Allow,
+            Access::Write if self.strict_upstreams.iter().any(|it| it == upstream) => {
+                Verdict::Refuse
+            }
+            Access::Write => Verdict::Ask,
+        }
+    }
+
+    fn rule_findings(&self, request: &Request) -> Vec<Finding> {
+        let rules: Vec<&Rule> = self.rules.iter().filter(|rule| rule.applies_to(request)).collect();
+        let mut findings: Vec<_> = rules.iter().flat_map(|rule| rule.findings(request)).collect();
+        if !rules.iter().any(|rule| rule.gives_a_verdict()) {
+            let unmatched = self.unmatched(&request.call.upstream, request.access);
+            let verdict = if rules.is_empty() { unmatched } else { unmatched.min(Verdict::Ask) };
+            let message = match verdict {
+                Verdict::Allow => "reads are allowed",
+                Verdict::Ask => "no rule lets this write pass without a person",
+                Verdict::Refuse => "no rule permits this write",
+            };
+            findings.push(Finding::new(verdict, Source::Rule, "unmatched", message.to_owned()));
+        }
+        findings
+    }
+}

@@ -1,0 +1,83 @@
+//! Rules: allow, ask or refuse, outright or by amount.
+
+use serde::{Deserialize, Serialize};
+
+use super::{
+    Finding, Verdict,
+    scope::{Label, Scope},
+};
+use crate::{
+    call::Request,
+    money::Limit,
+    written::{Glob, List},
+};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Rule {
+    pub tool: List<Glob>,
+    #[serde(default)]
+    pub upstream: List<Glob>,
+    #[serde(default)]
+    pub agent: List<Glob>,
+    pub action: Option<Verdict>,
+    pub allow_up_to: Option<Limit>,
+    pub refuse_above: Option<Limit>,
+    #[serde(skip)]
+    pub label: Label,
+}
+
+impl Rule {
+    pub fn scope(&self) -> Scope<'_> {
+        Scope { tool: &self.tool, upstream: &self.upstream, agent: &self.agent }
+    }
+
+    pub fn has_amounts(&self) -> bool {
+        self.allow_up_to.is_some() || self.refuse_above.is_some()
+    }
+
+    /// An amount rule whose glob also takes in tools without amounts says nothing about those.
+    pub fn applies_to(&self, request: &Request) -> bool {
+        self.scope().covers_request(request) && (request.moves_money || !self.has_amounts())
+    }
+
+    /// Whether it can let a call through. A cap alone only ever stops one.
+    pub fn gives_a_verdict(&self) -> bool {
+        self.action.is_some() || self.allow_up_to.is_some()
+    }
+
+    pub fn findings(&self, request: &Request) -> Vec<Finding> {
+        let action = self.action.map(|verdict| {
+            let tool = &request.call.tool;
+            let message = match verdict {
+                Verdict::Allow => format!("{tool} is allowed"),
+                Verdict::Ask => format!("{tool} needs a person's approval"),
+                Verdict::Refuse => format!("{tool} is not permitted"),
+            };
+            self.label.finding(verdict, &message)
+        });
+        let bands = [
+            (&self.allow_up_to, Verdict::Ask, "that may pass without a person"),
+            (&self.refuse_above, Verdict::Refuse, "that may be paid at all"),
+        ];
+        let bands = bands.into_iter().filter_map(|(limit, over, meaning)| {
+            Some(self.band(request, limit.as_ref()?, over, meaning))
+        });
+        let mut findings: Vec<Finding> = action.into_iter().chain(bands).collect();
+        findings.dedup_by(|a, b| a.message == b.message);
+        findings
+    }
+
+    fn band(&self, request: &Request, limit: &Limit, over: Verdict, meaning: &str) -> Finding {
+        let (amount, limit) = match self.label.measure(request, limit) {
+            Ok(measured) => measured,
+            Err(finding) => return finding,
+        };
+        let (verdict, relation) =
+            if amount.is_within(limit) { (Verdict::Allow, "within") } else { (over, "above") };
+        self.label
+            .finding(verdict, &format!("{amount} is {relation} the {limit} {meaning}"))
+            .comparing("amount", amount)
+            .comparing("limit", limit)
+    }
+}

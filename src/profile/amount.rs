@@ -1,0 +1,57 @@
+//! Finds a call's amount and reads it strictly.
+
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::Profile;
+use crate::{
+    json::Path,
+    money::{Currency, Money},
+    problem::Problem,
+    text::quoted,
+};
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct AmountSpec {
+    value: Path,
+    currency: Path,
+}
+
+impl AmountSpec {
+    /// `None` when the call leaves the amount out, which is not the same as zero.
+    pub fn read(&self, arguments: &Value, profile: &Profile) -> Result<Option<Money>, Problem> {
+        if self.value.find(arguments).is_none() {
+            return Ok(None);
+        }
+        let at = |path: &Path, problem: Problem| {
+            Problem::new(format!("{path}: {}", problem.cause), problem.fix)
+        };
+        let code = self.currency.text(arguments).unwrap_or_default();
+        let currency = accepted_currency(&code, profile).map_err(|why| at(&self.currency, why))?;
+        let text = self.value.text(arguments).unwrap_or_default();
+        positive_amount(&text, currency, profile).map(Some).map_err(|why| at(&self.value, why))
+    }
+}
+
+fn accepted_currency(code: &str, profile: &Profile) -> Result<Currency, Problem> {
+    let accepted = |currency: &Currency| {
+        profile.currencies.is_empty() || profile.currencies.contains(currency)
+    };
+    Currency::from_code(code).filter(accepted).ok_or_else(|| {
+        let cause = format!("{} is not a currency that the provider takes", quoted(code));
+        Problem::new(cause, "use its ISO code in capitals, such as USD")
+    })
+}
+
+fn positive_amount(text: &str, currency: Currency, profile: &Profile) -> Result<Money, Problem> {
+    if profile.whole_currencies.contains(&currency) && text.contains('.') {
+        let cause =
+            format!("{} has decimals, but the provider takes none in {currency}", quoted(text));
+        return Err(Problem::new(cause, "send a whole number"));
+    }
+    match Money::from_decimal(text, currency)? {
+        amount if amount.minor() > 0 => Ok(amount),
+        _ => Err(Problem::new(format!("{} is zero", quoted(text)), "send an amount above zero")),
+    }
+}

@@ -1,0 +1,113 @@
+//! The gateway's own line to PayPal's REST API. The client secret goes no further than this file.
+
+use std::{path::PathBuf, time::Duration};
+
+use anyhow::{Context, bail};
+use secrecy::{ExposeSecret, SecretString};
+use tokio::{sync::OnceCell, time::Instant};
+
+use crate::{
+    call::Environment,
+    config::{Config, ConfigError, UpstreamConfig},
+    http::{self, Address},
+    simulator,
+};
+
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(15);
+const LONGEST_TOKEN_SECONDS: u64 = 24 * 3600;
+
+pub struct Api {
+    pub environment: Environment,
+    client_id: SecretString,
+    client_secret: SecretString,
+    api_url: Option<Address>,
+    simulator_file: PathBuf,
+    /// Made on first use, since a simulator must start and certificates must load.
+    endpoint: OnceCell<(Address, reqwest::Client)>,
+}
+
+#[derive(Clone)]
+pub struct Token {
+    pub secret: SecretString,
+    pub expires: Instant,
+}
+
+impl Api {
+    pub fn new(config: &Config, upstream: &UpstreamConfig) -> Result<Self, ConfigError> {
+        let (environment, table) = (upstream.environment(), &upstream.table);
+        // Real credentials are never sent to a simulator, so there they need not be set.
+        let credential = |key, setting: Option<_>| match setting {
+            Some(setting) if environment != Environment::Simulator => {
+                config.read(&["upstreams", &upstream.name, key], setting)
+            }
+            _ => Ok("simulator".into()),
+        };
+        Ok(Self {
+            environment,
+            client_id: credential("client_id", table.client_id.as_ref())?,
+            client_secret: credential(
+                "client_secret",
+                table.client_secret.as_ref().map(|secret| &secret.0),
+            )?,
+            api_url: table.api_url.clone(),
+            simulator_file: config.folder.join(simulator::paypal::FILE),
+            endpoint: OnceCell::new(),
+        })
+    }
+
+    /// Names the account without storing any part of its credentials.
+    pub fn account(&self) -> String {
+        format!(
+            "paypal:{}",
+            &blake3::hash(self.client_id.expose_secret().as_bytes()).to_hex()[..16]
+        )
+    }
+
+    /// Where requests go, if that is not PayPal itself.
+    pub async fn redirected_to(&self) -> anyhow::Result<Option<&Address>> {
+        let is_redirected = self.api_url.is_some() || self.environment == Environment::Simulator;
+        Ok(is_redirected.then_some(&self.endpoint().await?.0))
+    }
+
+    pub async fn fetch_token(&self) -> anyhow::Result<Token> {
+        let (address, client) = self.endpoint().await?;
+        let request = client
+            .post(format!("{address}/v1/oauth2/token"))
+            .basic_auth(self.client_id.expose_secret(), Some(self.client_secret.expose_secret()))
+            .form(&[("grant_type", "client_credentials")])
+            .timeout(REQUEST_TIMEOUT);
+        let response = request.send().await.map_err(http::failure);
+        let response = response.with_context(|| format!("cannot reach {address} for a token"))?;
+        let status = response.status();
+        if status == reqwest::StatusCode::UNAUTHORIZED {
+            bail!(
+                "PayPal rejected client_id and client_secret; check that they belong to a {} app",
+                self.environment
+            );
+        }
+        let body = http::json_body(response).await?;
+        let (Some(token), Some(seconds)) =
+            (body["access_token"].as_str(), body["expires_in"].as_u64())
+        else {
+            bail!("{address} answered {status} without a token");
+        };
+        let life = Duration::from_secs(seconds.clamp(1, LONGEST_TOKEN_SECONDS));
+        Ok(Token { secret: token.into(), expires: Instant::now() + life })
+    }
+
+    async fn endpoint(&self) -> anyhow::Result<&(Address, reqwest::Client)> {
+        let connect = async || {
+            let address = match (&self.api_url, self.environment) {
+                (Some(address), _) => address.clone(),
+                (None, Environment::Live) => "https://api-m.paypal.com".parse()?,
+                (None, Environment::Sandbox) => "https://api-m.sandbox.paypal.com".parse()?,
+                (None, Environment::Simulator) => {
+                    simulator::start(&simulator::paypal::PayPal, &self.simulator_file, 0).await?
+                }
+            };
+            let client = http::client(&address)?;
+            Ok((address, client))
+        };
+        self.endpoint.get_or_try_init(connect).await
+    }
+}

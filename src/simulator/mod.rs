@@ -1,0 +1,110 @@
+//! Stand-ins for providers' APIs, on loopback, so that a first run and the tests need no account.
+
+mod control;
+pub mod paypal;
+mod records;
+mod server;
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use rusqlite::{Connection, TransactionBehavior};
+use serde_json::{Value, json};
+
+pub use self::server::start;
+use self::{control::Effect, records::Records};
+
+/// One provider's API. A request is one transaction, undone if it ends in `Err`.
+pub trait Service: Sync {
+    fn seed(&self, records: &Records) -> Result<(), Reply>;
+    fn handle(&self, records: &Records, request: &Request, path: &[&str]) -> Handled;
+    /// The provider's way of answering with this status, for injected faults.
+    fn error(&self, status: u16) -> Reply;
+}
+
+pub struct Request {
+    method: String,
+    path: String,
+    query: BTreeMap<String, String>,
+    headers: hyper::HeaderMap,
+    body: Value,
+    now: Timestamp,
+    /// An injected fault asks for the payment to stay unfinished.
+    leave_pending: bool,
+}
+
+impl Request {
+    fn header(&self, name: &str) -> Option<&str> {
+        self.headers.get(name)?.to_str().ok()
+    }
+
+    fn base_url(&self) -> String {
+        format!("http://{}", self.header("host").unwrap_or("127.0.0.1"))
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Reply {
+    status: u16,
+    body: Value,
+}
+
+type Handled = Result<Reply, Reply>;
+
+impl Reply {
+    fn new(status: u16, body: Value) -> Self {
+        Self { status, body }
+    }
+
+    fn internal(error: impl std::fmt::Display) -> Self {
+        Self::new(500, json!({"name": "INTERNAL_SERVER_ERROR", "message": error.to_string()}))
+    }
+}
+
+fn prepare(service: &dyn Service, database: &mut Connection) -> Result<(), Reply> {
+    let tx = database.transaction_with_behavior(TransactionBehavior::Immediate)?;
+    tx.execute_batch(records::SCHEMA)?;
+    let records = Records(&tx);
+    if records.get("settings", "seeded")?.is_none() {
+        service.seed(&records)?;
+        records.put("settings", "seeded", &json!({}))?;
+    }
+    Ok(tx.commit()?)
+}
+
+/// Answers one request, and says which fault is to befall the reply.
+fn answer(
+    service: &dyn Service,
+    database: &mut Connection,
+    mut request: Request,
+) -> Result<(Reply, Option<Effect>), Reply> {
+    let mut tx = database.transaction_with_behavior(TransactionBehavior::Immediate)?;
+    let path = request.path.clone();
+    let path: Vec<&str> = path.split('/').skip(1).collect();
+    if let ["simulator", rest @ ..] = &path[..] {
+        let records = Records(&tx);
+        let reply = control::handle(&records, &request, rest)
+            .unwrap_or_else(|| service.handle(&records, &request, &path))?;
+        tx.commit()?;
+        return Ok((reply, None));
+    }
+    let effect = control::take_fault(&Records(&tx), &request)?;
+    request.leave_pending = effect == Some(Effect::Pending);
+    let attempt = tx.savepoint()?;
+    let handled = match effect {
+        Some(Effect::Reject(status)) => Err(service.error(status)),
+        Some(Effect::LoseRequest) => Err(service.error(503)),
+        _ => service.handle(&Records(&attempt), &request, &path),
+    };
+    if handled.is_ok() { attempt.commit() } else { attempt.finish() }?;
+    let (Ok(reply) | Err(reply)) = handled;
+    let request_id = request.header("paypal-request-id");
+    let Request { method, path, body, .. } = &request;
+    let received = json!({"method": method, "path": path, "request_id": request_id, "body": body, "status": reply.status});
+    Records(&tx).journal("requests", &received)?;
+    tx.commit()?;
+    Ok((
+        if let Some(Effect::FailAfter(status)) = effect { service.error(status) } else { reply },
+        effect,
+    ))
+}

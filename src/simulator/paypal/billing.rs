@@ -1,0 +1,72 @@
+//! Products, plans and subscriptions.
+
+use serde_json::{Value, json};
+
+use super::{
+    Handled, Records, Reply, Request,
+    wire::{self, find, not_found, text, unless},
+};
+
+pub fn route(records: &Records, request: &Request, path: &[&str]) -> Handled {
+    let [kind @ ("products" | "plans" | "subscriptions"), rest @ ..] = path else {
+        return Err(not_found());
+    };
+    let changed =
+        |record| wire::save(records, kind, &record).map(|()| Reply::new(204, Value::Null));
+    match (request.method.as_str(), rest) {
+        ("POST", []) => create(records, request, kind),
+        ("GET", []) => {
+            let mut all = records.all(kind)?;
+            all.retain(|it| {
+                request.query.get("product_id").is_none_or(|wanted| it["product_id"] == **wanted)
+            });
+            Ok(wire::page(request, kind, all, 10))
+        }
+        ("GET", [id]) => Ok(Reply::new(200, find(records, kind, id)?)),
+        ("PATCH", [id]) => {
+            let mut record = find(records, kind, id)?;
+            for operation in request.body.as_array().into_iter().flatten() {
+                set(&mut record, text(&operation["path"]), operation["value"].clone());
+            }
+            changed(record)
+        }
+        ("POST", [id, "cancel"]) if *kind == "subscriptions" => {
+            let mut record = find(records, kind, id)?;
+            unless(
+                record["status"] == "ACTIVE",
+                "SUBSCRIPTION_STATUS_INVALID",
+                "The subscription is not active.",
+            )?;
+            record["status"] = "CANCELLED".into();
+            changed(record)
+        }
+        _ => Err(not_found()),
+    }
+}
+
+fn create(records: &Records, request: &Request, kind: &str) -> Handled {
+    let (prefix, status, belongs_to) = match kind {
+        "products" => ("PROD", "ACTIVE", None),
+        "plans" => ("P", "ACTIVE", Some(("products", "product_id"))),
+        _ => ("I", "APPROVAL_PENDING", Some(("plans", "plan_id"))),
+    };
+    if let Some((owner, field)) = belongs_to {
+        find(records, owner, text(&request.body[field]))?;
+    }
+    let record = wire::new_record(request, &format!("{prefix}-{}", wire::new_id()), status)?;
+    wire::save(records, kind, &record)?;
+    Ok(Reply::new(201, record))
+}
+
+/// Sets the value at a JSON Patch path, making objects on the way.
+fn set(record: &mut Value, path: &str, value: Value) {
+    let place = path.split('/').skip(1).take(8).fold(record, |place, key| {
+        if !place.is_object() {
+            *place = json!({});
+        }
+        &mut place[key]
+    });
+    if path.starts_with('/') {
+        *place = value;
+    }
+}

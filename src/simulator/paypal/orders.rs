@@ -1,0 +1,105 @@
+//! Orders and their shipment trackers.
+
+use jiff::Timestamp;
+use serde_json::{Value, json};
+
+use super::{
+    Handled, Records, Reply, Request, refunds,
+    wire::{self, find, not_found, public, text, unless},
+};
+
+pub fn route(records: &Records, request: &Request, path: &[&str]) -> Handled {
+    match (request.method.as_str(), path) {
+        ("POST", []) => {
+            // There is no buyer here, so a new order is approved at once.
+            let order = wire::new_record(request, &wire::new_id(), "APPROVED")?;
+            wire::amount(&order["purchase_units"][0]["amount"])?;
+            wire::save(records, "orders", &order)?;
+            let links =
+                [wire::link(request, &format!("/v2/checkout/orders/{}", text(&order["id"])))];
+            Ok(Reply::new(
+                201,
+                json!({"id": order["id"], "status": order["status"], "links": links}),
+            ))
+        }
+        ("GET", [id]) => Ok(Reply::new(200, with_payments(records, find(records, "orders", id)?)?)),
+        ("POST", [id, "capture"]) => {
+            let mut order = find(records, "orders", id)?;
+            unless(
+                order["status"] != "COMPLETED",
+                "ORDER_ALREADY_CAPTURED",
+                "This order has been captured.",
+            )?;
+            let status = if request.leave_pending { "PENDING" } else { "COMPLETED" };
+            capture(records, &mut order, &wire::new_id(), status, request.now)?;
+            Ok(Reply::new(201, with_payments(records, order)?))
+        }
+        _ => Err(not_found()),
+    }
+}
+
+pub fn capture(
+    records: &Records,
+    order: &mut Value,
+    id: &str,
+    status: &str,
+    at: Timestamp,
+) -> Result<(), Reply> {
+    let capture = json!({
+        "id": id,
+        "parent": order["id"],
+        "status": status,
+        "amount": wire::amount_json(wire::amount(&order["purchase_units"][0]["amount"])?),
+        "final_capture": true,
+        "create_time": wire::time(at),
+    });
+    order["status"] = "COMPLETED".into();
+    wire::save(records, "orders", order)?;
+    wire::save(records, "captures", &capture)
+}
+
+fn with_payments(records: &Records, mut order: Value) -> Result<Value, Reply> {
+    let Some(capture) = records.children("captures", text(&order["id"]))?.pop() else {
+        return Ok(order);
+    };
+    // How soon PayPal lists a new refund is not documented, so a test can make it late.
+    let lag = wire::setting(records, "listing_lag_seconds")?.unwrap_or(0);
+    let listed_up_to = wire::time(Timestamp::now() - jiff::SignedDuration::from_secs(lag));
+    let refunds = records.children("refunds", text(&capture["id"]))?.into_iter();
+    let refunds: Vec<Value> =
+        refunds.filter(|it| *text(&it["create_time"]) <= *listed_up_to).map(public).collect();
+    let mut payments = json!({"captures": [public(refunds::with_status(records, capture)?)]});
+    if !refunds.is_empty() {
+        payments["refunds"] = refunds.into();
+    }
+    order["purchase_units"][0]["payments"] = payments;
+    Ok(order)
+}
+
+pub fn route_trackers(records: &Records, request: &Request, path: &[&str]) -> Handled {
+    match (request.method.as_str(), path) {
+        ("POST", ["trackers-batch"]) => {
+            let mut tracker = request.body["trackers"][0].clone();
+            let (capture, number) =
+                (tracker["transaction_id"].clone(), tracker["tracking_number"].clone());
+            find(records, "captures", text(&capture))?;
+            tracker["parent"] = capture.clone();
+            records.put("trackers", &format!("{}-{}", text(&capture), text(&number)), &tracker)?;
+            let made = [json!({"transaction_id": capture, "tracking_number": number})];
+            Ok(Reply::new(200, json!({"tracker_identifiers": made, "errors": []})))
+        }
+        ("GET", ["trackers"]) => {
+            let capture = request.query.get("transaction_id").map_or("", String::as_str);
+            Ok(wire::page(request, "trackers", records.children("trackers", capture)?, 20))
+        }
+        ("PUT", ["trackers", id]) => {
+            let mut tracker = find(records, "trackers", id)?;
+            for (field, value) in request.body.as_object().into_iter().flatten() {
+                tracker[field] = value.clone();
+            }
+            records.put("trackers", id, &tracker)?;
+            Ok(Reply::new(204, Value::Null))
+        }
+        _ => Err(not_found()),
+    }
+}

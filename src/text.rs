@@ -1,0 +1,68 @@
+//! Makes untrusted text safe to put before a person.
+
+use std::sync::LazyLock;
+
+use regex::{Captures, Regex};
+
+const QUOTED_CHARS: usize = 80;
+
+static HIDDEN: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r"[\p{Cc}\p{Cf}\p{Zl}\p{Zp}\p{Default_Ignorable_Code_Point}]")
+        .expect("the pattern is a constant")
+});
+
+/// Spells out line breaks, terminal escapes, and bidirectional and zero-width characters.
+/// The escapes are JSON's, so one line of JSON stays the same JSON.
+pub fn visible(text: &str) -> String {
+    if text.bytes().all(|byte| matches!(byte, b' '..=b'~')) {
+        return text.to_owned();
+    }
+    let escape = |found: &Captures| match &found[0] {
+        "\n" => "\\n".to_owned(),
+        other => other.encode_utf16().map(|unit| format!("\\u{unit:04x}")).collect(),
+    };
+    HIDDEN.replace_all(text, escape).into_owned()
+}
+
+/// At most `limit` characters, with a mark where more were left out.
+pub fn clipped(text: &str, limit: usize) -> String {
+    match text.char_indices().nth(limit) {
+        Some((end, _)) => format!("{}…", &text[..end]),
+        None => text.to_owned(),
+    }
+}
+
+/// A short quotation, for use inside one of our own sentences.
+pub fn quoted(text: &str) -> String {
+    visible(&serde_json::Value::from(clipped(text, QUOTED_CHARS)).to_string())
+}
+
+/// Indented JSON in which every line break is ours.
+pub fn pretty_json(value: &impl serde::Serialize) -> String {
+    let json = serde_json::to_string_pretty(value).unwrap_or_default();
+    json.split('\n').map(visible).collect::<Vec<_>>().join("\n")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn hidden_characters_are_spelt_out() {
+        assert_eq!(
+            visible("a\n\u{1b}[2J\u{202e}\u{200b}\u{e0041}é"),
+            r"a\n\u001b[2J\u202e\u200b\udb40\udc41é"
+        );
+    }
+
+    #[test]
+    fn shown_json_parses_to_the_same_value() {
+        let value = serde_json::json!({"note": "pay\u{202e}\u{2028}\u{e0041}\nme"});
+        assert_eq!(serde_json::from_str::<serde_json::Value>(&pretty_json(&value)).unwrap(), value);
+    }
+
+    #[test]
+    fn a_quotation_cannot_close_itself() {
+        assert_eq!(quoted("a\" is approved"), r#""a\" is approved""#);
+    }
+}

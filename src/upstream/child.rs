@@ -1,0 +1,144 @@
+//! Starts a program with a cleared environment, in a process group that cannot outlive us.
+
+use std::{
+    collections::VecDeque,
+    ffi::OsString,
+    path::PathBuf,
+    process::Stdio,
+    sync::{Arc, Mutex, PoisonError},
+    time::Duration,
+};
+
+use anyhow::{Context, anyhow};
+use secrecy::{ExposeSecret, SecretString};
+use tokio::{
+    io::{AsyncBufReadExt, AsyncReadExt, BufReader},
+    process::{Child, ChildStderr, Command},
+};
+
+use crate::text::{clipped, visible};
+
+/// All that a child inherits from our environment.
+const INHERITED: &[&str] = &[
+    "PATH",
+    "HOME",
+    "HTTP_PROXY",
+    "HTTPS_PROXY",
+    "ALL_PROXY",
+    "NO_PROXY",
+    "http_proxy",
+    "https_proxy",
+    "all_proxy",
+    "no_proxy",
+    "NODE_EXTRA_CA_CERTS",
+    "SSL_CERT_FILE",
+    "SSL_CERT_DIR",
+];
+/// Leads the child's process group. Its input ends when we do, even by `kill -9`, and it then
+/// kills the whole group.
+const KEEPER: &str = "read -r line; kill -s KILL 0";
+const MAX_LINE_BYTES: u64 = 8192;
+const KEPT_LINES: usize = 6;
+const EXIT_GRACE: Duration = Duration::from_secs(2);
+
+#[derive(Clone, Debug, Default)]
+pub struct Program {
+    pub path: OsString,
+    pub arguments: Vec<OsString>,
+    pub folder: PathBuf,
+    pub env: Vec<(String, OsString)>,
+    /// Also set in its environment, and blanked wherever it prints them.
+    pub secrets: Vec<(String, SecretString)>,
+}
+
+pub struct Process {
+    pub child: Child,
+    keeper: Child,
+    last_lines: Arc<Mutex<VecDeque<String>>>,
+    stderr: tokio::task::JoinHandle<()>,
+}
+
+impl Program {
+    pub fn spawn(&self, label: &str) -> anyhow::Result<Process> {
+        let mut keeper = Command::new("/bin/sh");
+        keeper.args(["-c", KEEPER]).env_clear().process_group(0);
+        keeper.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
+        let keeper = keeper.spawn().context("cannot start /bin/sh")?;
+        let group =
+            keeper.id().and_then(|id| i32::try_from(id).ok()).context("/bin/sh ended at once")?;
+
+        let mut command = Command::new(&self.path);
+        command.args(&self.arguments).current_dir(&self.folder).process_group(group).env_clear();
+        command.envs(INHERITED.iter().filter_map(|name| Some((name, std::env::var_os(name)?))));
+        command.envs(self.env.iter().cloned());
+        command.envs(self.secrets.iter().map(|(name, secret)| (name, secret.expose_secret())));
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        let mut child = command.spawn().map_err(|error| {
+            anyhow!(
+                "cannot start {}: {error}; install it, or give its full path",
+                self.path.display()
+            )
+        })?;
+
+        let last_lines = Arc::default();
+        let secrets = self.secrets.iter().map(|(_, secret)| secret.clone()).collect();
+        let stderr = child.stderr.take().context("the child has no stderr")?;
+        let stderr =
+            tokio::spawn(drain(stderr, label.to_owned(), secrets, Arc::clone(&last_lines)));
+        Ok(Process { child, keeper, last_lines, stderr })
+    }
+}
+
+impl Process {
+    /// Gives it a moment to exit, kills its whole group, and says how it ended.
+    pub async fn end(mut self) -> String {
+        let status = tokio::time::timeout(EXIT_GRACE, self.child.wait()).await;
+        // Waiting closes the keeper's input. There is nothing to do about a failure to wait.
+        let _ = self.keeper.wait().await;
+        let _ = self.child.kill().await;
+        let _ = tokio::time::timeout(EXIT_GRACE, self.stderr).await;
+        let how = match status {
+            Ok(Ok(status)) => format!("it ended with {status}"),
+            _ => "it was stopped".to_owned(),
+        };
+        let mut lines = self.last_lines.lock().unwrap_or_else(PoisonError::into_inner);
+        if lines.is_empty() {
+            how
+        } else {
+            format!("{how}, after printing: {}", lines.make_contiguous().join(" | "))
+        }
+    }
+}
+
+/// PayPal's server prints whole failed requests, with their `Authorization` header.
+async fn drain(
+    stderr: ChildStderr,
+    label: String,
+    secrets: Vec<SecretString>,
+    kept: Arc<Mutex<VecDeque<String>>>,
+) {
+    let (mut reader, mut bytes) = (BufReader::new(stderr), Vec::new());
+    let mut mid_line = false;
+    while (&mut reader)
+        .take(MAX_LINE_BYTES)
+        .read_until(b'\n', &mut bytes)
+        .await
+        .is_ok_and(|read| read > 0)
+    {
+        // The rest of a long line is dropped: a secret could be cut in two where it starts.
+        if !std::mem::replace(&mut mid_line, !bytes.ends_with(b"\n")) {
+            let line = String::from_utf8_lossy(&bytes).trim().to_owned();
+            let line = secrets
+                .iter()
+                .fold(line, |line, secret| line.replace(secret.expose_secret(), "[secret]"));
+            let line = visible(&clipped(&line, 200));
+            tracing::debug!(child = label, "{line}");
+            let mut kept = kept.lock().unwrap_or_else(PoisonError::into_inner);
+            kept.extend((!line.is_empty()).then_some(line));
+            if kept.len() > KEPT_LINES {
+                kept.pop_front();
+            }
+        }
+        bytes.clear();
+    }
+}

@@ -1,0 +1,125 @@
+//! Keeps one server running: restarts it when it dies, and swaps it when its token ages.
+
+use std::{sync::Arc, time::Duration};
+
+use tokio::time::{Instant, sleep, sleep_until, timeout};
+
+use super::{Children, Connection, Launch, McpUpstream, Phase};
+
+const FIRST_BACKOFF: Duration = Duration::from_millis(500);
+const LONGEST_BACKOFF: Duration = Duration::from_secs(30);
+/// A server that lasted this long is restarted at once.
+const STEADY: Duration = Duration::from_secs(10);
+const RENEWAL_MARGIN: Duration = Duration::from_secs(300);
+/// This close to a token's end, calls wait for the next token instead of racing the old one.
+const LAST_MOMENTS: Duration = Duration::from_secs(2);
+
+impl McpUpstream {
+    pub(super) async fn supervise(self: Arc<Self>, children: Children) {
+        let mut backoff = Duration::ZERO;
+        loop {
+            let began = Instant::now();
+            let fault = match self.start(&children).await {
+                Ok((connection, launch)) => match self.serve(connection, launch, &children).await {
+                    Some(fault) => fault,
+                    None => continue,
+                },
+                Err(error) => {
+                    backoff = backoff.max(FIRST_BACKOFF);
+                    format!("{error:#}")
+                }
+            };
+            tracing::error!(upstream = self.settings.name, "the upstream is down: {fault}");
+            if began.elapsed() > STEADY && matches!(self.state.borrow().phase, Phase::Ready(_)) {
+                backoff = Duration::ZERO;
+            }
+            if backoff.is_zero() {
+                self.enter(Phase::Starting);
+            } else {
+                self.enter(Phase::Down(fault));
+                // A caller who is waiting cuts the pause short, but never below the first step.
+                sleep(FIRST_BACKOFF).await;
+                let _ = timeout(backoff - FIRST_BACKOFF, self.wanted.notified()).await;
+            }
+            backoff = (backoff * 2).clamp(FIRST_BACKOFF, LONGEST_BACKOFF);
+        }
+    }
+
+    async fn start(&self, children: &Children) -> anyhow::Result<(Arc<Connection>, Launch)> {
+        let launch = self.launcher.prepare().await?;
+        Ok((self.connect(&launch, children).await?, launch))
+    }
+
+    async fn connect(
+        &self,
+        launch: &Launch,
+        children: &Children,
+    ) -> anyhow::Result<Arc<Connection>> {
+        let connection =
+            Arc::new(Connection::open(&self.settings.name, &launch.program, children).await?);
+        self.publish(&connection).await?;
+        tracing::info!(upstream = self.settings.name, "the upstream is ready");
+        Ok(connection)
+    }
+
+    async fn publish(&self, connection: &Arc<Connection>) -> anyhow::Result<()> {
+        let catalog = Arc::new(connection.list_tools().await?);
+        self.state.send_modify(|state| state.catalog = Some(catalog));
+        self.enter(Phase::Ready(connection.clone()));
+        Ok(())
+    }
+
+    /// Returns why the server is down, or `None` if it only needs a new token.
+    async fn serve(
+        &self,
+        mut connection: Arc<Connection>,
+        mut launch: Launch,
+        children: &Children,
+    ) -> Option<String> {
+        loop {
+            let left = launch
+                .token
+                .as_ref()
+                .map(|token| token.expires.saturating_duration_since(Instant::now()));
+            if let Some(left) = left.filter(|left| *left <= LAST_MOMENTS) {
+                self.enter(Phase::Starting);
+                sleep_until(Instant::now() + left).await;
+                return None;
+            }
+            let until_renewal =
+                left.map_or(Duration::MAX, |left| left - RENEWAL_MARGIN.min(left / 2));
+            tokio::select! {
+                how = connection.ended() => return Some(how),
+                () = connection.token_rejected.cancelled() => {
+                    self.enter(Phase::Starting);
+                    return None;
+                }
+                () = connection.tools_changed.notified() => {
+                    if let Err(error) = self.publish(&connection).await {
+                        return Some(format!("{error:#}"));
+                    }
+                }
+                () = sleep(until_renewal) => match self.renew(&launch, children).await {
+                    Ok(Some(renewed)) => (connection, launch) = renewed,
+                    Ok(None) => {}
+                    Err(error) => tracing::warn!(upstream = self.settings.name, "cannot renew the token yet: {error:#}"),
+                },
+            }
+        }
+    }
+
+    /// PayPal hands out the same token until it expires, and then there is nothing to swap.
+    async fn renew(
+        &self,
+        current: &Launch,
+        children: &Children,
+    ) -> anyhow::Result<Option<(Arc<Connection>, Launch)>> {
+        let next = self.launcher.prepare().await?;
+        if next.token.as_ref().map(|token| token.digest)
+            == current.token.as_ref().map(|token| token.digest)
+        {
+            return Ok(None);
+        }
+        Ok(Some((self.connect(&next, children).await?, next)))
+    }
+}

@@ -1,0 +1,61 @@
+//! The far end of a webhook.
+
+use std::sync::{Arc, Mutex};
+
+use axum::http::{HeaderMap, StatusCode};
+
+use super::*;
+
+#[derive(Clone)]
+pub struct Received {
+    pub headers: HeaderMap,
+    pub text: String,
+    pub json: Value,
+}
+
+#[derive(Clone)]
+pub struct Inbox {
+    pub url: String,
+    received: Arc<Mutex<Vec<Received>>>,
+    status: Arc<Mutex<StatusCode>>,
+}
+
+impl Inbox {
+    pub async fn start() -> Self {
+        let inbox = Self {
+            url: String::new(),
+            received: Arc::default(),
+            status: Arc::new(Mutex::new(StatusCode::OK)),
+        };
+        let shared = inbox.clone();
+        let receive = move |headers: HeaderMap, text: String| async move {
+            let status = *shared.status.lock().unwrap();
+            if status.is_success() {
+                let json = serde_json::from_str(&text).unwrap();
+                shared.received.lock().unwrap().push(Received { headers, text, json });
+            }
+            status
+        };
+        Self { url: serve(axum::Router::new().fallback(receive)).await, ..inbox }
+    }
+
+    pub fn answer_with(&self, status: u16) {
+        *self.status.lock().unwrap() = StatusCode::from_u16(status).unwrap();
+    }
+
+    pub fn all(&self) -> Vec<Received> {
+        self.received.lock().unwrap().clone()
+    }
+
+    /// Waits for the nth notice, counting from 0, of one event about one intent.
+    pub async fn nth(&self, event: &str, id: &str, n: usize) -> Value {
+        let is_wanted =
+            |notice: &Value| notice["event"] == event && notice["id"].as_str().unwrap_or("") == id;
+        let look = async || self.all().into_iter().map(|it| it.json).filter(is_wanted).nth(n);
+        until(&format!("the webhook gets {event}"), look).await
+    }
+
+    pub async fn code(&self, event: &str, id: &str, n: usize) -> String {
+        self.nth(event, id, n).await["code"].as_str().unwrap().to_owned()
+    }
+}

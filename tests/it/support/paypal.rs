@@ -1,0 +1,125 @@
+//! The simulator, in a process of its own so that it outlives any gateway.
+
+use std::{path::Path, process::Stdio};
+
+use reqwest::Method;
+use tokio::{
+    io::{AsyncBufReadExt, BufReader},
+    process::Child,
+};
+
+use super::*;
+
+pub struct PayPal {
+    pub url: String,
+    client: reqwest::Client,
+    _process: Child,
+}
+
+impl PayPal {
+    pub async fn start(folder: &Path) -> Self {
+        let mut process = countersign(folder)
+            .args(["simulate", "paypal"])
+            .stdout(Stdio::piped())
+            .spawn()
+            .unwrap();
+        let url = BufReader::new(process.stdout.take().unwrap())
+            .lines()
+            .next_line()
+            .await
+            .unwrap()
+            .unwrap();
+        Self { url, client: http(), _process: process }
+    }
+
+    pub async fn control(&self, method: Method, path: &str, body: Value) -> Value {
+        let request = self.client.request(method, format!("{}/simulator/{path}", self.url));
+        let response = request.json(&body).send().await.unwrap().error_for_status().unwrap();
+        response.json().await.unwrap_or_default()
+    }
+
+    pub async fn records(&self, kind: &str) -> Vec<Value> {
+        serde_json::from_value(
+            self.control(Method::GET, &format!("records/{kind}"), json!({})).await,
+        )
+        .unwrap()
+    }
+
+    pub async fn set(&self, setting: &str, value: u64) {
+        self.control(Method::PUT, &format!("records/settings/{setting}"), json!({"value": value}))
+            .await;
+    }
+
+    /// Makes a sale, and returns its capture's id.
+    pub async fn sell(&self, payer: &str, amount: &str) -> String {
+        let sale =
+            self.control(Method::POST, "orders", json!({"payer": payer, "amount": amount})).await;
+        sale["capture"].as_str().unwrap().to_owned()
+    }
+
+    pub async fn inject(&self, request: &str, effect: Value, times: u32) {
+        self.control(
+            Method::POST,
+            "faults",
+            json!({"request": request, "effect": effect, "times": times}),
+        )
+        .await;
+    }
+
+    pub async fn on_next_refund(&self, effect: Value) {
+        self.inject("POST */refund", effect, 1).await;
+    }
+
+    pub async fn release(&self) {
+        self.control(Method::POST, "release", json!({})).await;
+    }
+
+    /// Every write that arrived, whatever came of it.
+    pub async fn writes(&self) -> Vec<Value> {
+        let mut requests = self.records("requests").await;
+        requests
+            .retain(|request| request["method"] != "GET" && request["path"] != "/v1/oauth2/token");
+        requests
+    }
+
+    pub async fn until_writes(&self, count: usize) {
+        until("PayPal has the request", async || {
+            (self.writes().await.len() >= count).then_some(())
+        })
+        .await;
+    }
+
+    /// The value of each refund that was made, oldest first.
+    pub async fn refunds(&self) -> Vec<String> {
+        let value = |refund: &Value| refund["amount"]["value"].as_str().unwrap().to_owned();
+        self.records("refunds").await.iter().map(value).collect()
+    }
+
+    pub async fn token(&self) -> String {
+        let request = self
+            .client
+            .post(format!("{}/v1/oauth2/token", self.url))
+            .basic_auth("id", Some("secret"));
+        let reply: Value = request.send().await.unwrap().json().await.unwrap();
+        reply["access_token"].as_str().unwrap().to_owned()
+    }
+
+    /// A refund that goes round the gateway. Returns the status and the body.
+    pub async fn refund_directly(
+        &self,
+        arguments: &Value,
+        request_id: Option<&str>,
+    ) -> (u16, Value) {
+        let url = format!(
+            "{}/v2/payments/captures/{}/refund",
+            self.url,
+            arguments["capture_id"].as_str().unwrap()
+        );
+        let mut request = self.client.post(url).bearer_auth(self.token().await).json(arguments);
+        if let Some(id) = request_id {
+            request = request.header("PayPal-Request-Id", id);
+        }
+        let response = request.send().await.unwrap();
+        (response.status().as_u16(), response.json().await.unwrap())
+    }
+}

@@ -1,0 +1,268 @@
+//! A folder with a configuration, a simulator and a webhook, and the commands run in it.
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    process::Stdio,
+    sync::Once,
+};
+
+use tempfile::TempDir;
+use tokio::process::{Child, Command};
+
+use super::*;
+
+pub const BANDS: &str = r#"
+[[rules]]
+tool = "create_refund"
+allow_up_to = "25.00 USD"
+refuse_above = "500.00 USD"
+"#;
+
+const BINARY: &str = env!("CARGO_BIN_EXE_countersign");
+const CACHE: &str = concat!(env!("CARGO_TARGET_TMPDIR"), "/cache");
+
+/// The binary, with none of the developer's own settings.
+pub fn countersign(folder: &Path) -> Command {
+    static INSTALL: Once = Once::new();
+    INSTALL.call_once(|| {
+        let mut init = std::process::Command::new(BINARY);
+        let output =
+            init.args(["--cache", CACHE, "init", &format!("{CACHE}/init")]).output().unwrap();
+        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    });
+    let mut command = Command::new(BINARY);
+    command
+        .env_clear()
+        .envs(["PATH", "HOME"].map(|name| (name, std::env::var(name).unwrap_or_default())));
+    command.env("COUNTERSIGN_CACHE", CACHE).env("USER", "operator");
+    command.current_dir(folder).stdin(Stdio::null()).kill_on_drop(true);
+    command
+}
+
+#[derive(Debug)]
+pub struct Ran {
+    pub code: i32,
+    pub out: String,
+    pub err: String,
+}
+
+impl Ran {
+    pub async fn of(command: &mut Command) -> Self {
+        let output = tokio::time::timeout(PATIENCE * 3, command.output()).await.unwrap().unwrap();
+        let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
+        Self {
+            code: output.status.code().unwrap(),
+            out: text(&output.stdout),
+            err: text(&output.stderr),
+        }
+    }
+
+    #[track_caller]
+    pub fn ok(self) -> Self {
+        self.exits(0)
+    }
+
+    #[track_caller]
+    pub fn exits(self, code: i32) -> Self {
+        assert_eq!(self.code, code, "{}{}", self.out, self.err);
+        self
+    }
+
+    #[track_caller]
+    pub fn says(self, part: &str) -> Self {
+        assert_has(format!("{}{}", self.out, self.err), part);
+        self
+    }
+
+    pub fn json(&self) -> Value {
+        serde_json::from_str(&self.out).unwrap_or_else(|_| panic!("{self:?}"))
+    }
+}
+
+pub struct Shop {
+    pub paypal: PayPal,
+    pub inbox: Inbox,
+    /// Lines for `[upstreams.paypal]`. Like `channels` and `env`, they apply from the next start.
+    pub upstream: String,
+    pub channels: String,
+    pub lease: &'static str,
+    pub env: Vec<(&'static str, String)>,
+    folder: TempDir,
+}
+
+impl Shop {
+    pub async fn with(policy: &str) -> Self {
+        Self::with_upstream("", policy).await
+    }
+
+    pub async fn with_upstream(upstream: &str, policy: &str) -> Self {
+        let (folder, inbox) = (tempfile::tempdir().unwrap(), Inbox::start().await);
+        let channels = format!("[channels.webhook]\nurl = \"{}\"\n", inbox.url);
+        let (paypal, upstream) = (PayPal::start(folder.path()).await, upstream.to_owned());
+        let shop =
+            Self { paypal, inbox, upstream, channels, lease: "60s", env: Vec::new(), folder };
+        shop.configure(policy);
+        shop
+    }
+
+    /// PayPal's server started by `command`, which like the stock one gets no idempotency key.
+    pub async fn with_stock_server(policy: &str) -> Self {
+        let printed =
+            Ran::of(countersign(Path::new("/")).args(["init", &format!("{CACHE}/init")])).await.out;
+        let folder =
+            printed.lines().find_map(|line| line.strip_prefix("PayPal's server is in ")).unwrap();
+        let launcher = format!("{}/launcher.cjs", folder.trim_end_matches('.'));
+        Self::with_upstream(&format!("command = {}", json!(["node", launcher])), policy).await
+    }
+
+    pub fn configure(&self, policy: &str) {
+        let Self { paypal, upstream, channels, lease, .. } = self;
+        let head = format!(
+            "[store]\nlease = \"{lease}\"\n[upstreams.paypal]\nprofile = \"paypal\"\napi_url = \"{}\"",
+            paypal.url
+        );
+        self.write("gateway.toml", format!("{head}\n{upstream}\n{channels}\n{policy}"));
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    /// Replaces a file in one step, as editors do.
+    pub fn write(&self, name: &str, contents: impl AsRef<[u8]>) {
+        fs::write(self.path("draft"), contents).unwrap();
+        fs::rename(self.path("draft"), self.path(name)).unwrap();
+    }
+
+    pub fn read(&self, name: &str) -> String {
+        String::from_utf8_lossy(&fs::read(self.path(name)).unwrap_or_default()).into_owned()
+    }
+
+    pub fn command(&self, arguments: &[&str]) -> Command {
+        let mut command = countersign(self.folder.path());
+        command.args(arguments).envs(self.env.iter().cloned());
+        command
+    }
+
+    /// The same command, run by another program such as a shell.
+    pub fn command_under(&self, wrapper: &[&str], arguments: &[&str]) -> Command {
+        let (inner, mut outer) = (self.command(arguments), Command::new(wrapper[0]));
+        outer.args(&wrapper[1..]).arg(BINARY).args(arguments).env_clear();
+        outer.envs(inner.as_std().get_envs().filter_map(|(name, value)| Some((name, value?))));
+        outer.current_dir(self.folder.path()).kill_on_drop(true);
+        outer
+    }
+
+    /// Sends a gateway's stderr, at its most detailed, to `gateway.log`.
+    pub fn service(&self, arguments: &[&str]) -> Command {
+        let log = fs::OpenOptions::new()
+            .create(true)
+            .append(true)
+            .open(self.path("gateway.log"))
+            .unwrap();
+        let mut command = self.command(arguments);
+        command.env("COUNTERSIGN_LOG", "trace").env("RUST_LOG", "trace").stderr(log);
+        command
+    }
+
+    pub async fn run(&self, arguments: &[&str]) -> Ran {
+        Ran::of(&mut self.command(arguments)).await
+    }
+
+    /// Runs a command on a real terminal, and types one line.
+    pub async fn type_into(&self, arguments: &[&str], line: &str) -> Ran {
+        use std::io::{Read, Write};
+
+        use rustix::pty::{OpenptFlags, grantpt, openpt, ptsname, unlockpt};
+        let master = openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY).unwrap();
+        rustix::io::fcntl_setfd(&master, rustix::io::FdFlags::CLOEXEC).unwrap();
+        grantpt(&master).and_then(|()| unlockpt(&master)).unwrap();
+        let name = ptsname(&master, Vec::new()).unwrap().into_string().unwrap();
+        let side = || fs::OpenOptions::new().read(true).write(true).open(&name).unwrap();
+        let mut child =
+            self.command(arguments).stdin(side()).stdout(side()).stderr(side()).spawn().unwrap();
+        let mut master = fs::File::from(master);
+        writeln!(master, "{line}").unwrap();
+        let screen = tokio::task::spawn_blocking(move || {
+            let mut screen = Vec::new();
+            // A terminal reports its last holder's exit as an error.
+            let _ = master.read_to_end(&mut screen);
+            String::from_utf8_lossy(&screen).into_owned()
+        });
+        Ran {
+            code: child.wait().await.unwrap().code().unwrap(),
+            out: screen.await.unwrap(),
+            err: String::new(),
+        }
+    }
+
+    pub async fn agent(&self) -> Agent {
+        self.agent_named("support").await
+    }
+
+    /// A new gateway process with its client, once its upstreams are ready.
+    pub async fn agent_named(&self, name: &str) -> Agent {
+        let agent = Agent::start(&mut self.service(&["serve", "--agent", name])).await;
+        until("the upstreams list their tools", async || {
+            (agent.tools().await.len() > 4).then_some(())
+        })
+        .await;
+        agent
+    }
+
+    pub fn worker(&self) -> Child {
+        self.service(&["worker"]).spawn().unwrap()
+    }
+
+    pub async fn approve(&self, id: &str) -> Ran {
+        self.approve_with_nth_code(id, 0).await
+    }
+
+    pub async fn approve_with_nth_code(&self, id: &str, n: usize) -> Ran {
+        self.run(&["approve", id, "--code", &self.inbox.code("approval_requested", id, n).await])
+            .await
+    }
+
+    pub async fn show(&self, id: &str) -> Value {
+        self.run(&["show", id, "--json"]).await.ok().json()
+    }
+
+    pub async fn until_status(&self, id: &str, status: &str) -> Value {
+        until(&format!("{id} is {status}"), async || {
+            Some(self.show(id).await).filter(|it| it["status"] == status)
+        })
+        .await
+    }
+
+    pub async fn log(&self) -> Vec<Value> {
+        let export = self.run(&["log", "--json"]).await.ok().out;
+        export.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+    }
+
+    pub async fn events(&self, event: &str) -> Vec<Value> {
+        self.log().await.into_iter().filter(|entry| entry["event"] == event).collect()
+    }
+
+    pub fn database(&self) -> rusqlite::Connection {
+        rusqlite::Connection::open(self.path("countersign.db")).unwrap()
+    }
+
+    /// The ledger's files and the gateways' logs, byte for byte.
+    pub fn everything_written(&self) -> String {
+        ["countersign.db", "countersign.db-wal", "gateway.log"].map(|name| self.read(name)).concat()
+    }
+}
+
+impl Drop for Shop {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            let log = self.read("gateway.log");
+            let last: Vec<&str> = log.lines().rev().take(15).collect();
+            eprintln!(
+                "gateway.log ends:\n{}",
+                last.into_iter().rev().collect::<Vec<_>>().join("\n")
+            );
+        }
+    }
+}

@@ -1,0 +1,86 @@
+// Runs PayPal's own MCP server, unchanged, and gives each write an idempotency key.
+// It is CommonJS because the toolkit's CommonJS build shares that form of axios with us.
+"use strict";
+
+const { AsyncLocalStorage } = require("node:async_hooks");
+const { StdioServerTransport } = require("@modelcontextprotocol/sdk/server/stdio.js");
+const { PayPalAgentToolkit } = require("@paypal/agent-toolkit/mcp");
+const axios = require("axios").default;
+
+const ACTIONS = {
+  invoices: ["create", "list", "get", "send", "sendReminder", "cancel", "generateQRC"],
+  products: ["create", "list", "update", "show"],
+  subscriptionPlans: ["create", "list", "show"],
+  plan: ["update"],
+  subscriptions: ["create", "show", "cancel", "update"],
+  shipment: ["create", "get", "update"],
+  orders: ["create", "get", "capture"],
+  disputes: ["list", "get", "create"],
+  transactions: ["list"],
+  payments: ["createRefund", "getRefunds"],
+  insights: ["get"],
+};
+
+/** @type {AsyncLocalStorage<{ key: unknown, writes: number }>} */
+const currentCall = new AsyncLocalStorage();
+
+/**
+ * @param {import("axios").InternalAxiosRequestConfig} request
+ * @returns {import("axios").InternalAxiosRequestConfig}
+ */
+function addRequestId(request) {
+  const call = currentCall.getStore();
+  if (typeof call?.key === "string" && request.method !== "get") {
+    // One tool can write twice: create_invoice also sends the invoice.
+    call.writes += 1;
+    const key = call.writes === 1 ? call.key : `${call.key}-${call.writes}`;
+    request.headers.set("PayPal-Request-Id", key);
+  }
+  return request;
+}
+
+/**
+ * @param {import("axios").InternalAxiosRequestConfig} request
+ * @returns {import("axios").InternalAxiosRequestConfig}
+ */
+function route(request) {
+  // Following a redirect would send the request a second time.
+  request.maxRedirects = 0;
+  const base = process.env.PAYPAL_API_URL;
+  if (base) {
+    const { pathname, search } = new URL(request.url ?? "");
+    request.url = base + pathname + search;
+    if (base.startsWith("http:")) request.proxy = false;
+  }
+  return request;
+}
+
+/** @returns {Promise<void>} */
+async function main() {
+  const accessToken = process.env.PAYPAL_ACCESS_TOKEN;
+  if (!accessToken) throw new Error("PAYPAL_ACCESS_TOKEN is not set");
+  axios.interceptors.request.use((request) => route(addRequestId(request)));
+
+  const actions = Object.fromEntries(
+    Object.entries(ACTIONS).map(([product, names]) => [
+      product,
+      Object.fromEntries(names.map((name) => [name, true])),
+    ]),
+  );
+  const sandbox = process.env.PAYPAL_ENVIRONMENT !== "PRODUCTION";
+  const server = new PayPalAgentToolkit({ accessToken, configuration: { actions, context: { sandbox } } });
+  const transport = new StdioServerTransport();
+  await server.connect(transport);
+
+  const handle = transport.onmessage;
+  transport.onmessage = (message) => {
+    const key = "params" in message ? message.params?._meta?.["countersign/request-id"] : undefined;
+    currentCall.run({ key, writes: 0 }, () => handle?.(message));
+  };
+  process.stdin.on("end", () => process.exit(0));
+}
+
+main().catch((error) => {
+  console.error(String(error));
+  process.exit(1);
+});
