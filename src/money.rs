@@ -135,7 +135,7 @@ impl FromStr for Money {
         let is_letter = |c: char| c.is_ascii_alphabetic();
         let trimmed = text.trim();
         let number = trimmed.trim_matches(is_letter);
-        let code = trimmed.replacen(number, "", 1);
+        let code = trimmed.strip_prefix(number).or(trimmed.strip_suffix(number)).unwrap_or("");
         let number = number.trim();
         if code.is_empty() || !number.starts_with(|c: char| c.is_ascii_digit() || c == '-') {
             return Err(Problem::new(
