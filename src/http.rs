@@ -54,14 +54,12 @@ impl fmt::Display for Address {
 }
 serde_as_text!(Address);
 
-/// Without this, rustls panics at the first TLS connection if two backends are in the build.
 #[expect(
     deprecated,
     reason = "the chat crates already build ring; aws-lc would be a second C library"
 )]
-pub fn choose_tls_backend() {
-    // It fails only if one has been chosen already.
-    let _ = rustls::crypto::ring::default_provider().install_default();
+pub fn tls_backend() -> rustls::crypto::CryptoProvider {
+    rustls::crypto::ring::default_provider()
 }
 
 /// A client for `address`. The caller gives each request its time-out.

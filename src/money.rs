@@ -163,7 +163,7 @@ impl fmt::Display for Money {
 serde_as_text!(Money);
 
 /// A limit, with one amount for each currency that it names.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Limit(List<Money>);
 
 impl Limit {

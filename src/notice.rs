@@ -13,6 +13,10 @@ pub enum Notice {
     Resolution,
     /// An intent that was held has moved on.
     Update,
+    /// An intent has waited a long time.
+    Reminder,
+    /// One part of what did not fit on an intent's card.
+    Overflow { part: usize },
     /// Something needs a person's attention.
     Alert { text: String },
 }
@@ -26,6 +30,17 @@ pub struct Parcel {
     pub notice: Notice,
     pub intent: Option<Intent>,
     pub code: Option<Code>,
+    /// This channel's cards for the intent, oldest first.
+    pub cards: Vec<String>,
+}
+
+/// What a channel reports when it has taken a parcel.
+#[derive(Debug, Default)]
+pub struct Receipt {
+    /// The handle of a new card, which is to follow the intent.
+    pub card: Option<String>,
+    /// What this channel is to send next. Each step is retried alone, so none is sent twice.
+    pub then: Vec<Notice>,
 }
 
 impl Parcel {
@@ -35,7 +50,7 @@ impl Parcel {
         match self.notice {
             Notice::Approval => Some(format!("countersign approve {id} --code {code}")),
             Notice::Resolution => Some(format!("countersign resolve {id} failed --code {code}")),
-            Notice::Update | Notice::Alert { .. } => None,
+            _ => None,
         }
     }
 }

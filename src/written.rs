@@ -115,7 +115,7 @@ impl<'de, T: FromStr<Err = Problem>> de::Visitor<'de> for Texts<T> {
 struct Item<T>(#[serde(deserialize_with = "one")] T);
 
 /// One value or a list of them. Empty only when the key was left out.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct List<T>(pub Vec<T>);
 
 impl<T> Default for List<T> {

@@ -3,21 +3,22 @@
 use async_trait::async_trait;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use jiff::Timestamp;
+use reqwest::Method;
 use secrecy::{ExposeSecret, SecretSlice};
 use serde_json::{Value, json};
 
-use super::Hook;
+use super::endpoint::{Endpoint, send};
 use crate::{
     audit::hmac_sha256,
     code::Code,
     config::{Config, ConfigError, WebhookTable},
     gate::{Channel, Undeliverable},
-    notice::{Notice, Parcel},
+    notice::{Notice, Parcel, Receipt},
     problem::Problem,
 };
 
 pub struct Webhook {
-    hook: Hook,
+    endpoint: Endpoint,
     key: Option<SecretSlice<u8>>,
 }
 
@@ -30,7 +31,7 @@ impl Webhook {
                 .map_err(|problem| config.source.error_at(&keys, &problem))
         });
         Ok(Self {
-            hook: Hook::new(config, &["channels", "webhook", "url"], &table.url)?,
+            endpoint: Endpoint::configured(config, &["channels", "webhook", "url"], &table.url)?,
             key: key.transpose()?,
         })
     }
@@ -42,7 +43,7 @@ impl Channel for Webhook {
         "webhook"
     }
 
-    async fn deliver(&self, parcel: &Parcel) -> Result<(), Undeliverable> {
+    async fn deliver(&self, parcel: &Parcel) -> Result<Receipt, Undeliverable> {
         let (body, sent) = (payload(parcel).to_string(), Timestamp::now().as_second());
         let mut headers =
             vec![("webhook-id", parcel.id.clone()), ("webhook-timestamp", sent.to_string())];
@@ -52,7 +53,16 @@ impl Channel for Webhook {
                 signature(key.expose_secret(), &parcel.id, sent, &body),
             ));
         }
-        self.hook.post(body, &headers).await
+        let mut request = self
+            .endpoint
+            .request(Method::POST, "")
+            .await?
+            .header("content-type", "application/json");
+        for (name, value) in headers {
+            request = request.header(name, value);
+        }
+        send(request.body(body)).await?.success()?;
+        Ok(Receipt::default())
     }
 }
 
@@ -60,7 +70,8 @@ fn payload(parcel: &Parcel) -> Value {
     let (event, text) = match &parcel.notice {
         Notice::Approval => ("approval_requested", None),
         Notice::Resolution => ("resolution_requested", None),
-        Notice::Update => ("intent_updated", None),
+        Notice::Update | Notice::Overflow { .. } => ("intent_updated", None),
+        Notice::Reminder => ("reminder", None),
         Notice::Alert { text } => ("alert", Some(text)),
     };
     let intent = parcel.intent.as_ref();

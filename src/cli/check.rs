@@ -1,7 +1,10 @@
 //! `check`: proves the configuration, and shows what it does to each tool.
 
-use anyhow::bail;
+use std::time::Duration;
+
+use anyhow::{anyhow, bail};
 use serde::Serialize;
+use tokio::time::timeout;
 
 use super::{
     Context,
@@ -19,6 +22,8 @@ use crate::{
     text::visible,
     upstream::Children,
 };
+
+const CHANNEL_CHECK: Duration = Duration::from_secs(30);
 
 #[derive(clap::Args)]
 pub struct Check {
@@ -52,7 +57,7 @@ impl Check {
         let config = context.load()?;
         let key = config.gateway_audit_key()?;
         let plans = Plan::all(&config, &context.toolchain)?;
-        channels::configured(&config)?;
+        let channels = channels::configured(&config)?;
         let mut report = Report { notes: notes(&config, key.is_some()), ..Report::default() };
         Ledger::open(&config.ledger_path(), key, config.policy.clone())?.probe().await?;
 
@@ -69,6 +74,18 @@ impl Check {
             Some(Misfit::Rule(lint)) => return Err(config.locate(lint).into()),
             Some(Misfit::Name(fault)) => return Err(ConfigError(fault.clone()).into()),
             None => {}
+        }
+        for channel in channels {
+            let checked = timeout(CHANNEL_CHECK, channel.check())
+                .await
+                .unwrap_or_else(|_| Err(anyhow!("no answer")));
+            match checked {
+                Ok(()) if channel.is_exclusive() => {
+                    report.notes.push(format!("A test message was posted to {}.", channel.name()))
+                }
+                Ok(()) => {}
+                Err(error) => report.faults.push(format!("channel {}: {error:#}", channel.name())),
+            }
         }
         report.tools =
             directory.routes.iter().map(|route| row(&config.policy, &self.agent, route)).collect();

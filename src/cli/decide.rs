@@ -55,7 +55,7 @@ impl Approve {
     pub async fn run(self, context: &Context) -> anyhow::Result<()> {
         let (config, ledger) = context.ledger_to_write()?;
         let mut round = None;
-        if self.code.is_none() && !config.policy.needs_code() {
+        if self.code.is_none() && !config.policy.needs_code(&operator()) {
             round = Some(confirm_on_terminal(&show::find(&ledger, &self.id).await?).await?);
         }
         let approve = ledger::Approve {
@@ -110,7 +110,7 @@ impl Resolve {
 /// Returns the round that the person was shown.
 async fn confirm_on_terminal(intent: &Intent) -> anyhow::Result<u32> {
     if intent.status != Status::AwaitingApproval {
-        bail!("{}: {}", intent.id, Objection::WrongStatus(intent.status));
+        bail!("{}: {}", intent.id, Objection::wrong_status(intent));
     }
     if !terminal::is_interactive() {
         bail!(

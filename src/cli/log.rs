@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use super::{
     Context,
-    terminal::{json_line, say},
+    terminal::{self, json_line, say},
 };
 use crate::{
     audit::Entry,
@@ -49,11 +49,18 @@ impl Log {
     pub async fn run(self, context: &Context) -> anyhow::Result<()> {
         let ledger = context.ledger_to_read()?;
         let mut entries = Entries::new(&ledger, self.intent.as_ref());
+        let mut matched = false;
         while let Some(entry) = entries.next().await? {
             let entry = entry.to_json()?;
             if self.wants(&entry) {
+                matched = true;
                 say!("{}", if self.json { json_line(&entry) } else { summary(&entry, true) });
             }
+        }
+        if !matched {
+            terminal::warn(
+                "No entry matches. Names are exact: `countersign log` shows how they are spelt.",
+            );
         }
         Ok(())
     }

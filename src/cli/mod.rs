@@ -101,7 +101,8 @@ enum Simulate {
 pub fn main() -> ExitCode {
     let cli = Cli::parse();
     logging::start(matches!(cli.command, Command::Serve(_) | Command::Worker));
-    crate::http::choose_tls_backend();
+    // Unless a backend is chosen, rustls can panic at the first TLS connection.
+    let _ = crate::http::tls_backend().install_default();
     let result = tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| {
         let result = runtime.block_on(run(cli.command, &cli.context));
         // A thread may still be blocked on standard input.

@@ -37,7 +37,8 @@ pub struct Show {
 impl Pending {
     pub async fn run(self, context: &Context) -> anyhow::Result<()> {
         let ledger = context.ledger_to_read()?;
-        let statuses = vec![Status::AwaitingApproval, Status::Approved, Status::Unknown];
+        let statuses =
+            vec![Status::AwaitingApproval, Status::Approved, Status::Pending, Status::Unknown];
         let intents =
             ledger.intents(Filter { statuses, limit: self.limit, ..Filter::default() }).await?;
         let (is_cut, now) = (intents.len() == self.limit as usize, jiff::Timestamp::now());
@@ -65,7 +66,7 @@ impl Pending {
             match intent.status {
                 Status::AwaitingApproval => decisive(&intent.findings)
                     .try_for_each(|it| anyhow::Ok(say!("    {}", it.message)))?,
-                Status::Unknown => say!(
+                Status::Unknown | Status::Pending => say!(
                     "    check it at the provider, then: countersign resolve {} confirmed|failed",
                     intent.id
                 ),
@@ -124,6 +125,7 @@ pub fn outline(intent: &Intent) -> String {
     let request = &intent.request;
     let rows = [
         ("Status", Some(format!("{}. {}. {}", intent.status, intent.standing(), intent.effect()))),
+        ("Approved", intent.approvers().map(|names| format!("by {names}"))),
         ("Note", intent.note.clone()),
         ("Target", request.target.clone()),
         ("Agent", Some(request.agent.clone())),

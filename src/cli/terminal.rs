@@ -2,7 +2,7 @@
 
 use std::io::{self, BufRead, IsTerminal, Read, Write};
 
-use crate::policy::Person;
+use crate::policy::Actor;
 
 /// Our output was closed early, as by `| head`. That is no failure.
 #[derive(Debug, thiserror::Error)]
@@ -52,9 +52,9 @@ pub async fn ask(question: &str) -> anyhow::Result<Option<String>> {
 }
 
 /// Whoever runs this command, by their own account.
-pub fn operator() -> Person {
+pub fn operator() -> Actor {
     let user = ["SUDO_USER", "USER", "LOGNAME"].iter().find_map(|name| std::env::var(name).ok());
-    Person::at_terminal(&crate::text::visible(&crate::text::clipped(
+    Actor::Terminal(crate::text::visible(&crate::text::clipped(
         user.as_deref().unwrap_or("someone"),
         64,
     )))

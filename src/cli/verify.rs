@@ -101,7 +101,9 @@ pub async fn seal(context: &Context) -> anyhow::Result<()> {
     );
     let head =
         verify_ledger(&ledger, None, &mut |_| {}).await.context("a broken chain is not sealed")?;
-    ledger.seal(head.clone(), Draft::default().with("by", operator())).await?;
+    ledger
+        .seal(head.clone(), Draft::default().with("by", config.policy.person(&operator())))
+        .await?;
     say!(
         "Sealed {} entries, ending in {}. From now on, every writer needs the key.",
         head.seq,

@@ -2,12 +2,19 @@
 
 use serde::Deserialize;
 
-use super::{Secret, Setting};
+use super::{ConfigError, Secret, Setting, Source};
+use crate::{
+    http::Address,
+    policy::{Approver, ChatId, Service},
+    problem::Problem,
+};
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct ChannelTables {
     pub webhook: Option<WebhookTable>,
+    pub slack: Option<ChatTable>,
+    pub discord: Option<ChatTable>,
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
@@ -17,8 +24,75 @@ pub struct WebhookTable {
     pub secret: Option<Secret>,
 }
 
+/// Either a bot, or `webhook_url` alone.
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ChatTable {
+    pub bot_token: Option<Secret>,
+    pub app_token: Option<Secret>,
+    pub channel: Option<ChatId>,
+    pub webhook_url: Option<Secret>,
+    pub api_url: Option<Address>,
+}
+
 impl ChannelTables {
+    pub fn chats(&self) -> impl Iterator<Item = (Service, &ChatTable)> {
+        let tables = [(Service::Slack, &self.slack), (Service::Discord, &self.discord)];
+        tables.into_iter().filter_map(|(service, table)| Some((service, table.as_ref()?)))
+    }
+
     pub fn names(&self) -> Vec<String> {
-        self.webhook.iter().map(|_| "webhook".to_owned()).collect()
+        let webhook = self.webhook.iter().map(|_| "webhook".to_owned());
+        webhook.chain(self.chats().map(|(service, _)| service.to_string())).collect()
+    }
+
+    pub fn bots(&self) -> Vec<Service> {
+        self.chats()
+            .filter(|(_, table)| table.bot_token.is_some())
+            .map(|(service, _)| service)
+            .collect()
+    }
+
+    pub fn validate(&self, approvers: &[Approver], source: &Source) -> Result<(), ConfigError> {
+        for (service, table) in self.chats() {
+            if let Some((key, problem)) = table.fault(service, approvers) {
+                return Err(source.error_at(&["channels", service.as_str(), key], &problem));
+            }
+        }
+        Ok(())
+    }
+}
+
+impl ChatTable {
+    fn fault(&self, service: Service, approvers: &[Approver]) -> Option<(&'static str, Problem)> {
+        let fault = |key, cause: &str, fix: &str| Some((key, Problem::new(cause, fix)));
+        let is_slack = service == Service::Slack;
+        if self.app_token.is_some() && !is_slack {
+            return fault("app_token", "Discord has no app token", "remove it");
+        }
+        if self.webhook_url.is_some() {
+            let has_bot_keys =
+                self.bot_token.is_some() || self.app_token.is_some() || self.channel.is_some();
+            let fix = "keep webhook_url alone for notices only, or remove it to use the bot";
+            return fault("webhook_url", "this table sets up both a webhook and a bot", fix)
+                .filter(|_| has_bot_keys);
+        }
+        if self.bot_token.is_none()
+            || self.channel.is_none()
+            || (is_slack && self.app_token.is_none())
+        {
+            let keys =
+                if is_slack { "bot_token, app_token and channel" } else { "bot_token and channel" };
+            return fault(
+                "",
+                "this bot is not fully set up",
+                &format!("set {keys}, or webhook_url alone"),
+            );
+        }
+        if approvers.iter().all(|approver| approver.id_on(service).is_none()) {
+            let fix = format!("add [[approvers]] with a name and {service} = \"their user id\"");
+            return fault("", "this bot has no approvers, so nobody could decide", &fix);
+        }
+        None
     }
 }

@@ -15,7 +15,7 @@ use secrecy::{ExposeSecret, SecretString};
 use serde::Deserialize;
 
 pub use self::{
-    channels::{ChannelTables, WebhookTable},
+    channels::{ChannelTables, ChatTable, WebhookTable},
     secret::{Secret, Setting},
     source::{ConfigError, Source},
     upstream::{UpstreamConfig, is_plain_name},
@@ -23,7 +23,7 @@ pub use self::{
 use crate::{
     audit::AuditKey,
     call::Environment,
-    policy::{ApprovalSettings, Budget, Inventory, Lint, Policy, Rule, Verdict},
+    policy::{ApprovalSettings, Approver, Budget, Inventory, Lint, Policy, Rule, Verdict},
     problem::Problem,
     written::Period,
 };
@@ -42,6 +42,7 @@ struct File {
     rules: Vec<Rule>,
     budgets: Vec<Budget>,
     approval: ApprovalSettings,
+    approvers: Vec<Approver>,
     channels: ChannelTables,
 }
 
@@ -99,6 +100,8 @@ impl Config {
         let policy = Arc::new(Policy {
             approval: file.approval,
             channels: file.channels.names(),
+            bots: file.channels.bots(),
+            approvers: file.approvers,
             strict_upstreams: strict.map(|it| it.name.clone()).collect(),
             ..Policy::new(source.text.clone(), file.rules, file.budgets)
         });
@@ -168,6 +171,7 @@ impl Config {
                 "use \"1s\" or more",
             );
         }
+        self.channels.validate(&self.policy.approvers, &self.source)?;
         // Other servers' tools are known only once they have started, and are checked then.
         let inventories = self.upstreams.iter().map(|it| Inventory {
             upstream: &it.name,

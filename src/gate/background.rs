@@ -28,29 +28,17 @@ impl Gate {
         }
     }
 
-    /// Runs `step` until the gateway stops. A lasting failure is logged once.
+    /// Runs `step` until the gateway stops.
     pub(super) fn repeat<Step>(
         self: &Arc<Self>,
         what: &'static str,
         pause: Duration,
         step: impl Fn(Arc<Self>) -> Step + Send + 'static,
     ) where
-        Step: Future<Output = ledger::Result<()>> + Send,
+        Step: Future<Output = ledger::Result<()>> + Send + 'static,
     {
         let gate = self.clone();
-        self.in_background(async move {
-            let mut failing = false;
-            loop {
-                let result = step(gate.clone()).await;
-                match (&result, failing) {
-                    (Err(error), false) => tracing::error!("cannot {what}: {error}"),
-                    (Ok(()), true) => tracing::info!("able to {what} again"),
-                    _ => {}
-                }
-                failing = result.is_err();
-                sleep(if failing { PAUSE_AFTER_ERROR } else { pause }).await;
-            }
-        });
+        self.in_background(keep_doing(what, pause, move || step(gate.clone())));
     }
 
     async fn run_approved(
@@ -87,5 +75,23 @@ impl Gate {
             wait_for_claim.await.unwrap_or(Ok(()))?;
         }
         Ok(())
+    }
+}
+
+/// Never ends. A lasting failure is logged once.
+pub async fn keep_doing<Step>(what: &str, pause: Duration, step: impl Fn() -> Step)
+where
+    Step: Future<Output = ledger::Result<()>>,
+{
+    let mut failing = false;
+    loop {
+        let result = step().await;
+        match (&result, failing) {
+            (Err(error), false) => tracing::error!("cannot {what}: {error}"),
+            (Ok(()), true) => tracing::info!("able to {what} again"),
+            _ => {}
+        }
+        failing = result.is_err();
+        sleep(if failing { PAUSE_AFTER_ERROR } else { pause }).await;
     }
 }

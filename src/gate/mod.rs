@@ -80,10 +80,7 @@ impl Gate {
         });
         gate.start_background();
         for channel in channels {
-            gate.repeat("deliver notices", POLL, move |gate| {
-                let channel = channel.clone();
-                async move { deliver_due(&gate.ledger, channel.as_ref()).await }
-            });
+            gate.start_courier(channel);
         }
         Ok(gate)
     }

@@ -9,8 +9,8 @@ use serde_json::Value;
 use super::Catalog;
 use crate::{
     call::Realm,
-    ledger::{Permit, ReadPass},
-    notice::Parcel,
+    ledger::{Ledger, Permit, ReadPass},
+    notice::{Parcel, Receipt},
     profile::Profile,
     written::Period,
 };
@@ -79,7 +79,20 @@ pub enum Delivery {
 pub trait Channel: Send + Sync {
     fn name(&self) -> &'static str;
 
-    async fn deliver(&self, parcel: &Parcel) -> Result<(), Undeliverable>;
+    /// Whether one process at a time must serve it, for its connection or its rate limits.
+    fn is_exclusive(&self) -> bool {
+        false
+    }
+
+    async fn deliver(&self, parcel: &Parcel) -> Result<Receipt, Undeliverable>;
+
+    /// Takes people's decisions to the ledger, until the future is dropped.
+    async fn attend(&self, _ledger: Ledger) {}
+
+    /// Proves that it works, as far as that can be done without a person.
+    async fn check(&self) -> anyhow::Result<()> {
+        Ok(())
+    }
 }
 
 #[derive(Debug)]

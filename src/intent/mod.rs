@@ -16,7 +16,7 @@ use crate::{
     policy::{Approval, Finding},
     problem::Problem,
     text::quoted,
-    written::{Period, serde_as_text},
+    written::serde_as_text,
 };
 
 /// `cs_` and 80 random bits. It is also the idempotency key that the provider gets.
@@ -71,6 +71,8 @@ pub struct Intent {
     pub created_at: Timestamp,
     pub expires_at: Timestamp,
     pub changed_at: Timestamp,
+    /// When approvers are to be reminded of it, if they have not been.
+    pub remind_at: Option<Timestamp>,
     pub claim: Option<Claim>,
     /// The person who denied it, or who declared its outcome.
     pub ended_by: Option<String>,
@@ -120,6 +122,7 @@ impl Intent {
             created_at: now,
             expires_at,
             changed_at: now,
+            remind_at: None,
             claim: None,
             ended_by: None,
             note: None,
@@ -140,18 +143,16 @@ impl Intent {
         self.status == Status::Failed && self.ended_by.is_some()
     }
 
-    /// `self` is the intent that holds the request's key or, if it has none, shares its hash.
-    pub fn repeat(&self, request: &Request, retry_window: Period, now: Timestamp) -> Repeat {
+    /// `self` is the intent that holds the request's key or, if it has none, a recent one with its hash.
+    pub fn repeat(&self, request: &Request) -> Repeat {
         if self.request.hash != request.hash {
             let field = self.request.call.differing_field(&request.call);
             return Repeat::Conflict(field.unwrap_or_else(|| "arguments".to_owned()));
         }
-        let recent = now <= retry_window.after(self.changed_at);
+
         match self.status {
             Status::Failed | Status::Refused | Status::Expired | Status::Cancelled => Repeat::Fresh,
-            Status::Confirmed | Status::Denied if request.idempotency_key.is_none() && !recent => {
-                Repeat::Fresh
-            }
+
             _ => Repeat::Replay,
         }
     }

@@ -1,7 +1,10 @@
 //! An intent's state in plain words, the same for agents, chat and terminals.
 
 use super::{Intent, Status};
-use crate::text::{clipped, visible};
+use crate::{
+    policy::Approval,
+    text::{clipped, visible},
+};
 
 impl Intent {
     /// One sentence on where it stands.
@@ -25,6 +28,16 @@ impl Intent {
             Status::Failed => "Failed".to_owned(),
             Status::Unknown => "Sent, but the outcome is unknown".to_owned(),
         }
+    }
+
+    /// Who has said yes, if anyone has.
+    pub fn approvers(&self) -> Option<String> {
+        let name = |approval: &Approval| {
+            let trust = if approval.by.verified { "" } else { " at a terminal, unverified" };
+            format!("{}{trust}", visible(&approval.by.name))
+        };
+        let names: Vec<String> = self.approvals.iter().map(name).collect();
+        (!names.is_empty()).then(|| names.join(" and "))
     }
 
     /// One sentence on whether money moved.

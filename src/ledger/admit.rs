@@ -115,7 +115,7 @@ impl Tx<'_> {
             }
         }
         if let Some(earlier) = self.earlier(request)? {
-            match earlier.repeat(request, self.policy.approval.retry_window, self.now) {
+            match earlier.repeat(request) {
                 Repeat::Replay => return Ok(Preview::Replay(Box::new(earlier))),
                 Repeat::Conflict(field) => findings.push(Finding::flaw(format!(
                     "this idempotency_key belongs to {}, which differs in {}; \
@@ -131,23 +131,25 @@ impl Tx<'_> {
 
     /// The intent that holds the request's key or, with no key, the latest like it that may replay.
     fn earlier(&mut self, request: &Request) -> Result<Option<Intent>> {
-        let (clause, identity) = match &request.idempotency_key {
-            Some(key) => (
+        let Request { realm, agent, .. } = request;
+        let (environment, account) = (realm.environment.as_str(), &realm.account);
+        let since = self.policy.approval.retry_window.before(self.now);
+        let mut found = match &request.idempotency_key {
+            Some(key) => self.intents_where(
                 "id = (SELECT intent FROM idempotency_keys
                        WHERE environment = ?1 AND account = ?2 AND agent = ?3 AND name = ?4)",
-                key,
+                params![environment, account, agent, key],
             ),
-            None => (
+            // Of several, the agent must hear of one that moved money before one that did not.
+            None => self.intents_where(
                 "environment = ?1 AND account = ?2 AND agent = ?3 AND hash = ?4
                  AND status NOT IN ('failed', 'refused', 'expired', 'cancelled')
-                 ORDER BY CASE WHEN status IN ('confirmed', 'denied') THEN 1 ELSE 0 END, changed_at DESC
-                 LIMIT 1",
-                &request.hash,
+                 AND (status NOT IN ('confirmed', 'denied') OR changed_at >= ?5)
+                 ORDER BY CASE WHEN counted_at IS NULL THEN 1 ELSE 0 END, changed_at DESC LIMIT 1",
+                params![environment, account, agent, &request.hash, since],
             ),
-        };
-        let realm = &request.realm;
-        let values = params![realm.environment.as_str(), &realm.account, &request.agent, identity];
-        Ok(self.intents_where(clause, values)?.pop())
+        }?;
+        Ok(found.pop())
     }
 
     fn open_intent(
@@ -185,7 +187,10 @@ impl Tx<'_> {
         let Request { realm, agent, idempotency_key: Some(key), .. } = &intent.request else {
             return Ok(());
         };
-        if intent.findings.iter().any(|finding| finding.source == Source::Arguments) {
+        let lacks_amount = intent.request.moves_money && intent.request.amount.is_none();
+        let is_malformed =
+            intent.findings.iter().any(|finding| finding.source == Source::Arguments);
+        if intent.status == Status::Refused && (is_malformed || lacks_amount) {
             return Ok(());
         }
         self.execute(

@@ -25,7 +25,7 @@ impl Question {
         match notice {
             Notice::Approval => id.map(Self::approve),
             Notice::Resolution => id.map(Self::resolve),
-            Notice::Update | Notice::Alert { .. } => None,
+            _ => None,
         }
     }
 }
@@ -33,6 +33,8 @@ impl Question {
 pub enum Redemption {
     /// The code was right, and came through this channel.
     Right(String),
+    /// It was right, until someone else's approval used the decision's codes up.
+    Spent,
     Wrong {
         tries_left: u32,
     },
@@ -42,17 +44,19 @@ impl Tx<'_> {
     pub fn issue_code(&mut self, question: &Question, channel: &str) -> Result<Code> {
         let (code, salt) = (Code::from_random(random::bytes()), random::token());
         let digest = code.digest(&salt, &question.0);
-        let sql = "INSERT INTO codes VALUES (?1, ?2, ?3, ?4)";
+        let sql = "INSERT INTO codes VALUES (?1, ?2, ?3, ?4, 0)";
         self.execute(sql, params![&question.0, &salt, &digest, channel])?;
         Ok(code)
     }
 
-    /// A right code, or the last wrong one, voids every code for the decision.
+    /// The last wrong try voids every code for the decision.
     pub fn redeem(&mut self, question: &Question, code: &Code) -> Result<Redemption> {
-        let sql = "SELECT salt, digest, channel FROM codes WHERE decision = ?1";
+        let sql = "SELECT salt, digest, channel, spent FROM codes WHERE decision = ?1";
         for row in self.query(sql, params![&question.0])? {
             if code.matches(row.text(0)?, &question.0, row.text(1)?) {
-                self.void_codes(question)?;
+                if row.int(3)? != 0 {
+                    return Ok(Redemption::Spent);
+                }
                 return Ok(Redemption::Right(row.text(2)?.to_owned()));
             }
         }
@@ -69,11 +73,18 @@ impl Tx<'_> {
         Ok(Redemption::Wrong { tries_left })
     }
 
+    /// The second of two approvers needs a code that the first has not used.
+    pub fn spend_codes(&mut self, question: &Question) -> Result<()> {
+        self.execute("UPDATE codes SET spent = 1 WHERE decision = ?1", params![&question.0])
+            .map(drop)
+    }
+
     /// A change of status ends whatever was being asked about an intent.
     pub fn close_decisions(&mut self, id: &IntentId) -> Result<()> {
         self.void_codes(&Question::approve(id))?;
         self.void_codes(&Question::resolve(id))?;
         self.withdraw(id, &Notice::Approval)?;
+        self.withdraw(id, &Notice::Reminder)?;
         self.withdraw(id, &Notice::Resolution)
     }
 

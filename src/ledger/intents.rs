@@ -87,6 +87,7 @@ impl Tx<'_> {
     pub fn enter(&mut self, intent: &mut Intent, details: Draft) -> Result<()> {
         if intent.status == Status::AwaitingApproval {
             intent.round += 1;
+            intent.remind_at = Some(self.policy.approval.remind_after.after(self.now));
         }
         self.record_about(intent, intent.status.as_str(), details)?;
         self.save(intent)?;
@@ -119,6 +120,9 @@ impl Tx<'_> {
         };
         let due_at = match (intent.status, claim) {
             (Status::Submitted, Some(claim)) => Some(claim.deadline),
+            (Status::AwaitingApproval, _) => {
+                intent.remind_at.into_iter().chain([intent.expires_at]).min()
+            }
             (status, _) => status.is_waiting().then_some(intent.expires_at),
         };
         let (seq, record) = (self.head().seq, serde_json::to_string(intent)?);

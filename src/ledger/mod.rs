@@ -8,6 +8,7 @@ mod claim;
 mod codes;
 mod error;
 mod history;
+mod holders;
 mod intents;
 mod outbox;
 mod processes;
@@ -23,7 +24,7 @@ use tokio::sync::watch;
 
 pub use self::{
     admit::{Admission, Inspection, Preview, ReadPass},
-    approve::{Approve, Objection},
+    approve::{Approve, Objection, Ruling},
     claim::{Claimant, Permit},
     error::{LedgerError, Result},
     intents::Filter,

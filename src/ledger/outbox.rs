@@ -13,7 +13,7 @@ use super::{
 use crate::{
     audit::Draft,
     intent::{Intent, IntentId},
-    notice::{Notice, Parcel},
+    notice::{Notice, Parcel, Receipt},
     random,
     written::Period,
 };
@@ -38,19 +38,34 @@ impl Ledger {
         self.writer.run(Mode::Durable, move |tx| tx.take_parcel(&channel)).await
     }
 
-    pub async fn delivered(&self, channel: &str, parcel: Parcel) -> Result<()> {
-        let channel = channel.to_owned();
+    pub async fn delivered(
+        &self,
+        channel: &'static str,
+        parcel: Parcel,
+        receipt: Receipt,
+    ) -> Result<()> {
         self.writer
             .run(Mode::Write, move |tx| {
                 tx.execute("DELETE FROM outbox WHERE id = ?1", params![&parcel.id])?;
-                match (&parcel.intent, &parcel.code) {
-                    (Some(intent), Some(_)) => tx.record_about(
+                let Some(intent) = &parcel.intent else { return Ok(()) };
+                if parcel.code.is_some() {
+                    tx.record_about(
                         intent,
                         "code_sent",
                         Draft::default().with("channel", channel),
-                    ),
-                    _ => Ok(()),
+                    )?;
                 }
+                if let Some(card) = &receipt.card {
+                    let seq = tx.head().seq;
+                    tx.execute(
+                        "INSERT INTO cards VALUES (?1, ?2, ?3, ?4)",
+                        params![&intent.id, channel, seq, card],
+                    )?;
+                }
+                receipt
+                    .then
+                    .iter()
+                    .try_for_each(|notice| tx.queue(channel, Some(&intent.id), notice))
             })
             .await
     }
@@ -88,14 +103,16 @@ impl Tx<'_> {
         if let Some(id) = about {
             self.withdraw(id, notice)?;
         }
+        self.policy.channels.iter().try_for_each(|channel| self.queue(channel, about, notice))
+    }
+
+    fn queue(&mut self, channel: &str, about: Option<&IntentId>, notice: &Notice) -> Result<()> {
         let (notice, seq, now) = (serde_json::to_string(notice)?, self.head().seq, self.now);
-        for channel in &self.policy.channels {
-            self.execute(
-                "INSERT INTO outbox VALUES (?1, ?2, ?3, ?4, ?5, 0, ?6, NULL)",
-                params![&random::token(), seq, channel, about.map(IntentId::as_str), &notice, now],
-            )?;
-        }
-        Ok(())
+        self.execute(
+            "INSERT INTO outbox VALUES (?1, ?2, ?3, ?4, ?5, 0, ?6, NULL)",
+            params![&random::token(), seq, channel, about.map(IntentId::as_str), &notice, now],
+        )
+        .map(drop)
     }
 
     pub fn alert(&mut self, intent: &Intent, text: String) -> Result<()> {
@@ -128,6 +145,10 @@ impl Tx<'_> {
         let question = Question::of(&notice, intent.as_ref().map(|intent| &intent.id));
         let code = question.map(|question| self.issue_code(&question, channel)).transpose()?;
         let attempt = u32::try_from(row.int(3)?).unwrap_or(u32::MAX).saturating_add(1);
-        Ok(Some(Parcel { id, attempt, notice, intent, code }))
+        let sql = "SELECT message FROM cards WHERE intent = ?1 AND channel = ?2 ORDER BY seq";
+        let cards = self.query(sql, params![row.maybe_text(1), channel])?;
+        let cards =
+            cards.iter().map(|card| card.text(0).map(str::to_owned)).collect::<Result<_>>()?;
+        Ok(Some(Parcel { id, attempt, notice, intent, code, cards }))
     }
 }

@@ -13,6 +13,7 @@ use crate::{
     audit::Draft,
     call::{Realm, Request},
     intent::{Intent, Outcome, Status, Step},
+    notice::Notice,
     profile::Reading,
     random,
     written::Period,
@@ -80,7 +81,7 @@ impl Ledger {
             .await
     }
 
-    /// Expires what has waited too long, and gives up on calls whose owner has gone quiet.
+    /// Reminds of and expires what waits, and gives up on calls whose owner has gone quiet.
     pub async fn sweep(&self) -> Result<()> {
         if self.writer.run(Mode::Read, |tx| tx.overdue()).await?.is_empty() {
             return Ok(());
@@ -116,8 +117,12 @@ impl Tx<'_> {
                 let note = "the gateway that sent it stopped before it recorded an answer";
                 let reading = Reading::new(Outcome::Unknown, Some(note.to_owned()));
                 self.settle(&mut intent, Report { reading, result: None })?;
-            } else {
+            } else if intent.is_overdue(self.now) {
                 self.advance(&mut intent, Step::Expire, Draft::default())?;
+            } else {
+                intent.remind_at = None;
+                self.save(&intent)?;
+                self.announce(Some(&intent.id), &Notice::Reminder)?;
             }
         }
         Ok(())

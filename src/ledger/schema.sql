@@ -67,6 +67,7 @@ CREATE TABLE codes (
     salt TEXT NOT NULL,
     digest TEXT NOT NULL,
     channel TEXT NOT NULL,
+    spent BIGINT NOT NULL,
     PRIMARY KEY (decision, salt)
 );
 CREATE TABLE wrong_codes (decision TEXT PRIMARY KEY, tries BIGINT NOT NULL);
@@ -86,3 +87,9 @@ CREATE INDEX outbox_by_intent ON outbox (intent);
 
 -- The gateways that are alive, and the upstreams that each can send to.
 CREATE TABLE processes (id TEXT PRIMARY KEY, lease_until BIGINT NOT NULL, upstreams TEXT NOT NULL);
+
+CREATE TABLE channel_holders (channel TEXT PRIMARY KEY, process TEXT NOT NULL);
+
+-- The chat messages that follow an intent. `message` is the service's own handle.
+CREATE TABLE cards (intent TEXT NOT NULL, channel TEXT NOT NULL, seq BIGINT NOT NULL, message TEXT NOT NULL);
+CREATE INDEX cards_by_intent ON cards (intent, channel, seq);

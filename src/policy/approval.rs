@@ -1,16 +1,23 @@
 //! Who may say yes, how, and what a yes is worth when the call is about to be sent.
 
+use std::collections::BTreeSet;
+
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Decision, Finding, History, Policy, Source, Verdict};
+use super::{Actor, Decision, Finding, History, Person, Policy, Source, Unfit, Verdict};
 use crate::{call::Request, intent::Intent, written::Period};
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct ApprovalSettings {
     pub expires: Period,
+    pub remind_after: Period,
     pub recheck: bool,
+    /// A listed approver's click in chat is enough, with no code.
+    pub one_click: bool,
+    /// A terminal may approve even though a bot is set up.
+    pub terminal: bool,
     pub retry_window: Period,
     pub lookalike_window: Period,
 }
@@ -19,26 +26,13 @@ impl Default for ApprovalSettings {
     fn default() -> Self {
         Self {
             expires: Period::hours(24),
+            remind_after: Period::hours(1),
             recheck: true,
+            one_click: false,
+            terminal: false,
             retry_window: Period::seconds(30 * 60),
             lookalike_window: Period::hours(24),
         }
-    }
-}
-
-/// Someone who acts on an intent.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Person {
-    pub name: String,
-    /// Where they acted: `terminal`, or a channel's name.
-    pub via: String,
-    /// Whether a chat service vouched for who they are.
-    pub verified: bool,
-}
-
-impl Person {
-    pub fn at_terminal(user: &str) -> Self {
-        Self { name: user.to_owned(), via: "terminal".to_owned(), verified: false }
     }
 }
 
@@ -53,8 +47,31 @@ pub struct Approval {
 }
 
 impl Policy {
-    pub fn needs_code(&self) -> bool {
-        !self.channels.is_empty()
+    pub fn needs_code(&self, actor: &Actor) -> bool {
+        match actor {
+            Actor::Terminal(_) => !self.channels.is_empty(),
+            Actor::Chat(..) => !self.approval.one_click,
+        }
+    }
+
+    /// Whether someone may add their yes to an intent.
+    pub fn may_approve(&self, actor: &Actor, intent: &Intent) -> Result<(), Unfit> {
+        self.may_be_one_of(people_needed(&intent.findings), actor, &intent.request)?;
+        let name = self.person(actor).name;
+        if intent.approvals.iter().any(|earlier| earlier.by.name == name) {
+            return Err(Unfit::SamePerson);
+        }
+        Ok(())
+    }
+
+    fn may_be_one_of(&self, people: usize, actor: &Actor, request: &Request) -> Result<(), Unfit> {
+        match actor {
+            Actor::Terminal(_) if !self.bots.is_empty() && !self.approval.terminal => {
+                Err(Unfit::TerminalOff)
+            }
+            Actor::Terminal(_) if people > 1 => Err(Unfit::TerminalNotOneOfTwo),
+            _ => self.may_decide(actor, request.amount),
+        }
     }
 
     /// Decides whether an approved intent may be sent now. `request` and `inspected` are its stored
@@ -80,7 +97,7 @@ impl Policy {
                 .iter()
                 .any(|shown| shown.verdict == Verdict::Ask && shown.key == finding.key)
         };
-        let fault = self.fault_in_grant(intent, request);
+        let fault = self.fault_in_grant(intent, request, people_needed(&findings));
         // A twin that is only held has cost nothing. Whichever is sent second meets the first here.
         let standing = findings.iter().filter(|it| {
             it.verdict == Verdict::Refuse || (it.source != Source::HeldTwin && !was_shown(it))
@@ -91,7 +108,7 @@ impl Policy {
     }
 
     /// The approving process may have run under a laxer configuration than this one.
-    fn fault_in_grant(&self, intent: &Intent, request: &Request) -> Option<Finding> {
+    fn fault_in_grant(&self, intent: &Intent, request: &Request, people: usize) -> Option<Finding> {
         let fault = |verdict, why: &str| {
             Some(Finding::new(verdict, Source::Grant, "grant", why.to_owned()))
         };
@@ -99,14 +116,30 @@ impl Policy {
         if hash != intent.request.hash || intent.approvals.iter().any(|it| it.call != hash) {
             return fault(Verdict::Refuse, "the stored call is not the one that was approved");
         }
-        let has_our_code =
-            |it: &Approval| it.code_from.as_ref().is_some_and(|from| self.channels.contains(from));
-        if !intent.approvals.iter().any(|it| has_our_code(it) || !self.needs_code()) {
-            return fault(
-                Verdict::Ask,
-                "the earlier approval lacked the code that this gateway requires",
-            );
+        let is_good = |approval: &&Approval| {
+            let actor = approval.by.actor();
+            let has_our_code =
+                approval.code_from.as_ref().is_some_and(|from| self.channels.contains(from));
+            (has_our_code || !self.needs_code(&actor))
+                && self.may_be_one_of(people, &actor, request).is_ok()
+        };
+        let names: BTreeSet<String> = intent
+            .approvals
+            .iter()
+            .filter(is_good)
+            .map(|it| self.person(&it.by.actor()).name)
+            .collect();
+        if names.len() < people {
+            let why = "the earlier approval lacked the code, or the approvers, that this gateway requires";
+            return fault(Verdict::Ask, why);
         }
         None
     }
+}
+
+/// How many different people must approve a call with these findings.
+pub fn people_needed(findings: &[Finding]) -> usize {
+    1 + usize::from(
+        findings.iter().any(|it| it.source == Source::TwoPeople && it.verdict == Verdict::Ask),
+    )
 }

@@ -33,6 +33,7 @@ impl Rule {
             self.allow_up_to
                 .as_ref()
                 .map(|limit| format!("passes up to {limit}, then needs a person")),
+            self.two_people_above.as_ref().map(|limit| format!("needs two people above {limit}")),
             self.refuse_above.as_ref().map(|limit| format!("refused above {limit}")),
         ];
         parts.into_iter().flatten()

@@ -19,6 +19,8 @@ keywords! {
     pub enum Source {
         Arguments = "arguments",
         Rule = "rule",
+        /// A rule that asks for two different approvers.
+        TwoPeople = "two_people",
         Budget = "budget",
         /// A look-alike that has not been sent.
         HeldTwin = "held_twin",

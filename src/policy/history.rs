@@ -37,7 +37,9 @@ impl History {
                 Status::Failed => (Source::PaidTwin, "which a person declared failed"),
                 _ => (Source::PaidTwin, "which was sent and may have been carried out"),
             };
-            twin.finding(request, source, "twin", |name| format!("it looks like {name}, {state}"))
+            // If it turns out to have paid after all, that is news to whoever was told it failed.
+            let concern = if twin.status == Status::Failed { "failed-twin" } else { "twin" };
+            twin.finding(request, source, concern, |name| format!("it looks like {name}, {state}"))
         });
         let unknowns = self.unknown_on_target.iter().map(|unknown| {
             unknown.finding(request, Source::UnknownOnTarget, "unknown", |name| {

@@ -1,6 +1,6 @@
 //! Finds rules and budgets that contradict themselves or can never match.
 
-use super::{Budget, Per, Policy, Rule, Verdict, scope::Scope};
+use super::{Approver, Budget, Per, Policy, Rule, Service, Verdict, scope::Scope};
 use crate::{call::Access, problem::Problem, profile::ToolTraits, written::Glob};
 
 /// An upstream's tools, or `None` while they are not known.
@@ -32,10 +32,23 @@ impl Policy {
     pub fn lint(&self, inventories: &[Inventory]) -> Result<(), Lint> {
         let at = |table, index| move |(key, problem)| Lint { table, index, key, problem };
         for (index, rule) in self.rules.iter().enumerate() {
-            lint_rule(rule, inventories).map_err(at("rules", index))?;
+            lint_rule(rule, inventories).and(self.lint_pair(rule)).map_err(at("rules", index))?;
         }
         for (index, budget) in self.budgets.iter().enumerate() {
             lint_budget(budget, inventories).map_err(at("budgets", index))?;
+        }
+        for (index, approver) in self.approvers.iter().enumerate() {
+            lint_approver(approver, &self.approvers[..index]).map_err(at("approvers", index))?;
+        }
+        Ok(())
+    }
+
+    fn lint_pair(&self, rule: &Rule) -> Checked {
+        let can_act =
+            |approver: &&Approver| self.bots.iter().any(|bot| approver.id_on(*bot).is_some());
+        if rule.two_people_above.is_some() && self.approvers.iter().filter(can_act).count() < 2 {
+            let fix = "set up a Slack or Discord bot, and list two [[approvers]] on it";
+            return wrong("two_people_above", "there are not two people who could approve", fix);
         }
         Ok(())
     }
@@ -73,9 +86,42 @@ fn lint_rule(rule: &Rule, inventories: &[Inventory]) -> Checked {
             );
         }
     }
-    let key = if rule.allow_up_to.is_some() { "allow_up_to" } else { "refuse_above" };
+    let key = match (&rule.allow_up_to, &rule.refuse_above) {
+        (Some(_), _) => "allow_up_to",
+        (_, Some(_)) => "refuse_above",
+        _ => "two_people_above",
+    };
     let needs = rule.has_amounts().then(|| an_amount(key, "use action for this tool instead"));
     lint_scope(rule.scope(), needs.as_slice(), inventories)
+}
+
+fn lint_approver(approver: &Approver, earlier: &[Approver]) -> Checked {
+    let one_entry = "give each person one entry, with both their slack and discord ids";
+    let name = &approver.name;
+    if name.trim().is_empty()
+        || name.len() > 64
+        || earlier.iter().any(|it| it.name.eq_ignore_ascii_case(name))
+    {
+        return wrong(
+            "name",
+            "each approver needs a name of their own, of up to 64 characters",
+            one_entry,
+        );
+    }
+    for service in Service::ALL {
+        let id = approver.id_on(*service);
+        if id.is_some() && earlier.iter().any(|it| it.id_on(*service) == id) {
+            return wrong(service.as_str(), "another approver has this id", one_entry);
+        }
+    }
+    if Service::ALL.iter().all(|service| approver.id_on(*service).is_none()) {
+        return wrong(
+            "name",
+            "this approver has no id",
+            "add slack = \"U0123456789\" or discord = \"123456789\"",
+        );
+    }
+    Ok(())
 }
 
 fn lint_budget(budget: &Budget, inventories: &[Inventory]) -> Checked {

@@ -1,6 +1,7 @@
 //! Decides on a call: every rule, budget and safeguard speaks, and the strictest wins.
 
 mod approval;
+mod approver;
 mod budget;
 mod describe;
 mod finding;
@@ -10,7 +11,8 @@ mod rule;
 mod scope;
 
 pub use self::{
-    approval::{Approval, ApprovalSettings, Person},
+    approval::{Approval, ApprovalSettings, people_needed},
+    approver::{Actor, Approver, ChatId, Person, Service, Unfit},
     budget::{Budget, Per, Usage},
     finding::{Decision, Finding, Source, Verdict, decisive},
     history::{Earlier, History},
@@ -33,6 +35,9 @@ pub struct Policy {
     pub approval: ApprovalSettings,
     /// The names of the channels that are set up.
     pub channels: Vec<String>,
+    /// The channels on which approvers can act.
+    pub bots: Vec<Service>,
+    pub approvers: Vec<Approver>,
     /// The upstreams that refuse a write which no rule matches.
     pub strict_upstreams: Vec<String>,
 }

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Finding, Verdict,
+    Finding, Source, Verdict,
     scope::{Label, Scope},
 };
 use crate::{
@@ -23,6 +23,7 @@ pub struct Rule {
     pub action: Option<Verdict>,
     pub allow_up_to: Option<Limit>,
     pub refuse_above: Option<Limit>,
+    pub two_people_above: Option<Limit>,
     #[serde(skip)]
     pub label: Label,
 }
@@ -33,7 +34,7 @@ impl Rule {
     }
 
     pub fn has_amounts(&self) -> bool {
-        self.allow_up_to.is_some() || self.refuse_above.is_some()
+        self.allow_up_to.is_some() || self.refuse_above.is_some() || self.two_people_above.is_some()
     }
 
     /// An amount rule whose glob also takes in tools without amounts says nothing about those.
@@ -63,7 +64,11 @@ impl Rule {
         let bands = bands.into_iter().filter_map(|(limit, over, meaning)| {
             Some(self.band(request, limit.as_ref()?, over, meaning))
         });
-        let mut findings: Vec<Finding> = action.into_iter().chain(bands).collect();
+        let pair = self.two_people_above.as_ref().map(|limit| Finding {
+            source: Source::TwoPeople,
+            ..self.band(request, limit, Verdict::Ask, "that one approver may grant alone")
+        });
+        let mut findings: Vec<Finding> = action.into_iter().chain(bands).chain(pair).collect();
         findings.dedup_by(|a, b| a.message == b.message);
         findings
     }

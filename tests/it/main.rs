@@ -8,6 +8,8 @@ mod approvals;
 mod audit;
 mod bad_input;
 mod budgets;
+mod chat;
+mod chat_delivery;
 mod children;
 mod configuration;
 mod first_run;

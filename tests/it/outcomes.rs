@@ -67,7 +67,8 @@ async fn declaring_a_failure_takes_a_code_and_a_late_success_overrides_it() {
     let code = shop.inbox.code("resolution_requested", &slow.id, 0).await;
     shop.run(&["resolve", &slow.id, "failed", "--code", &code]).await.ok();
     // The budget is free again, but a person decides on the retry.
-    agent.refund(CHAIR, "80.00").await.held().says("a person declared failed");
+    let retry = agent.refund(CHAIR, "80.00").await.held().says("a person declared failed");
+    shop.inbox.nth("approval_requested", &retry.id, 0).await;
 
     shop.paypal.release().await;
     agent.until_status(&slow.id, "confirmed").await;
@@ -76,6 +77,16 @@ async fn declaring_a_failure_takes_a_code_and_a_late_success_overrides_it() {
         "was declared failed",
     );
     agent.refund(DESK, "20.01").await.is("refused");
+    agent.disconnect().await;
+
+    // The retry's approver was told that the first had failed, so their yes is not enough.
+    shop.configure(&TIGHT.replace("100.00", "900.00"));
+    let _worker = shop.worker();
+    shop.approve(&retry.id).await.ok();
+    assert_has(
+        shop.inbox.nth("approval_requested", &retry.id, 1).await.to_string(),
+        "already been carried out",
+    );
     assert_eq!(shop.paypal.refunds().await, ["80.00"]);
 }
 

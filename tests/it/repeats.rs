@@ -138,3 +138,16 @@ async fn nothing_from_the_simulator_runs_replays_or_counts_elsewhere() {
     agent.status(&held.id).await.is("approved");
     assert_eq!(shop.paypal.refunds().await, ["20.00", "20.00", "80.00"]);
 }
+
+#[tokio::test]
+async fn a_retry_hears_of_the_refund_that_paid_and_not_of_its_denied_twin() {
+    let shop = Shop::with(BANDS).await;
+    let agent = shop.agent().await;
+    let paid = agent.refund(LAMP, "11.00").await.is("confirmed");
+    let twin = agent
+        .call("create_refund", with(refund(LAMP, "11.00"), "idempotency_key", "k"))
+        .await
+        .held();
+    shop.run(&["deny", &twin.id]).await.ok();
+    assert_eq!(agent.refund(LAMP, "11.00").await.id, paid.id);
+}

@@ -59,7 +59,8 @@ function route(request) {
 async function main() {
   const accessToken = process.env.PAYPAL_ACCESS_TOKEN;
   if (!accessToken) throw new Error("PAYPAL_ACCESS_TOKEN is not set");
-  axios.interceptors.request.use((request) => route(addRequestId(request)));
+  axios.interceptors.request.use(addRequestId);
+  axios.interceptors.request.use(route);
 
   const actions = Object.fromEntries(
     Object.entries(ACTIONS).map(([product, names]) => [

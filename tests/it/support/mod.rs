@@ -1,4 +1,5 @@
 mod agent;
+mod chat;
 mod inbox;
 mod node;
 mod paypal;
@@ -10,6 +11,7 @@ pub use serde_json::{Value, json};
 
 pub use self::{
     agent::{Agent, Answer},
+    chat::{BOSS, Chat, Kind, LEAD, Message, STRANGER},
     inbox::Inbox,
     node::{node, script},
     paypal::PayPal,
@@ -55,9 +57,13 @@ pub fn assert_lacks(text: impl AsRef<str>, part: &str) {
     assert!(!text.as_ref().contains(part), "did not expect {part:?} in:\n{}", text.as_ref());
 }
 
+#[expect(deprecated, reason = "the same backend as the gateway")]
+pub fn tls_backend() -> rustls::crypto::CryptoProvider {
+    rustls::crypto::ring::default_provider()
+}
+
 pub fn http() -> reqwest::Client {
-    #[expect(deprecated, reason = "the same backend as the gateway")]
-    let _ = rustls::crypto::ring::default_provider().install_default();
+    let _ = tls_backend().install_default();
     reqwest::Client::builder().no_proxy().tls_certs_only([]).timeout(PATIENCE).build().unwrap()
 }
 

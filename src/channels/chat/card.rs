@@ -1,0 +1,238 @@
+//! What a message says. Labels are the gateway's own; all other text is shown as it is, inertly.
+
+use crate::{
+    call::Environment,
+    intent::{Intent, IntentId, Status},
+    notice::{Notice, Parcel},
+    policy::{Finding, Source, Verdict, people_needed},
+    text::{clipped, pretty_json, visible},
+};
+
+/// In UTF-16 units, as the services count. Six full fields fit Discord's 6,000 for a message.
+const FIELD_UNITS: usize = 780;
+/// Slack's limit for one block is 3,000.
+const PART_UNITS: usize = 2900;
+const BLOCKS_PER_PART: usize = 4;
+const CONTINUED: &str =
+    "\n… CUT SHORT HERE. The whole text comes with this card, in its thread or a file.";
+
+#[derive(Clone, Debug, Default)]
+pub struct Card {
+    pub title: String,
+    pub fields: Vec<Field>,
+    /// The intent, and the round of asking, that the buttons decide.
+    pub buttons: Option<(IntentId, u32)>,
+    /// The whole text of the fields that were cut short.
+    pub overflow: Option<String>,
+    /// It is to stand out in the channel, even if it is a reply.
+    pub needs_attention: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct Field {
+    pub label: &'static str,
+    pub text: String,
+}
+
+impl Card {
+    pub fn asking(parcel: &Parcel, intent: &Intent, has_buttons: bool) -> Self {
+        let mut card = Self::titled(intent, "");
+        card.add_call(intent);
+        card.add("Expires", format!("{:.0}", intent.expires_at));
+        card.add("Id and hash", identity(intent));
+        if people_needed(&intent.findings) > 1 {
+            let so_far = intent.approvers().map_or("Nobody has approved yet".to_owned(), |names| {
+                format!("Approved by {names}")
+            });
+            card.add("Needs two people", so_far);
+        }
+        if has_buttons {
+            card.add(
+                "One-time code (copy it first)",
+                parcel.code.as_ref().map(|code| code.reveal()),
+            );
+            card.buttons = Some((intent.id.clone(), intent.round));
+        } else {
+            card.add("To approve, run this with its one-time code", parcel.command());
+        }
+        card.add_reason(intent);
+        Self { needs_attention: true, ..card }
+    }
+
+    /// What a card becomes once it no longer asks: no buttons and no code.
+    pub fn following(intent: &Intent) -> Self {
+        if intent.status == Status::AwaitingApproval {
+            let mut card = Self::titled(intent, "Replaced: ");
+            card.add("Status", "This card is out of date. Decide on the newer one.".to_owned());
+            card.add("Id and hash", identity(intent));
+            return card;
+        }
+        let mut card = Self::brief(intent);
+        card.add("Exact arguments", pretty_json(&intent.request.call.arguments));
+        card.add_reason(intent);
+        Self { overflow: None, ..card }
+    }
+
+    pub fn brief(intent: &Intent) -> Self {
+        let mut card = Self::titled(
+            intent,
+            &format!("{}: ", intent.status.as_str().to_uppercase().replace('_', " ")),
+        );
+        let approved =
+            intent.approvers().map(|names| format!("Approved by {names}. ")).unwrap_or_default();
+        card.add("Status", format!("{approved}{}. {}", intent.standing(), intent.effect()));
+        card.add("Note", intent.note.as_deref().map(visible));
+        if intent.status == Status::Refused {
+            card.add("Why", lines(intent, |finding| finding.verdict == Verdict::Refuse));
+        }
+        card.add("Target", intent.request.target.clone());
+        card.add("Id and hash", identity(intent));
+        card
+    }
+
+    /// An alert, a reminder, or a code that is not for an approval.
+    pub fn announcing(parcel: &Parcel) -> Self {
+        let (prefix, text) = match &parcel.notice {
+            Notice::Alert { text } => ("ALERT: ", text.as_str()),
+            Notice::Resolution => (
+                "Declare failed? ",
+                "Someone at a terminal says that this did not happen. If it did, it could be paid twice.",
+            ),
+            _ => ("Still waiting: ", "Nobody has decided on this yet."),
+        };
+        let untitled = || Self { title: format!("{prefix}Countersign"), ..Self::default() };
+        let mut card =
+            parcel.intent.as_ref().map_or_else(untitled, |intent| Self::titled(intent, prefix));
+        card.add("What happened", text.split('\n').map(visible).collect::<Vec<_>>().join("\n"));
+        card.add("Target", parcel.intent.as_ref().and_then(|intent| intent.request.target.clone()));
+        card.add("Id and hash", parcel.intent.as_ref().map(identity));
+        card.add("If you agree, run or pass on this command", parcel.command());
+        Self { needs_attention: true, ..card }
+    }
+
+    /// One message's share of the overflow, and whether it is the last.
+    pub fn overflow_part(intent: &Intent, part: usize) -> Option<(Self, bool)> {
+        let mut whole = Self::default();
+        whole.add_call(intent);
+        whole.add_reason(intent);
+        let (mut rest, mut blocks) = (whole.overflow.as_deref()?, Vec::new());
+        while !rest.is_empty() {
+            let (block, after) = split_at_units(rest, PART_UNITS);
+            blocks.push(block);
+            rest = after;
+        }
+        let parts = blocks.len().div_ceil(BLOCKS_PER_PART);
+        let field = |text: &&str| Field {
+            label: "Continued (the agent's text, unverified)",
+            text: (*text).to_owned(),
+        };
+        let fields = blocks.chunks(BLOCKS_PER_PART).nth(part)?.iter().map(field).collect();
+        let title = format!("{} in full, part {} of {parts}", intent.id, part + 1);
+        Some((Self { title, fields, ..Self::default() }, part + 1 == parts))
+    }
+
+    pub fn test() -> Self {
+        let mut card = Self { title: "Countersign can post here".to_owned(), ..Self::default() };
+        card.add(
+            "What happened",
+            "Someone ran countersign check. There is nothing to decide.".to_owned(),
+        );
+        Self { overflow: Some("Long arguments arrive in a file like this one.".to_owned()), ..card }
+    }
+
+    /// The call in a few lines, for a dialog that covers its card.
+    pub fn restating(intent: &Intent) -> Self {
+        let mut card = Self::titled(intent, "");
+        card.add("Target", intent.request.target.clone());
+        card.add("Agent", intent.request.agent.clone());
+        card.add("Exact arguments", pretty_json(&intent.request.call.arguments));
+        card.add("Id and hash", identity(intent));
+        card
+    }
+
+    fn titled(intent: &Intent, prefix: &str) -> Self {
+        let realm = match intent.request.realm.environment {
+            Environment::Live => "",
+            Environment::Sandbox => " (SANDBOX, no real money)",
+            Environment::Simulator => " (SIMULATOR, no real money)",
+        };
+        let call = clipped(&inert(&intent.request.headline()), 48);
+        Self { title: format!("{prefix}{call}{realm}"), ..Self::default() }
+    }
+
+    fn add_call(&mut self, intent: &Intent) {
+        let request = &intent.request;
+        let is_twin =
+            |finding: &Finding| matches!(finding.source, Source::HeldTwin | Source::PaidTwin);
+        self.add("Target", request.target.clone());
+        self.add("Agent", format!("{}, through {}", request.agent, request.call.upstream));
+        self.add("Exact arguments", pretty_json(&request.call.arguments));
+        self.add(
+            "Why it is held",
+            lines(intent, |finding| finding.verdict == Verdict::Ask && !is_twin(finding)),
+        );
+        self.add("What it resembles", lines(intent, is_twin));
+    }
+
+    fn add_reason(&mut self, intent: &Intent) {
+        self.add(
+            "The agent's own words, unverified",
+            intent.request.reason.as_deref().map(visible),
+        );
+    }
+
+    /// Every line break in `text` must be the gateway's own.
+    fn add(&mut self, label: &'static str, text: impl Into<Option<String>>) {
+        let Some(text) =
+            text.into().filter(|text| !text.trim().is_empty()).map(|text| inert(&text))
+        else {
+            return;
+        };
+        match split_at_units(&text, FIELD_UNITS) {
+            (_, "") => self.fields.push(Field { label, text }),
+            _ => {
+                let (start, _) = split_at_units(&text, FIELD_UNITS - CONTINUED.len());
+                self.fields.push(Field { label, text: format!("{start}{CONTINUED}") });
+                self.overflow.get_or_insert_default().push_str(&format!("{label}:\n{text}\n\n"));
+            }
+        }
+    }
+}
+
+/// Spells out, as JSON would, the characters that could close a code block, mention someone or be
+/// read as an entity.
+pub fn inert(text: &str) -> String {
+    let escapes = [
+        ("`", "\\u0060"),
+        ("<", "\\u003c"),
+        ("&lt;", "\\u0026lt;"),
+        ("&gt;", "\\u0026gt;"),
+        ("&amp;", "\\u0026amp;"),
+    ];
+    escapes.iter().fold(text.to_owned(), |text, (from, to)| text.replace(from, to))
+}
+
+fn identity(intent: &Intent) -> String {
+    let digest = intent.request.hash.trim_start_matches("sha256:");
+    format!("{}  {}", intent.id, digest.get(..12).unwrap_or(digest))
+}
+
+fn lines(intent: &Intent, wanted: impl Fn(&Finding) -> bool) -> String {
+    let line = |finding: &Finding| format!("• {}", visible(&finding.message));
+    intent
+        .findings
+        .iter()
+        .filter(|finding| wanted(finding))
+        .map(line)
+        .collect::<Vec<_>>()
+        .join("\n")
+}
+
+fn split_at_units(text: &str, limit: usize) -> (&str, &str) {
+    let mut units = 0;
+    let over = text.char_indices().find(|(_, c)| {
+        units += c.len_utf16();
+        units > limit
+    });
+    text.split_at(over.map_or(text.len(), |(index, _)| index))
+}

@@ -1,0 +1,174 @@
+//! Discord: a bot over its gateway, or a webhook.
+//!
+//! serenity holds the gateway connection. The few REST calls are made here, because serenity either
+//! loses a 429's `retry_after` or ignores `api_url`, depending on its rate limiter.
+
+mod embeds;
+mod gateway;
+
+use std::sync::Arc;
+
+use anyhow::anyhow;
+use async_trait::async_trait;
+use reqwest::{
+    Method, RequestBuilder,
+    multipart::{Form, Part},
+};
+use secrecy::{ExposeSecret, SecretString};
+use serde_json::{Value, json};
+
+use super::{
+    chat::{self, Card, Chat, Desk},
+    endpoint::{Endpoint, send},
+};
+use crate::{
+    config::{ChatTable, Config, ConfigError},
+    gate::Undeliverable,
+    http::Address,
+    policy::Service,
+};
+
+const UNKNOWN_MESSAGE: &str = "error 10008";
+
+pub fn new(config: &Config, table: &ChatTable) -> Result<Arc<dyn Chat>, ConfigError> {
+    if let Some(url) = &table.webhook_url {
+        return Ok(Arc::new(Hook(Endpoint::configured(
+            config,
+            &["channels", "discord", "webhook_url"],
+            &url.0,
+        )?)));
+    }
+    // People give the address with or without the API's own path.
+    let written =
+        table.api_url.as_ref().map_or("https://discord.com".to_owned(), ToString::to_string);
+    let origin: Address = written.trim_end_matches("/v10").trim_end_matches("/api").parse()?;
+    Ok(Arc::new(Bot {
+        token: chat::secret(config, Service::Discord, "bot_token", table.bot_token.as_ref())?,
+        channel: table.channel.as_ref().map(ToString::to_string).unwrap_or_default(),
+        redirected_to: table.api_url.as_ref().map(|_| origin.clone()),
+        api: Endpoint::new(origin),
+    }))
+}
+
+struct Hook(Endpoint);
+
+#[async_trait]
+impl Chat for Hook {
+    fn is_bot(&self) -> bool {
+        false
+    }
+
+    fn attaches_overflow(&self) -> bool {
+        true
+    }
+
+    async fn post(&self, card: &Card, _: Option<&str>) -> Result<Option<String>, Undeliverable> {
+        // Without `wait`, Discord answers 204 even for a message that it then drops.
+        let request = self.0.request(Method::POST, "").await?.query(&[("wait", "true")]);
+        exchange(with_message(request, embeds::message(card), card)).await.map(|_| None)
+    }
+}
+
+struct Bot {
+    token: SecretString,
+    channel: String,
+    api: Endpoint,
+    redirected_to: Option<Address>,
+}
+
+impl Bot {
+    async fn request(&self, method: Method, path: &str) -> anyhow::Result<RequestBuilder> {
+        let token = self.token.expose_secret().trim_start_matches("Bot ");
+        let agent = concat!("DiscordBot (countersign, ", env!("CARGO_PKG_VERSION"), ")");
+        let request = self.api.request(method, &format!("/api/v10{path}")).await?;
+        Ok(request.header("authorization", format!("Bot {token}")).header("user-agent", agent))
+    }
+
+    async fn call(&self, method: Method, path: &str, body: &Value) -> anyhow::Result<()> {
+        exchange(self.request(method, path).await?.json(body))
+            .await
+            .map(drop)
+            .map_err(|failure| anyhow!(failure.cause))
+    }
+}
+
+#[async_trait]
+impl Chat for Bot {
+    fn is_bot(&self) -> bool {
+        true
+    }
+
+    fn attaches_overflow(&self) -> bool {
+        true
+    }
+
+    async fn post(
+        &self,
+        card: &Card,
+        reply_to: Option<&str>,
+    ) -> Result<Option<String>, Undeliverable> {
+        let (messages, mut message) =
+            (format!("/channels/{}/messages", self.channel), embeds::message(card));
+        if let Some(id) = reply_to.and_then(|it| it.strip_prefix(&messages)?.strip_prefix('/')) {
+            message["message_reference"] = json!({"message_id": id, "fail_if_not_exists": false});
+        }
+        let posted =
+            exchange(with_message(self.request(Method::POST, &messages).await?, message, card))
+                .await?;
+        let id = posted["id"]
+            .as_str()
+            .ok_or_else(|| anyhow!("the reply was not Discord's; check api_url"))?;
+        Ok(Some(format!("{messages}/{id}")))
+    }
+
+    async fn edit(&self, message: &str, card: &Card) -> Result<(), Undeliverable> {
+        match exchange(self.request(Method::PATCH, message).await?.json(&embeds::message(card)))
+            .await
+        {
+            Err(failure) if !failure.cause.contains(UNKNOWN_MESSAGE) => Err(failure),
+            _ => Ok(()),
+        }
+    }
+
+    async fn listen(self: Arc<Self>, desk: Arc<Desk>) -> anyhow::Result<()> {
+        gateway::listen(self, desk).await
+    }
+
+    async fn check_tokens(&self) -> anyhow::Result<()> {
+        let request = self.request(Method::GET, "/applications/@me").await?;
+        let application =
+            exchange(request).await.map_err(|failure| anyhow!("bot_token: {}", failure.cause))?;
+        anyhow::ensure!(
+            application["interactions_endpoint_url"].as_str().is_none_or(str::is_empty),
+            "the app has an Interactions Endpoint URL, so clicks would go there; clear it in the developer portal"
+        );
+        Ok(())
+    }
+}
+
+fn with_message(request: RequestBuilder, mut message: Value, card: &Card) -> RequestBuilder {
+    let Some(overflow) = &card.overflow else { return request.json(&message) };
+    message["attachments"] = json!([{"id": 0, "filename": "in-full.txt"}]);
+    let file = Part::text(overflow.clone()).file_name("in-full.txt");
+    request.multipart(Form::new().text("payload_json", message.to_string()).part("files[0]", file))
+}
+
+async fn exchange(request: RequestBuilder) -> Result<Value, Undeliverable> {
+    let response = send(request).await?;
+    let (status, code) = (response.status.as_u16(), response.body["code"].as_u64().unwrap_or(0));
+    let fix = match (status, code) {
+        (401, _) => "; use the token from the app's Bot page, not its client secret or public key",
+        (_, 10003) => "; check the channel's id",
+        (_, 50001) => {
+            "; the bot is not in the channel. Invite it with the bot and applications.commands scopes, and let it view the channel"
+        }
+        (_, 50013) => {
+            "; the bot lacks a permission there: Send Messages, Embed Links, Attach Files or Read Message History"
+        }
+        _ => "",
+    };
+    response.success().map_err(|failure| Undeliverable {
+        cause: format!("Discord answered {status}, error {code}{fix}"),
+        ..failure
+    })
+}

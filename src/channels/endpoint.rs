@@ -1,0 +1,78 @@
+//! A URL that a channel sends requests to.
+
+use std::time::Duration;
+
+use anyhow::anyhow;
+use reqwest::{Method, RequestBuilder, StatusCode};
+use secrecy::ExposeSecret;
+use serde_json::Value;
+use tokio::sync::OnceCell;
+
+use crate::{
+    config::{Config, ConfigError, Setting},
+    gate::Undeliverable,
+    http::{self, Address},
+};
+
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
+
+pub struct Endpoint {
+    address: Address,
+    client: OnceCell<reqwest::Client>,
+}
+
+pub struct Response {
+    pub status: StatusCode,
+    pub body: Value,
+    retry_after: Option<Duration>,
+}
+
+impl Endpoint {
+    pub fn new(address: Address) -> Self {
+        Self { address, client: OnceCell::new() }
+    }
+
+    /// The URL in the setting that stands at `keys`.
+    pub fn configured(config: &Config, keys: &[&str], url: &Setting) -> Result<Self, ConfigError> {
+        let address = config.read(keys, url)?.expose_secret().parse();
+        address.map(Self::new).map_err(|problem| config.source.error_at(keys, &problem))
+    }
+
+    pub async fn request(&self, method: Method, path: &str) -> anyhow::Result<RequestBuilder> {
+        let client = self.client.get_or_try_init(async || http::client(&self.address)).await?;
+        let url = if path.is_empty() {
+            self.address.url().to_string()
+        } else {
+            format!("{}{path}", self.address)
+        };
+        Ok(client.request(method, url).timeout(REQUEST_TIMEOUT))
+    }
+
+    pub async fn post_json(&self, body: &Value) -> Result<(), Undeliverable> {
+        send(self.request(Method::POST, "").await?.json(body)).await?.success().map(drop)
+    }
+}
+
+pub async fn send(request: RequestBuilder) -> anyhow::Result<Response> {
+    let response = request.send().await.map_err(http::failure)?;
+    let seconds =
+        response.headers().get("retry-after").and_then(|it| it.to_str().ok()?.parse().ok());
+    let retry_after = seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    Ok(Response {
+        status: response.status(),
+        retry_after,
+        body: http::json_body(response).await.unwrap_or_default(),
+    })
+}
+
+impl Response {
+    pub fn success(self) -> Result<Value, Undeliverable> {
+        if self.status.is_success() {
+            return Ok(self.body);
+        }
+        Err(Undeliverable {
+            retry_after: self.retry_after,
+            ..anyhow!("it answered {}", self.status).into()
+        })
+    }
+}

@@ -1,0 +1,217 @@
+//! Slack: a bot over Socket Mode, or an incoming webhook.
+
+mod blocks;
+mod socket;
+
+use std::sync::{Arc, OnceLock};
+
+use anyhow::{Context, anyhow, ensure};
+use async_trait::async_trait;
+use hyper_rustls::HttpsConnectorBuilder;
+use secrecy::{ExposeSecret, SecretString};
+use serde_json::{Value, json};
+use slack_morphism::{errors::SlackClientError, prelude::*};
+
+use super::{
+    chat::{self, Card, Chat, Desk},
+    endpoint::Endpoint,
+};
+use crate::{
+    config::{ChatTable, Config, ConfigError},
+    gate::Undeliverable,
+    policy::Service,
+};
+
+pub fn new(config: &Config, table: &ChatTable) -> Result<Arc<dyn Chat>, ConfigError> {
+    if let Some(url) = &table.webhook_url {
+        return Ok(Arc::new(Hook(Endpoint::configured(
+            config,
+            &["channels", "slack", "webhook_url"],
+            &url.0,
+        )?)));
+    }
+    Ok(Arc::new(Bot {
+        bot_token: chat::secret(config, Service::Slack, "bot_token", table.bot_token.as_ref())?,
+        app_token: chat::secret(config, Service::Slack, "app_token", table.app_token.as_ref())?,
+        channel: table.channel.as_ref().map(ToString::to_string).unwrap_or_default(),
+        api_url: table
+            .api_url
+            .as_ref()
+            .map_or("https://slack.com/api".to_owned(), ToString::to_string),
+        client: OnceLock::new(),
+    }))
+}
+
+struct Hook(Endpoint);
+
+#[async_trait]
+impl Chat for Hook {
+    fn is_bot(&self) -> bool {
+        false
+    }
+
+    fn attaches_overflow(&self) -> bool {
+        false
+    }
+
+    async fn post(&self, card: &Card, _: Option<&str>) -> Result<Option<String>, Undeliverable> {
+        self.0.post_json(&blocks::message(card)).await.map(|()| None)
+    }
+}
+
+struct Bot {
+    bot_token: SecretString,
+    app_token: SecretString,
+    channel: String,
+    api_url: String,
+    client: OnceLock<SlackHyperClient>,
+}
+
+impl Bot {
+    /// The crate's default connector cannot reach a server on loopback.
+    fn new_client(&self) -> anyhow::Result<SlackHyperClient> {
+        let roots =
+            HttpsConnectorBuilder::new().with_provider_and_native_roots(crate::http::tls_backend());
+        let roots = roots.context("cannot load the system's CA certificates")?;
+        let connector =
+            SlackClientHyperConnector::with_connector(roots.https_or_http().enable_http1().build());
+        Ok(SlackClient::new(connector.with_slack_api_url(&self.api_url)))
+    }
+
+    async fn call_as(
+        &self,
+        token: &SecretString,
+        method: &str,
+        body: &Value,
+    ) -> Result<Value, Undeliverable> {
+        let client = match self.client.get() {
+            Some(client) => client,
+            None => self.new_client().map(|client| self.client.get_or_init(|| client))?,
+        };
+        let token = api_token(token);
+        let reply: Value = client
+            .open_session(&token)
+            .http_session_api
+            .http_post(method, body, None)
+            .await
+            .map_err(explain)?;
+        // The crate takes any 200 without an `error` for success, even a proxy's own page.
+        if reply["ok"] != true {
+            return Err(anyhow!("{method} did not answer as Slack does; check api_url").into());
+        }
+        Ok(reply)
+    }
+
+    async fn call(&self, method: &str, body: &Value) -> Result<Value, Undeliverable> {
+        self.call_as(&self.bot_token, method, body).await
+    }
+}
+
+#[async_trait]
+impl Chat for Bot {
+    fn is_bot(&self) -> bool {
+        true
+    }
+
+    fn attaches_overflow(&self) -> bool {
+        false
+    }
+
+    async fn post(
+        &self,
+        card: &Card,
+        reply_to: Option<&str>,
+    ) -> Result<Option<String>, Undeliverable> {
+        let mut message = blocks::message(card);
+        message["channel"] = self.channel.as_str().into();
+        if let Some((_, ts)) = reply_to
+            .and_then(|it| it.split_once(' '))
+            .filter(|(channel, _)| *channel == self.channel)
+        {
+            message["thread_ts"] = ts.into();
+            message["reply_broadcast"] = card.needs_attention.into();
+        }
+        let posted = self.call("chat.postMessage", &message).await?;
+        Ok(posted["channel"]
+            .as_str()
+            .zip(posted["ts"].as_str())
+            .map(|(channel, ts)| format!("{channel} {ts}")))
+    }
+
+    async fn edit(&self, message: &str, card: &Card) -> Result<(), Undeliverable> {
+        let ((channel, ts), mut update) =
+            (message.split_once(' ').unwrap_or_default(), blocks::message(card));
+        (update["channel"], update["ts"]) = (channel.into(), ts.into());
+        match self.call("chat.update", &update).await {
+            Err(failure) if !failure.cause.contains("message_not_found") => Err(failure),
+            _ => Ok(()),
+        }
+    }
+
+    async fn listen(self: Arc<Self>, desk: Arc<Desk>) -> anyhow::Result<()> {
+        socket::listen(self, desk).await
+    }
+
+    async fn check_tokens(&self) -> anyhow::Result<()> {
+        let (bot, app) = (self.bot_token.expose_secret(), self.app_token.expose_secret());
+        ensure!(
+            !bot.starts_with("xapp-") && !app.starts_with("xoxb-"),
+            "the tokens are swapped: bot_token starts with xoxb-, and app_token with xapp-"
+        );
+        for (key, token, method) in [
+            ("bot_token", &self.bot_token, "auth.test"),
+            ("app_token", &self.app_token, "apps.connections.open"),
+        ] {
+            self.call_as(token, method, &json!({}))
+                .await
+                .map_err(|failure| anyhow!("{key}: {}", failure.cause))?;
+        }
+        Ok(())
+    }
+}
+
+fn api_token(token: &SecretString) -> SlackApiToken {
+    SlackApiToken::new(token.expose_secret().into())
+}
+
+/// The crate's own messages quote whole bodies, which can hold a code.
+fn explain(error: SlackClientError) -> Undeliverable {
+    let cause = match &error {
+        SlackClientError::ApiError(error) => {
+            format!("Slack answered {}{}", error.code, fix(&error.code))
+        }
+        SlackClientError::RateLimitError(_) => "Slack answered 429, its rate limit".to_owned(),
+        SlackClientError::HttpError(error) => format!("Slack answered {}", error.status_code),
+        SlackClientError::HttpProtocolError(error) => {
+            let causes = std::iter::successors(
+                error.cause.as_deref().map(|it| it as &dyn std::error::Error),
+                |it| it.source(),
+            );
+            format!(
+                "Slack could not be reached: {}",
+                causes.last().map(ToString::to_string).unwrap_or_default()
+            )
+        }
+        _ => "the exchange with Slack broke off, or could not be read".to_owned(),
+    };
+    let retry_after =
+        if let SlackClientError::RateLimitError(limit) = error { limit.retry_after } else { None };
+    Undeliverable { cause, retry_after }
+}
+
+fn fix(code: &str) -> &'static str {
+    match code {
+        "not_in_channel" => "; the bot is not in the channel, so type /invite @Countersign there",
+        "channel_not_found" => {
+            "; check the channel's id, and if it is private, invite the bot to it"
+        }
+        "missing_scope" => {
+            "; the bot needs chat:write and commands, and the app token connections:write. Add the scope and reinstall the app"
+        }
+        "invalid_auth" | "not_authed" | "token_revoked" | "account_inactive" => {
+            "; copy the token again from the app's settings"
+        }
+        "not_allowed_token_type" => "; bot_token starts with xoxb-, and app_token with xapp-",
+        _ => "",
+    }
+}
