@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::{audit, json, money::Money, written::keywords};
+use crate::{audit, facts::Facts, json, money::Money, written::keywords};
 
 const MAX_ARGUMENT_BYTES: usize = 1 << 20;
 const MAX_ARGUMENT_LEVELS: usize = 64;
@@ -81,7 +81,12 @@ pub struct Request {
     pub target: Option<String>,
     /// Whether calls like this have an amount, even if this one leaves it out.
     pub moves_money: bool,
+    pub can_state_amount: bool,
     pub amount: Option<Money>,
+    /// Whether `amount` comes from the facts, because the call states none.
+    pub is_priced: bool,
+    /// `None` for a tool about which nothing is ever looked up.
+    pub facts: Option<Facts>,
     pub idempotency_key: Option<String>,
     /// The agent's own words for the approver.
     pub reason: Option<String>,
@@ -98,10 +103,17 @@ impl Request {
             access: Access::Write,
             target: None,
             moves_money: false,
+            can_state_amount: false,
             amount: None,
+            is_priced: false,
+            facts: None,
             idempotency_key: None,
             reason: None,
         }
+    }
+
+    pub fn customer(&self) -> Option<&str> {
+        self.facts.as_ref()?.customer.as_deref()
     }
 
     pub fn is_simulated(&self) -> bool {

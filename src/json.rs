@@ -73,6 +73,20 @@ impl Path {
         found.filter(|value| !value.is_null())
     }
 
+    /// False only if a JSON Schema plainly rules this path out.
+    pub fn may_be_in(&self, mut schema: &Value) -> bool {
+        for step in self.0.split('.') {
+            let item = step.parse::<usize>().ok().and(schema.get("items"));
+            match schema["properties"].get(step).or(item) {
+                Some(inner) => schema = inner,
+                None => {
+                    return schema["additionalProperties"] != false && schema["type"] != "string";
+                }
+            }
+        }
+        true
+    }
+
     pub fn text<'a>(&self, root: &'a Value) -> Option<Cow<'a, str>> {
         scalar_text(self.find(root)?)
     }

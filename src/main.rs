@@ -4,6 +4,7 @@
 mod audit;
 mod call;
 mod code;
+mod facts;
 mod intent;
 mod json;
 mod money;
@@ -11,6 +12,7 @@ mod notice;
 mod policy;
 mod problem;
 mod profile;
+mod reconcile;
 mod text;
 mod written;
 

@@ -11,6 +11,10 @@ pub enum Notice {
     Approval,
     /// Someone at a terminal wants to declare an intent failed. Sent with a code.
     Resolution,
+    /// Someone at a terminal wants to lift a halt. Sent with a code.
+    Resumption { agent: Option<String> },
+    /// Something that people should know, and need not act on.
+    News { text: String },
     /// An intent that was held has moved on.
     Update,
     /// An intent has waited a long time.
@@ -46,11 +50,13 @@ pub struct Receipt {
 impl Parcel {
     /// The terminal command that uses this parcel's code.
     pub fn command(&self) -> Option<String> {
-        let (id, code) = (&self.intent.as_ref()?.id, self.code.as_ref()?.reveal());
-        match self.notice {
-            Notice::Approval => Some(format!("countersign approve {id} --code {code}")),
-            Notice::Resolution => Some(format!("countersign resolve {id} failed --code {code}")),
-            _ => None,
-        }
+        let words = match (&self.notice, &self.intent) {
+            (Notice::Approval, Some(intent)) => format!("approve {}", intent.id),
+            (Notice::Resolution, Some(intent)) => format!("resolve {} failed", intent.id),
+            (Notice::Resumption { agent: Some(agent) }, _) => format!("resume --agent {agent}"),
+            (Notice::Resumption { agent: None }, _) => "resume".to_owned(),
+            _ => return None,
+        };
+        Some(format!("countersign {words} --code {}", self.code.as_ref()?.reveal()))
     }
 }

@@ -71,6 +71,8 @@ fn payload(parcel: &Parcel) -> Value {
         Notice::Approval => ("approval_requested", None),
         Notice::Resolution => ("resolution_requested", None),
         Notice::Update | Notice::Overflow { .. } => ("intent_updated", None),
+        Notice::Resumption { .. } => ("resume_requested", None),
+        Notice::News { text } => ("news", Some(text)),
         Notice::Reminder => ("reminder", None),
         Notice::Alert { text } => ("alert", Some(text)),
     };
@@ -83,7 +85,8 @@ fn payload(parcel: &Parcel) -> Value {
         "command": parcel.command(),
         "id": intent.map(|it| &it.id),
         "status": intent.map(|it| it.status),
-        "findings": intent.map(|it| &it.findings),
+        "facts": request.map(|it| &it.facts),
+    "findings": intent.map(|it| &it.findings),
         "expires_at": intent.map(|it| it.expires_at),
         "provider_id": intent.map(|it| &it.provider_id),
         "agent": request.map(|it| &it.agent),

@@ -59,22 +59,15 @@ impl Check {
         let plans = Plan::all(&config, &context.toolchain)?;
         let channels = channels::configured(&config)?;
         let mut report = Report { notes: notes(&config, key.is_some()), ..Report::default() };
-        Ledger::open(&config.ledger_path(), key, config.policy.clone())?.probe().await?;
+        let ledger = Ledger::open(&config.ledger_path(), key, config.policy.clone())?;
+        ledger.probe().await?;
+        report.notes.extend(ledger.halts().await?.iter().map(|halt| format!("{halt}.")));
 
         let children = Children::default();
-        let mut changes = children.changes.subscribe();
-        let upstreams: Vec<_> = plans.into_iter().map(|plan| plan.start(&children)).collect();
-        while upstreams.iter().any(|upstream| upstream.health() == Health::Starting) {
-            changes.changed().await?;
-        }
-        let directory = Directory::build(&upstreams, config.policy.clone());
-        report.faults.extend(upstreams.iter().filter_map(|upstream| upstream.fault()));
+        let started = start_upstreams(&config, plans, &children).await;
         children.stop().await;
-        match &directory.misfit {
-            Some(Misfit::Rule(lint)) => return Err(config.locate(lint).into()),
-            Some(Misfit::Name(fault)) => return Err(ConfigError(fault.clone()).into()),
-            None => {}
-        }
+        let (directory, faults) = started?;
+        report.faults = faults;
         for channel in channels {
             let checked = timeout(CHANNEL_CHECK, channel.check())
                 .await
@@ -98,6 +91,25 @@ impl Check {
             bail!("{}", report.faults.join("\nerror: "));
         }
         Ok(())
+    }
+}
+
+/// Waits until each upstream is ready or down. Returns their tools, and what is wrong with any.
+pub async fn start_upstreams(
+    config: &Config,
+    plans: Vec<Plan>,
+    children: &Children,
+) -> anyhow::Result<(Directory, Vec<String>)> {
+    let mut changes = children.changes.subscribe();
+    let upstreams: Vec<_> = plans.into_iter().map(|plan| plan.start(children)).collect();
+    while upstreams.iter().any(|upstream| upstream.health() == Health::Starting) {
+        changes.changed().await?;
+    }
+    let directory = Directory::build(&upstreams, config.policy.clone());
+    match &directory.misfit {
+        Some(Misfit::Rule(lint)) => Err(config.locate(lint).into()),
+        Some(Misfit::Name(fault)) => Err(ConfigError(fault.clone()).into()),
+        None => Ok((directory, upstreams.iter().filter_map(|upstream| upstream.fault()).collect())),
     }
 }
 
@@ -149,7 +161,8 @@ fn print(config: &Config, report: &Report) -> anyhow::Result<()> {
         for row in rows {
             let assumed =
                 if row.classified { "" } else { " (taken for a write: no profile knows it)" };
-            say!("  {:width$}  {:5}  {}{assumed}", row.tool, row.access, row.treatment);
+            let treatment = row.treatment.replace("; ", &format!("\n{:1$}", "", width + 11));
+            say!("  {:width$}  {:5}  {treatment}{assumed}", row.tool, row.access);
         }
     }
     say!("\n{}", report.notes.join("\n"));

@@ -1,4 +1,4 @@
-//! `approve`, `deny` and `resolve`.
+//! `approve`, `deny`, `resolve`, `halt` and `resume`.
 
 use std::time::Duration;
 
@@ -6,7 +6,9 @@ use anyhow::{anyhow, bail};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::{
-    Context, show,
+    Context,
+    serve::agent_name,
+    show,
     terminal::{self, operator, say},
 };
 use crate::{
@@ -51,6 +53,42 @@ pub struct Resolve {
     reason: Option<String>,
 }
 
+#[derive(clap::Args)]
+pub struct Halt {
+    /// Only this agent's writes
+    #[arg(long, value_name = "NAME", value_parser = agent_name)]
+    agent: Option<String>,
+}
+
+#[derive(clap::Args)]
+pub struct Resume {
+    /// Lift the halt on this agent, and not the one on everyone
+    #[arg(long, value_name = "NAME", value_parser = agent_name)]
+    agent: Option<String>,
+    /// The one-time code that this needs once a channel is set up. Without it, one is sent
+    #[arg(long)]
+    code: Option<String>,
+}
+
+impl Halt {
+    pub async fn run(self, context: &Context) -> anyhow::Result<()> {
+        let (_, ledger) = context.ledger_to_write()?;
+        say!("{}", ledger.halt(self.agent, operator()).await??);
+        Ok(())
+    }
+}
+
+impl Resume {
+    pub async fn run(self, context: &Context) -> anyhow::Result<()> {
+        let (config, ledger) = context.ledger_to_write()?;
+        let ruling = ledger
+            .resume(self.agent, operator(), self.code.as_deref().map(Code::from_typed))
+            .await?;
+        say!("{}", accepted(&config, &ledger, None, ruling).await?);
+        Ok(())
+    }
+}
+
 impl Approve {
     pub async fn run(self, context: &Context) -> anyhow::Result<()> {
         let (config, ledger) = context.ledger_to_write()?;
@@ -64,8 +102,14 @@ impl Approve {
             round,
         };
         let ruling = ledger.approve(&self.id, approve).await?;
-        let intent = accepted(&config, &ledger, &self.id, ruling).await?;
+        let intent = accepted(&config, &ledger, Some(&self.id), ruling).await?;
         say!("Approved {}: {}.", intent.id, intent.request.headline());
+        if let Some(halt) =
+            ledger.halts().await?.iter().find(|halt| halt.covers(&intent.request.agent))
+        {
+            terminal::warn(&format!("warning: {halt}, so it waits for `countersign resume`."));
+            return Ok(());
+        }
         if !ledger.has_gateway_for(Some(&intent.request)).await? {
             terminal::warn(&format!(
                 "warning: no gateway is running for this call, so it waits. Start `countersign worker`, \
@@ -82,7 +126,7 @@ impl Deny {
     pub async fn run(self, context: &Context) -> anyhow::Result<()> {
         let (config, ledger) = context.ledger_to_write()?;
         let ruling = ledger.deny(&self.id, operator(), self.reason).await?;
-        let intent = accepted(&config, &ledger, &self.id, ruling).await?;
+        let intent = accepted(&config, &ledger, Some(&self.id), ruling).await?;
         say!("Denied {}: {}. {}", intent.id, intent.request.headline(), intent.effect());
         Ok(())
     }
@@ -96,7 +140,7 @@ impl Resolve {
         // With no gateway alive, nothing else would have noticed that the call's owner is gone.
         ledger.sweep().await?;
         let ruling = ledger.resolve(&self.id, outcome, operator(), code, self.reason).await?;
-        let intent = accepted(&config, &ledger, &self.id, ruling).await?;
+        let intent = accepted(&config, &ledger, Some(&self.id), ruling).await?;
         let budget = if intent.status.counts() {
             "It stays in its budgets"
         } else {
@@ -124,24 +168,30 @@ async fn confirm_on_terminal(intent: &Intent) -> anyhow::Result<u32> {
     }
 }
 
-async fn accepted(
+async fn accepted<T>(
     config: &Config,
     ledger: &Ledger,
-    id: &IntentId,
-    ruling: Result<Intent, Objection>,
-) -> anyhow::Result<Intent> {
+    id: Option<&IntentId>,
+    ruling: Result<T, Objection>,
+) -> anyhow::Result<T> {
     match ruling {
-        Ok(intent) => Ok(intent),
+        Ok(done) => Ok(done),
         Err(Objection::CodeSent) => Err(anyhow!(
             "this needs a one-time code. {} Run the command again with --code.",
             send_code(config, ledger, id).await?
         )),
-        Err(objection) => Err(anyhow!("{id}: {objection}")),
+        Err(objection) => {
+            Err(anyhow!("{}{objection}", id.map(|id| format!("{id}: ")).unwrap_or_default()))
+        }
     }
 }
 
 /// Sees a queued code on its way, itself if no gateway is there to do it.
-async fn send_code(config: &Config, ledger: &Ledger, id: &IntentId) -> anyhow::Result<String> {
+async fn send_code(
+    config: &Config,
+    ledger: &Ledger,
+    id: Option<&IntentId>,
+) -> anyhow::Result<String> {
     if !ledger.has_gateway_for(None).await? {
         for channel in channels::configured(config).unwrap_or_default() {
             timeout(LINGER, deliver_due(ledger, channel.as_ref())).await.unwrap_or(Ok(()))?;

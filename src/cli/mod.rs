@@ -6,6 +6,9 @@ mod demo;
 mod init;
 mod log;
 mod logging;
+mod policy;
+mod reconcile;
+mod reload;
 mod serve;
 mod show;
 mod terminal;
@@ -74,12 +77,21 @@ enum Command {
     Deny(decide::Deny),
     /// Say what became of a call whose outcome is unknown
     Resolve(decide::Resolve),
+    /// Stop writes at once, in every gateway on this ledger
+    Halt(decide::Halt),
+    /// Lift a halt
+    Resume(decide::Resume),
     /// Print the audit log
     Log(log::Log),
     /// Verify the audit chain, in the ledger or in a file from `log --json`
     VerifyLog(verify::VerifyLog),
     /// Put an unkeyed ledger under the audit key
     Seal,
+    /// Compare the ledger's refunds with the provider's, both ways
+    Reconcile(reconcile::Reconcile),
+    /// Try rules out before relying on them
+    #[command(subcommand)]
+    Policy(policy::PolicyCommand),
     /// Run a simulator by itself, for tests or for `api_url`
     #[command(subcommand)]
     Simulate(Simulate),
@@ -133,6 +145,10 @@ async fn run(command: Command, context: &Context) -> anyhow::Result<()> {
         Command::Resolve(resolve) => resolve.run(context).await,
         Command::Log(log) => log.run(context).await,
         Command::VerifyLog(verify) => verify.run(context).await,
+        Command::Halt(halt) => halt.run(context).await,
+        Command::Resume(resume) => resume.run(context).await,
+        Command::Reconcile(reconcile) => reconcile.run(context).await,
+        Command::Policy(policy) => policy.run(context).await,
         Command::Seal => verify::seal(context).await,
         Command::Simulate(Simulate::Paypal { port, state }) => {
             say!("{}", simulator::start(&simulator::paypal::PayPal, &state, port).await?);

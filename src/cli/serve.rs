@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
-use super::Context;
+use super::{Context, reload};
 use crate::{
     audit::{Draft, sha256},
     channels,
@@ -77,6 +77,8 @@ async fn run_gateway(
         started,
     )
     .await?;
+
+    gate.in_background(reload::watch(gate.clone(), config));
 
     let result = tokio::select! {
         result = front(gate.clone()) => result,

@@ -44,13 +44,16 @@ impl Pending {
         let (is_cut, now) = (intents.len() == self.limit as usize, jiff::Timestamp::now());
         let mut rows = Vec::new();
         for intent in intents.into_iter().filter(|intent| !intent.is_overdue(now)) {
-            rows.push((ledger.undelivered(&intent.id).await?, intent));
+            rows.push((ledger.undelivered(Some(&intent.id)).await?, intent));
         }
         if self.json {
             let row =
                 |(waiting, intent): &(_, Intent)| merged(intent, "undelivered", json!(waiting));
             say!("{}", json_line(&rows.iter().map(row).collect::<Vec<_>>()));
             return Ok(());
+        }
+        for halt in ledger.halts().await? {
+            say!("{halt}.");
         }
         for (waiting, intent) in &rows {
             let request = &intent.request;
@@ -71,6 +74,9 @@ impl Pending {
                     intent.id
                 ),
                 _ => say!("    it runs as soon as a gateway claims it"),
+            }
+            if let Some(evidence) = &intent.recovery.evidence {
+                say!("    {evidence}");
             }
             if !waiting.is_empty() {
                 say!("    {}", undelivered(waiting));
@@ -127,6 +133,7 @@ pub fn outline(intent: &Intent) -> String {
         ("Status", Some(format!("{}. {}. {}", intent.status, intent.standing(), intent.effect()))),
         ("Approved", intent.approvers().map(|names| format!("by {names}"))),
         ("Note", intent.note.clone()),
+        ("Evidence", intent.recovery.evidence.clone()),
         ("Target", request.target.clone()),
         ("Agent", Some(request.agent.clone())),
         ("Upstream", Some(format!("{} ({})", request.call.upstream, request.realm.environment))),
@@ -141,6 +148,12 @@ pub fn outline(intent: &Intent) -> String {
             .filter_map(|(name, value)| Some(format!("  {name:9} {}", visible(value.as_ref()?)))),
     );
     lines.push(format!("\nArguments\n{}", indented(&pretty_json(&request.call.arguments), 2)));
+    lines.extend(
+        request
+            .facts
+            .as_ref()
+            .map(|it| format!("\nFacts\n{}", indented(&it.lines(intent.created_at).join("\n"), 2))),
+    );
     lines.push(format!("\nFindings\n{}", findings(&intent.findings)));
     lines.extend(
         request

@@ -23,7 +23,7 @@ pub use self::{
 use crate::{
     audit::AuditKey,
     call::Environment,
-    policy::{ApprovalSettings, Approver, Budget, Inventory, Lint, Policy, Rule, Verdict},
+    policy::{ApprovalSettings, Approver, Budget, Inventory, Limits, Lint, Policy, Rule, Verdict},
     problem::Problem,
     written::Period,
 };
@@ -41,12 +41,13 @@ struct File {
     upstreams: BTreeMap<String, upstream::UpstreamTable>,
     rules: Vec<Rule>,
     budgets: Vec<Budget>,
+    limits: Limits,
     approval: ApprovalSettings,
     approvers: Vec<Approver>,
     channels: ChannelTables,
 }
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct StoreTable {
     url: String,
@@ -60,7 +61,7 @@ impl Default for StoreTable {
     }
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct AuditTable {
     key: Option<Secret>,
@@ -98,6 +99,7 @@ impl Config {
         let upstreams = upstreams.collect::<Result<Vec<_>, _>>()?;
         let strict = upstreams.iter().filter(|it| it.table.unmatched == Some(Verdict::Refuse));
         let policy = Arc::new(Policy {
+            limits: file.limits,
             approval: file.approval,
             channels: file.channels.names(),
             bots: file.channels.bots(),
@@ -142,6 +144,35 @@ impl Config {
         Ok(key)
     }
 
+    /// The edited policy, on the channels that are running. Otherwise an edit could switch codes
+    /// off, and silence its own announcement.
+    pub fn policy_after_edit(&self, edited: &Self) -> Policy {
+        Policy {
+            channels: self.policy.channels.clone(),
+            bots: self.policy.bots.clone(),
+            ..Policy::clone(&edited.policy)
+        }
+    }
+
+    /// The tables that an edit changes, and that a running gateway does not pick up.
+    pub fn needs_restart(&self, edited: &Self) -> Vec<&'static str> {
+        let upstreams = |config: &Self| {
+            let settings = |it: &UpstreamConfig| {
+                let mut table = it.table.clone();
+                table.unmatched = None;
+                (it.name.clone(), table, it.profile_text.clone())
+            };
+            config.upstreams.iter().map(settings).collect::<Vec<_>>()
+        };
+        let tables = [
+            ("store", self.store != edited.store),
+            ("audit", self.audit != edited.audit),
+            ("upstreams", upstreams(self) != upstreams(edited)),
+            ("channels", self.channels != edited.channels),
+        ];
+        tables.into_iter().filter(|(_, differs)| *differs).map(|(name, _)| name).collect()
+    }
+
     pub fn locate(&self, lint: &Lint) -> ConfigError {
         self.source.error_at(&[lint.table, &lint.index.to_string(), lint.key], &lint.problem)
     }
@@ -172,11 +203,10 @@ impl Config {
             );
         }
         self.channels.validate(&self.policy.approvers, &self.source)?;
-        // Other servers' tools are known only once they have started, and are checked then.
-        let inventories = self.upstreams.iter().map(|it| Inventory {
-            upstream: &it.name,
-            tools: it.profile.provider.as_ref().and(it.profile.named_tools()),
-        });
+        let inventories = self
+            .upstreams
+            .iter()
+            .map(|it| Inventory { upstream: &it.name, tools: it.known_tools() });
         self.policy.lint(&inventories.collect::<Vec<_>>()).map_err(|lint| self.locate(&lint))
     }
 }

@@ -10,7 +10,7 @@ use crate::{
     http::Address,
     policy::Verdict,
     problem::Problem,
-    profile::Profile,
+    profile::{Profile, ToolTraits},
     written::{Glob, List, Period},
 };
 
@@ -18,7 +18,7 @@ const BUILT_IN_PROFILES: &[(&str, &str)] =
     &[("paypal", include_str!("../../upstreams/paypal/profile.toml"))];
 const PROVIDERS: &[&str] = &["paypal"];
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct UpstreamTable {
     profile: Option<String>,
@@ -31,6 +31,7 @@ pub struct UpstreamTable {
     /// Tells two accounts apart on an upstream whose credentials the gateway does not hold.
     pub account: Option<String>,
     pub timeout: Option<Period>,
+    pub facts_timeout: Option<Period>,
     pub prefix: String,
     reads: List<Glob>,
     pub unmatched: Option<Verdict>,
@@ -75,6 +76,11 @@ impl UpstreamConfig {
             Environment::Live
         };
         self.table.environment.unwrap_or(otherwise)
+    }
+
+    /// A built-in provider's tools. Other servers' are known only once they have started.
+    pub fn known_tools(&self) -> Option<Vec<ToolTraits>> {
+        self.profile.provider.as_ref().and(self.profile.named_tools())
     }
 
     fn fault(&self) -> Option<(&'static str, Problem)> {
@@ -125,6 +131,7 @@ impl UpstreamConfig {
             ("client_id", table.client_id.is_some()),
             ("client_secret", table.client_secret.is_some()),
             ("api_url", table.api_url.is_some()),
+            ("facts_timeout", table.facts_timeout.is_some()),
         ];
         let (key, _) = provider_keys.into_iter().find(|(_, is_set)| *is_set)?;
         fault(

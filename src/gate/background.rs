@@ -2,16 +2,21 @@
 
 use std::{sync::Arc, time::Duration};
 
+use jiff::Timestamp;
 use tokio::{sync::Semaphore, time::sleep};
 
 use super::{Gate, Health, Upstream, inspect};
-use crate::ledger;
+use crate::{ledger, written::Period};
 
 /// Other processes change the ledger too, so it is polled.
 pub const POLL: Duration = Duration::from_millis(100);
 const PAUSE_AFTER_ERROR: Duration = Duration::from_secs(1);
 /// How many approved calls one upstream is sent at once.
 const APPROVED_IN_FLIGHT: u32 = 8;
+
+const RECOVERIES_IN_FLIGHT: usize = 4;
+/// An approval made under another policy may come from an edit that this process is about to see.
+const RELOAD_GRACE: Period = Period::seconds(2);
 
 impl Gate {
     pub(super) fn start_background(self: &Arc<Self>) {
@@ -22,6 +27,11 @@ impl Gate {
         self.repeat("sweep", POLL * 2, |gate| async move { gate.ledger.sweep().await });
         for upstream in self.upstreams.clone() {
             let slots = Arc::new(Semaphore::new(APPROVED_IN_FLIGHT as usize));
+            let (unsettled, spare) =
+                (upstream.clone(), Arc::new(Semaphore::new(RECOVERIES_IN_FLIGHT)));
+            self.repeat("recover calls", POLL * 2, move |gate| {
+                gate.recover_due(unsettled.clone(), spare.clone())
+            });
             self.repeat("run approved calls", POLL, move |gate| {
                 gate.run_approved(upstream.clone(), slots.clone())
             });
@@ -54,6 +64,11 @@ impl Gate {
         for intent in
             self.ledger.approved(&settings.name, &settings.realm, APPROVED_IN_FLIGHT).await?
         {
+            let is_foreign =
+                intent.approvals.iter().any(|it| it.policy != self.ledger.policy().digest);
+            if is_foreign && Timestamp::now() < RELOAD_GRACE.after(intent.changed_at) {
+                continue;
+            }
             let Ok(slot) = slots.clone().try_acquire_owned() else { break };
             if self.slots.is_closed() {
                 break;
@@ -62,7 +77,8 @@ impl Gate {
             let (claimed, wait_for_claim) = tokio::sync::oneshot::channel();
             self.calls.spawn(async move {
                 let _slot = slot;
-                let fresh = inspect::stored(&intent, upstream.as_ref());
+                let mut fresh = inspect::stored(&intent, upstream.as_ref());
+                inspect::look_up(&mut fresh, upstream.as_ref()).await;
                 let claim =
                     gate.ledger.claim(&intent.id, fresh, gate.claimant(upstream.as_ref())).await;
                 let _ = claimed.send(claim.as_ref().map(drop).map_err(Clone::clone));

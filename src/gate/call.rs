@@ -11,7 +11,7 @@ use crate::{
     call::Call,
     intent::{Intent, IntentId, Outcome, Status},
     json::{self, Object},
-    ledger::{Admission, LedgerError, Permit, Preview, ReadPass, Report, Undelivered},
+    ledger::{Admission, Inspection, LedgerError, Permit, Preview, ReadPass, Report, Undelivered},
     policy::Decision,
     profile::{Profile, Reading},
     text::{clipped, visible},
@@ -35,6 +35,7 @@ pub struct Standing {
     pub intent: Intent,
     pub replayed: bool,
     pub undelivered: Vec<Undelivered>,
+    pub is_halted: bool,
 }
 
 /// Why a call did not get as far as a decision. Nothing was sent.
@@ -78,7 +79,22 @@ impl Gate {
         arguments: Object,
     ) -> Result<Preview, GateError> {
         let route = self.find(agent, tool).await?;
-        Ok(self.ledger.dry_run(inspect::arriving(agent, &route, arguments)).await?)
+        Ok(self.ledger.dry_run(self.inspect(agent, &route, arguments).await?).await?)
+    }
+
+    async fn inspect(
+        &self,
+        agent: &str,
+        route: &Route,
+        arguments: Object,
+    ) -> Result<Inspection, LedgerError> {
+        let mut inspection = inspect::arriving(agent, route, arguments);
+        if inspection.request.facts.is_some()
+            && self.ledger.needs_facts(&inspection.request).await?
+        {
+            inspect::look_up(&mut inspection, route.upstream.as_ref()).await;
+        }
+        Ok(inspection)
     }
 
     async fn find(&self, agent: &str, tool: &str) -> Result<Route, GateError> {
@@ -98,10 +114,10 @@ impl Gate {
         arguments: Object,
     ) -> Result<Answer, GateError> {
         let upstream = route.upstream.clone();
-        let inspection = inspect::arriving(agent, &route, arguments);
+        let inspection = self.inspect(agent, &route, arguments).await?;
         let (intent, replayed) =
             match self.ledger.admit(inspection, self.claimant(upstream.as_ref())).await? {
-                Admission::Read(pass) => return Ok(read(upstream.as_ref(), pass).await),
+                Admission::Read(pass, _) => return Ok(read(upstream.as_ref(), pass).await),
                 Admission::ReadRefused(decision) => return Ok(Answer::ReadRefused(decision)),
                 Admission::Stopped(intent) => (intent, false),
                 Admission::Replay(intent) => (intent, true),
@@ -124,11 +140,19 @@ impl Gate {
     pub async fn standing(&self, intent: Intent, replayed: bool) -> Standing {
         let undelivered = match intent.status {
             Status::AwaitingApproval => {
-                self.ledger.undelivered(&intent.id).await.unwrap_or_default()
+                self.ledger.undelivered(Some(&intent.id)).await.unwrap_or_default()
             }
             _ => Vec::new(),
         };
-        Standing { intent, replayed, undelivered }
+        let is_halted = intent.status == Status::Approved
+            && self
+                .ledger
+                .halts()
+                .await
+                .unwrap_or_default()
+                .iter()
+                .any(|halt| halt.covers(&intent.request.agent));
+        Standing { intent, replayed, undelivered, is_halted }
     }
 
     /// Sends a claimed call and books what comes of it.

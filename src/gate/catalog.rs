@@ -60,7 +60,7 @@ impl Tool {
         }
     }
 
-    fn schema(&self) -> &Value {
+    pub fn schema(&self) -> &Value {
         &self.definition["inputSchema"]
     }
 

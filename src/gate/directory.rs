@@ -109,8 +109,17 @@ pub fn lint(
     let inventories = upstreams.iter().zip(catalogs).map(|(upstream, catalog)| {
         let settings = upstream.settings();
         let tools = catalog.as_ref().map(|catalog| {
-            let listed = catalog.0.iter().map(|tool| settings.profile.traits(&tool.name));
-            listed.chain(settings.profile.named_tools().unwrap_or_default()).collect()
+            let traits = |tool: &Arc<Tool>| ToolTraits {
+                schema: Some(tool.schema().clone()),
+                ..settings.profile.traits(&tool.name)
+            };
+            let unlisted = settings
+                .profile
+                .named_tools()
+                .into_iter()
+                .flatten()
+                .filter(|it| catalog.tool(&it.name).is_none());
+            catalog.0.iter().map(traits).chain(unlisted).collect()
         });
         Inventory { upstream: &settings.name, tools }
     });

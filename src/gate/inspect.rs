@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 use super::{Route, Upstream};
 use crate::{
     call::{Access, Call, Request},
+    facts::Facts,
     intent::Intent,
     json::Object,
     ledger::Inspection,
@@ -70,6 +71,17 @@ pub fn stored(intent: &Intent, upstream: &dyn Upstream) -> Inspection {
     )
 }
 
+/// Asks the provider about a well-formed call's target. This happens outside any transaction.
+pub async fn look_up(inspection: &mut Inspection, upstream: &dyn Upstream) {
+    let Inspection { request, findings } = inspection;
+    let lookup = upstream.settings().profile.lookup(&request.call).filter(|_| findings.is_empty());
+    if let (Some(provider), Some(lookup), Some(target)) =
+        (upstream.provider(), lookup, &request.target)
+    {
+        request.facts = Some(provider.facts(lookup, target).await);
+    }
+}
+
 fn examine(mut request: Request, upstream: &dyn Upstream, mut flaws: Vec<String>) -> Inspection {
     let catalog = upstream.catalog();
     match (request.call.excess(), catalog.as_ref().and_then(|it| it.tool(&request.call.tool))) {
@@ -82,5 +94,9 @@ fn examine(mut request: Request, upstream: &dyn Upstream, mut flaws: Vec<String>
         (None, None) => flaws.push("the upstream no longer has this tool".to_owned()),
     }
     flaws.extend(upstream.settings().profile.classify(&mut request));
+    let can_look_up =
+        upstream.provider().and(upstream.settings().profile.lookup(&request.call)).is_some();
+    request.facts =
+        (can_look_up && flaws.is_empty()).then(|| Facts::missing("they were not looked up"));
     Inspection { request, findings: flaws.into_iter().map(Finding::flaw).collect() }
 }

@@ -5,8 +5,9 @@ mod call;
 mod catalog;
 mod courier;
 mod directory;
-mod inspect;
+pub mod inspect;
 mod ports;
+mod recovery;
 
 use std::{
     sync::{Arc, Mutex, PoisonError},
@@ -26,11 +27,12 @@ pub use self::{
     courier::deliver_due,
     directory::{Directory, Misfit, OWN_PREFIX, Route},
     inspect::{KEY_ARGUMENT, MAX_KEY_CHARS, MAX_REASON_CHARS, REASON_ARGUMENT},
-    ports::{Channel, Delivery, Health, Undeliverable, Upstream, UpstreamSettings},
+    ports::{Channel, Delivery, Health, Provider, Undeliverable, Upstream, UpstreamSettings},
 };
 use crate::{
     audit::Draft,
     ledger::{self, Claimant, Lease, Ledger},
+    policy::{Lint, Policy},
     problem::Problem,
     text::{clipped, quoted},
     written::Period,
@@ -107,6 +109,12 @@ impl Gate {
         };
         fitting(&directory)?;
         Ok(directory.routes.iter().filter(is_offered).cloned().collect())
+    }
+
+    /// Checks a policy against the tools that the upstreams have now.
+    pub fn lint(&self, policy: &Policy) -> Result<(), Lint> {
+        let catalogs: Vec<_> = self.upstreams.iter().map(|upstream| upstream.catalog()).collect();
+        directory::lint(&self.upstreams, &catalogs, policy)
     }
 
     pub fn directory(&self) -> Arc<Directory> {

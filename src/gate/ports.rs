@@ -4,14 +4,17 @@ use std::{sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use futures_util::future::BoxFuture;
+use jiff::Timestamp;
 use serde_json::Value;
 
 use super::Catalog;
 use crate::{
     call::Realm,
+    facts::{Facts, Lookup},
     ledger::{Ledger, Permit, ReadPass},
     notice::{Parcel, Receipt},
-    profile::Profile,
+    profile::{Profile, Reading},
+    reconcile::Statement,
     written::Period,
 };
 
@@ -34,11 +37,25 @@ pub trait Upstream: Send + Sync {
     /// Its tools, as last listed. They outlast a restart of the server.
     fn catalog(&self) -> Option<Arc<Catalog>>;
 
+    /// The way to the provider's own records, if the gateway has one.
+    fn provider(&self) -> Option<&dyn Provider>;
+
     async fn read(&self, pass: &ReadPass) -> Delivery;
 
     /// Sends the permit's call, once: there are no other arguments to swap in. It returns when the
     /// call has left or cannot leave, with the wait for what comes of it.
     async fn dispatch(&self, permit: Permit) -> BoxFuture<'static, Delivery>;
+}
+
+#[async_trait]
+pub trait Provider: Send + Sync {
+    /// Returns by a deadline of its own, with whatever could be had.
+    async fn facts(&self, lookup: Lookup, target: &str) -> Facts;
+
+    /// How a call that the provider had accepted stands now.
+    async fn follow(&self, lookup: Lookup, provider_id: &str) -> anyhow::Result<Reading>;
+
+    async fn statement(&self, since: Timestamp, now: Timestamp) -> anyhow::Result<Statement>;
 }
 
 #[derive(Clone, Debug)]

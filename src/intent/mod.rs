@@ -1,5 +1,6 @@
 //! An intent: one write, or one held read, from its arrival to its end.
 
+mod recovery;
 mod status;
 mod story;
 
@@ -9,7 +10,10 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-pub use self::status::{Outcome, Status, Step};
+pub use self::{
+    recovery::Recovery,
+    status::{Outcome, Status, Step},
+};
 use crate::{
     call::Request,
     code::ALPHABET,
@@ -74,6 +78,7 @@ pub struct Intent {
     /// When approvers are to be reminded of it, if they have not been.
     pub remind_at: Option<Timestamp>,
     pub claim: Option<Claim>,
+    pub recovery: Recovery,
     /// The person who denied it, or who declared its outcome.
     pub ended_by: Option<String>,
     /// That person's words, or the gateway's, on why it has this status.
@@ -124,6 +129,7 @@ impl Intent {
             changed_at: now,
             remind_at: None,
             claim: None,
+            recovery: Recovery::default(),
             ended_by: None,
             note: None,
             provider_id: None,
@@ -137,6 +143,12 @@ impl Intent {
 
     pub fn is_overdue(&self, now: Timestamp) -> bool {
         self.status.is_waiting() && self.expires_at <= now
+    }
+
+    pub fn trips_breaker(&self) -> bool {
+        self.status == Status::Denied
+            || (self.status == Status::Refused
+                && self.findings.iter().any(Finding::refuses_the_amount))
     }
 
     pub fn is_declared_failed(&self) -> bool {

@@ -10,7 +10,7 @@ use crate::{
     audit::Draft,
     call::{Access, Call, Request},
     intent::{Intent, IntentId, Repeat, Status},
-    policy::{Decision, Finding, Source, Verdict},
+    policy::{Decision, Finding, History, Source, Verdict},
     random,
     text::quoted,
 };
@@ -23,7 +23,7 @@ pub struct Inspection {
 }
 
 pub enum Admission {
-    Read(ReadPass),
+    Read(ReadPass, Decision),
     ReadRefused(Decision),
     /// Claimed, and on disk as `submitted`.
     Claimed(Intent, Permit),
@@ -54,12 +54,40 @@ impl Ledger {
         self.writer.run(mode, move |tx| tx.admit(inspection, &claimant)).await
     }
 
+    /// Whether the provider's facts could matter. They cannot to a replay, or to a call too many.
+    pub async fn needs_facts(&self, request: &Request) -> Result<bool> {
+        let request = request.clone();
+        self.writer
+            .run(Mode::Read, move |tx| {
+                let history = History {
+                    calls_this_minute: tx.calls_this_minute(&request.agent)?,
+                    ..History::default()
+                };
+                let is_replay = tx.earlier(&request)?.is_some_and(|it| {
+                    !it.is_overdue(tx.now) && it.repeat(&request) == Repeat::Replay
+                });
+                Ok(!is_replay && tx.policy.limits.rate_finding(&history).is_none())
+            })
+            .await
+    }
+
+    /// Decides for an operator, without acting or logging. The request comes back priced.
+    pub async fn explain(&self, inspection: Inspection) -> Result<(Request, Preview)> {
+        let Inspection { mut request, findings } = inspection;
+        self.writer
+            .run(Mode::Read, move |tx| {
+                tx.preview(&mut request, findings).map(|preview| (request, preview))
+            })
+            .await
+    }
+
     /// Decides without acting. The question is logged, since it probes the rules.
     pub async fn dry_run(&self, inspection: Inspection) -> Result<Preview> {
         self.writer
             .run(Mode::Write, move |tx| {
-                let Inspection { request, findings } = inspection;
-                let preview = tx.preview(&request, findings)?;
+                let Inspection { mut request, findings } = inspection;
+                let preview = tx.preview(&mut request, findings)?;
+                tx.count_unless_limited(&request.agent, &preview)?;
                 let draft = describe(&request, Draft::default())
                     .attach("arguments", &request.call.arguments);
                 tx.record("dry_run", draft)?;
@@ -70,15 +98,20 @@ impl Ledger {
 }
 
 impl Tx<'_> {
-    fn admit(&mut self, inspection: Inspection, claimant: &Claimant) -> Result<Admission> {
-        let Inspection { request, findings } = inspection;
-        let mut preview = self.preview(&request, findings.clone())?;
+    pub(super) fn admit(
+        &mut self,
+        inspection: Inspection,
+        claimant: &Claimant,
+    ) -> Result<Admission> {
+        let Inspection { mut request, findings } = inspection;
+        let mut preview = self.preview(&mut request, findings.clone())?;
         if let Preview::Replay(earlier) = &preview
             && earlier.is_overdue(self.now)
         {
             self.current_intent(&earlier.id)?;
-            preview = self.preview(&request, findings)?;
+            preview = self.preview(&mut request, findings)?;
         }
+        self.count_unless_limited(&request.agent, &preview)?;
         let decision = match preview {
             Preview::Decision(decision) => decision,
             Preview::Replay(intent) => {
@@ -94,7 +127,7 @@ impl Tx<'_> {
         match (request.access, decision.verdict) {
             (Access::Read, Verdict::Allow) => {
                 self.record("read", describe(&request, details))?;
-                Ok(Admission::Read(ReadPass(request.call)))
+                Ok(Admission::Read(ReadPass(request.call), decision))
             }
             (Access::Read, Verdict::Refuse) => {
                 let details = describe(&request, details).attach("findings", &decision.findings);
@@ -105,11 +138,17 @@ impl Tx<'_> {
         }
     }
 
-    fn preview(&mut self, request: &Request, mut findings: Vec<Finding>) -> Result<Preview> {
+    /// A call that is refused for the rate does not count, or a loop could never recover.
+    fn count_unless_limited(&mut self, agent: &str, preview: &Preview) -> Result<()> {
+        let is_limited = matches!(preview, Preview::Decision(it) if it.findings.iter().any(|it| it.source == Source::Rate && it.key == "rate"));
+        if is_limited { Ok(()) } else { self.count_call(agent) }
+    }
+
+    fn preview(&mut self, request: &mut Request, mut findings: Vec<Finding>) -> Result<Preview> {
         let history = self.history(request, None)?;
         // A read is deduplicated only when it is held, or the agent could never collect it.
         if request.access == Access::Read {
-            let decision = self.policy.decide(request, findings.clone(), &history);
+            let decision = self.policy.decide(request, findings.clone(), &history, self.now);
             if decision.verdict != Verdict::Ask {
                 return Ok(Preview::Decision(decision));
             }
@@ -126,7 +165,7 @@ impl Tx<'_> {
                 Repeat::Fresh => {}
             }
         }
-        Ok(Preview::Decision(self.policy.decide(request, findings, &history)))
+        Ok(Preview::Decision(self.policy.decide(request, findings, &history, self.now)))
     }
 
     /// The intent that holds the request's key or, with no key, the latest like it that may replay.
@@ -163,6 +202,7 @@ impl Tx<'_> {
             .with("account", &request.realm.account)
             .attach("idempotency_key", &request.idempotency_key)
             .attach("reason", &request.reason)
+            .attach("facts", &request.facts)
             .attach("findings", &decision.findings);
         let status = match decision.verdict {
             Verdict::Allow => Status::Submitted,

@@ -26,6 +26,8 @@ pub enum Objection {
     WrongStatus(Status, String),
     #[error("it has changed since you were shown it; look at it again")]
     Stale,
+    #[error("there is no such halt to lift.{0}")]
+    NotHalted(String),
     #[error(transparent)]
     Unfit(#[from] Unfit),
     #[error("the first approver has used that code; use the fresh one that was sent since")]
@@ -165,12 +167,14 @@ impl Tx<'_> {
         let details = Draft::default()
             .with("by", &by)
             .with("code_from", &code_from)
-            .attach("shown", &intent.findings);
+            .attach("shown", &intent.findings)
+            .attach("facts", &intent.request.facts);
         intent.approvals.push(Approval {
             by,
             at: self.now,
             call: intent.request.call.hash(),
             code_from,
+            policy: self.policy.digest.clone(),
         });
         if intent.approvals.len() >= people_needed(&intent.findings) {
             self.advance(&mut intent, Step::Approve, details)?;

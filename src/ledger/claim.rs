@@ -62,6 +62,7 @@ impl Ledger {
             .run(Mode::Read, move |tx| {
                 tx.intents_where(
                     "status = 'approved' AND upstream = ?1 AND environment = ?2 AND account = ?3
+                 AND NOT EXISTS (SELECT 1 FROM halts WHERE halts.agent IN ('*', intents.agent))
                  ORDER BY changed_at, seq LIMIT ?4",
                     params![
                         &upstream,
@@ -84,6 +85,31 @@ impl Ledger {
         let id = id.clone();
         self.writer.run(Mode::Durable, move |tx| tx.claim(&id, fresh, &claimant)).await
     }
+
+    /// Permits an `unknown` call to be sent again under the key that its first attempt carried.
+    pub async fn claim_resend(&self, id: &IntentId, claimant: Claimant) -> Result<Option<Permit>> {
+        let id = id.clone();
+        self.writer
+            .run(Mode::Durable, move |tx| {
+                let Some(mut intent) = tx.intent(&id)? else { return Ok(None) };
+                let Some(deadline) =
+                    intent.resend_deadline().filter(|it| claimant.keyed && tx.now < *it)
+                else {
+                    return Ok(None);
+                };
+                if tx.halt_on(&intent.request.agent)?.is_some()
+                    || intent.request.call.hash() != intent.request.hash
+                {
+                    return Ok(None);
+                }
+                let valid_until = tx.renew(&claimant.lease)?.min(deadline);
+                intent.recovery.resends += 1;
+                tx.record_about(&intent, "resent", Draft::default().with("provider_key", &id))?;
+                tx.save(&intent)?;
+                Ok(Some(Permit { intent: id, call: intent.request.call, keyed: true, valid_until }))
+            })
+            .await
+    }
 }
 
 impl Tx<'_> {
@@ -93,13 +119,18 @@ impl Tx<'_> {
         fresh: Inspection,
         claimant: &Claimant,
     ) -> Result<Option<Permit>> {
-        let Inspection { request, findings } = fresh;
+        let Inspection { mut request, findings } = fresh;
         let is_ours =
             |it: &Intent| it.status == Status::Approved && it.request.realm == request.realm;
         let Some(mut intent) = self.current_intent(id)?.filter(is_ours) else { return Ok(None) };
-        let history = self.history(&request, Some(id))?;
-        let decision = self.policy.recheck(&intent, &request, findings, &history);
-        let details = Draft::default().attach("findings", &decision.findings);
+        // A halt leaves it approved, to be checked again after the halt.
+        if self.halt_on(&request.agent)?.is_some() {
+            return Ok(None);
+        }
+        let history = self.history(&mut request, Some(id))?;
+        let decision = self.policy.recheck(&intent, &request, findings, &history, self.now);
+        let details =
+            Draft::default().attach("findings", &decision.findings).attach("facts", &request.facts);
         intent.findings = decision.findings;
         if decision.verdict == Verdict::Refuse {
             self.advance(&mut intent, Step::Refuse, details)?;

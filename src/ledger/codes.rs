@@ -20,11 +20,16 @@ impl Question {
         Self(format!("resolve {id}"))
     }
 
+    pub fn resume(agent: Option<&str>) -> Self {
+        Self(format!("resume {}", agent.unwrap_or_default()))
+    }
+
     /// The decision whose code a notice carries, if it carries one.
     pub fn of(notice: &Notice, id: Option<&IntentId>) -> Option<Self> {
         match notice {
             Notice::Approval => id.map(Self::approve),
             Notice::Resolution => id.map(Self::resolve),
+            Notice::Resumption { agent } => Some(Self::resume(agent.as_deref())),
             _ => None,
         }
     }
@@ -83,12 +88,12 @@ impl Tx<'_> {
     pub fn close_decisions(&mut self, id: &IntentId) -> Result<()> {
         self.void_codes(&Question::approve(id))?;
         self.void_codes(&Question::resolve(id))?;
-        self.withdraw(id, &Notice::Approval)?;
-        self.withdraw(id, &Notice::Reminder)?;
-        self.withdraw(id, &Notice::Resolution)
+        self.withdraw(Some(id), &Notice::Approval)?;
+        self.withdraw(Some(id), &Notice::Reminder)?;
+        self.withdraw(Some(id), &Notice::Resolution)
     }
 
-    fn void_codes(&mut self, question: &Question) -> Result<()> {
+    pub fn void_codes(&mut self, question: &Question) -> Result<()> {
         self.execute("DELETE FROM codes WHERE decision = ?1", params![&question.0])?;
         self.execute("DELETE FROM wrong_codes WHERE decision = ?1", params![&question.0]).map(drop)
     }

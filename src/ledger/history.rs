@@ -3,13 +3,13 @@
 use super::{
     Result,
     intents::comparable_target,
-    store::{Param, params},
+    store::{Param, Row, params},
     tx::Tx,
 };
 use crate::{
     call::{Access, Request},
-    intent::IntentId,
-    policy::{Budget, Earlier, History, Per, Usage},
+    intent::{Intent, IntentId},
+    policy::{Budget, Counts, Earlier, History, Per, Usage},
 };
 
 /// Those that have paid come first, the latest first, so that a new one is never left out.
@@ -18,26 +18,100 @@ const SHOWN_FIRST: &str =
     changed_at DESC, seq DESC LIMIT 5";
 
 impl Tx<'_> {
-    /// `own` is the request's intent, if it already has one.
-    pub fn history(&mut self, request: &Request, own: Option<&IntentId>) -> Result<History> {
-        if request.access == Access::Read {
-            return Ok(History::default());
+    /// Completes the request's facts too. `approved` is its intent, when this is the re-check.
+    pub fn history(
+        &mut self,
+        request: &mut Request,
+        approved: Option<&IntentId>,
+    ) -> Result<History> {
+        let mut history = History { is_attended: approved.is_some(), ..History::default() };
+        if request.facts.is_some() {
+            let ours = self.counted_on_target(request, approved)?;
+            request.complete_facts(&ours);
         }
-        let own = own.map_or("", IntentId::as_str);
-        let budgets = self.policy.budgets_for(request);
-        Ok(History {
-            usage: budgets.map(|budget| self.usage(budget, request)).collect::<Result<_>>()?,
-            twins: self.twins(request, own)?,
-            unknown_on_target: match comparable_target(request) {
-                Some(target) => self.others(
-                    request,
-                    own,
-                    "target = ?4 AND status = 'unknown'",
-                    params![&target],
-                )?,
-                None => Vec::new(),
-            },
-        })
+        let request = &*request;
+        if approved.is_none() {
+            self.add_conduct(&mut history, request)?;
+        }
+        if request.access == Access::Write {
+            let (own, budgets) =
+                (approved.map_or("", IntentId::as_str), self.policy.budgets_for(request));
+            history.usage =
+                budgets.map(|budget| self.usage(budget, request)).collect::<Result<_>>()?;
+            history.twins = self.twins(request, own)?;
+            history.halt = self.halt_on(&request.agent)?;
+            let (target, clause) =
+                (comparable_target(request), "target = ?4 AND status = 'unknown'");
+            history.unknown_on_target =
+                self.others(request, own, clause, params![target.as_deref()])?;
+        }
+        Ok(history)
+    }
+
+    /// The same tool's other intents on the request's target that count against budgets.
+    pub fn counted_on_target(
+        &mut self,
+        request: &Request,
+        own: Option<&IntentId>,
+    ) -> Result<Vec<Intent>> {
+        let (target, own, realm) =
+            (comparable_target(request), own.map_or("", IntentId::as_str), &request.realm);
+        self.intents_where(
+            "target = ?1 AND tool = ?2 AND environment = ?3 AND account = ?4 AND id <> ?5 AND counted_at IS NOT NULL",
+            params![target.as_deref(), &request.call.tool, realm.environment.as_str(), &realm.account, own],
+        )
+    }
+
+    pub fn calls_this_minute(&mut self, agent: &str) -> Result<i64> {
+        if self.policy.limits.calls_per_minute.is_none() {
+            return Ok(0);
+        }
+        let sql = "SELECT CAST(COALESCE(SUM(calls), 0) AS BIGINT) FROM call_counts WHERE agent = ?1 AND second >= ?2";
+        self.query_one(sql, params![agent, self.now.as_second() - 60])?
+            .map_or(Ok(0), |row| row.int(0))
+    }
+
+    pub fn count_call(&mut self, agent: &str) -> Result<()> {
+        if self.policy.limits.calls_per_minute.is_none() {
+            return Ok(());
+        }
+        let second = self.now.as_second();
+        self.execute(
+            "DELETE FROM call_counts WHERE agent = ?1 AND second < ?2",
+            params![agent, second - 60],
+        )?;
+        let sql = "INSERT INTO call_counts VALUES (?1, ?2, 1) ON CONFLICT (agent, second) DO UPDATE SET calls = call_counts.calls + 1";
+        self.execute(sql, params![agent, second]).map(drop)
+    }
+
+    /// How the agent has behaved lately, and whether the target was lately denied.
+    fn add_conduct(&mut self, history: &mut History, request: &Request) -> Result<()> {
+        let (limits, agent) = (&self.policy.limits, &request.agent);
+        history.calls_this_minute = self.calls_this_minute(agent)?;
+        if limits.held_per_agent.is_some() {
+            let sql = "SELECT COUNT(*) FROM intents WHERE status = 'awaiting_approval' AND agent = ?1 AND environment = ?2";
+            let counted =
+                self.query_one(sql, params![agent, request.realm.environment.as_str()])?;
+            history.held = counted.map_or(Ok(0), |row| row.int(0))?;
+        }
+        if request.access == Access::Read {
+            return Ok(());
+        }
+        let (target, since) =
+            (comparable_target(request), self.policy.approval.lookalike_window.before(self.now));
+        let denied = "target = ?4 AND status = 'denied' AND changed_at >= ?5";
+        history.denied_on_target =
+            self.others(request, "", denied, params![target.as_deref(), since])?;
+        if let Some(breaker) = limits.breaker {
+            let row = self.query_one(
+                "SELECT id, status, agent, created_at FROM intents
+                 WHERE agent = ?1 AND trips_breaker = 1 AND changed_at >= ?2 AND environment = ?3
+                 ORDER BY changed_at DESC LIMIT 1",
+                params![agent, breaker.before(self.now), request.realm.environment.as_str()],
+            )?;
+            history.tripped_by = row.as_ref().map(earlier).transpose()?;
+        }
+        Ok(())
     }
 
     fn twins(&mut self, request: &Request, own: &str) -> Result<Vec<Earlier>> {
@@ -75,17 +149,7 @@ impl Tx<'_> {
         );
         let realm = params![request.realm.environment.as_str(), &request.realm.account, own];
         let rows = self.query(&sql, &[realm, more].concat())?;
-        rows.iter()
-            .map(|row| {
-                let agent = row.text(2)?.to_owned();
-                Ok(Earlier {
-                    id: row.parse(0)?,
-                    status: row.parse(1)?,
-                    agent,
-                    created_at: row.time(3)?,
-                })
-            })
-            .collect()
+        rows.iter().map(earlier).collect()
     }
 
     /// A budget may span upstreams, but not environments, nor two accounts on one upstream.
@@ -94,12 +158,14 @@ impl Tx<'_> {
             Per::Gateway => ("''", Some(String::new())),
             Per::Agent => ("agent", Some(request.agent.clone())),
             Per::Target => ("target", comparable_target(request)),
+            Per::Customer => ("customer", request.customer().map(str::to_owned)),
         };
         let sql = format!(
             "SELECT upstream, tool, agent, COUNT(*),
                  CAST(SUM(CASE WHEN currency = ?1 THEN amount ELSE 0 END) AS BIGINT)
              FROM intents
              WHERE counted_at > ?2 AND environment = ?3 AND (upstream <> ?4 OR account = ?5) AND {column} = ?6
+                 AND attended <= ?7
              GROUP BY upstream, tool, agent"
         );
         let values = params![
@@ -109,6 +175,7 @@ impl Tx<'_> {
             &request.call.upstream,
             &request.realm.account,
             holder.as_deref(),
+            i64::from(budget.counts == Counts::All),
         ];
         let mut usage = Usage::default();
         for row in self.query(&sql, values)? {
@@ -119,4 +186,13 @@ impl Tx<'_> {
         }
         Ok(usage)
     }
+}
+
+fn earlier(row: &Row) -> Result<Earlier> {
+    Ok(Earlier {
+        id: row.parse(0)?,
+        status: row.parse(1)?,
+        agent: row.text(2)?.to_owned(),
+        created_at: row.time(3)?,
+    })
 }

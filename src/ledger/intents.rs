@@ -1,5 +1,7 @@
 //! Stores intents, and moves them from one status to the next.
 
+use jiff::Timestamp;
+
 use super::{
     Ledger, LedgerError, Result,
     store::{Mode, Param, params},
@@ -7,7 +9,7 @@ use super::{
 };
 use crate::{
     audit::Draft,
-    call::{Access, Request},
+    call::{Access, Realm, Request},
     intent::{Intent, IntentId, Status, Step},
     notice::Notice,
 };
@@ -25,6 +27,24 @@ impl Ledger {
     pub async fn intent(&self, id: &IntentId) -> Result<Option<Intent>> {
         let id = id.clone();
         self.writer.run(Mode::Read, move |tx| tx.intent(&id)).await
+    }
+
+    /// One page of the writes that count from `since` on, in the order of their ids.
+    pub async fn counted_since(
+        &self,
+        realm: &Realm,
+        since: Timestamp,
+        after: Option<IntentId>,
+    ) -> Result<Vec<Intent>> {
+        let realm = realm.clone();
+        self.writer.run(Mode::Read, move |tx| {
+            let after = after.as_ref().map_or("", IntentId::as_str);
+            tx.intents_where(
+                "id > ?1 AND counted_at >= ?2 AND environment = ?3 AND account = ?4 ORDER BY id LIMIT 256",
+                params![after, since, realm.environment.as_str(), &realm.account],
+            )
+        })
+        .await
     }
 
     pub async fn intents(&self, filter: Filter) -> Result<Vec<Intent>> {
@@ -79,6 +99,8 @@ impl Tx<'_> {
             intent.ended_by = None;
         }
         intent.changed_at = self.now;
+        intent.recovery.evidence = None;
+        intent.plan_next_look(self.now);
         self.close_decisions(&intent.id)?;
         self.enter(intent, details)
     }
@@ -101,7 +123,7 @@ impl Tx<'_> {
             let what = intent.request.headline();
             self.alert(
                 intent,
-                format!("The outcome of {what} is unknown. Check it at the provider."),
+                format!("The outcome of {what} is unknown. Unless the gateway can settle it, check it at the provider."),
             )?;
         }
         Ok(())
@@ -123,16 +145,17 @@ impl Tx<'_> {
             (Status::AwaitingApproval, _) => {
                 intent.remind_at.into_iter().chain([intent.expires_at]).min()
             }
+            (Status::Unknown | Status::Pending, _) => intent.recovery.next_look,
             (status, _) => status.is_waiting().then_some(intent.expires_at),
         };
         let (seq, record) = (self.head().seq, serde_json::to_string(intent)?);
         let target = comparable_target(request);
         self.execute(
             "INSERT INTO intents
-             VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14, ?15, ?16, ?17, ?18, ?19)
+             VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14, ?15, ?16, ?17, ?18, ?19, ?20, ?21, ?22)
              ON CONFLICT (id) DO UPDATE SET status = ?3, target = ?10, amount = ?11, currency = ?12,
                  changed_at = ?14, declared_failed = ?15, counted_at = ?16, due_at = ?17, owner = ?18,
-                 record = ?19",
+                 customer = ?19, attended = ?20, trips_breaker = ?21, record = ?22",
             params![
                 &intent.id,
                 seq,
@@ -152,7 +175,10 @@ impl Tx<'_> {
                 counted_at,
                 due_at,
                 claim.as_ref().map(|claim| claim.owner.as_str()),
-                &record,
+request.customer(),
+i64::from(!intent.approvals.is_empty()),
+i64::from(intent.trips_breaker()),
+&record,
             ],
         )
         .map(drop)

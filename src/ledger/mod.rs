@@ -7,11 +7,15 @@ mod chain;
 mod claim;
 mod codes;
 mod error;
+mod halts;
 mod history;
 mod holders;
 mod intents;
 mod outbox;
+mod policies;
 mod processes;
+mod recovery;
+mod rehearsal;
 mod settle;
 mod sqlite;
 mod store;
@@ -30,6 +34,7 @@ pub use self::{
     intents::Filter,
     outbox::Undelivered,
     processes::Lease,
+    rehearsal::{Rehearsal, Rehearsed},
     settle::Report,
     sqlite::open_shared,
 };
@@ -59,10 +64,6 @@ impl Ledger {
     /// Fails in whatever way a write would.
     pub async fn probe(&self) -> Result<()> {
         self.writer.run(Mode::Write, |_| Ok(())).await
-    }
-
-    pub fn policy(&self) -> Arc<Policy> {
-        self.policy.borrow().clone()
     }
 }
 

@@ -79,14 +79,14 @@ impl Ledger {
             .await
     }
 
-    /// The channels that have yet to get a code for this intent.
-    pub async fn undelivered(&self, id: &IntentId) -> Result<Vec<Undelivered>> {
-        let id = id.clone();
+    /// The channels that have yet to get a code about this intent, or about none.
+    pub async fn undelivered(&self, about: Option<&IntentId>) -> Result<Vec<Undelivered>> {
+        let id = about.cloned();
         self.writer.run(Mode::Read, move |tx| {
             let sql = "SELECT channel, last_error, notice FROM outbox WHERE intent = ?1 ORDER BY channel";
             let mut waiting = Vec::new();
-            for row in tx.query(sql, params![&id])? {
-                if Question::of(&row.json(2)?, Some(&id)).is_some() {
+            for row in tx.query(sql, params![subject(id.as_ref())])? {
+                if Question::of(&row.json(2)?, id.as_ref()).is_some() {
                     let last_error = row.maybe_text(1).map(str::to_owned);
                     waiting.push(Undelivered { channel: row.text(0)?.to_owned(), last_error });
                 }
@@ -100,9 +100,7 @@ impl Ledger {
 impl Tx<'_> {
     /// Queues a notice for every channel, in place of the same one if that is still waiting.
     pub fn announce(&mut self, about: Option<&IntentId>, notice: &Notice) -> Result<()> {
-        if let Some(id) = about {
-            self.withdraw(id, notice)?;
-        }
+        self.withdraw(about, notice)?;
         self.policy.channels.iter().try_for_each(|channel| self.queue(channel, about, notice))
     }
 
@@ -110,7 +108,7 @@ impl Tx<'_> {
         let (notice, seq, now) = (serde_json::to_string(notice)?, self.head().seq, self.now);
         self.execute(
             "INSERT INTO outbox VALUES (?1, ?2, ?3, ?4, ?5, 0, ?6, NULL)",
-            params![&random::token(), seq, channel, about.map(IntentId::as_str), &notice, now],
+            params![&random::token(), seq, channel, subject(about), &notice, now],
         )
         .map(drop)
     }
@@ -120,9 +118,9 @@ impl Tx<'_> {
         self.announce(Some(&intent.id), &Notice::Alert { text })
     }
 
-    pub fn withdraw(&mut self, id: &IntentId, notice: &Notice) -> Result<()> {
+    pub fn withdraw(&mut self, about: Option<&IntentId>, notice: &Notice) -> Result<()> {
         let sql = "DELETE FROM outbox WHERE intent = ?1 AND notice = ?2";
-        self.execute(sql, params![id, &serde_json::to_string(notice)?]).map(drop)
+        self.execute(sql, params![subject(about), &serde_json::to_string(notice)?]).map(drop)
     }
 
     fn next_due(&mut self, channel: &str) -> Result<Option<Row>> {
@@ -138,9 +136,9 @@ impl Tx<'_> {
         let (id, notice) = (row.text(0)?.to_owned(), row.json(2)?);
         let sql = "UPDATE outbox SET due_at = ?2, attempts = attempts + 1 WHERE id = ?1";
         self.execute(sql, params![&id, SENDING_TIME.after(self.now)])?;
-        let intent = match row.maybe_text(1) {
-            Some(_) => self.intent(&row.parse(1)?)?,
-            None => None,
+        let intent = match row.text(1)? {
+            "" => None,
+            _ => self.intent(&row.parse(1)?)?,
         };
         let question = Question::of(&notice, intent.as_ref().map(|intent| &intent.id));
         let code = question.map(|question| self.issue_code(&question, channel)).transpose()?;
@@ -151,4 +149,9 @@ impl Tx<'_> {
             cards.iter().map(|card| card.text(0).map(str::to_owned)).collect::<Result<_>>()?;
         Ok(Some(Parcel { id, attempt, notice, intent, code, cards }))
     }
+}
+
+/// The `intent` column is empty for a notice that is about none.
+fn subject(about: Option<&IntentId>) -> &str {
+    about.map_or("", IntentId::as_str)
 }

@@ -102,7 +102,8 @@ impl Tx<'_> {
 
     fn overdue(&mut self) -> Result<Vec<Intent>> {
         let now = params![self.now];
-        let late = self.intents_where("due_at <= ?1 LIMIT 32", now)?;
+        let late = self
+            .intents_where("due_at <= ?1 AND status NOT IN ('unknown', 'pending') LIMIT 32", now)?;
         let orphaned = self.intents_where(
             "status = 'submitted' AND due_at > ?1
              AND owner NOT IN (SELECT id FROM processes WHERE lease_until > ?1) LIMIT 32",
@@ -111,7 +112,7 @@ impl Tx<'_> {
         Ok([late, orphaned].concat())
     }
 
-    fn sweep(&mut self) -> Result<()> {
+    pub fn sweep(&mut self) -> Result<()> {
         for mut intent in self.overdue()? {
             if intent.status == Status::Submitted {
                 let note = "the gateway that sent it stopped before it recorded an answer";

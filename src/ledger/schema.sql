@@ -43,6 +43,9 @@ CREATE TABLE intents (
     -- When the background work must next look at it.
     due_at BIGINT,
     owner TEXT,
+    customer TEXT,
+    attended BIGINT NOT NULL,
+    trips_breaker BIGINT NOT NULL,
     record TEXT NOT NULL
 );
 CREATE INDEX intents_by_status ON intents (status, seq);
@@ -50,6 +53,7 @@ CREATE INDEX intents_by_agent ON intents (agent, seq);
 CREATE INDEX intents_by_hash ON intents (hash, seq);
 CREATE INDEX intents_by_target ON intents (target, status) WHERE target IS NOT NULL;
 CREATE INDEX intents_by_counted_at ON intents (counted_at) WHERE counted_at IS NOT NULL;
+CREATE INDEX intents_by_breaker ON intents (agent, changed_at) WHERE trips_breaker = 1;
 CREATE INDEX intents_by_due_at ON intents (due_at) WHERE due_at IS NOT NULL;
 
 CREATE TABLE idempotency_keys (
@@ -76,7 +80,7 @@ CREATE TABLE outbox (
     id TEXT PRIMARY KEY,
     seq BIGINT NOT NULL,
     channel TEXT NOT NULL,
-    intent TEXT,
+    intent TEXT NOT NULL,
     notice TEXT NOT NULL,
     attempts BIGINT NOT NULL,
     due_at BIGINT NOT NULL,
@@ -93,3 +97,11 @@ CREATE TABLE channel_holders (channel TEXT PRIMARY KEY, process TEXT NOT NULL);
 -- The chat messages that follow an intent. `message` is the service's own handle.
 CREATE TABLE cards (intent TEXT NOT NULL, channel TEXT NOT NULL, seq BIGINT NOT NULL, message TEXT NOT NULL);
 CREATE INDEX cards_by_intent ON cards (intent, channel, seq);
+
+CREATE TABLE halts (agent TEXT PRIMARY KEY, person TEXT NOT NULL, at BIGINT NOT NULL);
+
+-- Each agent's calls in the last minute, by the second.
+CREATE TABLE call_counts (agent TEXT NOT NULL, second BIGINT NOT NULL, calls BIGINT NOT NULL, PRIMARY KEY (agent, second));
+
+-- What was last announced about an edit of the policy.
+CREATE TABLE last_edit (notice TEXT NOT NULL, at BIGINT NOT NULL);

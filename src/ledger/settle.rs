@@ -5,7 +5,8 @@ use serde_json::Value;
 use super::{Ledger, LedgerError, Result, store::Mode, tx::Tx};
 use crate::{
     audit::Draft,
-    intent::{Intent, IntentId, Step},
+    intent::{Intent, IntentId, Outcome, Status, Step},
+    notice::Notice,
     profile::Reading,
 };
 
@@ -38,18 +39,26 @@ impl Tx<'_> {
             .with("provider_id", &reading.provider_id)
             .with("note", &reading.note)
             .attach("result", &result);
-        if intent.after(step).is_none() {
+        // Once a call has gone out twice, an error on one attempt says nothing about the other.
+        let is_mere_error = reading.outcome == Outcome::Failed && reading.provider_id.is_none();
+        if intent.after(step).is_none() || (is_mere_error && intent.recovery.resends > 0) {
             return self.record_about(
                 intent,
-                "late_answer",
+                "inconclusive",
                 details.with("outcome", reading.outcome),
             );
         }
+        let was_unknown = intent.status == Status::Unknown;
         let overrides_a_person = intent.is_declared_failed();
         intent.provider_id = reading.provider_id.or(intent.provider_id.take());
         intent.note = reading.note;
         intent.result = result;
         self.advance(intent, step, details)?;
+        if was_unknown {
+            let text =
+                format!("It is no longer unknown. {}. {}", intent.standing(), intent.effect());
+            self.announce(Some(&intent.id), &Notice::News { text })?;
+        }
         if overrides_a_person {
             let text = format!(
                 "{} was declared failed, but the provider has now accepted it. \

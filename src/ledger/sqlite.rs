@@ -21,6 +21,11 @@ impl Sqlite {
     pub fn open(path: &Path) -> Result<Self> {
         Ok(Self { connection: open_shared(path)?, last_write: None })
     }
+
+    /// A private database that is gone once it is closed.
+    pub fn scratch() -> Result<Self> {
+        Ok(Self { connection: Connection::open("")?, last_write: None })
+    }
 }
 
 /// Opens a file that only its owner can read, and that several processes can use at once.

@@ -64,7 +64,7 @@ fn shape(standing: &Standing, explain: bool) -> Value {
 }
 
 fn explanation(standing: &Standing) -> String {
-    let Standing { intent, replayed, undelivered } = standing;
+    let Standing { intent, replayed, undelivered, is_halted } = standing;
     let mut lines = vec![format!(
         "Countersign: {} (id {}, status {}).",
         intent.standing(),
@@ -91,6 +91,9 @@ fn explanation(standing: &Standing) -> String {
             "The approvers' notice is not delivered yet ({}): {state}.",
             channels.join(", ")
         ));
+    }
+    if *is_halted {
+        lines.push("Writes are halted, so it waits until they are resumed.".to_owned());
     }
     if *replayed {
         lines.push(

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::{Actor, Decision, Finding, History, Person, Policy, Source, Unfit, Verdict};
 use crate::{call::Request, intent::Intent, written::Period};
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct ApprovalSettings {
     pub expires: Period,
@@ -44,6 +44,8 @@ pub struct Approval {
     pub call: String,
     /// The channel that carried the code they gave, if they gave one.
     pub code_from: Option<String>,
+    /// The digest of the approving process's policy.
+    pub policy: String,
 }
 
 impl Policy {
@@ -82,8 +84,9 @@ impl Policy {
         request: &Request,
         inspected: Vec<Finding>,
         history: &History,
+        now: Timestamp,
     ) -> Decision {
-        let mut findings = self.decide(request, inspected, history).findings;
+        let mut findings = self.decide(request, inspected, history, now).findings;
         if !self.approval.recheck {
             findings.retain(|finding| match finding.source {
                 Source::Rule => false,
@@ -115,6 +118,14 @@ impl Policy {
         let hash = request.call.hash();
         if hash != intent.request.hash || intent.approvals.iter().any(|it| it.call != hash) {
             return fault(Verdict::Refuse, "the stored call is not the one that was approved");
+        }
+        if request.amount != intent.request.amount {
+            let [then, now] = [intent.request.amount, request.amount]
+                .map(|it| it.map_or("unknown".to_owned(), |it| it.to_string()));
+            return fault(
+                Verdict::Ask,
+                &format!("its amount was {then} when it was approved, and is now {now}"),
+            );
         }
         let is_good = |approval: &&Approval| {
             let actor = approval.by.actor();

@@ -8,6 +8,7 @@ use super::{
 };
 use crate::{
     call::{Access, Request},
+    facts::Facts,
     money::{Limit, Money},
     written::{Glob, List, Period, keywords},
 };
@@ -17,6 +18,15 @@ keywords! {
         Gateway = "gateway",
         Agent = "agent",
         Target = "target",
+        Customer = "customer",
+    }
+}
+
+keywords! {
+    pub enum Counts {
+        All = "all",
+        /// Only calls that no person approved.
+        Unattended = "unattended",
     }
 }
 
@@ -31,6 +41,8 @@ pub struct Budget {
     pub agent: List<Glob>,
     #[serde(default = "whole_gateway")]
     pub per: Per,
+    #[serde(default = "all")]
+    pub counts: Counts,
     pub window: Period,
     pub amount: Option<Limit>,
     pub calls: Option<u32>,
@@ -42,6 +54,10 @@ pub struct Budget {
 
 fn whole_gateway() -> Per {
     Per::Gateway
+}
+
+fn all() -> Counts {
+    Counts::All
 }
 
 fn ask() -> Verdict {
@@ -70,6 +86,13 @@ impl Budget {
         if self.per == Per::Target && request.target.is_none() {
             return self.label.finding(self.over, "the call names no target to count it against");
         }
+        if self.per == Per::Customer && request.customer().is_none() {
+            let why =
+                request.facts.as_ref().map_or("the provider does not say", Facts::why_missing);
+            return self.label.unsure(&format!(
+                "the customer could not be had, so their budget is unchecked: {why}"
+            ));
+        }
         let Some(limit) = &self.amount else {
             let limit = i64::from(self.calls.unwrap_or(0));
             let (used, limit_text) = (calls(usage.calls), calls(limit));
@@ -92,15 +115,23 @@ impl Budget {
         )
     }
 
+    /// As in `per agent in 24h`.
+    pub fn span(&self) -> String {
+        let counted = if self.counts == Counts::Unattended { " without a person" } else { "" };
+        format!("per {} in {}{counted}", self.per, self.window)
+    }
+
     fn compare(&self, fits: bool, used: &str, asked: &str, limit: &str) -> Finding {
         let (verdict, relation) =
             if fits { (Verdict::Allow, "within") } else { (self.over, "over") };
-        let (per, window) = (self.per, self.window);
-        let message = format!(
-            "{asked} on top of {used} is {relation} the budget of {limit} per {per} in {window}"
-        );
+        let span = self.span();
+        let message =
+            format!("{asked} on top of {used} is {relation} the budget of {limit} {span}");
         let finding = self.label.finding(verdict, &message);
-        finding.comparing("amount", asked).comparing("used", used).comparing("limit", limit)
+        finding
+            .comparing(if self.amount.is_some() { "amount" } else { "calls" }, asked)
+            .comparing("used", used)
+            .comparing("limit", limit)
     }
 }
 

@@ -1,6 +1,8 @@
 //! Says in words what a policy does to a tool.
 
-use super::{Budget, Policy, Rule, Verdict};
+use serde_json::json;
+
+use super::{Budget, Policy, Rule, Service, Verdict};
 use crate::{call::Access, profile::ToolTraits};
 
 impl Policy {
@@ -9,7 +11,7 @@ impl Policy {
             return "refused, and hidden from the agent".to_owned();
         }
         let rules: Vec<&Rule> = self.rules_about(agent, upstream, tool).collect();
-        let mut parts: Vec<String> = rules.iter().flat_map(|rule| rule.describe()).collect();
+        let mut parts: Vec<String> = rules.iter().map(|rule| rule.describe()).collect();
         if !rules.iter().any(|rule| rule.gives_a_verdict()) {
             parts.insert(
                 0,
@@ -24,10 +26,50 @@ impl Policy {
         parts.extend(self.budgets.iter().filter(applies).map(Budget::describe));
         parts.join("; ")
     }
+
+    /// What was removed and added since `old`, a line each.
+    pub fn changes_from(&self, old: &Self) -> Vec<String> {
+        let (before, after) = (old.outline(), self.outline());
+        let removed =
+            before.iter().filter(|line| !after.contains(line)).map(|line| format!("Was: {line}"));
+        removed
+            .chain(
+                after
+                    .iter()
+                    .filter(|line| !before.contains(line))
+                    .map(|line| format!("Now: {line}")),
+            )
+            .collect()
+    }
+
+    fn outline(&self) -> Vec<String> {
+        let rules = self.rules.iter().map(|rule| format!("{} {}", rule.scope(), rule.describe()));
+        let budgets =
+            self.budgets.iter().map(|budget| format!("{} {}", budget.scope(), budget.describe()));
+        let approvers = self.approvers.iter().map(|approver| {
+            let ids: Vec<_> = Service::ALL
+                .iter()
+                .filter_map(|service| Some(approver.id_on(*service)?.0.as_str()))
+                .collect();
+            let limit =
+                approver.up_to.as_ref().map_or("any amount".to_owned(), ToString::to_string);
+            format!("{} ({}) approves up to {limit}", approver.name, ids.join(", "))
+        });
+        let tables = [("limits", json!(self.limits)), ("approval", json!(self.approval))];
+        let settings = tables.iter().flat_map(|(table, keys)| {
+            let set = keys.as_object().into_iter().flatten().filter(|(_, value)| !value.is_null());
+            set.map(move |(key, value)| format!("{table}.{key} = {value}"))
+        });
+        let strict = self
+            .strict_upstreams
+            .iter()
+            .map(|name| format!("{name} refuses writes that no rule matches"));
+        rules.chain(budgets).chain(approvers).chain(settings).chain(strict).collect()
+    }
 }
 
 impl Rule {
-    fn describe(&self) -> impl Iterator<Item = String> {
+    fn describe(&self) -> String {
         let parts = [
             self.action.map(|action| fate(action).to_owned()),
             self.allow_up_to
@@ -36,7 +78,10 @@ impl Rule {
             self.two_people_above.as_ref().map(|limit| format!("needs two people above {limit}")),
             self.refuse_above.as_ref().map(|limit| format!("refused above {limit}")),
         ];
-        parts.into_iter().flatten()
+        let fates = parts.into_iter().flatten().collect::<Vec<_>>().join("; ");
+        self.when
+            .as_ref()
+            .map_or(fates.clone(), |condition| format!("if {}: {fates}", condition.describe()))
     }
 }
 
@@ -44,7 +89,7 @@ impl Budget {
     fn describe(&self) -> String {
         let calls = || format!("{} calls", self.calls.unwrap_or(0));
         let limit = self.amount.as_ref().map_or_else(calls, ToString::to_string);
-        format!("{} past {limit} per {} in {}", fate(self.over), self.per, self.window)
+        format!("{} past {limit} {}", fate(self.over), self.span())
     }
 }
 

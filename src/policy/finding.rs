@@ -22,6 +22,12 @@ keywords! {
         /// A rule that asks for two different approvers.
         TwoPeople = "two_people",
         Budget = "budget",
+        Facts = "facts",
+        Halt = "halt",
+        /// The agent has made, or has waiting, too many calls.
+        Rate = "rate",
+        /// The agent, or the target, was recently told no.
+        Breaker = "breaker",
         /// A look-alike that has not been sent.
         HeldTwin = "held_twin",
         /// A look-alike that has paid, or may have.
@@ -60,6 +66,10 @@ impl Finding {
     pub fn comparing(mut self, name: &str, value: impl ToString) -> Self {
         self.compared.insert(name.to_owned(), value.to_string());
         self
+    }
+
+    pub fn refuses_the_amount(&self) -> bool {
+        self.verdict == Verdict::Refuse && self.compared.contains_key("amount")
     }
 
     pub fn agent_message(&self) -> &str {

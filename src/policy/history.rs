@@ -1,6 +1,9 @@
 //! What the ledger knows that bears on a call, and the safeguards that rest on it.
 
+use std::fmt;
+
 use jiff::Timestamp;
+use serde::Serialize;
 
 use super::{Finding, Source, Usage, Verdict};
 use crate::{
@@ -14,6 +17,38 @@ pub struct History {
     pub usage: Vec<Usage>,
     pub twins: Vec<Earlier>,
     pub unknown_on_target: Vec<Earlier>,
+    pub halt: Option<Halt>,
+    /// The call has been approved. The fields below are then empty: they only concern arrivals.
+    pub is_attended: bool,
+    pub denied_on_target: Vec<Earlier>,
+    /// The agent's latest intent that tripped the breaker.
+    pub tripped_by: Option<Earlier>,
+    pub held: i64,
+    pub calls_this_minute: i64,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Halt {
+    /// `None` for every agent.
+    pub agent: Option<String>,
+    pub by: String,
+    pub at: Timestamp,
+}
+
+impl Halt {
+    pub fn covers(&self, agent: &str) -> bool {
+        self.agent.as_ref().is_none_or(|halted| halted == agent)
+    }
+
+    pub fn subject(&self) -> String {
+        self.agent.as_ref().map_or("All writes".to_owned(), |agent| format!("Writes by {agent}"))
+    }
+}
+
+impl fmt::Display for Halt {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} were halted by {} at {:.0}", self.subject(), self.by, self.at)
+    }
 }
 
 /// Another intent, in outline.
@@ -46,7 +81,23 @@ impl History {
                 format!("the outcome of {name}, on the same target, is unknown")
             })
         });
-        twins.chain(unknowns).collect()
+        let denials = self.denied_on_target.iter().take(1).map(|denied| {
+            denied.finding(request, Source::Breaker, "denied", |name| {
+                format!("{name}, on the same target, was denied")
+            })
+        });
+        let breaker = self.tripped_by.iter().map(|earlier| {
+            let what =
+                if earlier.status == Status::Denied { "denied" } else { "refused for its amount" };
+            earlier.finding(request, Source::Breaker, "breaker", |name| {
+                format!("{name} was {what}, so this agent's writes go to a person for a while")
+            })
+        });
+        let halt = self
+            .halt
+            .iter()
+            .map(|halt| Finding::new(Verdict::Refuse, Source::Halt, "halt", halt.to_string()));
+        twins.chain(unknowns).chain(denials).chain(breaker).chain(halt).collect()
     }
 }
 

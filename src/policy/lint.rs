@@ -1,7 +1,7 @@
 //! Finds rules and budgets that contradict themselves or can never match.
 
-use super::{Approver, Budget, Per, Policy, Rule, Service, Verdict, scope::Scope};
-use crate::{call::Access, problem::Problem, profile::ToolTraits, written::Glob};
+use super::{Approver, Budget, Condition, Per, Policy, Rule, Service, Verdict, scope::Scope};
+use crate::{call::Access, facts::Lookup, problem::Problem, profile::ToolTraits, written::Glob};
 
 /// An upstream's tools, or `None` while they are not known.
 pub struct Inventory<'a> {
@@ -21,9 +21,9 @@ pub struct Lint {
 type Checked = Result<(), (&'static str, Problem)>;
 
 /// Something that a rule or budget needs of its tools, and how to say that one lacks it.
-struct Need {
+struct Need<'a> {
     key: &'static str,
-    is_met: fn(&ToolTraits) -> bool,
+    is_met: Box<dyn Fn(&ToolTraits) -> bool + 'a>,
     lack: &'static str,
     fix: &'static str,
 }
@@ -91,8 +91,37 @@ fn lint_rule(rule: &Rule, inventories: &[Inventory]) -> Checked {
         (_, Some(_)) => "refuse_above",
         _ => "two_people_above",
     };
-    let needs = rule.has_amounts().then(|| an_amount(key, "use action for this tool instead"));
-    lint_scope(rule.scope(), needs.as_slice(), inventories)
+    let mut needs = Vec::from_iter(
+        rule.has_amounts().then(|| an_amount(key, "use action for this tool instead")),
+    );
+    if let Some(condition) = &rule.when {
+        if rule.action == Some(Verdict::Allow) || rule.allow_up_to.is_some() {
+            return wrong(
+                "when",
+                "a condition can hold or refuse a call, but not let it pass",
+                "allow in a rule of its own",
+            );
+        }
+        condition.fault().map_or(Ok(()), |problem| Err(("when", problem)))?;
+        needs.extend(needs_of(condition));
+    }
+    lint_scope(rule.scope(), &needs, inventories)
+}
+
+fn needs_of(condition: &Condition) -> impl Iterator<Item = Need<'_>> {
+    let capture = condition.needs_capture().then(|| Need {
+        key: "when",
+        is_met: Box::new(|tool| tool.lookup == Some(Lookup::Capture)),
+        lack: "is not about a capture, so it has no age and no disputes",
+        fix: "name a refund tool",
+    });
+    let argument = condition.argument.as_ref().map(|path| Need {
+        key: "when",
+        is_met: Box::new(|tool| tool.schema.as_ref().is_none_or(|schema| path.may_be_in(schema))),
+        lack: "has no such argument",
+        fix: "check the path against the tool's schema",
+    });
+    capture.into_iter().chain(argument)
 }
 
 fn lint_approver(approver: &Approver, earlier: &[Approver]) -> Checked {
@@ -139,24 +168,30 @@ fn lint_budget(budget: &Budget, inventories: &[Inventory]) -> Checked {
     }
     let mut needs = vec![Need {
         key: "tool",
-        is_met: |tool| tool.access == Access::Write,
+        is_met: Box::new(|tool| tool.access == Access::Write),
         lack: "is a read, and budgets count writes",
         fix: "name a write",
     }];
     needs.extend(budget.amount.is_some().then(|| an_amount("amount", "count its calls instead")));
     needs.extend((budget.per == Per::Target).then_some(Need {
         key: "per",
-        is_met: |tool| tool.has_target,
+        is_met: Box::new(|tool| tool.has_target),
         lack: "has no target",
         fix: "count per \"agent\" or \"gateway\"",
+    }));
+    needs.extend((budget.per == Per::Customer).then_some(Need {
+        key: "per",
+        is_met: Box::new(|tool| matches!(tool.lookup, Some(Lookup::Capture | Lookup::Order))),
+        lack: "has no customer that the gateway can look up",
+        fix: "count per \"target\", \"agent\" or \"gateway\"",
     }));
     lint_scope(budget.scope(), &needs, inventories)
 }
 
-fn an_amount(key: &'static str, fix: &'static str) -> Need {
+fn an_amount(key: &'static str, fix: &'static str) -> Need<'static> {
     Need {
         key,
-        is_met: |tool| tool.has_amount,
+        is_met: Box::new(|tool| tool.has_amount),
         lack: "has no amount that the gateway can read",
         fix,
     }

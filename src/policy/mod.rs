@@ -3,21 +3,27 @@
 mod approval;
 mod approver;
 mod budget;
+mod condition;
 mod describe;
 mod finding;
 mod history;
 mod lint;
 mod rule;
+mod safeguards;
 mod scope;
+
+use jiff::Timestamp;
 
 pub use self::{
     approval::{Approval, ApprovalSettings, people_needed},
     approver::{Actor, Approver, ChatId, Person, Service, Unfit},
-    budget::{Budget, Per, Usage},
+    budget::{Budget, Counts, Per, Usage},
+    condition::Condition,
     finding::{Decision, Finding, Source, Verdict, decisive},
-    history::{Earlier, History},
+    history::{Earlier, Halt, History},
     lint::{Inventory, Lint},
     rule::Rule,
+    safeguards::Limits,
 };
 use crate::{
     audit,
@@ -32,6 +38,7 @@ pub struct Policy {
     pub digest: String,
     pub rules: Vec<Rule>,
     pub budgets: Vec<Budget>,
+    pub limits: Limits,
     pub approval: ApprovalSettings,
     /// The names of the channels that are set up.
     pub channels: Vec<String>,
@@ -59,22 +66,45 @@ impl Policy {
         request: &Request,
         inspected: Vec<Finding>,
         history: &History,
+        now: Timestamp,
     ) -> Decision {
         let mut findings = inspected;
-        // Rules about a malformed call would only bury the reason.
-        if findings.iter().all(|finding| finding.source != Source::Arguments) {
-            findings.extend(self.rule_findings(request));
-            for (index, budget) in self.budgets_for(request).enumerate() {
-                findings.push(match history.usage.get(index) {
-                    Some(usage) => budget.finding(request, *usage),
-                    None => {
-                        budget.label.finding(Verdict::Refuse, "what has been spent is not known")
-                    }
-                });
-            }
-            findings.extend(history.findings(request));
+        findings.extend(self.limits.rate_finding(history));
+        // Rules about a call that is malformed, or one too many, would only bury the reason.
+        if findings.iter().any(|finding| matches!(finding.source, Source::Arguments | Source::Rate))
+        {
+            return Decision::from_findings(findings);
+        }
+        findings.extend(self.rule_findings(request, now));
+        findings.extend(safeguards::fact_findings(request));
+        findings.extend(self.budget_findings(request, history, Counts::All));
+        findings.extend(history.findings(request));
+        // A call that goes to a person anyway will not be unattended.
+        if !history.is_attended && findings.iter().all(|finding| finding.verdict == Verdict::Allow)
+        {
+            findings.extend(self.budget_findings(request, history, Counts::Unattended));
+        }
+        if findings.iter().map(|finding| finding.verdict).max() == Some(Verdict::Ask) {
+            findings.extend(self.limits.flood_finding(history));
         }
         Decision::from_findings(findings)
+    }
+
+    fn budget_findings(
+        &self,
+        request: &Request,
+        history: &History,
+        counts: Counts,
+    ) -> Vec<Finding> {
+        let finding = |(index, budget): (usize, &Budget)| match history.usage.get(index) {
+            Some(usage) => budget.finding(request, *usage),
+            None => budget.label.finding(Verdict::Refuse, "what has been spent is not known"),
+        };
+        self.budgets_for(request)
+            .enumerate()
+            .filter(|(_, budget)| budget.counts == counts)
+            .map(finding)
+            .collect()
     }
 
     pub fn budgets_for<'a>(&'a self, request: &'a Request) -> impl Iterator<Item = &'a Budget> {
@@ -83,7 +113,8 @@ impl Policy {
 
     /// Whether this agent's every call of a tool would be refused, whatever the arguments.
     pub fn always_refuses(&self, agent: &str, upstream: &str, tool: &ToolTraits) -> bool {
-        let mut rules = self.rules_about(agent, upstream, tool).peekable();
+        let mut rules =
+            self.rules_about(agent, upstream, tool).filter(|rule| rule.when.is_none()).peekable();
         match rules.peek() {
             None => self.unmatched(upstream, tool.access) == Verdict::Refuse,
             Some(_) => rules.any(|rule| rule.action == Some(Verdict::Refuse)),
@@ -114,12 +145,17 @@ impl Policy {
         }
     }
 
-    fn rule_findings(&self, request: &Request) -> Vec<Finding> {
+    fn rule_findings(&self, request: &Request, now: Timestamp) -> Vec<Finding> {
         let rules: Vec<&Rule> = self.rules.iter().filter(|rule| rule.applies_to(request)).collect();
-        let mut findings: Vec<_> = rules.iter().flat_map(|rule| rule.findings(request)).collect();
+        let mut findings: Vec<_> =
+            rules.iter().flat_map(|rule| rule.findings(request, now)).collect();
         if !rules.iter().any(|rule| rule.gives_a_verdict()) {
             let unmatched = self.unmatched(&request.call.upstream, request.access);
-            let verdict = if rules.is_empty() { unmatched } else { unmatched.min(Verdict::Ask) };
+            let verdict = if rules.iter().all(|rule| rule.when.is_some()) {
+                unmatched
+            } else {
+                unmatched.min(Verdict::Ask)
+            };
             let message = match verdict {
                 Verdict::Allow => "reads are allowed",
                 Verdict::Ask => "no rule lets this write pass without a person",

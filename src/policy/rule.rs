@@ -1,9 +1,10 @@
 //! Rules: allow, ask or refuse, outright or by amount.
 
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Finding, Source, Verdict,
+    Condition, Finding, Source, Verdict,
     scope::{Label, Scope},
 };
 use crate::{
@@ -20,6 +21,7 @@ pub struct Rule {
     pub upstream: List<Glob>,
     #[serde(default)]
     pub agent: List<Glob>,
+    pub when: Option<Condition>,
     pub action: Option<Verdict>,
     pub allow_up_to: Option<Limit>,
     pub refuse_above: Option<Limit>,
@@ -42,12 +44,25 @@ impl Rule {
         self.scope().covers_request(request) && (request.moves_money || !self.has_amounts())
     }
 
-    /// Whether it can let a call through. A cap alone only ever stops one.
+    /// Whether it can let a call through. A cap or a condition only ever stops one.
     pub fn gives_a_verdict(&self) -> bool {
-        self.action.is_some() || self.allow_up_to.is_some()
+        self.when.is_none() && (self.action.is_some() || self.allow_up_to.is_some())
     }
 
-    pub fn findings(&self, request: &Request) -> Vec<Finding> {
+    pub fn findings(&self, request: &Request, now: Timestamp) -> Vec<Finding> {
+        let Some(condition) = &self.when else { return self.verdicts(request) };
+        let because = |finding: Finding| Finding {
+            message: format!("{}, so {}", condition.describe(), finding.message),
+            ..finding
+        };
+        match condition.holds(request, now) {
+            Ok(true) => self.verdicts(request).into_iter().map(because).collect(),
+            Ok(false) => Vec::new(),
+            Err(why) => vec![self.label.unsure(&why)],
+        }
+    }
+
+    fn verdicts(&self, request: &Request) -> Vec<Finding> {
         let action = self.action.map(|verdict| {
             let tool = &request.call.tool;
             let message = match verdict {
@@ -69,7 +84,7 @@ impl Rule {
             ..self.band(request, limit, Verdict::Ask, "that one approver may grant alone")
         });
         let mut findings: Vec<Finding> = action.into_iter().chain(bands).chain(pair).collect();
-        findings.dedup_by(|a, b| a.message == b.message);
+        findings.dedup_by(|a, b| (a.source, &a.message) == (b.source, &b.message));
         findings
     }
 

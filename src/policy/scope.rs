@@ -1,5 +1,7 @@
 //! What rules and budgets share: which calls they cover, and how they meet an amount.
 
+use std::fmt;
+
 use serde::Serialize;
 
 use super::{Finding, Source, Verdict};
@@ -23,6 +25,18 @@ impl Scope<'_> {
 
     pub fn covers_request(&self, request: &Request) -> bool {
         self.covers(&request.call.upstream, &request.call.tool, &request.agent)
+    }
+}
+
+impl fmt::Display for Scope<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let names =
+            |globs: &[Glob]| globs.iter().map(Glob::to_string).collect::<Vec<_>>().join(", ");
+        f.write_str(&if self.tool.is_empty() { "any write".to_owned() } else { names(self.tool) })?;
+        let narrowed = [("on", self.upstream), ("by", self.agent)]
+            .into_iter()
+            .filter(|(_, globs)| !globs.is_empty());
+        narrowed.into_iter().try_for_each(|(word, globs)| write!(f, " {word} {}", names(globs)))
     }
 }
 
@@ -52,9 +66,21 @@ impl Label {
         Finding::new(verdict, self.source, &self.key, format!("{message} ({})", self.name))
     }
 
-    /// The call's amount and the limit in its currency, or the refusal for lacking either.
+    /// It cannot be evaluated, so a person decides. A yes to this is no yes to what it would find.
+    pub fn unsure(&self, why: &str) -> Finding {
+        Finding { key: format!("{}:unsure", self.key), ..self.finding(Verdict::Ask, why) }
+    }
+
+    /// The call's amount and the limit in its currency, or the finding for lacking either.
     pub fn measure(&self, request: &Request, limit: &Limit) -> Result<(Money, Money), Finding> {
         let Some(amount) = request.amount else {
+            if let Some(facts) = &request.facts {
+                let why = format!(
+                    "the amount could not be had, so the limit of {limit} is unchecked: {}",
+                    facts.why_missing()
+                );
+                return Err(self.unsure(&why));
+            }
             let why = "the call has no amount, so it could take everything; state the amount";
             return Err(self.finding(Verdict::Refuse, why).comparing("limit", limit));
         };

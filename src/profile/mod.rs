@@ -11,7 +11,8 @@ use serde_json::Value;
 pub use self::outcome::Reading;
 use self::{amount::AmountSpec, outcome::OutcomeRule};
 use crate::{
-    call::{Access, Request},
+    call::{Access, Call, Request},
+    facts::Lookup,
     json::{Path, scalar_text},
     money::Currency,
     text::{clipped, quoted, visible},
@@ -46,6 +47,11 @@ struct ToolSpec {
     #[serde(default)]
     target: List<Path>,
     amount: Option<AmountSpec>,
+    /// What the target is, for a built-in provider that can look it up.
+    lookup: Option<Lookup>,
+    /// The provider acts once on calls that share an idempotency key, so a lost one may be resent.
+    #[serde(default)]
+    resend: bool,
     /// What an argument must look like, if it is present.
     #[serde(default)]
     checks: BTreeMap<Path, Pattern>,
@@ -60,6 +66,9 @@ pub struct ToolTraits {
     pub access: Access,
     pub has_amount: bool,
     pub has_target: bool,
+    pub lookup: Option<Lookup>,
+    /// The schema of its arguments, once the upstream has listed it.
+    pub schema: Option<Value>,
 }
 
 impl Profile {
@@ -71,7 +80,8 @@ impl Profile {
         let mut flaws = spec.failed_checks(arguments);
         let target = spec.target.iter().find_map(|path| path.text(arguments));
         request.target = target.map(|target| visible(&clipped(&target, MAX_TARGET_CHARS)));
-        request.moves_money = spec.amount.is_some();
+        request.can_state_amount = spec.amount.is_some();
+        request.moves_money = spec.moves_money();
         match spec.amount.as_ref().map(|amount| amount.read(arguments, self)) {
             Some(Ok(amount)) => request.amount = amount,
             Some(Err(problem)) => flaws.push(problem.one_line()),
@@ -87,7 +97,9 @@ impl Profile {
         ToolTraits {
             name: tool.to_owned(),
             access: spec.map_or(otherwise, |spec| spec.access),
-            has_amount: spec.is_some_and(|spec| spec.amount.is_some()),
+            has_amount: spec.is_some_and(ToolSpec::moves_money),
+            lookup: spec.and_then(|spec| spec.lookup),
+            schema: None,
             has_target: spec.is_some_and(|spec| !spec.target.is_empty()),
         }
     }
@@ -97,6 +109,14 @@ impl Profile {
         let names: Vec<&Glob> = self.tools.iter().flat_map(|spec| spec.name.iter()).collect();
         let complete = !names.is_empty() && names.iter().all(|name| name.is_literal());
         complete.then(|| names.iter().map(|name| self.traits(&name.to_string())).collect())
+    }
+
+    pub fn lookup(&self, call: &Call) -> Option<Lookup> {
+        self.spec(&call.tool)?.lookup
+    }
+
+    pub fn is_safe_to_resend(&self, call: &Call) -> bool {
+        self.spec(&call.tool).is_some_and(|spec| spec.resend)
     }
 
     pub fn knows(&self, tool: &str) -> bool {
@@ -109,6 +129,10 @@ impl Profile {
 }
 
 impl ToolSpec {
+    fn moves_money(&self) -> bool {
+        self.amount.is_some() || self.lookup.is_some()
+    }
+
     fn failed_checks(&self, arguments: &Value) -> Vec<String> {
         let failure = |(path, pattern): (&Path, &Pattern)| {
             let value = path.find(arguments)?;

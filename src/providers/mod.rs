@@ -11,7 +11,7 @@ use self::node::Toolchain;
 use crate::{
     call::Realm,
     config::{Config, ConfigError, UpstreamConfig},
-    gate::{Upstream, UpstreamSettings},
+    gate::{Provider, Upstream, UpstreamSettings},
     upstream::{Children, Launcher, McpUpstream, Program},
     written::Period,
 };
@@ -20,7 +20,8 @@ const DEFAULT_TIMEOUT: Period = Period::seconds(30);
 
 /// An upstream whose secrets have been read, and which has not been started.
 pub struct Plan {
-    settings: UpstreamSettings,
+    pub settings: UpstreamSettings,
+    pub provider: Option<Arc<dyn Provider>>,
     launcher: Arc<dyn Launcher>,
 }
 
@@ -30,7 +31,7 @@ impl Plan {
     }
 
     pub fn start(self, children: &Children) -> Arc<dyn Upstream> {
-        McpUpstream::spawn(self.settings, self.launcher, children)
+        McpUpstream::spawn(self.settings, self.launcher, self.provider, children)
     }
 
     fn new(
@@ -53,13 +54,17 @@ impl Plan {
             require_idempotency_key: table.require_idempotency_key,
         };
         if upstream.profile.provider.is_none() {
-            return Ok(Self { settings, launcher: Arc::new(program) });
+            return Ok(Self { settings, provider: None, launcher: Arc::new(program) });
         }
         let api = Arc::new(paypal::Api::new(config, upstream)?);
         settings.realm.account = api.account();
         settings.keyed = table.command.is_none();
         let bundled = settings.keyed.then(|| toolchain.clone());
-        Ok(Self { settings, launcher: Arc::new(paypal::Server { api, program, bundled }) })
+        Ok(Self {
+            settings,
+            provider: Some(api.clone()),
+            launcher: Arc::new(paypal::Server { api, program, bundled }),
+        })
     }
 }
 

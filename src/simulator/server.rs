@@ -41,6 +41,8 @@ pub async fn start(
         anyhow!("cannot use {} ({cause}); delete it to start afresh", file.display())
     };
     let mut database = open_shared(file).map_err(|error| unusable(error.to_string()))?;
+    // Its money is not real, so it need not wait for the disk.
+    database.pragma_update(None, "synchronous", "NORMAL")?;
     super::prepare(service, &mut database).map_err(|reply| unusable(reply.body.to_string()))?;
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port)).await;
     let listener =

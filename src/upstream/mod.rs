@@ -19,7 +19,7 @@ pub use self::child::Program;
 use self::connection::Connection;
 use crate::{
     call::Call,
-    gate::{Catalog, Delivery, Health, Upstream, UpstreamSettings},
+    gate::{Catalog, Delivery, Health, Provider, Upstream, UpstreamSettings},
     json::Object,
     ledger::{Permit, ReadPass},
 };
@@ -72,6 +72,7 @@ impl Children {
 pub struct McpUpstream {
     settings: UpstreamSettings,
     launcher: Arc<dyn Launcher>,
+    provider: Option<Arc<dyn Provider>>,
     state: watch::Sender<State>,
     changes: watch::Sender<()>,
     /// Tells the supervisor that a call is waiting.
@@ -95,11 +96,13 @@ impl McpUpstream {
     pub fn spawn(
         settings: UpstreamSettings,
         launcher: Arc<dyn Launcher>,
+        provider: Option<Arc<dyn Provider>>,
         children: &Children,
     ) -> Arc<Self> {
         let state = watch::Sender::new(State { phase: Phase::Starting, catalog: None });
         let changes = children.changes.clone();
-        let upstream = Arc::new(Self { settings, launcher, state, changes, wanted: Notify::new() });
+        let upstream =
+            Arc::new(Self { settings, launcher, provider, state, changes, wanted: Notify::new() });
         let supervising = upstream.clone().supervise(children.clone());
         children.tasks.spawn(children.stop.clone().run_until_cancelled_owned(supervising));
         upstream
@@ -169,6 +172,10 @@ impl Upstream for McpUpstream {
 
     fn catalog(&self) -> Option<Arc<Catalog>> {
         self.state.borrow().catalog.clone()
+    }
+
+    fn provider(&self) -> Option<&dyn Provider> {
+        self.provider.as_deref()
     }
 
     async fn read(&self, pass: &ReadPass) -> Delivery {

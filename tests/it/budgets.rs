@@ -89,11 +89,7 @@ async fn bands_are_inclusive_and_per_currency() {
         .await
         .is("refused")
         .says("nothing about EUR");
-    agent
-        .call("create_refund", json!({"capture_id": DESK}))
-        .await
-        .is("refused")
-        .says("state the amount");
+
     assert_eq!(shop.paypal.refunds().await, ["25.00", "1000"]);
 }
 

@@ -28,6 +28,7 @@ on_both!(
     a_repeated_event_costs_one_try_and_five_deny,
     a_denial_carries_its_note_to_the_agent,
     two_clicks_at_once_make_one_decision,
+    an_approver_halts_and_resumes,
     an_agents_text_stays_text_and_none_of_it_is_lost,
     interactions_are_acknowledged_while_the_ledger_is_locked,
 );
@@ -165,6 +166,23 @@ async fn a_denial_carries_its_note_to_the_agent(kind: Kind) {
     chat.message(&[&other, "Denied by operator"]).await;
 }
 
+async fn an_approver_halts_and_resumes(kind: Kind) {
+    let (chat, shop, agent, _, card) = held(kind, BANDS).await;
+    assert_has(card.text(), "Captured 240.00 USD, 6 days ago");
+    assert_has(chat.command(STRANGER, "halt").await, "you are not one");
+    assert_has(
+        chat.command(LEAD, "halt support").await,
+        "Writes by support were halted by support-lead",
+    );
+    agent.refund(LAMP, "5.00").await.is("refused").says("halted");
+    chat.message(&["News", "halted by support-lead"]).await;
+    assert_has(chat.command(STRANGER, "resume support").await, "you are not one");
+    assert_has(chat.command(BOSS, "resume").await, "Still in force");
+    assert_has(chat.command(BOSS, "resume support").await, "resumed by finance");
+    agent.refund(LAMP, "5.00").await.is("confirmed");
+    assert_eq!(shop.events("resumed").await[0]["by"]["id"], chat.user_id(BOSS));
+}
+
 async fn two_clicks_at_once_make_one_decision(kind: Kind) {
     let (chat, shop, agent, id, card) =
         held(kind, &format!("{BANDS}[approval]\none_click = true")).await;
@@ -191,7 +209,7 @@ async fn an_agents_text_stays_text_and_none_of_it_is_lost(kind: Kind) {
     let card = chat.card(&agent.call("create_refund", &arguments).await.held().id).await;
     chat.click(LEAD, &card, "approve").await.unwrap();
     assert_has(card.text(), "CUT SHORT");
-    assert_eq!(card.text().matches("\nWhy it is held").count(), 1);
+    assert_lacks(card.text(), "\nall fine");
 
     let whole = match card.file.clone() {
         Some(file) => file,

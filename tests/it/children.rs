@@ -146,6 +146,6 @@ async fn faults_at_the_start_name_their_fix() {
     shop.upstream =
         "environment = \"sandbox\"\nclient_id = \"id\"\nclient_secret = { env = \"UNSET\" }".into();
     shop.configure("");
-    shop.run(&["serve"]).await.exits(2).says("gateway.toml:8:").says("UNSET is empty or not set");
+    shop.run(&["serve"]).await.exits(2).says("gateway.toml:9:").says("UNSET is empty or not set");
     shop.run(&["pending"]).await.ok();
 }

@@ -22,6 +22,13 @@ async fn a_mistake_gets_its_line_its_cause_and_a_fix() {
         (rule("allow_upto = \"25 USD\""), "5:1", "did you mean \"allow_up_to\""),
         (rule("action = \"alow\""), "5:10", "did you mean \"allow\""),
         (rule("allow_up_to = \"50 USD\"\nrefuse_above = \"5 USD\""), "5:15", "does not fit under"),
+        (rule("action = \"allow\"\nwhen = { disputed = false }"), "6:8", "not let it pass"),
+        (
+            rule("action = \"ask\"\nwhen = { argument = \"note_to_payer\" }"),
+            "6:8",
+            "exactly one test",
+        ),
+        (rule("two_people_above = \"5 USD\""), "5:20", "list two [[approvers]]"),
         (rule(""), "4:8", "decides nothing"),
         (
             "[[rules]]\ntool = \"create_refnd\"\naction = \"ask\"".into(),
@@ -62,7 +69,8 @@ async fn encodings_and_spellings_make_no_difference() {
     let windows = format!("\u{feff}{}", text.replace('\n', "\r\n"));
     let utf16: Vec<u8> = windows.encode_utf16().flat_map(u16::to_le_bytes).collect();
     let plain = load(&text, "check").await.ok();
-    let plain = plain.says("passes up to 25.00 USD, then needs a person; refused above 500.00 USD");
+    let plain =
+        plain.says("passes up to 25.00 USD, then needs a person").says("refused above 500.00 USD");
     assert_eq!(load(windows, "check").await.out, plain.out);
     assert_eq!(load(utf16, "check").await.out, plain.out);
 }
@@ -103,4 +111,32 @@ async fn a_misspelt_rule_on_another_server_is_caught_once_it_has_listed_its_tool
     assert_has(&received, r#"{"cents":10.10,"reason":"the server's own argument"}"#);
     assert_has(&received, "18446744073709551617");
     assert_has(&received, "18446744073709551616");
+}
+
+#[tokio::test]
+async fn without_a_provider_to_price_it_a_refund_must_state_its_amount() {
+    let shop = Shop::with("").await;
+    let amount = "amount = { value = \"cents\", currency = \"reason\" }";
+    shop.write(
+        "bank.toml",
+        format!("[[tools]]\nname = \"transfer\"\naccess = \"write\"\n{amount}"),
+    );
+    let upstream = format!(
+        "[upstreams.bank]\nprofile = \"bank.toml\"\ncommand = {}",
+        json!(["node", script("bank.js")])
+    );
+    shop.write(
+        "gateway.toml",
+        format!("{upstream}\n{}", BANDS.replace("create_refund", "transfer")),
+    );
+    let agent = shop.agent().await;
+    agent
+        .call("transfer", json!({"idempotency_key": "k"}))
+        .await
+        .is("refused")
+        .says("state the amount");
+    agent
+        .call("transfer", json!({"idempotency_key": "k", "cents": 5, "reason": "USD"}))
+        .await
+        .is("confirmed");
 }

@@ -12,6 +12,7 @@ use crate::{
 const FIELD_UNITS: usize = 780;
 /// Slack's limit for one block is 3,000.
 const PART_UNITS: usize = 2900;
+const NEWS_UNITS: usize = 700;
 const BLOCKS_PER_PART: usize = 4;
 const CONTINUED: &str =
     "\n… CUT SHORT HERE. The whole text comes with this card, in its thread or a file.";
@@ -94,6 +95,10 @@ impl Card {
     pub fn announcing(parcel: &Parcel) -> Self {
         let (prefix, text) = match &parcel.notice {
             Notice::Alert { text } => ("ALERT: ", text.as_str()),
+            Notice::News { text } => ("News: ", text.as_str()),
+            Notice::Resumption { .. } => {
+                ("Lift the halt? ", "Someone at a terminal wants to let writes run again.")
+            }
             Notice::Resolution => (
                 "Declare failed? ",
                 "Someone at a terminal says that this did not happen. If it did, it could be paid twice.",
@@ -103,7 +108,15 @@ impl Card {
         let untitled = || Self { title: format!("{prefix}Countersign"), ..Self::default() };
         let mut card =
             parcel.intent.as_ref().map_or_else(untitled, |intent| Self::titled(intent, prefix));
-        card.add("What happened", text.split('\n').map(visible).collect::<Vec<_>>().join("\n"));
+        let text = text.split('\n').map(visible).collect::<Vec<_>>().join("\n");
+        let (start, rest) = split_at_units(&text, NEWS_UNITS);
+        card.add(
+            "What happened",
+            format!(
+                "{start}{}",
+                if rest.is_empty() { "" } else { "\n… The audit log has the rest." }
+            ),
+        );
         card.add("Target", parcel.intent.as_ref().and_then(|intent| intent.request.target.clone()));
         card.add("Id and hash", parcel.intent.as_ref().map(identity));
         card.add("If you agree, run or pass on this command", parcel.command());
@@ -167,6 +180,10 @@ impl Card {
         self.add("Target", request.target.clone());
         self.add("Agent", format!("{}, through {}", request.agent, request.call.upstream));
         self.add("Exact arguments", pretty_json(&request.call.arguments));
+        self.add(
+            "What the provider says",
+            request.facts.as_ref().map(|facts| facts.lines(intent.changed_at).join("\n")),
+        );
         self.add(
             "Why it is held",
             lines(intent, |finding| finding.verdict == Verdict::Ask && !is_twin(finding)),

@@ -12,6 +12,7 @@ use tokio::{runtime::Handle, sync::Semaphore, time::timeout};
 use super::card::{Card, inert};
 use crate::{
     code::Code,
+    config::is_plain_name,
     intent::{Intent, IntentId, Status},
     ledger::{self, Approve, Filter, Ledger, Objection, Ruling},
     policy::{Actor, Service},
@@ -25,7 +26,8 @@ const LOOKUP_LIMIT: Duration = Duration::from_millis(1500);
 const MAX_IN_PROGRESS: usize = 128;
 const REMEMBERED_EVENTS: usize = 1024;
 const LISTED: u32 = 10;
-const USAGE: &str = "use /countersign pending, approve ID CODE, or deny ID NOTE";
+const USAGE: &str =
+    "use /countersign pending, approve ID CODE, deny ID NOTE, halt [AGENT] or resume [AGENT]";
 
 keywords! {
     pub enum Verb {
@@ -92,6 +94,12 @@ pub enum Command {
         note: String,
     },
     Pending,
+    Halt {
+        agent: Option<String>,
+    },
+    Resume {
+        agent: Option<String>,
+    },
     /// Nothing to do but say this.
     Reply(String),
 }
@@ -102,9 +110,17 @@ impl Command {
         let mut words = text.split_whitespace();
         let (verb, id) = (words.next().unwrap_or_default().to_lowercase(), words.next());
         let rest = words.collect::<Vec<_>>().join(" ");
+        // `--agent NAME` is how a terminal says it, and phones turn the dashes into one.
+        let agent = id
+            .filter(|word| !word.starts_with(['-', '—']))
+            .or(id.and(Some(&rest)))
+            .map(str::to_owned);
+        let is_agent = agent.as_ref().is_none_or(|name| !name.is_empty() && is_plain_name(name));
         let id = id.map(|id| id.trim_matches(['`', '*']).parse::<IntentId>());
         match (verb.as_str(), id) {
             ("pending", None) => Self::Pending,
+            ("halt", _) if is_agent => Self::Halt { agent },
+            ("resume", _) if is_agent => Self::Resume { agent },
             ("approve", Some(Ok(id))) if !rest.is_empty() => {
                 Self::Approve { id, code: Some(Code::from_typed(&rest)), round: None }
             }
@@ -217,6 +233,8 @@ impl Desk {
                 self.ledger.approve(&id, Approve { by, code, round }).await.map(verdict)
             }
             Command::Deny { id, note } => self.ledger.deny(&id, by, Some(note)).await.map(verdict),
+            Command::Halt { agent } => self.ledger.halt(agent, by).await.map(said),
+            Command::Resume { agent } => self.ledger.resume(agent, by, None).await.map(said),
             Command::Pending => self.pending(by).await,
             Command::Reply(text) => Ok(text),
         };
@@ -237,7 +255,7 @@ impl Desk {
         let waiting = self.ledger.intents(filter).await?;
         let mut lines = Vec::new();
         for intent in waiting.iter().take(LISTED as usize) {
-            let late = if self.ledger.undelivered(&intent.id).await?.is_empty() {
+            let late = if self.ledger.undelivered(Some(&intent.id)).await?.is_empty() {
                 ""
             } else {
                 " (card not delivered yet)"
@@ -272,6 +290,10 @@ fn verdict(ruling: Ruling) -> String {
         Ok(intent) => format!("You approved {}. Its card will show the result.", call(&intent)),
         Err(objection) => sentence(&objection.to_string()),
     }
+}
+
+fn said(result: Result<String, Objection>) -> String {
+    result.unwrap_or_else(|objection| sentence(objection.to_string().trim_end_matches('.')))
 }
 
 fn sentence(clause: &str) -> String {

@@ -56,7 +56,10 @@ pub fn commands() -> Value {
     let text = |name: &str, description: &str, required: bool| json!({"type": 3, "name": name, "description": description, "required": required, "max_length": 1000});
     let subcommand = |name: &str, description: &str, options: &[Value]| json!({"type": 1, "name": name, "description": description, "options": options});
     let id = text("id", "The id on the card, which starts with cs_", true);
+    let agent = [text("agent", "Only this agent", false)];
     let options = [
+        subcommand("halt", "Stop writes at once", &agent),
+        subcommand("resume", "Lift a halt", &agent),
         subcommand("pending", "List the calls that wait for a decision", &[]),
         subcommand(
             "approve",

@@ -2,28 +2,37 @@
 
 use std::{path::PathBuf, time::Duration};
 
-use anyhow::{Context, bail};
+use anyhow::{Context, bail, ensure};
 use secrecy::{ExposeSecret, SecretString};
-use tokio::{sync::OnceCell, time::Instant};
+use serde_json::Value;
+use tokio::{
+    sync::{Mutex, OnceCell},
+    time::Instant,
+};
 
 use crate::{
     call::Environment,
     config::{Config, ConfigError, UpstreamConfig},
     http::{self, Address},
     simulator,
+    written::Period,
 };
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(15);
+/// Leaves time to answer a client that gives up after 5 s.
+const DEFAULT_FACTS_TIMEOUT: Period = Period::seconds(3);
 const LONGEST_TOKEN_SECONDS: u64 = 24 * 3600;
 
 pub struct Api {
     pub environment: Environment,
+    pub facts_timeout: Period,
     client_id: SecretString,
     client_secret: SecretString,
     api_url: Option<Address>,
     simulator_file: PathBuf,
     /// Made on first use, since a simulator must start and certificates must load.
     endpoint: OnceCell<(Address, reqwest::Client)>,
+    token: Mutex<Option<Token>>,
 }
 
 #[derive(Clone)]
@@ -52,6 +61,8 @@ impl Api {
             api_url: table.api_url.clone(),
             simulator_file: config.folder.join(simulator::paypal::FILE),
             endpoint: OnceCell::new(),
+            token: Mutex::default(),
+            facts_timeout: table.facts_timeout.unwrap_or(DEFAULT_FACTS_TIMEOUT),
         })
     }
 
@@ -92,7 +103,50 @@ impl Api {
             bail!("{address} answered {status} without a token");
         };
         let life = Duration::from_secs(seconds.clamp(1, LONGEST_TOKEN_SECONDS));
-        Ok(Token { secret: token.into(), expires: Instant::now() + life })
+        let token = Token { secret: token.into(), expires: Instant::now() + life };
+        *self.token.lock().await = Some(token.clone());
+        Ok(token)
+    }
+
+    /// One record, by an id that may have come from an agent.
+    pub async fn get_one(&self, collection: &str, id: &str) -> anyhow::Result<Value> {
+        let is_plain = !id.is_empty()
+            && id.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte));
+        ensure!(is_plain, "an id has characters that PayPal's do not");
+        self.get(&format!("{collection}/{id}"), &[]).await
+    }
+
+    /// Tries once more with a new token if the old one is rejected.
+    pub async fn get(&self, path: &str, query: &[(&str, &str)]) -> anyhow::Result<Value> {
+        let (address, client) = self.endpoint().await?;
+        let send = async |token: Token| {
+            let request = client
+                .get(format!("{address}{path}"))
+                .query(query)
+                .bearer_auth(token.secret.expose_secret());
+            request
+                .timeout(REQUEST_TIMEOUT)
+                .send()
+                .await
+                .map_err(http::failure)
+                .context("PayPal could not be reached")
+        };
+        let cached = self.token.lock().await.clone().filter(|token| token.expires > Instant::now());
+        let mut response =
+            send(if let Some(token) = cached { token } else { self.fetch_token().await? }).await?;
+        if response.status() == reqwest::StatusCode::UNAUTHORIZED {
+            response = send(self.fetch_token().await?).await?;
+        }
+        let status = response.status();
+        let fix = if status == reqwest::StatusCode::FORBIDDEN {
+            "; turn this feature on for the app"
+        } else {
+            ""
+        };
+        ensure!(status.is_success(), "PayPal answered {status} for {path}{fix}");
+        Some(http::json_body(response).await?)
+            .filter(Value::is_object)
+            .context("PayPal's answer was not JSON")
     }
 
     async fn endpoint(&self) -> anyhow::Result<&(Address, reqwest::Client)> {

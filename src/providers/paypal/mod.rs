@@ -1,6 +1,7 @@
 //! PayPal's own MCP server, started with nothing but a temporary token.
 
 mod api;
+mod lookup;
 
 use std::sync::Arc;
 

@@ -86,6 +86,10 @@ impl Answer {
 
 impl Agent {
     pub async fn start(command: &mut Command) -> Self {
+        Self::try_start(command).await.expect("the gateway starts")
+    }
+
+    pub async fn try_start(command: &mut Command) -> Option<Self> {
         let mut process = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
         let (waiting, transcript): (Waiting, Arc<Mutex<String>>) =
             (Arc::new(Mutex::new(Some(HashMap::new()))), Arc::default());
@@ -116,9 +120,9 @@ impl Agent {
             transcript,
         };
         let hello = json!({"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": {"name": "test", "version": "0"}});
-        agent.initialized = agent.request("initialize", hello).await["result"].take();
+        agent.initialized = agent.send("initialize", hello).await.await.ok()?["result"].take();
         agent.write(r#"{"jsonrpc":"2.0","method":"notifications/initialized"}"#).await;
-        agent
+        Some(agent)
     }
 
     pub async fn write(&self, line: &str) {

@@ -15,7 +15,7 @@ pub use self::{
     inbox::Inbox,
     node::{node, script},
     paypal::PayPal,
-    shop::{BANDS, Ran, Shop, countersign},
+    shop::{BANDS, Ran, Shop, countersign, shipped_policy},
 };
 
 /// Seeded captures of $60, $240 and $1,200, each from another buyer.
@@ -28,6 +28,15 @@ pub const PATIENCE: Duration = Duration::from_secs(90);
 
 pub fn refund(capture: &str, value: &str) -> Value {
     json!({"capture_id": capture, "amount": {"currency_code": "USD", "value": value}})
+}
+
+/// The value of an amount such as `24.00`, in cents.
+pub fn cents(value: &str) -> i64 {
+    value.replace('.', "").parse().unwrap()
+}
+
+pub fn dollars(cents: i64) -> String {
+    format!("{}.{:02}", cents / 100, cents % 100)
 }
 
 pub fn with(mut arguments: Value, name: &str, value: impl Into<Value>) -> Value {

@@ -4,7 +4,7 @@ use std::{
     fs,
     path::{Path, PathBuf},
     process::Stdio,
-    sync::Once,
+    sync::LazyLock,
 };
 
 use tempfile::TempDir;
@@ -19,19 +19,35 @@ allow_up_to = "25.00 USD"
 refuse_above = "500.00 USD"
 "#;
 
-const BINARY: &str = env!("CARGO_BIN_EXE_countersign");
+/// `COUNTERSIGN_BINARY` points the tests at another build.
+static BINARY: LazyLock<String> = LazyLock::new(|| {
+    std::env::var("COUNTERSIGN_BINARY").unwrap_or(env!("CARGO_BIN_EXE_countersign").into())
+});
 const CACHE: &str = concat!(env!("CARGO_TARGET_TMPDIR"), "/cache");
+
+/// Where the bundled launcher is, once it has been installed.
+static LAUNCHER: LazyLock<String> = LazyLock::new(|| {
+    let output = std::process::Command::new(&*BINARY)
+        .args(["--cache", CACHE, "init", &format!("{CACHE}/init")])
+        .output()
+        .unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    let printed = String::from_utf8(output.stdout).unwrap();
+    let folder =
+        printed.lines().find_map(|line| line.strip_prefix("PayPal's server is in ")).unwrap();
+    format!("{}/launcher.cjs", folder.trim_end_matches('.'))
+});
+
+/// The rules, budgets and limits of the `gateway.toml` that `init` writes.
+pub fn shipped_policy() -> &'static str {
+    let shipped = include_str!("../../../gateway.toml");
+    &shipped[shipped.find("[[rules]]").unwrap()..]
+}
 
 /// The binary, with none of the developer's own settings.
 pub fn countersign(folder: &Path) -> Command {
-    static INSTALL: Once = Once::new();
-    INSTALL.call_once(|| {
-        let mut init = std::process::Command::new(BINARY);
-        let output =
-            init.args(["--cache", CACHE, "init", &format!("{CACHE}/init")]).output().unwrap();
-        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-    });
-    let mut command = Command::new(BINARY);
+    LazyLock::force(&LAUNCHER);
+    let mut command = Command::new(&*BINARY);
     command
         .env_clear()
         .envs(["PATH", "HOME"].map(|name| (name, std::env::var(name).unwrap_or_default())));
@@ -87,6 +103,7 @@ pub struct Shop {
     pub upstream: String,
     pub channels: String,
     pub lease: &'static str,
+    pub facts_timeout: &'static str,
     pub env: Vec<(&'static str, String)>,
     folder: TempDir,
 }
@@ -100,26 +117,29 @@ impl Shop {
         let (folder, inbox) = (tempfile::tempdir().unwrap(), Inbox::start().await);
         let channels = format!("[channels.webhook]\nurl = \"{}\"\n", inbox.url);
         let (paypal, upstream) = (PayPal::start(folder.path()).await, upstream.to_owned());
-        let shop =
-            Self { paypal, inbox, upstream, channels, lease: "60s", env: Vec::new(), folder };
+        let shop = Self {
+            paypal,
+            inbox,
+            upstream,
+            channels,
+            lease: "60s",
+            facts_timeout: "60s",
+            env: Vec::new(),
+            folder,
+        };
         shop.configure(policy);
         shop
     }
 
     /// PayPal's server started by `command`, which like the stock one gets no idempotency key.
     pub async fn with_stock_server(policy: &str) -> Self {
-        let printed =
-            Ran::of(countersign(Path::new("/")).args(["init", &format!("{CACHE}/init")])).await.out;
-        let folder =
-            printed.lines().find_map(|line| line.strip_prefix("PayPal's server is in ")).unwrap();
-        let launcher = format!("{}/launcher.cjs", folder.trim_end_matches('.'));
-        Self::with_upstream(&format!("command = {}", json!(["node", launcher])), policy).await
+        Self::with_upstream(&format!("command = {}", json!(["node", &*LAUNCHER])), policy).await
     }
 
     pub fn configure(&self, policy: &str) {
-        let Self { paypal, upstream, channels, lease, .. } = self;
+        let Self { paypal, upstream, channels, lease, facts_timeout, .. } = self;
         let head = format!(
-            "[store]\nlease = \"{lease}\"\n[upstreams.paypal]\nprofile = \"paypal\"\napi_url = \"{}\"",
+            "[store]\nlease = \"{lease}\"\n[upstreams.paypal]\nprofile = \"paypal\"\nfacts_timeout = \"{facts_timeout}\"\napi_url = \"{}\"",
             paypal.url
         );
         self.write("gateway.toml", format!("{head}\n{upstream}\n{channels}\n{policy}"));
@@ -148,7 +168,7 @@ impl Shop {
     /// The same command, run by another program such as a shell.
     pub fn command_under(&self, wrapper: &[&str], arguments: &[&str]) -> Command {
         let (inner, mut outer) = (self.command(arguments), Command::new(wrapper[0]));
-        outer.args(&wrapper[1..]).arg(BINARY).args(arguments).env_clear();
+        outer.args(&wrapper[1..]).arg(&*BINARY).args(arguments).env_clear();
         outer.envs(inner.as_std().get_envs().filter_map(|(name, value)| Some((name, value?))));
         outer.current_dir(self.folder.path()).kill_on_drop(true);
         outer
@@ -209,6 +229,16 @@ impl Shop {
         })
         .await;
         agent
+    }
+
+    /// A client of PayPal's server itself, with no gateway.
+    pub async fn unguarded_agent(&self) -> Agent {
+        let mut server = Command::new("node");
+        server
+            .arg(&*LAUNCHER)
+            .env("PAYPAL_ACCESS_TOKEN", self.paypal.token().await)
+            .env("PAYPAL_API_URL", &self.paypal.url);
+        Agent::start(server.kill_on_drop(true)).await
     }
 
     pub fn worker(&self) -> Child {

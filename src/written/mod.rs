@@ -1,11 +1,17 @@
 //! Values as people write them in TOML: keywords, periods, patterns, and one-or-many lists.
 
-use std::{fmt, marker::PhantomData, ops::Deref, str::FromStr, time::Duration};
+mod matchers;
+mod period;
 
-use jiff::Timestamp;
+use std::{fmt, marker::PhantomData, ops::Deref, str::FromStr};
+
 use serde::{Deserialize, Deserializer, Serialize, de};
 
-use crate::{problem::Problem, text::quoted};
+pub use self::{
+    matchers::{Glob, Pattern, Search},
+    period::Period,
+};
+use crate::problem::Problem;
 
 /// Serialises a type through `Display` and `FromStr`.
 macro_rules! serde_as_text {
@@ -138,159 +144,21 @@ impl<'de, T: FromStr<Err = Problem>> Deserialize<'de> for List<T> {
     }
 }
 
-/// A name, in which `*` and `?` are wildcards.
+/// Text, a number or a boolean, kept as text.
 #[derive(Clone, Debug)]
-pub struct Glob(wildmatch::WildMatch);
+pub struct Literal(pub String);
 
-impl Glob {
-    pub fn matches(&self, name: &str) -> bool {
-        self.0.matches(name)
-    }
-
-    pub fn is_literal(&self) -> bool {
-        !self.to_string().contains(['*', '?'])
-    }
-}
-
-impl List<Glob> {
-    pub fn matches(&self, name: &str) -> bool {
-        self.iter().any(|glob| glob.matches(name))
-    }
-
-    /// Like `matches`, but a list that was left out narrows nothing.
-    pub fn admits(&self, name: &str) -> bool {
-        self.is_empty() || self.matches(name)
-    }
-}
-
-impl FromStr for Glob {
+impl FromStr for Literal {
     type Err = Problem;
 
     fn from_str(text: &str) -> Result<Self, Problem> {
-        match text.trim() {
-            "" => Err(Problem::new("this name is empty", "write a name, or \"*\" for all")),
-            name => Ok(Self(wildmatch::WildMatch::new(name))),
-        }
+        Ok(Self(text.to_owned()))
     }
 }
 
-impl fmt::Display for Glob {
+impl fmt::Display for Literal {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
+        f.write_str(&self.0)
     }
 }
-serde_as_text!(Glob);
-
-/// A regular expression that must match a whole value.
-#[derive(Clone, Debug)]
-pub struct Pattern {
-    source: String,
-    whole: regex::Regex,
-}
-
-impl Pattern {
-    pub fn matches(&self, text: &str) -> bool {
-        self.whole.is_match(text)
-    }
-}
-
-impl FromStr for Pattern {
-    type Err = Problem;
-
-    fn from_str(source: &str) -> Result<Self, Problem> {
-        let whole = regex::Regex::new(&format!(r"\A(?s:{source})\z")).map_err(|error| {
-            let detail = error.to_string().lines().last().unwrap_or_default().to_owned();
-            Problem::new(
-                format!("{} is not a regular expression ({detail})", quoted(source)),
-                "put a backslash before each of .*+?()[]{}| that stands for itself",
-            )
-        })?;
-        Ok(Self { source: source.to_owned(), whole })
-    }
-}
-
-impl fmt::Display for Pattern {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.source)
-    }
-}
-serde_as_text!(Pattern);
-
-/// A length of time, above zero and at most ten years.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Period(pub Duration);
-
-impl Period {
-    const LONGEST: Self = Self::hours(24 * 3660);
-
-    pub const fn seconds(seconds: u64) -> Self {
-        Self(Duration::from_secs(seconds))
-    }
-
-    pub const fn hours(hours: u64) -> Self {
-        Self::seconds(hours * 3600)
-    }
-
-    pub fn after(self, time: Timestamp) -> Timestamp {
-        time.checked_add(self.0).unwrap_or(Timestamp::MAX)
-    }
-
-    pub fn before(self, time: Timestamp) -> Timestamp {
-        time.checked_sub(self.0).unwrap_or(Timestamp::MIN)
-    }
-}
-
-impl FromStr for Period {
-    type Err = Problem;
-
-    fn from_str(text: &str) -> Result<Self, Problem> {
-        // A lone "M" means months to some people and minutes to others.
-        let ambiguous = text.trim().ends_with('M');
-        match humantime::parse_duration(&text.trim().to_lowercase()).map(Self) {
-            Ok(period) if !ambiguous && !period.0.is_zero() && period <= Self::LONGEST => {
-                Ok(period)
-            }
-            _ => Err(Problem::new(
-                format!("{} is not a length of time between 1 ms and 10 years", quoted(text)),
-                "write a number and a unit, as in \"30s\", \"15m\", \"24h\" or \"7d\"",
-            )),
-        }
-    }
-}
-
-impl fmt::Display for Period {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let millis = self.0.as_millis();
-        let units = [("d", 86_400_000, 2), ("h", 3_600_000, 1), ("m", 60_000, 1), ("s", 1000, 1)];
-        let fits = |(_, size, least): &(&str, u128, u128)| {
-            millis.is_multiple_of(*size) && millis / size >= *least
-        };
-        let (unit, size, _) = units.into_iter().find(fits).unwrap_or(("ms", 1, 1));
-        write!(f, "{}{unit}", millis / size)
-    }
-}
-serde_as_text!(Period);
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn periods_read_as_people_type_them() {
-        for (typed, shown) in
-            [("24H", "24h"), (" 30 min", "30m"), ("7 days", "7d"), ("1.5s", "1500ms")]
-        {
-            assert_eq!(typed.parse::<Period>().unwrap().to_string(), shown);
-        }
-        for typed in ["24", "0s", "1M", "-1h", "100y", "soon"] {
-            assert!(typed.parse::<Period>().is_err(), "{typed}");
-        }
-    }
-
-    #[test]
-    fn a_pattern_covers_the_whole_value() {
-        let pattern: Pattern = "a|[0-9]+".parse().unwrap();
-        assert!(pattern.matches("12"));
-        assert!(!pattern.matches("a/../b") && !pattern.matches("12\n"));
-    }
-}
+serde_as_text!(Literal);

@@ -1,0 +1,61 @@
+//! Picks up edits to `gateway.toml` while the gateway runs.
+
+use std::{sync::Arc, time::Duration};
+
+use tokio::time::sleep;
+
+use crate::{
+    config::{Config, ConfigError, Source},
+    gate::Gate,
+    ledger,
+    problem::Problem,
+};
+
+const POLL: Duration = Duration::from_millis(250);
+
+/// `started` is the configuration that the gateway's connections were made from.
+pub async fn watch(gate: Arc<Gate>, started: Config) {
+    let read = || Source::read(&started.source.path).map(|source| source.text);
+    let mut handled = Ok(started.source.text.clone());
+    let mut previous = handled.clone();
+    loop {
+        sleep(POLL).await;
+        let current = read();
+        // Half of a file that is being saved can be valid, and laxer. So it must be seen twice.
+        if current == previous && current != handled {
+            match apply(&gate, &started, current.clone()).await {
+                Ok(()) => handled = current.clone(),
+                Err(error) => tracing::error!("cannot record the change of policy yet: {error}"),
+            }
+        }
+        previous = current;
+    }
+}
+
+async fn apply(gate: &Gate, started: &Config, text: Result<String, Problem>) -> ledger::Result<()> {
+    let loaded = text.map_err(ConfigError::from).and_then(|text| {
+        let edited = Config::from_source(Source { path: started.source.path.clone(), text })?;
+        let policy = started.policy_after_edit(&edited);
+        gate.lint(&policy).map_err(|lint| edited.locate(&lint))?;
+        Ok((policy, started.needs_restart(&edited)))
+    });
+    match loaded {
+        Ok((policy, waiting)) => {
+            if !waiting.is_empty() {
+                tracing::warn!(
+                    "the changes to [{}] take effect only after a restart",
+                    waiting.join("], [")
+                );
+            }
+            gate.ledger.change_policy(Arc::new(policy), waiting).await?;
+            tracing::info!(digest = gate.ledger.policy().digest, "the edited policy is in force");
+            Ok(())
+        }
+        Err(error) => {
+            tracing::error!(
+                "THE EDITED CONFIGURATION IS BROKEN. The last good policy stays in force.\n{error}"
+            );
+            gate.ledger.reject_policy(error.to_string()).await
+        }
+    }
+}

@@ -1,0 +1,69 @@
+//! What holds whatever the rules say: the provider's facts, halts, and the limits on each agent.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Finding, History, Source, Verdict};
+use crate::{call::Request, facts::Facts, written::Period};
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Limits {
+    pub held_per_agent: Option<u32>,
+    pub calls_per_minute: Option<u32>,
+    /// How long an agent's writes go to a person after one was denied, or refused for its amount.
+    pub breaker: Option<Period>,
+}
+
+impl Limits {
+    pub fn rate_finding(&self, history: &History) -> Option<Finding> {
+        let limit =
+            self.calls_per_minute.filter(|limit| history.calls_this_minute >= i64::from(*limit))?;
+        let message = format!(
+            "this agent has made its {limit} calls for the minute; wait before calling again"
+        );
+        Some(Finding::new(Verdict::Refuse, Source::Rate, "rate", message).comparing("limit", limit))
+    }
+
+    /// For a call that would otherwise be held.
+    pub fn flood_finding(&self, history: &History) -> Option<Finding> {
+        let limit = self.held_per_agent.filter(|limit| history.held >= i64::from(*limit))?;
+        let message = format!(
+            "this agent already has {} calls waiting for a person; cancel some, or wait",
+            history.held
+        );
+        Some(Finding::new(Verdict::Refuse, Source::Rate, "held", message).comparing("limit", limit))
+    }
+}
+
+pub fn fact_findings(request: &Request) -> Vec<Finding> {
+    let Some(facts) = &request.facts else { return Vec::new() };
+    let is_open_ended = request.is_priced && request.can_state_amount;
+    beyond_capture(request, facts)
+        .into_iter()
+        .chain(is_open_ended.then(|| open_ended(request, facts)))
+        .collect()
+}
+
+/// If only the captured amount is known, that still bounds what is left.
+fn beyond_capture(request: &Request, facts: &Facts) -> Option<Finding> {
+    let (amount, left) = (request.amount?, facts.left().or(facts.captured)?);
+    let message = match left.minor() {
+        0 => "nothing is left of the capture".to_owned(),
+        _ if amount.is_within(left) => return None,
+        _ => format!("{amount} does not fit in the {left} that is left of the capture"),
+    };
+    Some(
+        Finding::new(Verdict::Refuse, Source::Facts, "left", message)
+            .comparing("amount", amount)
+            .comparing("left", left),
+    )
+}
+
+fn open_ended(request: &Request, facts: &Facts) -> Finding {
+    let price = request.amount.map_or_else(
+        || format!("which could not be had: {}", facts.why_missing()),
+        |it| format!("which is {it}"),
+    );
+    let message = format!("the call states no amount, so it takes all that is left, {price}");
+    Finding::new(Verdict::Ask, Source::Facts, "open-ended", message)
+}

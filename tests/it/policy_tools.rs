@@ -1,0 +1,115 @@
+//! Changing rules without fear: explain, test, replay and reload.
+
+use crate::support::*;
+
+#[tokio::test]
+async fn explain_shows_every_finding_and_leaves_no_trace() {
+    let shop = Shop::with(shipped_policy()).await;
+    let call = refund("CAPTURE0000000010", "80.00").to_string();
+    let explained = shop
+        .run(&["policy", "explain", "create_refund", &call])
+        .await
+        .ok()
+        .says("ask: 80.00 USD create_refund");
+    explained
+        .says("within the 500.00 USD")
+        .says("has an open dispute")
+        .says("budget of 2000.00 USD")
+        .says("Captured 130.00 USD");
+    shop.run(&["policy", "explain", "create_refnd"]).await.exits(2).says("did you mean");
+    assert!(shop.log().await.is_empty() && shop.paypal.writes().await.is_empty());
+}
+
+#[tokio::test]
+async fn a_test_file_passes_or_fails_with_no_node_and_no_ledger() {
+    let shop = Shop::with(shipped_policy()).await;
+    let cases = include_str!("../../fixtures/policy/shipped.test.toml");
+    let test = async |contents: &str| {
+        shop.write("cases.toml", contents);
+        Ran::of(shop.command(&["policy", "test", "cases.toml"]).env("PATH", "/nowhere")).await
+    };
+    test(cases).await.ok().says("9 passed, 0 failed");
+    test(&format!("\u{feff}{}", cases.replace('\n', "\r\n").replace("\"allow\"", "\"Allow \"")))
+        .await
+        .ok();
+    test(&cases.replace("list_disputes", "list_dispute"))
+        .await
+        .exits(2)
+        .says("cases.toml:")
+        .says("did you mean");
+    test("calls = []").await.exits(2).says("nothing to test");
+    shop.configure(&shipped_policy().replace("\"50.00 USD\"", "\"51.00 USD\""));
+    test(cases)
+        .await
+        .exits(1)
+        .says("FAIL  a third does not: expected ask, got allow")
+        .says("budget of 51.00 USD");
+    assert!(!shop.path("countersign.db").exists());
+}
+
+#[tokio::test]
+async fn replay_shows_what_a_draft_would_change() {
+    let shop = Shop::with(shipped_policy()).await;
+    let agent = shop.agent().await;
+    agent.refund(LAMP, "8.00").await.is("confirmed");
+    agent.refund(LAMP, "20.00").await.is("confirmed");
+    agent.refund(LAMP, "20.00").await;
+    let held = agent.refund(CHAIR, "80.00").await.held();
+    shop.approve(&held.id).await.ok();
+    agent.until_status(&held.id, "confirmed").await;
+    agent.call("list_products", json!({})).await;
+    agent.refund(DESK, "900.00").await.is("refused");
+    agent.refund(DESK, "1.00").await.held();
+
+    let same = shop.run(&["policy", "replay", "gateway.toml", "--json"]).await.ok().json();
+    assert_eq!((&same["changed"], &same["recorded"]), (&json!(0), &same["draft"]));
+    shop.write("draft.toml", shop.read("gateway.toml").replace("\"25.00 USD\"", "\"10.00 USD\""));
+    let changed = shop.run(&["policy", "replay", "draft.toml", "--json"]).await.ok().json();
+    assert_eq!(changed["draft"]["ask"], json!({"calls": 3, "money": ["101.00 USD"]}));
+    assert_eq!(changed["draft"]["allow"], json!({"calls": 2, "money": ["8.00 USD"]}));
+    shop.run(&["policy", "replay", "draft.toml"])
+        .await
+        .ok()
+        .says("20.00 USD create_refund  allow → ask")
+        .says("holds a day  2.0");
+    assert_eq!(shop.paypal.writes().await.len(), 3);
+}
+
+#[tokio::test]
+async fn an_edit_is_picked_up_and_announced_and_a_broken_one_is_not() {
+    let mut shop = Shop::with(BANDS).await;
+    let (agent, _second) = tokio::join!(shop.agent(), shop.agent());
+    let held = agent.refund(CHAIR, "80.00").await.held();
+    shop.inbox.nth("approval_requested", &held.id, 0).await;
+
+    // An approval that follows the edit at once already meets the new rules.
+    shop.configure(&BANDS.replace("500.00", "50.00"));
+    shop.approve(&held.id).await.ok();
+    agent.until_status(&held.id, "refused").await;
+    assert_has(
+        shop.inbox.nth("news", "", 0).await["text"].to_string(),
+        "Now: create_refund passes up to 25.00 USD, then needs a person; refused above 50.00 USD",
+    );
+
+    shop.configure("[[rules]]\ntool = \"create_refund\"\nallow_up_to = \"$900\"");
+    assert_has(shop.inbox.nth("alert", "", 0).await["text"].to_string(), "is broken");
+    agent.refund(DESK, "51.00").await.is("refused");
+    assert_has(shop.read("gateway.log"), "BROKEN");
+
+    // Taking the channel out does not silence it.
+    shop.channels.clear();
+    shop.configure(&BANDS.replace("25.00", "60.00"));
+    assert_has(
+        shop.inbox.nth("news", "", 1).await["text"].to_string(),
+        "[channels] has changed too",
+    );
+    until("both gateways have both edits", async || {
+        (shop.events("policy_changed").await.len() == 4).then_some(())
+    })
+    .await;
+    agent.refund(DESK, "60.00").await.is("confirmed");
+    assert_eq!(
+        shop.events("confirmed").await[0]["policy"],
+        shop.events("policy").await[2]["policy"]
+    );
+}
