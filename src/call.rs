@@ -3,7 +3,13 @@
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::{audit, facts::Facts, json, money::Money, written::keywords};
+use crate::{
+    audit,
+    facts::Facts,
+    json::{self, Object},
+    money::Money,
+    written::keywords,
+};
 
 const MAX_ARGUMENT_BYTES: usize = 1 << 20;
 const MAX_ARGUMENT_LEVELS: usize = 64;
@@ -14,9 +20,30 @@ pub struct Call {
     pub upstream: String,
     pub tool: String,
     pub arguments: Value,
+    /// The agent's answers to an upstream's questions. They can change what the call does.
+    #[serde(default, skip_serializing_if = "Object::is_empty")]
+    pub input: Object,
 }
 
 impl Call {
+    pub fn new(upstream: &str, tool: &str, arguments: Value) -> Self {
+        Self {
+            upstream: upstream.to_owned(),
+            tool: tool.to_owned(),
+            arguments,
+            input: Object::new(),
+        }
+    }
+
+    /// All that a person must see of it, apart from its names.
+    pub fn contents(&self) -> Value {
+        if self.input.is_empty() {
+            self.arguments.clone()
+        } else {
+            json!({"arguments": self.arguments, "input": self.input})
+        }
+    }
+
     pub fn hash(&self) -> String {
         audit::sha256(json::canonical(&self.to_json()).as_bytes())
     }
@@ -32,18 +59,19 @@ impl Call {
 
     /// Why the arguments are too much to examine or store, if they are.
     pub fn excess(&self) -> Option<String> {
-        if let Some(hazard) = json::hazard(&self.arguments, MAX_ARGUMENT_LEVELS) {
+        let contents = self.contents();
+        if let Some(hazard) = json::hazard(&contents, MAX_ARGUMENT_LEVELS) {
             return Some(format!(
                 "the arguments are {hazard}; send plain JSON of at most {MAX_ARGUMENT_LEVELS} levels"
             ));
         }
-        let size = json::canonical(&self.arguments).len();
+        let size = json::canonical(&contents).len();
         (size > MAX_ARGUMENT_BYTES)
             .then(|| format!("the arguments take {size} bytes; the limit is 1 MiB"))
     }
 
     fn to_json(&self) -> Value {
-        json!({"upstream": self.upstream, "tool": self.tool, "arguments": self.arguments})
+        json!(self)
     }
 }
 
@@ -69,6 +97,19 @@ pub struct Realm {
     pub account: String,
 }
 
+/// The names by which a rule or a budget can pick a call out.
+#[derive(Clone, Copy)]
+pub struct Names<'a> {
+    pub tool: &'a str,
+    pub operation: Option<&'a str>,
+}
+
+impl<'a> Names<'a> {
+    pub fn each(self) -> impl Iterator<Item = &'a str> {
+        std::iter::once(self.tool).chain(self.operation)
+    }
+}
+
 /// A call with everything that a decision needs to know about it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Request {
@@ -76,6 +117,10 @@ pub struct Request {
     pub call: Call,
     pub hash: String,
     pub realm: Realm,
+    /// The name that the profile gives this kind of call, where one tool does many things.
+    pub operation: Option<String>,
+    /// The digest of the tool's definition, if the upstream's tools are pinned.
+    pub definition: Option<String>,
     pub access: Access,
     /// What the call acts on, such as a capture's id.
     pub target: Option<String>,
@@ -100,6 +145,8 @@ impl Request {
             hash: call.hash(),
             call,
             realm,
+            operation: None,
+            definition: None,
             access: Access::Write,
             target: None,
             moves_money: false,
@@ -112,6 +159,10 @@ impl Request {
         }
     }
 
+    pub fn names(&self) -> Names<'_> {
+        Names { tool: &self.call.tool, operation: self.operation.as_deref() }
+    }
+
     pub fn customer(&self) -> Option<&str> {
         self.facts.as_ref()?.customer.as_deref()
     }
@@ -122,7 +173,7 @@ impl Request {
 
     /// The amount and the tool, as in `80.00 USD create_refund`.
     pub fn headline(&self) -> String {
-        let tool = crate::text::visible(&self.call.tool);
+        let tool = crate::text::visible(self.operation.as_ref().unwrap_or(&self.call.tool));
         self.amount.map_or(tool.clone(), |amount| format!("{amount} {tool}"))
     }
 }
@@ -134,11 +185,7 @@ mod tests {
     use super::*;
 
     fn call(arguments: &str) -> Call {
-        Call {
-            upstream: "u".into(),
-            tool: "t".into(),
-            arguments: serde_json::from_str(arguments).unwrap(),
-        }
+        Call::new("u", "t", serde_json::from_str(arguments).unwrap())
     }
 
     /// Few distinct leaves, so that nearly equal values come up often.

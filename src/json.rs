@@ -14,6 +14,11 @@ pub fn canonical(value: &Value) -> String {
     value.to_string()
 }
 
+/// Through text, because that is the only way in which serde keeps every number's digits.
+pub fn typed<T: serde::de::DeserializeOwned>(value: &Value) -> serde_json::Result<T> {
+    serde_json::from_str(&value.to_string())
+}
+
 /// Why `value` could not be stored and read back as the same value, if it could not.
 pub fn hazard(value: &Value, levels: usize) -> Option<&'static str> {
     match value {

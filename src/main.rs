@@ -9,6 +9,7 @@ mod intent;
 mod json;
 mod money;
 mod notice;
+mod pin;
 mod policy;
 mod problem;
 mod profile;

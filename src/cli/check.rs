@@ -18,8 +18,8 @@ use crate::{
     gate::{Directory, Health, Misfit, Route},
     ledger::Ledger,
     policy::Policy,
+    profile::ToolTraits,
     providers::Plan,
-    text::visible,
     upstream::Children,
 };
 
@@ -80,8 +80,11 @@ impl Check {
                 Err(error) => report.faults.push(format!("channel {}: {error:#}", channel.name())),
             }
         }
-        report.tools =
-            directory.routes.iter().map(|route| row(&config.policy, &self.agent, route)).collect();
+        report.tools = directory
+            .routes
+            .iter()
+            .flat_map(|route| rows(&config.policy, &self.agent, route))
+            .collect();
         if self.json {
             say!("{}", json_line(&report));
         } else {
@@ -113,15 +116,22 @@ pub async fn start_upstreams(
     }
 }
 
-fn row(policy: &Policy, agent: &str, route: &Route) -> ToolRow {
-    let (settings, traits) = (route.upstream.settings(), route.traits());
-    ToolRow {
-        upstream: settings.name.clone(),
-        tool: visible(&route.name),
-        access: traits.access,
-        classified: traits.access == Access::Read || settings.profile.knows(&traits.name),
-        treatment: policy.treatment(agent, &settings.name, &traits),
-    }
+fn rows(policy: &Policy, agent: &str, route: &Route) -> Vec<ToolRow> {
+    let (settings, variants) = (route.upstream.settings(), route.variants());
+    let row = |traits: &ToolTraits| {
+        let rest = (variants.len() > 1).then(|| format!("other {}s", traits.access));
+        let kind = traits.operation.clone().or(rest).map(|kind| format!(" ({kind})"));
+        ToolRow {
+            upstream: settings.name.clone(),
+            tool: route.name.clone() + &kind.unwrap_or_default(),
+            access: traits.access,
+            classified: traits.access == Access::Read || settings.profile.knows(&traits.name),
+            treatment: policy.treatment(agent, &settings.name, traits),
+        }
+    };
+    let mut rows: Vec<ToolRow> = variants.iter().map(row).collect();
+    rows.dedup_by(|a, b| a.tool == b.tool);
+    rows
 }
 
 fn notes(config: &Config, has_key: bool) -> Vec<String> {
@@ -157,7 +167,7 @@ fn print(config: &Config, report: &Report) -> anyhow::Result<()> {
         let mut rows: Vec<_> =
             report.tools.iter().filter(|row| row.upstream == upstream.name).collect();
         rows.sort_by_key(|row| std::cmp::Reverse(row.access));
-        say!("\nUpstream {} ({}): {} tools", upstream.name, upstream.environment(), rows.len());
+        say!("\nUpstream {} ({})", upstream.name, upstream.environment());
         for row in rows {
             let assumed =
                 if row.classified { "" } else { " (taken for a write: no profile knows it)" };

@@ -1,11 +1,13 @@
 //! The command line.
 
+mod agents;
 mod check;
 mod decide;
 mod demo;
 mod init;
 mod log;
 mod logging;
+mod pin;
 mod policy;
 mod reconcile;
 mod reload;
@@ -63,10 +65,17 @@ enum Command {
     },
     /// Validate the configuration, start the upstreams, and show what happens to each tool
     Check(check::Check),
-    /// Serve an agent over standard input and output
+    /// Serve an agent over standard input and output, or agents over HTTP
     Serve(serve::Serve),
     /// Send notices and run approved calls, with no agent connected
     Worker,
+    /// Bridge a client that only speaks stdio to a running gateway
+    Connect(agents::Connect),
+    /// Manage the keys by which agents connect over HTTP
+    #[command(subcommand)]
+    Agent(agents::AgentCommand),
+    /// Show how upstreams' tools have changed, and accept the change
+    Pin(pin::Pin),
     /// List the calls that wait for a person
     Pending(show::Pending),
     /// Tell one intent's whole story
@@ -149,6 +158,9 @@ async fn run(command: Command, context: &Context) -> anyhow::Result<()> {
         Command::Resume(resume) => resume.run(context).await,
         Command::Reconcile(reconcile) => reconcile.run(context).await,
         Command::Policy(policy) => policy.run(context).await,
+        Command::Connect(connect) => connect.run().await,
+        Command::Agent(agent) => agent.run(context).await,
+        Command::Pin(pin) => pin.run(context).await,
         Command::Seal => verify::seal(context).await,
         Command::Simulate(Simulate::Paypal { port, state }) => {
             say!("{}", simulator::start(&simulator::paypal::PayPal, &state, port).await?);

@@ -48,6 +48,8 @@ async fn apply(gate: &Gate, started: &Config, text: Result<String, Problem>) -> 
                 );
             }
             gate.ledger.change_policy(Arc::new(policy), waiting).await?;
+            // A rule can hide a tool.
+            gate.changes.send_replace(());
             tracing::info!(digest = gate.ledger.policy().digest, "the edited policy is in force");
             Ok(())
         }

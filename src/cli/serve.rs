@@ -2,13 +2,17 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use tokio::signal::unix::{Signal, SignalKind, signal};
+use anyhow::{Context as _, bail};
+use tokio::{
+    net::TcpListener,
+    signal::unix::{Signal, SignalKind, signal},
+};
 
-use super::{Context, reload};
+use super::{Context, reload, terminal::say};
 use crate::{
     audit::{Draft, sha256},
     channels,
-    config::is_plain_name,
+    config::{Config, ConfigError, is_plain_name},
     gate::Gate,
     ledger::Ledger,
     mcp,
@@ -21,9 +25,12 @@ pub const DEFAULT_AGENT: &str = "agent";
 
 #[derive(clap::Args)]
 pub struct Serve {
-    /// The agent's name in rules, budgets and the log
-    #[arg(long, default_value = DEFAULT_AGENT, value_name = "NAME", value_parser = agent_name)]
-    agent: String,
+    /// The agent's name in rules, budgets and the log [default: agent; over HTTP, its key's]
+    #[arg(long, value_name = "NAME", value_parser = agent_name)]
+    agent: Option<String>,
+    /// Serve Streamable HTTP at /mcp on this address, such as 127.0.0.1:8700
+    #[arg(long, value_name = "ADDR")]
+    http: Option<String>,
 }
 
 pub fn agent_name(name: &str) -> Result<String, Problem> {
@@ -38,12 +45,44 @@ pub fn agent_name(name: &str) -> Result<String, Problem> {
 
 impl Serve {
     pub async fn run(self, context: &Context) -> anyhow::Result<()> {
-        run_gateway(context, async |gate| mcp::serve_stdio(gate, self.agent).await).await
+        let Some(address) = &self.http else {
+            let agent = self.agent.unwrap_or_else(|| DEFAULT_AGENT.to_owned());
+            return run_gateway(context, true, async |server, _| server.serve_stdio(agent).await)
+                .await;
+        };
+        let listener = self.listen(address).await?;
+        run_gateway(context, self.agent.is_some(), async |server, config| {
+            say!("http://{}/mcp", listener.local_addr()?);
+            mcp::http::serve(server, listener, self.agent.clone(), &config.http).await
+        })
+        .await
+    }
+
+    async fn listen(&self, address: &str) -> anyhow::Result<TcpListener> {
+        let misuse = |cause: String, fix: &str| ConfigError::from(Problem::new(cause, fix));
+        let found = tokio::net::lookup_host(address).await.ok().and_then(|mut found| found.next());
+        let socket = found.ok_or_else(|| {
+            misuse(
+                format!("{address} is not an address"),
+                "write a host and a port, as in 127.0.0.1:8700",
+            )
+        })?;
+        if self.agent.is_some() && !socket.ip().is_loopback() {
+            let fix =
+                "listen on 127.0.0.1, or drop --agent and make keys with `countersign agent add`";
+            bail!(misuse(
+                "with --agent there are no keys, so anyone who can connect could pay".to_owned(),
+                fix
+            ));
+        }
+        TcpListener::bind(socket)
+            .await
+            .with_context(|| format!("cannot listen on {address}; choose another port"))
     }
 }
 
 pub async fn worker(context: &Context) -> anyhow::Result<()> {
-    run_gateway(context, async |_| {
+    run_gateway(context, false, async |_, _| {
         tracing::info!("sending notices and running approved calls; stop with Ctrl-C");
         std::future::pending().await
     })
@@ -53,7 +92,8 @@ pub async fn worker(context: &Context) -> anyhow::Result<()> {
 /// Runs a gateway until `front` ends or a signal comes, then lets calls in flight settle.
 async fn run_gateway(
     context: &Context,
-    front: impl AsyncFnOnce(Arc<Gate>) -> anyhow::Result<()>,
+    has_one_agent: bool,
+    front: impl AsyncFnOnce(Arc<mcp::Server>, &Config) -> anyhow::Result<()>,
 ) -> anyhow::Result<()> {
     let mut signals = Signals::listen()?;
     let config = context.load()?;
@@ -78,10 +118,10 @@ async fn run_gateway(
     )
     .await?;
 
-    gate.in_background(reload::watch(gate.clone(), config));
+    gate.in_background(reload::watch(gate.clone(), config.clone()));
 
     let result = tokio::select! {
-        result = front(gate.clone()) => result,
+        result = front(mcp::Server::new(gate.clone(), children.announcements.clone(), has_one_agent), &config) => result,
         () = signals.stop_requested() => Ok(()),
     };
     gate.close().await;

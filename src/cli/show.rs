@@ -147,7 +147,7 @@ pub fn outline(intent: &Intent) -> String {
         rows.iter()
             .filter_map(|(name, value)| Some(format!("  {name:9} {}", visible(value.as_ref()?)))),
     );
-    lines.push(format!("\nArguments\n{}", indented(&pretty_json(&request.call.arguments), 2)));
+    lines.push(format!("\nArguments\n{}", indented(&pretty_json(&request.call.contents()), 2)));
     lines.extend(
         request
             .facts

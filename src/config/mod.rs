@@ -38,6 +38,7 @@ const MIN_KEY_BYTES: usize = 16;
 struct File {
     store: StoreTable,
     audit: AuditTable,
+    http: HttpTable,
     upstreams: BTreeMap<String, upstream::UpstreamTable>,
     rules: Vec<Rule>,
     budgets: Vec<Budget>,
@@ -67,6 +68,14 @@ struct AuditTable {
     key: Option<Secret>,
 }
 
+/// What `serve --http` accepts besides loopback.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct HttpTable {
+    pub hosts: Vec<String>,
+    pub origins: Vec<String>,
+}
+
 #[derive(Clone, Debug)]
 pub struct Config {
     pub source: Source,
@@ -74,6 +83,7 @@ pub struct Config {
     pub folder: PathBuf,
     pub store: StoreTable,
     audit: AuditTable,
+    pub http: HttpTable,
     pub upstreams: Vec<UpstreamConfig>,
     pub channels: ChannelTables,
     pub policy: Arc<Policy>,
@@ -108,7 +118,8 @@ impl Config {
             ..Policy::new(source.text.clone(), file.rules, file.budgets)
         });
         let (store, audit, channels) = (file.store, file.audit, file.channels);
-        let config = Self { source, folder, store, audit, upstreams, channels, policy };
+        let config =
+            Self { source, folder, store, audit, http: file.http, upstreams, channels, policy };
         config.validate()?;
         Ok(config)
     }
@@ -166,6 +177,7 @@ impl Config {
         };
         let tables = [
             ("store", self.store != edited.store),
+            ("http", self.http != edited.http),
             ("audit", self.audit != edited.audit),
             ("upstreams", upstreams(self) != upstreams(edited)),
             ("channels", self.channels != edited.channels),

@@ -8,14 +8,18 @@ use super::{ConfigError, Secret, Setting, Source};
 use crate::{
     call::Environment,
     http::Address,
+    money::Currency,
     policy::Verdict,
     problem::Problem,
     profile::{Profile, ToolTraits},
     written::{Glob, List, Period},
 };
 
-const BUILT_IN_PROFILES: &[(&str, &str)] =
-    &[("paypal", include_str!("../../upstreams/paypal/profile.toml"))];
+const BUILT_IN_PROFILES: &[(&str, &str)] = &[
+    ("paypal", include_str!("../../upstreams/paypal/profile.toml")),
+    ("square", include_str!("../../upstreams/square/profile.toml")),
+    ("stripe", include_str!("../../upstreams/stripe/profile.toml")),
+];
 const PROVIDERS: &[&str] = &["paypal"];
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
@@ -28,6 +32,11 @@ pub struct UpstreamTable {
     pub api_url: Option<Address>,
     pub command: Option<Vec<String>>,
     pub env: BTreeMap<String, Setting>,
+    pub url: Option<Address>,
+    pub headers: BTreeMap<String, Setting>,
+    pub bearer_token: Option<Secret>,
+    pub pins: Option<bool>,
+    currency: Option<Currency>,
     /// Tells two accounts apart on an upstream whose credentials the gateway does not hold.
     pub account: Option<String>,
     pub timeout: Option<Period>,
@@ -62,7 +71,7 @@ impl UpstreamConfig {
             let problem = Problem::unknown_word(cause, provider, PROVIDERS.iter().copied());
             return Err(file.error_at(&["provider"], &problem));
         }
-        profile.extra_reads = table.reads.clone();
+        (profile.extra_reads, profile.currency) = (table.reads.clone(), table.currency);
         let config =
             Self { name: name.clone(), table, profile: Arc::new(profile), profile_text: file.text };
         config.fault().map_or(Ok(config), |(key, problem)| Err(at(key, problem)))
@@ -111,6 +120,33 @@ impl UpstreamConfig {
                 "write command = [\"program\", \"argument\"]",
             );
         }
+        if table.url.is_some()
+            && (table.command.is_some() || !table.env.is_empty() || self.profile.provider.is_some())
+        {
+            return fault(
+                "url",
+                "a server is either reached by url or started as a program",
+                "keep one of the two",
+            );
+        }
+        if table.url.is_none() && (!table.headers.is_empty() || table.bearer_token.is_some()) {
+            return fault(
+                "",
+                "headers and bearer_token need a url to go to",
+                "for a command, use env",
+            );
+        }
+        if table
+            .headers
+            .iter()
+            .any(|(name, value)| name.eq_ignore_ascii_case("authorization") && !value.is_secret())
+        {
+            return fault(
+                "headers",
+                "a secret cannot be written in this file",
+                "write bearer_token = { env = \"NAME\" }",
+            );
+        }
         if self.profile.provider.is_some() {
             if self.environment() != Environment::Simulator && !has_credentials {
                 let fix =
@@ -123,8 +159,8 @@ impl UpstreamConfig {
                 "remove it",
             ));
         }
-        if table.command.is_none() {
-            let fix = "add profile = \"paypal\", or command = [\"program\", \"argument\"]";
+        if table.command.is_none() && table.url.is_none() {
+            let fix = "add command = [\"program\", \"argument\"], or url = \"https://…\"";
             return fault("", "this upstream has nothing to start", fix);
         }
         let provider_keys = [
@@ -137,7 +173,7 @@ impl UpstreamConfig {
         fault(
             key,
             "only a built-in provider uses this key",
-            "give the server what it needs through env",
+            "give the server what it needs through env or headers",
         )
     }
 }

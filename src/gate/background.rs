@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use jiff::Timestamp;
 use tokio::{sync::Semaphore, time::sleep};
 
-use super::{Gate, Health, Upstream, inspect};
+use super::{Exchange, Gate, Health, Upstream, inspect};
 use crate::{ledger, written::Period};
 
 /// Other processes change the ledger too, so it is polled.
@@ -51,6 +51,19 @@ impl Gate {
         self.in_background(keep_doing(what, pause, move || step(gate.clone())));
     }
 
+    /// Holds each new list of tools against its pins, before any call is decided under it.
+    pub(super) async fn observe_tools(&self, upstream: &dyn Upstream) -> ledger::Result<()> {
+        let Some(catalog) = upstream.catalog().filter(|_| upstream.settings().pins) else {
+            return Ok(());
+        };
+        let pins = || catalog.tools.iter().map(|tool| tool.pin.clone()).collect();
+        catalog
+            .observed
+            .get_or_try_init(|| self.ledger.observe_tools(&upstream.settings().name, pins()))
+            .await
+            .map(drop)
+    }
+
     async fn run_approved(
         self: Arc<Self>,
         upstream: Arc<dyn Upstream>,
@@ -60,6 +73,7 @@ impl Gate {
         if upstream.health() != Health::Ready || self.directory().misfit.is_some() {
             return Ok(());
         }
+        self.observe_tools(upstream.as_ref()).await?;
         let settings = upstream.settings();
         for intent in
             self.ledger.approved(&settings.name, &settings.realm, APPROVED_IN_FLIGHT).await?
@@ -84,7 +98,7 @@ impl Gate {
                 let _ = claimed.send(claim.as_ref().map(drop).map_err(Clone::clone));
                 if let Ok(Some(permit)) = claim {
                     // A failure to record the answer is logged and retried inside.
-                    let _ = gate.carry_out(upstream, permit).await;
+                    let _ = gate.carry_out(upstream, permit, Exchange::unattended()).await;
                 }
             });
             // Claims go in the order of their approvals.

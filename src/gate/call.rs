@@ -3,9 +3,13 @@
 use std::{sync::Arc, time::Duration};
 
 use serde_json::Value;
-use tokio::time::{sleep, timeout};
+use tokio::{
+    sync::OwnedSemaphorePermit,
+    time::{sleep, timeout},
+};
+use tokio_util::sync::CancellationToken;
 
-use super::{Delivery, Gate, Route, Upstream, inspect};
+use super::{Delivery, Exchange, Gate, Relayed, Route, Upstream, UpstreamSettings, inspect};
 use crate::{
     audit::Draft,
     call::Call,
@@ -20,9 +24,18 @@ use crate::{
 /// How long an answer is still listened for after its call has been given up as `unknown`.
 const LATE_ANSWER_WAIT: Duration = Duration::from_secs(300);
 const SETTLE_RETRY: Duration = Duration::from_secs(1);
+const MAX_LOGGED_CHARS: usize = 4096;
 const MAX_RESULT_LEVELS: usize = 100;
 /// JSON-RPC's errors for a request that was never run.
 const NEVER_RUN: [i32; 4] = [-32700, -32600, -32601, -32602];
+
+/// A tool call as an agent sent it.
+pub struct Asked {
+    pub agent: String,
+    pub tool: String,
+    pub arguments: Object,
+    pub input: Object,
+}
 
 pub enum Answer {
     Read { delivery: Delivery, failed: bool, simulated: bool },
@@ -53,42 +66,58 @@ impl Gate {
     /// Runs in a task of its own, so that a client which goes away cannot stop settlement.
     pub async fn call(
         self: &Arc<Self>,
-        agent: &str,
-        tool: &str,
-        arguments: Object,
+        asked: Asked,
+        exchange: Exchange,
     ) -> Result<Answer, GateError> {
-        let busy = || {
-            GateError::Unavailable(
-                "the gateway is stopping or has too many calls in flight".to_owned(),
-            )
-        };
-        let slot = self.slots.clone().try_acquire_owned().map_err(|_| busy())?;
-        let route = self.find(agent, tool).await?;
-        let (gate, agent) = (self.clone(), agent.to_owned());
+        let slot = self.take_slot()?;
+        let route = self.find(&asked.agent, &asked.tool).await?;
+        let gate = self.clone();
         let task = self.calls.spawn(async move {
             let _slot = slot;
-            gate.pass_through(&agent, route, arguments).await
+            gate.pass_through(asked, route, exchange).await
         });
         task.await.unwrap_or_else(|panic| std::panic::resume_unwind(panic.into_panic()))
     }
 
-    pub async fn dry_run(
-        &self,
-        agent: &str,
-        tool: &str,
-        arguments: Object,
-    ) -> Result<Preview, GateError> {
-        let route = self.find(agent, tool).await?;
-        Ok(self.ledger.dry_run(self.inspect(agent, &route, arguments).await?).await?)
+    pub async fn dry_run(&self, asked: Asked) -> Result<Preview, GateError> {
+        let route = self.find(&asked.agent, &asked.tool).await?;
+        Ok(self.ledger.dry_run(self.inspect(asked, &route).await?).await?)
     }
 
-    async fn inspect(
+    /// Passes on a request that is not a tool call. One that fetches content is logged first.
+    pub async fn relay(
         &self,
         agent: &str,
-        route: &Route,
-        arguments: Object,
-    ) -> Result<Inspection, LedgerError> {
-        let mut inspection = inspect::arriving(agent, route, arguments);
+        upstream: &dyn Upstream,
+        method: Relayed,
+        params: Value,
+        exchange: Exchange,
+    ) -> Result<Delivery, GateError> {
+        let (_slot, settings) = (self.take_slot()?, upstream.settings());
+        if matches!(method, Relayed::ReadResource | Relayed::GetPrompt) {
+            let draft = Draft::default()
+                .with("agent", agent)
+                .with("upstream", &settings.name)
+                .with("method", method);
+            self.ledger
+                .record(
+                    "relayed",
+                    draft.attach("params", clipped(&params.to_string(), MAX_LOGGED_CHARS)),
+                )
+                .await?;
+        }
+        Ok(in_time(settings, &exchange.cancelled.clone(), upstream.relay(method, params, exchange))
+            .await)
+    }
+
+    fn take_slot(&self) -> Result<OwnedSemaphorePermit, GateError> {
+        let busy = "the gateway is stopping or has too many calls in flight";
+        self.slots.clone().try_acquire_owned().map_err(|_| GateError::Unavailable(busy.to_owned()))
+    }
+
+    async fn inspect(&self, asked: Asked, route: &Route) -> Result<Inspection, LedgerError> {
+        self.observe_tools(route.upstream.as_ref()).await?;
+        let mut inspection = inspect::arriving(&asked.agent, route, asked.arguments, asked.input);
         if inspection.request.facts.is_some()
             && self.ledger.needs_facts(&inspection.request).await?
         {
@@ -109,20 +138,22 @@ impl Gate {
 
     async fn pass_through(
         self: Arc<Self>,
-        agent: &str,
+        asked: Asked,
         route: Route,
-        arguments: Object,
+        exchange: Exchange,
     ) -> Result<Answer, GateError> {
         let upstream = route.upstream.clone();
-        let inspection = self.inspect(agent, &route, arguments).await?;
+        let inspection = self.inspect(asked, &route).await?;
         let (intent, replayed) =
             match self.ledger.admit(inspection, self.claimant(upstream.as_ref())).await? {
-                Admission::Read(pass, _) => return Ok(read(upstream.as_ref(), pass).await),
+                Admission::Read(pass, _) => {
+                    return Ok(read(upstream.as_ref(), pass, exchange).await);
+                }
                 Admission::ReadRefused(decision) => return Ok(Answer::ReadRefused(decision)),
                 Admission::Stopped(intent) => (intent, false),
                 Admission::Replay(intent) => (intent, true),
                 Admission::Claimed(submitted, permit) => {
-                    match self.carry_out(upstream, permit).await {
+                    match self.carry_out(upstream, permit, exchange).await {
                         Ok(settled) => (settled, false),
                         Err(error) => (
                             Intent {
@@ -160,11 +191,12 @@ impl Gate {
         self: &Arc<Self>,
         upstream: Arc<dyn Upstream>,
         permit: Permit,
+        exchange: Exchange,
     ) -> Result<Intent, LedgerError> {
         let (id, call) = (permit.intent().clone(), permit.call().clone());
         let (profile, patience) =
             (upstream.settings().profile.clone(), upstream.settings().timeout);
-        let mut answer = upstream.dispatch(permit).await;
+        let mut answer = upstream.dispatch(permit, exchange).await;
         if let Ok(delivery) = timeout(patience.0, &mut answer).await {
             return self.settle(&id, report(&profile, &call, delivery)).await;
         }
@@ -198,15 +230,28 @@ impl Gate {
     }
 }
 
-async fn read(upstream: &dyn Upstream, pass: ReadPass) -> Answer {
-    let settings = upstream.settings();
-    let delivery = timeout(settings.timeout.0, upstream.read(&pass)).await;
-    let delivery = delivery.unwrap_or_else(|_| {
+/// For what is harmless to abandon. Dropping the request tells the upstream to cancel it.
+async fn in_time(
+    settings: &UpstreamSettings,
+    cancelled: &CancellationToken,
+    request: impl Future<Output = Delivery>,
+) -> Delivery {
+    let delivery = cancelled
+        .run_until_cancelled(timeout(settings.timeout.0, request))
+        .await
+        .and_then(Result::ok);
+    delivery.unwrap_or_else(|| {
         Delivery::Lost(format!(
             "upstream {} did not answer within {}",
             settings.name, settings.timeout
         ))
-    });
+    })
+}
+
+async fn read(upstream: &dyn Upstream, pass: ReadPass, exchange: Exchange) -> Answer {
+    let settings = upstream.settings();
+    let delivery =
+        in_time(settings, &exchange.cancelled.clone(), upstream.read(&pass, exchange)).await;
     let failed = matches!(&delivery, Delivery::Answered(result) if settings
         .profile
         .recognise(pass.call(), result)
@@ -232,15 +277,15 @@ fn report(profile: &Profile, call: &Call, delivery: Delivery) -> Report {
                 if NEVER_RUN.contains(&code) { Outcome::Failed } else { Outcome::Unknown };
             without_result(outcome, format!("the upstream answered with error {code}: {message}"))
         }
-        Delivery::NeverSent(cause) => without_result(Outcome::Failed, format!("not sent: {cause}")),
+        Delivery::NeverSent(cause) => without_result(Outcome::Failed, format!("Not sent: {cause}")),
         Delivery::Lost(cause) => without_result(Outcome::Unknown, cause),
     }
 }
 
 /// A result that could not be read back from the ledger is kept as text.
 fn storable(result: Value) -> Value {
-    match json::hazard(&result, MAX_RESULT_LEVELS) {
-        Some(_) => serde_json::json!({"content": [{"type": "text", "text": result.to_string()}]}),
-        None => result,
+    if json::hazard(&result, MAX_RESULT_LEVELS).is_none() {
+        return result;
     }
+    serde_json::json!({"content": [{"type": "text", "text": result.to_string()}]})
 }

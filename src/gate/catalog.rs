@@ -6,25 +6,38 @@ use jsonschema::{ValidationError, Validator, error::ValidationErrorKind};
 use serde_json::Value;
 
 use crate::{
+    pin::Pin,
     problem::Problem,
     text::{clipped, quoted, visible},
 };
 
 const MAX_FLAWS: usize = 5;
 
-pub struct Catalog(pub Vec<Arc<Tool>>);
+pub struct Catalog {
+    pub tools: Vec<Arc<Tool>>,
+    pub capabilities: Value,
+    pub instructions: Option<String>,
+    /// Set once the ledger has compared these tools with their pins.
+    pub observed: tokio::sync::OnceCell<()>,
+}
 
 impl Catalog {
-    pub fn new(definitions: Vec<Value>) -> Self {
+    pub fn new(definitions: Vec<Value>, capabilities: Value, instructions: Option<String>) -> Self {
         let tool = |definition: Value| {
-            let name = definition["name"].as_str()?.to_owned();
-            Some(Arc::new(Tool { name, definition, validator: OnceLock::new() }))
+            let name = definition["name"].as_str().filter(|name| !name.is_empty())?.to_owned();
+            Some(Arc::new(Tool {
+                pin: Pin::of(&name, &definition),
+                name,
+                definition,
+                validator: OnceLock::new(),
+            }))
         };
-        Self(definitions.into_iter().filter_map(tool).collect())
+        let tools = definitions.into_iter().filter_map(tool).collect();
+        Self { tools, capabilities, instructions, observed: tokio::sync::OnceCell::new() }
     }
 
     pub fn tool(&self, name: &str) -> Option<&Arc<Tool>> {
-        self.0.iter().find(|tool| tool.name == name)
+        self.tools.iter().find(|tool| tool.name == name)
     }
 }
 
@@ -32,6 +45,7 @@ pub struct Tool {
     pub name: String,
     /// As the upstream listed it.
     pub definition: Value,
+    pub pin: Pin,
     validator: OnceLock<Result<Validator, String>>,
 }
 

@@ -22,8 +22,8 @@ pub struct Route {
 }
 
 impl Route {
-    pub fn traits(&self) -> ToolTraits {
-        self.upstream.settings().profile.traits(&self.tool.name)
+    pub fn variants(&self) -> Vec<ToolTraits> {
+        self.upstream.settings().profile.variants(&self.tool.name)
     }
 }
 
@@ -56,8 +56,8 @@ impl Directory {
             misfit,
         };
         for (upstream, catalog) in upstreams.iter().zip(catalogs) {
-            for tool in catalog.iter().flat_map(|catalog| &catalog.0) {
-                let name = format!("{}{}", upstream.settings().prefix, tool.name);
+            for tool in catalog.iter().flat_map(|catalog| &catalog.tools) {
+                let name = portable(&format!("{}{}", upstream.settings().prefix, tool.name));
                 directory.add(Route { name, upstream: upstream.clone(), tool: tool.clone() });
             }
         }
@@ -89,10 +89,6 @@ impl Directory {
             format!(
                 "upstream {upstream}'s tool {name} would pass for the gateway's own; give it another prefix"
             )
-        } else if !settings.prefix.is_empty() && route.name.len() > MAX_NAME_CHARS {
-            format!(
-                "{name} is longer than {MAX_NAME_CHARS} characters; give upstream {upstream} a shorter prefix"
-            )
         } else {
             self.by_name.insert(route.name.clone(), self.routes.len());
             return self.routes.push(route);
@@ -109,9 +105,15 @@ pub fn lint(
     let inventories = upstreams.iter().zip(catalogs).map(|(upstream, catalog)| {
         let settings = upstream.settings();
         let tools = catalog.as_ref().map(|catalog| {
-            let traits = |tool: &Arc<Tool>| ToolTraits {
-                schema: Some(tool.schema().clone()),
-                ..settings.profile.traits(&tool.name)
+            let traits = |tool: &Arc<Tool>| {
+                let with_schema =
+                    |traits| ToolTraits { schema: Some(tool.schema().clone()), ..traits };
+                settings
+                    .profile
+                    .variants(&tool.name)
+                    .into_iter()
+                    .map(with_schema)
+                    .collect::<Vec<_>>()
             };
             let unlisted = settings
                 .profile
@@ -119,9 +121,19 @@ pub fn lint(
                 .into_iter()
                 .flatten()
                 .filter(|it| catalog.tool(&it.name).is_none());
-            catalog.0.iter().map(traits).chain(unlisted).collect()
+            catalog.tools.iter().flat_map(traits).chain(unlisted).collect()
         });
         Inventory { upstream: &settings.name, tools }
     });
     policy.lint(&inventories.collect::<Vec<_>>())
+}
+
+/// Several clients reject a name with any other character, or a longer one.
+fn portable(name: &str) -> String {
+    let plain: String =
+        name.chars().map(|c| if c.is_ascii_alphanumeric() || c == '-' { c } else { '_' }).collect();
+    if plain.len() <= MAX_NAME_CHARS {
+        return plain;
+    }
+    format!("{}_{}", &plain[..MAX_NAME_CHARS - 9], &blake3::hash(name.as_bytes()).to_hex()[..8])
 }

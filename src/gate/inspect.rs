@@ -20,22 +20,18 @@ pub const MAX_REASON_CHARS: usize = 2000;
 impl Route {
     /// Whether the gateway adds this argument to the tool. An upstream keeps one that it has.
     pub fn adds_argument(&self, name: &str) -> bool {
-        self.traits().access == Access::Write && !self.tool.has_argument(name)
+        !self.tool.has_argument(name)
+            && self.variants().iter().any(|variant| variant.access == Access::Write)
     }
 }
 
 /// Examines a call as an agent sent it.
-pub fn arriving(agent: &str, route: &Route, mut arguments: Object) -> Inspection {
+pub fn arriving(agent: &str, route: &Route, mut arguments: Object, input: Object) -> Inspection {
     let settings = route.upstream.settings();
     let mut flaws = Vec::new();
     let is_blank =
         |key: &Value| key.is_null() || key.as_str().is_some_and(|it| it.trim().is_empty());
     let lacks_key = arguments.get(KEY_ARGUMENT).is_none_or(is_blank);
-    if settings.require_idempotency_key && route.traits().access == Access::Write && lacks_key {
-        flaws.push(format!(
-            "this tool needs an {KEY_ARGUMENT}: a new one for each payment, the same one on a retry"
-        ));
-    }
     let mut take = |name: &str, limit: usize| {
         let value = route.adds_argument(name).then(|| arguments.remove(name)).flatten();
         match value? {
@@ -51,14 +47,17 @@ pub fn arriving(agent: &str, route: &Route, mut arguments: Object) -> Inspection
     };
     let (key, reason) =
         (take(KEY_ARGUMENT, MAX_KEY_CHARS), take(REASON_ARGUMENT, MAX_REASON_CHARS));
-    let call = Call {
-        upstream: settings.name.clone(),
-        tool: route.tool.name.clone(),
-        arguments: arguments.into(),
-    };
+    let call = Call { input, ..Call::new(&settings.name, &route.tool.name, arguments.into()) };
     let mut request = Request::new(agent, call, settings.realm.clone());
     (request.idempotency_key, request.reason) = (key.map(|key| crate::text::visible(&key)), reason);
-    examine(request, route.upstream.as_ref(), flaws)
+    let mut inspection = examine(request, route.upstream.as_ref(), flaws);
+    if settings.require_idempotency_key && inspection.request.access == Access::Write && lacks_key {
+        let why = format!(
+            "this tool needs an {KEY_ARGUMENT}: a new one for each payment, the same one on a retry"
+        );
+        inspection.findings.push(Finding::flaw(why));
+    }
+    inspection
 }
 
 /// Examines a stored call again, under today's schema and profile.
@@ -87,10 +86,13 @@ fn examine(mut request: Request, upstream: &dyn Upstream, mut flaws: Vec<String>
     match (request.call.excess(), catalog.as_ref().and_then(|it| it.tool(&request.call.tool))) {
         (Some(excess), _) => {
             // The hash stays that of the whole call, which is never stored.
-            request.call.arguments = json!({});
+            (request.call.arguments, request.call.input) = (json!({}), Object::new());
             flaws.push(excess);
         }
-        (None, Some(tool)) => flaws.extend(tool.flaws(&request.call.arguments)),
+        (None, Some(tool)) => {
+            request.definition = upstream.settings().pins.then(|| tool.pin.digest.clone());
+            flaws.extend(tool.flaws(&request.call.arguments));
+        }
         (None, None) => flaws.push("the upstream no longer has this tool".to_owned()),
     }
     flaws.extend(upstream.settings().profile.classify(&mut request));

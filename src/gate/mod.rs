@@ -5,12 +5,13 @@ mod call;
 mod catalog;
 mod courier;
 mod directory;
+mod exchange;
 pub mod inspect;
 mod ports;
 mod recovery;
 
 use std::{
-    sync::{Arc, Mutex, PoisonError},
+    sync::{Arc, Mutex, OnceLock, PoisonError},
     time::Duration,
 };
 
@@ -22,10 +23,11 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 pub use self::{
     background::POLL,
-    call::{Answer, GateError, Standing},
+    call::{Answer, Asked, GateError, Standing},
     catalog::{Catalog, Tool},
     courier::deliver_due,
     directory::{Directory, Misfit, OWN_PREFIX, Route},
+    exchange::{Event, Exchange, Message, Relayed},
     inspect::{KEY_ARGUMENT, MAX_KEY_CHARS, MAX_REASON_CHARS, REASON_ARGUMENT},
     ports::{Channel, Delivery, Health, Provider, Undeliverable, Upstream, UpstreamSettings},
 };
@@ -38,7 +40,7 @@ use crate::{
     written::Period,
 };
 
-const MAX_CALLS_IN_FLIGHT: usize = 1024;
+pub const MAX_CALLS_IN_FLIGHT: usize = 1024;
 /// How long a request waits for a first start, which may include an install. Clients allow 60 s.
 const FIRST_START_WAIT: Duration = Duration::from_secs(50);
 /// How long a list of tools waits for slower upstreams once one is ready.
@@ -51,6 +53,7 @@ pub struct Gate {
     pub changes: watch::Sender<()>,
     lease: Lease,
     directory: Mutex<Arc<Directory>>,
+    stragglers_until: OnceLock<Instant>,
     slots: Arc<Semaphore>,
     /// Calls that may be moving money. Stopping waits for them.
     calls: TaskTracker,
@@ -76,6 +79,7 @@ impl Gate {
             upstreams,
             changes,
             lease,
+            stragglers_until: OnceLock::new(),
             slots: Arc::new(Semaphore::new(MAX_CALLS_IN_FLIGHT)),
             calls: TaskTracker::new(),
             stopped: CancellationToken::new(),
@@ -101,14 +105,31 @@ impl Gate {
 
     /// The tools that an agent is shown.
     pub async fn tools(&self, agent: &str) -> Result<Vec<Route>, GateError> {
-        self.wait_for_starts(FIRST_START_WAIT, |it| !it.routes.is_empty()).await;
-        let directory = self.wait_for_starts(STRAGGLER_WAIT, |_| false).await;
+        let directory = self.settled_directory().await;
         let policy = self.ledger.policy();
         let is_offered = |route: &&Route| {
-            !policy.always_refuses(agent, &route.upstream.settings().name, &route.traits())
+            !route.variants().iter().all(|variant| {
+                policy.always_refuses(agent, &route.upstream.settings().name, variant)
+            })
         };
         fitting(&directory)?;
         Ok(directory.routes.iter().filter(is_offered).cloned().collect())
+    }
+
+    /// The upstreams that can be sent this request.
+    pub async fn offering(&self, method: Relayed) -> Vec<Arc<dyn Upstream>> {
+        self.settled_directory().await;
+        let offers = |it: &&Arc<dyn Upstream>| {
+            it.catalog().is_some_and(|it| !it.capabilities[method.capability()].is_null())
+        };
+        self.upstreams.iter().filter(offers).cloned().collect()
+    }
+
+    /// Waits for one upstream to start, and then briefly, and only once, for the others.
+    async fn settled_directory(&self) -> Arc<Directory> {
+        self.wait_for_starts(FIRST_START_WAIT, |it| !it.routes.is_empty()).await;
+        let deadline = *self.stragglers_until.get_or_init(|| Instant::now() + STRAGGLER_WAIT);
+        self.wait_for_starts(deadline.saturating_duration_since(Instant::now()), |_| false).await
     }
 
     /// Checks a policy against the tools that the upstreams have now.
@@ -130,7 +151,18 @@ impl Gate {
     }
 
     async fn route(&self, tool: &str) -> Result<Route, GateError> {
-        let directory = self.wait_for_starts(FIRST_START_WAIT, |it| it.route(tool).is_some()).await;
+        let mut directory = self.directory();
+        if directory.route(tool).is_none() {
+            // It may belong to an upstream that has never been up.
+            let unseen = self
+                .upstreams
+                .iter()
+                .filter(|it| it.catalog().is_none() && it.health() != Health::Starting);
+            futures_util::future::join_all(unseen.map(|upstream| upstream.revive())).await;
+            let has_routes = !self.settled_directory().await.routes.is_empty();
+            let limit = if has_routes { STRAGGLER_WAIT } else { Duration::ZERO };
+            directory = self.wait_for_starts(limit, |it| it.route(tool).is_some()).await;
+        }
         fitting(&directory)?;
         directory.route(tool).cloned().ok_or_else(|| {
             if self.upstreams.iter().any(|upstream| upstream.catalog().is_none()) {

@@ -7,7 +7,7 @@ use futures_util::future::BoxFuture;
 use jiff::Timestamp;
 use serde_json::Value;
 
-use super::Catalog;
+use super::{Catalog, Exchange, Relayed};
 use crate::{
     call::Realm,
     facts::{Facts, Lookup},
@@ -40,11 +40,16 @@ pub trait Upstream: Send + Sync {
     /// The way to the provider's own records, if the gateway has one.
     fn provider(&self) -> Option<&dyn Provider>;
 
-    async fn read(&self, pass: &ReadPass) -> Delivery;
+    /// Tries at once to start it, if it is down, and waits briefly for the result.
+    async fn revive(&self);
+
+    async fn read(&self, pass: &ReadPass, exchange: Exchange) -> Delivery;
+
+    async fn relay(&self, method: Relayed, params: Value, exchange: Exchange) -> Delivery;
 
     /// Sends the permit's call, once: there are no other arguments to swap in. It returns when the
     /// call has left or cannot leave, with the wait for what comes of it.
-    async fn dispatch(&self, permit: Permit) -> BoxFuture<'static, Delivery>;
+    async fn dispatch(&self, permit: Permit, exchange: Exchange) -> BoxFuture<'static, Delivery>;
 }
 
 #[async_trait]
@@ -68,6 +73,7 @@ pub struct UpstreamSettings {
     /// Whether it passes the intent's id to the provider as an idempotency key.
     pub keyed: bool,
     pub require_idempotency_key: bool,
+    pub pins: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -79,7 +85,7 @@ pub enum Health {
 
 #[derive(Debug)]
 pub enum Delivery {
-    /// A tool result.
+    /// A result.
     Answered(Value),
     /// A JSON-RPC error.
     Errored {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use tokio::sync::Semaphore;
 
-use super::{Gate, Health, Upstream};
+use super::{Exchange, Gate, Health, Upstream};
 use crate::{
     facts::Lookup,
     intent::{Intent, Outcome, Status},
@@ -45,7 +45,7 @@ impl Gate {
             && let Some(permit) =
                 self.ledger.claim_resend(&intent.id, self.claimant(upstream.as_ref())).await?
         {
-            intent = self.carry_out(upstream.clone(), permit).await?;
+            intent = self.carry_out(upstream.clone(), permit, Exchange::unattended()).await?;
         }
         let lookup = settings.profile.lookup(&intent.request.call);
         let (Some(provider), Some(lookup)) = (upstream.provider(), lookup) else { return Ok(()) };

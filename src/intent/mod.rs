@@ -157,6 +157,13 @@ impl Intent {
 
     /// `self` is the intent that holds the request's key or, if it has none, a recent one with its hash.
     pub fn repeat(&self, request: &Request) -> Repeat {
+        let (ours, theirs) = (&self.request.call, &request.call);
+        // A call that ended by asking for input goes on under the same key.
+        if self.status == Status::Failed
+            && (&ours.tool, &ours.arguments) == (&theirs.tool, &theirs.arguments)
+        {
+            return Repeat::Fresh;
+        }
         if self.request.hash != request.hash {
             let field = self.request.call.differing_field(&request.call);
             return Repeat::Conflict(field.unwrap_or_else(|| "arguments".to_owned()));

@@ -123,7 +123,9 @@ impl Tx<'_> {
                 return Ok(Admission::Replay(*intent));
             }
         };
-        let details = Draft::default().attach("arguments", &request.call.arguments);
+        let input = Some(&request.call.input).filter(|input| !input.is_empty());
+        let details =
+            Draft::default().attach("arguments", &request.call.arguments).attach("input", input);
         match (request.access, decision.verdict) {
             (Access::Read, Verdict::Allow) => {
                 self.record("read", describe(&request, details))?;

@@ -7,7 +7,7 @@ use super::{
     tx::Tx,
 };
 use crate::{
-    call::{Access, Request},
+    call::{Access, Names, Request},
     intent::{Intent, IntentId},
     policy::{Budget, Counts, Earlier, History, Per, Usage},
 };
@@ -30,6 +30,7 @@ impl Tx<'_> {
             request.complete_facts(&ours);
         }
         let request = &*request;
+        history.pin = self.pin_finding(request)?;
         if approved.is_none() {
             self.add_conduct(&mut history, request)?;
         }
@@ -162,11 +163,11 @@ impl Tx<'_> {
         };
         let sql = format!(
             "SELECT upstream, tool, agent, COUNT(*),
-                 CAST(SUM(CASE WHEN currency = ?1 THEN amount ELSE 0 END) AS BIGINT)
+                 CAST(SUM(CASE WHEN currency = ?1 THEN amount ELSE 0 END) AS BIGINT), operation
              FROM intents
              WHERE counted_at > ?2 AND environment = ?3 AND (upstream <> ?4 OR account = ?5) AND {column} = ?6
                  AND attended <= ?7
-             GROUP BY upstream, tool, agent"
+             GROUP BY upstream, tool, operation, agent"
         );
         let values = params![
             request.amount.map(|amount| amount.currency().code()),
@@ -179,7 +180,11 @@ impl Tx<'_> {
         ];
         let mut usage = Usage::default();
         for row in self.query(&sql, values)? {
-            if budget.scope().covers(row.text(0)?, row.text(1)?, row.text(2)?) {
+            if budget.scope().covers(
+                row.text(0)?,
+                Names { tool: row.text(1)?, operation: row.maybe_text(5) },
+                row.text(2)?,
+            ) {
                 usage.calls = usage.calls.saturating_add(row.int(3)?);
                 usage.minor = usage.minor.saturating_add(row.int(4)?);
             }

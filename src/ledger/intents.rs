@@ -152,10 +152,10 @@ impl Tx<'_> {
         let target = comparable_target(request);
         self.execute(
             "INSERT INTO intents
-             VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14, ?15, ?16, ?17, ?18, ?19, ?20, ?21, ?22)
+             VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14, ?15, ?16, ?17, ?18, ?19, ?20, ?21, ?22, ?23)
              ON CONFLICT (id) DO UPDATE SET status = ?3, target = ?10, amount = ?11, currency = ?12,
                  changed_at = ?14, declared_failed = ?15, counted_at = ?16, due_at = ?17, owner = ?18,
-                 customer = ?19, attended = ?20, trips_breaker = ?21, record = ?22",
+                 customer = ?19, attended = ?20, trips_breaker = ?21, operation = ?22, record = ?23",
             params![
                 &intent.id,
                 seq,
@@ -178,6 +178,7 @@ impl Tx<'_> {
 request.customer(),
 i64::from(!intent.approvals.is_empty()),
 i64::from(intent.trips_breaker()),
+request.operation.as_deref(),
 &record,
             ],
         )
@@ -197,6 +198,7 @@ pub fn describe(request: &Request, details: Draft) -> Draft {
         .with("upstream", &request.call.upstream)
         .with("environment", request.realm.environment)
         .with("tool", &request.call.tool)
+        .with("operation", &request.operation)
         .with("call", &request.hash)
         .with("target", &request.target)
         .with("amount", request.amount)

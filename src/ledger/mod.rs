@@ -2,6 +2,7 @@
 //! audit entries and its notices.
 
 mod admit;
+mod agents;
 mod approve;
 mod chain;
 mod claim;
@@ -12,6 +13,7 @@ mod history;
 mod holders;
 mod intents;
 mod outbox;
+mod pins;
 mod policies;
 mod processes;
 mod recovery;
@@ -33,6 +35,7 @@ pub use self::{
     error::{LedgerError, Result},
     intents::Filter,
     outbox::Undelivered,
+    pins::Drift,
     processes::Lease,
     rehearsal::{Rehearsal, Rehearsed},
     settle::Report,

@@ -46,6 +46,7 @@ CREATE TABLE intents (
     customer TEXT,
     attended BIGINT NOT NULL,
     trips_breaker BIGINT NOT NULL,
+    operation TEXT,
     record TEXT NOT NULL
 );
 CREATE INDEX intents_by_status ON intents (status, seq);
@@ -105,3 +106,15 @@ CREATE TABLE call_counts (agent TEXT NOT NULL, second BIGINT NOT NULL, calls BIG
 
 -- What was last announced about an edit of the policy.
 CREATE TABLE last_edit (notice TEXT NOT NULL, at BIGINT NOT NULL);
+
+CREATE TABLE agents (name TEXT PRIMARY KEY, digest TEXT NOT NULL UNIQUE, added_at BIGINT NOT NULL);
+
+CREATE TABLE pins (
+    upstream TEXT NOT NULL,
+    tool TEXT NOT NULL,
+    pinned_digest TEXT NOT NULL,
+    pinned TEXT NOT NULL,
+    seen_digest TEXT NOT NULL,
+    seen TEXT NOT NULL,
+    PRIMARY KEY (upstream, tool)
+);

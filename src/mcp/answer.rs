@@ -30,7 +30,12 @@ pub fn about_call(standing: &Standing) -> Value {
     let intent = &standing.intent;
     let is_plain =
         intent.status == Status::Confirmed && !standing.replayed && intent.note.is_none();
-    shape(standing, !is_plain)
+    match &intent.result {
+        Some(question) if question["resultType"] == "input_required" => {
+            with_intent(question.clone(), standing)
+        }
+        _ => shape(standing, !is_plain),
+    }
 }
 
 pub fn about_status(standing: &Standing) -> Value {
@@ -38,10 +43,14 @@ pub fn about_status(standing: &Standing) -> Value {
 }
 
 fn shape(standing: &Standing, explain: bool) -> Value {
-    let Standing { intent, replayed, .. } = standing;
+    let intent = &standing.intent;
     let text = explanation(standing);
     // A person's word on the outcome outdates whatever the upstream had said.
-    let mut result = match intent.result.clone().filter(|_| intent.ended_by.is_none()) {
+    let result = match intent
+        .result
+        .clone()
+        .filter(|result| intent.ended_by.is_none() && result["content"].is_array())
+    {
         None => error(&text),
         Some(mut result) => {
             if let Some(content) = result["content"].as_array_mut().filter(|_| explain) {
@@ -49,10 +58,16 @@ fn shape(standing: &Standing, explain: bool) -> Value {
             }
             if !matches!(intent.status, Status::Confirmed | Status::Pending) {
                 result["isError"] = true.into();
+                // Some clients check even an error's structured content against the output schema.
+                result.as_object_mut().map(|fields| fields.remove("structuredContent"));
             }
             result
         }
     };
+    with_intent(result, standing)
+}
+
+fn with_intent(mut result: Value, Standing { intent, replayed, .. }: &Standing) -> Value {
     result["_meta"]["countersign/intent"] = json!({
         "id": intent.id,
         "status": intent.status,

@@ -1,26 +1,33 @@
 //! The MCP server that agents connect to.
 
 mod answer;
+pub mod bridge;
+mod conversation;
 mod depth;
+pub mod http;
 mod own_tools;
+mod relay;
+mod session;
 mod tools;
 
 use std::sync::Arc;
 
 use rmcp::{
-    RoleServer, ServerHandler, ServiceExt,
-    model::{
-        CallToolRequestParams, CallToolResponse, ErrorData, Implementation, ListToolsResult,
-        PaginatedRequestParams, ServerCapabilities, ServerConfig,
-    },
-    service::{NotificationContext, RequestContext},
+    ServiceExt,
+    model::{Implementation, ServerConfig},
 };
-use serde::de::DeserializeOwned;
-use serde_json::Value;
-use tokio::sync::watch;
+use serde_json::json;
+use tokio::sync::broadcast;
 
-use self::depth::{Trimmed, Trimmer};
-use crate::gate::Gate;
+use self::{
+    conversation::Parking,
+    depth::{Trimmed, Trimmer},
+    session::Session,
+};
+use crate::{
+    gate::{Gate, Message},
+    json::typed,
+};
 
 const INSTRUCTIONS: &str = "\
 These tools run behind Countersign, which passes a write, holds it for a person, or refuses it.
@@ -33,72 +40,51 @@ gateway runs it. Follow it with countersign_status.
 - Only the status confirmed means that it is done. You cannot approve a call, and must never ask \
 anyone for an approval code.";
 
-struct Session {
+/// What all of a gateway's sessions share.
+pub struct Server {
     gate: Arc<Gate>,
-    agent: String,
-    /// The tools that this client was last shown.
-    listed: watch::Sender<Option<Vec<Value>>>,
+    announcements: broadcast::Sender<Message>,
+    has_one_agent: bool,
+    parking: Parking,
 }
 
-/// Serves one agent until it closes our input.
-pub async fn serve_stdio(gate: Arc<Gate>, agent: String) -> anyhow::Result<()> {
-    let (input, output) = rmcp::transport::io::stdio_pipes();
-    let session = Session { gate, agent, listed: watch::Sender::new(None) };
-    match session.serve((Trimmed(input, Trimmer::default()), output)).await {
-        Ok(service) => drop(service.waiting().await?),
-        Err(error) => tracing::warn!("no MCP session began on standard input: {error}"),
+impl Server {
+    pub fn new(
+        gate: Arc<Gate>,
+        announcements: broadcast::Sender<Message>,
+        has_one_agent: bool,
+    ) -> Arc<Self> {
+        Arc::new(Self { gate, announcements, has_one_agent, parking: Parking::default() })
     }
-    Ok(())
-}
 
-impl ServerHandler for Session {
-    fn get_info(&self) -> ServerConfig {
-        let capabilities =
-            ServerCapabilities::builder().enable_tools().enable_tool_list_changed().build();
-        ServerConfig::new(capabilities)
+    /// Serves one agent until it closes our input.
+    pub async fn serve_stdio(self: Arc<Self>, agent: String) -> anyhow::Result<()> {
+        let (input, output) = rmcp::transport::io::stdio_pipes();
+        match Session::new(self, agent).serve((Trimmed(input, Trimmer::default()), output)).await {
+            Ok(service) => drop(service.waiting().await?),
+            Err(error) => tracing::warn!("no MCP session began on standard input: {error}"),
+        }
+        Ok(())
+    }
+
+    /// This is asked before any upstream has started, so it offers whatever one might. A built-in
+    /// provider is known to have only tools.
+    fn info(&self) -> ServerConfig {
+        let mut capabilities = json!({"tools": {"listChanged": true}});
+        if self.gate.upstreams.iter().any(|upstream| upstream.provider().is_none()) {
+            capabilities["resources"] = json!({"subscribe": true, "listChanged": true});
+            capabilities["prompts"] = json!({"listChanged": true});
+            (capabilities["completions"], capabilities["logging"]) = (json!({}), json!({}));
+        }
+        let theirs = self
+            .gate
+            .upstreams
+            .iter()
+            .filter_map(|upstream| upstream.catalog()?.instructions.clone());
+        let instructions: Vec<String> =
+            std::iter::once(INSTRUCTIONS.to_owned()).chain(theirs).collect();
+        ServerConfig::new(typed(&capabilities).unwrap_or_default())
             .with_server_info(Implementation::new("countersign", env!("CARGO_PKG_VERSION")))
-            .with_instructions(INSTRUCTIONS)
+            .with_instructions(instructions.join("\n\n"))
     }
-
-    async fn on_initialized(&self, context: NotificationContext<RoleServer>) {
-        let (gate, agent, listed) =
-            (self.gate.clone(), self.agent.clone(), self.listed.subscribe());
-        self.gate.in_background(async move {
-            let mut changes = gate.changes.subscribe();
-            while changes.changed().await.is_ok() {
-                let now = tools::list(&gate, &agent).await.ok();
-                let is_outdated = listed.borrow().is_some() && *listed.borrow() != now;
-                if is_outdated && context.peer.notify_tool_list_changed().await.is_err() {
-                    break;
-                }
-            }
-        });
-    }
-
-    async fn list_tools(
-        &self,
-        _: Option<PaginatedRequestParams>,
-        _: RequestContext<RoleServer>,
-    ) -> Result<ListToolsResult, ErrorData> {
-        let tools = tools::list(&self.gate, &self.agent).await?;
-        self.listed.send_replace(Some(tools.clone()));
-        Ok(ListToolsResult::with_all_items(typed(&tools.into())?))
-    }
-
-    async fn call_tool(
-        &self,
-        call: CallToolRequestParams,
-        _: RequestContext<RoleServer>,
-    ) -> Result<CallToolResponse, ErrorData> {
-        let result =
-            tools::call(&self.gate, &self.agent, &call.name, call.arguments.unwrap_or_default())
-                .await?;
-        Ok(CallToolResponse::Complete(typed(&result)?))
-    }
-}
-
-/// Through text, because that is the only way in which serde keeps every number's digits.
-fn typed<T: DeserializeOwned>(value: &Value) -> Result<T, ErrorData> {
-    serde_json::from_str(&value.to_string())
-        .map_err(|error| ErrorData::internal_error(error.to_string(), None))
 }

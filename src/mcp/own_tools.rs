@@ -8,7 +8,7 @@ use tokio::time::{Instant, sleep};
 
 use super::answer::{self, error, reasons, success};
 use crate::{
-    gate::{Gate, GateError, POLL},
+    gate::{Asked, Gate, GateError, POLL},
     intent::{Intent, IntentId},
     json::Object,
     ledger::{Filter, Preview},
@@ -184,7 +184,9 @@ async fn check(
     tool: &str,
     arguments: Object,
 ) -> Result<Value, GateError> {
-    let (verdict, text) = match gate.dry_run(agent, tool, arguments).await? {
+    let asked =
+        Asked { agent: agent.to_owned(), tool: tool.to_owned(), arguments, input: Object::new() };
+    let (verdict, text) = match gate.dry_run(asked).await? {
         Preview::Replay(intent) => (
             "replay",
             format!("be answered as a replay of {}, which is {}.", intent.id, intent.status),

@@ -8,8 +8,8 @@ use serde_json::{Value, json};
 use super::{answer, own_tools};
 use crate::{
     gate::{
-        Answer, Delivery, Gate, GateError, KEY_ARGUMENT, MAX_KEY_CHARS, MAX_REASON_CHARS,
-        OWN_PREFIX, REASON_ARGUMENT, Route,
+        Answer, Asked, Delivery, Exchange, Gate, GateError, KEY_ARGUMENT, MAX_KEY_CHARS,
+        MAX_REASON_CHARS, OWN_PREFIX, REASON_ARGUMENT, Route,
     },
     json::Object,
 };
@@ -58,14 +58,21 @@ pub fn definition(route: &Route) -> Value {
 pub async fn call(
     gate: &Arc<Gate>,
     agent: &str,
-    name: &str,
-    arguments: Object,
+    mut params: Value,
+    input: Object,
+    exchange: Exchange,
 ) -> Result<Value, ErrorData> {
-    if name.starts_with(OWN_PREFIX) {
-        let result = own_tools::call(gate, agent, name, arguments).await;
+    let tool = params["name"].as_str().unwrap_or_default().to_owned();
+    let arguments = if let Value::Object(arguments) = params["arguments"].take() {
+        arguments
+    } else {
+        Object::new()
+    };
+    if tool.starts_with(OWN_PREFIX) {
+        let result = own_tools::call(gate, agent, &tool, arguments).await;
         return Ok(result.unwrap_or_else(|error| answer::error(&format!("Countersign: {error}"))));
     }
-    match gate.call(agent, name, arguments).await {
+    match gate.call(Asked { agent: agent.to_owned(), tool, arguments, input }, exchange).await {
         Ok(Answer::Intent(standing)) => Ok(answer::about_call(&standing)),
         Ok(Answer::Read { delivery, failed, simulated }) => {
             read_result(delivery, failed, simulated)

@@ -8,7 +8,7 @@ use crate::{call::Access, profile::ToolTraits};
 impl Policy {
     pub fn treatment(&self, agent: &str, upstream: &str, tool: &ToolTraits) -> String {
         if self.always_refuses(agent, upstream, tool) {
-            return "refused, and hidden from the agent".to_owned();
+            return "refused".to_owned();
         }
         let rules: Vec<&Rule> = self.rules_about(agent, upstream, tool).collect();
         let mut parts: Vec<String> = rules.iter().map(|rule| rule.describe()).collect();
@@ -20,7 +20,7 @@ impl Policy {
         }
         let applies = |budget: &&Budget| {
             tool.access == Access::Write
-                && budget.scope().covers(upstream, &tool.name, agent)
+                && budget.scope().covers(upstream, tool.names(), agent)
                 && (tool.has_amount || budget.amount.is_none())
         };
         parts.extend(self.budgets.iter().filter(applies).map(Budget::describe));

@@ -24,6 +24,9 @@ keywords! {
         Budget = "budget",
         Facts = "facts",
         Halt = "halt",
+        Pin = "pin",
+        /// The call brings answers to an upstream's questions.
+        Input = "input",
         /// The agent has made, or has waiting, too many calls.
         Rate = "rate",
         /// The agent, or the target, was recently told no.

@@ -18,6 +18,8 @@ pub struct History {
     pub twins: Vec<Earlier>,
     pub unknown_on_target: Vec<Earlier>,
     pub halt: Option<Halt>,
+    /// Set if the tool is not as it was pinned.
+    pub pin: Option<Finding>,
     /// The call has been approved. The fields below are then empty: they only concern arrivals.
     pub is_attended: bool,
     pub denied_on_target: Vec<Earlier>,
@@ -97,7 +99,13 @@ impl History {
             .halt
             .iter()
             .map(|halt| Finding::new(Verdict::Refuse, Source::Halt, "halt", halt.to_string()));
-        twins.chain(unknowns).chain(denials).chain(breaker).chain(halt).collect()
+        twins
+            .chain(unknowns)
+            .chain(denials)
+            .chain(breaker)
+            .chain(halt)
+            .chain(self.pin.clone())
+            .collect()
     }
 }
 

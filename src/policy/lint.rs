@@ -210,10 +210,15 @@ fn lint_scope(scope: Scope, needs: &[Need], inventories: &[Inventory]) -> Checke
     let tools = tools.concat();
     let everything: Vec<Glob> = "*".parse().into_iter().collect();
     for glob in if scope.tool.is_empty() { &everything[..] } else { &scope.tool[..] } {
-        let matched: Vec<_> = tools.iter().filter(|tool| glob.matches(&tool.name)).collect();
+        let matched: Vec<_> = tools
+            .iter()
+            .filter(|tool| tool.names().each().any(|name| glob.matches(name)))
+            .collect();
         if matched.is_empty() {
-            let (cause, names) =
-                (format!("no tool is named \"{glob}\""), tools.iter().map(|it| &*it.name));
+            let (cause, names) = (
+                format!("no tool is named \"{glob}\""),
+                tools.iter().flat_map(|it| it.names().each()),
+            );
             return Err(("tool", Problem::unknown_word(cause, &glob.to_string(), names)));
         }
         if let Some(need) =

@@ -77,6 +77,7 @@ impl Policy {
         }
         findings.extend(self.rule_findings(request, now));
         findings.extend(safeguards::fact_findings(request));
+        findings.extend(safeguards::input_finding(request));
         findings.extend(self.budget_findings(request, history, Counts::All));
         findings.extend(history.findings(request));
         // A call that goes to a person anyway will not be unattended.
@@ -129,7 +130,7 @@ impl Policy {
         tool: &ToolTraits,
     ) -> impl Iterator<Item = &Rule> {
         self.rules.iter().filter(move |rule| {
-            rule.scope().covers(upstream, &tool.name, agent)
+            rule.scope().covers(upstream, tool.names(), agent)
                 && (tool.has_amount || !rule.has_amounts())
         })
     }

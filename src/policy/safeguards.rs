@@ -3,7 +3,11 @@
 use serde::{Deserialize, Serialize};
 
 use super::{Finding, History, Source, Verdict};
-use crate::{call::Request, facts::Facts, written::Period};
+use crate::{
+    call::{Access, Request},
+    facts::Facts,
+    written::Period,
+};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -33,6 +37,12 @@ impl Limits {
         );
         Some(Finding::new(Verdict::Refuse, Source::Rate, "held", message).comparing("limit", limit))
     }
+}
+
+pub fn input_finding(request: &Request) -> Option<Finding> {
+    let message = "the call brings input besides its arguments, which no rule can judge";
+    (request.access == Access::Write && !request.call.input.is_empty())
+        .then(|| Finding::new(Verdict::Ask, Source::Input, "input", message.to_owned()))
 }
 
 pub fn fact_findings(request: &Request) -> Vec<Finding> {

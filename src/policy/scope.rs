@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::{Finding, Source, Verdict};
 use crate::{
-    call::Request,
+    call::{Names, Request},
     money::{Limit, Money},
     written::{Glob, List},
 };
@@ -19,12 +19,14 @@ pub struct Scope<'a> {
 }
 
 impl Scope<'_> {
-    pub fn covers(&self, upstream: &str, tool: &str, agent: &str) -> bool {
-        self.upstream.admits(upstream) && self.tool.admits(tool) && self.agent.admits(agent)
+    pub fn covers(&self, upstream: &str, names: Names, agent: &str) -> bool {
+        self.upstream.admits(upstream)
+            && names.each().any(|name| self.tool.admits(name))
+            && self.agent.admits(agent)
     }
 
     pub fn covers_request(&self, request: &Request) -> bool {
-        self.covers(&request.call.upstream, &request.call.tool, &request.agent)
+        self.covers(&request.call.upstream, request.names(), &request.agent)
     }
 }
 

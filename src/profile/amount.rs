@@ -15,7 +15,11 @@ use crate::{
 #[serde(deny_unknown_fields)]
 pub struct AmountSpec {
     value: Path,
-    currency: Path,
+    /// Left out, the upstream's `currency` in `gateway.toml` is used.
+    currency: Option<Path>,
+    /// The value is a whole number of minor units, such as cents.
+    #[serde(default)]
+    minor: bool,
 }
 
 impl AmountSpec {
@@ -27,11 +31,37 @@ impl AmountSpec {
         let at = |path: &Path, problem: Problem| {
             Problem::new(format!("{path}: {}", problem.cause), problem.fix)
         };
-        let code = self.currency.text(arguments).unwrap_or_default();
-        let currency = accepted_currency(&code, profile).map_err(|why| at(&self.currency, why))?;
+        let unnamed = || {
+            Problem::new(
+                "this call names no currency",
+                "set currency for its upstream in gateway.toml",
+            )
+        };
+        let currency = match &self.currency {
+            Some(path) => accepted_currency(&path.text(arguments).unwrap_or_default(), profile)
+                .map_err(|why| at(path, why))?,
+            None => profile.currency.ok_or_else(unnamed)?,
+        };
         let text = self.value.text(arguments).unwrap_or_default();
-        positive_amount(&text, currency, profile).map(Some).map_err(|why| at(&self.value, why))
+        let decimal =
+            if self.minor { in_major_units(&text, currency) } else { Ok(text.into_owned()) };
+        decimal
+            .and_then(|it| positive_amount(&it, currency, profile))
+            .map(Some)
+            .map_err(|why| at(&self.value, why))
     }
+}
+
+fn in_major_units(text: &str, currency: Currency) -> Result<String, Problem> {
+    let minor = text.parse::<i64>().ok().filter(|minor| minor.to_string() == text);
+    minor.and_then(|minor| Money::from_minor(minor, currency)).map(Money::decimal).ok_or_else(
+        || {
+            Problem::new(
+                format!("{} is not a whole number of minor units", quoted(text)),
+                "send 2500 for 25.00",
+            )
+        },
+    )
 }
 
 fn accepted_currency(code: &str, profile: &Profile) -> Result<Currency, Problem> {

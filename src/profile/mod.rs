@@ -11,7 +11,7 @@ use serde_json::Value;
 pub use self::outcome::Reading;
 use self::{amount::AmountSpec, outcome::OutcomeRule};
 use crate::{
-    call::{Access, Call, Request},
+    call::{Access, Call, Names, Request},
     facts::Lookup,
     json::{Path, scalar_text},
     money::Currency,
@@ -36,12 +36,25 @@ pub struct Profile {
     /// Reads named in `gateway.toml`, for tools that the profile does not know.
     #[serde(skip)]
     pub extra_reads: List<Glob>,
+    /// From `gateway.toml`, for amounts that come without a currency.
+    #[serde(skip)]
+    pub currency: Option<Currency>,
 }
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct ToolSpec {
     name: List<Glob>,
+    /// Narrows this entry to calls whose arguments match.
+    #[serde(default)]
+    when: BTreeMap<Path, Pattern>,
+    /// What rules and budgets call these calls, besides the tool's name.
+    operation: Option<String>,
+    /// Why these calls are never sent.
+    refuse: Option<String>,
+    /// Arguments that must be absent.
+    #[serde(default)]
+    forbid: List<Path>,
     access: Access,
     /// The first of these paths that is present.
     #[serde(default)]
@@ -59,10 +72,11 @@ struct ToolSpec {
     outcomes: Vec<OutcomeRule>,
 }
 
-/// What can be said of a tool without seeing a call.
+/// What can be said of a tool, or of one of its operations, without seeing a call.
 #[derive(Clone, Debug)]
 pub struct ToolTraits {
     pub name: String,
+    pub operation: Option<String>,
     pub access: Access,
     pub has_amount: bool,
     pub has_target: bool,
@@ -71,13 +85,25 @@ pub struct ToolTraits {
     pub schema: Option<Value>,
 }
 
+impl ToolTraits {
+    pub fn names(&self) -> Names<'_> {
+        Names { tool: &self.name, operation: self.operation.as_deref() }
+    }
+}
+
 impl Profile {
     /// Fills in what the profile can tell about a request, and returns what is wrong with it.
     pub fn classify(&self, request: &mut Request) -> Vec<String> {
-        request.access = self.traits(&request.call.tool).access;
-        let Some(spec) = self.spec(&request.call.tool) else { return Vec::new() };
+        request.access = self.access(&request.call);
+        let Some(spec) = self.spec(&request.call) else { return Vec::new() };
+        request.operation = spec.operation.clone();
         let arguments = &request.call.arguments;
         let mut flaws = spec.failed_checks(arguments);
+        flaws.extend(spec.refuse.as_ref().map(|why| format!("this call is never sent: {why}")));
+        let present = spec.forbid.iter().filter(|path| path.find(arguments).is_some());
+        flaws.extend(
+            present.map(|path| format!("{path} could send the money elsewhere; leave it out")),
+        );
         let target = spec.target.iter().find_map(|path| path.text(arguments));
         request.target = target.map(|target| visible(&clipped(&target, MAX_TARGET_CHARS)));
         request.can_state_amount = spec.amount.is_some();
@@ -91,11 +117,27 @@ impl Profile {
     }
 
     /// A tool that the profile does not know is a write.
-    pub fn traits(&self, tool: &str) -> ToolTraits {
-        let spec = self.spec(tool);
+    fn access(&self, call: &Call) -> Access {
+        self.traits(&call.tool, self.spec(call)).access
+    }
+
+    /// Each kind of call that a tool can take. The last is for calls that no condition picks out.
+    pub fn variants(&self, tool: &str) -> Vec<ToolTraits> {
+        let specs: Vec<&ToolSpec> =
+            self.tools.iter().filter(|spec| spec.name.matches(tool)).collect();
+        let picked = specs
+            .iter()
+            .take_while(|spec| !spec.when.is_empty())
+            .filter(|spec| spec.refuse.is_none());
+        let rest = specs.iter().find(|spec| spec.when.is_empty()).copied();
+        picked.map(|spec| Some(*spec)).chain([rest]).map(|spec| self.traits(tool, spec)).collect()
+    }
+
+    fn traits(&self, tool: &str, spec: Option<&ToolSpec>) -> ToolTraits {
         let otherwise = if self.extra_reads.matches(tool) { Access::Read } else { Access::Write };
         ToolTraits {
             name: tool.to_owned(),
+            operation: spec.and_then(|spec| spec.operation.clone()),
             access: spec.map_or(otherwise, |spec| spec.access),
             has_amount: spec.is_some_and(ToolSpec::moves_money),
             lookup: spec.and_then(|spec| spec.lookup),
@@ -108,24 +150,32 @@ impl Profile {
     pub fn named_tools(&self) -> Option<Vec<ToolTraits>> {
         let names: Vec<&Glob> = self.tools.iter().flat_map(|spec| spec.name.iter()).collect();
         let complete = !names.is_empty() && names.iter().all(|name| name.is_literal());
-        complete.then(|| names.iter().map(|name| self.traits(&name.to_string())).collect())
+        complete.then(|| names.iter().flat_map(|name| self.variants(&name.to_string())).collect())
     }
 
     pub fn lookup(&self, call: &Call) -> Option<Lookup> {
-        self.spec(&call.tool)?.lookup
+        self.spec(call)?.lookup
     }
 
     pub fn is_safe_to_resend(&self, call: &Call) -> bool {
-        self.spec(&call.tool).is_some_and(|spec| spec.resend)
+        self.spec(call).is_some_and(|spec| spec.resend)
     }
 
     pub fn knows(&self, tool: &str) -> bool {
-        self.spec(tool).is_some()
+        self.tools.iter().any(|spec| spec.name.matches(tool))
     }
 
-    fn spec(&self, tool: &str) -> Option<&ToolSpec> {
-        self.tools.iter().find(|spec| spec.name.matches(tool))
+    fn spec(&self, call: &Call) -> Option<&ToolSpec> {
+        self.tools
+            .iter()
+            .find(|spec| spec.name.matches(&call.tool) && all_match(&spec.when, &call.arguments))
     }
+}
+
+fn all_match(conditions: &BTreeMap<Path, Pattern>, json: &Value) -> bool {
+    conditions
+        .iter()
+        .all(|(path, pattern)| path.text(json).is_some_and(|text| pattern.matches(&text)))
 }
 
 impl ToolSpec {

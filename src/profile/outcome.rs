@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::Profile;
+use super::{Profile, all_match};
 use crate::{
     call::Call,
     intent::Outcome,
@@ -45,17 +45,12 @@ impl Reading {
 impl Profile {
     /// What the profile's own rules make of a result, if any of them fits.
     pub fn recognise(&self, call: &Call, result: &Value) -> Option<Reading> {
-        let own = self.spec(&call.tool).map_or(&[][..], |spec| &spec.outcomes);
+        let own = self.spec(call).map_or(&[][..], |spec| &spec.outcomes);
         if self.outcomes.is_empty() && own.is_empty() {
             return None;
         }
         let view = view_of(result);
-        let fits = |rule: &&OutcomeRule| {
-            rule.when
-                .iter()
-                .all(|(path, pattern)| path.text(&view).is_some_and(|it| pattern.matches(&it)))
-        };
-        let rule = self.outcomes.iter().chain(own).find(fits)?;
+        let rule = self.outcomes.iter().chain(own).find(|rule| all_match(&rule.when, &view))?;
         let provider_id = rule.id.as_ref().and_then(|path| path.text(&view));
         Some(Reading {
             outcome: rule.is,
@@ -68,14 +63,19 @@ impl Profile {
     /// The outcome of a claimed call. Where the profile knows what proof looks like, only proof
     /// will do. Elsewhere MCP's own success is taken, but an error may have come after the act.
     pub fn read_outcome(&self, call: &Call, result: &Value) -> Reading {
+        if result["resultType"] == "input_required" {
+            let note = "the upstream asked for input instead; a call that brings input is decided afresh, by a person";
+            return Reading::new(Outcome::Failed, Some(note.to_owned()));
+        }
         self.recognise(call, result).unwrap_or_else(|| {
-            let is_read = self.traits(&call.tool).access == crate::call::Access::Read;
-            let needs_proof = self
-                .spec(&call.tool)
-                .map_or(!self.outcomes.is_empty(), |spec| !spec.outcomes.is_empty());
+            let is_read = self.access(call) == crate::call::Access::Read;
+            let needs_proof =
+                self.spec(call).map_or(!self.outcomes.is_empty(), |spec| !spec.outcomes.is_empty());
             match (result["isError"] == true, is_read) {
                 (true, true) => Reading::new(Outcome::Failed, None),
-                (false, _) if is_read || !needs_proof => Reading::new(Outcome::Confirmed, None),
+                (false, _) if is_read || (!needs_proof && result["content"].is_array()) => {
+                    Reading::new(Outcome::Confirmed, None)
+                }
                 _ => {
                     let note = "the upstream's answer proves neither success nor failure";
                     Reading::new(Outcome::Unknown, Some(note.to_owned()))

@@ -3,8 +3,9 @@
 pub mod node;
 pub mod paypal;
 
-use std::sync::Arc;
+use std::{collections::HashMap, sync::Arc};
 
+use reqwest::header::{HeaderName, HeaderValue};
 use secrecy::ExposeSecret;
 
 use self::node::Toolchain;
@@ -12,7 +13,8 @@ use crate::{
     call::Realm,
     config::{Config, ConfigError, UpstreamConfig},
     gate::{Provider, Upstream, UpstreamSettings},
-    upstream::{Children, Launcher, McpUpstream, Program},
+    problem::Problem,
+    upstream::{Children, Endpoint, Launcher, McpUpstream, Program},
     written::Period,
 };
 
@@ -51,10 +53,15 @@ impl Plan {
             },
             timeout: table.timeout.unwrap_or(DEFAULT_TIMEOUT),
             keyed: false,
+            pins: table.pins.unwrap_or(true),
             require_idempotency_key: table.require_idempotency_key,
         };
         if upstream.profile.provider.is_none() {
-            return Ok(Self { settings, provider: None, launcher: Arc::new(program) });
+            let endpoint = match &table.url {
+                Some(url) => Endpoint::Http(url.clone(), headers(config, upstream)?),
+                None => Endpoint::Program(program),
+            };
+            return Ok(Self { settings, provider: None, launcher: Arc::new(endpoint) });
         }
         let api = Arc::new(paypal::Api::new(config, upstream)?);
         settings.realm.account = api.account();
@@ -91,4 +98,36 @@ fn program(
         }
     }
     Ok(program)
+}
+
+fn headers(
+    config: &Config,
+    upstream: &UpstreamConfig,
+) -> Result<HashMap<HeaderName, HeaderValue>, ConfigError> {
+    let table = &upstream.table;
+    let bearer = table.bearer_token.iter().map(|token| ("authorization", "Bearer ", &token.0));
+    let mut headers = HashMap::new();
+    for (name, scheme, setting) in
+        table.headers.iter().map(|(name, setting)| (name.as_str(), "", setting)).chain(bearer)
+    {
+        let keys = [
+            "upstreams",
+            &upstream.name,
+            if scheme.is_empty() { "headers" } else { "bearer_token" },
+            name,
+        ];
+        let value = HeaderValue::from_str(&format!(
+            "{scheme}{}",
+            config.read(&keys, setting)?.expose_secret()
+        ));
+        let (Ok(name), Ok(mut value)) = (name.parse::<HeaderName>(), value) else {
+            return Err(config.source.error_at(
+                &keys,
+                &Problem::new("this is not a valid HTTP header", "use one line of ASCII"),
+            ));
+        };
+        value.set_sensitive(true);
+        headers.insert(name, value);
+    }
+    Ok(headers)
 }

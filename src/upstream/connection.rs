@@ -1,81 +1,112 @@
-//! One MCP session with one server.
+//! One MCP session with one server, over stdio or HTTP.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
-use anyhow::{Context, anyhow};
+use anyhow::{Context, anyhow, bail};
+use reqwest::header::{HeaderName, HeaderValue};
 use rmcp::{
-    ClientHandler, Peer, RoleClient, ServiceError, ServiceExt,
-    model::{CallToolRequest, CallToolRequestParams, ClientRequest, ServerResult},
-    service::{NotificationContext, PeerRequestOptions, RequestHandle},
+    Peer, RoleClient,
+    model::ProtocolVersion,
+    service::{
+        ClientCacheConfig, ClientInitializeError, ClientLifecycleMode, ClientServiceExt,
+        RunningService,
+    },
+    transport::{
+        StreamableHttpClientTransport, Transport, async_rw::AsyncRwTransport,
+        streamable_http_client::StreamableHttpClientTransportConfig,
+    },
 };
-use serde_json::json;
-use tokio::sync::{Notify, watch};
+use serde_json::{Value, json};
+use tokio::{sync::watch, time::timeout};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use super::{Children, Program};
+use super::{
+    Children, Program,
+    child::Process,
+    switchboard::{Operator, Switchboard, Tap},
+};
 use crate::{
-    call::Call,
-    gate::{Catalog, Delivery},
-    json::Object,
+    gate::Catalog,
+    http::{self, Address},
+    json::typed,
 };
 
 const START_TIMEOUT: Duration = Duration::from_secs(45);
 
-/// The server is stopped when the last holder lets go, so a swap cuts no call in flight.
+/// Where a server is.
+#[derive(Clone)]
+pub enum Endpoint {
+    Program(Program),
+    Http(Address, HashMap<HeaderName, HeaderValue>),
+}
+
+/// The server is let go when the last holder lets go, so a swap cuts no call in flight.
 pub struct Connection {
-    peer: Peer<RoleClient>,
+    pub peer: Peer<RoleClient>,
+    pub switchboard: Arc<Switchboard>,
+    /// Cancelled when its token or its session is no longer good.
+    pub spent: CancellationToken,
+    pub is_stateless: bool,
+    /// Its session can lapse without a word.
+    pub has_http_session: bool,
+    capabilities: Value,
     ended: watch::Receiver<Option<String>>,
-    pub tools_changed: Arc<Notify>,
-    /// Cancelled when the provider has rejected this server's token.
-    pub token_rejected: CancellationToken,
-    _stop: DropGuard,
+    stop: DropGuard,
 }
 
-struct Listener(Arc<Notify>);
-
-impl ClientHandler for Listener {
-    async fn on_tool_list_changed(&self, _: NotificationContext<RoleClient>) {
-        self.0.notify_one();
-    }
-}
+type Session = RunningService<RoleClient, Operator>;
 
 impl Connection {
-    pub async fn open(name: &str, program: &Program, children: &Children) -> anyhow::Result<Self> {
-        let mut process = program.spawn(name)?;
-        let pipes = process.child.stdout.take().zip(process.child.stdin.take());
-        let tools_changed = Arc::new(Notify::new());
-        let handshake =
-            Listener(tools_changed.clone()).serve(pipes.context("the child has no pipes")?);
-        let service = match tokio::time::timeout(START_TIMEOUT, handshake).await {
-            Ok(Ok(service)) => service,
-            Ok(Err(_)) => {
-                return Err(anyhow!("it did not start as an MCP server: {}", process.end().await));
-            }
-            Err(_) => return Err(anyhow!("it did not answer within 45s: {}", process.end().await)),
+    pub async fn open(
+        name: &str,
+        endpoint: &Endpoint,
+        children: &Children,
+    ) -> anyhow::Result<Self> {
+        let switchboard = Arc::new(Switchboard::new(children.announcements.clone()));
+        let newest_first = ClientLifecycleMode::Auto {
+            preferred_versions: vec![ProtocolVersion::V_2026_07_28],
+            legacy_version: None,
         };
-        let (peer, stop) = (service.peer().clone(), children.stop.child_token());
+        let attempts = async {
+            match handshake(name, endpoint, &switchboard, newest_first).await {
+                // Some older servers quit, or fail the connection, at a first message that they do not know.
+                Err(_) => {
+                    handshake(name, endpoint, &switchboard, ClientLifecycleMode::Initialize).await
+                }
+                connected => connected,
+            }
+        };
+        let (session, process) =
+            timeout(START_TIMEOUT, attempts).await.context("it did not answer within 45s")??;
+        let (peer, stop) = (session.peer().clone(), children.stop.child_token());
+        peer.set_response_cache_config(ClientCacheConfig::disabled()).await;
         let (report_end, ended) = watch::channel(None);
         let stopped = stop.clone();
         children.tasks.spawn(async move {
-            // Dropping the service closes the child's input.
-            tokio::select! {
-                _ = service.waiting() => {}
-                _ = process.child.wait() => {}
-                () = stopped.cancelled() => {}
-            }
-            report_end.send_replace(Some(process.end().await));
+            report_end.send_replace(Some(run(session, process, stopped).await))
         });
-        Ok(Self {
+
+        let info = peer.peer_info().context("it did not describe itself")?;
+        let is_stateless = info.protocol_version.as_str() >= ProtocolVersion::V_2026_07_28.as_str();
+        let has_http_session = !is_stateless && matches!(endpoint, Endpoint::Http(..));
+        let (capabilities, spent, stop) =
+            (json!(info.capabilities), CancellationToken::new(), stop.drop_guard());
+        let connection = Self {
             peer,
+            switchboard,
+            spent,
+            is_stateless,
+            has_http_session,
+            capabilities,
             ended,
-            tools_changed,
-            token_rejected: CancellationToken::new(),
-            _stop: stop.drop_guard(),
-        })
+            stop,
+        };
+        connection.ask_for_news();
+        Ok(connection)
     }
 
     pub fn is_usable(&self) -> bool {
-        !self.peer.is_transport_closed() && !self.token_rejected.is_cancelled()
+        !self.peer.is_transport_closed() && !self.spent.is_cancelled()
     }
 
     /// Waits for the server to end, and says how it did.
@@ -85,43 +116,116 @@ impl Connection {
         how.unwrap_or_default()
     }
 
-    pub async fn list_tools(&self) -> anyhow::Result<Catalog> {
-        let listed = tokio::time::timeout(START_TIMEOUT, self.peer.list_all_tools()).await;
-        let tools = listed
-            .context("it did not list its tools within 45s")?
-            .context("it did not list its tools")?;
-        Ok(Catalog::new(tools.iter().map(|tool| json!(tool)).collect()))
+    pub async fn catalog(&self) -> anyhow::Result<Catalog> {
+        let mut tools = Vec::new();
+        if !self.capabilities["tools"].is_null() {
+            let listed = timeout(START_TIMEOUT, self.peer.list_all_tools())
+                .await
+                .context("it did not list its tools within 45s")?;
+            tools.extend(
+                listed
+                    .map_err(|error| {
+                        anyhow!("it did not list its tools: {}", super::request::cause(&error))
+                    })?
+                    .iter()
+                    .map(|tool| json!(tool)),
+            );
+        }
+        let instructions = self.peer.peer_info().and_then(|info| info.instructions.clone());
+        Ok(Catalog::new(tools, self.capabilities.clone(), instructions))
     }
 
-    /// An error means that nothing left.
-    pub async fn send(
-        &self,
-        call: &Call,
-        meta: Object,
-    ) -> Result<RequestHandle<RoleClient>, String> {
-        let mut params = CallToolRequestParams::new(call.tool.clone());
-        params.arguments = call.arguments.as_object().cloned();
-        let request = ClientRequest::CallToolRequest(CallToolRequest::new(params));
-        let options = PeerRequestOptions::no_options().with_meta(meta.into());
-        self.peer
-            .send_request_with_option(request, options)
-            .await
-            .map_err(|error| error.to_string())
+    /// Holds a `subscriptions/listen` stream open. Its notifications reach the switchboard.
+    pub fn listen(&self, filter: &Value) -> impl Future<Output = anyhow::Result<()>> + use<> {
+        let (peer, filter, stop) = (self.peer.clone(), typed(filter), self.stop.token().clone());
+        async move {
+            let subscription = timeout(START_TIMEOUT, peer.listen(filter?))
+                .await?
+                .map_err(|error| anyhow!(super::request::cause(&error)))?;
+            tokio::spawn(async move {
+                stop.cancelled().await;
+                drop(subscription);
+            });
+            Ok(())
+        }
+    }
+
+    /// Asks for every log line and list change. Each agent's session filters them.
+    fn ask_for_news(&self) {
+        if self.is_stateless {
+            let changes = |list: &str| self.capabilities[list]["listChanged"] == true;
+            let filter = json!({"toolsListChanged": changes("tools"), "promptsListChanged": changes("prompts"), "resourcesListChanged": changes("resources")});
+            tokio::spawn(self.listen(&filter));
+        } else if let Some(request) =
+            typed(&json!({"method": "logging/setLevel", "params": {"level": "debug"}}))
+                .ok()
+                .filter(|_| !self.capabilities["logging"].is_null())
+        {
+            let peer = self.peer.clone();
+            tokio::spawn(timeout(START_TIMEOUT, async move { peer.send_request(request).await }));
+        }
     }
 }
 
-pub async fn answer(request: RequestHandle<RoleClient>) -> Delivery {
-    match request.await_response().await {
-        Ok(ServerResult::CallToolResult(result)) => Delivery::Answered(json!(result)),
-        Ok(_) => Delivery::Lost("the upstream's answer was not a tool result".to_owned()),
-        Err(ServiceError::McpError(error)) => Delivery::Errored {
-            code: error.code.0,
-            message: error.message.into_owned(),
-            data: error.data,
-        },
-        Err(ServiceError::TransportClosed) => {
-            Delivery::Lost("the upstream ended before it answered".to_owned())
+async fn handshake(
+    name: &str,
+    endpoint: &Endpoint,
+    switchboard: &Arc<Switchboard>,
+    mode: ClientLifecycleMode,
+) -> anyhow::Result<(Session, Option<Process>)> {
+    match endpoint {
+        Endpoint::Program(program) => {
+            let mut process = program.spawn(name)?;
+            let (output, input) = process
+                .child
+                .stdout
+                .take()
+                .zip(process.child.stdin.take())
+                .context("the child has no pipes")?;
+            match greet(AsyncRwTransport::new_client(output, input), switchboard, mode).await? {
+                Ok(session) => Ok((session, Some(process))),
+                Err(_) => bail!("it did not start as an MCP server: {}", process.end().await),
+            }
         }
-        Err(error) => Delivery::Lost(format!("the upstream's answer was lost: {error}")),
+        Endpoint::Http(address, headers) => {
+            let mut config = StreamableHttpClientTransportConfig::with_uri(address.url().as_str())
+                .custom_headers(headers.clone());
+            // Left on, a 404 would make rmcp send the request again, even a payment.
+            config.reinit_on_expired_session = false;
+            config.max_concurrent_requests = crate::gate::MAX_CALLS_IN_FLIGHT;
+            let transport =
+                StreamableHttpClientTransport::with_client(http::client(address)?, config);
+            match greet(transport, switchboard, mode).await? {
+                Ok(session) => Ok((session, None)),
+                Err(ClientInitializeError::TransportError { error, .. }) => {
+                    bail!("{}", super::request::transport_cause(&error))
+                }
+                Err(_) => bail!("it did not answer as an MCP server; check its url"),
+            }
+        }
     }
+}
+
+async fn greet(
+    transport: impl Transport<RoleClient> + 'static,
+    switchboard: &Arc<Switchboard>,
+    mode: ClientLifecycleMode,
+) -> anyhow::Result<Result<Session, ClientInitializeError>> {
+    Ok(Operator::new(switchboard.clone())?
+        .serve_with_lifecycle(Tap(transport, switchboard.clone()), mode)
+        .await)
+}
+
+/// Dropping the session closes a child's input.
+async fn run(session: Session, process: Option<Process>, stopped: CancellationToken) -> String {
+    let Some(mut process) = process else {
+        stopped.run_until_cancelled(session.waiting()).await;
+        return "the connection closed".to_owned();
+    };
+    tokio::select! {
+        _ = session.waiting() => {}
+        _ = process.child.wait() => {}
+        () = stopped.cancelled() => {}
+    }
+    process.end().await
 }

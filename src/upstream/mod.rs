@@ -2,30 +2,25 @@
 
 mod child;
 mod connection;
+mod port;
+mod request;
 mod supervisor;
+mod switchboard;
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
-use futures_util::{FutureExt, future::BoxFuture};
-use jiff::Timestamp;
 use tokio::{
-    sync::{Notify, watch},
+    sync::{Mutex, Notify, broadcast, watch},
     time::{Instant, timeout},
 };
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
-pub use self::child::Program;
 use self::connection::Connection;
-use crate::{
-    call::Call,
-    gate::{Catalog, Delivery, Health, Provider, Upstream, UpstreamSettings},
-    json::Object,
-    ledger::{Permit, ReadPass},
-};
+pub use self::{child::Program, connection::Endpoint};
+use crate::gate::{Catalog, Message, Provider, UpstreamSettings};
 
-/// Where the bundled launcher finds the provider's idempotency key.
-const REQUEST_ID_META: &str = "countersign/request-id";
+const QUEUED_ANNOUNCEMENTS: usize = 256;
 /// How long a call waits for one more attempt to start an upstream that is down.
 const REVIVAL_WAIT: Duration = Duration::from_secs(3);
 
@@ -36,7 +31,7 @@ pub trait Launcher: Send + Sync {
 }
 
 pub struct Launch {
-    pub program: Program,
+    pub endpoint: Endpoint,
     pub token: Option<TokenLife>,
 }
 
@@ -47,18 +42,28 @@ pub struct TokenLife {
 }
 
 #[async_trait]
-impl Launcher for Program {
+impl Launcher for Endpoint {
     async fn prepare(&self) -> anyhow::Result<Launch> {
-        Ok(Launch { program: self.clone(), token: None })
+        Ok(Launch { endpoint: self.clone(), token: None })
     }
 }
 
 /// The servers of one gateway, so that they can be stopped together.
-#[derive(Clone, Default)]
+#[derive(Clone)]
 pub struct Children {
     stop: CancellationToken,
     tasks: TaskTracker,
     pub changes: watch::Sender<()>,
+    /// What upstreams say that is about no one request.
+    pub announcements: broadcast::Sender<Message>,
+}
+
+impl Default for Children {
+    fn default() -> Self {
+        let (changes, announcements) =
+            (watch::Sender::new(()), broadcast::Sender::new(QUEUED_ANNOUNCEMENTS));
+        Self { stop: CancellationToken::new(), tasks: TaskTracker::new(), changes, announcements }
+    }
 }
 
 impl Children {
@@ -77,6 +82,8 @@ pub struct McpUpstream {
     changes: watch::Sender<()>,
     /// Tells the supervisor that a call is waiting.
     wanted: Notify,
+    /// The resources that agents have subscribed to.
+    watched: Mutex<BTreeSet<String>>,
 }
 
 struct State {
@@ -101,8 +108,15 @@ impl McpUpstream {
     ) -> Arc<Self> {
         let state = watch::Sender::new(State { phase: Phase::Starting, catalog: None });
         let changes = children.changes.clone();
-        let upstream =
-            Arc::new(Self { settings, launcher, provider, state, changes, wanted: Notify::new() });
+        let upstream = Arc::new(Self {
+            settings,
+            launcher,
+            provider,
+            state,
+            changes,
+            wanted: Notify::new(),
+            watched: Mutex::default(),
+        });
         let supervising = upstream.clone().supervise(children.clone());
         children.tasks.spawn(children.stop.clone().run_until_cancelled_owned(supervising));
         upstream
@@ -131,81 +145,5 @@ impl McpUpstream {
             Some(Phase::Down(cause)) => Err(format!("upstream {name} is down: {cause}")),
             _ => Err(format!("upstream {name} is still starting")),
         }
-    }
-
-    async fn send(
-        &self,
-        connection: Arc<Connection>,
-        call: &Call,
-        meta: Object,
-    ) -> BoxFuture<'static, Delivery> {
-        let (sent, profile, call) =
-            (connection.send(call, meta).await, self.settings.profile.clone(), call.clone());
-        Box::pin(async move {
-            let delivery = match sent {
-                Ok(request) => connection::answer(request).await,
-                Err(cause) => Delivery::NeverSent(cause),
-            };
-            if let Delivery::Answered(result) = &delivery
-                && profile.recognise(&call, result).is_some_and(|reading| reading.renew_token)
-            {
-                connection.token_rejected.cancel();
-            }
-            delivery
-        })
-    }
-}
-
-#[async_trait]
-impl Upstream for McpUpstream {
-    fn settings(&self) -> &UpstreamSettings {
-        &self.settings
-    }
-
-    fn health(&self) -> Health {
-        match &self.state.borrow().phase {
-            Phase::Ready(connection) if connection.is_usable() => Health::Ready,
-            Phase::Ready(_) | Phase::Starting => Health::Starting,
-            Phase::Down(cause) => Health::Down(cause.clone()),
-        }
-    }
-
-    fn catalog(&self) -> Option<Arc<Catalog>> {
-        self.state.borrow().catalog.clone()
-    }
-
-    fn provider(&self) -> Option<&dyn Provider> {
-        self.provider.as_deref()
-    }
-
-    async fn read(&self, pass: &ReadPass) -> Delivery {
-        let attempt = async || match self.connection().await {
-            Ok(connection) => {
-                let delivery =
-                    self.send(connection.clone(), pass.call(), Object::new()).await.await;
-                (delivery, connection.token_rejected.is_cancelled())
-            }
-            Err(cause) => (Delivery::NeverSent(cause), false),
-        };
-        // A read does no harm twice, so the agent need not hear of an expired token.
-        match attempt().await {
-            (_, true) => attempt().await.0,
-            (delivery, false) => delivery,
-        }
-    }
-
-    async fn dispatch(&self, permit: Permit) -> BoxFuture<'static, Delivery> {
-        let never_sent = |cause| std::future::ready(Delivery::NeverSent(cause)).boxed();
-        let connection = match self.connection().await {
-            Ok(connection) => connection,
-            Err(cause) => return never_sent(cause),
-        };
-        if !permit.is_valid(Timestamp::now()) {
-            return never_sent(
-                "the gateway's lease ran out before the call could leave".to_owned(),
-            );
-        }
-        let meta = permit.provider_key().map(|key| (REQUEST_ID_META.to_owned(), key.into()));
-        self.send(connection, permit.call(), meta.into_iter().collect()).await
     }
 }

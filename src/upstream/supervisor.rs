@@ -56,20 +56,26 @@ impl McpUpstream {
         children: &Children,
     ) -> anyhow::Result<Arc<Connection>> {
         let connection =
-            Arc::new(Connection::open(&self.settings.name, &launch.program, children).await?);
+            Arc::new(Connection::open(&self.settings.name, &launch.endpoint, children).await?);
         self.publish(&connection).await?;
         tracing::info!(upstream = self.settings.name, "the upstream is ready");
+        let resubscribe = async {
+            for uri in self.watched.lock().await.iter() {
+                self.subscribe(connection.clone(), uri).await;
+            }
+        };
+        let _ = timeout(self.settings.timeout.0, resubscribe).await;
         Ok(connection)
     }
 
     async fn publish(&self, connection: &Arc<Connection>) -> anyhow::Result<()> {
-        let catalog = Arc::new(connection.list_tools().await?);
+        let catalog = Arc::new(connection.catalog().await?);
         self.state.send_modify(|state| state.catalog = Some(catalog));
         self.enter(Phase::Ready(connection.clone()));
         Ok(())
     }
 
-    /// Returns why the server is down, or `None` if it only needs a new token.
+    /// Returns why the server is down, or `None` if it only needs a new token or session.
     async fn serve(
         &self,
         mut connection: Arc<Connection>,
@@ -90,11 +96,11 @@ impl McpUpstream {
                 left.map_or(Duration::MAX, |left| left - RENEWAL_MARGIN.min(left / 2));
             tokio::select! {
                 how = connection.ended() => return Some(how),
-                () = connection.token_rejected.cancelled() => {
+                () = connection.spent.cancelled() => {
                     self.enter(Phase::Starting);
                     return None;
                 }
-                () = connection.tools_changed.notified() => {
+                () = connection.switchboard.tools_changed.notified() => {
                     if let Err(error) = self.publish(&connection).await {
                         return Some(format!("{error:#}"));
                     }

@@ -35,9 +35,12 @@ async fn the_official_sdk_client_works_as_init_printed_it() {
         let words: Vec<&str> = notice["command"].as_str().unwrap().split(' ').skip(1).collect();
         shop.run(&[&["--config", "my shop/gateway.toml"], &words[..]].concat()).await.ok();
     };
+    let call = json!({"name": "create_refund", "arguments": refund(CHAIR, "80.00")});
     let mut client = node("sdk-client.js");
-    let (seen, ()) =
-        tokio::join!(Ran::of(client.arg(servers["mcpServers"]["paypal"].to_string())), approve);
+    let (seen, ()) = tokio::join!(
+        Ran::of(client.args([servers["mcpServers"]["paypal"].to_string(), call.to_string()])),
+        approve
+    );
     let seen = seen.ok().json();
     assert_eq!(seen["tools"], 36);
     assert_eq!(seen["held"]["_meta"]["countersign/intent"]["status"], "awaiting_approval");

@@ -1,6 +1,11 @@
 //! Drives the built binary, with PayPal's real server as its child, and asserts on what the
 //! simulator received.
-#![allow(clippy::unwrap_used, clippy::panic, reason = "test helpers fail by panicking")]
+#![allow(
+    clippy::unwrap_used,
+    clippy::panic,
+    clippy::print_stdout,
+    reason = "tests fail by panicking, and report on stdout"
+)]
 
 mod support;
 
@@ -15,11 +20,14 @@ mod configuration;
 mod crash;
 mod facts;
 mod first_run;
+mod http;
 mod limits;
 mod outcomes;
 mod paypal_tools;
 mod policy_tools;
+mod protocol;
 mod recovery;
 mod repeats;
 mod scenarios;
 mod storage;
+mod upstreams;

@@ -69,7 +69,7 @@ impl Card {
             return card;
         }
         let mut card = Self::brief(intent);
-        card.add("Exact arguments", pretty_json(&intent.request.call.arguments));
+        card.add("Exact arguments", pretty_json(&intent.request.call.contents()));
         card.add_reason(intent);
         Self { overflow: None, ..card }
     }
@@ -158,7 +158,7 @@ impl Card {
         let mut card = Self::titled(intent, "");
         card.add("Target", intent.request.target.clone());
         card.add("Agent", intent.request.agent.clone());
-        card.add("Exact arguments", pretty_json(&intent.request.call.arguments));
+        card.add("Exact arguments", pretty_json(&intent.request.call.contents()));
         card.add("Id and hash", identity(intent));
         card
     }
@@ -179,7 +179,7 @@ impl Card {
             |finding: &Finding| matches!(finding.source, Source::HeldTwin | Source::PaidTwin);
         self.add("Target", request.target.clone());
         self.add("Agent", format!("{}, through {}", request.agent, request.call.upstream));
-        self.add("Exact arguments", pretty_json(&request.call.arguments));
+        self.add("Exact arguments", pretty_json(&request.call.contents()));
         self.add(
             "What the provider says",
             request.facts.as_ref().map(|facts| facts.lines(intent.changed_at).join("\n")),

@@ -71,7 +71,7 @@ impl Explain {
                 names.map(|route| &*route.name)
             )));
         };
-        let mut inspection = inspect::arriving(&self.agent, route, self.arguments);
+        let mut inspection = inspect::arriving(&self.agent, route, self.arguments, Object::new());
         inspect::look_up(&mut inspection, route.upstream.as_ref()).await;
         let (request, preview) =
             ledger.explain(inspection).await.context("cannot read the ledger")?;

@@ -164,9 +164,8 @@ impl Run {
             |name| &entry["attached"][name]["value"],
         );
         let call = Call {
-            upstream: text("upstream"),
-            tool: text("tool"),
-            arguments: attached("arguments").clone(),
+            input: attached("input").as_object().cloned().unwrap_or_default(),
+            ..Call::new(&text("upstream"), &text("tool"), attached("arguments").clone())
         };
         let mut request = Request::new(
             &text("agent"),
@@ -179,7 +178,9 @@ impl Run {
             .map(|facts| Facts { refunds: None, ..facts });
         let mut findings =
             Option::<Vec<Finding>>::deserialize(attached("findings"))?.unwrap_or_default();
-        findings.retain(|finding| matches!(finding.source, Source::Arguments | Source::Halt));
+        findings.retain(|finding| {
+            matches!(finding.source, Source::Arguments | Source::Halt | Source::Pin)
+        });
         match self.draft.upstreams.iter().find(|upstream| upstream.name == request.call.upstream) {
             Some(upstream) => findings
                 .extend(upstream.profile.classify(&mut request).into_iter().map(Finding::flaw)),

@@ -164,11 +164,7 @@ impl Case {
         let key = arguments
             .remove(crate::gate::KEY_ARGUMENT)
             .and_then(|key| Some(key.as_str()?.to_owned()));
-        let call = Call {
-            upstream: upstream.name.clone(),
-            tool: self.tool.trim().to_owned(),
-            arguments: arguments.into(),
-        };
+        let call = Call::new(&upstream.name, self.tool.trim(), arguments.into());
         let realm = Realm { environment: upstream.environment(), account: upstream.name.clone() };
         let mut request =
             Request::new(self.agent.as_deref().unwrap_or(DEFAULT_AGENT).trim(), call, realm);

@@ -12,7 +12,7 @@ pub use self::api::Api;
 use super::node::{Package, Toolchain};
 use crate::{
     call::Environment,
-    upstream::{Launch, Launcher, Program, TokenLife},
+    upstream::{Endpoint, Launch, Launcher, Program, TokenLife},
 };
 
 const LAUNCHER: &str = "launcher.cjs";
@@ -53,6 +53,6 @@ impl Launcher for Server {
             expires: token.expires,
         };
         program.secrets.push(("PAYPAL_ACCESS_TOKEN".to_owned(), token.secret));
-        Ok(Launch { program, token: Some(life) })
+        Ok(Launch { endpoint: Endpoint::Program(program), token: Some(life) })
     }
 }

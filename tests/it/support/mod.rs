@@ -4,6 +4,7 @@ mod inbox;
 mod node;
 mod paypal;
 mod shop;
+mod web;
 
 use std::time::Duration;
 
@@ -15,7 +16,8 @@ pub use self::{
     inbox::Inbox,
     node::{node, script},
     paypal::PayPal,
-    shop::{BANDS, Ran, Shop, countersign, shipped_policy},
+    shop::{BANDS, CACHE, Ran, Shop, countersign, shipped_policy},
+    web::{Listening, WebClient, fixture_table},
 };
 
 /// Seeded captures of $60, $240 and $1,200, each from another buyer.

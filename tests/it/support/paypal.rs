@@ -1,12 +1,9 @@
 //! The simulator, in a process of its own so that it outlives any gateway.
 
-use std::{path::Path, process::Stdio};
+use std::path::Path;
 
 use reqwest::Method;
-use tokio::{
-    io::{AsyncBufReadExt, BufReader},
-    process::Child,
-};
+use tokio::process::Child;
 
 use super::*;
 
@@ -18,18 +15,8 @@ pub struct PayPal {
 
 impl PayPal {
     pub async fn start(folder: &Path) -> Self {
-        let mut process = countersign(folder)
-            .args(["simulate", "paypal"])
-            .stdout(Stdio::piped())
-            .spawn()
-            .unwrap();
-        let url = BufReader::new(process.stdout.take().unwrap())
-            .lines()
-            .next_line()
-            .await
-            .unwrap()
-            .unwrap();
-        Self { url, client: http(), _process: process }
+        let server = Listening::start(countersign(folder).args(["simulate", "paypal"])).await;
+        Self { url: server.url, client: http(), _process: server.process }
     }
 
     pub async fn control(&self, method: Method, path: &str, body: Value) -> Value {

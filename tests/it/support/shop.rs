@@ -23,7 +23,7 @@ refuse_above = "500.00 USD"
 static BINARY: LazyLock<String> = LazyLock::new(|| {
     std::env::var("COUNTERSIGN_BINARY").unwrap_or(env!("CARGO_BIN_EXE_countersign").into())
 });
-const CACHE: &str = concat!(env!("CARGO_TARGET_TMPDIR"), "/cache");
+pub const CACHE: &str = concat!(env!("CARGO_TARGET_TMPDIR"), "/cache");
 
 /// Where the bundled launcher is, once it has been installed.
 static LAUNCHER: LazyLock<String> = LazyLock::new(|| {

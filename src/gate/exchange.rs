@@ -1,0 +1,83 @@
+//! What travels beside a request: the agent's `_meta`, and the way back to that agent.
+
+use serde_json::Value;
+use tokio::sync::{mpsc, oneshot};
+use tokio_util::sync::CancellationToken;
+
+use crate::{json::Object, written::keywords};
+
+/// What an upstream says during one request. Past this many, a slow agent misses some.
+const QUEUED_EVENTS: usize = 256;
+
+#[derive(Clone)]
+pub struct Exchange {
+    /// Two requests with the same caller come from one client.
+    pub caller: String,
+    pub meta: Object,
+    pub events: mpsc::Sender<Event>,
+    /// Only reads heed it. A write is settled whatever its agent does.
+    pub cancelled: CancellationToken,
+}
+
+impl Exchange {
+    pub fn new(caller: String, meta: Object) -> (Self, mpsc::Receiver<Event>) {
+        let (events, receiver) = mpsc::channel(QUEUED_EVENTS);
+        (Self { caller, meta, events, cancelled: CancellationToken::new() }, receiver)
+    }
+
+    /// For a call whose agent is not waiting on it.
+    pub fn unattended() -> Self {
+        Self::new(String::new(), Object::new()).0
+    }
+}
+
+/// A JSON-RPC request or notification, without its id.
+#[derive(Clone, Debug)]
+pub struct Message {
+    pub method: String,
+    pub params: Value,
+}
+
+impl Message {
+    pub fn from_json(mut json: Value) -> Self {
+        Self {
+            method: json["method"].as_str().unwrap_or_default().to_owned(),
+            params: json["params"].take(),
+        }
+    }
+
+    pub fn to_json(&self) -> Value {
+        let params = Some(("params", self.params.clone())).filter(|(_, params)| !params.is_null());
+        std::iter::once(("method", self.method.as_str().into())).chain(params).collect()
+    }
+}
+
+pub enum Event {
+    Notify(Message),
+    /// Sampling, elicitation or roots. The reply is the agent's result, or why there is none.
+    Ask(Message, oneshot::Sender<Result<Value, String>>),
+}
+
+keywords! {
+    /// The requests that pass to an upstream with no rule. Any other method is not forwarded.
+    pub enum Relayed {
+        ListResources = "resources/list",
+        ListTemplates = "resources/templates/list",
+        ReadResource = "resources/read",
+        Subscribe = "resources/subscribe",
+        ListPrompts = "prompts/list",
+        GetPrompt = "prompts/get",
+        Complete = "completion/complete",
+    }
+}
+
+impl Relayed {
+    /// What an upstream must declare in order to be sent this.
+    pub fn capability(self) -> &'static str {
+        match self {
+            Self::ListPrompts | Self::GetPrompt => "prompts",
+            Self::Complete => "completions",
+            _ => "resources",
+        }
+    }
+}

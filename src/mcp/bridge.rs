@@ -1,0 +1,71 @@
+//! `connect`: a stdio client on one side, a running gateway on the other. It holds no policy.
+
+use anyhow::bail;
+use futures_util::{StreamExt, stream::FuturesUnordered};
+use rmcp::{
+    RoleClient, RoleServer,
+    model::{ErrorData, JsonRpcMessage},
+    transport::{
+        StreamableHttpClientTransport, Transport,
+        async_rw::AsyncRwTransport,
+        streamable_http_client::{StreamableHttpClientTransportConfig, StreamableHttpError},
+    },
+};
+use secrecy::{ExposeSecret, SecretString};
+
+use super::depth::{Trimmed, Trimmer};
+use crate::{
+    gate::MAX_CALLS_IN_FLIGHT,
+    http::{self, Address},
+};
+
+pub async fn run(address: &Address, key: Option<SecretString>) -> anyhow::Result<()> {
+    // rmcp's resend after a 404 stays on: the gateway answers 404 only to what it has not run.
+    let mut config = StreamableHttpClientTransportConfig::with_uri(address.url().as_str());
+    config.auth_header = key.map(|key| key.expose_secret().to_owned());
+    config.max_concurrent_requests = MAX_CALLS_IN_FLIGHT;
+    let mut gateway = StreamableHttpClientTransport::with_client(http::client(address)?, config);
+    let (input, output) = rmcp::transport::io::stdio_pipes();
+    let mut client = AsyncRwTransport::<RoleServer, _, _>::new_server(
+        Trimmed(input, Trimmer::default()),
+        output,
+    );
+    let mut sending = FuturesUnordered::new();
+    loop {
+        tokio::select! {
+            biased;
+            Some((id, sent)) = sending.next() => {
+                if let (Some(id), Err(error)) = (id, sent) {
+                    let why = explain(&error);
+                    tracing::error!("{why}");
+                    client.send(JsonRpcMessage::error(ErrorData::internal_error(why, None), Some(id))).await?;
+                }
+            }
+            message = Transport::<RoleClient>::receive(&mut gateway) => match message {
+                Some(message) => client.send(message).await?,
+                None => bail!("the connection to {address} has ended; check that the gateway runs there, and the agent's key"),
+            },
+            message = client.receive(), if sending.len() < MAX_CALLS_IN_FLIGHT => {
+                let Some(message) = message else { return Ok(gateway.close().await?) };
+                let id = if let JsonRpcMessage::Request(request) = &message { Some(request.id.clone()) } else { None };
+                let sent = gateway.send(message);
+                sending.push(async move { (id, sent.await) });
+            }
+        }
+    }
+}
+
+fn explain(error: &StreamableHttpError<reqwest::Error>) -> String {
+    match error {
+        StreamableHttpError::AuthRequired(_) => {
+            "the gateway rejected the agent's key; set COUNTERSIGN_AGENT_KEY, or --key-file"
+                .to_owned()
+        }
+        StreamableHttpError::Client(error) if error.is_connect() => {
+            "Not sent: the gateway could not be reached".to_owned()
+        }
+        error => format!(
+            "the gateway's answer was lost ({error}); check countersign_list before any retry"
+        ),
+    }
+}

@@ -1,0 +1,244 @@
+//! Carries one request through, whichever way its agent and its upstream ask for input.
+//!
+//! Older revisions ask with a request of the server's own. From 2026-07-28 the server answers
+//! `input_required`, and the client calls again. Either can meet the other here.
+
+use std::{
+    collections::HashMap,
+    sync::{Mutex, PoisonError},
+    time::Duration,
+};
+
+use futures_util::future::BoxFuture;
+use rmcp::{
+    RoleServer,
+    model::{ErrorData, ProtocolVersion},
+    service::RequestContext,
+};
+use serde_json::{Value, json};
+use tokio::{
+    sync::{mpsc, oneshot},
+    time::Instant,
+};
+use tokio_util::sync::DropGuard;
+
+use crate::{
+    gate::{Event, Exchange, Message},
+    json::{Object, typed},
+    random,
+};
+
+const MAX_ROUNDS: usize = 10;
+const MAX_PARKED: usize = 1024;
+const LONGEST_PAUSE: Duration = Duration::from_secs(600);
+const STATE_PREFIX: &str = "countersign:";
+const CAPABILITIES_META: &str = "io.modelcontextprotocol/clientCapabilities";
+const LOG_LEVEL_META: &str = "io.modelcontextprotocol/logLevel";
+const LOG_LEVELS: [&str; 8] =
+    ["debug", "info", "notice", "warning", "error", "critical", "alert", "emergency"];
+
+pub type Work = BoxFuture<'static, Result<Value, ErrorData>>;
+
+/// Requests that wait for a stateless agent to call again with its answer.
+#[derive(Default)]
+pub struct Parking(Mutex<HashMap<String, Parked>>);
+
+struct Parked {
+    /// The agent, the method and the name. Only the same request can resume it.
+    owner: String,
+    since: Instant,
+    running: Running,
+    reply: oneshot::Sender<Result<Value, String>>,
+}
+
+struct Running {
+    work: Work,
+    events: mpsc::Receiver<Event>,
+    _cancel: DropGuard,
+}
+
+pub struct Conversation<'a> {
+    pub context: &'a RequestContext<RoleServer>,
+    pub parking: &'a Parking,
+    pub owner: String,
+    pub caller: String,
+    /// The least severe log lines that the agent wants, if it wants any.
+    pub log_level: Option<String>,
+}
+
+impl Conversation<'_> {
+    /// `start` begins one round, given the agent's `inputResponses` and `requestState`.
+    pub async fn run(
+        &self,
+        mut input: Object,
+        start: impl Fn(Object, Exchange) -> Work,
+    ) -> Result<Value, ErrorData> {
+        if let Some(state) = input
+            .get("requestState")
+            .and_then(Value::as_str)
+            .filter(|it| it.starts_with(STATE_PREFIX))
+        {
+            return self.drive(self.resume(state, &input)?).await;
+        }
+        for _ in 0..MAX_ROUNDS {
+            let (exchange, events) = Exchange::new(self.caller.clone(), self.meta());
+            let cancel = exchange.cancelled.clone().drop_guard();
+            let result = self
+                .drive(Running { work: start(input, exchange), events, _cancel: cancel })
+                .await?;
+            if result["resultType"] != "input_required" || is_stateless(self.context) {
+                return Ok(result);
+            }
+            input = self.gather(&result).await?;
+        }
+        Err(ErrorData::internal_error(
+            format!("the upstream still wanted input after {MAX_ROUNDS} rounds"),
+            None,
+        ))
+    }
+
+    /// The agent's own `_meta`, without what belongs to its session with us or to the gateway.
+    fn meta(&self) -> Object {
+        let mut meta = self.context.meta.0.0.clone();
+        meta.retain(|key, _| {
+            !key.starts_with("countersign/") && !key.starts_with("io.modelcontextprotocol/")
+        });
+        meta.insert(CAPABILITIES_META.to_owned(), self.capabilities());
+        meta.extend(self.log_level.clone().map(|level| (LOG_LEVEL_META.to_owned(), level.into())));
+        meta
+    }
+
+    /// Only those that the gateway can carry. Tasks are not among them.
+    fn capabilities(&self) -> Value {
+        let declared = json!(self.context.client_capabilities());
+        ["sampling", "elicitation", "roots"]
+            .into_iter()
+            .filter_map(|name| Some((name, declared.get(name)?.clone())))
+            .collect()
+    }
+
+    async fn drive(&self, mut running: Running) -> Result<Value, ErrorData> {
+        loop {
+            let event = tokio::select! {
+                biased;
+                Some(event) = running.events.recv() => event,
+                result = &mut running.work => {
+                    while let Ok(Event::Notify(message)) = running.events.try_recv() {
+                        self.notify(&message).await;
+                    }
+                    return result;
+                }
+                () = self.context.ct.cancelled() => return Err(ErrorData::internal_error("cancelled", None)),
+            };
+            match event {
+                Event::Notify(message) => self.notify(&message).await,
+                Event::Ask(question, reply) => match self.check_capability(&question) {
+                    Ok(()) if is_stateless(self.context) => {
+                        return self.park(running, &question, reply);
+                    }
+                    Ok(()) => drop(reply.send(self.ask(&question).await)),
+                    Err(why) => drop(reply.send(Err(why))),
+                },
+            }
+        }
+    }
+
+    async fn notify(&self, message: &Message) {
+        if let Some(notification) =
+            typed(&message.to_json()).ok().filter(|_| is_wanted(message, self.log_level.as_deref()))
+        {
+            // An agent that has gone needs no news.
+            let _ = self.context.peer.send_notification(notification).await;
+        }
+    }
+
+    fn check_capability(&self, question: &Message) -> Result<(), String> {
+        let needed = question.method.split('/').next().unwrap_or_default();
+        self.capabilities()
+            .get(needed)
+            .map(drop)
+            .ok_or_else(|| format!("the agent does not support {needed}"))
+    }
+
+    async fn ask(&self, question: &Message) -> Result<Value, String> {
+        let request = typed(&question.to_json()).map_err(|error| error.to_string())?;
+        let asking = tokio::time::timeout(LONGEST_PAUSE, self.context.peer.send_request(request));
+        let answer = self
+            .context
+            .ct
+            .run_until_cancelled(asking)
+            .await
+            .and_then(Result::ok)
+            .ok_or("the agent did not answer")?;
+        answer.map(|result| json!(result)).map_err(|error| error.to_string())
+    }
+
+    /// Puts a stateless upstream's questions to an older agent.
+    async fn gather(&self, result: &Value) -> Result<Object, ErrorData> {
+        let mut responses = Object::new();
+        for (key, request) in result["inputRequests"].as_object().into_iter().flatten() {
+            let question = Message::from_json(request.clone());
+            let answer = async {
+                self.check_capability(&question)?;
+                self.ask(&question).await
+            }
+            .await;
+            responses
+                .insert(key.clone(), answer.map_err(|why| ErrorData::invalid_request(why, None))?);
+        }
+        let state =
+            result.get("requestState").map(|state| ("requestState".to_owned(), state.clone()));
+        Ok(state.into_iter().chain([("inputResponses".to_owned(), responses.into())]).collect())
+    }
+
+    /// Puts an older upstream's question to a stateless agent. The state is a random, single-use name.
+    fn park(
+        &self,
+        running: Running,
+        question: &Message,
+        reply: oneshot::Sender<Result<Value, String>>,
+    ) -> Result<Value, ErrorData> {
+        let mut parked = self.parking.0.lock().unwrap_or_else(PoisonError::into_inner);
+        parked.retain(|_, it| it.since.elapsed() < LONGEST_PAUSE);
+        if parked.len() >= MAX_PARKED {
+            return Err(ErrorData::internal_error("too many requests are waiting for input", None));
+        }
+        let state = format!("{STATE_PREFIX}{}", random::token());
+        parked.insert(
+            state.clone(),
+            Parked { owner: self.owner.clone(), since: Instant::now(), running, reply },
+        );
+        Ok(
+            json!({"resultType": "input_required", "inputRequests": {"input": question.to_json()}, "requestState": state}),
+        )
+    }
+
+    fn resume(&self, state: &str, input: &Object) -> Result<Running, ErrorData> {
+        let mut parked = self.parking.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let is_ours = parked.get(state).is_some_and(|it| it.owner == self.owner);
+        let Some(Parked { running, reply, .. }) = is_ours.then(|| parked.remove(state)).flatten()
+        else {
+            return Err(ErrorData::invalid_params(
+                "this requestState is not known, or has been used; start again",
+                None,
+            ));
+        };
+        let response =
+            input.get("inputResponses").and_then(|responses| responses.get("input")).cloned();
+        let _ = reply.send(response.ok_or_else(|| "the agent gave no answer".to_owned()));
+        Ok(running)
+    }
+}
+
+pub fn is_stateless(context: &RequestContext<RoleServer>) -> bool {
+    context
+        .protocol_version()
+        .is_some_and(|version| version.as_str() >= ProtocolVersion::V_2026_07_28.as_str())
+}
+
+/// False for a log line below the agent's level.
+pub fn is_wanted(message: &Message, level: Option<&str>) -> bool {
+    let rank = |level: Option<&str>| LOG_LEVELS.iter().position(|known| Some(*known) == level);
+    message.method != "notifications/message"
+        || (level.is_some() && rank(level) <= rank(message.params["level"].as_str()))
+}

@@ -1,0 +1,106 @@
+//! Resources, prompts and completion, across however many upstreams offer them.
+
+use std::sync::Arc;
+
+use rmcp::model::{ErrorCode, ErrorData};
+use serde_json::{Value, json};
+
+use crate::gate::{Delivery, Exchange, Gate, Relayed, Upstream};
+
+pub struct Relay {
+    pub gate: Arc<Gate>,
+    pub agent: String,
+    pub method: Relayed,
+    pub exchange: Exchange,
+}
+
+impl Relay {
+    pub async fn run(self, params: Value) -> Result<Value, ErrorData> {
+        let upstreams = self.gate.offering(self.method).await;
+        match self.method {
+            Relayed::ListResources => self.page("resources", &upstreams, params).await,
+            Relayed::ListTemplates => self.page("resourceTemplates", &upstreams, params).await,
+            Relayed::ListPrompts => self.page("prompts", &upstreams, params).await,
+            _ => {
+                // Nothing says whose a URI is, so each upstream is tried in turn.
+                let mut outcome = Err(ErrorData::invalid_params(
+                    "no upstream offers this",
+                    params.get("uri").map(|uri| json!({"uri": uri})),
+                ));
+                for upstream in &upstreams {
+                    if let Some(params) = unprefixed(params.clone(), &upstream.settings().prefix)
+                        .filter(|_| outcome.is_err())
+                    {
+                        outcome = self.send(upstream.as_ref(), params).await;
+                    }
+                }
+                outcome
+            }
+        }
+    }
+
+    async fn send(&self, upstream: &dyn Upstream, params: Value) -> Result<Value, ErrorData> {
+        let delivery = self
+            .gate
+            .relay(&self.agent, upstream, self.method, params, self.exchange.clone())
+            .await;
+        match delivery.map_err(|error| ErrorData::internal_error(error.to_string(), None))? {
+            Delivery::Answered(result) => Ok(result),
+            Delivery::Errored { code, message, data } => {
+                Err(ErrorData::new(ErrorCode(code), message, data))
+            }
+            Delivery::NeverSent(cause) | Delivery::Lost(cause) => {
+                Err(ErrorData::internal_error(cause, None))
+            }
+        }
+    }
+
+    /// With several upstreams, the cursor is an upstream's name and then that upstream's own cursor.
+    async fn page(
+        &self,
+        list: &str,
+        upstreams: &[Arc<dyn Upstream>],
+        mut params: Value,
+    ) -> Result<Value, ErrorData> {
+        let name =
+            |index: usize| upstreams.get(index).map(|upstream| upstream.settings().name.as_str());
+        let (mut index, is_shared) = (0, upstreams.len() > 1);
+        if let Some(cursor) = params["cursor"].as_str().filter(|_| is_shared) {
+            let (owner, inner) = cursor
+                .split_once(':')
+                .map_or((cursor, None), |(owner, inner)| (owner, Some(inner)));
+            index = (0..upstreams.len())
+                .find(|it| name(*it) == Some(owner))
+                .ok_or(ErrorData::invalid_params("unknown cursor", None))?;
+            params = inner.map_or(json!({}), |inner| json!({"cursor": inner}));
+        }
+        let Some(upstream) = upstreams.get(index) else { return Ok(json!({list: []})) };
+        let mut listed = self.send(upstream.as_ref(), params).await?;
+        for prompt in listed.get_mut("prompts").and_then(Value::as_array_mut).into_iter().flatten()
+        {
+            prompt["name"] = format!(
+                "{}{}",
+                upstream.settings().prefix,
+                prompt["name"].as_str().unwrap_or_default()
+            )
+            .into();
+        }
+        if is_shared {
+            let same_upstream = listed["nextCursor"]
+                .as_str()
+                .map(|inner| format!("{}:{inner}", upstream.settings().name));
+            listed["nextCursor"] = same_upstream.or(name(index + 1).map(str::to_owned)).into();
+        }
+        Ok(listed)
+    }
+}
+
+/// `None` if the request names a prompt that does not have this upstream's prefix.
+fn unprefixed(mut params: Value, prefix: &str) -> Option<Value> {
+    for pointer in ["/name", "/ref/name"] {
+        if let Some(name) = params.pointer_mut(pointer) {
+            *name = name.as_str()?.strip_prefix(prefix)?.into();
+        }
+    }
+    Some(params)
+}

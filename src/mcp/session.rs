@@ -1,0 +1,328 @@
+//! One client's view of the gateway.
+#![expect(deprecated, reason = "older revisions still use logging and resources/subscribe")]
+
+use std::{
+    collections::BTreeSet,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+};
+
+use rmcp::{
+    RoleServer, ServerHandler,
+    model::*,
+    service::{NotificationContext, RequestContext, SubscriptionContext},
+};
+use serde::{Serialize, de::DeserializeOwned};
+use serde_json::{Value, json};
+use tokio::sync::broadcast::error::RecvError;
+use tokio_util::sync::{CancellationToken, DropGuard};
+
+use super::{
+    Server,
+    conversation::{Conversation, Work, is_stateless, is_wanted},
+    relay::Relay,
+    tools,
+};
+use crate::{
+    gate::{Exchange, Message, Relayed},
+    json::Object,
+    random,
+};
+
+const MAX_SUBSCRIPTIONS: usize = 1024;
+
+type Context = RequestContext<RoleServer>;
+
+pub struct Session {
+    watcher: Watcher,
+    id: String,
+    closed: DropGuard,
+}
+
+/// The part of a session that its background task shares.
+#[derive(Clone)]
+struct Watcher {
+    server: Arc<Server>,
+    agent: String,
+    wishes: Arc<Mutex<Wishes>>,
+}
+
+#[derive(Default)]
+struct Wishes {
+    log_level: Option<String>,
+    resources: BTreeSet<String>,
+    /// A digest of the tools that this client was last shown.
+    tools: Option<blake3::Hash>,
+}
+
+impl Session {
+    pub fn new(server: Arc<Server>, agent: String) -> Self {
+        let watcher = Watcher { server, agent, wishes: Arc::default() };
+        Self { watcher, id: random::token(), closed: CancellationToken::new().drop_guard() }
+    }
+
+    async fn converse(
+        &self,
+        method: &str,
+        params: impl Serialize,
+        context: &Context,
+        start: impl Fn(Value, Object, Exchange) -> Work,
+    ) -> Result<Value, ErrorData> {
+        let mut params =
+            if let Value::Object(params) = json!(params) { params } else { Object::new() };
+        let input = ["inputResponses", "requestState"]
+            .iter()
+            .filter_map(|name| params.remove_entry(*name))
+            .collect();
+        let (params, Watcher { server, agent, .. }) = (Value::Object(params), &self.watcher);
+        let asked_level = json!(context.meta.log_level()).as_str().map(str::to_owned);
+        let conversation = Conversation {
+            context,
+            parking: &server.parking,
+            owner: format!("{agent} {method} {} {}", params["name"], params["uri"]),
+            caller: self.id.clone(),
+            log_level: if is_stateless(context) {
+                asked_level
+            } else {
+                Some(self.watcher.log_level())
+            },
+        };
+        conversation.run(input, |input, exchange| start(params.clone(), input, exchange)).await
+    }
+
+    async fn relay(
+        &self,
+        method: Relayed,
+        params: impl Serialize,
+        context: &Context,
+    ) -> Result<Value, ErrorData> {
+        let start = |mut params: Value, input: Object, exchange| -> Work {
+            let Watcher { server, agent, .. } = self.watcher.clone();
+            params.as_object_mut().map(|params| params.extend(input));
+            Box::pin(Relay { gate: server.gate.clone(), agent, method, exchange }.run(params))
+        };
+        self.converse(method.as_str(), params, context, start).await
+    }
+
+    async fn watch(&self, uri: &str, context: &Context) -> Result<(), ErrorData> {
+        if self.watcher.wishes().resources.len() >= MAX_SUBSCRIPTIONS {
+            return Err(ErrorData::invalid_params(
+                format!("a client can watch {MAX_SUBSCRIPTIONS} resources"),
+                None,
+            ));
+        }
+        self.relay(Relayed::Subscribe, json!({"uri": uri}), context).await?;
+        self.watcher.wishes().resources.insert(uri.to_owned());
+        Ok(())
+    }
+}
+
+impl Watcher {
+    fn wishes(&self) -> MutexGuard<'_, Wishes> {
+        self.wishes.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn log_level(&self) -> String {
+        self.wishes().log_level.clone().unwrap_or_else(|| "debug".to_owned())
+    }
+
+    /// Lists the tools, and says whether they differ from those last listed.
+    async fn tools(&self) -> Result<(Value, bool), ErrorData> {
+        let tools = Value::from(tools::list(&self.server.gate, &self.agent).await?);
+        let digest = blake3::hash(tools.to_string().as_bytes());
+        let has_changed = self.wishes().tools.replace(digest).is_some_and(|last| last != digest);
+        Ok((tools, has_changed))
+    }
+
+    /// Passes on what is not about any one request, until it is dropped.
+    fn news<Sent: Future + Send>(
+        self,
+        send: impl Fn(ServerNotification) -> Sent + Send,
+    ) -> impl Future<Output = ()> + Send {
+        let (mut changes, mut announcements) =
+            (self.server.gate.changes.subscribe(), self.server.announcements.subscribe());
+        async move {
+            loop {
+                let message = tokio::select! {
+                    Ok(()) = changes.changed() => {
+                        let has_listed = self.wishes().tools.is_some();
+                        let has_changed = has_listed && self.tools().await.is_ok_and(|(_, has_changed)| has_changed);
+                        has_changed.then(|| Message { method: "notifications/tools/list_changed".to_owned(), params: Value::Null })
+                    }
+                    announced = announcements.recv() => match announced {
+                        Err(RecvError::Closed) => return,
+                        announced => announced.ok().filter(|message| self.wants(message)),
+                    },
+                };
+                if let Some(Ok(notification)) = message.map(|message| typed(&message.to_json())) {
+                    send(notification).await;
+                }
+            }
+        }
+    }
+
+    fn wants(&self, message: &Message) -> bool {
+        match message.method.as_str() {
+            // A log line outside any request could be about another agent.
+            "notifications/message" => {
+                self.server.has_one_agent && is_wanted(message, Some(&self.log_level()))
+            }
+            "notifications/resources/updated" => message.params["uri"]
+                .as_str()
+                .is_some_and(|uri| self.wishes().resources.contains(uri)),
+            _ => true,
+        }
+    }
+}
+
+impl ServerHandler for Session {
+    fn get_info(&self) -> ServerConfig {
+        self.watcher.server.info()
+    }
+
+    /// rmcp checks the `Mcp-Param-*` headers against this.
+    fn get_tool(&self, name: &str) -> Option<Tool> {
+        typed(&tools::definition(self.watcher.server.gate.directory().route(name)?)).ok()
+    }
+
+    async fn on_initialized(&self, context: NotificationContext<RoleServer>) {
+        let news = self.watcher.clone().news(move |notification| {
+            let peer = context.peer.clone();
+            async move { peer.send_notification(notification).await }
+        });
+        tokio::spawn(self.closed.token().clone().run_until_cancelled_owned(news));
+    }
+
+    fn accepted_subscription_filter(
+        &self,
+        requested: &SubscriptionFilter,
+    ) -> Option<SubscriptionFilter> {
+        Some(requested.clone())
+    }
+
+    async fn listen(&self, subscription: SubscriptionContext) -> Result<(), ErrorData> {
+        // The sink drops whatever the client's filter leaves out.
+        let news = self.watcher.clone().news(|notification| subscription.sink().send(notification));
+        let listening = async {
+            self.watcher.tools().await?;
+            for uri in subscription.accepted().resource_subscriptions.iter().flatten() {
+                self.watch(uri, subscription.request_context()).await?;
+            }
+            news.await;
+            Ok(())
+        };
+        subscription.request_context().ct.run_until_cancelled(listening).await.unwrap_or(Ok(()))
+    }
+
+    async fn list_tools(
+        &self,
+        _: Option<PaginatedRequestParams>,
+        _: Context,
+    ) -> Result<ListToolsResult, ErrorData> {
+        Ok(ListToolsResult::with_all_items(typed(&self.watcher.tools().await?.0)?))
+    }
+
+    async fn call_tool(
+        &self,
+        call: CallToolRequestParams,
+        context: Context,
+    ) -> Result<CallToolResponse, ErrorData> {
+        let start = |params, input, exchange| -> Work {
+            let Watcher { server, agent, .. } = self.watcher.clone();
+            Box::pin(
+                async move { tools::call(&server.gate, &agent, params, input, exchange).await },
+            )
+        };
+        let result = self.converse("tools/call", call, &context, start).await?;
+        either(&result, CallToolResponse::Complete, CallToolResponse::InputRequired)
+    }
+
+    async fn list_resources(
+        &self,
+        page: Option<PaginatedRequestParams>,
+        context: Context,
+    ) -> Result<ListResourcesResult, ErrorData> {
+        typed(&self.relay(Relayed::ListResources, page, &context).await?)
+    }
+
+    async fn list_resource_templates(
+        &self,
+        page: Option<PaginatedRequestParams>,
+        context: Context,
+    ) -> Result<ListResourceTemplatesResult, ErrorData> {
+        typed(&self.relay(Relayed::ListTemplates, page, &context).await?)
+    }
+
+    async fn read_resource(
+        &self,
+        params: ReadResourceRequestParams,
+        context: Context,
+    ) -> Result<ReadResourceResponse, ErrorData> {
+        let result = self.relay(Relayed::ReadResource, params, &context).await?;
+        either(&result, ReadResourceResponse::Complete, ReadResourceResponse::InputRequired)
+    }
+
+    async fn subscribe(
+        &self,
+        params: SubscribeRequestParams,
+        context: Context,
+    ) -> Result<(), ErrorData> {
+        self.watch(&params.uri, &context).await
+    }
+
+    async fn unsubscribe(
+        &self,
+        params: UnsubscribeRequestParams,
+        _: Context,
+    ) -> Result<(), ErrorData> {
+        self.watcher.wishes().resources.remove(&params.uri);
+        Ok(())
+    }
+
+    async fn list_prompts(
+        &self,
+        page: Option<PaginatedRequestParams>,
+        context: Context,
+    ) -> Result<ListPromptsResult, ErrorData> {
+        typed(&self.relay(Relayed::ListPrompts, page, &context).await?)
+    }
+
+    async fn get_prompt(
+        &self,
+        params: GetPromptRequestParams,
+        context: Context,
+    ) -> Result<GetPromptResponse, ErrorData> {
+        let result = self.relay(Relayed::GetPrompt, params, &context).await?;
+        either(&result, GetPromptResponse::Complete, GetPromptResponse::InputRequired)
+    }
+
+    async fn complete(
+        &self,
+        params: CompleteRequestParams,
+        context: Context,
+    ) -> Result<CompleteResult, ErrorData> {
+        typed(&self.relay(Relayed::Complete, params, &context).await?)
+    }
+
+    async fn set_level(&self, params: SetLevelRequestParams, _: Context) -> Result<(), ErrorData> {
+        self.watcher.wishes().log_level = json!(params.level).as_str().map(str::to_owned);
+        Ok(())
+    }
+}
+
+fn either<T: DeserializeOwned, Response>(
+    result: &Value,
+    complete: fn(T) -> Response,
+    input_required: fn(InputRequiredResult) -> Response,
+) -> Result<Response, ErrorData> {
+    if result["resultType"] == "input_required" {
+        typed(result).map(input_required)
+    } else {
+        typed(result).map(complete)
+    }
+}
+
+fn typed<T: DeserializeOwned>(value: &Value) -> Result<T, ErrorData> {
+    crate::json::typed(value).map_err(|error| {
+        ErrorData::internal_error(format!("the upstream's answer is malformed: {error}"), None)
+    })
+}
