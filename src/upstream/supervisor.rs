@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
-use super::{Children, Connection, Launch, McpUpstream, Phase};
+use super::{Children, Connection, Launch, McpUpstream, Phase, State};
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(500);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(30);
@@ -69,9 +69,9 @@ impl McpUpstream {
     }
 
     async fn publish(&self, connection: &Arc<Connection>) -> anyhow::Result<()> {
-        let catalog = Arc::new(connection.catalog().await?);
-        self.state.send_modify(|state| state.catalog = Some(catalog));
-        self.enter(Phase::Ready(connection.clone()));
+        let catalog = Some(Arc::new(connection.catalog().await?));
+        self.state.send_replace(State { phase: Phase::Ready(connection.clone()), catalog });
+        self.changes.send_replace(());
         Ok(())
     }
 
