@@ -74,7 +74,10 @@ impl UpstreamConfig {
         (profile.extra_reads, profile.currency) = (table.reads.clone(), table.currency);
         let config =
             Self { name: name.clone(), table, profile: Arc::new(profile), profile_text: file.text };
-        config.fault().map_or(Ok(config), |(key, problem)| Err(at(key, problem)))
+        config
+            .fault()
+            .or_else(|| config.fault_in_server())
+            .map_or(Ok(config), |(key, problem)| Err(at(key, problem)))
     }
 
     /// A provider starts on its simulator. Any other server is taken to move real money.
@@ -94,8 +97,6 @@ impl UpstreamConfig {
 
     fn fault(&self) -> Option<(&'static str, Problem)> {
         let table = &self.table;
-        let fault = |key, cause: &str, fix: &str| Some((key, Problem::new(cause, fix)));
-        let has_credentials = table.client_id.is_some() && table.client_secret.is_some();
         if self.name.is_empty() || !is_plain_name(&self.name) {
             return fault("", "this is not a name for an upstream", "use letters, digits, _ and -");
         }
@@ -113,6 +114,13 @@ impl UpstreamConfig {
                 "add a rule with action = \"allow\"",
             );
         }
+        None
+    }
+
+    /// How the server is started or reached.
+    fn fault_in_server(&self) -> Option<(&'static str, Problem)> {
+        let table = &self.table;
+        let has_credentials = table.client_id.is_some() && table.client_secret.is_some();
         if table.command.as_ref().is_some_and(|words| words.first().is_none_or(String::is_empty)) {
             return fault(
                 "command",
@@ -176,6 +184,10 @@ impl UpstreamConfig {
             "give the server what it needs through env or headers",
         )
     }
+}
+
+fn fault(key: &'static str, cause: &str, fix: &str) -> Option<(&'static str, Problem)> {
+    Some((key, Problem::new(cause, fix)))
 }
 
 /// Whether a name is safe in tool names, chat and file names.

@@ -97,7 +97,9 @@ impl Session {
     ) -> Result<Value, ErrorData> {
         let start = |mut params: Value, input: Object, exchange| -> Work {
             let Watcher { server, agent, .. } = self.watcher.clone();
-            params.as_object_mut().map(|params| params.extend(input));
+            for (name, value) in input {
+                params[name] = value;
+            }
             Box::pin(Relay { gate: server.gate.clone(), agent, method, exchange }.run(params))
         };
         self.converse(method.as_str(), params, context, start).await
