@@ -86,7 +86,8 @@ impl Facts {
 }
 
 impl Request {
-    /// Adds what the provider cannot know yet, and prices a call that states no amount. `ours` are
+    /// Adds what the provider cannot know yet, and prices a call that states no amount, at the
+    /// most that it could take. `ours` are
     /// the other intents on this target that count against budgets.
     pub fn complete_facts(&mut self, ours: &[Intent]) {
         let Some(facts) = &mut self.facts else { return };
@@ -95,7 +96,7 @@ impl Request {
                 .iter()
                 .filter(|refund| refund.outcome != Outcome::Failed)
                 .map(|refund| refund.amount);
-            let unlisted = ours.iter().filter(|intent| !is_listed(intent, listed, ours));
+            let unlisted = not_yet_listed(listed, ours).into_iter();
             let amounts = paid.map(Some).chain(unlisted.map(|intent| intent.request.amount));
             let mut amounts =
                 amounts.filter(|it| it.is_none_or(|it| it.currency() == captured.currency()));
@@ -103,16 +104,39 @@ impl Request {
                 amounts.try_fold(Money::zero(captured.currency()), |sum, it| sum.checked_add(it?));
         }
         if self.amount.is_none() {
-            (self.amount, self.is_priced) = (facts.at_stake.or(facts.left()), true);
+            (self.amount, self.is_priced) =
+                (facts.at_stake.or(facts.left()).or(facts.captured), true);
         }
     }
 }
 
-fn is_listed(intent: &Intent, listed: &[Refund], ours: &[Intent]) -> bool {
-    match &intent.provider_id {
+/// An intent whose refund's id never reached us is paired with one listed refund that could be it.
+fn not_yet_listed<'a>(listed: &[Refund], ours: &'a [Intent]) -> Vec<&'a Intent> {
+    let mut spare: Vec<&Refund> =
+        listed.iter().filter(|refund| !is_claimed(refund, ours)).collect();
+    let mut is_listed = |intent: &Intent| match &intent.provider_id {
         Some(id) => listed.iter().any(|refund| refund.id == *id),
-        None => matches!(find_match(intent, listed, ours), Match::One(_)),
-    }
+        None => spare
+            .iter()
+            .position(|refund| could_be(intent, refund))
+            .map(|at| spare.remove(at))
+            .is_some(),
+    };
+    ours.iter().filter(|intent| !is_listed(intent)).collect()
+}
+
+fn is_claimed(refund: &Refund, ours: &[Intent]) -> bool {
+    ours.iter().any(|intent| intent.provider_id.as_ref() == Some(&refund.id))
+}
+
+fn could_be(intent: &Intent, refund: &Refund) -> bool {
+    let mut before = intent.request.facts.iter().flat_map(|facts| facts.refunds.iter().flatten());
+    Some(refund.amount) == intent.request.amount
+        && !before.any(|earlier| earlier.id == refund.id)
+        && intent
+            .claim
+            .as_ref()
+            .is_some_and(|claim| claim.at.duration_since(refund.at) <= CLOCK_SKEW)
 }
 
 pub enum Match<'a> {
@@ -126,14 +150,7 @@ pub enum Match<'a> {
 /// Looks among a capture's refunds for the one that an unanswered call made.
 pub fn find_match<'a>(intent: &Intent, listed: &'a [Refund], ours: &[Intent]) -> Match<'a> {
     let Some(claim) = &intent.claim else { return Match::Absent };
-    let before = intent.request.facts.iter().flat_map(|facts| facts.refunds.iter().flatten());
-    let taken: Vec<&String> =
-        before.map(|it| &it.id).chain(ours.iter().flat_map(|it| &it.provider_id)).collect();
-    let fits = |refund: &&Refund| {
-        Some(refund.amount) == intent.request.amount
-            && !taken.contains(&&refund.id)
-            && claim.at.duration_since(refund.at) <= CLOCK_SKEW
-    };
+    let fits = |refund: &&Refund| could_be(intent, refund) && !is_claimed(refund, ours);
     let is_rival = |other: &Intent| {
         other.id != intent.id
             && other.provider_id.is_none()

@@ -72,7 +72,21 @@ pub struct Resume {
 
 impl Halt {
     pub async fn run(self, context: &Context) -> anyhow::Result<()> {
-        let (_, ledger) = context.ledger_to_write()?;
+        // Gateways run on after a broken edit, so this must work then too.
+        let config = context.load().or_else(|error| {
+            terminal::warn(&format!(
+                "warning: halting without telling the channels, because of {error}"
+            ));
+            Config::load_ledger_tables(&context.config)
+        })?;
+        let ledger =
+            Ledger::open(&config.ledger_path(), config.audit_key()?, config.policy.clone())?;
+        if ledger.head().await?.seq == 0 {
+            terminal::warn(&format!(
+                "warning: no gateway has ever used {}",
+                config.ledger_path().display()
+            ));
+        }
         say!("{}", ledger.halt(self.agent, operator()).await??);
         Ok(())
     }

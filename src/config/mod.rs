@@ -98,7 +98,26 @@ impl Config {
         Self::from_source(Source::read(path)?)
     }
 
+    /// Only what it takes to reach the ledger, from a file that may be broken elsewhere.
+    pub fn load_ledger_tables(path: &Path) -> Result<Self, ConfigError> {
+        let (source, mut is_wanted) = (Source::read(path)?, false);
+        let wanted_or_blank = |line| {
+            if let Some(table) = str::trim_start(line).strip_prefix('[') {
+                is_wanted =
+                    ["store", "audit"].iter().any(|name| table.trim_start().starts_with(name));
+            }
+            if is_wanted { line } else { "" }
+        };
+        let text = source.text.lines().map(wanted_or_blank).collect::<Vec<_>>().join("\n");
+        Self::unchecked(Source { text, ..source })
+    }
+
     pub fn from_source(source: Source) -> Result<Self, ConfigError> {
+        let config = Self::unchecked(source)?;
+        config.validate().map(|()| config)
+    }
+
+    fn unchecked(source: Source) -> Result<Self, ConfigError> {
         let file: File = source.parse()?;
         let path = std::path::absolute(&source.path).unwrap_or_else(|_| source.path.clone());
         let folder = path.parent().map(Path::to_owned).unwrap_or_default();
@@ -118,10 +137,7 @@ impl Config {
             ..Policy::new(source.text.clone(), file.rules, file.budgets)
         });
         let (store, audit, channels) = (file.store, file.audit, file.channels);
-        let config =
-            Self { source, folder, store, audit, http: file.http, upstreams, channels, policy };
-        config.validate()?;
-        Ok(config)
+        Ok(Self { source, folder, store, audit, http: file.http, upstreams, channels, policy })
     }
 
     pub fn ledger_path(&self) -> PathBuf {

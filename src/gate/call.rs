@@ -84,7 +84,7 @@ impl Gate {
         Ok(self.ledger.dry_run(self.inspect(asked, &route).await?).await?)
     }
 
-    /// Passes on a request that is not a tool call. One that fetches content is logged first.
+    /// Passes on a request that is not a tool call. One that fetches content is counted and logged first.
     pub async fn relay(
         &self,
         agent: &str,
@@ -99,12 +99,10 @@ impl Gate {
                 .with("agent", agent)
                 .with("upstream", &settings.name)
                 .with("method", method);
-            self.ledger
-                .record(
-                    "relayed",
-                    draft.attach("params", clipped(&params.to_string(), MAX_LOGGED_CHARS)),
-                )
-                .await?;
+            let draft = draft.attach("params", clipped(&params.to_string(), MAX_LOGGED_CHARS));
+            if let Some(refusal) = self.ledger.admit_relayed(agent, draft).await? {
+                return Err(GateError::Unavailable(refusal.message));
+            }
         }
         Ok(in_time(settings, &exchange.cancelled.clone(), upstream.relay(method, params, exchange))
             .await)

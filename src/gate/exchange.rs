@@ -42,7 +42,7 @@ impl Message {
     pub fn from_json(mut json: Value) -> Self {
         Self {
             method: json["method"].as_str().unwrap_or_default().to_owned(),
-            params: json["params"].take(),
+            params: json.get_mut("params").map(Value::take).unwrap_or_default(),
         }
     }
 

@@ -122,7 +122,12 @@ impl Gate {
         let offers = |it: &&Arc<dyn Upstream>| {
             it.catalog().is_some_and(|it| !it.capabilities[method.capability()].is_null())
         };
-        self.upstreams.iter().filter(offers).cloned().collect()
+        let mut offering: Vec<_> = self.upstreams.iter().filter(offers).cloned().collect();
+        // One that is down must not hide the others' lists.
+        if offering.iter().any(|upstream| upstream.health() == Health::Ready) {
+            offering.retain(|upstream| !matches!(upstream.health(), Health::Down(_)));
+        }
+        offering
     }
 
     /// Waits for one upstream to start, and then briefly, and only once, for the others.

@@ -71,6 +71,25 @@ impl Ledger {
             .await
     }
 
+    /// A resource or a prompt meets no rule, but does count as a call. Returns the refusal, if any.
+    pub async fn admit_relayed(&self, agent: &str, draft: Draft) -> Result<Option<Finding>> {
+        let agent = agent.to_owned();
+        self.writer
+            .run(Mode::Write, move |tx| {
+                let history = History {
+                    calls_this_minute: tx.calls_this_minute(&agent)?,
+                    ..History::default()
+                };
+                let refusal = tx.policy.limits.rate_finding(&history);
+                if refusal.is_none() {
+                    tx.count_call(&agent)?;
+                }
+                tx.record("relayed", draft.with("note", refusal.as_ref().map(|it| &it.message)))
+                    .map(|()| refusal)
+            })
+            .await
+    }
+
     /// Decides for an operator, without acting or logging. The request comes back priced.
     pub async fn explain(&self, inspection: Inspection) -> Result<(Request, Preview)> {
         let Inspection { mut request, findings } = inspection;

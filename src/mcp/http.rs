@@ -11,7 +11,7 @@ use bytes::Bytes;
 use futures_util::stream;
 use http_body_util::{BodyExt, Full, Limited, StreamBody, combinators::BoxBody};
 use hyper::{
-    Request, StatusCode,
+    Method, Request, StatusCode,
     body::{Body, Incoming},
     http::request::Parts,
     server::conn::http1,
@@ -31,7 +31,7 @@ use tokio::{
 };
 
 use super::{Server, depth::Trimmer, session::Session};
-use crate::config::HttpTable;
+use crate::{config::HttpTable, ledger::Ledger};
 
 const MAX_CONNECTIONS: usize = 4096;
 const MAX_BODY_BYTES: usize = 4 << 20;
@@ -116,7 +116,7 @@ impl Front {
         if head.uri.path().trim_end_matches('/') != "/mcp" {
             return Err((StatusCode::NOT_FOUND, "MCP is served at /mcp"));
         }
-        let agent = self.identify(&mut head).await?;
+        let (agent, key) = self.identify(&mut head).await?;
         let (desk, body) = (self.desk(&agent), read(body).await?);
         let Outline { id, method } = serde_json::from_slice(&body).unwrap_or_default();
         if method.as_deref() == Some("initialize")
@@ -133,18 +133,26 @@ impl Front {
             }
             _ => None,
         };
+        let is_lasting =
+            head.method == Method::GET || method.as_deref() == Some("subscriptions/listen");
         let response = desk.service.handle(Request::from_parts(head, Full::new(body))).await;
-        Ok(match turn {
+        let response = match turn {
             Some(turn) => response.map(|body| holding(turn, body)),
+            None => response,
+        };
+        Ok(match key.filter(|_| is_lasting) {
+            Some(key) => {
+                response.map(|body| until_revoked(self.server.gate.ledger.clone(), key, body))
+            }
             None => response,
         })
     }
 
-    /// The key goes no further than this.
-    async fn identify(&self, head: &mut Parts) -> Result<String, Refusal> {
+    /// Takes the key out of the request, so that it can go no further.
+    async fn identify(&self, head: &mut Parts) -> Result<(String, Option<String>), Refusal> {
         let header = head.headers.remove("authorization");
         if let Some(agent) = &self.agent {
-            return Ok(agent.clone());
+            return Ok((agent.clone(), None));
         }
         let unknown = (
             StatusCode::UNAUTHORIZED,
@@ -154,9 +162,10 @@ impl Front {
         let (_, key) =
             given.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).ok_or(unknown)?;
         let agent = self.server.gate.ledger.agent_with_key(key.trim()).await;
-        agent
+        let agent = agent
             .map_err(|_| (StatusCode::SERVICE_UNAVAILABLE, "the ledger cannot be read"))?
-            .ok_or(unknown)
+            .ok_or(unknown)?;
+        Ok((agent, Some(key.trim().to_owned())))
     }
 
     fn desk(&self, agent: &str) -> Arc<Desk> {
@@ -209,6 +218,26 @@ fn holding(
         }
         drop(turn);
     }));
+    BodyExt::boxed(StreamBody::new(stream::poll_fn(move |context| receiver.poll_recv(context))))
+}
+
+/// A stream that stays open is checked again before each thing that it carries.
+fn until_revoked(
+    ledger: Ledger,
+    key: String,
+    body: BoxBody<Bytes, Infallible>,
+) -> BoxBody<Bytes, Infallible> {
+    let (frames, mut receiver) = mpsc::channel(1);
+    tokio::spawn(async move {
+        let mut body = body;
+        while let Some(frame) = body.frame().await {
+            if !matches!(ledger.agent_with_key(&key).await, Ok(Some(_)))
+                || frames.send(frame).await.is_err()
+            {
+                break;
+            }
+        }
+    });
     BodyExt::boxed(StreamBody::new(stream::poll_fn(move |context| receiver.poll_recv(context))))
 }
 

@@ -76,7 +76,12 @@ impl Relay {
         }
         let Some(upstream) = upstreams.get(index) else { return Ok(json!({list: []})) };
         let mut listed = self.send(upstream.as_ref(), params).await?;
-        for prompt in listed.get_mut("prompts").and_then(Value::as_array_mut).into_iter().flatten()
+        for prompt in listed
+            .get_mut("prompts")
+            .and_then(Value::as_array_mut)
+            .into_iter()
+            .flatten()
+            .filter(|it| it.is_object())
         {
             prompt["name"] = format!(
                 "{}{}",

@@ -119,6 +119,12 @@ impl Policy {
         if hash != intent.request.hash || intent.approvals.iter().any(|it| it.call != hash) {
             return fault(Verdict::Refuse, "the stored call is not the one that was approved");
         }
+        if request.is_priced && request.can_state_amount && request.amount.is_none() {
+            return fault(
+                Verdict::Refuse,
+                "what it would take still cannot be had, so no limit can hold; state the amount",
+            );
+        }
         if request.amount != intent.request.amount {
             let [then, now] = [intent.request.amount, request.amount]
                 .map(|it| it.map_or("unknown".to_owned(), |it| it.to_string()));

@@ -72,7 +72,7 @@ fn beyond_capture(request: &Request, facts: &Facts) -> Option<Finding> {
 fn open_ended(request: &Request, facts: &Facts) -> Finding {
     let price = request.amount.map_or_else(
         || format!("which could not be had: {}", facts.why_missing()),
-        |it| format!("which is {it}"),
+        |it| format!("which is {}{it}", if facts.left().is_some() { "" } else { "at most " }),
     );
     let message = format!("the call states no amount, so it takes all that is left, {price}");
     Finding::new(Verdict::Ask, Source::Facts, "open-ended", message)

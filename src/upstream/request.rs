@@ -1,6 +1,6 @@
 //! One request to an upstream, and what its fate proves.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use rmcp::{
     RoleClient, ServiceError,
@@ -16,6 +16,8 @@ use crate::{
     json::typed,
 };
 
+/// An upstream may go on with a cancelled request, and what it says must not pass for another's.
+const LINGER: Duration = Duration::from_secs(60);
 const PROTOCOL_META: &str = "io.modelcontextprotocol/";
 
 /// A request that has left. Dropping it before its answer cancels a read.
@@ -80,14 +82,18 @@ impl InFlight {
 
 impl Drop for Guard {
     fn drop(&mut self) {
-        self.connection.switchboard.hang_up(&self.id);
-        if self.cancels {
-            let (peer, cancelled) = (
-                self.connection.peer.clone(),
-                CancelledNotificationParam::new(Some(self.id.clone()), None),
-            );
-            tokio::spawn(async move { peer.notify_cancelled(cancelled).await });
+        if !self.cancels {
+            return self.connection.switchboard.hang_up(&self.id);
         }
+        let (peer, switchboard, id) =
+            (self.connection.peer.clone(), self.connection.switchboard.clone(), self.id.clone());
+        tokio::spawn(async move {
+            let _ = peer
+                .notify_cancelled(CancelledNotificationParam::new(Some(id.clone()), None))
+                .await;
+            tokio::time::sleep(LINGER).await;
+            switchboard.hang_up(&id);
+        });
     }
 }
 

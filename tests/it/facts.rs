@@ -123,3 +123,38 @@ async fn when_facts_cannot_be_had_a_person_decides_and_is_told_why() {
     );
     assert!(shop.paypal.writes().await.is_empty());
 }
+
+#[tokio::test]
+async fn a_refund_with_no_amount_stays_under_the_cap_when_facts_are_missing() {
+    let shop = Shop::with(BANDS).await;
+    let agent = shop.agent().await;
+    shop.paypal.inject("GET /v2/checkout/orders/*", json!({"reject": 500}), 99).await;
+    agent
+        .call("create_refund", json!({"capture_id": DESK}))
+        .await
+        .is("refused")
+        .says("1200.00 USD is above");
+    shop.paypal.inject("GET /v2/payments/captures/*", json!({"reject": 500}), 99).await;
+    let blind = agent.call("create_refund", json!({"capture_id": DESK})).await.held();
+    shop.approve(&blind.id).await.ok();
+    agent.until_status(&blind.id, "refused").await.says("state the amount");
+    assert!(shop.paypal.writes().await.is_empty());
+}
+
+#[tokio::test]
+async fn refunds_resolved_by_hand_are_counted_once() {
+    let shop =
+        Shop::with_stock_server(&format!("{ALLOW}[approval]\nlookalike_window = \"1ms\"")).await;
+    let agent = shop.agent().await;
+    shop.paypal.set("listing_lag_seconds", 3600).await;
+    for key in ["a", "b"] {
+        shop.paypal.on_next_refund(json!("lose_reply")).await;
+        let lost = agent
+            .call("create_refund", with(refund(LAMP, "15.00"), "idempotency_key", key))
+            .await
+            .is("unknown");
+        shop.run(&["resolve", &lost.id, "confirmed"]).await.ok();
+    }
+    shop.paypal.set("listing_lag_seconds", 0).await;
+    agent.refund(LAMP, "30.00").await.is("confirmed");
+}

@@ -174,3 +174,44 @@ async fn connect_explains_a_wrong_key_and_outlasts_a_restart_of_the_gateway() {
     .await;
     assert_eq!(agent.call("echo", json!({"n": 2})).await.json()["n"], 2);
 }
+
+#[tokio::test]
+async fn an_open_stream_and_a_cancelled_call_carry_nothing_to_the_wrong_agent() {
+    let (shop, gateway) = echo_gateway(&[]).await;
+    let [alice, bob] = [shop.add_agent("alice").await, shop.add_agent("bob").await]
+        .map(|key| WebClient::stateless(&gateway.url, &key));
+    let hanging = alice
+        .request("tools/call", json!({"name": "hang", "_meta": {"progressToken": 1}}))
+        .send()
+        .await
+        .unwrap();
+    drop(hanging);
+    until("it is cancelled", async || {
+        shop.read("heard.log").contains("notifications/cancelled").then_some(())
+    })
+    .await;
+    // These log lines could as well be from Alice's call, which the upstream may still be running.
+    let heard = bob.exchange(json!({"name": "test_tool_with_logging", "_meta": {"io.modelcontextprotocol/logLevel": "debug"}})).await;
+    assert_eq!(heard.len(), 1);
+
+    let stream = bob
+        .request("subscriptions/listen", json!({"notifications": {"promptsListChanged": true}}))
+        .send()
+        .await
+        .unwrap();
+    shop.run(&["agent", "revoke", "bob"]).await.ok();
+    alice.call("test_trigger_prompt_change", json!({})).await;
+    assert_lacks(stream.text().await.unwrap(), "prompts/list_changed");
+}
+
+#[tokio::test]
+async fn reading_resources_counts_towards_the_rate() {
+    let shop = Shop::with("").await;
+    shop.configure_only(&(fixture_table("fixture", "older") + "[limits]\ncalls_per_minute = 1"));
+    let agent = shop.agent().await;
+    let read = async || {
+        agent.request("resources/read", json!({"uri": "test://static-text"})).await.to_string()
+    };
+    assert_has(read().await, "The text of");
+    assert_has(read().await, "for the minute");
+}

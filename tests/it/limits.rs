@@ -115,3 +115,13 @@ async fn a_halt_stops_approved_calls_too_until_a_code_lifts_it() {
     agent.until_status(&held.id, "confirmed").await;
     assert_eq!((shop.events("halted").await.len(), shop.events("resumed").await.len()), (2, 2));
 }
+
+#[tokio::test]
+async fn a_halt_works_despite_a_broken_configuration_and_doubts_a_strange_name() {
+    let shop = Shop::with(BANDS).await;
+    let agent = shop.agent().await;
+    shop.run(&["halt", "--agent", "suport"]).await.ok().says("may stop nothing");
+    shop.configure("[[rules]\nbroken");
+    shop.run(&["halt"]).await.ok();
+    agent.refund(LAMP, "1.00").await.is("refused").says("halted");
+}
