@@ -23,6 +23,9 @@ pub struct Call {
     /// The agent's answers to an upstream's questions. They can change what the call does.
     #[serde(default, skip_serializing_if = "Object::is_empty")]
     pub input: Object,
+    /// What the gateway's own configuration makes of the arguments, such as a payee's address.
+    #[serde(default, skip_serializing_if = "Object::is_empty")]
+    pub resolved: Object,
 }
 
 impl Call {
@@ -32,16 +35,22 @@ impl Call {
             tool: tool.to_owned(),
             arguments,
             input: Object::new(),
+            resolved: Object::new(),
         }
     }
 
     /// All that a person must see of it, apart from its names.
     pub fn contents(&self) -> Value {
-        if self.input.is_empty() {
-            self.arguments.clone()
-        } else {
-            json!({"arguments": self.arguments, "input": self.input})
+        let extras = [("input", &self.input), ("resolved", &self.resolved)]
+            .into_iter()
+            .filter(|(_, it)| !it.is_empty());
+        let mut contents: Object =
+            extras.map(|(name, it)| (name.to_owned(), it.clone().into())).collect();
+        if contents.is_empty() {
+            return self.arguments.clone();
         }
+        contents.insert("arguments".to_owned(), self.arguments.clone());
+        contents.into()
     }
 
     pub fn hash(&self) -> String {

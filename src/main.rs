@@ -14,6 +14,8 @@ mod policy;
 mod problem;
 mod profile;
 mod reconcile;
+mod signing;
+mod spending;
 mod text;
 mod written;
 

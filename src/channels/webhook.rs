@@ -1,25 +1,23 @@
 //! Posts each notice as JSON, signed as Standard Webhooks.
 
 use async_trait::async_trait;
-use base64::prelude::{BASE64_STANDARD, Engine};
 use jiff::Timestamp;
 use reqwest::Method;
-use secrecy::{ExposeSecret, SecretSlice};
+use secrecy::ExposeSecret;
 use serde_json::{Value, json};
 
 use super::endpoint::{Endpoint, send};
 use crate::{
-    audit::hmac_sha256,
     code::Code,
     config::{Config, ConfigError, WebhookTable},
     gate::{Channel, Undeliverable},
     notice::{Notice, Parcel, Receipt},
-    problem::Problem,
+    signing::SigningKey,
 };
 
 pub struct Webhook {
     endpoint: Endpoint,
-    key: Option<SecretSlice<u8>>,
+    key: Option<SigningKey>,
 }
 
 impl Webhook {
@@ -27,7 +25,7 @@ impl Webhook {
         let keys = ["channels", "webhook", "secret"];
         let key = table.secret.as_ref().map(|secret| {
             let secret = config.read(&keys, &secret.0)?;
-            signing_key(secret.expose_secret())
+            SigningKey::parse(secret.expose_secret())
                 .map_err(|problem| config.source.error_at(&keys, &problem))
         });
         Ok(Self {
@@ -44,14 +42,11 @@ impl Channel for Webhook {
     }
 
     async fn deliver(&self, parcel: &Parcel) -> Result<Receipt, Undeliverable> {
-        let (body, sent) = (payload(parcel).to_string(), Timestamp::now().as_second());
+        let (body, sent) = (payload(parcel).to_string(), Timestamp::now().as_second().to_string());
         let mut headers =
-            vec![("webhook-id", parcel.id.clone()), ("webhook-timestamp", sent.to_string())];
+            vec![("webhook-id", parcel.id.clone()), ("webhook-timestamp", sent.clone())];
         if let Some(key) = &self.key {
-            headers.push((
-                "webhook-signature",
-                signature(key.expose_secret(), &parcel.id, sent, &body),
-            ));
+            headers.push(("webhook-signature", key.sign(&parcel.id, &sent, body.as_bytes())));
         }
         let mut request = self
             .endpoint
@@ -95,38 +90,10 @@ fn payload(parcel: &Parcel) -> Value {
         "tool": request.map(|it| &it.call.tool),
         "arguments": request.map(|it| &it.call.arguments),
         "input": request.map(|it| &it.call.input),
+    "resolved": request.map(|it| &it.call.resolved),
     "hash": request.map(|it| &it.hash),
         "amount": request.map(|it| it.amount),
         "target": request.map(|it| &it.target),
         "reason": request.map(|it| &it.reason),
     })
-}
-
-fn signing_key(secret: &str) -> Result<SecretSlice<u8>, Problem> {
-    let key = BASE64_STANDARD.decode(secret.strip_prefix("whsec_").unwrap_or(secret));
-    key.ok().filter(|key| !key.is_empty()).map(Into::into).ok_or_else(|| {
-        let fix = "make one with `echo whsec_$(openssl rand -base64 32)`";
-        Problem::new("the webhook's secret is not whsec_ followed by base64", fix)
-    })
-}
-
-fn signature(key: &[u8], id: &str, sent: i64, body: &str) -> String {
-    format!(
-        "v1,{}",
-        BASE64_STANDARD.encode(hmac_sha256(key, format!("{id}.{sent}.{body}").as_bytes()))
-    )
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_signature_is_one_that_standard_webhooks_libraries_accept() {
-        let key = signing_key("whsec_ZmFrZS1rZXktZm9yLXRlc3RzLW9ubHkh").unwrap();
-        assert_eq!(
-            signature(key.expose_secret(), "msg_1", 1_700_000_000, r#"{"a":1}"#),
-            "v1,OawmwtcDUNTpBWkOXqlWObHQvrHlT5izvO+d5gZgXYU="
-        );
-    }
 }

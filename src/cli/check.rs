@@ -56,18 +56,24 @@ impl Check {
     pub async fn run(self, context: &Context) -> anyhow::Result<()> {
         let config = context.load()?;
         let key = config.gateway_audit_key()?;
-        let plans = Plan::all(&config, &context.toolchain)?;
         let channels = channels::configured(&config)?;
         let mut report = Report { notes: notes(&config, key.is_some()), ..Report::default() };
         let ledger = Ledger::open(&config.ledger_path(), key, config.policy.clone())?;
         ledger.probe().await?;
         report.notes.extend(ledger.halts().await?.iter().map(|halt| format!("{halt}.")));
 
+        let plans = Plan::all(&config, &context.toolchain, &ledger)?;
+        for (settings, provider) in plans.iter().filter_map(Plan::provider) {
+            match provider.check().await {
+                Ok(note) => report.notes.extend(note),
+                Err(error) => report.faults.push(format!("upstream {}: {error:#}", settings.name)),
+            }
+        }
         let children = Children::default();
         let started = start_upstreams(&config, plans, &children).await;
         children.stop().await;
         let (directory, faults) = started?;
-        report.faults = faults;
+        report.faults.extend(faults);
         for channel in channels {
             let checked = timeout(CHANNEL_CHECK, channel.check())
                 .await

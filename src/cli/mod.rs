@@ -13,6 +13,7 @@ mod reconcile;
 mod reload;
 mod serve;
 mod show;
+mod simulate;
 mod terminal;
 mod verify;
 
@@ -20,12 +21,10 @@ use std::{path::PathBuf, process::ExitCode};
 
 use clap::{Parser, Subcommand};
 
-use self::terminal::say;
 use crate::{
     config::{Config, ConfigError},
     ledger::{Ledger, LedgerError},
     providers::node::Toolchain,
-    simulator,
 };
 
 /// An MCP gateway that puts rules, human approval and an audit chain in front of payment tools.
@@ -101,22 +100,9 @@ enum Command {
     /// Try rules out before relying on them
     #[command(subcommand)]
     Policy(policy::PolicyCommand),
-    /// Run a simulator by itself, for tests or for `api_url`
+    /// Run a simulator by itself, or swipe a simulated card
     #[command(subcommand)]
-    Simulate(Simulate),
-}
-
-#[derive(Subcommand)]
-enum Simulate {
-    /// Serve PayPal's API on loopback, and print its URL
-    Paypal {
-        /// The port, or 0 for any that is free
-        #[arg(long, default_value_t = 0)]
-        port: u16,
-        /// The file that keeps its state
-        #[arg(long, default_value = simulator::paypal::FILE)]
-        state: PathBuf,
-    },
+    Simulate(simulate::Simulate),
 }
 
 pub fn main() -> ExitCode {
@@ -162,11 +148,7 @@ async fn run(command: Command, context: &Context) -> anyhow::Result<()> {
         Command::Agent(agent) => agent.run(context).await,
         Command::Pin(pin) => pin.run(context).await,
         Command::Seal => verify::seal(context).await,
-        Command::Simulate(Simulate::Paypal { port, state }) => {
-            say!("{}", simulator::start(&simulator::paypal::PayPal, &state, port).await?);
-            serve::Signals::listen()?.stop_requested().await;
-            Ok(())
-        }
+        Command::Simulate(simulate) => simulate.run(context).await,
     }
 }
 

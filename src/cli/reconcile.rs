@@ -37,12 +37,25 @@ impl Reconcile {
     pub async fn run(self, context: &Context) -> anyhow::Result<()> {
         let (config, ledger) = context.ledger_to_write()?;
         let (from, mut reports, mut differences) = (MARGIN.before(self.since), Vec::new(), 0);
-        for plan in Plan::all(&config, &context.toolchain)? {
-            let (settings, Some(provider)) = (&plan.settings, &plan.provider) else { continue };
+        let plans = Plan::all(&config, &context.toolchain, &ledger)?;
+        for (settings, provider) in plans.iter().filter_map(Plan::provider) {
+            let unreadable = || format!("cannot get upstream {}'s records", settings.name);
+            if let Some(missed) = provider.catch_up(from).await.with_context(unreadable)? {
+                differences += missed;
+                reports.push(json!({"upstream": settings.name, "missed": missed}));
+                if !self.json {
+                    say!(
+                        "{}: {missed} card transactions had been missed, and are now booked.",
+                        settings.name
+                    );
+                }
+            }
             // Theirs first: whatever it lists is by then in the ledger too.
-            let statement = provider.statement(from, Timestamp::now()).await;
-            let statement = statement
-                .with_context(|| format!("cannot get upstream {}'s refunds", settings.name))?;
+            let Some(statement) =
+                provider.statement(from, Timestamp::now()).await.with_context(unreadable)?
+            else {
+                continue;
+            };
             let until = statement.complete_until;
             let comparison = compare(booked(&ledger, settings, from).await?, statement, self.since);
             let draft = Draft::default()

@@ -98,9 +98,9 @@ async fn run_gateway(
     let mut signals = Signals::listen()?;
     let config = context.load()?;
     let key = config.gateway_audit_key()?;
-    let (plans, channels) =
-        (Plan::all(&config, &context.toolchain)?, channels::configured(&config)?);
     let ledger = Ledger::open(&config.ledger_path(), key, config.policy.clone())?;
+    let (plans, channels) =
+        (Plan::all(&config, &context.toolchain, &ledger)?, channels::configured(&config)?);
 
     let children = Children::default();
     let upstreams = plans.into_iter().map(|plan| plan.start(&children)).collect();

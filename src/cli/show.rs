@@ -133,6 +133,7 @@ pub fn outline(intent: &Intent) -> String {
         ("Status", Some(format!("{}. {}. {}", intent.status, intent.standing(), intent.effect()))),
         ("Approved", intent.approvers().map(|names| format!("by {names}"))),
         ("Note", intent.note.clone()),
+        ("Card", intent.card.as_ref().map(|card| card.describe())),
         ("Evidence", intent.recovery.evidence.clone()),
         ("Target", request.target.clone()),
         ("Agent", Some(request.agent.clone())),

@@ -23,7 +23,9 @@ pub use self::{
 use crate::{
     audit::AuditKey,
     call::Environment,
-    policy::{ApprovalSettings, Approver, Budget, Inventory, Limits, Lint, Policy, Rule, Verdict},
+    policy::{
+        ApprovalSettings, Approver, Budget, Inventory, Limits, Lint, Payee, Policy, Rule, Verdict,
+    },
     problem::Problem,
     written::Period,
 };
@@ -45,6 +47,7 @@ struct File {
     limits: Limits,
     approval: ApprovalSettings,
     approvers: Vec<Approver>,
+    payees: Vec<Payee>,
     channels: ChannelTables,
 }
 
@@ -133,6 +136,7 @@ impl Config {
             channels: file.channels.names(),
             bots: file.channels.bots(),
             approvers: file.approvers,
+            payees: file.payees,
             strict_upstreams: strict.map(|it| it.name.clone()).collect(),
             ..Policy::new(source.text.clone(), file.rules, file.budgets)
         });

@@ -17,10 +17,12 @@ use crate::{
 
 const BUILT_IN_PROFILES: &[(&str, &str)] = &[
     ("paypal", include_str!("../../upstreams/paypal/profile.toml")),
+    ("paypal-payouts", include_str!("../../upstreams/paypal-payouts/profile.toml")),
+    ("lithic", include_str!("../../upstreams/lithic/profile.toml")),
     ("square", include_str!("../../upstreams/square/profile.toml")),
     ("stripe", include_str!("../../upstreams/stripe/profile.toml")),
 ];
-const PROVIDERS: &[&str] = &["paypal"];
+const PROVIDERS: &[&str] = &["paypal", "paypal-payouts", "lithic"];
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -29,6 +31,12 @@ pub struct UpstreamTable {
     pub environment: Option<Environment>,
     pub client_id: Option<Setting>,
     pub client_secret: Option<Secret>,
+    pub api_key: Option<Secret>,
+    pub asa_secret: Option<Secret>,
+    pub webhook_secret: Option<Secret>,
+    /// For each vendor, the names that its charges come under.
+    pub descriptors: BTreeMap<String, List<Glob>>,
+    pub card_lifetime: Option<Period>,
     pub api_url: Option<Address>,
     pub command: Option<Vec<String>>,
     pub env: BTreeMap<String, Setting>,
@@ -76,6 +84,7 @@ impl UpstreamConfig {
             Self { name: name.clone(), table, profile: Arc::new(profile), profile_text: file.text };
         config
             .fault()
+            .or_else(|| config.stray_key())
             .or_else(|| config.fault_in_server())
             .map_or(Ok(config), |(key, problem)| Err(at(key, problem)))
     }
@@ -120,7 +129,6 @@ impl UpstreamConfig {
     /// How the server is started or reached.
     fn fault_in_server(&self) -> Option<(&'static str, Problem)> {
         let table = &self.table;
-        let has_credentials = table.client_id.is_some() && table.client_secret.is_some();
         if table.command.as_ref().is_some_and(|words| words.first().is_none_or(String::is_empty)) {
             return fault(
                 "command",
@@ -155,33 +163,48 @@ impl UpstreamConfig {
                 "write bearer_token = { env = \"NAME\" }",
             );
         }
-        if self.profile.provider.is_some() {
-            if self.environment() != Environment::Simulator && !has_credentials {
-                let fix =
-                    "add client_id = { env = \"NAME\" } and client_secret = { env = \"NAME\" }";
-                return fault("environment", "only the simulator works without credentials", fix);
+        let (has_credentials, keys) = match self.profile.provider.as_deref() {
+            Some("lithic") => (table.api_key.is_some(), "api_key"),
+            Some(_) => (
+                table.client_id.is_some() && table.client_secret.is_some(),
+                "client_id and client_secret",
+            ),
+            None if table.command.is_some() || table.url.is_some() => return None,
+            None => {
+                let fix = "add command = [\"program\", \"argument\"], or url = \"https://…\"";
+                return fault("", "this upstream has nothing to start", fix);
             }
-            return table.account.as_ref().and(fault(
-                "account",
-                "client_id already names the account",
-                "remove it",
-            ));
-        }
-        if table.command.is_none() && table.url.is_none() {
-            let fix = "add command = [\"program\", \"argument\"], or url = \"https://…\"";
-            return fault("", "this upstream has nothing to start", fix);
-        }
-        let provider_keys = [
-            ("client_id", table.client_id.is_some()),
-            ("client_secret", table.client_secret.is_some()),
-            ("api_url", table.api_url.is_some()),
-            ("facts_timeout", table.facts_timeout.is_some()),
+        };
+        let fix = format!("set {keys}, as {{ env = \"NAME\" }} or {{ file = \"path\" }}");
+        fault("environment", "only the simulator works without credentials", &fix)
+            .filter(|_| self.environment() != Environment::Simulator && !has_credentials)
+    }
+
+    /// A key that this kind of upstream would silently ignore.
+    fn stray_key(&self) -> Option<(&'static str, Problem)> {
+        let (table, provider) = (&self.table, self.profile.provider.as_deref());
+        let (is_paypal, is_lithic) =
+            (provider.is_some_and(|it| it.starts_with("paypal")), provider == Some("lithic"));
+        let has_child = matches!(provider, None | Some("paypal"));
+        let keys = [
+            ("client_id", table.client_id.is_some(), is_paypal),
+            ("client_secret", table.client_secret.is_some(), is_paypal),
+            ("facts_timeout", table.facts_timeout.is_some(), is_paypal),
+            ("account", table.account.is_some(), !is_paypal),
+            ("api_url", table.api_url.is_some(), provider.is_some()),
+            ("command", table.command.is_some(), has_child),
+            ("env", !table.env.is_empty(), has_child),
+            ("api_key", table.api_key.is_some(), is_lithic),
+            ("asa_secret", table.asa_secret.is_some(), is_lithic),
+            ("webhook_secret", table.webhook_secret.is_some(), is_lithic),
+            ("descriptors", !table.descriptors.is_empty(), is_lithic),
+            ("card_lifetime", table.card_lifetime.is_some(), is_lithic),
         ];
-        let (key, _) = provider_keys.into_iter().find(|(_, is_set)| *is_set)?;
+        let (key, ..) = keys.into_iter().find(|(_, is_set, is_used)| *is_set && !is_used)?;
         fault(
             key,
-            "only a built-in provider uses this key",
-            "give the server what it needs through env or headers",
+            "this kind of upstream does not use this key",
+            "remove it; another server gets its secrets through env or headers",
         )
     }
 }

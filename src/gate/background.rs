@@ -2,6 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
+use futures_util::future::OptionFuture;
 use jiff::Timestamp;
 use tokio::{sync::Semaphore, time::sleep};
 
@@ -14,6 +15,7 @@ const PAUSE_AFTER_ERROR: Duration = Duration::from_secs(1);
 /// How many approved calls one upstream is sent at once.
 const APPROVED_IN_FLIGHT: u32 = 8;
 
+const UPKEEP: Duration = Duration::from_secs(1);
 const RECOVERIES_IN_FLIGHT: usize = 4;
 /// An approval made under another policy may come from an edit that this process is about to see.
 const RELOAD_GRACE: Period = Period::seconds(2);
@@ -27,6 +29,15 @@ impl Gate {
         self.repeat("sweep", POLL * 2, |gate| async move { gate.ledger.sweep().await });
         for upstream in self.upstreams.clone() {
             let slots = Arc::new(Semaphore::new(APPROVED_IN_FLIGHT as usize));
+            let kept = upstream.clone();
+            self.in_background(keep_doing("do a provider's upkeep", UPKEEP, move || {
+                let upstream = kept.clone();
+                async move {
+                    OptionFuture::from(upstream.provider().map(|it| it.upkeep()))
+                        .await
+                        .unwrap_or(Ok(()))
+                }
+            }));
             let (unsettled, spare) =
                 (upstream.clone(), Arc::new(Semaphore::new(RECOVERIES_IN_FLIGHT)));
             self.repeat("recover calls", POLL * 2, move |gate| {
@@ -109,15 +120,16 @@ impl Gate {
 }
 
 /// Never ends. A lasting failure is logged once.
-pub async fn keep_doing<Step>(what: &str, pause: Duration, step: impl Fn() -> Step)
+pub async fn keep_doing<Step, Failure>(what: &str, pause: Duration, step: impl Fn() -> Step)
 where
-    Step: Future<Output = ledger::Result<()>>,
+    Step: Future<Output = Result<(), Failure>>,
+    Failure: std::fmt::Display,
 {
     let mut failing = false;
     loop {
         let result = step().await;
         match (&result, failing) {
-            (Err(error), false) => tracing::error!("cannot {what}: {error}"),
+            (Err(error), false) => tracing::error!("cannot {what}: {error:#}"),
             (Ok(()), true) => tracing::info!("able to {what} again"),
             _ => {}
         }

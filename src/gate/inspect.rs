@@ -9,7 +9,7 @@ use crate::{
     intent::Intent,
     json::Object,
     ledger::Inspection,
-    policy::Finding,
+    policy::{Finding, Source},
 };
 
 pub const KEY_ARGUMENT: &str = "idempotency_key";
@@ -18,6 +18,14 @@ pub const MAX_KEY_CHARS: usize = 255;
 pub const MAX_REASON_CHARS: usize = 2000;
 
 impl Route {
+    /// Whether the agent must give this argument of the gateway's.
+    pub fn requires_argument(&self, name: &str) -> bool {
+        let settings = self.upstream.settings();
+        let is_demanded = name == KEY_ARGUMENT && settings.require_idempotency_key;
+        self.adds_argument(name)
+            && (is_demanded || settings.profile.requires(&self.tool.name, name))
+    }
+
     /// Whether the gateway adds this argument to the tool. An upstream keeps one that it has.
     pub fn adds_argument(&self, name: &str) -> bool {
         !self.tool.has_argument(name)
@@ -31,6 +39,13 @@ pub fn arriving(agent: &str, route: &Route, mut arguments: Object, input: Object
     let mut flaws = Vec::new();
     let is_blank =
         |key: &Value| key.is_null() || key.as_str().is_some_and(|it| it.trim().is_empty());
+    for name in [KEY_ARGUMENT, REASON_ARGUMENT] {
+        if settings.profile.requires(&route.tool.name, name)
+            && arguments.get(name).is_none_or(is_blank)
+        {
+            flaws.push(format!("this tool needs {name}"));
+        }
+    }
     let lacks_key = arguments.get(KEY_ARGUMENT).is_none_or(is_blank);
     let mut take = |name: &str, limit: usize| {
         let value = route.adds_argument(name).then(|| arguments.remove(name)).flatten();
@@ -47,7 +62,11 @@ pub fn arriving(agent: &str, route: &Route, mut arguments: Object, input: Object
     };
     let (key, reason) =
         (take(KEY_ARGUMENT, MAX_KEY_CHARS), take(REASON_ARGUMENT, MAX_REASON_CHARS));
-    let call = Call { input, ..Call::new(&settings.name, &route.tool.name, arguments.into()) };
+    let mut call = Call { input, ..Call::new(&settings.name, &route.tool.name, arguments.into()) };
+    call.resolved = resolve(&call, route.upstream.as_ref()).unwrap_or_else(|flaw| {
+        flaws.push(flaw);
+        Object::new()
+    });
     let mut request = Request::new(agent, call, settings.realm.clone());
     (request.idempotency_key, request.reason) = (key.map(|key| crate::text::visible(&key)), reason);
     let mut inspection = examine(request, route.upstream.as_ref(), flaws);
@@ -63,17 +82,28 @@ pub fn arriving(agent: &str, route: &Route, mut arguments: Object, input: Object
 /// Examines a stored call again, under today's schema and profile.
 pub fn stored(intent: &Intent, upstream: &dyn Upstream) -> Inspection {
     let Request { agent, call, realm, idempotency_key, reason, .. } = intent.request.clone();
+    let flaw = match resolve(&call, upstream) {
+        Ok(resolved) if resolved == call.resolved => None,
+        Ok(_) => Some("the configuration now gives this call another recipient or other terms than were approved; \
+                       make it again under a new idempotency_key".to_owned()),
+        Err(flaw) => Some(flaw),
+    };
     examine(
         Request { idempotency_key, reason, ..Request::new(&agent, call, realm) },
         upstream,
-        Vec::new(),
+        Vec::from_iter(flaw),
     )
+}
+
+fn resolve(call: &Call, upstream: &dyn Upstream) -> Result<Object, String> {
+    upstream.provider().map_or(Ok(Object::new()), |provider| provider.resolve(call))
 }
 
 /// Asks the provider about a well-formed call's target. This happens outside any transaction.
 pub async fn look_up(inspection: &mut Inspection, upstream: &dyn Upstream) {
     let Inspection { request, findings } = inspection;
-    let lookup = upstream.settings().profile.lookup(&request.call).filter(|_| findings.is_empty());
+    let lookup =
+        upstream.settings().profile.lookup(&request.call).filter(|_| is_well_formed(findings));
     if let (Some(provider), Some(lookup), Some(target)) =
         (upstream.provider(), lookup, &request.target)
     {
@@ -81,12 +111,16 @@ pub async fn look_up(inspection: &mut Inspection, upstream: &dyn Upstream) {
     }
 }
 
+fn is_well_formed(findings: &[Finding]) -> bool {
+    findings.iter().all(|finding| finding.source != Source::Arguments)
+}
+
 fn examine(mut request: Request, upstream: &dyn Upstream, mut flaws: Vec<String>) -> Inspection {
     let catalog = upstream.catalog();
     match (request.call.excess(), catalog.as_ref().and_then(|it| it.tool(&request.call.tool))) {
         (Some(excess), _) => {
             // The hash stays that of the whole call, which is never stored.
-            (request.call.arguments, request.call.input) = (json!({}), Object::new());
+            request.call = Call::new(&request.call.upstream, &request.call.tool, json!({}));
             flaws.push(excess);
         }
         (None, Some(tool)) => {
@@ -95,10 +129,11 @@ fn examine(mut request: Request, upstream: &dyn Upstream, mut flaws: Vec<String>
         }
         (None, None) => flaws.push("the upstream no longer has this tool".to_owned()),
     }
-    flaws.extend(upstream.settings().profile.classify(&mut request));
+    let classified = upstream.settings().profile.classify(&mut request);
+    let findings: Vec<_> = flaws.into_iter().map(Finding::flaw).chain(classified).collect();
     let can_look_up =
         upstream.provider().and(upstream.settings().profile.lookup(&request.call)).is_some();
-    request.facts =
-        (can_look_up && flaws.is_empty()).then(|| Facts::missing("they were not looked up"));
-    Inspection { request, findings: flaws.into_iter().map(Finding::flaw).collect() }
+    request.facts = (can_look_up && is_well_formed(&findings))
+        .then(|| Facts::missing("they were not looked up"));
+    Inspection { request, findings }
 }

@@ -29,7 +29,9 @@ pub use self::{
     directory::{Directory, Misfit, OWN_PREFIX, Route},
     exchange::{Event, Exchange, Message, Relayed},
     inspect::{KEY_ARGUMENT, MAX_KEY_CHARS, MAX_REASON_CHARS, REASON_ARGUMENT},
-    ports::{Channel, Delivery, Health, Provider, Undeliverable, Upstream, UpstreamSettings},
+    ports::{
+        Callback, Channel, Delivery, Health, Provider, Undeliverable, Upstream, UpstreamSettings,
+    },
 };
 use crate::{
     audit::Draft,

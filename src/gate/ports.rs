@@ -9,8 +9,10 @@ use serde_json::Value;
 
 use super::{Catalog, Exchange, Relayed};
 use crate::{
-    call::Realm,
+    call::{Call, Realm},
     facts::{Facts, Lookup},
+    intent::Outcome,
+    json::Object,
     ledger::{Ledger, Permit, ReadPass},
     notice::{Parcel, Receipt},
     profile::{Profile, Reading},
@@ -52,15 +54,59 @@ pub trait Upstream: Send + Sync {
     async fn dispatch(&self, permit: Permit, exchange: Exchange) -> BoxFuture<'static, Delivery>;
 }
 
+/// What the gateway itself can ask of, or hear from, a provider. Each does only some of it.
 #[async_trait]
 pub trait Provider: Send + Sync {
+    /// What the configuration adds to a call before it is hashed, or what is wrong with the call.
+    fn resolve(&self, _call: &Call) -> Result<Object, String> {
+        Ok(Object::new())
+    }
+
     /// Returns by a deadline of its own, with whatever could be had.
-    async fn facts(&self, lookup: Lookup, target: &str) -> Facts;
+    async fn facts(&self, _lookup: Lookup, _target: &str) -> Facts {
+        Facts::default()
+    }
 
     /// How a call that the provider had accepted stands now.
-    async fn follow(&self, lookup: Lookup, provider_id: &str) -> anyhow::Result<Reading>;
+    async fn follow(&self, _lookup: Option<Lookup>, _provider_id: &str) -> anyhow::Result<Reading> {
+        Ok(Reading::new(Outcome::Pending, None))
+    }
 
-    async fn statement(&self, since: Timestamp, now: Timestamp) -> anyhow::Result<Statement>;
+    /// Its own list of refunds.
+    async fn statement(
+        &self,
+        _since: Timestamp,
+        _now: Timestamp,
+    ) -> anyhow::Result<Option<Statement>> {
+        Ok(None)
+    }
+
+    /// Books whatever its callbacks should have brought, and says how many were missed.
+    async fn catch_up(&self, _since: Timestamp) -> anyhow::Result<Option<usize>> {
+        Ok(None)
+    }
+
+    /// Work that is due by the clock. It is run every second.
+    async fn upkeep(&self) -> anyhow::Result<()> {
+        Ok(())
+    }
+
+    /// Answers with an HTTP status and a body.
+    async fn callback(&self, _callback: &Callback<'_>) -> (u16, Value) {
+        (404, Value::Null)
+    }
+
+    /// Proves what starting the upstream does not, and may add a note.
+    async fn check(&self) -> anyhow::Result<Option<String>> {
+        Ok(None)
+    }
+}
+
+/// A POST to `/hooks/UPSTREAM/ROUTE`. Nothing about it has been verified.
+pub struct Callback<'a> {
+    pub route: &'a str,
+    pub headers: Vec<(&'a str, &'a str)>,
+    pub body: &'a [u8],
 }
 
 #[derive(Clone, Debug)]

@@ -48,7 +48,7 @@ impl Gate {
             intent = self.carry_out(upstream.clone(), permit, Exchange::unattended()).await?;
         }
         let lookup = settings.profile.lookup(&intent.request.call);
-        let (Some(provider), Some(lookup)) = (upstream.provider(), lookup) else { return Ok(()) };
+        let Some(provider) = upstream.provider() else { return Ok(()) };
         match (intent.status, &intent.provider_id, &intent.request.target) {
             (Status::Pending, Some(provider_id), _) => {
                 let reading = provider.follow(lookup, provider_id).await?;
@@ -56,8 +56,8 @@ impl Gate {
                     self.ledger.settle(&intent.id, Report { reading, result: None }).await?;
                 }
             }
-            (Status::Unknown, _, Some(target)) if lookup == Lookup::Capture => {
-                let facts = provider.facts(lookup, target).await;
+            (Status::Unknown, _, Some(target)) if lookup == Some(Lookup::Capture) => {
+                let facts = provider.facts(Lookup::Capture, target).await;
                 let listed = facts
                     .refunds
                     .clone()

@@ -19,6 +19,7 @@ use crate::{
     code::ALPHABET,
     policy::{Approval, Finding},
     problem::Problem,
+    spending::PaymentCard,
     text::quoted,
     written::serde_as_text,
 };
@@ -84,6 +85,8 @@ pub struct Intent {
     /// That person's words, or the gateway's, on why it has this status.
     pub note: Option<String>,
     pub provider_id: Option<String>,
+    /// The payment card that it opened.
+    pub card: Option<PaymentCard>,
     /// The upstream's tool result, as it came.
     pub result: Option<Value>,
 }
@@ -133,6 +136,7 @@ impl Intent {
             ended_by: None,
             note: None,
             provider_id: None,
+            card: None,
             result: None,
         }
     }

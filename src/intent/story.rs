@@ -43,6 +43,9 @@ impl Intent {
     /// One sentence on whether money moved.
     pub fn effect(&self) -> &'static str {
         match (self.status, self.request.moves_money) {
+            (Status::Confirmed, _) if self.card.is_some() => {
+                "A card was opened, and money moves when it is charged."
+            }
             (Status::Confirmed, true) => "The money has moved.",
             (Status::Confirmed, false) => "The call was carried out.",
             (Status::Pending, true) => "The money is on its way.",

@@ -33,11 +33,18 @@ pub enum Admission {
 }
 
 /// The right to forward a read whose entry is committed.
-pub struct ReadPass(Call);
+pub struct ReadPass {
+    call: Call,
+    agent: String,
+}
 
 impl ReadPass {
     pub fn call(&self) -> &Call {
-        &self.0
+        &self.call
+    }
+
+    pub fn agent(&self) -> &str {
+        &self.agent
     }
 }
 
@@ -142,13 +149,16 @@ impl Tx<'_> {
                 return Ok(Admission::Replay(*intent));
             }
         };
-        let input = Some(&request.call.input).filter(|input| !input.is_empty());
-        let details =
-            Draft::default().attach("arguments", &request.call.arguments).attach("input", input);
+        let [input, resolved] =
+            [&request.call.input, &request.call.resolved].map(|it| (!it.is_empty()).then_some(it));
+        let details = Draft::default()
+            .attach("arguments", &request.call.arguments)
+            .attach("input", input)
+            .attach("resolved", resolved);
         match (request.access, decision.verdict) {
             (Access::Read, Verdict::Allow) => {
                 self.record("read", describe(&request, details))?;
-                Ok(Admission::Read(ReadPass(request.call), decision))
+                Ok(Admission::Read(ReadPass { call: request.call, agent: request.agent }, decision))
             }
             (Access::Read, Verdict::Refuse) => {
                 let details = describe(&request, details).attach("findings", &decision.findings);

@@ -30,6 +30,7 @@ pub struct Claimant {
 pub struct Permit {
     intent: IntentId,
     call: Call,
+    agent: String,
     keyed: bool,
     valid_until: Timestamp,
 }
@@ -41,6 +42,10 @@ impl Permit {
 
     pub fn call(&self) -> &Call {
         &self.call
+    }
+
+    pub fn agent(&self) -> &str {
+        &self.agent
     }
 
     /// The idempotency key that the claim promised the provider would get.
@@ -106,7 +111,13 @@ impl Ledger {
                 intent.recovery.resends += 1;
                 tx.record_about(&intent, "resent", Draft::default().with("provider_key", &id))?;
                 tx.save(&intent)?;
-                Ok(Some(Permit { intent: id, call: intent.request.call, keyed: true, valid_until }))
+                Ok(Some(Permit {
+                    intent: id,
+                    call: intent.request.call,
+                    agent: intent.request.agent,
+                    keyed: true,
+                    valid_until,
+                }))
             })
             .await
     }
@@ -160,7 +171,13 @@ impl Tx<'_> {
         intent.claim =
             Some(Claim { owner: lease.process.clone(), at: self.now, deadline, keyed: *keyed });
         let (id, call) = (intent.id.clone(), intent.request.call.clone());
-        let permit = Permit { intent: id, call, keyed: *keyed, valid_until };
+        let permit = Permit {
+            intent: id,
+            call,
+            agent: intent.request.agent.clone(),
+            keyed: *keyed,
+            valid_until,
+        };
         let details =
             details.with("process", &lease.process).with("provider_key", permit.provider_key());
         Ok((permit, details))

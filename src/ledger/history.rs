@@ -161,14 +161,18 @@ impl Tx<'_> {
             Per::Target => ("target", comparable_target(request)),
             Per::Customer => ("customer", request.customer().map(str::to_owned)),
         };
-        let sql = format!(
-            "SELECT upstream, tool, agent, COUNT(*),
-                 CAST(SUM(CASE WHEN currency = ?1 THEN amount ELSE 0 END) AS BIGINT), operation
-             FROM intents
-             WHERE counted_at > ?2 AND environment = ?3 AND (upstream <> ?4 OR account = ?5) AND {column} = ?6
-                 AND attended <= ?7
-             GROUP BY upstream, tool, operation, agent"
-        );
+        let part = |calls: &str, table: &str, from: &str| {
+            format!(
+                "SELECT upstream, tool, agent, {calls},
+                     CAST(COALESCE(SUM(CASE WHEN currency = ?1 THEN {table}.counted END), 0) AS BIGINT), operation
+                 FROM {from}
+                 WHERE {table}.counted_at > ?2 AND environment = ?3 AND (upstream <> ?4 OR account = ?5)
+                     AND {column} = ?6 AND attended <= ?7
+                 GROUP BY upstream, tool, operation, agent"
+            )
+        };
+        let charges = part("0", "charges", "charges JOIN intents ON id = intent");
+        let sql = format!("{} UNION ALL {charges}", part("COUNT(*)", "intents", "intents"));
         let values = params![
             request.amount.map(|amount| amount.currency().code()),
             budget.window.before(self.now),

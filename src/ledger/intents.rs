@@ -101,6 +101,7 @@ impl Tx<'_> {
         intent.changed_at = self.now;
         intent.recovery.evidence = None;
         intent.plan_next_look(self.now);
+        self.open_card(intent);
         self.close_decisions(&intent.id)?;
         self.enter(intent, details)
     }
@@ -135,27 +136,16 @@ impl Tx<'_> {
 
     pub fn save(&mut self, intent: &Intent) -> Result<()> {
         let Intent { request, claim, .. } = intent;
-        let counted_at = match (intent.status, claim) {
-            _ if request.access == Access::Read => None,
-            (Status::Confirmed, Some(claim)) => Some(claim.at.as_millisecond()),
-            (status, _) => status.counts().then_some(i64::MAX),
-        };
-        let due_at = match (intent.status, claim) {
-            (Status::Submitted, Some(claim)) => Some(claim.deadline),
-            (Status::AwaitingApproval, _) => {
-                intent.remind_at.into_iter().chain([intent.expires_at]).min()
-            }
-            (Status::Unknown | Status::Pending, _) => intent.recovery.next_look,
-            (status, _) => status.is_waiting().then_some(intent.expires_at),
-        };
+        let is_spent_by_charges = intent.card.as_ref().is_some_and(|card| !card.is_reserving());
         let (seq, record) = (self.head().seq, serde_json::to_string(intent)?);
         let target = comparable_target(request);
         self.execute(
             "INSERT INTO intents
-             VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14, ?15, ?16, ?17, ?18, ?19, ?20, ?21, ?22, ?23)
+             VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14, ?15, ?16, ?17, ?18, ?19, ?20, ?21, ?22, ?23,
+                 ?24, ?25)
              ON CONFLICT (id) DO UPDATE SET status = ?3, target = ?10, amount = ?11, currency = ?12,
                  changed_at = ?14, declared_failed = ?15, counted_at = ?16, due_at = ?17, owner = ?18,
-                 customer = ?19, attended = ?20, trips_breaker = ?21, operation = ?22, record = ?23",
+                 customer = ?19, attended = ?20, trips_breaker = ?21, operation = ?22, card = ?23, counted = ?24, record = ?25",
             params![
                 &intent.id,
                 seq,
@@ -172,17 +162,40 @@ impl Tx<'_> {
                 intent.created_at,
                 intent.changed_at,
                 i64::from(intent.is_declared_failed()),
-                counted_at,
-                due_at,
+counted_at(intent),
+due_at(intent),
                 claim.as_ref().map(|claim| claim.owner.as_str()),
 request.customer(),
 i64::from(!intent.approvals.is_empty()),
 i64::from(intent.trips_breaker()),
 request.operation.as_deref(),
+intent.card.as_ref().and(intent.provider_id.as_deref()),
+request.amount.map(|amount| amount.minor()).filter(|_| !is_spent_by_charges),
 &record,
             ],
         )
         .map(drop)
+    }
+}
+
+fn counted_at(intent: &Intent) -> Option<i64> {
+    let is_reserving = intent.card.as_ref().is_some_and(|card| card.is_reserving());
+    match (intent.status, &intent.claim) {
+        _ if intent.request.access == Access::Read => None,
+        (Status::Confirmed, Some(claim)) if !is_reserving => Some(claim.at.as_millisecond()),
+        (status, _) => status.counts().then_some(i64::MAX),
+    }
+}
+
+fn due_at(intent: &Intent) -> Option<Timestamp> {
+    match intent.status {
+        Status::AwaitingApproval => intent.remind_at.into_iter().chain([intent.expires_at]).min(),
+        Status::Approved => Some(intent.expires_at),
+        Status::Submitted => intent.claim.as_ref().map(|claim| claim.deadline),
+        Status::Unknown | Status::Pending => intent.recovery.next_look,
+        _ => {
+            intent.card.as_ref().filter(|card| card.is_reserving()).and_then(|card| card.closes_at)
+        }
     }
 }
 

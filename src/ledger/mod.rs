@@ -19,6 +19,7 @@ mod processes;
 mod recovery;
 mod rehearsal;
 mod settle;
+mod spending;
 mod sqlite;
 mod store;
 mod tx;

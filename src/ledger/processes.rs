@@ -102,8 +102,10 @@ impl Tx<'_> {
 
     fn overdue(&mut self) -> Result<Vec<Intent>> {
         let now = params![self.now];
-        let late = self
-            .intents_where("due_at <= ?1 AND status NOT IN ('unknown', 'pending') LIMIT 32", now)?;
+        let late = self.intents_where(
+            "due_at <= ?1 AND status IN ('awaiting_approval', 'approved', 'submitted') LIMIT 32",
+            now,
+        )?;
         let orphaned = self.intents_where(
             "status = 'submitted' AND due_at > ?1
              AND owner NOT IN (SELECT id FROM processes WHERE lease_until > ?1) LIMIT 32",

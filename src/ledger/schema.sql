@@ -47,6 +47,10 @@ CREATE TABLE intents (
     attended BIGINT NOT NULL,
     trips_breaker BIGINT NOT NULL,
     operation TEXT,
+    -- The provider's id for the payment card that it opened.
+    card TEXT,
+    -- Its amount, until a card's charges take its place.
+    counted BIGINT,
     record TEXT NOT NULL
 );
 CREATE INDEX intents_by_status ON intents (status, seq);
@@ -55,7 +59,13 @@ CREATE INDEX intents_by_hash ON intents (hash, seq);
 CREATE INDEX intents_by_target ON intents (target, status) WHERE target IS NOT NULL;
 CREATE INDEX intents_by_counted_at ON intents (counted_at) WHERE counted_at IS NOT NULL;
 CREATE INDEX intents_by_breaker ON intents (agent, changed_at) WHERE trips_breaker = 1;
+CREATE INDEX intents_by_card ON intents (card) WHERE card IS NOT NULL;
 CREATE INDEX intents_by_due_at ON intents (due_at) WHERE due_at IS NOT NULL;
+
+-- What each charge to a payment card counts for, and from when, as in `intents`.
+CREATE TABLE charges (intent TEXT NOT NULL, counted BIGINT NOT NULL, counted_at BIGINT NOT NULL);
+CREATE INDEX charges_by_intent ON charges (intent);
+CREATE INDEX charges_by_counted_at ON charges (counted_at);
 
 CREATE TABLE idempotency_keys (
     environment TEXT NOT NULL,

@@ -30,7 +30,7 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use super::{Server, depth::Trimmer, session::Session};
+use super::{Server, callbacks, depth::Trimmer, session::Session};
 use crate::{config::HttpTable, ledger::Ledger};
 
 const MAX_CONNECTIONS: usize = 4096;
@@ -40,8 +40,8 @@ const MAX_SESSIONS_PER_AGENT: usize = 256;
 const SENDING_TIME: Duration = Duration::from_secs(10);
 const LONGEST_TURN: Duration = Duration::from_secs(600);
 
-type Response = hyper::Response<BoxBody<Bytes, Infallible>>;
-type Refusal = (StatusCode, &'static str);
+pub(super) type Response = hyper::Response<BoxBody<Bytes, Infallible>>;
+pub(super) type Refusal = (StatusCode, &'static str);
 type Turn = tokio::sync::Mutex<()>;
 
 struct Front {
@@ -113,11 +113,17 @@ pub async fn serve(
 impl Front {
     async fn respond(&self, request: Request<Incoming>) -> Result<Response, Refusal> {
         let (mut head, body) = request.into_parts();
+        if let Some(path) =
+            head.uri.path().strip_prefix("/hooks/").filter(|_| head.method == Method::POST)
+        {
+            return callbacks::answer(&self.server.gate, path, &head.headers, &read(body).await?)
+                .await;
+        }
         if head.uri.path().trim_end_matches('/') != "/mcp" {
             return Err((StatusCode::NOT_FOUND, "MCP is served at /mcp"));
         }
         let (agent, key) = self.identify(&mut head).await?;
-        let (desk, body) = (self.desk(&agent), read(body).await?);
+        let (desk, body) = (self.desk(&agent), trimmed(read(body).await?));
         let Outline { id, method } = serde_json::from_slice(&body).unwrap_or_default();
         if method.as_deref() == Some("initialize")
             && desk.sessions.sessions.read().await.len() >= MAX_SESSIONS_PER_AGENT
@@ -249,11 +255,15 @@ async fn read(body: Incoming) -> Result<Bytes, Refusal> {
     let collected = timeout(SENDING_TIME, Limited::new(body, MAX_BODY_BYTES).collect()).await;
     let collected = collected
         .map_err(|_| (StatusCode::REQUEST_TIMEOUT, "a request must arrive within 10 s"))?;
-    let mut bytes = Vec::from(collected.map_err(|_| too_large)?.to_bytes());
+    Ok(collected.map_err(|_| too_large)?.to_bytes())
+}
+
+fn trimmed(body: Bytes) -> Bytes {
+    let mut bytes = Vec::from(body);
     // To the trimmer a line is a message. In JSON a raw line break is only ever white space.
     bytes.iter_mut().filter(|byte| **byte == b'\n').for_each(|byte| *byte = b'\r');
     Trimmer::default().trim(&mut bytes);
-    Ok(bytes.into())
+    bytes.into()
 }
 
 fn refusal((status, why): Refusal) -> Response {

@@ -2,6 +2,7 @@
 
 mod answer;
 pub mod bridge;
+mod callbacks;
 mod conversation;
 mod depth;
 pub mod http;

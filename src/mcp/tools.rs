@@ -48,9 +48,11 @@ pub fn definition(route: &Route) -> Value {
         schema["properties"][name] =
             json!({"type": "string", "maxLength": limit, "description": description});
     }
-    if route.adds_argument(KEY_ARGUMENT) && route.upstream.settings().require_idempotency_key {
+    for name in
+        [KEY_ARGUMENT, REASON_ARGUMENT].into_iter().filter(|name| route.requires_argument(name))
+    {
         let required = schema["required"].as_array().into_iter().flatten().cloned();
-        schema["required"] = required.chain([KEY_ARGUMENT.into()]).collect();
+        schema["required"] = required.chain([name.into()]).collect();
     }
     tool
 }

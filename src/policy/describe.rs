@@ -64,7 +64,9 @@ impl Policy {
             .strict_upstreams
             .iter()
             .map(|name| format!("{name} refuses writes that no rule matches"));
-        rules.chain(budgets).chain(approvers).chain(settings).chain(strict).collect()
+        let payees =
+            self.payees.iter().map(|payee| format!("payee {} is {}", payee.name, payee.address()));
+        rules.chain(budgets).chain(approvers).chain(payees).chain(settings).chain(strict).collect()
     }
 }
 

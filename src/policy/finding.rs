@@ -25,6 +25,8 @@ keywords! {
         Facts = "facts",
         Halt = "halt",
         Pin = "pin",
+        /// The profile wants a person for every such call.
+        Profile = "profile",
         /// The call brings answers to an upstream's questions.
         Input = "input",
         /// The agent has made, or has waiting, too many calls.

@@ -37,6 +37,11 @@ impl Policy {
         for (index, budget) in self.budgets.iter().enumerate() {
             lint_budget(budget, inventories).map_err(at("budgets", index))?;
         }
+        for (index, payee) in self.payees.iter().enumerate() {
+            payee
+                .fault(&self.payees[..index])
+                .map_or(Ok(()), |problem| Err(at("payees", index)(("name", problem))))?;
+        }
         for (index, approver) in self.approvers.iter().enumerate() {
             lint_approver(approver, &self.approvers[..index]).map_err(at("approvers", index))?;
         }

@@ -8,6 +8,7 @@ mod describe;
 mod finding;
 mod history;
 mod lint;
+mod payee;
 mod rule;
 mod safeguards;
 mod scope;
@@ -22,6 +23,7 @@ pub use self::{
     finding::{Decision, Finding, Source, Verdict, decisive},
     history::{Earlier, Halt, History},
     lint::{Inventory, Lint},
+    payee::Payee,
     rule::Rule,
     safeguards::Limits,
 };
@@ -45,6 +47,7 @@ pub struct Policy {
     /// The channels on which approvers can act.
     pub bots: Vec<Service>,
     pub approvers: Vec<Approver>,
+    pub payees: Vec<Payee>,
     /// The upstreams that refuse a write which no rule matches.
     pub strict_upstreams: Vec<String>,
 }

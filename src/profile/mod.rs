@@ -15,6 +15,7 @@ use crate::{
     facts::Lookup,
     json::{Path, scalar_text},
     money::Currency,
+    policy::{Finding, Source, Verdict},
     text::{clipped, quoted, visible},
     written::{Glob, List, Pattern},
 };
@@ -52,6 +53,11 @@ struct ToolSpec {
     operation: Option<String>,
     /// Why these calls are never sent.
     refuse: Option<String>,
+    /// Why these calls always go to a person.
+    ask: Option<String>,
+    /// Which of `idempotency_key` and `reason` the agent must give.
+    #[serde(default)]
+    require: List<Glob>,
     /// Arguments that must be absent.
     #[serde(default)]
     forbid: List<Path>,
@@ -92,8 +98,8 @@ impl ToolTraits {
 }
 
 impl Profile {
-    /// Fills in what the profile can tell about a request, and returns what is wrong with it.
-    pub fn classify(&self, request: &mut Request) -> Vec<String> {
+    /// Fills in what the profile can tell about a request, and returns what it has to say about it.
+    pub fn classify(&self, request: &mut Request) -> Vec<Finding> {
         request.access = self.access(&request.call);
         let Some(spec) = self.spec(&request.call) else { return Vec::new() };
         request.operation = spec.operation.clone();
@@ -113,7 +119,9 @@ impl Profile {
             Some(Err(problem)) => flaws.push(problem.one_line()),
             None => {}
         }
-        flaws
+        let concern =
+            spec.ask.clone().map(|why| Finding::new(Verdict::Ask, Source::Profile, "profile", why));
+        flaws.into_iter().map(Finding::flaw).chain(concern).collect()
     }
 
     /// A tool that the profile does not know is a write.
@@ -159,6 +167,10 @@ impl Profile {
 
     pub fn is_safe_to_resend(&self, call: &Call) -> bool {
         self.spec(call).is_some_and(|spec| spec.resend)
+    }
+
+    pub fn requires(&self, tool: &str, argument: &str) -> bool {
+        self.tools.iter().any(|spec| spec.name.matches(tool) && spec.require.matches(argument))
     }
 
     pub fn knows(&self, tool: &str) -> bool {

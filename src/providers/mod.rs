@@ -1,18 +1,21 @@
 //! Builds each configured upstream. Providers' names appear here and below, never in the gate.
 
+mod lithic;
 pub mod node;
 pub mod paypal;
+mod rail;
 
 use std::{collections::HashMap, sync::Arc};
 
 use reqwest::header::{HeaderName, HeaderValue};
 use secrecy::ExposeSecret;
 
-use self::node::Toolchain;
+use self::{node::Toolchain, paypal::payouts, rail::BuiltIn};
 use crate::{
     call::Realm,
     config::{Config, ConfigError, UpstreamConfig},
     gate::{Provider, Upstream, UpstreamSettings},
+    ledger::Ledger,
     problem::Problem,
     upstream::{Children, Endpoint, Launcher, McpUpstream, Program},
     written::Period,
@@ -21,57 +24,103 @@ use crate::{
 const DEFAULT_TIMEOUT: Period = Period::seconds(30);
 
 /// An upstream whose secrets have been read, and which has not been started.
-pub struct Plan {
-    pub settings: UpstreamSettings,
-    pub provider: Option<Arc<dyn Provider>>,
-    launcher: Arc<dyn Launcher>,
+pub enum Plan {
+    Server {
+        settings: UpstreamSettings,
+        launcher: Arc<dyn Launcher>,
+        provider: Option<Arc<dyn Provider>>,
+    },
+    BuiltIn(Arc<dyn Upstream>),
 }
 
 impl Plan {
-    pub fn all(config: &Config, toolchain: &Toolchain) -> Result<Vec<Self>, ConfigError> {
-        config.upstreams.iter().map(|upstream| Self::new(config, upstream, toolchain)).collect()
+    pub fn all(
+        config: &Config,
+        toolchain: &Toolchain,
+        ledger: &Ledger,
+    ) -> Result<Vec<Self>, ConfigError> {
+        config
+            .upstreams
+            .iter()
+            .map(|upstream| Self::new(config, upstream, toolchain, ledger.clone()))
+            .collect()
     }
 
     pub fn start(self, children: &Children) -> Arc<dyn Upstream> {
-        McpUpstream::spawn(self.settings, self.launcher, self.provider, children)
+        match self {
+            Self::Server { settings, launcher, provider } => {
+                McpUpstream::spawn(settings, launcher, provider, children)
+            }
+            Self::BuiltIn(upstream) => upstream,
+        }
+    }
+
+    /// Its provider, which can be asked without starting anything.
+    pub fn provider(&self) -> Option<(&UpstreamSettings, &dyn Provider)> {
+        match self {
+            Self::Server { settings, provider, .. } => Some((settings, provider.as_deref()?)),
+            Self::BuiltIn(upstream) => Some((upstream.settings(), upstream.provider()?)),
+        }
     }
 
     fn new(
         config: &Config,
         upstream: &UpstreamConfig,
         toolchain: &Toolchain,
+        ledger: Ledger,
     ) -> Result<Self, ConfigError> {
-        let table = &upstream.table;
+        let (table, mut settings) = (&upstream.table, settings(upstream));
         let program = program(config, upstream, toolchain)?;
-        let mut settings = UpstreamSettings {
-            name: upstream.name.clone(),
-            prefix: table.prefix.clone(),
-            profile: upstream.profile.clone(),
-            realm: Realm {
-                environment: upstream.environment(),
-                account: table.account.clone().unwrap_or_default(),
-            },
-            timeout: table.timeout.unwrap_or(DEFAULT_TIMEOUT),
-            keyed: false,
-            pins: table.pins.unwrap_or(true),
-            require_idempotency_key: table.require_idempotency_key,
-        };
-        if upstream.profile.provider.is_none() {
-            let endpoint = match &table.url {
-                Some(url) => Endpoint::Http(url.clone(), headers(config, upstream)?),
-                None => Endpoint::Program(program),
-            };
-            return Ok(Self { settings, provider: None, launcher: Arc::new(endpoint) });
-        }
-        let api = Arc::new(paypal::Api::new(config, upstream)?);
-        settings.realm.account = api.account();
-        settings.keyed = table.command.is_none();
-        let bundled = settings.keyed.then(|| toolchain.clone());
-        Ok(Self {
-            settings,
-            provider: Some(api.clone()),
-            launcher: Arc::new(paypal::Server { api, program, bundled }),
+        Ok(match upstream.profile.provider.as_deref() {
+            None => {
+                let endpoint = match &table.url {
+                    Some(url) => Endpoint::Http(url.clone(), headers(config, upstream)?),
+                    None => Endpoint::Program(program),
+                };
+                Self::Server { settings, provider: None, launcher: Arc::new(endpoint) }
+            }
+            Some("lithic") => {
+                let cards = lithic::Cards::new(config, upstream, ledger)?;
+                settings.realm = cards.realm.clone();
+                Self::BuiltIn(BuiltIn::upstream(settings, lithic::TOOLS, cards))
+            }
+            Some("paypal-payouts") => {
+                let api = paypal::Api::new(config, upstream)?;
+                settings.realm.account = api.account();
+                Self::BuiltIn(BuiltIn::upstream(
+                    settings,
+                    payouts::TOOLS,
+                    payouts::Payouts { api, ledger },
+                ))
+            }
+            Some(_) => {
+                let api = Arc::new(paypal::Api::new(config, upstream)?);
+                (settings.realm.account, settings.keyed) = (api.account(), table.command.is_none());
+                let bundled = settings.keyed.then(|| toolchain.clone());
+                Self::Server {
+                    settings,
+                    provider: Some(api.clone()),
+                    launcher: Arc::new(paypal::Server { api, program, bundled }),
+                }
+            }
         })
+    }
+}
+
+fn settings(upstream: &UpstreamConfig) -> UpstreamSettings {
+    let table = &upstream.table;
+    UpstreamSettings {
+        name: upstream.name.clone(),
+        prefix: table.prefix.clone(),
+        profile: upstream.profile.clone(),
+        realm: Realm {
+            environment: upstream.environment(),
+            account: table.account.clone().unwrap_or_default(),
+        },
+        timeout: table.timeout.unwrap_or(DEFAULT_TIMEOUT),
+        keyed: false,
+        pins: table.pins.unwrap_or(true),
+        require_idempotency_key: table.require_idempotency_key,
     }
 }
 

@@ -1,6 +1,7 @@
 //! Stand-ins for providers' APIs, on loopback, so that a first run and the tests need no account.
 
 mod control;
+pub mod lithic;
 pub mod paypal;
 mod records;
 mod server;
@@ -98,7 +99,7 @@ fn answer(
     };
     if handled.is_ok() { attempt.commit() } else { attempt.finish() }?;
     let (Ok(reply) | Err(reply)) = handled;
-    let request_id = request.header("paypal-request-id");
+    let request_id = request.header("paypal-request-id").or(request.header("idempotency-key"));
     let Request { method, path, body, .. } = &request;
     let received = json!({"method": method, "path": path, "request_id": request_id, "body": body, "status": reply.status});
     Records(&tx).journal("requests", &received)?;

@@ -56,9 +56,12 @@ impl Explain {
     async fn run(self, context: &Context) -> anyhow::Result<()> {
         let (config, ledger, children) =
             (context.load()?, context.ledger_to_read()?, Children::default());
-        let started =
-            check::start_upstreams(&config, Plan::all(&config, &context.toolchain)?, &children)
-                .await;
+        let started = check::start_upstreams(
+            &config,
+            Plan::all(&config, &context.toolchain, &ledger)?,
+            &children,
+        )
+        .await;
         children.stop().await;
         let (directory, faults) = started?;
         let Some(route) = directory.route(&self.tool) else {

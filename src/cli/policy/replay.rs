@@ -182,8 +182,7 @@ impl Run {
             matches!(finding.source, Source::Arguments | Source::Halt | Source::Pin)
         });
         match self.draft.upstreams.iter().find(|upstream| upstream.name == request.call.upstream) {
-            Some(upstream) => findings
-                .extend(upstream.profile.classify(&mut request).into_iter().map(Finding::flaw)),
+            Some(upstream) => findings.extend(upstream.profile.classify(&mut request)),
             None => {
                 findings.push(Finding::flaw("the draft does not have this upstream".to_owned()))
             }

@@ -168,8 +168,7 @@ impl Case {
         let realm = Realm { environment: upstream.environment(), account: upstream.name.clone() };
         let mut request =
             Request::new(self.agent.as_deref().unwrap_or(DEFAULT_AGENT).trim(), call, realm);
-        let findings =
-            upstream.profile.classify(&mut request).into_iter().map(Finding::flaw).collect();
+        let findings = upstream.profile.classify(&mut request);
         request.idempotency_key = key;
         request.facts = upstream
             .profile

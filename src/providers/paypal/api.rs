@@ -108,6 +108,15 @@ impl Api {
         Ok(token)
     }
 
+    /// A write is never repeated, so it starts with the token that PayPal says is current.
+    pub async fn post(&self, path: &str) -> anyhow::Result<reqwest::RequestBuilder> {
+        let ((address, client), token) = (self.endpoint().await?, self.fetch_token().await?);
+        Ok(client
+            .post(format!("{address}{path}"))
+            .bearer_auth(token.secret.expose_secret())
+            .timeout(REQUEST_TIMEOUT))
+    }
+
     /// One record, by an id that may have come from an agent.
     pub async fn get_one(&self, collection: &str, id: &str) -> anyhow::Result<Value> {
         let is_plain = !id.is_empty()

@@ -50,9 +50,12 @@ impl Provider for Api {
         }
     }
 
-    async fn follow(&self, lookup: Lookup, provider_id: &str) -> anyhow::Result<Reading> {
-        let collection =
-            if lookup == Lookup::Order { "/v2/payments/captures" } else { "/v2/payments/refunds" };
+    async fn follow(&self, lookup: Option<Lookup>, provider_id: &str) -> anyhow::Result<Reading> {
+        let collection = if lookup == Some(Lookup::Order) {
+            "/v2/payments/captures"
+        } else {
+            "/v2/payments/refunds"
+        };
         let record = self.get_one(collection, provider_id).await?;
         let outcome = outcome(&record["status"])?;
         let note = (outcome == Outcome::Failed)
@@ -60,7 +63,11 @@ impl Provider for Api {
         Ok(Reading { provider_id: Some(provider_id.to_owned()), ..Reading::new(outcome, note) })
     }
 
-    async fn statement(&self, since: Timestamp, now: Timestamp) -> anyhow::Result<Statement> {
+    async fn statement(
+        &self,
+        since: Timestamp,
+        now: Timestamp,
+    ) -> anyhow::Result<Option<Statement>> {
         // Windows share their ends and PayPal can repeat a row, so rows are kept by id.
         let (mut refunds, mut start, mut refreshed) = (BTreeMap::new(), since, None);
         while start < now {
@@ -68,10 +75,10 @@ impl Provider for Api {
             refreshed = self.search(start, end, &mut refunds).await?;
             start = end;
         }
-        Ok(Statement {
+        Ok(Some(Statement {
             refunds: refunds.into_values().collect(),
             complete_until: refreshed.unwrap_or(now - SEARCH_LAG),
-        })
+        }))
     }
 }
 

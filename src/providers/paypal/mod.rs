@@ -2,6 +2,7 @@
 
 mod api;
 mod lookup;
+pub mod payouts;
 
 use std::sync::Arc;
 

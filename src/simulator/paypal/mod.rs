@@ -4,6 +4,7 @@ mod billing;
 mod disputes;
 mod invoices;
 mod orders;
+mod payouts;
 mod refunds;
 mod reporting;
 mod seed;
@@ -49,6 +50,8 @@ fn route(records: &Records, request: &Request, path: &[&str]) -> Handled {
         }
         ("GET", ["v2", "payments", "captures", id]) => refunds::show_capture(records, id),
         ("GET", ["v2", "payments", "refunds", id]) => show("refunds", id),
+        ("POST", ["v1", "payments", "payouts"]) => payouts::create(records, request),
+        ("GET", ["v1", "payments", "payouts", id]) => payouts::show(records, id),
         (_, ["v2", "checkout", "orders", rest @ ..]) => orders::route(records, request, rest),
         (_, ["v2", "invoicing", "invoices", rest @ ..]) => invoices::route(records, request, rest),
         (_, ["v1", "customer", "disputes", rest @ ..]) => disputes::route(records, request, rest),

@@ -1,0 +1,30 @@
+//! Hands a POST at `/hooks/UPSTREAM/ROUTE` to that upstream's provider, which checks its signature.
+
+use http_body_util::{BodyExt, Full};
+use hyper::{HeaderMap, StatusCode};
+
+use super::http::{Refusal, Response};
+use crate::gate::{Callback, Gate};
+
+pub async fn answer(
+    gate: &Gate,
+    path: &str,
+    headers: &HeaderMap,
+    body: &[u8],
+) -> Result<Response, Refusal> {
+    let (name, route) = path.split_once('/').unwrap_or_default();
+    let provider =
+        gate.upstreams.iter().find(|it| it.settings().name == name).and_then(|it| it.provider());
+    let provider =
+        provider.ok_or((StatusCode::NOT_FOUND, "no upstream of this name takes callbacks"))?;
+    let headers = headers
+        .iter()
+        .filter_map(|(name, value)| Some((name.as_str(), value.to_str().ok()?)))
+        .collect();
+    let (status, body) = provider.callback(&Callback { route, headers, body }).await;
+    let response =
+        hyper::Response::builder().status(status).header("content-type", "application/json");
+    response
+        .body(Full::from(body.to_string()).boxed())
+        .map_err(|_| (StatusCode::INTERNAL_SERVER_ERROR, "no answer could be made"))
+}

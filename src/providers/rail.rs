@@ -1,0 +1,125 @@
+//! A built-in upstream: tools that the gateway carries out itself, against a provider's REST API.
+//! To the gate it is like any other.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use futures_util::{FutureExt, future::BoxFuture};
+use jiff::Timestamp;
+use serde_json::{Value, json};
+
+use crate::{
+    call::Call,
+    gate::{Catalog, Delivery, Exchange, Health, Provider, Relayed, Upstream, UpstreamSettings},
+    http,
+    ledger::{Permit, ReadPass},
+};
+
+#[async_trait]
+pub trait Rail: Provider + 'static {
+    /// An error is shown to the agent.
+    async fn read(&self, call: &Call, agent: &str) -> anyhow::Result<Value>;
+
+    /// Sends the call, unless the permit has lapsed by the time that it could leave.
+    async fn write(&self, permit: Permit) -> Delivery;
+}
+
+pub struct BuiltIn<R> {
+    settings: UpstreamSettings,
+    catalog: Arc<Catalog>,
+    rail: Arc<R>,
+}
+
+impl<R: Rail> BuiltIn<R> {
+    /// `tools` is a JSON list of tool definitions.
+    pub fn upstream(settings: UpstreamSettings, tools: &str, rail: R) -> Arc<dyn Upstream> {
+        let settings = UpstreamSettings { keyed: true, pins: false, ..settings };
+        let catalog = Catalog::new(
+            serde_json::from_str(tools).unwrap_or_default(),
+            json!({"tools": {}}),
+            None,
+        );
+        Arc::new(Self { settings, catalog: Arc::new(catalog), rail: Arc::new(rail) })
+    }
+}
+
+#[async_trait]
+impl<R: Rail> Upstream for BuiltIn<R> {
+    fn settings(&self) -> &UpstreamSettings {
+        &self.settings
+    }
+
+    fn health(&self) -> Health {
+        Health::Ready
+    }
+
+    fn catalog(&self) -> Option<Arc<Catalog>> {
+        Some(self.catalog.clone())
+    }
+
+    fn provider(&self) -> Option<&dyn Provider> {
+        Some(self.rail.as_ref())
+    }
+
+    async fn revive(&self) {}
+
+    async fn read(&self, pass: &ReadPass, _: Exchange) -> Delivery {
+        self.rail
+            .read(pass.call(), pass.agent())
+            .await
+            .map_or_else(|error| rejected(&format!("{error:#}")), |body| answered(&body))
+    }
+
+    async fn relay(&self, method: Relayed, _: Value, _: Exchange) -> Delivery {
+        Delivery::NeverSent(format!("a built-in upstream has no {}", method.capability()))
+    }
+
+    async fn dispatch(&self, permit: Permit, _: Exchange) -> BoxFuture<'static, Delivery> {
+        let rail = self.rail.clone();
+        async move { rail.write(permit).await }.boxed()
+    }
+}
+
+pub fn answered(body: &Value) -> Delivery {
+    Delivery::Answered(
+        json!({"content": [{"type": "text", "text": body.to_string()}], "isError": body.get("error").is_some()}),
+    )
+}
+
+/// Nothing was asked of the provider, or it refused.
+pub fn rejected(why: &str) -> Delivery {
+    answered(&json!({"error": why, "rejected": true}))
+}
+
+/// Makes a write's one request. An `Err` is what to report when there is no reply to read.
+pub async fn send(
+    permit: &Permit,
+    request: anyhow::Result<reqwest::RequestBuilder>,
+) -> Result<(u16, Value), Delivery> {
+    let request = request.map_err(|error| Delivery::NeverSent(format!("{error:#}")))?;
+    if !permit.is_valid(Timestamp::now()) {
+        return Err(Delivery::NeverSent(
+            "the gateway's lease ran out before the call could leave".to_owned(),
+        ));
+    }
+    let response = request.send().await.map_err(|error| {
+        let report = if error.is_connect() { Delivery::NeverSent } else { Delivery::Lost };
+        report(http::failure(error).to_string())
+    })?;
+    let status = response.status().as_u16();
+    Ok((
+        status,
+        http::json_body(response).await.map_err(|error| Delivery::Lost(error.to_string()))?,
+    ))
+}
+
+/// Only a plain refusal proves that nothing happened. A time-out or a conflict does not.
+pub fn failure(status: u16, body: &Value) -> Delivery {
+    let why =
+        format!("the provider answered {status}: {}", body["message"].as_str().unwrap_or_default());
+    if (400..500).contains(&status) && ![408, 409].contains(&status) {
+        rejected(&why)
+    } else {
+        Delivery::Lost(why)
+    }
+}
