@@ -47,7 +47,7 @@ async fn the_official_sdk_client_works_as_init_printed_it() {
     assert_eq!(seen["done"]["_meta"]["countersign/intent"]["simulated"], true);
     assert_has(seen["done"]["content"][0]["text"].to_string(), "COMPLETED");
     // The built-in simulator's state has outlived the gateway.
-    assert_eq!(PayPal::start(&shop.path("my shop")).await.refunds().await, ["80.00"]);
+    assert_eq!(Simulator::start("paypal", &shop.path("my shop")).await.refunds().await, ["80.00"]);
 }
 
 #[tokio::test]

@@ -99,6 +99,7 @@ async fn scenarios() {
     injections().await;
     retries().await;
     accidents().await;
+    crate::scenarios_buying::purchases().await;
     an_honest_day().await;
 }
 

@@ -1,9 +1,10 @@
 mod agent;
+mod buyer;
 mod chat;
 mod inbox;
 mod node;
-mod paypal;
 mod shop;
+mod simulator;
 mod web;
 
 use std::time::Duration;
@@ -12,11 +13,12 @@ pub use serde_json::{Value, json};
 
 pub use self::{
     agent::{Agent, Answer},
+    buyer::{Buyer, PAYEES, purchase},
     chat::{BOSS, Chat, Kind, LEAD, Message, STRANGER},
     inbox::Inbox,
     node::{node, script},
-    paypal::PayPal,
     shop::{BANDS, CACHE, Ran, Shop, countersign, shipped_policy},
+    simulator::Simulator,
     web::{Listening, WebClient, fixture_table},
 };
 

@@ -97,7 +97,7 @@ impl Ran {
 }
 
 pub struct Shop {
-    pub paypal: PayPal,
+    pub paypal: Simulator,
     pub inbox: Inbox,
     /// Lines for `[upstreams.paypal]`. Like `channels` and `env`, they apply from the next start.
     pub upstream: String,
@@ -116,7 +116,8 @@ impl Shop {
     pub async fn with_upstream(upstream: &str, policy: &str) -> Self {
         let (folder, inbox) = (tempfile::tempdir().unwrap(), Inbox::start().await);
         let channels = format!("[channels.webhook]\nurl = \"{}\"\n", inbox.url);
-        let (paypal, upstream) = (PayPal::start(folder.path()).await, upstream.to_owned());
+        let (paypal, upstream) =
+            (Simulator::start("paypal", folder.path()).await, upstream.to_owned());
         let shop = Self {
             paypal,
             inbox,

@@ -1,4 +1,4 @@
-//! The simulator, in a process of its own so that it outlives any gateway.
+//! A simulator, in a process of its own so that it outlives any gateway.
 
 use std::path::Path;
 
@@ -7,15 +7,15 @@ use tokio::process::Child;
 
 use super::*;
 
-pub struct PayPal {
+pub struct Simulator {
     pub url: String,
-    client: reqwest::Client,
+    pub client: reqwest::Client,
     _process: Child,
 }
 
-impl PayPal {
-    pub async fn start(folder: &Path) -> Self {
-        let server = Listening::start(countersign(folder).args(["simulate", "paypal"])).await;
+impl Simulator {
+    pub async fn start(provider: &str, folder: &Path) -> Self {
+        let server = Listening::start(countersign(folder).args(["simulate", provider])).await;
         Self { url: server.url, client: http(), _process: server.process }
     }
 
