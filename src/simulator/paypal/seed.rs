@@ -11,6 +11,7 @@ use super::{
 use crate::money::Money;
 
 const SEED: &str = include_str!("../../../fixtures/paypal/seed.json");
+const PAYER_ID_LETTERS: &[u8; 32] = b"23456789ABCDEFGHJKLMNPQRSTUVWXYZ";
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -49,7 +50,8 @@ pub fn order(records: &Records, sale: &Value, now: Timestamp) -> Handled {
     let sale = Sale::deserialize(sale)
         .map_err(|error| wire::error(400, "INVALID_REQUEST", &error.to_string()))?;
     let at = now - SignedDuration::from_hours(24 * i64::from(sale.days_ago));
-    let payer_id = blake3::hash(sale.payer.as_bytes()).to_hex()[..13].to_uppercase();
+    let letter = |byte: &u8| char::from(PAYER_ID_LETTERS[usize::from(byte % 32)]);
+    let payer_id: String = blake3::hash(sale.payer.as_bytes()).as_bytes()[..13].iter().map(letter).collect();
     let mut order = json!({
         "id": sale.order,
         "intent": "CAPTURE",
