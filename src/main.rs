@@ -27,12 +27,14 @@ mod ledger;
 mod channels;
 mod cli;
 mod config;
+mod console;
 mod http;
 mod mcp;
 mod providers;
 mod random;
 mod simulator;
 mod upstream;
+mod web;
 
 fn main() -> std::process::ExitCode {
     cli::main()

@@ -23,6 +23,8 @@ pub enum Notice {
     Overflow { part: usize },
     /// Something needs a person's attention.
     Alert { text: String },
+    /// A signed head of the audit chain, which the channel keeps off this machine.
+    Checkpoint { text: String },
 }
 
 /// A notice on its way to one channel.

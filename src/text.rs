@@ -37,6 +37,12 @@ pub fn quoted(text: &str) -> String {
     visible(&serde_json::Value::from(clipped(text, QUOTED_CHARS)).to_string())
 }
 
+/// One of our own clauses, with a capital and a full stop.
+pub fn sentence(clause: &str) -> String {
+    let mut letters = clause.trim_end_matches('.').chars();
+    letters.next().into_iter().flat_map(char::to_uppercase).chain(letters).chain(['.']).collect()
+}
+
 /// Indented JSON in which every line break is ours.
 pub fn pretty_json(value: &impl serde::Serialize) -> String {
     let json = serde_json::to_string_pretty(value).unwrap_or_default();

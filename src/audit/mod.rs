@@ -1,5 +1,10 @@
 //! The audit chain's format. `docs/audit.md` describes it for people who verify it themselves.
 
+mod bundle;
+mod checkpoint;
+pub mod describe;
+mod line;
+mod tree;
 mod verify;
 
 use hmac::{Hmac, KeyInit, Mac};
@@ -9,13 +14,21 @@ use serde::Serialize;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
-pub use self::verify::{Break, Verifier};
+pub use self::{
+    bundle::{BUNDLE_FORMAT, BundleVerifier, Header, Proven, Subject},
+    checkpoint::{Checkpoint, Notary, PublicKey, Signer},
+    line::Break,
+    tree::{Subtree, Tree},
+    verify::{Trust, Verified, Verifier},
+};
 use crate::json::{Object, canonical};
 
 /// The `prev` of the first entry.
 pub const GENESIS: &str = "sha256:0000000000000000000000000000000000000000000000000000000000000000";
-/// The event with which a key takes over an unkeyed chain.
+/// The event with which a key takes over a chain.
 pub const SEALED: &str = "sealed";
+pub const CHECKPOINT: &str = "checkpoint";
+pub const PRUNED: &str = "pruned";
 const KEYED_PREFIX: &str = "hmac-sha256:";
 
 pub fn sha256(bytes: &[u8]) -> String {
@@ -40,6 +53,17 @@ impl AuditKey {
     fn mac(&self, message: &str) -> Vec<u8> {
         hmac_sha256(self.0.expose_secret().as_bytes(), message.as_bytes())
     }
+}
+
+/// The audit key, and those that it has replaced.
+#[derive(Clone, Default)]
+pub struct Keys {
+    pub current: Option<AuditKey>,
+    pub former: Vec<AuditKey>,
+}
+
+fn from_hex<const N: usize>(text: &str) -> Option<[u8; N]> {
+    hex::decode(text).ok()?.try_into().ok()
 }
 
 fn entry_hash(canonical_body: &str, key: Option<&AuditKey>) -> String {
@@ -135,6 +159,10 @@ pub struct Entry {
 }
 
 impl Entry {
+    pub fn leaf(&self) -> Subtree {
+        Subtree::leaf(&self.body, &self.hash)
+    }
+
     /// The entry as it is exported: its body, with `hash` and `attached` added.
     pub fn to_json(&self) -> Result<Value, Break> {
         let unreadable = |error| Break::new(self.seq, format!("it is not readable JSON ({error})"));

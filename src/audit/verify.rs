@@ -1,32 +1,89 @@
 //! Checks a chain one entry at a time, in constant memory.
 
+use serde::Deserialize;
 use serde_json::Value;
 
-use super::{AuditKey, Entry, GENESIS, Head, KEYED_PREFIX, SEALED, attachment_digest, entry_hash};
-use crate::json::{Object, canonical};
+use super::{
+    AuditKey, Break, CHECKPOINT, Checkpoint, Entry, GENESIS, Head, KEYED_PREFIX, Keys, PublicKey,
+    SEALED, Tree, entry_hash,
+    line::{Erasures, Line},
+};
 
-/// The first place where a chain does not hold.
-#[derive(Debug, thiserror::Error)]
-#[error("entry {seq} does not verify: {cause}")]
-pub struct Break {
-    pub seq: i64,
-    pub cause: String,
+/// What a chain is held against.
+#[derive(Default)]
+pub struct Trust {
+    pub keys: Keys,
+    /// With these and no audit key, it is the signatures that vouch for keyed entries.
+    pub public_keys: Vec<PublicKey>,
+    /// One that was kept elsewhere, which the chain must still lead to.
+    pub checkpoint: Option<Checkpoint>,
+    /// Likewise, the hash of an entry.
+    pub head: Option<String>,
 }
 
-impl Break {
-    pub fn new(seq: i64, cause: impl Into<String>) -> Self {
-        Self { seq, cause: cause.into() }
+impl From<Keys> for Trust {
+    fn from(keys: Keys) -> Self {
+        Self { keys, ..Self::default() }
     }
 }
 
+impl Trust {
+    pub fn check_signer(&self, checkpoint: &Checkpoint) -> Result<(), Break> {
+        let why = format!(
+            "the checkpoint is signed by {}, which was not given with --public-key",
+            checkpoint.key
+        );
+        if self.public_keys.contains(&checkpoint.key) {
+            Ok(())
+        } else {
+            Err(Break::new(checkpoint.head.seq, why))
+        }
+    }
+
+    fn rests_on_signatures(&self) -> bool {
+        self.keys.current.is_none() && !self.public_keys.is_empty()
+    }
+}
+
+pub struct Verified {
+    pub head: Head,
+    pub tree: Tree,
+    /// The latest checkpoint by a trusted key.
+    pub signed: Option<Checkpoint>,
+    /// How many entries `prune` has erased the attachments of.
+    pub erased: u64,
+}
+
 pub struct Verifier {
-    key: Option<AuditKey>,
+    trust: Trust,
     head: Head,
+    tree: Tree,
+    /// The audit key that the chain is under at this point.
+    key: Option<AuditKey>,
+    signed: Option<Checkpoint>,
+    /// Where the hash in `trust.head` was found.
+    found_head: Option<i64>,
+    pruned_through: i64,
+    erasures: Erasures,
 }
 
 impl Verifier {
-    pub fn new(key: Option<AuditKey>) -> Self {
-        Self { key, head: Head { seq: 0, hash: GENESIS.to_owned() } }
+    pub fn new(trust: Trust) -> Self {
+        Self {
+            trust,
+            head: Head { seq: 0, hash: GENESIS.to_owned() },
+            tree: Tree::default(),
+            key: None,
+            signed: None,
+            found_head: None,
+            pruned_through: 0,
+            erasures: Erasures::default(),
+        }
+    }
+
+    /// Goes on from a point that is already vouched for.
+    pub fn resume(keys: Keys, head: Head, tree: Tree) -> Self {
+        Self { head, tree, ..Self::new(keys.into()) }
     }
 
     pub fn head(&self) -> &Head {
@@ -48,78 +105,143 @@ impl Verifier {
     /// Checks an exported entry.
     pub fn push(&mut self, line: Value) -> Result<(), Break> {
         let seq = self.head.seq + 1;
-        let hash = self.check(line, seq).map_err(|cause| Break::new(seq, cause))?;
-        self.head = Head { seq, hash };
-        Ok(())
+        let line = Line::read(line, seq)
+            .and_then(|line| self.check(line))
+            .map_err(|cause| Break::new(seq, cause))?;
+        if line.body["event"] == CHECKPOINT {
+            let checkpoint = Checkpoint::deserialize(&line.body["checkpoint"]);
+            self.meet(
+                checkpoint
+                    .map_err(|_| Break::new(seq, "its checkpoint does not match its signature"))?,
+            )?;
+        }
+        if line.is_erased() {
+            self.erasures.note(seq);
+        }
+        self.pruned_through = self.pruned_through.max(line.prunes_through());
+        if !self.trust.rests_on_signatures() {
+            self.erasures.permit(std::mem::take(&mut self.pruned_through));
+        }
+        if self
+            .trust
+            .head
+            .as_ref()
+            .is_some_and(|wanted| wanted.trim().eq_ignore_ascii_case(&line.hash))
+        {
+            self.found_head = Some(seq);
+        }
+        self.tree.push(line.leaf());
+        self.head = Head { seq, hash: line.hash };
+        match self.trust.checkpoint.take_if(|kept| kept.head.seq == seq) {
+            Some(kept) => self.trust.check_signer(&kept).and_then(|()| self.meet(kept)),
+            None => Ok(()),
+        }
     }
 
-    /// Checks what can only be known at the end, and returns the head.
-    pub fn finish(self) -> Result<Head, Break> {
+    /// Checks what can only be known at the end.
+    pub fn finish(self) -> Result<Verified, Break> {
+        let (next, signed) = (self.head.seq + 1, self.signed.as_ref().map(|it| it.head.seq));
+        let fail = |seq, why: &str| Err(Break::new(seq, why));
+        let current = self.trust.keys.current.as_ref().map(AuditKey::id);
         if self.head.seq == 0 {
-            return Err(Break::new(1, "the log has no entries"));
+            return fail(1, "the log has no entries");
         }
-        if self.key.is_some() && !self.head.is_keyed() {
-            return Err(Break::new(
+        if let Some(kept) = &self.trust.checkpoint {
+            return fail(
+                next,
+                &format!(
+                    "it is missing, though the checkpoint covers {} entries, so the log was cut short",
+                    kept.head.seq
+                ),
+            );
+        }
+        if self.trust.head.is_some() && self.found_head.is_none() {
+            return fail(
+                next,
+                "no entry has the hash given with --head, so the log was cut short or rebuilt",
+            );
+        }
+        if !self.trust.public_keys.is_empty() && signed.is_none() {
+            return fail(1, "no checkpoint in the log is signed by a key given with --public-key");
+        }
+        if self.trust.rests_on_signatures() && self.head.is_keyed() && self.found_head > signed {
+            return fail(
+                next,
+                "the entry given with --head is not signed yet, so checking it takes the audit key",
+            );
+        }
+        if current.is_some() && !self.head.is_keyed() {
+            return fail(
                 1,
                 "an audit key is set, but the chain is not keyed, so anyone could have rebuilt it. \
                  If this ledger is older than the key, run `countersign seal`",
-            ));
+            );
         }
-        Ok(self.head)
+        if self.key.is_some_and(|key| Some(key.id()) != current) {
+            return fail(
+                self.head.seq,
+                "it is under a former audit key. After a change of key, run `countersign seal`",
+            );
+        }
+        self.erasures.check()?;
+        Ok(Verified {
+            head: self.head,
+            tree: self.tree,
+            signed: self.signed,
+            erased: self.erasures.count,
+        })
     }
 
-    fn check(&self, line: Value, seq: i64) -> Result<String, String> {
-        let Value::Object(mut body) = line else { return Err("it is not a JSON object".into()) };
-        let Some(Value::String(hash)) = body.remove("hash") else {
-            return Err("it has no hash".into());
-        };
-        let attached = body.remove("attached").unwrap_or_else(|| Object::new().into());
-        let body = Value::Object(body);
-        if body["seq"] != seq {
-            let found = body["seq"].as_i64().map_or("none".to_owned(), |found| found.to_string());
-            return Err(format!(
-                "its place holds number {found}, so entries were removed, added or moved"
-            ));
+    /// Holds a checkpoint against the entries so far.
+    fn meet(&mut self, checkpoint: Checkpoint) -> Result<(), Break> {
+        if checkpoint.head != self.head || !checkpoint.covers(&self.tree) {
+            let sure = self.signed.as_ref().map_or(0, |it| it.head.seq).min(self.head.seq - 1);
+            let why = format!(
+                "the entries from here to {} are not those that were signed at {:.0}, so the log was changed or rebuilt",
+                self.head.seq, checkpoint.at
+            );
+            return Err(Break::new(sure.max(0) + 1, why));
         }
-        if body["prev"] != self.head.hash {
+        if self.trust.public_keys.contains(&checkpoint.key) {
+            self.erasures.permit(std::mem::take(&mut self.pruned_through));
+            self.signed = Some(checkpoint);
+        }
+        Ok(())
+    }
+
+    fn check(&mut self, line: Line) -> Result<Line, String> {
+        if line.body["prev"] != self.head.hash {
             return Err("it does not follow from the entry before it".into());
         }
-        if entry_hash(&canonical(&body), self.key_for(&hash, &body)?) != hash {
-            let or_key =
-                if hash.starts_with(KEYED_PREFIX) { ", or the audit key is wrong" } else { "" };
-            return Err(format!("its contents were changed{or_key}"));
-        }
-        check_attachments(&body["digests"], &attached)?;
-        Ok(hash)
-    }
-
-    fn key_for(&self, hash: &str, body: &Value) -> Result<Option<&AuditKey>, &'static str> {
-        match (self.head.is_keyed(), hash.starts_with(KEYED_PREFIX)) {
-            (false, false) => Ok(None),
+        let is_seal = line.body["event"] == SEALED;
+        match (self.head.is_keyed(), line.hash.starts_with(KEYED_PREFIX)) {
+            (false, false) if entry_hash(&line.canonical_body, None) == line.hash => Ok(()),
+            (false, false) => Err("its contents were changed"),
             (true, false) => Err("it is unkeyed, after keyed entries"),
-            (false, true) if self.head.seq > 0 && body["event"] != SEALED => {
+            (false, true) if self.head.seq > 0 && !is_seal => {
                 Err("it is keyed, but the unkeyed entries before it were never sealed")
             }
-            (_, true) => self.key.as_ref().map(Some).ok_or(
-                "it is keyed, and no audit key is set. Set COUNTERSIGN_AUDIT_KEY, or `key` under [audit]",
-            ),
-        }
+            (_, true) if self.trust.rests_on_signatures() => Ok(()),
+            (_, true) => self.check_keyed(&line, is_seal),
+        }?;
+        line.check_attachments().map(|()| line)
     }
-}
 
-fn check_attachments(digests: &Value, attached: &Value) -> Result<(), String> {
-    let Some(attached) = attached.as_object() else {
-        return Err("its attachments are not a JSON object".into());
-    };
-    let named = digests.as_object().into_iter().flat_map(Object::keys);
-    for name in named.chain(attached.keys()) {
-        let shown = crate::text::quoted(name);
-        let item =
-            attached.get(name).ok_or_else(|| format!("its attachment {shown} was removed"))?;
-        let digest = attachment_digest(item["salt"].as_str().unwrap_or_default(), &item["value"]);
-        if digests[name] != digest || item.as_object().map(Object::len) != Some(2) {
-            return Err(format!("its attachment {shown} was changed"));
+    /// The key changes only at a seal.
+    fn check_keyed(&mut self, line: &Line, is_seal: bool) -> Result<(), &'static str> {
+        let fits = |key: &&AuditKey| entry_hash(&line.canonical_body, Some(key)) == line.hash;
+        let Keys { current, former } = &self.trust.keys;
+        if current.is_none() && former.is_empty() {
+            return Err(
+                "it is keyed, and no audit key is set. Set COUNTERSIGN_AUDIT_KEY or `key` under [audit], or give --public-key",
+            );
         }
+        if is_seal || self.key.is_none() {
+            self.key = current.iter().chain(former).find(fits).cloned();
+        } else if self.key.as_ref().filter(fits).is_none() {
+            return Err("its contents were changed");
+        }
+        let unknown = "its contents were changed, or the audit key is wrong. An earlier key goes in `former_keys` under [audit]";
+        self.key.as_ref().map(drop).ok_or(unknown)
     }
-    Ok(())
 }

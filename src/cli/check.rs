@@ -12,11 +12,11 @@ use super::{
     terminal::{json_line, say},
 };
 use crate::{
+    audit::Notary,
     call::Access,
     channels,
     config::{Config, ConfigError},
     gate::{Directory, Health, Misfit, Route},
-    ledger::Ledger,
     policy::Policy,
     profile::ToolTraits,
     providers::Plan,
@@ -57,8 +57,9 @@ impl Check {
         let config = context.load()?;
         let key = config.gateway_audit_key()?;
         let channels = channels::configured(&config)?;
-        let mut report = Report { notes: notes(&config, key.is_some()), ..Report::default() };
-        let ledger = Ledger::open(&config.ledger_path(), key, config.policy.clone())?;
+        let mut report =
+            Report { notes: notes(&config, key.is_some(), config.notary()?), ..Report::default() };
+        let ledger = config.open_ledger(key)?;
         ledger.probe().await?;
         report.notes.extend(ledger.halts().await?.iter().map(|halt| format!("{halt}.")));
 
@@ -140,8 +141,11 @@ fn rows(policy: &Policy, agent: &str, route: &Route) -> Vec<ToolRow> {
     rows
 }
 
-fn notes(config: &Config, has_key: bool) -> Vec<String> {
-    let mut notes = Vec::new();
+fn notes(config: &Config, has_key: bool, notary: Option<Notary>) -> Vec<String> {
+    let mut notes = vec![notary.map_or(
+        "There is no signing key, so nothing would show that the log's tail was cut. `countersign keygen` makes one.".to_owned(),
+        |notary| format!("Checkpoints are signed by {}.", notary.signer.public_key()),
+    )];
     if !has_key {
         notes.push(
             "There is no audit key, so whoever can write the ledger could rebuild its log."

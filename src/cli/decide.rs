@@ -79,13 +79,9 @@ impl Halt {
             ));
             Config::load_ledger_tables(&context.config)
         })?;
-        let ledger =
-            Ledger::open(&config.ledger_path(), config.audit_key()?, config.policy.clone())?;
+        let ledger = config.open_ledger(config.audit_key()?)?;
         if ledger.head().await?.seq == 0 {
-            terminal::warn(&format!(
-                "warning: no gateway has ever used {}",
-                config.ledger_path().display()
-            ));
+            terminal::warn(&format!("warning: no gateway has ever used {}", config.location()?));
         }
         say!("{}", ledger.halt(self.agent, operator()).await??);
         Ok(())

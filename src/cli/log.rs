@@ -4,24 +4,33 @@ use jiff::Timestamp;
 use serde_json::Value;
 
 use super::{
-    Context,
+    Context, csv,
+    progress::Progress,
     terminal::{self, json_line, say},
 };
 use crate::{
-    audit::Entry,
-    intent::IntentId,
-    json::scalar_text,
-    ledger::{self, Ledger},
+    audit::describe::{particulars, text_of},
+    intent::{Intent, IntentId, Status},
+    ledger::{Filter, Ledger},
     problem::Problem,
-    text::{quoted, visible},
+    text::quoted,
     written::{Glob, Period},
 };
+
+/// An intent can carry a result of 16 MiB, so pages stay short.
+const PAGE: u32 = 64;
 
 #[derive(clap::Args)]
 pub struct Log {
     /// One JSON entry a line. With no filter, this is the export that verify-log reads
     #[arg(long)]
     json: bool,
+    /// One row for each intent, for a spreadsheet
+    #[arg(long, conflicts_with_all = ["json", "event"])]
+    csv: bool,
+    /// With --csv: only intents that now have this status, or one of these
+    #[arg(long, requires = "csv", value_delimiter = ',')]
+    status: Vec<Status>,
     /// Only entries about this intent
     #[arg(long, value_name = "ID")]
     intent: Option<IntentId>,
@@ -48,15 +57,11 @@ pub struct Log {
 impl Log {
     pub async fn run(self, context: &Context) -> anyhow::Result<()> {
         let ledger = context.ledger_to_read()?;
-        let mut entries = Entries::new(&ledger, self.intent.as_ref());
-        let mut matched = false;
-        while let Some(entry) = entries.next().await? {
-            let entry = entry.to_json()?;
-            if self.wants(&entry) {
-                matched = true;
-                say!("{}", if self.json { json_line(&entry) } else { summary(&entry, true) });
-            }
-        }
+        let matched = if self.csv {
+            self.print_intents(&ledger).await?
+        } else {
+            self.print_entries(&ledger).await?
+        };
         if !matched {
             terminal::warn(
                 "No entry matches. Names are exact: `countersign log` shows how they are spelt.",
@@ -65,21 +70,64 @@ impl Log {
         Ok(())
     }
 
-    fn wants(&self, entry: &Value) -> bool {
-        let names = [
-            ("agent", &self.agent),
-            ("tool", &self.tool),
-            ("event", &self.event),
-            ("target", &self.target),
-        ];
-        let fits = |(field, glob): &(&str, &Option<Glob>)| {
-            glob.as_ref()
-                .is_none_or(|glob| entry[field].as_str().is_some_and(|value| glob.matches(value)))
+    async fn print_entries(&self, ledger: &Ledger) -> anyhow::Result<bool> {
+        let (mut entries, mut matched) = (ledger.entries(self.intent.as_ref()), false);
+        let mut progress = Progress::beside_output("Entries read", Some(ledger.head().await?.seq));
+        while let Some(entry) = entries.next().await? {
+            progress.iter_mut().for_each(|progress| progress.reach(entry.seq));
+            let entry = entry.to_json()?;
+            let at = entry["at"].as_str().and_then(|at| at.parse::<Timestamp>().ok());
+            let names = ["agent", "tool", "event", "target"].map(|name| entry[name].as_str());
+            if self.admits(names)
+                && self.since <= at
+                && self.until.is_none_or(|until| at < Some(until))
+            {
+                matched = true;
+                say!("{}", if self.json { json_line(&entry) } else { summary(&entry, true) });
+            }
+        }
+        Ok(matched)
+    }
+
+    async fn print_intents(&self, ledger: &Ledger) -> anyhow::Result<bool> {
+        let id = self.intent.as_ref().map(IntentId::to_string);
+        let mut filter = Filter {
+            id,
+            since: self.since,
+            until: self.until,
+            limit: PAGE,
+            from: Some(0),
+            ..Filter::default()
         };
-        let at = entry["at"].as_str().and_then(|at| at.parse::<Timestamp>().ok());
-        names.iter().all(fits)
-            && self.since <= at
-            && self.until.is_none_or(|until| at < Some(until))
+        let (mut progress, mut matched) =
+            (Progress::beside_output("Entries read", Some(ledger.head().await?.seq)), false);
+        say!("{}", csv::header()?);
+        while let Some(from) = filter.from {
+            progress.iter_mut().for_each(|progress| progress.reach(from));
+            let page = ledger.intents(filter.clone()).await?;
+            for intent @ Intent { request, status, .. } in &page.intents {
+                let names = [
+                    Some(&*request.agent),
+                    Some(&request.call.tool),
+                    None,
+                    request.target.as_deref(),
+                ];
+                if self.admits(names) && (self.status.is_empty() || self.status.contains(status)) {
+                    matched = true;
+                    say!("{}", csv::row(intent)?);
+                }
+            }
+            filter.from = page.next;
+        }
+        Ok(matched)
+    }
+
+    /// An agent, a tool, an event and a target.
+    fn admits(&self, names: [Option<&str>; 4]) -> bool {
+        let mut globs = [&self.agent, &self.tool, &self.event, &self.target].into_iter().zip(names);
+        globs.all(|(glob, name)| {
+            glob.as_ref().is_none_or(|glob| name.is_some_and(|name| glob.matches(name)))
+        })
     }
 }
 
@@ -97,54 +145,10 @@ pub fn moment(text: &str) -> Result<Timestamp, Problem> {
 
 /// One line for one entry. `name_the_call` is false where the reader knows which call it is about.
 pub fn summary(entry: &Value, name_the_call: bool) -> String {
-    let text = |value: &Value| scalar_text(value).map(|text| visible(&text));
-    let field = |name: &str| text(&entry[name]);
-    let mut parts = Vec::new();
-    if name_the_call {
-        parts.extend(
-            ["intent", "agent", "amount", "tool", "target"].map(field).into_iter().flatten(),
-        );
-    }
-    if let (Some(name), Some(via)) = (text(&entry["by"]["name"]), text(&entry["by"]["via"])) {
-        let id = text(&entry["by"]["id"]).map(|id| format!(" {id}")).unwrap_or_default();
-        let trust = if entry["by"]["verified"] == true { "" } else { ", unverified" };
-        parts.push(format!("by {name} ({via}{id}{trust})"));
-    }
-    let labelled = [
-        ("code_from", "with a code from"),
-        ("channel", "to"),
-        ("provider_id", "as"),
-        ("tries_left", "tries left:"),
-    ];
-    parts.extend(
-        labelled.iter().filter_map(|(name, label)| Some(format!("{label} {}", field(name)?))),
-    );
-    parts.extend(
-        field("note")
-            .or_else(|| text(&entry["attached"]["note"]["value"]))
-            .map(|note| format!("({note})")),
-    );
+    let field = |name: &str| text_of(&entry[name]);
+    let call =
+        ["intent", "agent", "amount", "tool", "target"].into_iter().filter(|_| name_the_call);
+    let parts: Vec<_> = call.filter_map(field).chain([particulars(entry)]).collect();
     let [seq, at, event] = ["seq", "at", "event"].map(|name| field(name).unwrap_or_default());
     format!("{seq:>6}  {at}  {event:17}  {}", parts.join(" ")).trim_end().to_owned()
-}
-
-/// Streams the chain, oldest first.
-pub struct Entries<'a> {
-    ledger: &'a Ledger,
-    about: Option<&'a IntentId>,
-    page: std::vec::IntoIter<Entry>,
-    last: i64,
-}
-
-impl<'a> Entries<'a> {
-    pub fn new(ledger: &'a Ledger, about: Option<&'a IntentId>) -> Self {
-        Self { ledger, about, page: Vec::new().into_iter(), last: i64::MIN }
-    }
-
-    pub async fn next(&mut self) -> ledger::Result<Option<Entry>> {
-        if self.page.len() == 0 {
-            self.page = self.ledger.entries_after(self.last, self.about).await?.into_iter();
-        }
-        Ok(self.page.next().inspect(|entry| self.last = entry.seq))
-    }
 }

@@ -2,24 +2,30 @@
 
 mod agents;
 mod check;
+mod console;
+mod csv;
 mod decide;
 mod demo;
+mod evidence;
 mod init;
+mod keys;
 mod log;
 mod logging;
 mod pin;
 mod policy;
+mod progress;
 mod reconcile;
 mod reload;
 mod serve;
 mod show;
 mod simulate;
 mod terminal;
+mod upkeep;
 mod verify;
 
 use std::{path::PathBuf, process::ExitCode};
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::{
     config::{Config, ConfigError},
@@ -49,6 +55,16 @@ struct Context {
         value_name = "PATH"
     )]
     config: PathBuf,
+    /// How the process's own log is written to stderr
+    #[arg(
+        long,
+        global = true,
+        env = "COUNTERSIGN_LOG_FORMAT",
+        default_value = "text",
+        value_name = "FORMAT",
+        ignore_case = true
+    )]
+    log_format: logging::Format,
     #[command(flatten)]
     toolchain: Toolchain,
 }
@@ -56,7 +72,7 @@ struct Context {
 #[derive(Subcommand)]
 enum Command {
     /// Watch refunds pass, wait and be refused, on the simulator, in a scratch folder
-    Demo,
+    Demo(demo::Demo),
     /// Write a gateway.toml, install PayPal's server, and print how to connect an agent
     Init {
         #[arg(default_value = ".")]
@@ -68,6 +84,8 @@ enum Command {
     Serve(serve::Serve),
     /// Send notices and run approved calls, with no agent connected
     Worker,
+    /// Serve the web console by itself, and print a read-only sign-in link
+    Console(console::Console),
     /// Bridge a client that only speaks stdio to a running gateway
     Connect(agents::Connect),
     /// Manage the keys by which agents connect over HTTP
@@ -91,10 +109,22 @@ enum Command {
     Resume(decide::Resume),
     /// Print the audit log
     Log(log::Log),
-    /// Verify the audit chain, in the ledger or in a file from `log --json`
+    /// Verify the audit chain in the ledger, an export of it, or an evidence bundle
     VerifyLog(verify::VerifyLog),
-    /// Put an unkeyed ledger under the audit key
+    /// Print an evidence bundle for one intent or a period, which verifies offline
+    Evidence(evidence::Evidence),
+    /// Make a key for signing checkpoints, and print its public half
+    Keygen(keys::Keygen),
+    /// Sign the chain's head now, and print the checkpoint
+    Checkpoint,
+    /// Put the ledger under a first, or a new, audit key
     Seal,
+    /// Erase the arguments and results of old calls, keeping the chain valid
+    Prune(upkeep::Prune),
+    /// Write a consistent copy of the ledger, even while gateways run
+    Backup(upkeep::Backup),
+    /// Move a SQLite ledger into the configured store, such as PostgreSQL
+    MigrateStore(upkeep::MigrateStore),
     /// Compare the ledger's refunds with the provider's, both ways
     Reconcile(reconcile::Reconcile),
     /// Try rules out before relying on them
@@ -103,11 +133,16 @@ enum Command {
     /// Run a simulator by itself, or swipe a simulated card
     #[command(subcommand)]
     Simulate(simulate::Simulate),
+    /// Print a shell's completion script
+    Completions { shell: clap_complete::Shell },
 }
 
 pub fn main() -> ExitCode {
     let cli = Cli::parse();
-    logging::start(matches!(cli.command, Command::Serve(_) | Command::Worker));
+    logging::start(
+        cli.context.log_format,
+        matches!(cli.command, Command::Serve(_) | Command::Worker | Command::Console(_)),
+    );
     // Unless a backend is chosen, rustls can panic at the first TLS connection.
     let _ = crate::http::tls_backend().install_default();
     let result = tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| {
@@ -120,7 +155,10 @@ pub fn main() -> ExitCode {
     if error.is::<terminal::ReaderLeft>() {
         return ExitCode::SUCCESS;
     }
-    terminal::warn(&format!("error: {error:#}"));
+    match cli.context.log_format {
+        logging::Format::Json => tracing::error!("{error:#}"),
+        logging::Format::Text => terminal::warn(&format!("error: {error:#}")),
+    }
     let is_configuration = error.is::<ConfigError>()
         || error.downcast_ref().is_some_and(LedgerError::is_about_the_key);
     ExitCode::from(if is_configuration { 2 } else { 1 })
@@ -128,7 +166,7 @@ pub fn main() -> ExitCode {
 
 async fn run(command: Command, context: &Context) -> anyhow::Result<()> {
     match command {
-        Command::Demo => demo::run(context).await,
+        Command::Demo(demo) => demo.run(context).await,
         Command::Init { dir } => init::run(context, &dir).await,
         Command::Check(check) => check.run(context).await,
         Command::Serve(serve) => serve.run(context).await,
@@ -147,7 +185,19 @@ async fn run(command: Command, context: &Context) -> anyhow::Result<()> {
         Command::Connect(connect) => connect.run().await,
         Command::Agent(agent) => agent.run(context).await,
         Command::Pin(pin) => pin.run(context).await,
-        Command::Seal => verify::seal(context).await,
+        Command::Console(console) => console.run(context).await,
+        Command::Evidence(evidence) => evidence.run(context).await,
+        Command::Keygen(keygen) => keygen.run(),
+        Command::Checkpoint => keys::checkpoint(context).await,
+        Command::Seal => keys::seal(context).await,
+        Command::Prune(prune) => prune.run(context).await,
+        Command::Backup(backup) => backup.run(context).await,
+        Command::MigrateStore(migrate) => migrate.run(context).await,
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "countersign", &mut script);
+            terminal::print_line(format_args!("{}", String::from_utf8_lossy(&script)))
+        }
         Command::Simulate(simulate) => simulate.run(context).await,
     }
 }
@@ -157,16 +207,14 @@ impl Context {
         Config::load(&self.config)
     }
 
-    /// Reading takes no secret at all.
+    /// Reading takes no audit key.
     fn ledger_to_read(&self) -> anyhow::Result<Ledger> {
-        let config = self.load()?;
-        Ok(Ledger::open(&config.ledger_path(), None, config.policy)?)
+        self.load()?.open_ledger(None)
     }
 
     fn ledger_to_write(&self) -> anyhow::Result<(Config, Ledger)> {
         let config = self.load()?;
-        let ledger =
-            Ledger::open(&config.ledger_path(), config.audit_key()?, config.policy.clone())?;
+        let ledger = config.open_ledger(config.audit_key()?)?;
         Ok((config, ledger))
     }
 }

@@ -7,14 +7,15 @@ use tokio::time::sleep;
 use crate::{
     config::{Config, ConfigError, Source},
     gate::Gate,
-    ledger,
+    ledger::{self, Ledger},
     problem::Problem,
 };
 
 const POLL: Duration = Duration::from_millis(250);
 
-/// `started` is the configuration that the gateway's connections were made from.
-pub async fn watch(gate: Arc<Gate>, started: Config) {
+/// `started` is the configuration that the gateway's connections were made from. A console that
+/// runs by itself has no gate.
+pub async fn watch(ledger: Ledger, gate: Option<Arc<Gate>>, started: Config) {
     let read = || Source::read(&started.source.path).map(|source| source.text);
     let mut handled = Ok(started.source.text.clone());
     let mut previous = handled.clone();
@@ -23,7 +24,7 @@ pub async fn watch(gate: Arc<Gate>, started: Config) {
         let current = read();
         // Half of a file that is being saved can be valid, and laxer. So it must be seen twice.
         if current == previous && current != handled {
-            match apply(&gate, &started, current.clone()).await {
+            match apply(&ledger, gate.as_deref(), &started, current.clone()).await {
                 Ok(()) => handled = current.clone(),
                 Err(error) => tracing::error!("cannot record the change of policy yet: {error}"),
             }
@@ -32,11 +33,16 @@ pub async fn watch(gate: Arc<Gate>, started: Config) {
     }
 }
 
-async fn apply(gate: &Gate, started: &Config, text: Result<String, Problem>) -> ledger::Result<()> {
+async fn apply(
+    ledger: &Ledger,
+    gate: Option<&Gate>,
+    started: &Config,
+    text: Result<String, Problem>,
+) -> ledger::Result<()> {
     let loaded = text.map_err(ConfigError::from).and_then(|text| {
         let edited = Config::from_source(Source { path: started.source.path.clone(), text })?;
         let policy = started.policy_after_edit(&edited);
-        gate.lint(&policy).map_err(|lint| edited.locate(&lint))?;
+        gate.map_or(Ok(()), |gate| gate.lint(&policy)).map_err(|lint| edited.locate(&lint))?;
         Ok((policy, started.needs_restart(&edited)))
     });
     match loaded {
@@ -47,17 +53,17 @@ async fn apply(gate: &Gate, started: &Config, text: Result<String, Problem>) -> 
                     waiting.join("], [")
                 );
             }
-            gate.ledger.change_policy(Arc::new(policy), waiting).await?;
+            ledger.change_policy(Arc::new(policy), waiting).await?;
             // A rule can hide a tool.
-            gate.changes.send_replace(());
-            tracing::info!(digest = gate.ledger.policy().digest, "the edited policy is in force");
+            gate.inspect(|gate| gate.changes.send_replace(()));
+            tracing::info!(digest = ledger.policy().digest, "the edited policy is in force");
             Ok(())
         }
         Err(error) => {
             tracing::error!(
                 "THE EDITED CONFIGURATION IS BROKEN. The last good policy stays in force.\n{error}"
             );
-            gate.ledger.reject_policy(error.to_string()).await
+            ledger.reject_policy(error.to_string()).await
         }
     }
 }

@@ -1,11 +1,13 @@
 //! `serve` and `worker`: a running gateway, with an agent or without.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, pin::pin, sync::Arc, time::Duration};
 
 use anyhow::{Context as _, bail};
+use futures_util::FutureExt;
 use tokio::{
     net::TcpListener,
     signal::unix::{Signal, SignalKind, signal},
+    time::sleep,
 };
 
 use super::{Context, reload, terminal::say};
@@ -13,13 +15,17 @@ use crate::{
     audit::{Draft, sha256},
     channels,
     config::{Config, ConfigError, is_plain_name},
-    gate::Gate,
-    ledger::Ledger,
+    console::Console,
+    gate::{Gate, Setup},
     mcp,
     problem::Problem,
     providers::Plan,
     upstream::Children,
+    web::{Gateway, Site, wire::Hosts},
 };
+
+/// Time for the last answers to leave, once their calls have settled.
+const LAST_WORDS: Duration = Duration::from_millis(200);
 
 pub const DEFAULT_AGENT: &str = "agent";
 
@@ -28,7 +34,7 @@ pub struct Serve {
     /// The agent's name in rules, budgets and the log [default: agent; over HTTP, its key's]
     #[arg(long, value_name = "NAME", value_parser = agent_name)]
     agent: Option<String>,
-    /// Serve Streamable HTTP at /mcp on this address, such as 127.0.0.1:8700
+    /// Serve Streamable HTTP at /mcp, and the console, on this address, such as 127.0.0.1:8700
     #[arg(long, value_name = "ADDR")]
     http: Option<String>,
 }
@@ -47,42 +53,59 @@ impl Serve {
     pub async fn run(self, context: &Context) -> anyhow::Result<()> {
         let Some(address) = &self.http else {
             let agent = self.agent.unwrap_or_else(|| DEFAULT_AGENT.to_owned());
-            return run_gateway(context, true, async |server, _| server.serve_stdio(agent).await)
-                .await;
+            return run_gateway(context, true, async |server, _, _| {
+                server.serve_stdio(agent).await
+            })
+            .await;
         };
-        let listener = self.listen(address).await?;
-        run_gateway(context, self.agent.is_some(), async |server, config| {
-            say!("http://{}/mcp", listener.local_addr()?);
-            mcp::http::serve(server, listener, self.agent.clone(), &config.http).await
+        let listener = listen(address, self.agent.is_some()).await?;
+        run_gateway(context, self.agent.is_some(), async |server, gate, config| {
+            let (address, table) = (listener.local_addr()?, &config.http);
+            let metrics_token = table
+                .metrics_token
+                .as_ref()
+                .map(|token| config.read(&["http", "metrics_token"], &token.0))
+                .transpose()?;
+            let (console, hosts) = (
+                Console::new(gate.ledger.clone(), address, table).open().await?,
+                Hosts::new(address, table),
+            );
+            let mcp = mcp::http::Front::new(server, self.agent, hosts.clone(), &table.origins);
+            say!("http://{address}/mcp");
+            tracing::info!(
+                "the console is at /console; `countersign console --link` prints a way in"
+            );
+            Site { console, gateway: Some(Gateway { gate, mcp, hosts, metrics_token }) }
+                .serve(listener)
+                .await
         })
         .await
     }
+}
 
-    async fn listen(&self, address: &str) -> anyhow::Result<TcpListener> {
-        let misuse = |cause: String, fix: &str| ConfigError::from(Problem::new(cause, fix));
-        let found = tokio::net::lookup_host(address).await.ok().and_then(|mut found| found.next());
-        let socket = found.ok_or_else(|| {
-            misuse(
-                format!("{address} is not an address"),
-                "write a host and a port, as in 127.0.0.1:8700",
-            )
-        })?;
-        if self.agent.is_some() && !socket.ip().is_loopback() {
-            let fix =
-                "listen on 127.0.0.1, or drop --agent and make keys with `countersign agent add`";
-            bail!(misuse(
-                "with --agent there are no keys, so anyone who can connect could pay".to_owned(),
-                fix
-            ));
-        }
-        TcpListener::bind(socket)
-            .await
-            .with_context(|| format!("cannot listen on {address}; choose another port"))
+pub async fn listen(address: &str, is_keyless: bool) -> anyhow::Result<TcpListener> {
+    let misuse = |cause: String, fix: &str| ConfigError::from(Problem::new(cause, fix));
+    let found = tokio::net::lookup_host(address).await.ok().and_then(|mut found| found.next());
+    let socket = found.ok_or_else(|| {
+        misuse(
+            format!("{address} is not an address"),
+            "write a host and a port, as in 127.0.0.1:8700",
+        )
+    })?;
+    if is_keyless && !socket.ip().is_loopback() {
+        let fix = "listen on 127.0.0.1, or drop --agent and make keys with `countersign agent add`";
+        bail!(misuse(
+            "with --agent there are no keys, so anyone who can connect could pay".to_owned(),
+            fix
+        ));
     }
+    TcpListener::bind(socket)
+        .await
+        .with_context(|| format!("cannot listen on {address}; choose another port"))
 }
 
 pub async fn worker(context: &Context) -> anyhow::Result<()> {
-    run_gateway(context, false, async |_, _| {
+    run_gateway(context, false, async |_, _, _| {
         tracing::info!("sending notices and running approved calls; stop with Ctrl-C");
         std::future::pending().await
     })
@@ -93,12 +116,12 @@ pub async fn worker(context: &Context) -> anyhow::Result<()> {
 async fn run_gateway(
     context: &Context,
     has_one_agent: bool,
-    front: impl AsyncFnOnce(Arc<mcp::Server>, &Config) -> anyhow::Result<()>,
+    front: impl AsyncFnOnce(Arc<mcp::Server>, Arc<Gate>, &Config) -> anyhow::Result<()>,
 ) -> anyhow::Result<()> {
     let mut signals = Signals::listen()?;
     let config = context.load()?;
-    let key = config.gateway_audit_key()?;
-    let ledger = Ledger::open(&config.ledger_path(), key, config.policy.clone())?;
+    let (key, notary) = (config.gateway_audit_key()?, config.notary()?);
+    let ledger = config.open_ledger(key)?;
     let (plans, channels) =
         (Plan::all(&config, &context.toolchain, &ledger)?, channels::configured(&config)?);
 
@@ -108,25 +131,38 @@ async fn run_gateway(
         config.upstreams.iter().map(|it| (&it.name, sha256(it.profile_text.as_bytes()))).collect();
     let started =
         Draft::default().with("version", env!("CARGO_PKG_VERSION")).with("profiles", profiles);
+    let (changes, lease, checkpoint_every) =
+        (children.changes.clone(), config.store.lease, config.audit.checkpoint_every);
     let gate = Gate::open(
         ledger,
-        upstreams,
-        channels,
-        children.changes.clone(),
-        config.store.lease,
-        started,
+        Setup { upstreams, channels, changes, lease, notary, checkpoint_every, started },
     )
     .await?;
+    gate.in_background(reload::watch(gate.ledger.clone(), Some(gate.clone()), config.clone()));
 
-    gate.in_background(reload::watch(gate.clone(), config.clone()));
-
-    let result = tokio::select! {
-        result = front(mcp::Server::new(gate.clone(), children.announcements.clone(), has_one_agent), &config) => result,
-        () = signals.stop_requested() => Ok(()),
+    let server = mcp::Server::new(gate.clone(), children.announcements.clone(), has_one_agent);
+    let mut front = pin!(front(server, gate.clone(), &config));
+    let stop = async {
+        gate.close().await;
+        children.stop().await;
     };
-    gate.close().await;
-    children.stop().await;
-    result
+    tokio::select! {
+        result = &mut front => {
+            stop.await;
+            return result;
+        }
+        () = signals.stop_requested() => {}
+    }
+    // The front goes on meanwhile: it answers the calls in flight, and turns new ones away.
+    let answering = async {
+        let _ = front.await;
+        std::future::pending().await
+    };
+    tokio::select! {
+        () = answering => {}
+        () = stop.then(|()| sleep(LAST_WORDS)) => {}
+    }
+    Ok(())
 }
 
 pub struct Signals([Signal; 3]);

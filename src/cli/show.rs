@@ -5,13 +5,14 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{
-    Context,
-    log::{self, Entries},
+    Context, log,
     terminal::{indented, json_line, say},
 };
 use crate::{
+    audit::describe::{findings_of, short_policy, text_of},
+    facts::Facts,
     intent::{Intent, IntentId, Status},
-    ledger::{Filter, Ledger, Undelivered},
+    ledger::{Filter, Ledger, Page, Undelivered},
     policy::{Finding, decisive},
     text::{pretty_json, visible},
 };
@@ -39,9 +40,9 @@ impl Pending {
         let ledger = context.ledger_to_read()?;
         let statuses =
             vec![Status::AwaitingApproval, Status::Approved, Status::Pending, Status::Unknown];
-        let intents =
+        let Page { intents, next } =
             ledger.intents(Filter { statuses, limit: self.limit, ..Filter::default() }).await?;
-        let (is_cut, now) = (intents.len() == self.limit as usize, jiff::Timestamp::now());
+        let (is_cut, now) = (next.is_some(), jiff::Timestamp::now());
         let mut rows = Vec::new();
         for intent in intents.into_iter().filter(|intent| !intent.is_overdue(now)) {
             rows.push((ledger.undelivered(Some(&intent.id)).await?, intent));
@@ -95,7 +96,7 @@ impl Show {
     pub async fn run(self, context: &Context) -> anyhow::Result<()> {
         let ledger = context.ledger_to_read()?;
         let intent = find(&ledger, &self.id).await?;
-        let (mut reader, mut entries) = (Entries::new(&ledger, Some(&self.id)), Vec::new());
+        let (mut reader, mut entries) = (ledger.entries(Some(&self.id)), Vec::new());
         while let Some(entry) = reader.next().await? {
             entries.push(entry.to_json()?);
         }
@@ -103,16 +104,7 @@ impl Show {
             say!("{}", json_line(&merged(&intent, "entries", entries.into())));
             return Ok(());
         }
-        say!("{}\n\nHistory", outline(&intent));
-        for entry in &entries {
-            let policy =
-                entry["policy"].as_str().unwrap_or_default().chars().take(19).collect::<String>();
-            say!("{}  policy {}", log::summary(entry, false), visible(&policy));
-            if let Ok(found) = Vec::<Finding>::deserialize(&entry["attached"]["findings"]["value"])
-            {
-                say!("{}", indented(&findings(&found), 6));
-            }
-        }
+        say!("{}\n\n{}", outline(&intent), history(&entries));
         if let Some(result) = &intent.result {
             say!("\nResult\n{}", indented(&pretty_json(result), 2));
         }
@@ -142,6 +134,10 @@ pub fn outline(intent: &Intent) -> String {
         ("Expires", intent.status.is_waiting().then(|| format!("{:.0}", intent.expires_at))),
         ("Key", request.idempotency_key.clone()),
         ("Hash", Some(request.hash.clone())),
+        (
+            "Pruned",
+            intent.is_pruned.then(|| "its arguments, findings and result were erased".to_owned()),
+        ),
     ];
     let mut lines = vec![format!("{}  {}", intent.id, request.headline())];
     lines.extend(
@@ -162,6 +158,35 @@ pub fn outline(intent: &Intent) -> String {
             .as_ref()
             .map(|it| format!("\nThe agent's own words, unverified\n  {}", visible(it))),
     );
+    lines.join("\n")
+}
+
+/// The call, from an intent's first entry.
+pub fn call_in(entry: &Value) -> String {
+    let names = ["amount", "tool", "target", "agent", "upstream", "environment", "call"];
+    let mut lines = vec!["Call".to_owned()];
+    lines.extend(
+        names.iter().filter_map(|name| Some(format!("  {name:12} {}", text_of(&entry[name])?))),
+    );
+    for name in ["arguments", "input", "resolved", "reason"] {
+        let value = entry["attached"].get(name).map(|attached| pretty_json(&attached["value"]));
+        lines.extend(
+            value.map(|value| format!("  {name:12} {}", indented(&value, 15).trim_start())),
+        );
+    }
+    lines.join("\n")
+}
+
+/// An intent's entries, each with the facts and the findings that it rested on.
+pub fn history(entries: &[Value]) -> String {
+    let mut lines = vec!["History".to_owned()];
+    for entry in entries {
+        lines.push(format!("{}  policy {}", log::summary(entry, false), short_policy(entry)));
+        let facts = Facts::deserialize(&entry["attached"]["facts"]["value"]).unwrap_or_default();
+        let facts = facts.lines(Deserialize::deserialize(&entry["at"]).unwrap_or_default());
+        lines.extend(facts.iter().map(|fact| format!("        fact    {}", visible(fact))));
+        lines.extend(findings(&findings_of(entry)).lines().map(|line| indented(line, 6)));
+    }
     lines.join("\n")
 }
 

@@ -1,31 +1,39 @@
-//! `verify-log` and `seal`.
+//! `verify-log`.
 
 use std::{
     fs::File,
     io::{BufRead, BufReader, Read},
     path::{Path, PathBuf},
+    str::FromStr,
 };
 
-use anyhow::{Context as _, bail, ensure};
-use serde_json::json;
+use anyhow::{Context as _, ensure};
+use serde_json::{Value, json};
 
 use super::{
-    Context,
-    log::Entries,
-    terminal::{json_line, operator, say},
+    Context, evidence,
+    progress::Progress,
+    terminal::{json_line, say},
 };
 use crate::{
-    audit::{AuditKey, Break, Draft, Head, Verifier},
-    config::{ConfigError, audit_key_from_environment},
+    audit::{Break, Checkpoint, Keys, PublicKey, Trust, Verified, Verifier},
+    config::{Source, audit_key_from_environment},
     ledger::Ledger,
+    problem::Problem,
 };
 
 const MAX_LINE_BYTES: u64 = 128 << 20;
 
 #[derive(clap::Args)]
 pub struct VerifyLog {
-    /// A file written by `log --json` [default: the ledger]
+    /// A file written by `log --json` or `evidence` [default: the ledger]
     file: Option<PathBuf>,
+    /// A key that signs checkpoints, or a file that holds it. Repeat it for more than one
+    #[arg(long, value_name = "KEY", value_parser = text_or_file::<PublicKey>)]
+    public_key: Vec<PublicKey>,
+    /// A checkpoint kept elsewhere, or a file that holds it. The log must still lead to it
+    #[arg(long, value_name = "LINE", requires = "public_key", value_parser = text_or_file::<Checkpoint>)]
+    checkpoint: Option<Checkpoint>,
     /// A head printed earlier. The chain must still contain it, which shows that its tail was not cut
     #[arg(long, value_name = "HASH")]
     head: Option<String>,
@@ -34,96 +42,91 @@ pub struct VerifyLog {
     json: bool,
 }
 
+/// A verified log or bundle, for people and for programs.
+pub struct Outcome {
+    pub text: String,
+    pub json: Value,
+}
+
 impl VerifyLog {
     pub async fn run(self, context: &Context) -> anyhow::Result<()> {
-        // An auditor may have the exported file and nothing else.
-        let is_alone = self.file.is_some() && !context.config.exists();
-        let key =
-            if is_alone { audit_key_from_environment()? } else { context.load()?.audit_key()? };
-        let (keyed, mut wanted) = (key.is_some(), self.head.as_deref().map(str::trim));
-        let mut seen =
-            |head: &Head| wanted = wanted.filter(|wanted| !wanted.eq_ignore_ascii_case(&head.hash));
-        let verified = match &self.file {
-            Some(file) => verify_file(file, key, &mut seen),
-            None => verify_ledger(&context.ledger_to_read()?, key, &mut seen).await,
-        };
-        let verified = verified.and_then(|head| {
-            let why =
-                "no entry has the hash given with --head, so the log was cut short or rebuilt";
-            ensure!(wanted.is_none(), Break::new(head.seq + 1, why));
-            Ok(head)
-        });
-        match (&verified, self.json) {
-            (Ok(head), true) => say!(
-                "{}",
-                json_line(
-                    &json!({"ok": true, "entries": head.seq, "head": head.hash, "keyed": keyed})
-                )
-            ),
-            (Ok(head), false) => {
-                say!(
-                    "The log verifies: {} entries, {}.\nHead: {}",
-                    head.seq,
-                    if keyed { "keyed" } else { "not keyed" },
-                    head.hash
-                );
+        let is_json = self.json;
+        match self.verify(context).await {
+            Ok(outcome) => {
+                say!("{}", if is_json { json_line(&outcome.json) } else { outcome.text })
             }
-            (Err(error), true) => {
+            Err(error) if is_json => {
                 let seq = error.downcast_ref::<Break>().map(|broken| broken.seq);
                 say!(
                     "{}",
                     json_line(&json!({"ok": false, "broken_at": seq, "cause": error.to_string()}))
                 );
+                return Err(error);
             }
-            (Err(_), false) => {}
+            Err(error) => return Err(error),
         }
-        verified.map(drop)
+        Ok(())
+    }
+
+    async fn verify(self, context: &Context) -> anyhow::Result<Outcome> {
+        let Self { file, public_key: public_keys, checkpoint, head, .. } = self;
+        let mut trust = Trust { keys: Keys::default(), public_keys, checkpoint, head };
+        let mut lines = file.as_deref().map(Lines::open).transpose()?;
+        let first = lines.as_mut().map(|lines| lines.next(1)).transpose()?.flatten();
+        if let (Some(header), Some(lines)) =
+            (first.as_ref().filter(|it| it.get("bundle").is_some()), &mut lines)
+        {
+            return evidence::verify(header, lines, &trust);
+        }
+        // An auditor may have the exported file and nothing else.
+        trust.keys = if lines.is_some() && !context.config.exists() {
+            Keys { current: audit_key_from_environment()?, former: Vec::new() }
+        } else {
+            context.load()?.audit_keys()?
+        };
+        let (has_key, is_anchored) =
+            (trust.keys.current.is_some(), trust.checkpoint.is_some() || trust.head.is_some());
+        let verified = match lines {
+            Some(lines) => verify_file(first, lines, trust)?,
+            None => verify_ledger(&context.ledger_to_read()?, trust).await?,
+        };
+        Ok(outcome(&verified, has_key, is_anchored))
     }
 }
 
-pub async fn seal(context: &Context) -> anyhow::Result<()> {
-    let (config, ledger) = context.ledger_to_write()?;
-    if config.audit_key()?.is_none() {
-        bail!(ConfigError(
-            "there is no audit key to seal with; set COUNTERSIGN_AUDIT_KEY, or `key` under [audit]"
-                .to_owned()
-        ));
+fn outcome(
+    Verified { head, signed, erased, .. }: &Verified,
+    has_key: bool,
+    is_anchored: bool,
+) -> Outcome {
+    let keyed = head.is_keyed();
+    // The entry after the last that a checkpoint covers is the checkpoint's own.
+    let unsigned = signed.as_ref().map(|it| (head.seq - it.head.seq - 1).max(0));
+    let unchecked = unsigned.filter(|_| keyed && !has_key).unwrap_or(0);
+    let lines = [
+        Some(format!("The log verifies: {} entries, {}.", head.seq - unchecked, if keyed { "keyed" } else { "not keyed" })),
+        signed.as_ref().map(|it| format!("The first {} were signed at {:.0} by {}.", it.head.seq, it.at, it.key)),
+        (unchecked > 0).then(|| format!("NOT CHECKED: {unchecked} more came after the last checkpoint, and only the audit key can vouch for them.")),
+        (*erased > 0).then(|| format!("The attachments of {erased} were erased by `prune`, which the log records.")),
+        (!is_anchored).then(|| "Its tail could have been cut. To rule that out, give --checkpoint or --head.".to_owned()),
+        Some(format!("Head: {}", head.hash)),
+    ];
+    let signed = signed.as_ref().map(|it| it.head.seq);
+    Outcome {
+        text: lines.into_iter().flatten().collect::<Vec<_>>().join("\n"),
+        json: json!({"ok": true, "entries": head.seq, "head": head.hash, "keyed": keyed, "signed": signed, "unchecked": unchecked, "erased": erased}),
     }
-    let head = ledger.head().await?;
-    if head.seq == 0 || head.is_keyed() {
-        ledger.probe().await?;
-        say!("There is nothing to seal: this ledger has no unkeyed history.");
-        return Ok(());
-    }
-    ensure!(
-        !ledger.has_gateway_for(None).await?,
-        "a gateway is running without the key; stop it, then seal"
-    );
-    let head =
-        verify_ledger(&ledger, None, &mut |_| {}).await.context("a broken chain is not sealed")?;
-    ledger
-        .seal(head.clone(), Draft::default().with("by", config.policy.person(&operator())))
-        .await?;
-    say!(
-        "Sealed {} entries, ending in {}. From now on, every writer needs the key.",
-        head.seq,
-        head.hash
-    );
-    Ok(())
 }
 
-async fn verify_ledger(
-    ledger: &Ledger,
-    key: Option<AuditKey>,
-    seen: &mut impl FnMut(&Head),
-) -> anyhow::Result<Head> {
+pub async fn verify_ledger(ledger: &Ledger, trust: Trust) -> anyhow::Result<Verified> {
     // Read first: a running gateway may add entries while we go.
     let recorded = ledger.head().await?;
-    let (mut verifier, mut entries) = (Verifier::new(key), Entries::new(ledger, None));
-    let mut has_recorded = recorded.seq == 0;
+    let (mut verifier, mut entries) = (Verifier::new(trust), ledger.entries(None));
+    let (mut has_recorded, mut progress) =
+        (recorded.seq == 0, Progress::new("Entries verified", Some(recorded.seq)));
     while let Some(entry) = entries.next().await? {
         verifier.push_stored(&entry)?;
-        seen(verifier.head());
+        progress.reach(entry.seq);
         has_recorded |= *verifier.head() == recorded;
     }
     let (last, latest) = (verifier.head().seq, ledger.head().await?.seq);
@@ -142,30 +145,56 @@ async fn verify_ledger(
 }
 
 fn verify_file(
-    path: &Path,
-    key: Option<AuditKey>,
-    seen: &mut impl FnMut(&Head),
-) -> anyhow::Result<Head> {
-    let file = File::open(path).with_context(|| format!("cannot read {}", path.display()))?;
-    // Windows shells save redirected output as UTF-16, or with a BOM.
-    let decoded = encoding_rs_io::DecodeReaderBytesBuilder::new()
-        .strip_bom(true)
-        .utf8_passthru(true)
-        .build(file);
-    let (mut reader, mut verifier, mut line) =
-        (BufReader::new(decoded), Verifier::new(key), Vec::new());
-    while (&mut reader).take(MAX_LINE_BYTES).read_until(b'\n', &mut line)? > 0 {
-        if !line.trim_ascii().is_empty() {
-            let why = |error| {
-                format!("its line is not JSON ({error}); export with `countersign log --json`")
-            };
-            verifier.push(
-                serde_json::from_slice(&line)
-                    .map_err(|error| Break::new(verifier.head().seq + 1, why(error)))?,
-            )?;
-            seen(verifier.head());
-        }
-        line.clear();
+    mut next: Option<Value>,
+    mut lines: Lines,
+    trust: Trust,
+) -> anyhow::Result<Verified> {
+    let (mut verifier, mut progress) =
+        (Verifier::new(trust), Progress::new("Entries verified", None));
+    while let Some(line) = next {
+        verifier.push(line)?;
+        progress.reach(verifier.head().seq);
+        next = lines.next(verifier.head().seq + 1)?;
     }
     Ok(verifier.finish()?)
+}
+
+/// A file of JSON lines.
+pub struct Lines(Box<dyn BufRead + Send>);
+
+impl Lines {
+    fn open(path: &Path) -> anyhow::Result<Self> {
+        let file = File::open(path).with_context(|| format!("cannot read {}", path.display()))?;
+        // Windows shells save redirected output as UTF-16, or with a BOM.
+        let decoded = encoding_rs_io::DecodeReaderBytesBuilder::new()
+            .strip_bom(true)
+            .utf8_passthru(true)
+            .build(file);
+        Ok(Self(Box::new(BufReader::new(decoded))))
+    }
+
+    /// `seq` is the entry that is due, for an error to name.
+    pub fn next(&mut self, seq: i64) -> anyhow::Result<Option<Value>> {
+        let mut line = Vec::new();
+        while line.trim_ascii().is_empty() {
+            line.clear();
+            if (&mut self.0).take(MAX_LINE_BYTES).read_until(b'\n', &mut line)? == 0 {
+                return Ok(None);
+            }
+        }
+        let why = |error| {
+            format!(
+                "its line is not JSON ({error}); export with `countersign log --json` or `countersign evidence`"
+            )
+        };
+        Ok(serde_json::from_slice(&line).map(Some).map_err(|error| Break::new(seq, why(error)))?)
+    }
+}
+
+/// An argument that is the thing itself, or the name of a file that holds it.
+pub fn text_or_file<T: FromStr<Err = Problem>>(argument: &str) -> Result<T, Problem> {
+    match Path::new(argument) {
+        path if path.is_file() => Source::read(path)?.text.parse(),
+        _ => argument.parse(),
+    }
 }

@@ -1,8 +1,10 @@
 //! Reads `gateway.toml`.
 
+mod audit;
 mod channels;
 mod secret;
 mod source;
+mod store;
 mod upstream;
 
 use std::{
@@ -11,29 +13,27 @@ use std::{
     sync::Arc,
 };
 
-use secrecy::{ExposeSecret, SecretString};
+use secrecy::SecretString;
 use serde::Deserialize;
 
+use self::{audit::AuditTable, store::StoreTable};
 pub use self::{
+    audit::audit_key_from_environment,
     channels::{ChannelTables, ChatTable, WebhookTable},
     secret::{Secret, Setting},
     source::{ConfigError, Source},
     upstream::{UpstreamConfig, is_plain_name},
 };
 use crate::{
-    audit::AuditKey,
-    call::Environment,
+    http::Address,
     policy::{
         ApprovalSettings, Approver, Budget, Inventory, Limits, Lint, Payee, Policy, Rule, Verdict,
     },
     problem::Problem,
-    written::Period,
 };
 
 /// What `init` writes.
 pub const STARTER: &str = include_str!("../../gateway.toml");
-const KEY_VARIABLE: &str = "COUNTERSIGN_AUDIT_KEY";
-const MIN_KEY_BYTES: usize = 16;
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -51,32 +51,15 @@ struct File {
     channels: ChannelTables,
 }
 
-#[derive(Clone, Debug, PartialEq, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct StoreTable {
-    url: String,
-    /// How long a silent gateway is still taken to be alive.
-    pub lease: Period,
-}
-
-impl Default for StoreTable {
-    fn default() -> Self {
-        Self { url: "countersign.db".to_owned(), lease: Period::seconds(15) }
-    }
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-struct AuditTable {
-    key: Option<Secret>,
-}
-
-/// What `serve --http` accepts besides loopback.
+/// How the gateway is reached over HTTP, besides on loopback.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct HttpTable {
+    /// The address at which people reach it, for the console's links.
+    pub url: Option<Address>,
     pub hosts: Vec<String>,
     pub origins: Vec<String>,
+    pub metrics_token: Option<Secret>,
 }
 
 #[derive(Clone, Debug)]
@@ -85,7 +68,7 @@ pub struct Config {
     /// Where relative paths start.
     pub folder: PathBuf,
     pub store: StoreTable,
-    audit: AuditTable,
+    pub audit: AuditTable,
     pub http: HttpTable,
     pub upstreams: Vec<UpstreamConfig>,
     pub channels: ChannelTables,
@@ -144,35 +127,9 @@ impl Config {
         Ok(Self { source, folder, store, audit, http: file.http, upstreams, channels, policy })
     }
 
-    pub fn ledger_path(&self) -> PathBuf {
-        self.folder.join(&self.store.url)
-    }
-
     /// Reads the setting that stands at `keys`.
     pub fn read(&self, keys: &[&str], setting: &Setting) -> Result<SecretString, ConfigError> {
         setting.read(&self.folder).map_err(|problem| self.source.error_at(keys, &problem))
-    }
-
-    pub fn audit_key(&self) -> Result<Option<AuditKey>, ConfigError> {
-        match &self.audit.key {
-            Some(Secret(setting)) => checked_key(self.read(&["audit", "key"], setting)?).map(Some),
-            None => audit_key_from_environment(),
-        }
-    }
-
-    /// The key that a gateway runs with. Real money is not moved without one.
-    pub fn gateway_audit_key(&self) -> Result<Option<AuditKey>, ConfigError> {
-        let key = self.audit_key()?;
-        let live = self.upstreams.iter().find(|it| it.table.environment == Some(Environment::Live));
-        if let (None, Some(live)) = (&key, live) {
-            let fix = format!(
-                "run `openssl rand -hex 32 > audit.key` and add key = {{ file = \"audit.key\" }} \
-                 under [audit], or set {KEY_VARIABLE}"
-            );
-            let problem = Problem::new("a live upstream needs an audit key", fix);
-            return Err(self.source.error_at(&["upstreams", &live.name, "environment"], &problem));
-        }
-        Ok(key)
     }
 
     /// The edited policy, on the channels that are running. Otherwise an edit could switch codes
@@ -220,20 +177,7 @@ impl Config {
                 "add [upstreams.paypal] with profile = \"paypal\"",
             );
         }
-        if self.store.url.contains("://") || self.store.url.trim().is_empty() {
-            return wrong(
-                &["store", "url"],
-                "the ledger must be a SQLite file",
-                "write url = \"countersign.db\"",
-            );
-        }
-        if self.store.lease < Period::seconds(1) {
-            return wrong(
-                &["store", "lease"],
-                "a lease this short would lapse by itself",
-                "use \"1s\" or more",
-            );
-        }
+        self.validate_store()?;
         self.channels.validate(&self.policy.approvers, &self.source)?;
         let inventories = self
             .upstreams
@@ -241,19 +185,4 @@ impl Config {
             .map(|it| Inventory { upstream: &it.name, tools: it.known_tools() });
         self.policy.lint(&inventories.collect::<Vec<_>>()).map_err(|lint| self.locate(&lint))
     }
-}
-
-pub fn audit_key_from_environment() -> Result<Option<AuditKey>, ConfigError> {
-    let value = std::env::var(KEY_VARIABLE).ok().filter(|value| !value.trim().is_empty());
-    value.map(|value| checked_key(value.trim().into())).transpose()
-}
-
-fn checked_key(key: SecretString) -> Result<AuditKey, ConfigError> {
-    if key.expose_secret().len() < MIN_KEY_BYTES {
-        let cause = format!(
-            "the audit key is shorter than {MIN_KEY_BYTES} characters, so it could be guessed"
-        );
-        return Err(Problem::new(cause, "make one with `openssl rand -hex 32`").into());
-    }
-    Ok(AuditKey(key))
 }

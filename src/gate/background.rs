@@ -24,7 +24,8 @@ impl Gate {
     pub(super) fn start_background(self: &Arc<Self>) {
         let renewal = self.lease.length.0 / 4;
         self.repeat("renew the lease", renewal, |gate| async move {
-            gate.ledger.renew(&gate.lease).await
+            let fault = |it: &Arc<dyn Upstream>| Some((it.settings().name.clone(), it.fault()?));
+            gate.ledger.renew(&gate.lease, gate.upstreams.iter().filter_map(fault).collect()).await
         });
         self.repeat("sweep", POLL * 2, |gate| async move { gate.ledger.sweep().await });
         for upstream in self.upstreams.clone() {
@@ -95,7 +96,7 @@ impl Gate {
                 continue;
             }
             let Ok(slot) = slots.clone().try_acquire_owned() else { break };
-            if self.slots.is_closed() {
+            if self.is_stopping() {
                 break;
             }
             let (gate, upstream) = (self.clone(), upstream.clone());

@@ -142,27 +142,30 @@ impl Gate {
     ) -> Result<Answer, GateError> {
         let upstream = route.upstream.clone();
         let inspection = self.inspect(asked, &route).await?;
-        let (intent, replayed) =
-            match self.ledger.admit(inspection, self.claimant(upstream.as_ref())).await? {
-                Admission::Read(pass, _) => {
-                    return Ok(read(upstream.as_ref(), pass, exchange).await);
+        let access = inspection.request.access;
+        let admission = self.ledger.admit(inspection, self.claimant(upstream.as_ref())).await?;
+        self.metrics.admitted(access, &admission);
+        let (intent, replayed) = match admission {
+            Admission::Read(pass, _) => {
+                let answer = read(upstream.as_ref(), pass, exchange);
+                return Ok(self.metrics.timed(&upstream.settings().name, answer).await);
+            }
+            Admission::ReadRefused(decision) => return Ok(Answer::ReadRefused(decision)),
+            Admission::Stopped(intent) => (intent, false),
+            Admission::Replay(intent) => (intent, true),
+            Admission::Claimed(submitted, permit) => {
+                match self.carry_out(upstream, permit, exchange).await {
+                    Ok(settled) => (settled, false),
+                    Err(error) => (
+                        Intent {
+                            note: Some(format!("its answer is not recorded yet: {error}")),
+                            ..submitted
+                        },
+                        false,
+                    ),
                 }
-                Admission::ReadRefused(decision) => return Ok(Answer::ReadRefused(decision)),
-                Admission::Stopped(intent) => (intent, false),
-                Admission::Replay(intent) => (intent, true),
-                Admission::Claimed(submitted, permit) => {
-                    match self.carry_out(upstream, permit, exchange).await {
-                        Ok(settled) => (settled, false),
-                        Err(error) => (
-                            Intent {
-                                note: Some(format!("its answer is not recorded yet: {error}")),
-                                ..submitted
-                            },
-                            false,
-                        ),
-                    }
-                }
-            };
+            }
+        };
         Ok(Answer::Intent(Box::new(self.standing(intent, replayed).await)))
     }
 
@@ -195,7 +198,8 @@ impl Gate {
         let (profile, patience) =
             (upstream.settings().profile.clone(), upstream.settings().timeout);
         let mut answer = upstream.dispatch(permit, exchange).await;
-        if let Ok(delivery) = timeout(patience.0, &mut answer).await {
+        let waiting = timeout(patience.0, &mut answer);
+        if let Ok(delivery) = self.metrics.timed(&call.upstream, waiting).await {
             return self.settle(&id, report(&profile, &call, delivery)).await;
         }
         let silence = Delivery::Lost(format!("the upstream did not answer within {patience}"));

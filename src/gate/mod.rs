@@ -7,8 +7,10 @@ mod courier;
 mod directory;
 mod exchange;
 pub mod inspect;
+mod metrics;
 mod ports;
 mod recovery;
+mod signing;
 
 use std::{
     sync::{Arc, Mutex, OnceLock, PoisonError},
@@ -29,12 +31,13 @@ pub use self::{
     directory::{Directory, Misfit, OWN_PREFIX, Route},
     exchange::{Event, Exchange, Message, Relayed},
     inspect::{KEY_ARGUMENT, MAX_KEY_CHARS, MAX_REASON_CHARS, REASON_ARGUMENT},
+    metrics::{Labels, Metrics},
     ports::{
         Callback, Channel, Delivery, Health, Provider, Undeliverable, Upstream, UpstreamSettings,
     },
 };
 use crate::{
-    audit::Draft,
+    audit::{Draft, Notary},
     ledger::{self, Claimant, Lease, Ledger},
     policy::{Lint, Policy},
     problem::Problem,
@@ -48,11 +51,26 @@ const FIRST_START_WAIT: Duration = Duration::from_secs(50);
 /// How long a list of tools waits for slower upstreams once one is ready.
 const STRAGGLER_WAIT: Duration = Duration::from_secs(3);
 
+/// What a gate is opened with.
+pub struct Setup {
+    pub upstreams: Vec<Arc<dyn Upstream>>,
+    pub channels: Vec<Arc<dyn Channel>>,
+    pub changes: watch::Sender<()>,
+    pub lease: Period,
+    pub notary: Option<Notary>,
+    pub checkpoint_every: Period,
+    /// What the `gateway_started` entry says.
+    pub started: Draft,
+}
+
 pub struct Gate {
     pub ledger: Ledger,
     pub upstreams: Vec<Arc<dyn Upstream>>,
     /// Ticks when an upstream's health or tools change.
     pub changes: watch::Sender<()>,
+    pub metrics: Metrics,
+    channels: Vec<Arc<dyn Channel>>,
+    notary: Option<Notary>,
     lease: Lease,
     directory: Mutex<Arc<Directory>>,
     stragglers_until: OnceLock<Instant>,
@@ -63,14 +81,9 @@ pub struct Gate {
 }
 
 impl Gate {
-    pub async fn open(
-        ledger: Ledger,
-        upstreams: Vec<Arc<dyn Upstream>>,
-        channels: Vec<Arc<dyn Channel>>,
-        changes: watch::Sender<()>,
-        lease: Period,
-        started: Draft,
-    ) -> ledger::Result<Arc<Self>> {
+    pub async fn open(ledger: Ledger, setup: Setup) -> ledger::Result<Arc<Self>> {
+        let Setup { upstreams, channels, changes, lease, notary, checkpoint_every, started } =
+            setup;
         let realms: Vec<_> =
             upstreams.iter().map(|it| (&*it.settings().name, &it.settings().realm)).collect();
         let lease = Lease::new(lease, &realms);
@@ -80,6 +93,9 @@ impl Gate {
             ledger,
             upstreams,
             changes,
+            metrics: Metrics::default(),
+            channels,
+            notary,
             lease,
             stragglers_until: OnceLock::new(),
             slots: Arc::new(Semaphore::new(MAX_CALLS_IN_FLIGHT)),
@@ -87,13 +103,16 @@ impl Gate {
             stopped: CancellationToken::new(),
         });
         gate.start_background();
-        for channel in channels {
-            gate.start_courier(channel);
+        for channel in &gate.channels {
+            gate.start_courier(channel.clone());
+        }
+        if let Some(notary) = gate.notary.clone() {
+            gate.start_signing(notary, checkpoint_every);
         }
         Ok(gate)
     }
 
-    /// Takes no more calls, lets those in flight settle, and gives up the lease.
+    /// Takes no more calls, lets those in flight settle, gives up the lease and signs the log.
     pub async fn close(&self) {
         tracing::info!(calls_in_flight = self.calls.len(), "stopping");
         self.slots.close();
@@ -102,7 +121,13 @@ impl Gate {
         self.stopped.cancel();
         if let Err(error) = self.ledger.leave(&self.lease).await {
             tracing::error!("cannot record the stop: {error}");
+        } else if let Err(error) = self.sign_off().await {
+            tracing::error!("cannot sign the audit log: {error}");
         }
+    }
+
+    pub fn is_stopping(&self) -> bool {
+        self.slots.is_closed()
     }
 
     /// The tools that an agent is shown.

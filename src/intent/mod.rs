@@ -15,8 +15,9 @@ pub use self::{
     status::{Outcome, Status, Step},
 };
 use crate::{
-    call::Request,
+    call::{Call, Request},
     code::ALPHABET,
+    facts::Facts,
     policy::{Approval, Finding},
     problem::Problem,
     spending::PaymentCard,
@@ -89,6 +90,9 @@ pub struct Intent {
     pub card: Option<PaymentCard>,
     /// The upstream's tool result, as it came.
     pub result: Option<Value>,
+    /// Whether `prune` has erased what the call said, and what came of it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_pruned: bool,
 }
 
 /// One process's right to send the call.
@@ -138,6 +142,7 @@ impl Intent {
             provider_id: None,
             card: None,
             result: None,
+            is_pruned: false,
         }
     }
 
@@ -147,6 +152,31 @@ impl Intent {
 
     pub fn is_overdue(&self, now: Timestamp) -> bool {
         self.status.is_waiting() && self.expires_at <= now
+    }
+
+    /// How long it waited until a person approved or denied it.
+    pub fn waited_millis(&self) -> Option<i64> {
+        let denied_at = (self.status == Status::Denied).then_some(self.changed_at);
+        let decided_at = self.approvals.last().map(|approval| approval.at).or(denied_at)?;
+        Some((decided_at.as_millisecond() - self.created_at.as_millisecond()).max(0))
+    }
+
+    /// Whether nothing more is expected to happen to it, or to its card.
+    pub fn has_ended(&self, now: Timestamp) -> bool {
+        let is_in_use =
+            |card: &PaymentCard| card.is_reserving() || card.is_live(now) || card.totals().held > 0;
+        !self.status.is_open()
+            && self.status != Status::Unknown
+            && !self.card.as_ref().is_some_and(is_in_use)
+    }
+
+    /// Erases what may be personal, and keeps what repeats, budgets and finance rest on.
+    pub fn prune(&mut self) {
+        let Request { call, facts, reason, .. } = &mut self.request;
+        *call = Call::new(&call.upstream, &call.tool, Value::Null);
+        *facts = facts.take().map(|facts| Facts { customer: facts.customer, ..Facts::default() });
+        (*reason, self.note, self.result, self.recovery.evidence) = (None, None, None, None);
+        (self.findings, self.is_pruned) = (Vec::new(), true);
     }
 
     pub fn trips_breaker(&self) -> bool {

@@ -28,6 +28,12 @@ pub enum Objection {
     Stale,
     #[error("there is no such halt to lift.{0}")]
     NotHalted(String),
+    #[error(
+        "no console is running; start one with `countersign console` or `countersign serve --http`"
+    )]
+    NoConsole,
+    #[error("too many sign-in links are unused; try again in ten minutes")]
+    TooManyVisits,
     #[error(transparent)]
     Unfit(#[from] Unfit),
     #[error("the first approver has used that code; use the fresh one that was sent since")]

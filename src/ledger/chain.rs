@@ -3,6 +3,7 @@
 use super::{
     Ledger, Result,
     store::{Mode, Row, params},
+    tx::Tx,
 };
 use crate::{
     audit::{Draft, Entry, Head},
@@ -12,38 +13,73 @@ use crate::{
 /// An entry can carry a result of 16 MiB, so pages stay short.
 const PAGE: i64 = 64;
 
+pub struct Entries {
+    ledger: Ledger,
+    about: Option<IntentId>,
+    page: std::vec::IntoIter<Entry>,
+    last: i64,
+}
+
+impl Entries {
+    pub fn after(self, seq: i64) -> Self {
+        Self { last: seq, ..self }
+    }
+
+    pub async fn next(&mut self) -> Result<Option<Entry>> {
+        if self.page.len() == 0 {
+            let (last, about) = (self.last, self.about.clone());
+            let page = self
+                .ledger
+                .writer
+                .run(Mode::Read, move |tx| tx.entries_after(last, about.as_ref()));
+            self.page = page.await?.into_iter();
+        }
+        Ok(self.page.next().inspect(|entry| self.last = entry.seq))
+    }
+}
+
 impl Ledger {
     pub async fn head(&self) -> Result<Head> {
         self.writer.run(Mode::Read, |tx| Ok(tx.head().clone())).await
     }
 
-    /// The next entries after `seq`, of the whole chain or of one intent. Empty at the end.
-    pub async fn entries_after(&self, seq: i64, about: Option<&IntentId>) -> Result<Vec<Entry>> {
-        let about = about.cloned();
-        self.writer
-            .run(Mode::Read, move |tx| {
-                let select = "SELECT seq, intent, body, hash, attached FROM entries WHERE seq > ?1";
-                let rows = match &about {
-                    Some(id) => tx.query(
-                        &format!("{select} AND intent = ?3 ORDER BY seq LIMIT ?2"),
-                        params![seq, PAGE, id],
-                    ),
-                    None => {
-                        tx.query(&format!("{select} ORDER BY seq LIMIT ?2"), params![seq, PAGE])
-                    }
-                };
-                rows?.iter().map(entry).collect()
-            })
-            .await
+    /// Names the audit key that the chain is under.
+    pub async fn key_id(&self) -> Result<Option<String>> {
+        self.writer.run(Mode::Read, |tx| Ok(tx.key_id().map(str::to_owned))).await
+    }
+
+    /// Streams the whole chain, or one intent's entries, oldest first.
+    pub fn entries(&self, about: Option<&IntentId>) -> Entries {
+        Entries {
+            ledger: self.clone(),
+            about: about.cloned(),
+            page: Vec::new().into_iter(),
+            last: i64::MIN,
+        }
     }
 
     pub async fn record(&self, event: &'static str, draft: Draft) -> Result<()> {
         self.writer.run(Mode::Write, move |tx| tx.record(event, draft)).await
     }
 
-    /// Keys a chain that was verified up to `verified`, and has not grown since.
+    /// Puts a chain under our key, if it was verified up to `verified` and has not grown since.
     pub async fn seal(&self, verified: Head, draft: Draft) -> Result<()> {
         self.writer.run(Mode::Durable, move |tx| tx.seal(&verified, draft)).await
+    }
+}
+
+impl Tx<'_> {
+    /// The next page after `seq`. It is empty at the end.
+    pub fn entries_after(&mut self, seq: i64, about: Option<&IntentId>) -> Result<Vec<Entry>> {
+        let select = "SELECT seq, intent, body, hash, attached FROM entries WHERE seq > ?1";
+        let rows = match about {
+            Some(id) => self.query(
+                &format!("{select} AND intent = ?3 ORDER BY seq LIMIT ?2"),
+                params![seq, PAGE, id],
+            ),
+            None => self.query(&format!("{select} ORDER BY seq LIMIT ?2"), params![seq, PAGE]),
+        };
+        rows?.iter().map(entry).collect()
     }
 }
 

@@ -14,6 +14,16 @@ pub enum LedgerError {
         "the ledger cannot be used ({0}); check `url` under [store], its permissions and the disk's free space"
     )]
     Unavailable(String),
+    #[error(
+        "the ledger's database cannot be reached ({0}); check the server, and `url` under [store]"
+    )]
+    Disconnected(String),
+    #[error(
+        "the ledger's database went away during a commit, which may or may not have been made; look before you try again"
+    )]
+    Unclear,
+    #[error("this ledger was moved to {0}; point `url` under [store] there")]
+    Moved(String),
     #[error("the ledger has too much work queued; try again shortly")]
     Overloaded,
     #[error("the ledger has format {0}, from a newer Countersign; upgrade to open it")]
@@ -23,7 +33,7 @@ pub enum LedgerError {
     )]
     KeyMissing,
     #[error(
-        "the ledger is keyed with another audit key; supply the one that it was started or sealed with"
+        "the ledger is keyed with another audit key; supply that one, or to change keys, list it in `former_keys` under [audit] and run `countersign seal`"
     )]
     WrongKey,
     #[error(

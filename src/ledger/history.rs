@@ -2,14 +2,15 @@
 
 use super::{
     Result,
+    budgets::{Pool, holder},
     intents::comparable_target,
     store::{Param, Row, params},
     tx::Tx,
 };
 use crate::{
-    call::{Access, Names, Request},
+    call::{Access, Request},
     intent::{Intent, IntentId},
-    policy::{Budget, Counts, Earlier, History, Per, Usage},
+    policy::{Earlier, History},
 };
 
 /// Those that have paid come first, the latest first, so that a new one is never left out.
@@ -37,8 +38,14 @@ impl Tx<'_> {
         if request.access == Access::Write {
             let (own, budgets) =
                 (approved.map_or("", IntentId::as_str), self.policy.budgets_for(request));
-            history.usage =
-                budgets.map(|budget| self.usage(budget, request)).collect::<Result<_>>()?;
+            let pool = Pool::new(request, false);
+            for budget in budgets {
+                history.usage.push(self.usage(
+                    budget,
+                    &pool,
+                    holder(budget, request).as_deref(),
+                )?);
+            }
             history.twins = self.twins(request, own)?;
             history.halt = self.halt_on(&request.agent)?;
             let (target, clause) =
@@ -68,8 +75,7 @@ impl Tx<'_> {
             return Ok(0);
         }
         let sql = "SELECT CAST(COALESCE(SUM(calls), 0) AS BIGINT) FROM call_counts WHERE agent = ?1 AND second >= ?2";
-        self.query_one(sql, params![agent, self.now.as_second() - 60])?
-            .map_or(Ok(0), |row| row.int(0))
+        Ok(self.query_int(sql, params![agent, self.now.as_second() - 60])?.unwrap_or(0))
     }
 
     pub fn count_call(&mut self, agent: &str) -> Result<()> {
@@ -91,9 +97,9 @@ impl Tx<'_> {
         history.calls_this_minute = self.calls_this_minute(agent)?;
         if limits.held_per_agent.is_some() {
             let sql = "SELECT COUNT(*) FROM intents WHERE status = 'awaiting_approval' AND agent = ?1 AND environment = ?2";
-            let counted =
-                self.query_one(sql, params![agent, request.realm.environment.as_str()])?;
-            history.held = counted.map_or(Ok(0), |row| row.int(0))?;
+            history.held = self
+                .query_int(sql, params![agent, request.realm.environment.as_str()])?
+                .unwrap_or(0);
         }
         if request.access == Access::Read {
             return Ok(());
@@ -151,49 +157,6 @@ impl Tx<'_> {
         let realm = params![request.realm.environment.as_str(), &request.realm.account, own];
         let rows = self.query(&sql, &[realm, more].concat())?;
         rows.iter().map(earlier).collect()
-    }
-
-    /// A budget may span upstreams, but not environments, nor two accounts on one upstream.
-    fn usage(&mut self, budget: &Budget, request: &Request) -> Result<Usage> {
-        let (column, holder) = match budget.per {
-            Per::Gateway => ("''", Some(String::new())),
-            Per::Agent => ("agent", Some(request.agent.clone())),
-            Per::Target => ("target", comparable_target(request)),
-            Per::Customer => ("customer", request.customer().map(str::to_owned)),
-        };
-        let part = |calls: &str, table: &str, from: &str| {
-            format!(
-                "SELECT upstream, tool, agent, {calls},
-                     CAST(COALESCE(SUM(CASE WHEN currency = ?1 THEN {table}.counted END), 0) AS BIGINT), operation
-                 FROM {from}
-                 WHERE {table}.counted_at > ?2 AND environment = ?3 AND (upstream <> ?4 OR account = ?5)
-                     AND {column} = ?6 AND attended <= ?7
-                 GROUP BY upstream, tool, operation, agent"
-            )
-        };
-        let charges = part("0", "charges", "charges JOIN intents ON id = intent");
-        let sql = format!("{} UNION ALL {charges}", part("COUNT(*)", "intents", "intents"));
-        let values = params![
-            request.amount.map(|amount| amount.currency().code()),
-            budget.window.before(self.now),
-            request.realm.environment.as_str(),
-            &request.call.upstream,
-            &request.realm.account,
-            holder.as_deref(),
-            i64::from(budget.counts == Counts::All),
-        ];
-        let mut usage = Usage::default();
-        for row in self.query(&sql, values)? {
-            if budget.scope().covers(
-                row.text(0)?,
-                Names { tool: row.text(1)?, operation: row.maybe_text(5) },
-                row.text(2)?,
-            ) {
-                usage.calls = usage.calls.saturating_add(row.int(3)?);
-                usage.minor = usage.minor.saturating_add(row.int(4)?);
-            }
-        }
-        Ok(usage)
     }
 }
 

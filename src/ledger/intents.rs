@@ -4,6 +4,7 @@ use jiff::Timestamp;
 
 use super::{
     Ledger, LedgerError, Result,
+    budgets::{Pool, Sum},
     store::{Mode, Param, params},
     tx::Tx,
 };
@@ -13,15 +14,6 @@ use crate::{
     intent::{Intent, IntentId, Status, Step},
     notice::Notice,
 };
-
-/// Which intents to list. Each field that is set narrows the list.
-#[derive(Clone, Debug, Default)]
-pub struct Filter {
-    pub agent: Option<String>,
-    pub statuses: Vec<Status>,
-    pub newest_first: bool,
-    pub limit: u32,
-}
 
 impl Ledger {
     pub async fn intent(&self, id: &IntentId) -> Result<Option<Intent>> {
@@ -45,26 +37,6 @@ impl Ledger {
             )
         })
         .await
-    }
-
-    pub async fn intents(&self, filter: Filter) -> Result<Vec<Intent>> {
-        self.writer
-            .run(Mode::Read, move |tx| {
-                let mut clause = "1 = 1".to_owned();
-                let mut values = vec![Param::from(i64::from(filter.limit))];
-                if let Some(agent) = &filter.agent {
-                    clause += " AND agent = ?2";
-                    values.push(agent.into());
-                }
-                if !filter.statuses.is_empty() {
-                    let words: Vec<_> =
-                        filter.statuses.iter().map(|status| format!("'{status}'")).collect();
-                    clause += &format!(" AND status IN ({})", words.join(", "));
-                }
-                let order = if filter.newest_first { "DESC" } else { "ASC" };
-                tx.intents_where(&format!("{clause} ORDER BY seq {order} LIMIT ?1"), &values)
-            })
-            .await
     }
 }
 
@@ -130,53 +102,80 @@ impl Tx<'_> {
         Ok(())
     }
 
+    /// `earlier` links an intent's entries, so that a bundle cannot leave one out unseen.
     pub fn record_about(&mut self, intent: &Intent, event: &str, details: Draft) -> Result<()> {
-        self.record(event, describe(&intent.request, details).with("intent", &intent.id))
+        let earlier =
+            self.query_int("SELECT MAX(seq) FROM entries WHERE intent = ?1", params![&intent.id])?;
+        let details = describe(&intent.request, details).with("intent", &intent.id);
+        self.record(event, details.with("earlier", earlier))
     }
 
+    /// Writes an intent, and moves the budgets' totals by what it changes.
     pub fn save(&mut self, intent: &Intent) -> Result<()> {
-        let Intent { request, claim, .. } = intent;
-        let is_spent_by_charges = intent.card.as_ref().is_some_and(|card| !card.is_reserving());
-        let (seq, record) = (self.head().seq, serde_json::to_string(intent)?);
-        let target = comparable_target(request);
-        self.execute(
-            "INSERT INTO intents
-             VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14, ?15, ?16, ?17, ?18, ?19, ?20, ?21, ?22, ?23,
-                 ?24, ?25)
-             ON CONFLICT (id) DO UPDATE SET status = ?3, target = ?10, amount = ?11, currency = ?12,
-                 changed_at = ?14, declared_failed = ?15, counted_at = ?16, due_at = ?17, owner = ?18,
-                 customer = ?19, attended = ?20, trips_breaker = ?21, operation = ?22, card = ?23, counted = ?24, record = ?25",
-            params![
-                &intent.id,
+        let Intent { request, claim, card, .. } = intent;
+        let (target, record) = (comparable_target(request), serde_json::to_string(intent)?);
+        let minor = request.amount.map(|amount| amount.minor());
+        let is_spent_by_charges = card.as_ref().is_some_and(|card| !card.is_reserving());
+        let sum = Sum {
+            pool: Pool::of(intent)?,
+            calls: 1,
+            minor: minor.filter(|_| !is_spent_by_charges).unwrap_or(0),
+        };
+        let moving = params![
+            intent.status.as_str(),
+            minor,
+            request.amount.map(|amount| amount.currency().code()),
+            intent.changed_at,
+            i64::from(intent.is_declared_failed()),
+            i64::from(intent.trips_breaker()),
+            due_at(intent),
+            claim.as_ref().map(|claim| &claim.owner),
+            intent.provider_id.as_deref(),
+            i64::from(card.is_some()),
+            intent.waited_millis(),
+            &sum.pool,
+            sum.minor,
+            counted_at(intent),
+            &record,
+        ];
+        let holders = params![target.as_deref(), request.customer()];
+        let sql =
+            "SELECT pool, 1, counted, counted_at, seq, target, customer FROM intents WHERE id = ?1";
+        if let Some(old) = self.query_one(sql, params![&intent.id])? {
+            let seq = params![old.int(4)?];
+            self.execute(UPDATE, &[moving.as_slice(), seq].concat())?;
+            // Apart, because SQLite rewrites the index of every column that an update names.
+            if (old.maybe_text(5), old.maybe_text(6)) != (target.as_deref(), request.customer()) {
+                let sql = "UPDATE intents SET target = ?1, customer = ?2 WHERE seq = ?3";
+                self.execute(sql, &[holders.as_slice(), seq].concat())?;
+            }
+            self.count(&Sum::from_row(&old)?.negated(), old.maybe_int(3))?;
+        } else {
+            let Request { agent, call, realm, hash, .. } = request;
+            let (seq, environment) = (self.head().seq, realm.environment.as_str());
+            let fixed = params![
                 seq,
-                intent.status.as_str(),
-                &request.agent,
-                &request.call.upstream,
-                request.realm.environment.as_str(),
-                &request.realm.account,
-                &request.call.tool,
-                &request.hash,
-                target.as_deref(),
-                request.amount.map(|amount| amount.minor()),
-                request.amount.map(|amount| amount.currency().code()),
-                intent.created_at,
-                intent.changed_at,
-                i64::from(intent.is_declared_failed()),
-counted_at(intent),
-due_at(intent),
-                claim.as_ref().map(|claim| claim.owner.as_str()),
-request.customer(),
-i64::from(!intent.approvals.is_empty()),
-i64::from(intent.trips_breaker()),
-request.operation.as_deref(),
-intent.card.as_ref().and(intent.provider_id.as_deref()),
-request.amount.map(|amount| amount.minor()).filter(|_| !is_spent_by_charges),
-&record,
-            ],
-        )
-        .map(drop)
+                &intent.id,
+                agent,
+                &call.upstream,
+                environment,
+                &realm.account,
+                &call.tool,
+                hash,
+                intent.created_at
+            ];
+            self.execute(INSERT, &[fixed.as_slice(), holders, moving].concat())?;
+        }
+        self.count(&sum, counted_at(intent))
     }
 }
+
+const INSERT: &str =
+    "INSERT INTO intents VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13,
+    ?14, ?15, ?16, ?17, ?18, ?19, ?20, ?21, ?22, ?23, ?24, ?25, ?26)";
+const UPDATE: &str = "UPDATE intents SET status = ?1, amount = ?2, currency = ?3, changed_at = ?4,
+    declared_failed = ?5, trips_breaker = ?6, due_at = ?7, owner = ?8, provider_id = ?9, has_card = ?10,
+    waited = ?11, pool = ?12, counted = ?13, counted_at = ?14, record = ?15 WHERE seq = ?16";
 
 fn counted_at(intent: &Intent) -> Option<i64> {
     let is_reserving = intent.card.as_ref().is_some_and(|card| card.is_reserving());

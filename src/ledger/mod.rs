@@ -4,28 +4,34 @@
 mod admit;
 mod agents;
 mod approve;
+mod budgets;
+mod cards;
 mod chain;
+mod checkpoints;
 mod claim;
 mod codes;
+mod copy;
 mod error;
 mod halts;
 mod history;
 mod holders;
 mod intents;
 mod outbox;
+pub mod overview;
 mod pins;
 mod policies;
 mod processes;
+mod prune;
 mod recovery;
 mod rehearsal;
+mod search;
 mod settle;
-mod spending;
-mod sqlite;
 mod store;
 mod tx;
+mod visits;
 mod writer;
 
-use std::{path::Path, sync::Arc};
+use std::sync::Arc;
 
 use tokio::sync::watch;
 
@@ -33,23 +39,19 @@ pub use self::{
     admit::{Admission, Inspection, Preview, ReadPass},
     approve::{Approve, Objection, Ruling},
     claim::{Claimant, Permit},
+    copy::{back_up, move_ledger},
     error::{LedgerError, Result},
-    intents::Filter,
     outbox::Undelivered,
     pins::Drift,
     processes::Lease,
     rehearsal::{Rehearsal, Rehearsed},
+    search::{Filter, Page},
     settle::Report,
-    sqlite::open_shared,
+    store::{Location, Server, open_shared},
+    visits::{LINK_LIFE, SESSION_LIFE, Visitor},
 };
-use self::{
-    sqlite::Sqlite,
-    store::{Mode, Store},
-    writer::Writer,
-};
+use self::{store::Mode, writer::Writer};
 use crate::{audit::AuditKey, policy::Policy};
-
-const FORMAT: i64 = 1;
 
 #[derive(Clone)]
 pub struct Ledger {
@@ -58,31 +60,13 @@ pub struct Ledger {
 }
 
 impl Ledger {
-    pub fn open(path: &Path, key: Option<AuditKey>, policy: Arc<Policy>) -> Result<Self> {
-        let mut store = Sqlite::open(path)?;
-        migrate(&mut store)?;
+    pub fn open(location: Location, key: Option<AuditKey>, policy: Arc<Policy>) -> Result<Self> {
         let (policy, in_force) = watch::channel(policy);
-        Ok(Self { writer: Writer::spawn(Box::new(store), key, in_force)?, policy })
+        Ok(Self { writer: Writer::spawn(location, key, in_force)?, policy })
     }
 
     /// Fails in whatever way a write would.
     pub async fn probe(&self) -> Result<()> {
         self.writer.run(Mode::Write, |_| Ok(())).await
-    }
-}
-
-fn migrate(store: &mut dyn Store) -> Result<()> {
-    if !store.has_table("schema_version")? {
-        store.begin(Mode::Durable)?;
-        // Another process may have won the race to create it.
-        if !store.has_table("schema_version")? {
-            store.execute_script(include_str!("schema.sql"))?;
-        }
-        store.execute("COMMIT", &[])?;
-    }
-    match store.query("SELECT version FROM schema_version", &[])?.first().map(|row| row.int(0)) {
-        Some(Ok(FORMAT)) => Ok(()),
-        Some(Ok(version)) if version > FORMAT => Err(LedgerError::Newer(version)),
-        _ => Err(LedgerError::Damaged("its format number is missing".to_owned())),
     }
 }

@@ -58,7 +58,7 @@ impl Ledger {
                 if let Some(card) = &receipt.card {
                     let seq = tx.head().seq;
                     tx.execute(
-                        "INSERT INTO cards VALUES (?1, ?2, ?3, ?4)",
+                        "INSERT INTO chat_cards VALUES (?1, ?2, ?3, ?4)",
                         params![&intent.id, channel, seq, card],
                     )?;
                 }
@@ -143,7 +143,7 @@ impl Tx<'_> {
         let question = Question::of(&notice, intent.as_ref().map(|intent| &intent.id));
         let code = question.map(|question| self.issue_code(&question, channel)).transpose()?;
         let attempt = u32::try_from(row.int(3)?).unwrap_or(u32::MAX).saturating_add(1);
-        let sql = "SELECT message FROM cards WHERE intent = ?1 AND channel = ?2 ORDER BY seq";
+        let sql = "SELECT message FROM chat_cards WHERE intent = ?1 AND channel = ?2 ORDER BY seq";
         let cards = self.query(sql, params![row.maybe_text(1), channel])?;
         let cards =
             cards.iter().map(|card| card.text(0).map(str::to_owned)).collect::<Result<_>>()?;

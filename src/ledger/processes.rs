@@ -1,6 +1,6 @@
 //! Leases say which gateways are alive. The sweep ends what time, or a dead gateway, has left.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use jiff::Timestamp;
 
@@ -46,9 +46,20 @@ impl Ledger {
             .await
     }
 
-    pub async fn renew(&self, lease: &Lease) -> Result<()> {
+    /// `faults` says what is wrong with each upstream that is not ready.
+    pub async fn renew(&self, lease: &Lease, faults: BTreeMap<String, String>) -> Result<()> {
         let lease = lease.clone();
-        self.writer.run(Mode::Write, move |tx| tx.renew(&lease).map(drop)).await
+        self.writer
+            .run(Mode::Write, move |tx| {
+                tx.renew(&lease)?;
+                let faults = serde_json::to_string(&faults)?;
+                tx.execute(
+                    "UPDATE processes SET faults = ?2 WHERE id = ?1",
+                    params![&lease.process, &faults],
+                )?;
+                tx.move_windows()
+            })
+            .await
     }
 
     pub async fn leave(&self, lease: &Lease) -> Result<()> {
@@ -94,7 +105,7 @@ impl Tx<'_> {
     pub fn renew(&mut self, lease: &Lease) -> Result<Timestamp> {
         let until = lease.length.after(self.now);
         self.execute(
-            "INSERT INTO processes VALUES (?1, ?2, ?3) ON CONFLICT (id) DO UPDATE SET lease_until = ?2",
+            "INSERT INTO processes VALUES (?1, ?2, ?3, '{}') ON CONFLICT (id) DO UPDATE SET lease_until = ?2",
             params![&lease.process, until, &*lease.upstreams],
         )?;
         Ok(until)

@@ -6,7 +6,8 @@ use std::sync::Arc;
 use jiff::Timestamp;
 
 use super::{
-    Admission, Claimant, Inspection, Lease, Report, Result, migrate, sqlite::Sqlite, store::Mode,
+    Admission, Claimant, Inspection, Lease, Report, Result,
+    store::{Mode, Sqlite, migrate},
     tx::Tx,
 };
 use crate::{

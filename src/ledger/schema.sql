@@ -5,8 +5,8 @@ CREATE TABLE schema_version (version BIGINT NOT NULL);
 INSERT INTO schema_version VALUES (1);
 
 -- The one row that every writing transaction starts from.
-CREATE TABLE head (seq BIGINT NOT NULL, hash TEXT NOT NULL, key_id TEXT);
-INSERT INTO head VALUES (0, 'sha256:0000000000000000000000000000000000000000000000000000000000000000', NULL);
+CREATE TABLE head (seq BIGINT NOT NULL, hash TEXT NOT NULL, key_id TEXT, moved_to TEXT);
+INSERT INTO head VALUES (0, 'sha256:0000000000000000000000000000000000000000000000000000000000000000', NULL, NULL);
 
 CREATE TABLE entries (
     seq BIGINT PRIMARY KEY,
@@ -20,52 +20,91 @@ CREATE INDEX entries_by_intent ON entries (intent, seq) WHERE intent IS NOT NULL
 -- Which entry holds each policy's text.
 CREATE TABLE policies (digest TEXT PRIMARY KEY, seq BIGINT NOT NULL);
 
--- `record` is the intent. The other columns are copies from it, for look-ups.
+-- Which entries hold signed checkpoints.
+CREATE TABLE checkpoints (seq BIGINT PRIMARY KEY);
+
+-- `record` is the intent, and `seq` its first entry. The other columns are copies from it, for look-ups.
 CREATE TABLE intents (
-    id TEXT PRIMARY KEY,
-    seq BIGINT NOT NULL,
-    status TEXT NOT NULL,
+    seq BIGINT PRIMARY KEY,
+    id TEXT NOT NULL UNIQUE,
     agent TEXT NOT NULL,
     upstream TEXT NOT NULL,
     environment TEXT NOT NULL,
     account TEXT NOT NULL,
     tool TEXT NOT NULL,
     hash TEXT NOT NULL,
+    created_at BIGINT NOT NULL,
     target TEXT,
+    customer TEXT,
+    status TEXT NOT NULL,
     amount BIGINT,
     currency TEXT,
-    created_at BIGINT NOT NULL,
     changed_at BIGINT NOT NULL,
     declared_failed BIGINT NOT NULL,
-    -- Windows count a write from this time. It is NULL if the write counts against no budget,
-    -- and the largest BIGINT while it is unsettled and so cannot age out.
-    counted_at BIGINT,
+    trips_breaker BIGINT NOT NULL,
     -- When the background work must next look at it.
     due_at BIGINT,
     owner TEXT,
-    customer TEXT,
-    attended BIGINT NOT NULL,
-    trips_breaker BIGINT NOT NULL,
-    operation TEXT,
-    -- The provider's id for the payment card that it opened.
-    card TEXT,
+    provider_id TEXT,
+    -- Whether it opened a payment card, which `provider_id` then names.
+    has_card BIGINT NOT NULL,
+    -- How long it waited for a person's decision.
+    waited BIGINT,
+    -- Everything by which a budget can pick it out, as JSON.
+    pool TEXT NOT NULL,
     -- Its amount, until a card's charges take its place.
-    counted BIGINT,
+    counted BIGINT NOT NULL,
+    -- Windows count a write from this time. It is NULL if the write counts against no budget,
+    -- and the largest BIGINT while it is unsettled and so cannot age out.
+    counted_at BIGINT,
     record TEXT NOT NULL
 );
 CREATE INDEX intents_by_status ON intents (status, seq);
 CREATE INDEX intents_by_agent ON intents (agent, seq);
-CREATE INDEX intents_by_hash ON intents (hash, seq);
-CREATE INDEX intents_by_target ON intents (target, status) WHERE target IS NOT NULL;
+CREATE INDEX intents_by_tool ON intents (tool, seq);
+CREATE INDEX intents_by_hash ON intents (hash, agent);
+CREATE INDEX intents_by_target ON intents (target, tool) WHERE target IS NOT NULL;
+CREATE INDEX intents_by_customer ON intents (customer) WHERE customer IS NOT NULL;
+CREATE INDEX intents_by_provider_id ON intents (provider_id) WHERE provider_id IS NOT NULL;
 CREATE INDEX intents_by_counted_at ON intents (counted_at) WHERE counted_at IS NOT NULL;
-CREATE INDEX intents_by_breaker ON intents (agent, changed_at) WHERE trips_breaker = 1;
-CREATE INDEX intents_by_card ON intents (card) WHERE card IS NOT NULL;
 CREATE INDEX intents_by_due_at ON intents (due_at) WHERE due_at IS NOT NULL;
+CREATE INDEX intents_held ON intents (agent, environment) WHERE status = 'awaiting_approval';
+CREATE INDEX intents_tripping ON intents (agent, changed_at) WHERE trips_breaker = 1;
+CREATE INDEX intents_with_card ON intents (seq) WHERE has_card = 1;
+CREATE INDEX intents_decided ON intents (seq) WHERE waited IS NOT NULL;
 
 -- What each charge to a payment card counts for, and from when, as in `intents`.
-CREATE TABLE charges (intent TEXT NOT NULL, counted BIGINT NOT NULL, counted_at BIGINT NOT NULL);
+CREATE TABLE charges (
+    intent TEXT NOT NULL,
+    target TEXT,
+    customer TEXT,
+    pool TEXT NOT NULL,
+    counted BIGINT NOT NULL,
+    counted_at BIGINT NOT NULL
+);
 CREATE INDEX charges_by_intent ON charges (intent);
 CREATE INDEX charges_by_counted_at ON charges (counted_at);
+
+-- For each length of window, `totals` sums the intents and charges counted after `start`.
+CREATE TABLE windows (length BIGINT PRIMARY KEY, start BIGINT NOT NULL);
+CREATE TABLE totals (
+    length BIGINT NOT NULL,
+    pool TEXT NOT NULL,
+    calls BIGINT NOT NULL,
+    minor BIGINT NOT NULL,
+    PRIMARY KEY (length, pool)
+);
+
+-- The money asked for on each day since 1970, by the verdict on its arrival.
+CREATE TABLE daily (
+    day BIGINT NOT NULL,
+    environment TEXT NOT NULL,
+    currency TEXT NOT NULL,
+    verdict TEXT NOT NULL,
+    calls BIGINT NOT NULL,
+    minor BIGINT NOT NULL,
+    PRIMARY KEY (day, environment, currency, verdict)
+);
 
 CREATE TABLE idempotency_keys (
     environment TEXT NOT NULL,
@@ -100,14 +139,14 @@ CREATE TABLE outbox (
 CREATE INDEX outbox_by_channel ON outbox (channel, due_at);
 CREATE INDEX outbox_by_intent ON outbox (intent);
 
--- The gateways that are alive, and the upstreams that each can send to.
-CREATE TABLE processes (id TEXT PRIMARY KEY, lease_until BIGINT NOT NULL, upstreams TEXT NOT NULL);
+-- The gateways that are alive, the upstreams that each can send to, and what is wrong with any.
+CREATE TABLE processes (id TEXT PRIMARY KEY, lease_until BIGINT NOT NULL, upstreams TEXT NOT NULL, faults TEXT NOT NULL);
 
 CREATE TABLE channel_holders (channel TEXT PRIMARY KEY, process TEXT NOT NULL);
 
 -- The chat messages that follow an intent. `message` is the service's own handle.
-CREATE TABLE cards (intent TEXT NOT NULL, channel TEXT NOT NULL, seq BIGINT NOT NULL, message TEXT NOT NULL);
-CREATE INDEX cards_by_intent ON cards (intent, channel, seq);
+CREATE TABLE chat_cards (intent TEXT NOT NULL, channel TEXT NOT NULL, seq BIGINT NOT NULL, message TEXT NOT NULL);
+CREATE INDEX chat_cards_by_intent ON chat_cards (intent, channel, seq);
 
 CREATE TABLE halts (agent TEXT PRIMARY KEY, person TEXT NOT NULL, at BIGINT NOT NULL);
 
@@ -128,3 +167,9 @@ CREATE TABLE pins (
     seen TEXT NOT NULL,
     PRIMARY KEY (upstream, tool)
 );
+
+-- Where the consoles that are running can be reached.
+CREATE TABLE consoles (url TEXT PRIMARY KEY, alive_until BIGINT NOT NULL);
+
+-- Sign-in links, and the sessions that they became. `actor` is JSON, and null for one who only reads.
+CREATE TABLE visits (digest TEXT PRIMARY KEY, actor TEXT NOT NULL, expires_at BIGINT NOT NULL);

@@ -1,5 +1,7 @@
 //! One transaction, and its end of the audit chain.
 
+use std::time::{Duration, Instant};
+
 use jiff::Timestamp;
 
 use super::{
@@ -12,10 +14,15 @@ use crate::{
     random,
 };
 
+/// Longer than the database lets a lost connection keep the lock.
+const REREAD_WAIT: Duration = Duration::from_secs(15);
+const REREAD_PAUSE: Duration = Duration::from_millis(100);
+
 pub struct Tx<'a> {
     store: &'a mut dyn Store,
     key: Option<&'a AuditKey>,
     pub policy: &'a Policy,
+    pub mode: Mode,
     /// Read after the lock was won, so that entries' times run in their order.
     pub now: Timestamp,
     chain: Chain,
@@ -39,14 +46,26 @@ impl<'a> Tx<'a> {
         policy: &'a Policy,
     ) -> Result<Self> {
         store.begin(mode)?;
-        let rows = store.query("SELECT seq, hash, key_id FROM head", &[])?;
+        let rows = store.query("SELECT seq, hash, key_id, moved_to FROM head", &[])?;
         let [row] = &rows[..] else {
             return Err(LedgerError::Damaged("its head is missing".into()));
         };
+        if let Some(place) = row.maybe_text(3).filter(|_| mode != Mode::Read) {
+            return Err(LedgerError::Moved(place.to_owned()));
+        }
         let head = Head { seq: row.int(0)?, hash: row.text(1)?.to_owned() };
         let stored_seq = head.seq;
         let chain = Chain { head, key_id: row.maybe_text(2).map(str::to_owned), has_policy: false };
-        Ok(Self { store, key, policy, now: Timestamp::now(), chain, stored_seq, broken: None })
+        Ok(Self {
+            store,
+            key,
+            policy,
+            mode,
+            now: Timestamp::now(),
+            chain,
+            stored_seq,
+            broken: None,
+        })
     }
 
     pub fn commit(self) -> Result<()> {
@@ -58,7 +77,16 @@ impl<'a> Tx<'a> {
             let sql = "UPDATE head SET seq = ?1, hash = ?2, key_id = ?3";
             self.store.execute(sql, params![head.seq, &head.hash, key_id.as_deref()])?;
         }
-        self.store.execute("COMMIT", &[]).map(drop)
+        match self.store.execute_script("COMMIT") {
+            Err(lost @ LedgerError::Disconnected(_)) if head.seq != self.stored_seq => {
+                if was_committed(self.store, head)? {
+                    Ok(())
+                } else {
+                    Err(lost)
+                }
+            }
+            committed => committed,
+        }
     }
 
     /// Runs one command. If it fails, it leaves no trace and the others in its batch go on.
@@ -101,8 +129,17 @@ impl<'a> Tx<'a> {
         Ok(self.store.query(sql, params)?.pop())
     }
 
+    /// The one number that `sql` selects, or `None` if it is null or there is no row.
+    pub fn query_int(&mut self, sql: &str, params: &[Param]) -> Result<Option<i64>> {
+        Ok(self.query_one(sql, params)?.and_then(|row| row.maybe_int(0)))
+    }
+
     pub fn head(&self) -> &Head {
         &self.chain.head
+    }
+
+    pub fn key_id(&self) -> Option<&str> {
+        self.chain.key_id.as_deref()
     }
 
     /// Adds an entry to the chain, after the policy's text if the chain does not hold it yet.
@@ -111,9 +148,9 @@ impl<'a> Tx<'a> {
         self.append(event, draft)
     }
 
-    /// Puts an unkeyed chain under the key, provided that it still ends at `verified`.
+    /// Puts the chain under our key, provided that it still ends at `verified`.
     pub fn seal(&mut self, verified: &Head, draft: Draft) -> Result<()> {
-        if self.chain.head != *verified || self.chain.key_id.is_some() {
+        if self.chain.head != *verified {
             return Err(LedgerError::Locked);
         }
         self.chain.key_id = Some(self.key.ok_or(LedgerError::KeyMissing)?.id());
@@ -122,7 +159,7 @@ impl<'a> Tx<'a> {
         self.keep_policy()
     }
 
-    fn keep_policy(&mut self) -> Result<()> {
+    pub fn keep_policy(&mut self) -> Result<()> {
         let Policy { digest, text, .. } = self.policy;
         let is_kept = "SELECT 1 FROM policies WHERE digest = ?1";
         if !self.chain.has_policy && self.query_one(is_kept, params![digest])?.is_none() {
@@ -167,4 +204,24 @@ impl<'a> Tx<'a> {
             _ => Ok(()),
         }
     }
+}
+
+/// Looks for a transaction's last entry. Taking the lock first waits out a commit still under way.
+fn was_committed(store: &mut dyn Store, last: &Head) -> Result<bool> {
+    let deadline = Instant::now() + REREAD_WAIT;
+    while Instant::now() < deadline {
+        let sql = "SELECT 1 FROM entries WHERE seq = ?1 AND hash = ?2";
+        let found =
+            store.begin(Mode::Write).and_then(|()| store.query(sql, params![last.seq, &last.hash]));
+        let _ = store.execute("ROLLBACK", &[]);
+        if let Ok(found) = found {
+            tracing::warn!(
+                committed = !found.is_empty(),
+                "a commit's answer was lost, so it was reread"
+            );
+            return Ok(!found.is_empty());
+        }
+        std::thread::sleep(REREAD_PAUSE);
+    }
+    Err(LedgerError::Unclear)
 }

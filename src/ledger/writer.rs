@@ -7,7 +7,7 @@ use tokio::sync::{oneshot, watch};
 
 use super::{
     LedgerError, Result,
-    store::{Mode, Store},
+    store::{Location, Mode, Store},
     tx::Tx,
 };
 use crate::{audit::AuditKey, policy::Policy};
@@ -24,12 +24,16 @@ pub struct Writer(mpsc::SyncSender<(Mode, Work)>);
 
 impl Writer {
     pub fn spawn(
-        mut store: Box<dyn Store>,
+        location: Location,
         key: Option<AuditKey>,
         policy: watch::Receiver<Arc<Policy>>,
     ) -> Result<Self> {
         let (sender, queue) = mpsc::sync_channel(QUEUE_LIMIT);
+        let (report, opened) = mpsc::sync_channel(1);
         let serve = move || {
+            let store = location.open();
+            let _ = report.send(store.as_ref().map(drop).map_err(Clone::clone));
+            let Ok(mut store) = store else { return };
             while let Ok(first) = queue.recv() {
                 let batch =
                     std::iter::once(first).chain(queue.try_iter()).take(BATCH_LIMIT).collect();
@@ -39,7 +43,7 @@ impl Writer {
         };
         let thread = std::thread::Builder::new().name("ledger".to_owned()).spawn(serve);
         thread.map_err(|error| LedgerError::Unavailable(error.to_string()))?;
-        Ok(Self(sender))
+        opened.recv().map_err(|_| stopped())?.map(|()| Self(sender))
     }
 
     /// Runs `command` atomically. Its value is handed over only after the commit.
@@ -56,13 +60,16 @@ impl Writer {
                 drop(sender.send(result.and_then(|value| commit.map(|()| value))))
             })
         });
-        let stopped = || LedgerError::Unavailable("its thread has stopped".to_owned());
         self.0.try_send((mode, work)).map_err(|error| match error {
             mpsc::TrySendError::Full(_) => LedgerError::Overloaded,
             mpsc::TrySendError::Disconnected(_) => stopped(),
         })?;
         receiver.await.map_err(|_| stopped())?
     }
+}
+
+fn stopped() -> LedgerError {
+    LedgerError::Unavailable("its thread has stopped".to_owned())
 }
 
 fn run_batch(

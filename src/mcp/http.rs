@@ -1,4 +1,4 @@
-//! Streamable HTTP at `/mcp`. It says who each agent is, and bounds what a client can take up.
+//! Streamable HTTP at `/mcp`. It says who each agent is, and keeps agents' sessions apart.
 
 use std::{
     collections::HashMap,
@@ -9,15 +9,8 @@ use std::{
 
 use bytes::Bytes;
 use futures_util::stream;
-use http_body_util::{BodyExt, Full, Limited, StreamBody, combinators::BoxBody};
-use hyper::{
-    Method, Request, StatusCode,
-    body::{Body, Incoming},
-    http::request::Parts,
-    server::conn::http1,
-    service::service_fn,
-};
-use hyper_util::rt::{TokioIo, TokioTimer};
+use http_body_util::{BodyExt, Full, StreamBody, combinators::BoxBody};
+use hyper::{Method, Request, StatusCode, body::Incoming, http::request::Parts};
 use rmcp::transport::{
     StreamableHttpServerConfig, StreamableHttpService,
     streamable_http_server::session::local::LocalSessionManager,
@@ -25,26 +18,22 @@ use rmcp::transport::{
 use serde::Deserialize;
 use serde_json::Value;
 use tokio::{
-    net::TcpListener,
-    sync::{OwnedMutexGuard, Semaphore, mpsc},
-    time::{sleep, timeout},
+    sync::{OwnedMutexGuard, mpsc},
+    time::timeout,
 };
 
-use super::{Server, callbacks, depth::Trimmer, session::Session};
-use crate::{config::HttpTable, ledger::Ledger};
+use super::{Server, depth::Trimmer, session::Session};
+use crate::{
+    ledger::Ledger,
+    web::wire::{Hosts, MAX_BODY_BYTES, Refusal, Response, bearer, read},
+};
 
-const MAX_CONNECTIONS: usize = 4096;
-const MAX_BODY_BYTES: usize = 4 << 20;
 const MAX_SESSIONS_PER_AGENT: usize = 256;
-/// For the headers, and again for the body.
-const SENDING_TIME: Duration = Duration::from_secs(10);
 const LONGEST_TURN: Duration = Duration::from_secs(600);
 
-pub(super) type Response = hyper::Response<BoxBody<Bytes, Infallible>>;
-pub(super) type Refusal = (StatusCode, &'static str);
 type Turn = tokio::sync::Mutex<()>;
 
-struct Front {
+pub struct Front {
     server: Arc<Server>,
     /// With this set, every client is this agent and needs no key.
     agent: Option<String>,
@@ -65,63 +54,23 @@ struct Outline {
     method: Option<String>,
 }
 
-pub async fn serve(
-    server: Arc<Server>,
-    listener: TcpListener,
-    agent: Option<String>,
-    table: &HttpTable,
-) -> anyhow::Result<()> {
-    let own = ["localhost", "127.0.0.1", "::1", &listener.local_addr()?.ip().to_string()]
-        .map(str::to_owned);
-    let config = StreamableHttpServerConfig::default()
-        .with_allowed_hosts(own.into_iter().chain(table.hosts.iter().cloned()))
-        .with_allowed_origins(
-            ["http://localhost:*", "http://127.0.0.1:*"]
-                .map(str::to_owned)
-                .into_iter()
-                .chain(table.origins.iter().cloned()),
-        )
-        .with_json_response(true)
-        .with_max_request_body_bytes(MAX_BODY_BYTES);
-    let front =
-        Arc::new(Front { server, agent, config, desks: Mutex::default(), turns: Mutex::default() });
-    let slots = Arc::new(Semaphore::new(MAX_CONNECTIONS));
-    loop {
-        let slot = slots.clone().acquire_owned().await?;
-        let Ok((socket, _)) = listener.accept().await else {
-            sleep(Duration::from_millis(100)).await;
-            continue;
-        };
-        // Without this, a small reply can wait 40 ms for an acknowledgement.
-        let _ = socket.set_nodelay(true);
-        let front = front.clone();
-        tokio::spawn(async move {
-            let respond = service_fn(async |request| {
-                Ok::<_, Infallible>(front.respond(request).await.unwrap_or_else(refusal))
-            });
-            let mut http = http1::Builder::new();
-            let _ = http
-                .timer(TokioTimer::new())
-                .header_read_timeout(SENDING_TIME)
-                .serve_connection(TokioIo::new(socket), respond)
-                .await;
-            drop(slot);
-        });
-    }
-}
-
 impl Front {
-    async fn respond(&self, request: Request<Incoming>) -> Result<Response, Refusal> {
-        let (mut head, body) = request.into_parts();
-        if let Some(path) =
-            head.uri.path().strip_prefix("/hooks/").filter(|_| head.method == Method::POST)
-        {
-            return callbacks::answer(&self.server.gate, path, &head.headers, &read(body).await?)
-                .await;
-        }
-        if head.uri.path().trim_end_matches('/') != "/mcp" {
-            return Err((StatusCode::NOT_FOUND, "MCP is served at /mcp"));
-        }
+    pub fn new(
+        server: Arc<Server>,
+        agent: Option<String>,
+        hosts: Hosts,
+        origins: &[String],
+    ) -> Self {
+        let local = ["http://localhost:*", "http://127.0.0.1:*"].map(str::to_owned);
+        let config = StreamableHttpServerConfig::default()
+            .with_allowed_hosts(hosts.0)
+            .with_allowed_origins(local.into_iter().chain(origins.iter().cloned()))
+            .with_json_response(true)
+            .with_max_request_body_bytes(MAX_BODY_BYTES);
+        Self { server, agent, config, desks: Mutex::default(), turns: Mutex::default() }
+    }
+
+    pub async fn respond(&self, mut head: Parts, body: Incoming) -> Result<Response, Refusal> {
         let (agent, key) = self.identify(&mut head).await?;
         let (desk, body) = (self.desk(&agent), trimmed(read(body).await?));
         let Outline { id, method } = serde_json::from_slice(&body).unwrap_or_default();
@@ -156,7 +105,8 @@ impl Front {
 
     /// Takes the key out of the request, so that it can go no further.
     async fn identify(&self, head: &mut Parts) -> Result<(String, Option<String>), Refusal> {
-        let header = head.headers.remove("authorization");
+        let key = bearer(&head.headers).map(str::to_owned);
+        head.headers.remove("authorization");
         if let Some(agent) = &self.agent {
             return Ok((agent.clone(), None));
         }
@@ -164,14 +114,12 @@ impl Front {
             StatusCode::UNAUTHORIZED,
             "send Authorization: Bearer KEY, with a key from `countersign agent add`",
         );
-        let given = header.as_ref().and_then(|header| header.to_str().ok()?.split_once(' '));
-        let (_, key) =
-            given.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).ok_or(unknown)?;
-        let agent = self.server.gate.ledger.agent_with_key(key.trim()).await;
+        let key = key.ok_or(unknown)?;
+        let agent = self.server.gate.ledger.agent_with_key(&key).await;
         let agent = agent
             .map_err(|_| (StatusCode::SERVICE_UNAVAILABLE, "the ledger cannot be read"))?
             .ok_or(unknown)?;
-        Ok((agent, Some(key.trim().to_owned())))
+        Ok((agent, Some(key)))
     }
 
     fn desk(&self, agent: &str) -> Arc<Desk> {
@@ -247,32 +195,10 @@ fn until_revoked(
     BodyExt::boxed(StreamBody::new(stream::poll_fn(move |context| receiver.poll_recv(context))))
 }
 
-async fn read(body: Incoming) -> Result<Bytes, Refusal> {
-    let too_large = (StatusCode::PAYLOAD_TOO_LARGE, "a request may take 4 MiB");
-    if body.size_hint().lower() > MAX_BODY_BYTES as u64 {
-        return Err(too_large);
-    }
-    let collected = timeout(SENDING_TIME, Limited::new(body, MAX_BODY_BYTES).collect()).await;
-    let collected = collected
-        .map_err(|_| (StatusCode::REQUEST_TIMEOUT, "a request must arrive within 10 s"))?;
-    Ok(collected.map_err(|_| too_large)?.to_bytes())
-}
-
 fn trimmed(body: Bytes) -> Bytes {
     let mut bytes = Vec::from(body);
     // To the trimmer a line is a message. In JSON a raw line break is only ever white space.
     bytes.iter_mut().filter(|byte| **byte == b'\n').for_each(|byte| *byte = b'\r');
     Trimmer::default().trim(&mut bytes);
     bytes.into()
-}
-
-fn refusal((status, why): Refusal) -> Response {
-    let mut response = Response::new(Full::from(why).boxed());
-    *response.status_mut() = status;
-    if status == StatusCode::UNAUTHORIZED {
-        response
-            .headers_mut()
-            .insert("www-authenticate", hyper::header::HeaderValue::from_static("Bearer"));
-    }
-    response
 }

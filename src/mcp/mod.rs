@@ -2,7 +2,6 @@
 
 mod answer;
 pub mod bridge;
-mod callbacks;
 mod conversation;
 mod depth;
 pub mod http;

@@ -158,7 +158,7 @@ async fn list(gate: &Gate, agent: &str) -> Result<Value, GateError> {
             "simulated": request.is_simulated(),
         })
     };
-    let rows: Vec<Value> = gate.ledger.intents(filter).await?.iter().map(row).collect();
+    let rows: Vec<Value> = gate.ledger.intents(filter).await?.intents.iter().map(row).collect();
     Ok(success(&json!({"intents": rows}).to_string()))
 }
 

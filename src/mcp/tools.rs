@@ -12,7 +12,12 @@ use crate::{
         MAX_REASON_CHARS, OWN_PREFIX, REASON_ARGUMENT, Route,
     },
     json::Object,
+    ledger::LedgerError,
 };
+
+const UNCLEAR: &str = "Countersign: the ledger went away while it was recording this call. It has not been \
+    sent, but if it was recorded the gateway may still carry it out.\n\
+    Next: later, repeat exactly this call with the same idempotency_key, or look in countersign_list.";
 
 pub async fn list(gate: &Gate, agent: &str) -> Result<Vec<Value>, ErrorData> {
     let routes = gate
@@ -84,6 +89,7 @@ pub async fn call(
             answer::reasons(&decision.findings)
         ))),
         Err(GateError::NoSuchTool(why)) => Err(ErrorData::invalid_params(why, None)),
+        Err(GateError::Ledger(LedgerError::Unclear)) => Ok(answer::error(UNCLEAR)),
         Err(error) => Ok(not_sent(&error.to_string())),
     }
 }

@@ -53,6 +53,7 @@ impl Policy {
         match actor {
             Actor::Terminal(_) => !self.channels.is_empty(),
             Actor::Chat(..) => !self.approval.one_click,
+            Actor::Console(..) => true,
         }
     }
 

@@ -69,11 +69,14 @@ impl fmt::Display for ChatId {
 serde_as_text!(ChatId);
 
 /// Someone who asks to act, before it is known whether they may.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Actor {
     /// Named by their own account.
     Terminal(String),
     Chat(Service, String),
+    /// Signed in to the console by a link that they got in chat.
+    Console(Service, String),
 }
 
 /// Someone who acted, as the log names them.
@@ -85,6 +88,8 @@ pub struct Person {
     /// Their id on that service.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub id: Option<String>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub in_console: bool,
     /// Whether a chat service vouched that they are this approver.
     pub verified: bool,
     /// Their limit at the time.
@@ -95,6 +100,7 @@ pub struct Person {
 impl Person {
     pub fn actor(&self) -> Actor {
         match (self.via.parse(), &self.id) {
+            (Ok(service), Some(id)) if self.in_console => Actor::Console(service, id.clone()),
             (Ok(service), Some(id)) => Actor::Chat(service, id.clone()),
             _ => Actor::Terminal(self.name.clone()),
         }
@@ -120,13 +126,16 @@ impl Policy {
     pub fn person(&self, actor: &Actor) -> Person {
         let (name, via, id) = match actor {
             Actor::Terminal(user) => (user.as_str(), "terminal", None),
-            Actor::Chat(service, id) => ("an unlisted user", service.as_str(), Some(id.clone())),
+            Actor::Chat(service, id) | Actor::Console(service, id) => {
+                ("an unlisted user", service.as_str(), Some(id.clone()))
+            }
         };
         let approver = self.approver(actor);
         Person {
             name: approver.map_or(name, |it| &it.name).to_owned(),
             via: via.to_owned(),
             id,
+            in_console: matches!(actor, Actor::Console(..)),
             verified: approver.is_some(),
             up_to: approver.and_then(|it| it.up_to.as_ref()).map(Limit::to_string),
         }
@@ -149,7 +158,7 @@ impl Policy {
     }
 
     fn approver(&self, actor: &Actor) -> Option<&Approver> {
-        let Actor::Chat(service, id) = actor else { return None };
+        let (Actor::Chat(service, id) | Actor::Console(service, id)) = actor else { return None };
         let has_id = |approver: &&Approver| approver.id_on(*service).is_some_and(|it| it.0 == *id);
         self.approvers.iter().find(has_id).filter(|_| self.bots.contains(service))
     }

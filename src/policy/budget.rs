@@ -115,6 +115,11 @@ impl Budget {
         )
     }
 
+    /// The part of a usage that this budget limits.
+    pub fn measure(&self, usage: Usage) -> i64 {
+        if self.amount.is_some() { usage.minor } else { usage.calls }
+    }
+
     /// As in `per agent in 24h`.
     pub fn span(&self) -> String {
         let counted = if self.counts == Counts::Unattended { " without a person" } else { "" };

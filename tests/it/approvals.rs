@@ -217,9 +217,7 @@ async fn a_call_edited_in_the_database_is_not_sent() {
     let shop = Shop::with(BANDS).await;
     let id = held_with_the_agent_gone(&shop).await;
     shop.approve(&id).await.ok();
-    shop.database()
-        .execute("UPDATE intents SET record = replace(record, ?1, ?2)", [CHAIR, DESK])
-        .unwrap();
+    shop.sql(&format!("UPDATE intents SET record = replace(record, '{CHAIR}', '{DESK}')")).await;
     let _worker = shop.worker();
     assert_has(
         shop.until_status(&id, "refused").await.to_string(),

@@ -49,7 +49,7 @@ async fn tampering_with_an_export_is_found_at_that_entry() {
 async fn tampering_with_the_database_is_found_at_that_entry() {
     let shop = Shop::with(BANDS).await;
     trade(&shop).await;
-    shop.database().execute_batch("CREATE TABLE pristine AS SELECT * FROM entries").unwrap();
+    shop.sql("CREATE TABLE pristine AS SELECT * FROM entries").await;
     for (sql, seq) in [
         ("UPDATE entries SET body = replace(body, '900.00', '9.00')", 5),
         ("UPDATE entries SET attached = NULL WHERE seq = 4", 4),
@@ -65,15 +65,13 @@ async fn tampering_with_the_database_is_found_at_that_entry() {
             3,
         ),
     ] {
-        shop.database().execute_batch(sql).unwrap();
+        shop.sql(sql).await;
         assert_eq!(
             shop.run(&["verify-log", "--json"]).await.exits(1).json()["broken_at"],
             seq,
             "{sql}"
         );
-        shop.database()
-            .execute_batch("DELETE FROM entries; INSERT INTO entries SELECT * FROM pristine")
-            .unwrap();
+        shop.sql("DELETE FROM entries; INSERT INTO entries SELECT * FROM pristine").await;
     }
     shop.run(&["verify-log"]).await.ok();
 }

@@ -37,7 +37,7 @@ async fn a_card_is_capped_made_once_and_shown_only_to_its_agent() {
     shop.approve(&held.id).await.ok();
     shop.until_status(&held.id, "failed").await;
     let notices: String = shop.inbox.all().into_iter().map(|it| it.text).collect();
-    assert_lacks(shop.everything_written() + &notices, card["pan"].as_str().unwrap());
+    assert_lacks(shop.everything_written().await + &notices, card["pan"].as_str().unwrap());
 
     assert_eq!(buyer.counted().await, "20.00");
     agent.call("close_card", json!({"id": id})).await.is("confirmed");

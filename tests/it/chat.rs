@@ -95,7 +95,7 @@ async fn a_card_a_dialog_and_a_code_make_one_refund(kind: Kind) {
         (&json!("support-lead"), &json!(chat.user_id(LEAD)), &json!(true))
     );
 
-    let written = shop.everything_written() + &agent.transcript();
+    let written = shop.everything_written().await + &agent.transcript();
     for secret in Chat::tokens().into_iter().map(|(_, token)| token).chain([
         code.to_lowercase(),
         code,
@@ -242,8 +242,7 @@ async fn an_agents_text_stays_text_and_none_of_it_is_lost(kind: Kind) {
 
 async fn interactions_are_acknowledged_while_the_ledger_is_locked(kind: Kind) {
     let (chat, shop, agent, id, card) = held(kind, BANDS).await;
-    let lock = shop.database();
-    lock.execute_batch("BEGIN IMMEDIATE").unwrap();
+    let lock = shop.lock_ledger().await;
     let command = format!("approve {id} {}", card.code().unwrap());
     let (first, second, _) = tokio::join!(
         chat.command(LEAD, &command),

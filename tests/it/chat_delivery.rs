@@ -99,7 +99,7 @@ async fn a_webhook_alone_carries_the_code_and_the_command(kind: Kind) {
         (notice.button("approve"), shop.paypal.refunds().await),
         (None, vec!["80.00".to_owned()])
     );
-    assert_lacks(shop.everything_written(), &chat.url);
+    assert_lacks(shop.everything_written().await, &chat.url);
     chat.assert_no_violations();
 }
 

@@ -37,9 +37,12 @@ async fn secrets_and_codes_reach_no_child_message_log_or_file() {
     assert_has(&child, &format!("PAYPAL_ACCESS_TOKEN={token}"));
     assert_has(&child, "PAYPAL_ENVIRONMENT=PRODUCTION");
     assert_eq!(child.matches(&token).count(), 1);
-    let ours =
-        [agent.transcript(), shop.everything_written(), shop.run(&["log", "--json"]).await.out]
-            .concat();
+    let ours = [
+        agent.transcript(),
+        shop.everything_written().await,
+        shop.run(&["log", "--json"]).await.out,
+    ]
+    .concat();
     for hidden in [secret, key, &code, &code.replace('-', ""), "UNRELATED"] {
         assert!(!child.contains(hidden) && !ours.contains(hidden), "{hidden} got out");
     }

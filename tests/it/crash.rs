@@ -1,5 +1,6 @@
 //! Gateways and their children are killed and paused, and replies are lost, while agents retry and
-//! approvals arrive. `CRASH_KILLS` and `CRASH_SEED` set the size and the seed. The seed fixes each
+//! approvals arrive. On PostgreSQL the database crashes too.
+//! `CRASH_KILLS` and `CRASH_SEED` set the size and the seed. The seed fixes each
 //! actor's choices, though not how the processes interleave.
 
 use std::{
@@ -16,101 +17,167 @@ use crate::support::*;
 
 const GATEWAYS: u64 = 3;
 const KILLS_PER_ROUND: u64 = 40;
+const POLICY: &str = r#"
+[[rules]]
+tool = ["create_refund", "send_payment", "request_card"]
+allow_up_to = "25.00 USD"
+[[budgets]]
+window = "24h"
+over = "refuse"
+"#;
 const LEASE: Duration = Duration::from_secs(3);
 /// A round's budget grows with its length, and runs out before its end.
 const BUDGET_CENTS_PER_KILL: i64 = 4000;
 
 struct Round {
     shop: Shop,
-    /// One wanted refund each, on a capture that could take many.
-    tickets: RefCell<Vec<Value>>,
+    lithic: Simulator,
+    /// One wanted refund, payout or card each. No two have one amount, so an amount names its ticket.
+    tickets: RefCell<Vec<(&'static str, Value)>>,
+    amounts: RefCell<HashSet<i64>>,
+    restarts: Cell<u64>,
     kills_left: Cell<u64>,
     pauses: Cell<u64>,
 }
 
 #[tokio::test]
-async fn no_crash_pays_twice_or_without_a_grant() {
+async fn on_sqlite_no_crash_pays_twice_or_without_a_grant() {
+    run_rounds(None).await;
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn on_postgres_no_crash_pays_twice_or_without_a_grant() {
+    run_rounds(Some(Cluster::new().await)).await;
+}
+
+async fn run_rounds(mut cluster: Option<Cluster>) {
     let setting =
         |name, default| std::env::var(name).map_or(default, |value| value.parse().unwrap());
     let (kills, seed): (u64, u64) = (setting("CRASH_KILLS", 15), setting("CRASH_SEED", 1));
     let mut totals = BTreeMap::new();
     for (index, done) in (0..kills).step_by(KILLS_PER_ROUND as usize).enumerate() {
-        let counts =
-            run_round((kills - done).min(KILLS_PER_ROUND), seed * 1000 + index as u64).await;
+        let counts = run_round(
+            (kills - done).min(KILLS_PER_ROUND),
+            seed * 1000 + index as u64,
+            cluster.as_mut(),
+        )
+        .await;
         for (name, count) in counts {
             *totals.entry(name).or_insert(0) += count;
         }
         println!("after round {}: {totals:?}", index + 1);
     }
-    assert!(totals["refunds"] > 0 && totals["unknown"] > 0, "the run proved nothing");
+    let made = totals["refunds"] > 0 && totals["payouts"] + totals["cards"] > 0;
+    assert!(made && totals["unknown"] > 0, "the run proved nothing");
 }
 
-async fn run_round(kills: u64, seed: u64) -> Vec<(&'static str, usize)> {
-    let budget = BUDGET_CENTS_PER_KILL * kills as i64;
-    let mut shop = Shop::with("").await;
+async fn run_round(
+    kills: u64,
+    seed: u64,
+    cluster: Option<&mut Cluster>,
+) -> Vec<(&'static str, usize)> {
+    let (budget, mut shop) = (BUDGET_CENTS_PER_KILL * kills as i64, Shop::with("").await);
+    let lithic = Simulator::start("lithic", &shop.path("")).await;
+    if let Some(cluster) = &cluster {
+        shop.use_postgres(&cluster.url()).await;
+    }
     shop.lease = "3s";
     shop.configure(&format!(
-        "{BANDS}[[budgets]]\nwindow = \"24h\"\namount = \"{} USD\"\nover = \"refuse\"",
+        "{}{POLICY}amount = \"{} USD\"",
+        shop.rail_tables(&lithic, ""),
         dollars(budget)
     ));
+    let (tickets, amounts, pauses, restarts) = Default::default();
     let round =
-        Round { shop, tickets: RefCell::default(), kills_left: kills.into(), pauses: 0.into() };
+        Round { shop, lithic, tickets, amounts, restarts, kills_left: kills.into(), pauses };
     let mut random = Rng::with_seed(seed);
     let lives = join_all((0..GATEWAYS).map(|_| round.live_and_die(random.fork())));
+    let mishaps =
+        futures_util::future::join(lives, round.crash_the_database(cluster, random.fork()));
     tokio::select! {
-        _ = lives => {}
+        _ = mishaps => {}
         () = round.decide(random.fork()) => {}
     }
 
-    let shop = &round.shop;
-    shop.paypal.control(reqwest::Method::DELETE, "records/faults", json!({})).await;
-    let _worker = shop.worker();
-    let unsettled = "SELECT COUNT(*) FROM intents WHERE status IN ('approved', 'submitted', 'pending', 'unknown')";
-    let is_calm = async || {
-        (shop.database().query_row(unsettled, [], |row| row.get(0)) == Ok(0)).then_some(())
-    };
-    until("nothing is stuck", is_calm).await;
+    let Round { shop, lithic, .. } = &round;
+    for simulator in [&shop.paypal, lithic] {
+        simulator.control(reqwest::Method::DELETE, "records/faults", json!({})).await;
+    }
+    let (_worker, database) = (shop.worker(), shop.database().await);
+    let unsettled = "SELECT CAST(COUNT(*) AS TEXT) FROM intents WHERE status IN ('approved', 'submitted', 'pending', 'unknown')";
+    until("nothing is stuck", async || (database.text(unsettled).await == "0").then_some(())).await;
     shop.run(&["verify-log"]).await.ok();
-    let (log, refunds) = (shop.log().await, shop.paypal.records("refunds").await);
-    check_promises(&log, &refunds, &shop.paypal.writes().await, budget);
+    let log = shop.log().await;
+    let (refunds, payouts) =
+        (shop.paypal.records("refunds").await, shop.paypal.records("payouts").await);
+    let cards = lithic.records("cards").await;
+    let decimal = |amount: &Value| cents(amount["value"].as_str().unwrap());
+    let made = (refunds.iter().map(|it| (&it["id"], decimal(&it["amount"]))))
+        .chain(payouts.iter().map(|it| (&it["id"], decimal(&it["item"]["amount"]))))
+        .chain(cards.iter().map(|it| (&it["token"], it["spend_limit"].as_i64().unwrap())));
+    check_promises(&log, &made.collect::<Vec<_>>(), &shop.paypal.writes().await, budget);
 
     let count =
         |event: &'static str| (event, log.iter().filter(|entry| entry["event"] == event).count());
+    let mishaps =
+        [("kills", kills), ("pauses", round.pauses.get()), ("restarts", round.restarts.get())];
+    let made = [("refunds", refunds.len()), ("payouts", payouts.len()), ("cards", cards.len())];
     let events = ["unknown", "resent", "approved", "replayed", "refused"].map(count);
-    [("kills", kills as usize), ("pauses", round.pauses.get() as usize), ("refunds", refunds.len())]
+    mishaps
+        .map(|(name, count)| (name, count as usize))
         .into_iter()
+        .chain(made)
         .chain(events)
         .collect()
 }
 
-fn check_promises(log: &[Value], refunds: &[Value], requests: &[Value], budget: i64) {
-    let amount = |refund: &Value| cents(refund["amount"]["value"].as_str().unwrap());
+/// `made` has the provider's id and the cents of each refund, payout and card.
+fn check_promises(log: &[Value], made: &[(&Value, i64)], requests: &[Value], budget: i64) {
     let find = |event: &str, field: &str, value: &Value| {
         log.iter().find(|entry| entry["event"] == event && entry[field] == *value)
     };
-    let mut captures = HashSet::new();
-    for refund in refunds {
-        let capture = &refund["links"][1]["href"];
-        assert!(captures.insert(capture.to_string()), "{capture} was refunded twice");
-        let entry = find("confirmed", "provider_id", &refund["id"])
-            .unwrap_or_else(|| panic!("not in the log: {refund}"));
-        assert_eq!(entry["amount"], format!("{} USD", dollars(amount(refund))));
+    let mut amounts = HashSet::new();
+    for (id, amount) in made {
+        assert!(amounts.insert(amount), "the ticket for {amount} cents was paid twice");
+        let entry =
+            find("confirmed", "provider_id", id).unwrap_or_else(|| panic!("not in the log: {id}"));
+        assert_eq!(entry["amount"], format!("{} USD", dollars(*amount)));
         assert!(
-            amount(refund) <= 2500 || find("approved", "intent", &entry["intent"]).is_some(),
-            "paid without a grant: {refund}"
+            *amount <= 2500 || find("approved", "intent", &entry["intent"]).is_some(),
+            "paid without a grant: {entry}"
         );
     }
     for request in requests {
+        let keys =
+            [&request["request_id"], &request["body"]["sender_batch_header"]["sender_batch_id"]];
         assert!(
-            find("submitted", "intent", &request["request_id"]).is_some(),
+            keys.iter().any(|key| find("submitted", "intent", key).is_some()),
             "sent without a claim: {request}"
         );
     }
-    assert_eq!(log.iter().filter(|entry| entry["event"] == "confirmed").count(), refunds.len());
-    assert!(refunds.iter().map(amount).sum::<i64>() <= budget, "the budget was overspent");
+    assert_eq!(log.iter().filter(|entry| entry["event"] == "confirmed").count(), made.len());
+    assert!(
+        made.iter().map(|(_, amount)| amount).sum::<i64>() <= budget,
+        "the budget was overspent"
+    );
 }
 
 impl Round {
+    /// Crashes it after every few kills, and leaves it running.
+    async fn crash_the_database(&self, cluster: Option<&mut Cluster>, mut random: Rng) {
+        let Some(cluster) = cluster else { return };
+        while self.kills_left.get() > 0 {
+            let next = self.kills_left.get().saturating_sub(random.u64(4..12));
+            while self.kills_left.get() > next {
+                sleep(Duration::from_millis(random.u64(5..100))).await;
+            }
+            cluster.crash().await;
+            cluster.start().await;
+            self.restarts.set(self.restarts.get() + 1);
+        }
+    }
+
     /// Starts a gateway, and keeps it busy through mishaps until one of them is its death.
     async fn live_and_die(&self, mut random: Rng) {
         while self.kills_left.get() > 0 {
@@ -129,7 +196,8 @@ impl Round {
         let _ = timeout(PATIENCE, warm).await;
         let writes = self.shop.paypal.writes().await.len();
         for _ in 0..4 {
-            agent.begin_refund(self.next_call(random).await).await;
+            let (tool, arguments) = self.next_call(random).await;
+            agent.send("tools/call", json!({"name": tool, "arguments": arguments})).await;
         }
         // Half of the strikes come just as PayPal has received something.
         if random.bool() {
@@ -152,17 +220,45 @@ impl Round {
     }
 
     /// A new ticket, or a recent one again: as it was, reworded, with a fresh key or with none.
-    async fn next_call(&self, random: &mut Rng) -> Value {
+    async fn next_call(&self, random: &mut Rng) -> (&'static str, Value) {
         let recent = self.tickets.borrow().iter().rev().nth(random.usize(0..8)).cloned();
-        if let Some(call) = recent.filter(|_| random.bool()) {
-            return match random.u8(0..5) {
-                0 => with(with(call, "note_to_payer", "again"), "idempotency_key", Value::Null),
-                1 => with(call, "idempotency_key", random.u64(..).to_string()),
-                2 => with(call, "idempotency_key", Value::Null),
+        if let Some((tool, call)) = recent.filter(|_| random.bool()) {
+            let fresh_key = random.u64(..).to_string();
+            let call = match (random.u8(0..5), tool) {
+                (0, "create_refund") => {
+                    with(with(call, "note_to_payer", "again"), "idempotency_key", Value::Null)
+                }
+                (0, _) => with(with(call, "task", "again"), "idempotency_key", fresh_key),
+                (1, _) => with(call, "idempotency_key", fresh_key),
+                (2, "create_refund") => with(call, "idempotency_key", Value::Null),
                 _ => call,
             };
+            return (tool, call);
         }
-        let capture = self.shop.paypal.sell("buyer", "1000 USD").await;
+        let band = if random.u8(0..4) == 0 { 2501..8000 } else { 100..2501 };
+        let mut amounts = std::iter::repeat_with(|| random.i64(band.clone()));
+        let amount =
+            dollars(amounts.find(|amount| self.amounts.borrow_mut().insert(*amount)).unwrap());
+        let paypal = &self.shop.paypal;
+        let (tool, call, simulator, request) = match random.u8(0..4) {
+            0 => (
+                "send_payment",
+                purchase("payee", "printer", &amount, &amount),
+                paypal,
+                "POST */payouts".to_owned(),
+            ),
+            1 => (
+                "request_card",
+                purchase("vendor", "acme", &amount, &amount),
+                &self.lithic,
+                "POST /v1/cards".to_owned(),
+            ),
+            _ => {
+                let capture = paypal.sell("buyer", "1000 USD").await;
+                let call = with(refund(&capture, &amount), "idempotency_key", &*amount);
+                ("create_refund", call, paypal, format!("POST */{capture}/refund"))
+            }
+        };
         let faults = [
             json!("lose_reply"),
             json!("lose_request"),
@@ -171,13 +267,10 @@ impl Round {
             json!({"delay": 200}),
         ];
         if let Some(fault) = faults.get(random.usize(0..10)) {
-            self.shop.paypal.inject(&format!("POST */{capture}/refund"), fault.clone(), 1).await;
+            simulator.inject(&request, fault.clone(), 1).await;
         }
-        let amount =
-            if random.u8(0..4) == 0 { random.i64(2501..8000) } else { random.i64(100..=2500) };
-        let call = with(refund(&capture, &dollars(amount)), "idempotency_key", capture.as_str());
-        self.tickets.borrow_mut().push(call.clone());
-        call
+        self.tickets.borrow_mut().push((tool, call.clone()));
+        (tool, call)
     }
 
     /// Approves most held calls, but never one that is shown as a look-alike.

@@ -37,7 +37,7 @@ async fn the_key_names_the_agent_in_every_revision_until_it_is_revoked() {
     shop.run(&["agent", "revoke", "support"]).await.ok();
     assert_eq!((clients[0].status_code().await, clients[1].status_code().await), (401, 401));
     assert_lacks(shop.run(&["agent", "list"]).await.ok().says("intern").out, "support");
-    assert_lacks(shop.everything_written(), &intern);
+    assert_lacks(shop.everything_written().await, &intern);
 }
 
 #[tokio::test]

@@ -143,8 +143,7 @@ async fn a_paused_owner_is_given_up_on_and_its_late_answer_still_counts() {
     let id = other.refund(LAMP, "5.00").await.id;
 
     // Holding the ledger's lock makes sure that the owner is not frozen with it.
-    let database = shop.database();
-    database.execute_batch("BEGIN IMMEDIATE").unwrap();
+    let database = shop.lock_ledger().await;
     signal(owner.pid, "STOP");
     drop(database);
     other.until_status(&id, "unknown").await;

@@ -54,11 +54,8 @@ async fn an_error_on_a_resend_proves_nothing() {
 /// Each of these is looked at again, which the `evidence` entry shows, and is not resent.
 #[tokio::test]
 async fn nothing_is_resent_in_a_halt_after_an_hour_or_without_the_key() {
-    let edits = [
-        None,
-        Some("'$.claim.at', '2020-01-01T00:00:00Z'"),
-        Some("'$.claim.keyed', json('false')"),
-    ];
+    let this_century = (r#""at":"20"#, r#""at":"19"#);
+    let edits = [None, Some(this_century), Some((r#""keyed":true"#, r#""keyed":false"#))];
     for edit in edits {
         let shop = Shop::with(BANDS).await;
         let agent = shop.agent().await;
@@ -67,10 +64,10 @@ async fn nothing_is_resent_in_a_halt_after_an_hour_or_without_the_key() {
         agent.begin_refund(refund(LAMP, "5.00")).await;
         shop.paypal.until_writes(1).await;
         match edit {
-            Some(edit) => shop
-                .database()
-                .execute_batch(&format!("UPDATE intents SET record = json_set(record, {edit})"))
-                .unwrap(),
+            Some((from, to)) => {
+                shop.sql(&format!("UPDATE intents SET record = replace(record, '{from}', '{to}')"))
+                    .await
+            }
             None => drop(shop.run(&["halt"]).await.ok()),
         }
         signal(agent.server().unwrap(), "KILL");

@@ -10,8 +10,7 @@ async fn a_locked_ledger_stops_writes_and_keeps_an_answer_for_later() {
     let in_flight = agent.begin_refund(refund(LAMP, "5.00")).await;
     shop.paypal.until_writes(1).await;
 
-    let lock = shop.database();
-    lock.execute_batch("BEGIN IMMEDIATE").unwrap();
+    let lock = shop.lock_ledger().await;
     shop.paypal.release().await;
     assert!(agent.refund(CHAIR, "6.00").await.says("Not sent").says("locked").is_error);
     let unrecorded =
@@ -51,7 +50,7 @@ async fn a_full_disk_stops_writes_and_loses_nothing() {
 async fn a_damaged_or_newer_ledger_is_not_opened_or_touched() {
     let shop = Shop::with(BANDS).await;
     shop.run(&["pending"]).await.ok();
-    shop.database().execute_batch("UPDATE schema_version SET version = 99").unwrap();
+    shop.sql("UPDATE schema_version SET version = 99").await;
     shop.run(&["serve"]).await.exits(1).says("newer Countersign");
 
     let rubbish = "this is not a database ".repeat(500);

@@ -59,7 +59,7 @@ async fn an_upstream_that_is_down_and_then_back_gets_only_its_own_secrets() {
             (&json!("Bearer upstream-secret-1"), &json!("one"))
         );
         assert_lacks(paid.to_string(), &key);
-        assert_lacks(shop.everything_written(), "upstream-secret-1");
+        assert_lacks(shop.everything_written().await, "upstream-secret-1");
     }
 }
 

@@ -91,6 +91,12 @@ impl Card {
         card
     }
 
+    pub fn checkpoint(text: &str) -> Self {
+        let mut card = Self { title: "Audit checkpoint".to_owned(), ..Self::default() };
+        card.add("Nothing to do. An auditor can hold the log against this line", text.to_owned());
+        card
+    }
+
     /// An alert, a reminder, or a code that is not for an approval.
     pub fn announcing(parcel: &Parcel) -> Self {
         let (prefix, text) = match &parcel.notice {

@@ -7,6 +7,7 @@ use std::{
     time::Duration,
 };
 
+use secrecy::SecretString;
 use tokio::{runtime::Handle, sync::Semaphore, time::timeout};
 
 use super::card::{Card, inert};
@@ -14,10 +15,10 @@ use crate::{
     code::Code,
     config::is_plain_name,
     intent::{Intent, IntentId, Status},
-    ledger::{self, Approve, Filter, Ledger, Objection, Ruling},
+    ledger::{self, Approve, Filter, LINK_LIFE, Ledger, Objection, Ruling},
     policy::{Actor, Service},
     problem::Problem,
-    text::clipped,
+    text::{clipped, sentence},
     written::keywords,
 };
 
@@ -26,8 +27,7 @@ const LOOKUP_LIMIT: Duration = Duration::from_millis(1500);
 const MAX_IN_PROGRESS: usize = 128;
 const REMEMBERED_EVENTS: usize = 1024;
 const LISTED: u32 = 10;
-const USAGE: &str =
-    "use /countersign pending, approve ID CODE, deny ID NOTE, halt [AGENT] or resume [AGENT]";
+const USAGE: &str = "use /countersign pending, approve ID CODE, deny ID NOTE, console, halt [AGENT] or resume [AGENT]";
 
 keywords! {
     pub enum Verb {
@@ -94,6 +94,7 @@ pub enum Command {
         note: String,
     },
     Pending,
+    Console,
     Halt {
         agent: Option<String>,
     },
@@ -119,6 +120,7 @@ impl Command {
         let id = id.map(|id| id.trim_matches(['`', '*']).parse::<IntentId>());
         match (verb.as_str(), id) {
             ("pending", None) => Self::Pending,
+            ("console", None) => Self::Console,
             ("halt", _) if is_agent => Self::Halt { agent },
             ("resume", _) if is_agent => Self::Resume { agent },
             ("approve", Some(Ok(id))) if !rest.is_empty() => {
@@ -142,6 +144,13 @@ pub struct Dialog {
 pub enum Opening {
     Dialog(Dialog),
     Command(Command),
+}
+
+/// What only a command's sender sees.
+pub struct Reply {
+    pub text: String,
+    /// Their way into the console.
+    pub link: Option<SecretString>,
 }
 
 pub struct Desk {
@@ -225,9 +234,9 @@ impl Desk {
         Opening::Dialog(Dialog { button, call: Card::restating(&intent) })
     }
 
-    /// Carries a command out, and returns the reply that only its sender sees.
-    pub async fn run(&self, user: &str, command: Command) -> String {
-        let by = Actor::Chat(self.service, user.to_owned());
+    /// Carries a command out.
+    pub async fn run(&self, user: &str, command: Command) -> Reply {
+        let (by, mut link) = (Actor::Chat(self.service, user.to_owned()), None);
         let reply = match command {
             Command::Approve { id, code, round } => {
                 self.ledger.approve(&id, Approve { by, code, round }).await.map(verdict)
@@ -236,10 +245,21 @@ impl Desk {
             Command::Halt { agent } => self.ledger.halt(agent, by).await.map(said),
             Command::Resume { agent } => self.ledger.resume(agent, by, None).await.map(said),
             Command::Pending => self.pending(by).await,
+            Command::Console => {
+                let issued = self
+                    .ledger
+                    .sign_in_link(by, Some(Actor::Console(self.service, user.to_owned())))
+                    .await;
+                let warning = format!(
+                    "This link signs in as you, once, within {LINK_LIFE}. Do not pass it on."
+                );
+                issued
+                    .map(|issued| said(issued.map(|issued| link = Some(issued)).map(|()| warning)))
+            }
             Command::Reply(text) => Ok(text),
         };
         let reply = reply.unwrap_or_else(|error| format!("Nothing was decided: {error}."));
-        clipped(&inert(&reply), 1900)
+        Reply { text: clipped(&inert(&reply), 1900), link }
     }
 
     async fn pending(&self, actor: Actor) -> ledger::Result<String> {
@@ -252,7 +272,7 @@ impl Desk {
             limit: LISTED + 1,
             ..Filter::default()
         };
-        let waiting = self.ledger.intents(filter).await?;
+        let waiting = self.ledger.intents(filter).await?.intents;
         let mut lines = Vec::new();
         for intent in waiting.iter().take(LISTED as usize) {
             let late = if self.ledger.undelivered(Some(&intent.id)).await?.is_empty() {
@@ -293,10 +313,5 @@ fn verdict(ruling: Ruling) -> String {
 }
 
 fn said(result: Result<String, Objection>) -> String {
-    result.unwrap_or_else(|objection| sentence(objection.to_string().trim_end_matches('.')))
-}
-
-fn sentence(clause: &str) -> String {
-    let mut letters = clause.chars();
-    letters.next().into_iter().flat_map(char::to_uppercase).chain(letters).chain(['.']).collect()
+    result.unwrap_or_else(|objection| sentence(&objection.to_string()))
 }

@@ -15,7 +15,7 @@ use tokio::{
 
 pub use self::{
     card::{Card, Field},
-    desk::{Button, Command, Desk, Dialog, Opening, Verb},
+    desk::{Button, Command, Desk, Dialog, Opening, Reply, Verb},
 };
 use crate::{
     config::{Config, ConfigError, Secret},
@@ -137,6 +137,9 @@ impl Channel for ChatChannel {
                     self.post(&card, latest).await?;
                     receipt.then.extend((!is_last).then_some(Notice::Overflow { part: part + 1 }));
                 }
+            }
+            (Notice::Checkpoint { text }, _) => {
+                drop(self.post(&Card::checkpoint(text), None).await?)
             }
             _ => drop(self.post(&Card::announcing(parcel), latest).await?),
         }

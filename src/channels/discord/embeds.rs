@@ -1,10 +1,11 @@
 //! Cards, dialogs and replies as Discord's JSON. All but the labels sits in code blocks, where
 //! nothing is markup, a mention or a link.
 
+use secrecy::ExposeSecret;
 use serde_json::{Value, json};
 
 use crate::{
-    channels::chat::{Button, Card, Dialog, Field, Verb},
+    channels::chat::{Button, Card, Dialog, Field, Reply, Verb},
     text::clipped,
 };
 
@@ -32,8 +33,10 @@ pub fn message(card: &Card) -> Value {
     })
 }
 
-pub fn reply(text: &str) -> Value {
-    json!({"content": code_block(text), "allowed_mentions": {"parse": []}})
+pub fn reply(Reply { text, link }: &Reply) -> Value {
+    // In angle brackets, a link is not fetched for a preview.
+    let link = link.as_ref().map(|link| format!("\n<{}>", link.expose_secret()));
+    json!({"content": code_block(text) + &link.unwrap_or_default(), "allowed_mentions": {"parse": []}})
 }
 
 /// serenity reads back only text inputs, so the call is restated in one whose value is ignored.
@@ -60,6 +63,7 @@ pub fn commands() -> Value {
     let options = [
         subcommand("halt", "Stop writes at once", &agent),
         subcommand("resume", "Lift a halt", &agent),
+        subcommand("console", "Get a link that signs you in to the web console", &[]),
         subcommand("pending", "List the calls that wait for a decision", &[]),
         subcommand(
             "approve",

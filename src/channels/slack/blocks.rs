@@ -1,8 +1,9 @@
 //! Cards, dialogs and replies in Slack's Block Kit. Only labels are markup.
 
+use secrecy::ExposeSecret;
 use serde_json::{Value, json};
 
-use crate::channels::chat::{Button, Card, Dialog, Field, Verb};
+use crate::channels::chat::{Button, Card, Dialog, Field, Reply, Verb};
 
 /// The id of a dialog's one input, and of its block.
 pub const INPUT: &str = "typed";
@@ -19,9 +20,13 @@ pub fn message(card: &Card) -> Value {
     envelope(&card.title, blocks)
 }
 
-pub fn reply(text: &str) -> Value {
-    let mut reply =
-        envelope("Countersign replied", vec![json!({"type": "section", "text": plain(text)})]);
+pub fn reply(Reply { text, link }: &Reply) -> Value {
+    let mut blocks = vec![json!({"type": "section", "text": plain(text)})];
+    blocks.extend(link.as_ref().map(|link| {
+        let link = json!({"type": "link", "url": link.expose_secret(), "text": "Open the console"});
+        json!({"type": "rich_text", "elements": [{"type": "rich_text_section", "elements": [link]}]})
+    }));
+    let mut reply = envelope("Countersign replied", blocks);
     reply["response_type"] = "ephemeral".into();
     // A reply to a click would otherwise take the card's place.
     reply["replace_original"] = false.into();

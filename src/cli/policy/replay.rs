@@ -14,7 +14,7 @@ use crate::{
     call::{Call, Realm, Request},
     cli::{
         Context,
-        log::{Entries, moment},
+        log::moment,
         terminal::{json_line, say},
     },
     config::Config,
@@ -75,7 +75,7 @@ impl Replay {
             draft,
             held: HashMap::new(),
         };
-        let (mut entries, mut report) = (Entries::new(&ledger, None), Report::default());
+        let (mut entries, mut report) = (ledger.entries(None), Report::default());
         while let Some(entry) = entries.next().await? {
             let entry = entry.to_json()?;
             let at = Timestamp::deserialize(&entry["at"])?;

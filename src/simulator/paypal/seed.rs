@@ -51,7 +51,8 @@ pub fn order(records: &Records, sale: &Value, now: Timestamp) -> Handled {
         .map_err(|error| wire::error(400, "INVALID_REQUEST", &error.to_string()))?;
     let at = now - SignedDuration::from_hours(24 * i64::from(sale.days_ago));
     let letter = |byte: &u8| char::from(PAYER_ID_LETTERS[usize::from(byte % 32)]);
-    let payer_id: String = blake3::hash(sale.payer.as_bytes()).as_bytes()[..13].iter().map(letter).collect();
+    let payer_id: String =
+        blake3::hash(sale.payer.as_bytes()).as_bytes()[..13].iter().map(letter).collect();
     let mut order = json!({
         "id": sale.order,
         "intent": "CAPTURE",

@@ -28,8 +28,13 @@ pub struct Buyer {
 }
 
 impl Shop {
-    /// Payouts and cards, without PayPal's MCP server. `cards` has lines for that upstream.
+    /// Payouts and cards, without PayPal's MCP server.
     pub fn configure_rails(&self, lithic: &Simulator, cards: &str, policy: &str) {
+        self.configure_only(&(self.rail_tables(lithic, cards) + policy));
+    }
+
+    /// `cards` has lines for that upstream.
+    pub fn rail_tables(&self, lithic: &Simulator, cards: &str) -> String {
         let payouts = format!(
             "[upstreams.payouts]\nprofile = \"paypal-payouts\"\napi_url = \"{}\"",
             self.paypal.url
@@ -38,15 +43,14 @@ impl Shop {
             "[upstreams.cards]\nprofile = \"lithic\"\napi_url = \"{}\"\n{cards}",
             lithic.url
         );
-        self.configure_only(&format!(
-            "[store]\nlease = \"5s\"\n{payouts}\n{cards}\n{PAYEES}\n{policy}"
-        ));
+        format!("{payouts}\n{cards}\n{PAYEES}\n")
     }
 }
 
 impl Buyer {
     pub async fn with(cards: &str, policy: &str) -> Self {
-        let shop = Shop::with("").await;
+        let mut shop = Shop::with("").await;
+        shop.lease = "5s";
         let lithic = Simulator::start("lithic", &shop.path("")).await;
         shop.configure_rails(&lithic, cards, policy);
         let (key, gateway) = (shop.add_agent("buyer").await, shop.serve_http(&[]).await);

@@ -1,8 +1,10 @@
 mod agent;
 mod buyer;
 mod chat;
+mod database;
 mod inbox;
 mod node;
+mod postgres;
 mod shop;
 mod simulator;
 mod web;
@@ -15,8 +17,10 @@ pub use self::{
     agent::{Agent, Answer},
     buyer::{Buyer, PAYEES, purchase},
     chat::{BOSS, Chat, Kind, LEAD, Message, STRANGER},
+    database::{POSTGRES_VARIABLE, URL_VARIABLE},
     inbox::Inbox,
     node::{node, script},
+    postgres::{Cluster, PASSWORD},
     shop::{BANDS, CACHE, Ran, Shop, countersign, shipped_policy},
     simulator::Simulator,
     web::{Listening, WebClient, fixture_table},

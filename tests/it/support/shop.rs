@@ -105,6 +105,7 @@ pub struct Shop {
     pub lease: &'static str,
     pub facts_timeout: &'static str,
     pub env: Vec<(&'static str, String)>,
+    pub postgres_url: Option<String>,
     folder: TempDir,
 }
 
@@ -118,7 +119,7 @@ impl Shop {
         let channels = format!("[channels.webhook]\nurl = \"{}\"\n", inbox.url);
         let (paypal, upstream) =
             (Simulator::start("paypal", folder.path()).await, upstream.to_owned());
-        let shop = Self {
+        let mut shop = Self {
             paypal,
             inbox,
             upstream,
@@ -126,8 +127,12 @@ impl Shop {
             lease: "60s",
             facts_timeout: "60s",
             env: Vec::new(),
+            postgres_url: None,
             folder,
         };
+        if let Ok(url) = std::env::var(POSTGRES_VARIABLE) {
+            shop.use_postgres(&url).await;
+        }
         shop.configure(policy);
         shop
     }
@@ -138,9 +143,10 @@ impl Shop {
     }
 
     pub fn configure(&self, policy: &str) {
-        let Self { paypal, upstream, channels, lease, facts_timeout, .. } = self;
+        let Self { paypal, upstream, channels, facts_timeout, .. } = self;
         let head = format!(
-            "[store]\nlease = \"{lease}\"\n[upstreams.paypal]\nprofile = \"paypal\"\nfacts_timeout = \"{facts_timeout}\"\napi_url = \"{}\"",
+            "{}[upstreams.paypal]\nprofile = \"paypal\"\nfacts_timeout = \"{facts_timeout}\"\napi_url = \"{}\"",
+            self.store_table(),
             paypal.url
         );
         self.write("gateway.toml", format!("{head}\n{upstream}\n{channels}\n{policy}"));
@@ -162,6 +168,7 @@ impl Shop {
 
     pub fn command(&self, arguments: &[&str]) -> Command {
         let mut command = countersign(self.folder.path());
+        command.envs(self.postgres_url.iter().map(|url| (URL_VARIABLE, url)));
         command.args(arguments).envs(self.env.iter().cloned());
         command
     }
@@ -273,15 +280,6 @@ impl Shop {
 
     pub async fn events(&self, event: &str) -> Vec<Value> {
         self.log().await.into_iter().filter(|entry| entry["event"] == event).collect()
-    }
-
-    pub fn database(&self) -> rusqlite::Connection {
-        rusqlite::Connection::open(self.path("countersign.db")).unwrap()
-    }
-
-    /// The ledger's files and the gateways' logs, byte for byte.
-    pub fn everything_written(&self) -> String {
-        ["countersign.db", "countersign.db-wal", "gateway.log"].map(|name| self.read(name)).concat()
     }
 }
 

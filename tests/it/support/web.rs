@@ -40,7 +40,7 @@ impl Shop {
 
     /// Replaces PayPal with other upstreams.
     pub fn configure_only(&self, tables: &str) {
-        self.write("gateway.toml", format!("{}\n{tables}", self.channels));
+        self.write("gateway.toml", format!("{}{}\n{tables}", self.store_table(), self.channels));
     }
 
     /// The calls that a fixture's paying tools received.

@@ -133,7 +133,10 @@ async fn respond(
 
 fn reply_privately(state: &mut State, id: &str, body: &Value) {
     check_message(state, body);
-    let text = body["blocks"][0]["text"]["text"].as_str().map(str::to_owned);
+    let link = body["blocks"][1]["elements"][0]["elements"][0]["url"].as_str().unwrap_or_default();
+    let text = body["blocks"][0]["text"]["text"]
+        .as_str()
+        .map(|text| format!("{text}\n{link}").trim_end().to_owned());
     state.interactions.entry(id.to_owned()).and_modify(|interaction| interaction.reply = text);
 }
 

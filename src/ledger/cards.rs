@@ -4,6 +4,8 @@ use serde::Deserialize;
 
 use super::{
     Ledger, Result,
+    budgets::{Pool, Sum},
+    intents::comparable_target,
     store::{Mode, params},
     tx::Tx,
 };
@@ -65,7 +67,7 @@ impl Ledger {
     pub async fn cards_to_close(&self, realm: &Realm) -> Result<Vec<String>> {
         let realm = realm.clone();
         self.writer.run(Mode::Read, move |tx| {
-            let sql = "SELECT card FROM intents WHERE due_at <= ?1 AND card IS NOT NULL AND environment = ?2 AND account = ?3 LIMIT 32";
+            let sql = "SELECT provider_id FROM intents WHERE due_at <= ?1 AND has_card = 1 AND environment = ?2 AND account = ?3 LIMIT 32";
             let rows = tx.query(sql, params![tx.now, realm.environment.as_str(), &realm.account])?;
             rows.iter().map(|row| row.text(0).map(str::to_owned)).collect()
         })
@@ -81,7 +83,8 @@ impl Ledger {
         let (realm, card) = (realm.clone(), card.to_owned());
         self.writer
             .run(Mode::Durable, move |tx| {
-                let clause = "card = ?1 AND environment = ?2 AND account = ?3";
+                let clause =
+                    "provider_id = ?1 AND has_card = 1 AND environment = ?2 AND account = ?3";
                 let found = tx
                     .intents_where(
                         clause,
@@ -94,15 +97,7 @@ impl Ledger {
                     return Ok(None);
                 };
                 let value = change(tx, &intent, &mut card)?;
-                tx.execute("DELETE FROM charges WHERE intent = ?1", params![&intent.id])?;
-                for (charge, counted) in card.counted().filter(|(_, counted)| *counted > 0) {
-                    let counted_at =
-                        if charge.held > 0 { i64::MAX } else { charge.at.as_millisecond() };
-                    tx.execute(
-                        "INSERT INTO charges VALUES (?1, ?2, ?3)",
-                        params![&intent.id, counted, counted_at],
-                    )?;
-                }
+                tx.count_charges(&intent, &card)?;
                 intent.card = Some(card);
                 tx.save(&intent)?;
                 Ok(Some(value))
@@ -112,6 +107,23 @@ impl Ledger {
 }
 
 impl Tx<'_> {
+    fn count_charges(&mut self, intent: &Intent, card: &PaymentCard) -> Result<()> {
+        let sql = "DELETE FROM charges WHERE intent = ?1 RETURNING pool, 0, counted, counted_at";
+        for old in self.query(sql, params![&intent.id])? {
+            self.count(&Sum::from_row(&old)?.negated(), old.maybe_int(3))?;
+        }
+        let (pool, target) = (Pool::of(intent)?, comparable_target(&intent.request));
+        for (charge, minor) in card.counted().filter(|(_, minor)| *minor > 0) {
+            let at = if charge.held > 0 { i64::MAX } else { charge.at.as_millisecond() };
+            self.execute(
+                "INSERT INTO charges VALUES (?1, ?2, ?3, ?4, ?5, ?6)",
+                params![&intent.id, target.as_deref(), intent.request.customer(), &pool, minor, at],
+            )?;
+            self.count(&Sum { pool: pool.clone(), calls: 0, minor }, Some(at))?;
+        }
+        Ok(())
+    }
+
     /// A confirmed call whose hash covers a card's terms has opened that card.
     pub fn open_card(&self, intent: &mut Intent) {
         let terms = intent

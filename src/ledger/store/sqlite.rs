@@ -1,16 +1,10 @@
 //! The ledger's store on SQLite.
 
-use std::{fs::OpenOptions, os::unix::fs::OpenOptionsExt, path::Path, time::Duration};
+use std::{fs::OpenOptions, os::unix::fs::OpenOptionsExt, path::Path};
 
-use rusqlite::{Connection, ErrorCode, ToSql, params_from_iter, types::ValueRef};
+use rusqlite::{Connection, ErrorCode, params_from_iter, types::ValueRef};
 
-use super::{
-    LedgerError, Result,
-    store::{Cell, Mode, Param, Row, Store, params},
-};
-
-/// Short enough that a client which gives up after 5 s still hears why.
-const LOCK_WAIT: Duration = Duration::from_secs(3);
+use super::{Cell, LOCK_WAIT, LedgerError, Mode, Param, Result, Row, Store};
 
 pub struct Sqlite {
     connection: Connection,
@@ -19,7 +13,10 @@ pub struct Sqlite {
 
 impl Sqlite {
     pub fn open(path: &Path) -> Result<Self> {
-        Ok(Self { connection: open_shared(path)?, last_write: None })
+        let connection = open_shared(path)?;
+        // What `prune` erases is overwritten, and savepoints stay off the disk.
+        connection.execute_batch("PRAGMA secure_delete = ON; PRAGMA temp_store = MEMORY")?;
+        Ok(Self { connection, last_write: None })
     }
 
     /// A private database that is gone once it is closed.
@@ -69,24 +66,37 @@ impl Store for Sqlite {
         Ok(self.connection.prepare_cached(sql)?.execute(bound(params))? as u64)
     }
 
-    fn query(&mut self, sql: &str, params: &[Param]) -> Result<Vec<Row>> {
+    fn scan(
+        &mut self,
+        sql: &str,
+        params: &[Param],
+        each: &mut dyn FnMut(Row) -> Result<()>,
+    ) -> Result<()> {
         let mut statement = self.connection.prepare_cached(sql)?;
         let columns = statement.column_count();
-        let rows = statement.query_map(bound(params), |row| {
-            (0..columns)
-                .map(|column| row.get_ref(column).map(cell))
-                .collect::<rusqlite::Result<_>>()
-                .map(Row)
-        })?;
-        Ok(rows.collect::<rusqlite::Result<_>>()?)
+        let mut rows = statement.query(bound(params))?;
+        while let Some(row) = rows.next()? {
+            let cells = (0..columns).map(|column| row.get_ref(column).map(cell));
+            each(Row(cells.collect::<rusqlite::Result<_>>()?))?;
+        }
+        Ok(())
     }
 
     fn execute_script(&mut self, sql: &str) -> Result<()> {
         Ok(self.connection.execute_batch(sql)?)
     }
 
-    fn has_table(&mut self, name: &str) -> Result<bool> {
-        Ok(!self.query("SELECT 1 FROM sqlite_master WHERE name = ?1", params![name])?.is_empty())
+    fn create_once(&mut self, schema: &str) -> Result<()> {
+        let exists = "SELECT 1 FROM sqlite_master WHERE name = 'schema_version'";
+        if !self.query(exists, &[])?.is_empty() {
+            return Ok(());
+        }
+        self.begin(Mode::Durable)?;
+        if self.query(exists, &[])?.is_empty() {
+            // Only under this name does SQLite keep rows in the key's order, with no second index.
+            self.execute_script(&schema.replace("BIGINT PRIMARY KEY", "INTEGER PRIMARY KEY"))?;
+        }
+        self.execute_script("COMMIT")
     }
 }
 
@@ -101,9 +111,10 @@ fn cell(value: ValueRef) -> Cell {
 }
 
 fn bound(params: &[Param]) -> impl rusqlite::Params {
-    params_from_iter(params.iter().map(|param| match param {
-        Param::Int(number) => number as &dyn ToSql,
-        Param::Text(text) => text,
+    params_from_iter(params.iter().map(|param| match *param {
+        Param::Null => ValueRef::Null,
+        Param::Int(number) => ValueRef::Integer(number),
+        Param::Text(text) => text.into(),
     }))
 }
 

@@ -1,9 +1,8 @@
 //! Hands a POST at `/hooks/UPSTREAM/ROUTE` to that upstream's provider, which checks its signature.
 
-use http_body_util::{BodyExt, Full};
 use hyper::{HeaderMap, StatusCode};
 
-use super::http::{Refusal, Response};
+use super::wire::{self, Refusal, Response};
 use crate::gate::{Callback, Gate};
 
 pub async fn answer(
@@ -22,9 +21,8 @@ pub async fn answer(
         .filter_map(|(name, value)| Some((name.as_str(), value.to_str().ok()?)))
         .collect();
     let (status, body) = provider.callback(&Callback { route, headers, body }).await;
-    let response =
-        hyper::Response::builder().status(status).header("content-type", "application/json");
-    response
-        .body(Full::from(body.to_string()).boxed())
-        .map_err(|_| (StatusCode::INTERNAL_SERVER_ERROR, "no answer could be made"))
+    let mut response = wire::typed(body.to_string(), "application/json");
+    *response.status_mut() =
+        StatusCode::from_u16(status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
+    Ok(response)
 }

@@ -1,0 +1,213 @@
+//! Evidence bundles: some entries in full and the rest as digests, under one checkpoint.
+//! `docs/evidence.md` describes the format.
+
+use std::collections::BTreeSet;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::{
+    Break, Checkpoint, Tree, Trust,
+    line::{Erasures, Line},
+    sha256,
+    tree::Subtree,
+};
+use crate::{intent::IntentId, json::canonical};
+
+pub const BUNDLE_FORMAT: u32 = 1;
+/// Events at which an intent's story can end. A card's can go on after `confirmed`.
+const ENDINGS: [&str; 6] = ["confirmed", "failed", "refused", "denied", "expired", "cancelled"];
+
+/// A bundle's first line.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Header {
+    pub bundle: u32,
+    pub checkpoint: Checkpoint,
+    pub about: Subject,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case", deny_unknown_fields)]
+pub enum Subject {
+    Intent(IntentId),
+    /// `first` to `last` are all the entries of the period.
+    Period {
+        since: Timestamp,
+        until: Timestamp,
+        first: i64,
+        last: i64,
+    },
+}
+
+impl Subject {
+    /// The entries just outside a period prove where it starts and ends, and show nothing more.
+    pub fn is_edge(&self, seq: i64) -> bool {
+        matches!(self, Self::Period { first, last, .. } if Some(seq) == first.checked_sub(1) || Some(seq) == last.checked_add(1))
+    }
+}
+
+pub struct Proven {
+    pub header: Header,
+    pub entries: u64,
+    pub erased: u64,
+    /// For one intent: whether its entries reach an end.
+    pub has_ended: bool,
+}
+
+pub struct BundleVerifier {
+    header: Header,
+    tree: Tree,
+    named_policies: BTreeSet<String>,
+    shown_policies: BTreeSet<String>,
+    /// The intent's latest entry so far.
+    latest: Option<i64>,
+    erasures: Erasures,
+    entries: u64,
+    has_ended: bool,
+}
+
+impl BundleVerifier {
+    pub fn new(header: Header, trust: &Trust) -> Result<Self, Break> {
+        trust.check_signer(&header.checkpoint)?;
+        if trust.checkpoint.as_ref().is_some_and(|kept| *kept != header.checkpoint) {
+            let why = "the bundle rests on another checkpoint than the one given; ask for one made with `evidence --checkpoint`";
+            return Err(Break::new(header.checkpoint.head.seq, why));
+        }
+        let (tree, named_policies, shown_policies, latest, erasures) = Default::default();
+        Ok(Self {
+            header,
+            tree,
+            named_policies,
+            shown_policies,
+            latest,
+            erasures,
+            entries: 0,
+            has_ended: false,
+        })
+    }
+
+    /// The number of the entry that is due next.
+    pub fn next_seq(&self) -> i64 {
+        self.tree.size().cast_signed() + 1
+    }
+
+    pub fn push(&mut self, line: Value) -> Result<(), Break> {
+        let seq = self.next_seq();
+        let subtree = match line.get("omitted") {
+            Some(omitted) => self.check_omitted(omitted, seq),
+            None => Line::read(line, seq).and_then(|line| self.check_entry(&line, seq)),
+        };
+        self.tree.push(subtree.map_err(|cause| Break::new(seq, cause))?);
+        Ok(())
+    }
+
+    pub fn finish(self) -> Result<Proven, Break> {
+        let Self { header, tree, erasures, entries, has_ended, .. } = &self;
+        let fail = |why: &str| Err(Break::new(header.checkpoint.head.seq, why));
+        if !header.checkpoint.covers(tree) {
+            return fail(
+                "the bundle's entries are not those that the checkpoint signs, so it was changed or cut short",
+            );
+        }
+        if let Some(policy) = self.named_policies.difference(&self.shown_policies).next() {
+            return fail(&format!(
+                "the bundle lacks the text of policy {}",
+                crate::text::quoted(policy)
+            ));
+        }
+        match &header.about {
+            Subject::Intent(id) if self.latest.is_none() => {
+                return fail(&format!("the bundle has no entry about {id}"));
+            }
+            Subject::Period { first, last, .. }
+                if !(1..=header.checkpoint.head.seq).contains(first)
+                    || !(*first..=header.checkpoint.head.seq).contains(last) =>
+            {
+                return fail("the period's entries are not among those that the checkpoint signs");
+            }
+            _ => erasures.check()?,
+        }
+        Ok(Proven {
+            header: header.clone(),
+            entries: *entries,
+            erased: erasures.count,
+            has_ended: *has_ended,
+        })
+    }
+
+    fn check_omitted(&self, omitted: &Value, seq: i64) -> Result<Subtree, String> {
+        let subtree = Subtree::deserialize(omitted).ok().filter(|subtree| self.tree.fits(*subtree));
+        let subtree = subtree.ok_or("the entries left out here make no part of the tree")?;
+        let end = seq + subtree.entries.cast_signed();
+        match self.header.about {
+            Subject::Period { first, last, .. } if seq - 1 <= last && end >= first => {
+                Err("entries of the period are left out".into())
+            }
+            _ => Ok(subtree),
+        }
+    }
+
+    fn check_entry(&mut self, line: &Line, seq: i64) -> Result<Subtree, String> {
+        let (body, policy) = (&line.body, line.body["policy"].as_str().unwrap_or_default());
+        line.check_attachments()?;
+        check_call(line)?;
+        self.entries += 1;
+        self.erasures.permit(line.prunes_through());
+        if body["event"] == "policy"
+            && body["text"].as_str().is_some_and(|text| sha256(text.as_bytes()) == policy)
+        {
+            self.shown_policies.insert(policy.to_owned());
+        }
+        let is_subject = match &self.header.about {
+            Subject::Intent(id) => body["intent"] == id.as_str(),
+            Subject::Period { since, until, first, last } => {
+                let at = Timestamp::deserialize(&body["at"]).map_err(|_| "it has no time")?;
+                let is_inside =
+                    if seq < *first { at >= *since } else { seq > *last && at < *until };
+                if is_inside && self.header.about.is_edge(seq) {
+                    return Err(
+                        "it lies in the period, which the bundle says that it does not".into()
+                    );
+                }
+                (*first..=*last).contains(&seq)
+            }
+        };
+        if is_subject {
+            self.named_policies.insert(policy.to_owned());
+        }
+        if line.is_erased() && !self.header.about.is_edge(seq) {
+            self.erasures.note(seq);
+        }
+        if is_subject && matches!(self.header.about, Subject::Intent(_)) {
+            if self.latest.replace(seq) != body["earlier"].as_i64() {
+                return Err("an earlier entry about the intent is left out".into());
+            }
+            self.has_ended |= ENDINGS.iter().any(|ending| body["event"] == *ending);
+        }
+        Ok(line.leaf())
+    }
+}
+
+/// The call that is shown must be the one whose hash was decided on. One that was refused for its
+/// size was never stored.
+fn check_call(line: &Line) -> Result<(), &'static str> {
+    let (body, attached) =
+        (&line.body, |name: &str| Some(&line.attached.as_ref()?.get(name)?["value"]));
+    let is_passed =
+        ["read", "submitted", "awaiting_approval"].iter().any(|event| body["event"] == *event);
+    let Some(arguments) = attached("arguments").filter(|_| is_passed) else { return Ok(()) };
+    let mut call =
+        json!({"upstream": body["upstream"], "tool": body["tool"], "arguments": arguments});
+    for (name, value) in
+        ["input", "resolved"].into_iter().filter_map(|name| Some((name, attached(name)?)))
+    {
+        call[name] = value.clone();
+    }
+    if body["call"] == sha256(canonical(&call).as_bytes()) {
+        Ok(())
+    } else {
+        Err("its arguments are not the call that it names")
+    }
+}

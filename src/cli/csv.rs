@@ -1,0 +1,66 @@
+//! An intent as a row for a spreadsheet.
+
+use jiff::Timestamp;
+
+use crate::{intent::Intent, money::Money, spending::Totals, text::visible};
+
+type Column = (&'static str, fn(&Intent) -> Option<String>);
+
+const COLUMNS: [Column; 22] = [
+    ("id", |it| Some(it.id.to_string())),
+    ("received_at", |it| time(it.created_at)),
+    ("changed_at", |it| time(it.changed_at)),
+    ("status", |it| Some(it.status.to_string())),
+    ("amount", |it| it.request.amount.map(Money::decimal)),
+    ("currency", |it| it.request.amount.map(|amount| amount.currency().to_string())),
+    ("tool", |it| Some(it.request.call.tool.clone())),
+    ("operation", |it| it.request.operation.clone()),
+    ("target", |it| it.request.target.clone()),
+    ("provider_id", |it| it.provider_id.clone()),
+    ("agent", |it| Some(it.request.agent.clone())),
+    ("upstream", |it| Some(it.request.call.upstream.clone())),
+    ("environment", |it| Some(it.request.realm.environment.to_string())),
+    ("approved_by", Intent::approvers),
+    ("approved_at", |it| time(it.approvals.last()?.at)),
+    ("ended_by", |it| it.ended_by.clone()),
+    ("card_held", |it| on_card(it, |totals| totals.held)),
+    ("card_captured", |it| on_card(it, |totals| totals.captured)),
+    ("card_returned", |it| on_card(it, |totals| totals.returned)),
+    ("reason", |it| it.request.reason.clone()),
+    ("note", |it| it.note.clone()),
+    ("call_hash", |it| Some(it.request.hash.clone())),
+];
+
+pub fn header() -> anyhow::Result<String> {
+    line(COLUMNS.map(|(name, _)| name.to_owned()))
+}
+
+pub fn row(intent: &Intent) -> anyhow::Result<String> {
+    line(COLUMNS.map(|(_, cell)| as_text(&cell(intent).unwrap_or_default())))
+}
+
+fn line(cells: [String; COLUMNS.len()]) -> anyhow::Result<String> {
+    let mut writer = csv::WriterBuilder::new().buffer_capacity(512).from_writer(Vec::new());
+    writer.write_record(cells)?;
+    Ok(String::from_utf8(writer.into_inner()?)?.trim_end().to_owned())
+}
+
+/// A spreadsheet would run a cell that starts like a formula. Where lists are parted by `;`, it
+/// may start a cell after one too, whatever the quotes.
+fn as_text(cell: &str) -> String {
+    let is_formula = |part: &str| {
+        part.trim_start_matches(|c: char| c.is_whitespace() || c == '"')
+            .starts_with(['=', '+', '-', '@', '＝', '＋', '－', '＠'])
+    };
+    let guarded = |part: &str| if is_formula(part) { format!("'{part}") } else { part.to_owned() };
+    visible(cell).split(';').map(guarded).collect::<Vec<_>>().join(";")
+}
+
+fn time(at: Timestamp) -> Option<String> {
+    Some(format!("{at:.0}"))
+}
+
+fn on_card(intent: &Intent, part: fn(Totals) -> i64) -> Option<String> {
+    let card = intent.card.as_ref()?;
+    Money::from_minor(part(card.totals()), card.cap.currency()).map(Money::decimal)
+}

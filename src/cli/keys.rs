@@ -1,0 +1,101 @@
+//! `keygen`, `checkpoint` and `seal`.
+
+use std::{fs::File, io::Write, os::unix::fs::OpenOptionsExt, path::PathBuf};
+
+use anyhow::{Context as _, bail, ensure};
+
+use super::{
+    Context,
+    terminal::{self, operator, say},
+    verify::verify_ledger,
+};
+use crate::{
+    audit::{Checkpoint, Draft, Keys, Signer, Trust},
+    config::{Config, ConfigError},
+    ledger::{Ledger, LedgerError},
+    problem::Problem,
+    random,
+};
+
+#[derive(clap::Args)]
+pub struct Keygen {
+    /// Where the secret half goes
+    #[arg(default_value = "signing.key")]
+    file: PathBuf,
+}
+
+impl Keygen {
+    pub fn run(self) -> anyhow::Result<()> {
+        let secret = Signer::secret_text(random::bytes());
+        let file = File::options().write(true).create_new(true).mode(0o600).open(&self.file);
+        let mut file = file.with_context(|| {
+            format!("cannot create {}; a key is never overwritten", self.file.display())
+        })?;
+        writeln!(file, "{secret}").and_then(|()| file.sync_all())?;
+        say!("{}", Signer::from_secret_text(&secret)?.public_key());
+        terminal::warn(&format!(
+            "Give that public key to your auditor. The secret half is in {}. Add to gateway.toml:\n\n[audit]\nsigning_key = {{ file = {} }}",
+            self.file.display(),
+            serde_json::json!(std::path::absolute(&self.file)?),
+        ));
+        Ok(())
+    }
+}
+
+pub async fn checkpoint(context: &Context) -> anyhow::Result<()> {
+    let (config, ledger) = context.ledger_to_write()?;
+    say!("{}", sign_head(&config, &ledger).await?);
+    Ok(())
+}
+
+/// A checkpoint over the whole chain: a new one, if anything has happened since the last.
+pub async fn sign_head(config: &Config, ledger: &Ledger) -> anyhow::Result<Checkpoint> {
+    let unset = Problem::new(
+        "there is no signing key",
+        "run `countersign keygen`, and set `signing_key` under [audit]",
+    );
+    let notary = config.notary()?.ok_or(ConfigError::from(unset))?;
+    ledger.checkpoint(&notary, None).await?;
+    ledger.last_checkpoint().await?.context("the log has no entries to sign")
+}
+
+pub async fn seal(context: &Context) -> anyhow::Result<()> {
+    let (config, ledger) = context.ledger_to_write()?;
+    let Keys { current, mut former } = config.audit_keys()?;
+    if current.is_none() {
+        bail!(ConfigError(
+            "there is no audit key to seal with; set COUNTERSIGN_AUDIT_KEY, or `key` under [audit]"
+                .to_owned()
+        ));
+    }
+    match ledger.probe().await {
+        Err(LedgerError::NotSealed) => former.clear(),
+        Err(LedgerError::WrongKey) if !former.is_empty() => {}
+        probed => {
+            probed?;
+            say!("There is nothing to seal: this ledger is already under the key.");
+            return Ok(());
+        }
+    }
+    ensure!(
+        !ledger.has_gateway_for(None).await?,
+        "a gateway is running without this key; stop it, then seal"
+    );
+    let in_force = ledger.key_id().await?;
+    let outgoing = former.iter().find(|key| Some(key.id()) == in_force).cloned();
+    ensure!(outgoing.is_some() == in_force.is_some(), LedgerError::WrongKey);
+    let trust = Trust::from(Keys { current: outgoing, former });
+    let head = verify_ledger(&ledger, trust).await.context("a broken chain is not sealed")?.head;
+    ledger
+        .seal(head.clone(), Draft::default().with("by", config.policy.person(&operator())))
+        .await?;
+    if let Some(notary) = config.notary()? {
+        ledger.checkpoint(&notary, None).await?;
+    }
+    say!(
+        "Sealed {} entries, ending in {}. From now on, every writer needs this key.",
+        head.seq,
+        head.hash
+    );
+    Ok(())
+}

@@ -1,0 +1,150 @@
+//! `prune`, `backup` and `migrate-store`.
+
+use std::path::PathBuf;
+
+use anyhow::{Context as _, bail, ensure};
+use jiff::Timestamp;
+use tokio::task::spawn_blocking;
+
+use super::{
+    Context,
+    log::moment,
+    progress::Progress,
+    terminal::{json_line, operator, say},
+    verify::verify_ledger,
+};
+use crate::{
+    audit::Draft,
+    config::ConfigError,
+    ledger::{self, Ledger, Location},
+    problem::Problem,
+};
+
+#[derive(clap::Args)]
+pub struct Prune {
+    /// Erase for calls that ended before this time: 2026-06-01, or 180d for so long ago
+    #[arg(long, value_name = "TIME", value_parser = moment)]
+    before: Timestamp,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(clap::Args)]
+pub struct Backup {
+    /// The SQLite file to write. It must not exist yet
+    file: PathBuf,
+}
+
+#[derive(clap::Args)]
+pub struct MigrateStore {
+    /// The SQLite ledger, or a backup. It goes into the empty store that gateway.toml names
+    file: PathBuf,
+}
+
+impl Prune {
+    pub async fn run(self, context: &Context) -> anyhow::Result<()> {
+        if self.before > Timestamp::now() {
+            bail!(ConfigError::from(Problem::new(
+                "this time is in the future",
+                "give one that has passed, such as 180d"
+            )));
+        }
+        let (config, ledger) = context.ledger_to_write()?;
+        let (notary, mut progress) = (config.notary()?, Progress::new("Entries pruned", None));
+        // Otherwise a prune would excuse whatever had been removed before it.
+        verify_ledger(&ledger, config.audit_keys()?.into())
+            .await
+            .context("a broken chain is not pruned")?;
+        let pruned = ledger.prune(self.before, operator(), |seq| progress.reach(seq)).await?;
+        drop(progress);
+        if let Some(notary) = notary {
+            ledger.checkpoint(&notary, None).await?;
+        }
+        if self.json {
+            say!("{}", json_line(&pruned));
+        } else {
+            say!(
+                "Erased the arguments and results of {} intents, and the attachments of {} entries.",
+                pruned.intents,
+                pruned.entries
+            );
+            say!(
+                "Kept {} that began before {:.0} and had not ended by then.",
+                pruned.kept,
+                self.before
+            );
+        }
+        Ok(())
+    }
+}
+
+impl Backup {
+    pub async fn run(self, context: &Context) -> anyhow::Result<()> {
+        let (from, shown) = (context.load()?.location()?, self.file.display());
+        ensure!(
+            !matches!(&from, Location::File(path) if !path.exists()),
+            "there is no ledger at {from} yet"
+        );
+        ensure!(!self.file.exists(), "{shown} already exists; choose another name");
+        // Made under another name, so that a file of this name is always a whole backup.
+        let folder = std::path::absolute(&self.file)?.with_file_name("");
+        let draft = tempfile::tempdir_in(&folder)
+            .with_context(|| format!("cannot write in {}", folder.display()))?;
+        let copy = draft.path().join("ledger");
+        let to = Location::File(copy.clone());
+        let entries =
+            spawn_blocking(move || ledger::back_up(&from, &to, &mut counting())).await??;
+        std::fs::rename(copy, &self.file).with_context(|| format!("cannot write {shown}"))?;
+        std::fs::File::open(folder)?.sync_all()?;
+        say!("Wrote {shown}, a SQLite ledger of {entries} entries.");
+        Ok(())
+    }
+}
+
+impl MigrateStore {
+    pub async fn run(self, context: &Context) -> anyhow::Result<()> {
+        let (config, shown) = (context.load()?, self.file.display());
+        let (from, to) = (Location::File(self.file.clone()), config.location()?);
+        ensure!(self.file.is_file(), "there is no file {shown}");
+        if matches!(&to, Location::File(path) if path.canonicalize().ok() == self.file.canonicalize().ok())
+        {
+            bail!(ConfigError::from(Problem::new(
+                "gateway.toml names this same file",
+                "set `url` under [store] to the new store first"
+            )));
+        }
+        let source = Ledger::open(from.clone(), None, config.policy.clone())?;
+        verify_ledger(&source, config.audit_keys()?.into())
+            .await
+            .context("a broken chain is not moved")?;
+        let place = to.to_string();
+        spawn_blocking(move || ledger::move_ledger(&from, &to, &mut counting())).await??;
+        let moved = config.open_ledger(config.audit_key()?)?;
+        let head = verify_ledger(&moved, config.audit_keys()?.into()).await?.head;
+        ensure!(
+            head == source.head().await?,
+            "the copy does not end where {shown} does; empty it, and try again"
+        );
+        moved
+            .record(
+                "store_migrated",
+                Draft::default().with("by", config.policy.person(&operator())),
+            )
+            .await?;
+        say!(
+            "Moved {} entries to {place}, where they verify up to {}.\n{shown} can still be read, and takes no more writes.",
+            head.seq,
+            head.hash
+        );
+        Ok(())
+    }
+}
+
+fn counting() -> impl FnMut() {
+    let (mut progress, mut rows) = (Progress::new("Rows copied", None), 0);
+    move || {
+        rows += 1;
+        progress.reach(rows);
+    }
+}

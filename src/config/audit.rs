@@ -1,0 +1,92 @@
+//! `[audit]`: the keys of the audit chain.
+
+use secrecy::{ExposeSecret, SecretString};
+use serde::Deserialize;
+
+use super::{Config, ConfigError, Secret};
+use crate::{
+    audit::{AuditKey, Keys, Notary, Signer},
+    call::Environment,
+    problem::Problem,
+    written::Period,
+};
+
+const KEY_VARIABLE: &str = "COUNTERSIGN_AUDIT_KEY";
+const MIN_KEY_BYTES: usize = 16;
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct AuditTable {
+    key: Option<Secret>,
+    former_keys: Vec<Secret>,
+    signing_key: Option<Secret>,
+    pub checkpoint_every: Period,
+}
+
+impl Default for AuditTable {
+    fn default() -> Self {
+        Self {
+            key: None,
+            former_keys: Vec::new(),
+            signing_key: None,
+            checkpoint_every: Period::hours(1),
+        }
+    }
+}
+
+impl Config {
+    pub fn audit_key(&self) -> Result<Option<AuditKey>, ConfigError> {
+        match &self.audit.key {
+            Some(Secret(setting)) => checked_key(self.read(&["audit", "key"], setting)?).map(Some),
+            None => audit_key_from_environment(),
+        }
+    }
+
+    /// The key that a gateway runs with. Real money is not moved without one.
+    pub fn gateway_audit_key(&self) -> Result<Option<AuditKey>, ConfigError> {
+        let key = self.audit_key()?;
+        let live = self.upstreams.iter().find(|it| it.table.environment == Some(Environment::Live));
+        if let (None, Some(live)) = (&key, live) {
+            let fix = format!(
+                "run `openssl rand -hex 32 > audit.key` and add key = {{ file = \"audit.key\" }} \
+                 under [audit], or set {KEY_VARIABLE}"
+            );
+            let problem = Problem::new("a live upstream needs an audit key", fix);
+            return Err(self.source.error_at(&["upstreams", &live.name, "environment"], &problem));
+        }
+        Ok(key)
+    }
+
+    pub fn audit_keys(&self) -> Result<Keys, ConfigError> {
+        let read =
+            |Secret(setting): &Secret| self.read(&["audit", "former_keys"], setting).map(AuditKey);
+        let former = self.audit.former_keys.iter().map(read).collect::<Result<_, _>>()?;
+        Ok(Keys { current: self.audit_key()?, former })
+    }
+
+    /// `None` if there is no signing key.
+    pub fn notary(&self) -> Result<Option<Notary>, ConfigError> {
+        let (keys, Some(Secret(setting))) = (["audit", "signing_key"], &self.audit.signing_key)
+        else {
+            return Ok(None);
+        };
+        let signer = Signer::from_secret_text(self.read(&keys, setting)?.expose_secret());
+        let signer = signer.map_err(|problem| self.source.error_at(&keys, &problem))?;
+        Ok(Some(Notary { signer, keys: self.audit_keys()? }))
+    }
+}
+
+pub fn audit_key_from_environment() -> Result<Option<AuditKey>, ConfigError> {
+    let value = std::env::var(KEY_VARIABLE).ok().filter(|value| !value.trim().is_empty());
+    value.map(|value| checked_key(value.trim().into())).transpose()
+}
+
+fn checked_key(key: SecretString) -> Result<AuditKey, ConfigError> {
+    if key.expose_secret().len() < MIN_KEY_BYTES {
+        let cause = format!(
+            "the audit key is shorter than {MIN_KEY_BYTES} characters, so it could be guessed"
+        );
+        return Err(Problem::new(cause, "make one with `openssl rand -hex 32`").into());
+    }
+    Ok(AuditKey(key))
+}

@@ -1,0 +1,71 @@
+//! `[store]`: where the ledger is.
+
+use secrecy::ExposeSecret;
+use serde::Deserialize;
+
+use super::{Config, ConfigError, Setting};
+use crate::{
+    audit::AuditKey,
+    http::tls_backend,
+    ledger::{Ledger, Location, Server},
+    problem::Problem,
+    written::Period,
+};
+
+const URL: [&str; 2] = ["store", "url"];
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct StoreTable {
+    url: Setting,
+    /// How long a silent gateway is still taken to be alive.
+    pub lease: Period,
+}
+
+impl Default for StoreTable {
+    fn default() -> Self {
+        Self { url: Setting::Literal("countersign.db".to_owned()), lease: Period::seconds(15) }
+    }
+}
+
+impl Config {
+    pub fn open_ledger(&self, key: Option<AuditKey>) -> anyhow::Result<Ledger> {
+        Ok(Ledger::open(self.location()?, key, self.policy.clone())?)
+    }
+
+    pub fn location(&self) -> Result<Location, ConfigError> {
+        let (url, wrong) =
+            (self.read(&URL, &self.store.url)?, |problem| self.source.error_at(&URL, &problem));
+        let url = url.expose_secret().trim();
+        match url.split_once("://") {
+            None if !url.is_empty() => Ok(Location::File(self.folder.join(url))),
+            Some((scheme, rest))
+                if matches!(&*scheme.to_ascii_lowercase(), "postgres" | "postgresql") =>
+            {
+                let server =
+                    Server::from_url(&format!("postgres://{rest}"), &self.folder, tls_backend())
+                        .map_err(wrong)?;
+                if server.has_password() && !self.store.url.is_secret() {
+                    return Err(wrong(Problem::new(
+                        "a password cannot be written in this file, whose text goes into the audit log",
+                        "keep the whole URL elsewhere: url = { env = \"NAME\" } or { file = \"path\" }",
+                    )));
+                }
+                Ok(Location::Postgres(server.into()))
+            }
+            _ => Err(wrong(Problem::new(
+                "the ledger must be a SQLite file or a PostgreSQL database",
+                "write \"countersign.db\", or \"postgres://USER@HOST/DATABASE\"",
+            ))),
+        }
+    }
+
+    pub(super) fn validate_store(&self) -> Result<(), ConfigError> {
+        if self.store.lease < Period::seconds(1) {
+            let problem =
+                Problem::new("a lease this short would lapse by itself", "use \"1s\" or more");
+            return Err(self.source.error_at(&["store", "lease"], &problem));
+        }
+        if self.store.url.is_secret() { Ok(()) } else { self.location().map(drop) }
+    }
+}

@@ -1,0 +1,223 @@
+//! One intent: as a row, as a card to decide on, and as a timeline.
+
+use std::sync::Arc;
+
+use askama::Template;
+use axum::{
+    Extension,
+    extract::{Path, State},
+    http::StatusCode,
+};
+use jiff::Timestamp;
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::{
+    Console,
+    guard::Visit,
+    page::{Frame, Shown, Trouble, age, render, time},
+};
+use crate::{
+    audit::describe::{findings_of, particulars, short_policy, text_of},
+    call::Environment,
+    facts::Facts,
+    intent::{Intent, IntentId, Status},
+    policy::{Finding, Policy, Verdict, people_needed},
+    text::{pretty_json, sentence, visible},
+};
+
+const MAX_STEPS: usize = 200;
+
+/// What a list shows. Templates escape markup, and `visible` spells out what would hide.
+pub struct Row {
+    pub id: IntentId,
+    pub status: Status,
+    pub label: &'static str,
+    pub amount: Option<String>,
+    pub tool: String,
+    pub target: Option<String>,
+    pub agent: String,
+    pub received: String,
+    pub approvers: Option<String>,
+    /// Where no money is real.
+    pub rehearsal: Option<Environment>,
+    pub standing: String,
+}
+
+impl Row {
+    pub fn of(intent: &Intent) -> Self {
+        let request = &intent.request;
+        Self {
+            id: intent.id.clone(),
+            status: intent.status,
+            label: label(intent.status),
+            amount: request.amount.map(|amount| amount.to_string()),
+            tool: visible(request.operation.as_ref().unwrap_or(&request.call.tool)),
+            target: request.target.as_deref().map(visible),
+            agent: request.agent.clone(),
+            received: time(intent.created_at),
+            approvers: intent.approvers(),
+            rehearsal: Some(request.realm.environment).filter(|it| *it != Environment::Live),
+            standing: format!("{}. {}", intent.standing(), intent.effect()),
+        }
+    }
+}
+
+pub fn label(status: Status) -> &'static str {
+    if status == Status::AwaitingApproval { "waiting" } else { status.as_str() }
+}
+
+pub struct Card {
+    pub row: Row,
+    /// Changes whenever the card must be drawn afresh.
+    pub key: String,
+    pub age: String,
+    pub details: Vec<(&'static str, String)>,
+    /// `None` once they are pruned.
+    pub arguments: Option<String>,
+    pub facts: Vec<String>,
+    pub reasons: Vec<String>,
+    pub agents_words: Option<String>,
+    pub needs_two: bool,
+    pub can_approve: bool,
+    pub can_deny: bool,
+    /// Why this person cannot approve it.
+    pub bar: Option<String>,
+}
+
+impl Card {
+    pub fn of(intent: &Intent, visit: &Visit, policy: &Policy) -> Self {
+        let (request, is_held) = (&intent.request, intent.status == Status::AwaitingApproval);
+        let actor = visit.actor.as_ref();
+        let fitness = actor.filter(|_| is_held).map(|actor| policy.may_approve(actor, intent));
+        let details = [
+            ("Approved by", intent.approvers()),
+            ("Provider's id", intent.provider_id.clone()),
+            ("Card", intent.card.as_ref().map(|card| card.describe())),
+            ("Note", intent.note.clone()),
+            ("Evidence", intent.recovery.evidence.clone()),
+            ("Agent", Some(format!("{}, through {}", request.agent, request.call.upstream))),
+            (
+                "Expires",
+                intent.status.is_waiting().then(|| format!("{} UTC", time(intent.expires_at))),
+            ),
+            ("Key", request.idempotency_key.clone()),
+            ("Hash", Some(request.hash.chars().take(19).collect())),
+        ];
+        let is_shown = |finding: &&Finding| finding.verdict != Verdict::Allow;
+        Self {
+            row: Row::of(intent),
+            key: format!(
+                "{} {} {} {} {}",
+                intent.id,
+                intent.status,
+                intent.round,
+                intent.approvals.len(),
+                intent.recovery.looks
+            ),
+            age: age(intent.created_at),
+            details: details
+                .into_iter()
+                .filter_map(|(name, value)| Some((name, visible(&value?))))
+                .collect(),
+            arguments: (!intent.is_pruned).then(|| pretty_json(&request.call.contents())),
+            facts: fact_lines(request.facts.as_ref(), intent.changed_at),
+            reasons: intent
+                .findings
+                .iter()
+                .filter(is_shown)
+                .map(|finding| visible(&finding.message))
+                .collect(),
+            agents_words: request.reason.as_deref().map(visible),
+            needs_two: is_held && people_needed(&intent.findings) > 1,
+            can_approve: matches!(fitness, Some(Ok(()))),
+            can_deny: intent.status.is_waiting()
+                && actor.is_some_and(|actor| policy.may_decide(actor, request.amount).is_ok()),
+            bar: fitness.and_then(Result::err).map(|unfit| sentence(&unfit.to_string())),
+        }
+    }
+}
+
+fn fact_lines(facts: Option<&Facts>, at: Timestamp) -> Vec<String> {
+    facts.iter().flat_map(|facts| facts.lines(at)).map(|line| visible(&line)).collect()
+}
+
+struct Step {
+    seq: String,
+    at: String,
+    event: String,
+    particulars: String,
+    policy: String,
+    facts: Vec<String>,
+    findings: Vec<(Verdict, String)>,
+}
+
+impl Step {
+    fn of(entry: &Value) -> Self {
+        let at = Timestamp::deserialize(&entry["at"]).unwrap_or_default();
+        Self {
+            seq: text_of(&entry["seq"]).unwrap_or_default(),
+            at: time(at),
+            event: text_of(&entry["event"]).unwrap_or_default(),
+            particulars: particulars(entry),
+            policy: short_policy(entry),
+            facts: fact_lines(
+                Facts::deserialize(&entry["attached"]["facts"]["value"]).ok().as_ref(),
+                at,
+            ),
+            findings: findings_of(entry)
+                .iter()
+                .map(|finding| (finding.verdict, visible(&finding.message)))
+                .collect(),
+        }
+    }
+}
+
+#[derive(Template)]
+#[template(path = "intent.html")]
+struct Page {
+    frame: Frame,
+    card: Card,
+    steps: Vec<Step>,
+    is_cut: bool,
+    result: Option<String>,
+    /// What came of the action that led here.
+    message: Option<String>,
+}
+
+pub async fn show(
+    State(console): State<Arc<Console>>,
+    Extension(visit): Extension<Visit>,
+    Path(id): Path<String>,
+) -> Shown {
+    page(&console, &visit, &parse_id(&id)?, None).await
+}
+
+pub fn parse_id(id: &str) -> Result<IntentId, Trouble> {
+    id.parse().map_err(|_| not_found())
+}
+
+fn not_found() -> Trouble {
+    Trouble::new(StatusCode::NOT_FOUND, "There is no such intent.")
+}
+
+pub async fn page(
+    console: &Console,
+    visit: &Visit,
+    id: &IntentId,
+    message: Option<String>,
+) -> Shown {
+    let intent = console.ledger.intent(id).await?.ok_or_else(not_found)?;
+    let (mut entries, mut steps) = (console.ledger.entries(Some(id)), Vec::new());
+    while let Some(entry) = entries.next().await?.filter(|_| steps.len() < MAX_STEPS) {
+        steps.push(Step::of(&entry.to_json().map_err(crate::ledger::LedgerError::from)?));
+    }
+    render(&Page {
+        frame: console.frame(visit, "History", format!("/console/intents/{id}")).await?,
+        card: Card::of(&intent, visit, &console.ledger.policy()),
+        is_cut: steps.len() == MAX_STEPS,
+        steps,
+        result: intent.result.as_ref().map(pretty_json),
+        message,
+    })
+}

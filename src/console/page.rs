@@ -1,0 +1,128 @@
+//! What every page has: its frame, its errors, and the way it writes times.
+
+use std::sync::PoisonError;
+
+use askama::Template;
+use axum::{
+    http::StatusCode,
+    response::{Html, IntoResponse, Response},
+};
+use jiff::Timestamp;
+
+use super::{Console, guard::Visit};
+use crate::{
+    ledger::{self, LedgerError, overview::Vitals},
+    policy::Halt,
+    text::{sentence, visible},
+};
+
+pub type Shown = Result<Response, Trouble>;
+
+pub fn render(page: &impl Template) -> Shown {
+    let html = page.render().map_err(|_| {
+        Trouble::new(StatusCode::INTERNAL_SERVER_ERROR, "The page could not be made.")
+    })?;
+    Ok(Html(html).into_response())
+}
+
+#[derive(Template)]
+#[template(path = "trouble.html")]
+pub struct Trouble {
+    status: StatusCode,
+    text: String,
+}
+
+impl Trouble {
+    pub fn new(status: StatusCode, text: impl Into<String>) -> Self {
+        Self { status, text: text.into() }
+    }
+
+    pub fn signed_out() -> Self {
+        Self::new(StatusCode::UNAUTHORIZED, "You are signed out.")
+    }
+}
+
+/// The cause can name the database, and this may be anyone, so it goes to the log.
+impl From<LedgerError> for Trouble {
+    fn from(error: LedgerError) -> Self {
+        tracing::error!("the console cannot use the ledger: {error}");
+        let text = match error {
+            LedgerError::Locked | LedgerError::Overloaded | LedgerError::Unclear => sentence(&error.to_string()),
+            _ => "The ledger cannot be used now, and nothing was changed. The gateway's log says why.".to_owned(),
+        };
+        Self::new(StatusCode::SERVICE_UNAVAILABLE, text)
+    }
+}
+
+impl IntoResponse for Trouble {
+    fn into_response(self) -> Response {
+        (self.status, Html(self.render().unwrap_or_default())).into_response()
+    }
+}
+
+/// One message in the demo's mock chat.
+#[derive(Clone)]
+pub struct Post {
+    pub from: &'static str,
+    pub title: String,
+    pub text: String,
+    pub code: Option<String>,
+}
+
+pub struct Frame {
+    pub section: &'static str,
+    /// The address from which the page keeps itself current, if it does.
+    pub live: String,
+    pub name: String,
+    pub limit: Option<String>,
+    pub can_decide: bool,
+    pub csrf: String,
+    pub vitals: Vitals,
+    pub halts: Vec<Halt>,
+    /// Newest first.
+    pub pane: Option<Vec<Post>>,
+}
+
+impl Console {
+    pub(super) async fn frame(
+        &self,
+        visit: &Visit,
+        section: &'static str,
+        live: String,
+    ) -> ledger::Result<Frame> {
+        let person = visit.actor.as_ref().map(|actor| self.ledger.policy().person(actor));
+        let (vitals, halts) = tokio::try_join!(self.ledger.vitals(), self.ledger.halts())?;
+        let pane = self.pane.as_ref().map(|pane| {
+            pane.lock().unwrap_or_else(PoisonError::into_inner).iter().rev().cloned().collect()
+        });
+        Ok(Frame {
+            section,
+            live,
+            name: person.as_ref().map_or("Read only".to_owned(), |person| visible(&person.name)),
+            can_decide: person.is_some(),
+            limit: person.and_then(|person| person.up_to),
+            csrf: visit.csrf_token(),
+            vitals,
+            halts,
+            pane,
+        })
+    }
+}
+
+pub fn time(at: Timestamp) -> String {
+    at.strftime("%Y-%m-%d %H:%M:%S").to_string()
+}
+
+/// A length of time in its largest one or two units.
+pub fn span(seconds: i64) -> String {
+    match seconds.max(0) {
+        seconds @ 0..60 => format!("{seconds} s"),
+        seconds @ 60..3600 => format!("{} min", seconds / 60),
+        seconds @ 3600..172_800 => format!("{} h {} min", seconds / 3600, seconds % 3600 / 60),
+        seconds => format!("{} days", seconds / 86_400),
+    }
+}
+
+pub fn age(since: Timestamp) -> String {
+    span(Timestamp::now().duration_since(since).as_secs())
+}

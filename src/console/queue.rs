@@ -1,0 +1,59 @@
+//! The queue: what waits for a person, and what has an unknown outcome.
+
+use std::sync::Arc;
+
+use askama::Template;
+use axum::{Extension, extract::State};
+use jiff::Timestamp;
+
+use super::{
+    Console,
+    guard::Visit,
+    intent::{Card, Row},
+    page::{Frame, Shown, render},
+};
+use crate::{
+    intent::{IntentId, Status},
+    ledger::{self, Filter},
+};
+
+const SHOWN: u32 = 25;
+
+#[derive(Template)]
+#[template(path = "queue.html")]
+struct Page {
+    frame: Frame,
+    held: Vec<Card>,
+    unknown: Vec<Card>,
+    /// The intent that this person has just decided on.
+    decided: Option<Row>,
+}
+
+pub async fn show(
+    State(console): State<Arc<Console>>,
+    Extension(visit): Extension<Visit>,
+) -> Shown {
+    let cards = async |status| -> ledger::Result<Vec<Card>> {
+        let page = console
+            .ledger
+            .intents(Filter { statuses: vec![status], limit: SHOWN, ..Filter::default() })
+            .await?;
+        let current = page.intents.iter().filter(|intent| !intent.is_overdue(Timestamp::now()));
+        Ok(current.map(|intent| Card::of(intent, &visit, &console.ledger.policy())).collect())
+    };
+    let (id, mut decided) =
+        (visit.form.get("decided").and_then(|id| id.parse::<IntentId>().ok()), None);
+    if let Some(id) = &id {
+        decided = console.ledger.intent(id).await?.as_ref().map(Row::of);
+    }
+    render(&Page {
+        frame: console.frame(&visit, "Queue", address(id.as_ref())).await?,
+        held: cards(Status::AwaitingApproval).await?,
+        unknown: cards(Status::Unknown).await?,
+        decided,
+    })
+}
+
+pub fn address(decided: Option<&IntentId>) -> String {
+    format!("/console/queue{}", decided.map(|id| format!("?decided={id}")).unwrap_or_default())
+}

@@ -1,0 +1,53 @@
+//! Signing in by a single-use link, and out.
+
+use std::sync::Arc;
+
+use askama::Template;
+use axum::{
+    Extension,
+    extract::{RawQuery, Request, State},
+    http::{StatusCode, header::SET_COOKIE},
+    response::{IntoResponse, Redirect},
+};
+use secrecy::ExposeSecret;
+
+use super::{
+    Console,
+    guard::{Form, Visit},
+    page::{Shown, Trouble, render},
+};
+
+#[derive(Template)]
+#[template(path = "sign-in.html")]
+struct SignIn<'a> {
+    token: &'a str,
+}
+
+/// Chat services and mail scanners fetch links, so fetching one does not spend it.
+pub async fn offer(RawQuery(query): RawQuery) -> Shown {
+    let form = Form::parse(query.unwrap_or_default().as_bytes());
+    render(&SignIn { token: form.get("token").ok_or_else(Trouble::signed_out)? })
+}
+
+pub async fn enter(State(console): State<Arc<Console>>, request: Request) -> Shown {
+    console.demand_same_origin(request.headers())?;
+    let form = Form::read(request.into_body()).await?;
+    let session = console.ledger.sign_in(form.get("token").unwrap_or_default()).await?;
+    let session = session.ok_or(Trouble::new(
+        StatusCode::UNAUTHORIZED,
+        "This link has been used, or has expired.",
+    ))?;
+    Ok((
+        [(SET_COOKIE, console.cookie(Some(session.expose_secret())))],
+        Redirect::to("/console/queue"),
+    )
+        .into_response())
+}
+
+pub async fn leave(
+    State(console): State<Arc<Console>>,
+    Extension(visit): Extension<Visit>,
+) -> Shown {
+    console.ledger.sign_out(&visit.session).await?;
+    Ok(([(SET_COOKIE, console.cookie(None))], Redirect::to("/console/queue")).into_response())
+}

@@ -1,0 +1,50 @@
+//! Signs the chain's head at intervals, and once more at the end.
+
+use std::{sync::Arc, time::Duration};
+
+use futures_util::future::join_all;
+use jiff::Timestamp;
+use tokio::time::{sleep, timeout};
+
+use super::{Gate, deliver_due};
+use crate::{
+    audit::Notary,
+    ledger::{self, LedgerError},
+    written::Period,
+};
+
+const LONGEST_PAUSE: Duration = Duration::from_secs(60);
+const LAST_DELIVERY: Duration = Duration::from_secs(5);
+
+impl Gate {
+    pub(super) fn start_signing(self: &Arc<Self>, notary: Notary, every: Period) {
+        let ledger = self.ledger.clone();
+        self.in_background(async move {
+            loop {
+                match ledger.checkpoint(&notary, Some(every.before(Timestamp::now()))).await {
+                    Ok(_) => {}
+                    Err(LedgerError::Damaged(cause)) => {
+                        tracing::error!("the audit log cannot be signed: {cause}");
+                        let _ = ledger.report_unsigned(cause).await;
+                        sleep(every.0.max(LONGEST_PAUSE)).await;
+                    }
+                    Err(error) => tracing::warn!("the audit log cannot be signed yet: {error}"),
+                }
+                sleep((every.0 / 4).min(LONGEST_PAUSE)).await;
+            }
+        });
+    }
+
+    /// The last gateway to stop sees the checkpoint off the machine itself.
+    pub(super) async fn sign_off(&self) -> ledger::Result<()> {
+        let Some(notary) = &self.notary else { return Ok(()) };
+        self.ledger.checkpoint(notary, None).await?;
+        if !self.ledger.has_gateway_for(None).await? {
+            let deliveries =
+                self.channels.iter().map(|channel| deliver_due(&self.ledger, channel.as_ref()));
+            // What is not delivered stays in the outbox for the next gateway.
+            let _ = timeout(LAST_DELIVERY, join_all(deliveries)).await;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,168 @@
+//! What budgets' windows hold. Running totals keep the cost the same however full a window is.
+
+use serde::{Deserialize, Serialize};
+
+use super::{
+    Result,
+    intents::comparable_target,
+    store::{Mode, Param, Row, params},
+    tx::Tx,
+};
+use crate::{
+    call::{Names, Realm, Request},
+    intent::Intent,
+    money::Currency,
+    policy::{Budget, Counts, Per, Usage},
+    written::Period,
+};
+
+/// Writes that no budget can tell apart, except by their target or their customer.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Pool {
+    pub realm: Realm,
+    pub upstream: String,
+    tool: String,
+    operation: Option<String>,
+    pub agent: String,
+    attended: bool,
+    pub currency: Option<Currency>,
+}
+
+impl Pool {
+    pub fn new(request: &Request, attended: bool) -> Self {
+        Self {
+            realm: request.realm.clone(),
+            upstream: request.call.upstream.clone(),
+            tool: request.call.tool.clone(),
+            operation: request.operation.clone(),
+            agent: request.agent.clone(),
+            attended,
+            currency: request.amount.map(|amount| amount.currency()),
+        }
+    }
+
+    /// As it is stored.
+    pub fn of(intent: &Intent) -> Result<String> {
+        Ok(serde_json::to_string(&Self::new(&intent.request, !intent.approvals.is_empty()))?)
+    }
+
+    pub fn is_counted_by(&self, budget: &Budget) -> bool {
+        let names = Names { tool: &self.tool, operation: self.operation.as_deref() };
+        budget.scope().covers(&self.upstream, names, &self.agent)
+            && (budget.counts == Counts::All || !self.attended)
+    }
+
+    /// A budget may span upstreams, but not environments, nor two accounts on one upstream.
+    fn shares(&self, budget: &Budget, other: &Self) -> bool {
+        self.realm.environment == other.realm.environment
+            && (self.upstream != other.upstream || self.realm.account == other.realm.account)
+            && (budget.per != Per::Agent || self.agent == other.agent)
+    }
+}
+
+pub struct Sum {
+    pub pool: String,
+    pub calls: i64,
+    pub minor: i64,
+}
+
+impl Sum {
+    pub fn from_row(row: &Row) -> Result<Self> {
+        Ok(Self { pool: row.text(0)?.to_owned(), calls: row.int(1)?, minor: row.int(2)? })
+    }
+
+    pub fn negated(self) -> Self {
+        Self { calls: -self.calls, minor: self.minor.saturating_neg(), ..self }
+    }
+}
+
+/// The target or the customer whose own budget this is, if it is such a budget.
+pub fn holder(budget: &Budget, request: &Request) -> Option<String> {
+    match budget.per {
+        Per::Gateway | Per::Agent => None,
+        Per::Target => comparable_target(request),
+        Per::Customer => request.customer().map(str::to_owned),
+    }
+}
+
+impl Tx<'_> {
+    /// What `budget` holds, as a call from the pool `own` meets it.
+    pub fn usage(&mut self, budget: &Budget, own: &Pool, holder: Option<&str>) -> Result<Usage> {
+        let of_holder = params![holder, budget.window.before(self.now)];
+        let sums = match budget.per {
+            Per::Gateway | Per::Agent => self.window(budget.window)?,
+            Per::Target => self.sums("target = ?1 AND counted_at > ?2", of_holder)?,
+            Per::Customer => self.sums("customer = ?1 AND counted_at > ?2", of_holder)?,
+        };
+        let mut usage = Usage::default();
+        for sum in sums {
+            let pool: Pool = serde_json::from_str(&sum.pool)?;
+            if pool.is_counted_by(budget) && pool.shares(budget, own) {
+                let minor = if pool.currency == own.currency { sum.minor } else { 0 };
+                usage.calls = usage.calls.saturating_add(sum.calls);
+                usage.minor = usage.minor.saturating_add(minor);
+            }
+        }
+        Ok(usage)
+    }
+
+    /// Adds to the totals of each window that holds the time `at`.
+    pub fn count(&mut self, sum: &Sum, at: Option<i64>) -> Result<()> {
+        at.map_or(Ok(()), |at| self.add_to_totals(sum, "start < ?4", at))
+    }
+
+    /// Sums that add up to what a window of this length holds now. A writer moves the window on.
+    pub fn window(&mut self, length: Period) -> Result<Vec<Sum>> {
+        let start = length.before(self.now).as_millisecond();
+        let length = self.now.as_millisecond() - start;
+        // A window that is not kept yet starts after everything, so its totals are empty.
+        let kept =
+            self.query_int("SELECT start FROM windows WHERE length = ?1", params![length])?;
+        let from = kept.unwrap_or(i64::MAX);
+        let between = self.sums(
+            "counted_at > ?1 AND counted_at <= ?2",
+            params![from.min(start), from.max(start)],
+        )?;
+        let mut change: Vec<Sum> =
+            between.into_iter().map(|sum| if from < start { sum.negated() } else { sum }).collect();
+        if self.mode != Mode::Read && (kept.is_none() || !change.is_empty()) {
+            let sql =
+                "INSERT INTO windows VALUES (?1, ?2) ON CONFLICT (length) DO UPDATE SET start = ?2";
+            self.execute(sql, params![length, start])?;
+            change.drain(..).try_for_each(|sum| self.add_to_totals(&sum, "length = ?4", length))?;
+        }
+        for row in
+            self.query("SELECT pool, calls, minor FROM totals WHERE length = ?1", params![length])?
+        {
+            change.push(Sum::from_row(&row)?);
+        }
+        Ok(change)
+    }
+
+    /// Keeps this policy's windows current, so that no call meets a long backlog.
+    pub fn move_windows(&mut self) -> Result<()> {
+        let mut totalled =
+            self.policy.budgets.iter().filter(|it| matches!(it.per, Per::Gateway | Per::Agent));
+        totalled.try_for_each(|budget| self.window(budget.window).map(drop))?;
+        // No gateway has moved these for a month. One that wants them sums them again.
+        let unused = Period::hours(24 * 30).before(self.now);
+        self.execute("DELETE FROM totals WHERE length IN (SELECT length FROM windows WHERE start + length < ?1)", params![unused])?;
+        self.execute("DELETE FROM windows WHERE start + length < ?1", params![unused]).map(drop)
+    }
+
+    fn add_to_totals(&mut self, sum: &Sum, windows: &str, value: i64) -> Result<()> {
+        let sql = format!(
+            "INSERT INTO totals SELECT length, ?1, ?2, ?3 FROM windows WHERE {windows}
+             ON CONFLICT (length, pool) DO UPDATE SET calls = totals.calls + ?2, minor = totals.minor + ?3"
+        );
+        self.execute(&sql, params![&sum.pool, sum.calls, sum.minor, value]).map(drop)
+    }
+
+    fn sums(&mut self, clause: &str, values: &[Param]) -> Result<Vec<Sum>> {
+        let sql = format!(
+            "SELECT pool, COUNT(*), CAST(SUM(counted) AS BIGINT) FROM intents WHERE {clause} GROUP BY pool UNION ALL
+             SELECT pool, 0, CAST(SUM(counted) AS BIGINT) FROM charges WHERE {clause} GROUP BY pool"
+        );
+        self.query(&sql, values)?.iter().map(Sum::from_row).collect()
+    }
+}

@@ -1,0 +1,201 @@
+//! The ledger's store on PostgreSQL. A lost connection is made again by the next transaction.
+
+use std::{collections::HashMap, pin::pin, time::Duration};
+
+use bytes::BytesMut;
+use futures_util::TryStreamExt;
+use tokio::{runtime::Runtime, time::timeout};
+use tokio_postgres::{
+    Client, Statement,
+    error::{Severity, SqlState},
+    types::{IsNull, ToSql, Type, to_sql_checked},
+};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::{
+    Cell, LOCK_WAIT, LedgerError, Mode, Param, Result, Row, Server, Store, server::causes,
+};
+
+const CONNECT_WAIT: Duration = Duration::from_secs(3);
+/// A server that says nothing for this long is taken to be gone.
+const ANSWER_WAIT: Duration = Duration::from_secs(10);
+/// Any number would do, so long as every process uses the same.
+const SCHEMA_LOCK: i64 = 0x636f_756e_7465_7273;
+
+pub struct Postgres {
+    server: Server,
+    session: Option<Session>,
+    /// The driver is asynchronous, which is what lets every wait have a limit.
+    runtime: Runtime,
+}
+
+struct Session {
+    client: Client,
+    statements: HashMap<String, Statement>,
+    _socket: AbortOnDropHandle<std::result::Result<(), tokio_postgres::Error>>,
+}
+
+impl Postgres {
+    pub fn connect(server: Server) -> Result<Self> {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+        let runtime = runtime.map_err(|error| LedgerError::Unavailable(error.to_string()))?;
+        let mut store = Self { server, session: None, runtime };
+        store.reconnect().map(|()| store)
+    }
+
+    fn reconnect(&mut self) -> Result<()> {
+        let connecting = self.server.config.connect(self.server.tls.clone());
+        let (client, socket) = self.runtime.block_on(within(CONNECT_WAIT, connecting))?;
+        let _socket = AbortOnDropHandle::new(self.runtime.spawn(socket));
+        self.session = Some(Session { client, statements: HashMap::new(), _socket });
+        // A frozen gateway must not keep the lock, and a durable commit must be one.
+        self.execute_script(&format!(
+            "SET lock_timeout = {};
+             SET idle_in_transaction_session_timeout = {};
+             SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'",
+            LOCK_WAIT.as_millis(),
+            ANSWER_WAIT.as_millis(),
+        ))
+    }
+
+    fn with_session<T>(&mut self, work: impl AsyncFnOnce(&mut Session) -> Result<T>) -> Result<T> {
+        let closed = || LedgerError::Disconnected("the connection is closed".to_owned());
+        let result = self.runtime.block_on(work(self.session.as_mut().ok_or_else(closed)?));
+        if let Err(LedgerError::Disconnected(_)) = result {
+            self.session = None;
+        }
+        result
+    }
+}
+
+impl Store for Postgres {
+    fn begin(&mut self, mode: Mode) -> Result<()> {
+        let sql = match mode {
+            Mode::Read => "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY",
+            Mode::Write => {
+                "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL synchronous_commit = off; SELECT 1 FROM head FOR UPDATE"
+            }
+            Mode::Durable => "BEGIN ISOLATION LEVEL READ COMMITTED; SELECT 1 FROM head FOR UPDATE",
+        };
+        match self.execute_script(sql) {
+            Err(LedgerError::Disconnected(_)) => {
+                self.reconnect().and_then(|()| self.execute_script(sql))
+            }
+            begun => begun,
+        }
+    }
+
+    fn execute(&mut self, sql: &str, params: &[Param]) -> Result<u64> {
+        self.with_session(async |session| {
+            let statement = session.prepared(sql, params).await?;
+            within(ANSWER_WAIT, session.client.execute_raw(&statement, params)).await
+        })
+    }
+
+    fn scan(
+        &mut self,
+        sql: &str,
+        params: &[Param],
+        each: &mut dyn FnMut(Row) -> Result<()>,
+    ) -> Result<()> {
+        self.with_session(async |session| {
+            let statement = session.prepared(sql, params).await?;
+            let mut rows =
+                pin!(within(ANSWER_WAIT, session.client.query_raw(&statement, params)).await?);
+            while let Some(row) = within(ANSWER_WAIT, rows.try_next()).await? {
+                each(Row((0..row.len()).map(|column| cell(&row, column)).collect()))?;
+            }
+            Ok(())
+        })
+    }
+
+    fn execute_script(&mut self, sql: &str) -> Result<()> {
+        self.with_session(async |session| {
+            within(ANSWER_WAIT, session.client.batch_execute(sql)).await
+        })
+    }
+
+    fn create_once(&mut self, schema: &str) -> Result<()> {
+        self.execute_script(&format!(
+            "BEGIN ISOLATION LEVEL READ COMMITTED; SELECT pg_advisory_xact_lock({SCHEMA_LOCK})"
+        ))?;
+        let exists = "SELECT 1 FROM pg_tables WHERE tablename = 'schema_version' AND schemaname = current_schema()";
+        if self.query(exists, &[])?.is_empty() {
+            self.execute_script(schema)?;
+        }
+        self.execute_script("COMMIT")
+    }
+}
+
+impl Session {
+    /// A parameter that comes as a null has its type inferred from the statement.
+    async fn prepared(&mut self, sql: &str, params: &[Param<'_>]) -> Result<Statement> {
+        if let Some(statement) = self.statements.get(sql) {
+            return Ok(statement.clone());
+        }
+        let kind = |param: &Param| match param {
+            Param::Null => Type::UNKNOWN,
+            Param::Int(_) => Type::INT8,
+            Param::Text(_) => Type::TEXT,
+        };
+        let (numbered, kinds) = (sql.replace('?', "$"), Vec::from_iter(params.iter().map(kind)));
+        let statement = within(ANSWER_WAIT, self.client.prepare_typed(&numbered, &kinds)).await?;
+        self.statements.insert(sql.to_owned(), statement.clone());
+        Ok(statement)
+    }
+}
+
+async fn within<T>(
+    limit: Duration,
+    request: impl Future<Output = std::result::Result<T, tokio_postgres::Error>>,
+) -> Result<T> {
+    let silent = |_| LedgerError::Disconnected(format!("no answer within {limit:?}"));
+    Ok(timeout(limit, request).await.map_err(silent)??)
+}
+
+fn cell(row: &tokio_postgres::Row, column: usize) -> Cell {
+    let cell = match row.columns().get(column).map(tokio_postgres::Column::type_) {
+        Some(&Type::INT8) => row.try_get(column).map(Cell::Int),
+        Some(&Type::INT4) => row.try_get(column).map(|number: i32| Cell::Int(number.into())),
+        _ => row.try_get(column).map(Cell::Text),
+    };
+    cell.unwrap_or(Cell::Null)
+}
+
+impl ToSql for Param<'_> {
+    fn to_sql(
+        &self,
+        kind: &Type,
+        out: &mut BytesMut,
+    ) -> std::result::Result<IsNull, Box<dyn std::error::Error + Sync + Send>> {
+        match self {
+            Self::Null => Ok(IsNull::Yes),
+            Self::Int(number) => number.to_sql_checked(kind, out),
+            // PostgreSQL's text cannot hold a NUL. Records are JSON, which escapes it.
+            Self::Text(text) if text.contains('\0') => {
+                text.replace('\0', "\\u0000").to_sql_checked(kind, out)
+            }
+            Self::Text(text) => text.to_sql_checked(kind, out),
+        }
+    }
+
+    fn accepts(_: &Type) -> bool {
+        true
+    }
+
+    to_sql_checked!();
+}
+
+impl From<tokio_postgres::Error> for LedgerError {
+    fn from(error: tokio_postgres::Error) -> Self {
+        let survived =
+            error.as_db_error().filter(|it| it.parsed_severity() == Some(Severity::Error));
+        match survived.map(|refusal| refusal.code()) {
+            Some(&SqlState::LOCK_NOT_AVAILABLE) => Self::Locked,
+            Some(&SqlState::DISK_FULL) => Self::Full,
+            // A standby, as after a failover: the name may lead to the new primary by now.
+            Some(&SqlState::READ_ONLY_SQL_TRANSACTION) | None => Self::Disconnected(causes(&error)),
+            Some(_) => Self::Unavailable(causes(&error)),
+        }
+    }
+}

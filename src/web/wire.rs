@@ -1,0 +1,82 @@
+//! What the parts of the HTTP front share.
+
+use std::{convert::Infallible, net::SocketAddr, time::Duration};
+
+use bytes::Bytes;
+use http_body_util::{BodyExt, Full, Limited, combinators::BoxBody};
+use hyper::{
+    HeaderMap, StatusCode,
+    body::{Body, Incoming},
+    header::HeaderValue,
+    http::uri::Authority,
+};
+use tokio::time::timeout;
+
+use crate::config::HttpTable;
+
+pub const MAX_BODY_BYTES: usize = 4 << 20;
+/// For the headers, and again for the body.
+pub const SENDING_TIME: Duration = Duration::from_secs(10);
+
+pub type Response = hyper::Response<BoxBody<Bytes, Infallible>>;
+pub type Refusal = (StatusCode, &'static str);
+
+/// The names by which we may be addressed. Any other could be a web page's, rebound to our address.
+#[derive(Clone)]
+pub struct Hosts(pub Vec<String>);
+
+impl Hosts {
+    pub fn new(listening: SocketAddr, table: &HttpTable) -> Self {
+        let own = ["localhost", "127.0.0.1", "::1", &listening.ip().to_string()].map(str::to_owned);
+        let public =
+            table.url.as_ref().and_then(|address| address.url().host_str()).map(str::to_owned);
+        Self(own.into_iter().chain(public).chain(table.hosts.iter().cloned()).collect())
+    }
+
+    pub fn admit(&self, headers: &HeaderMap) -> bool {
+        let Some(Ok(asked)) = header(headers, "host").map(str::parse::<Authority>) else {
+            return false;
+        };
+        let names = [asked.as_str(), asked.host(), asked.host().trim_matches(['[', ']'])];
+        self.0.iter().any(|host| names.iter().any(|name| host.eq_ignore_ascii_case(name)))
+    }
+}
+
+pub fn header<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
+    headers.get(name)?.to_str().ok()
+}
+
+pub fn bearer(headers: &HeaderMap) -> Option<&str> {
+    let (scheme, token) = header(headers, "authorization")?.split_once(' ')?;
+    scheme.eq_ignore_ascii_case("bearer").then(|| token.trim())
+}
+
+pub async fn read(body: Incoming) -> Result<Bytes, Refusal> {
+    let too_large = (StatusCode::PAYLOAD_TOO_LARGE, "a request may take 4 MiB");
+    if body.size_hint().lower() > MAX_BODY_BYTES as u64 {
+        return Err(too_large);
+    }
+    let collected = timeout(SENDING_TIME, Limited::new(body, MAX_BODY_BYTES).collect()).await;
+    let collected = collected
+        .map_err(|_| (StatusCode::REQUEST_TIMEOUT, "a request must arrive within 10 s"))?;
+    Ok(collected.map_err(|_| too_large)?.to_bytes())
+}
+
+pub fn text(body: impl Into<Bytes>) -> Response {
+    Response::new(Full::new(body.into()).boxed())
+}
+
+pub fn typed(body: impl Into<Bytes>, content_type: &'static str) -> Response {
+    let mut response = text(body);
+    response.headers_mut().insert("content-type", HeaderValue::from_static(content_type));
+    response
+}
+
+pub fn refusal((status, why): Refusal) -> Response {
+    let mut response = text(why);
+    *response.status_mut() = status;
+    if status == StatusCode::UNAUTHORIZED {
+        response.headers_mut().insert("www-authenticate", HeaderValue::from_static("Bearer"));
+    }
+    response
+}

@@ -1,0 +1,321 @@
+//! The console shows and changes things only for whoever is signed in, within their limits.
+
+use std::process::Stdio;
+
+use reqwest::{Method, RequestBuilder};
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
+
+use crate::{
+    chat::{held, on_both},
+    support::*,
+};
+
+const MARKUP: &str = "'><img src=x onerror=alert(1)></pre><script>alert(2)</script>&amp;";
+
+on_both!(an_approvers_link_carries_their_limit);
+
+struct Browser {
+    client: reqwest::Client,
+    origin: String,
+    cookie: String,
+    csrf: String,
+}
+
+fn link_in(text: &str) -> String {
+    find("(http://[^\\s>]+token=[0-9a-f]+)", text)
+}
+
+fn find(pattern: &str, text: &str) -> String {
+    regex::Regex::new(pattern).unwrap().captures(text).unwrap_or_else(|| panic!("{text}"))[1]
+        .to_owned()
+}
+
+async fn answer(request: RequestBuilder) -> (u16, String) {
+    let response = request.send().await.unwrap();
+    (response.status().as_u16(), response.text().await.unwrap())
+}
+
+impl Browser {
+    async fn sign_in(link: &str) -> Self {
+        let _ = tls_backend().install_default();
+        let client = reqwest::Client::builder()
+            .no_proxy()
+            .tls_certs_only([])
+            .redirect(reqwest::redirect::Policy::none())
+            .build()
+            .unwrap();
+        let (origin, token) = link.split_once("/console/sign-in?token=").unwrap();
+        // As a chat service would, for a preview.
+        assert_eq!(answer(client.get(link)).await.0, 200);
+        let enter = || client.post(format!("{origin}/console/sign-in")).form(&[("token", token)]);
+        assert_eq!(answer(enter().header("origin", "http://127.0.0.1:1")).await.0, 403);
+        let entered = enter().send().await.unwrap();
+        assert_eq!(answer(enter()).await.0, 401);
+        let cookie = entered.headers()["set-cookie"].to_str().unwrap();
+        assert_has(cookie, "HttpOnly; SameSite=Strict");
+        assert_has(
+            entered.headers()["content-security-policy"].to_str().unwrap(),
+            "default-src 'none'",
+        );
+        let mut browser = Self {
+            client,
+            origin: origin.to_owned(),
+            cookie: find("^([^;]+)", cookie),
+            csrf: String::new(),
+        };
+        browser.csrf = find("name=\"csrf\" value=\"(\\w+)\"", &browser.get("queue").await.1);
+        browser
+    }
+
+    fn bare(&self, method: Method, path: &str) -> RequestBuilder {
+        self.client.request(method, format!("{}/console/{path}", self.origin))
+    }
+
+    async fn get(&self, path: &str) -> (u16, String) {
+        answer(self.bare(Method::GET, path).header("cookie", &self.cookie)).await
+    }
+
+    async fn post(&self, path: &str, field: (&str, &str)) -> (u16, String) {
+        answer(
+            self.bare(Method::POST, path)
+                .header("cookie", &self.cookie)
+                .form(&[("csrf", &*self.csrf), field]),
+        )
+        .await
+    }
+}
+
+async fn console(shop: &Shop) -> Listening {
+    Listening::start(&mut shop.service(&["console", "--http", "127.0.0.1:0"])).await
+}
+
+async fn an_approvers_link_carries_their_limit(kind: Kind) {
+    let (chat, shop, agent, id, card) = held(kind, BANDS).await;
+    let large = agent.refund(DESK, "400.00").await.held().id;
+    assert_has(chat.command(LEAD, "console").await, "No console is running");
+    let _console = console(&shop).await;
+    assert_lacks(chat.command(STRANGER, "console").await, "token");
+    let link = link_in(&chat.command(LEAD, "console").await);
+    let lead = Browser::sign_in(&link).await;
+
+    let code = chat.card(&large).await.code().unwrap();
+    let (status, page) = lead.post(&format!("intents/{large}/approve"), ("code", &code)).await;
+    assert!(status == 403 && page.contains("above your limit of 300.00 USD"), "{page}");
+    assert_eq!(lead.post(&format!("intents/{id}/approve"), ("code", " ")).await.0, 202);
+    assert_eq!(
+        lead.post(&format!("intents/{id}/approve"), ("code", &card.code().unwrap())).await.0,
+        303
+    );
+    agent.until_status(&id, "confirmed").await;
+    assert_eq!(shop.paypal.refunds().await, ["80.00"]);
+    assert_eq!(shop.events("approved").await[0]["by"]["in_console"], true);
+    let written = shop.everything_written().await;
+    [&link, &lead.cookie]
+        .iter()
+        .for_each(|secret| assert_lacks(&written, secret.rsplit('=').next().unwrap()));
+
+    shop.write("gateway.toml", shop.read("gateway.toml").replace("100001", "100009"));
+    until("they are signed out", async || (lead.get("queue").await.0 == 401).then_some(())).await;
+}
+
+#[tokio::test]
+async fn every_route_refuses_the_signed_out_other_sites_and_agents() {
+    let (chat, shop, _agent, id, card) = held(Kind::Slack, BANDS).await;
+    let (key, _gateway) = (shop.add_agent("support").await, shop.serve_http(&[]).await);
+    let lead = Browser::sign_in(&link_in(&chat.command(LEAD, "console").await)).await;
+    let reader = Browser::sign_in(shop.run(&["console", "--link"]).await.ok().out.trim()).await;
+    let (code, unspent) = (card.code().unwrap(), link_in(&chat.command(LEAD, "console").await));
+
+    // Read from the source, so that a new route cannot be missed.
+    let routes = regex::Regex::new(r#"\.route\("/console/([^"]+)", (get|post)\("#).unwrap();
+    let routes = routes
+        .captures_iter(include_str!("../../src/console/mod.rs"))
+        .filter(|route| &route[1] != "sign-in");
+    let routes: Vec<_> =
+        routes.map(|route| (route[1].replace("{id}", &id), &route[2] == "post")).collect();
+    assert!(routes.len() >= 9);
+    for (path, is_change) in routes {
+        let method = if is_change { Method::POST } else { Method::GET };
+        let request =
+            |csrf: &str| lead.bare(method.clone(), &path).form(&[("csrf", csrf), ("code", &code)]);
+        let as_cookie = |token: &str| {
+            request(&lead.csrf).header("cookie", format!("countersign_session={token}"))
+        };
+        let signed_in = |csrf: &str| request(csrf).header("cookie", &lead.cookie);
+        let mut attempts = vec![
+            (401, request(&lead.csrf).bearer_auth(&key)),
+            (401, as_cookie(&key)),
+            (401, as_cookie(unspent.rsplit('=').next().unwrap())),
+            (403, signed_in(&lead.csrf).header("sec-fetch-site", "cross-site")),
+            (403, signed_in(&lead.csrf).header("sec-fetch-site", "same-site")),
+            (403, signed_in(&lead.csrf).header("origin", "https://elsewhere.example")),
+            (403, signed_in(&lead.csrf).header("host", "rebound.example")),
+        ];
+        attempts.extend(
+            ["", &reader.csrf].iter().filter(|_| is_change).map(|csrf| (403, signed_in(csrf))),
+        );
+        for (index, (expected, attempt)) in attempts.into_iter().enumerate() {
+            let (status, page) = answer(attempt).await;
+            assert!(
+                status == expected && !page.contains(CHAIR),
+                "{path}, attempt {index}: {status}"
+            );
+        }
+        match (is_change, &*path) {
+            (false, _) => assert_eq!(reader.get(&path).await.0, 200),
+            (true, "sign-out") => assert_eq!(
+                (reader.post(&path, ("", "")).await.0, reader.get("queue").await.0),
+                (303, 401)
+            ),
+            (true, _) => assert_eq!(reader.post(&path, ("code", &code)).await.0, 403),
+        }
+    }
+    assert_eq!(shop.show(&id).await["status"], "awaiting_approval");
+    assert!(shop.events("halted").await.is_empty());
+    shop.sql("UPDATE visits SET expires_at = 0").await;
+    assert_eq!(lead.get("queue").await.0, 401);
+}
+
+#[tokio::test]
+async fn history_pages_through_every_match_once() {
+    let shop = Shop::with(BANDS).await;
+    let (agent, other) = tokio::join!(shop.agent(), shop.agent_named("other"));
+    for n in 0..120 {
+        let caller = if n % 10 == 0 { &other } else { &agent };
+        caller
+            .call("create_refund", json!({"capture_id": format!("C{n}"), "misspelt": n}))
+            .await
+            .is("refused");
+    }
+    let paid = agent.refund(LAMP, "5.00").await.is("confirmed");
+    let console = console(&shop).await;
+    let browser = Browser::sign_in(&console.url).await;
+    let count = async |query: &str| {
+        let (mut next, mut ids) = (Some(format!("history?{query}")), Vec::new());
+        while let Some(path) = next {
+            let (_, page) = browser.get(&path).await;
+            ids.extend(page.split("/console/intents/").skip(1).map(|rest| rest[..19].to_owned()));
+            next = page.contains("rel=\"next\"").then(|| {
+                find("rel=\"next\" href=\"/console/([^\"]+)", &page).replace("&#38;", "&")
+            });
+        }
+        assert_eq!(ids.iter().collect::<std::collections::HashSet<_>>().len(), ids.len());
+        ids.len()
+    };
+
+    let today = &paid_on(&shop, &paid.id).await;
+    let refund_id = paid.json()["id"].as_str().unwrap().to_owned();
+    for (query, expected) in [
+        ("", 121),
+        ("status=refused&agent=support", 108),
+        ("agent=other&tool=create_refund", 12),
+        ("q=c7", 1),
+        (&format!("q={refund_id}&status=confirmed&since={today}&until={today}"), 1),
+        (&format!("q={}", paid.id), 1),
+        ("q=%27%20OR%201=1%20--%00", 0),
+        ("until=2020-01-01", 0),
+    ] {
+        assert_eq!(count(query).await, expected, "{query}");
+    }
+    assert_eq!(browser.get("history?since=soon").await.0, 400);
+}
+
+async fn paid_on(shop: &Shop, id: &str) -> String {
+    shop.show(id).await["created_at"].as_str().unwrap()[..10].to_owned()
+}
+
+#[tokio::test]
+async fn the_overview_keeps_holds_and_captures_apart_and_names_faults() {
+    let buyer = Buyer::with("", crate::payouts::ALLOW).await;
+    let (_, card) = buyer.open_card("acme", "100.00").await;
+    buyer.report(&buyer.hold(&card, "ACME", 10_000).await, "CLEARING", 6000).await;
+    buyer.shop.inbox.answer_with(500);
+    buyer.shop.run(&["halt"]).await.ok();
+    let browser =
+        Browser::sign_in(buyer.shop.run(&["console", "--link"]).await.ok().out.trim()).await;
+    let page = until("the fault shows", async || {
+        Some(browser.get("overview").await.1).filter(|page| page.contains("waiting to be sent"))
+    })
+    .await;
+    for part in [
+        "Held</dt><dd>40.00 USD",
+        "Captured</dt><dd>60.00 USD",
+        "100.00 USD</strong> of 1000.00 USD",
+        "halted by operator",
+        "cards (simulator)",
+    ] {
+        assert_has(&page, part);
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs Chromium"]
+async fn in_chromium_an_approver_signs_in_approves_denies_and_searches() {
+    let (chat, shop, agent, id, card) = held(Kind::Slack, shipped_policy()).await;
+    agent.refund(LAMP, "15.00").await.is("confirmed");
+    let _console = console(&shop).await;
+    let link = link_in(&chat.command(LEAD, "console").await);
+    let mut browser = node("browser.js");
+    browser
+        .args(["approve", &link, &id, &card.code().unwrap(), CHAIR])
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped());
+    let mut browser = browser.spawn().unwrap();
+
+    // A call that arrives while the code is being typed appears, and the typing is not lost.
+    let said = BufReader::new(browser.stdout.take().unwrap()).lines().next_line().await.unwrap();
+    assert_eq!(said.as_deref(), Some("typing"));
+    let second = agent.refund(DESK, "90.00").await.held().id;
+    browser.stdin.take().unwrap().write_all(format!("{second}\n").as_bytes()).await.unwrap();
+    assert!(browser.wait().await.unwrap().success());
+    assert_eq!(shop.paypal.refunds().await, ["15.00", "80.00"]);
+    agent.status(&second).await.is("denied").says("Ask for a photo");
+    assert_eq!(shop.events("resumed").await.len(), 1);
+}
+
+#[tokio::test]
+#[ignore = "needs Chromium"]
+async fn in_chromium_markup_from_an_agent_shows_as_text() {
+    let shop = Shop::with("[[rules]]\ntool = \"create_product\"\naction = \"allow\"\n[[budgets]]\nper = \"target\"\nwindow = \"24h\"\ncalls = 5\ntool = \"create_refund\"").await;
+    let agent = shop.agent().await;
+    let everywhere = ["note_to_payer", "invoice_id", "reason", "idempotency_key"]
+        .iter()
+        .fold(refund(CHAIR, "80.00"), |call, name| with(call, name, MARKUP));
+    let held = agent.call("create_refund", everywhere).await.held().id;
+    let refused = agent
+        .call("create_refund", with(refund(MARKUP, "1.00"), MARKUP, MARKUP))
+        .await
+        .is("refused")
+        .id;
+    let echoed = agent
+        .call("create_product", json!({"name": MARKUP, "type": "SERVICE"}))
+        .await
+        .is("confirmed")
+        .id;
+    let denied = agent.refund(DESK, "80.00").await.held().id;
+    shop.run(&["deny", &denied, "--reason", MARKUP]).await.ok();
+    let console = console(&shop).await;
+
+    let search: String = url::form_urlencoded::byte_serialize(MARKUP.as_bytes()).collect();
+    let pages = [held, refused, echoed, denied].map(|id| format!("intents/{id}"));
+    let mut browser = node("browser.js");
+    browser
+        .args(["markup", &console.url, MARKUP, "queue", &format!("history?q={search}")])
+        .args(pages);
+    Ran::of(&mut browser).await.ok();
+}
+
+#[tokio::test]
+#[ignore = "needs Chromium"]
+async fn in_chromium_a_visitor_plays_the_demo_through() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut demo =
+        Listening::start(countersign(folder.path()).args(["demo", "--web"]).stderr(Stdio::null()))
+            .await;
+    Ran::of(node("browser.js").args(["demo", &demo.url]))
+        .await
+        .ok()
+        .says("denied denied denied refused confirmed confirmed");
+    signal(demo.process.id().unwrap(), "INT");
+    assert!(demo.process.wait().await.unwrap().success());
+}

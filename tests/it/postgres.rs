@@ -1,0 +1,228 @@
+//! The same ledger on PostgreSQL, and what only a database across a network can do to it.
+
+use std::sync::{Arc, Mutex};
+
+use futures_util::future::join_all;
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    net::{TcpListener, TcpStream},
+};
+
+use crate::{operations::until_readiness, support::*};
+
+const BOTH_STORES: [&str; 17] = [
+    "approvals::",
+    "audit::",
+    "bad_input::",
+    "budgets::",
+    "cards::",
+    "chat::slack::",
+    "console::",
+    "evidence::",
+    "facts::",
+    "http::",
+    "limits::",
+    "operations::",
+    "outcomes::",
+    "payouts::",
+    "recovery::",
+    "repeats::",
+    "retention::",
+];
+
+/// This binary again, with every shop's ledger in one cluster.
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn the_ledgers_and_the_gates_tests_pass_on_it() {
+    let (cluster, mut again) =
+        (Cluster::new().await, tokio::process::Command::new(std::env::current_exe().unwrap()));
+    again.args(BOTH_STORES).args(["a_locked_ledger", "pin"]).env(POSTGRES_VARIABLE, cluster.url());
+    assert!(again.status().await.unwrap().success());
+}
+
+async fn shop_on(cluster: &Cluster, policy: &str) -> Shop {
+    let mut shop = Shop::with("").await;
+    shop.use_postgres(&cluster.url()).await;
+    shop.configure(policy);
+    shop
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn replicas_share_one_budget_and_outlive_the_database() {
+    let mut cluster = Cluster::new().await;
+    let budget = "[[budgets]]\nwindow = \"24h\"\namount = \"50 USD\"\nover = \"refuse\"";
+    let shop = shop_on(&cluster, &format!("{BANDS}{budget}")).await;
+    let replicas = join_all((0..3).map(|_| shop.serve_http(&[]))).await;
+    let key = shop.add_agent("support").await;
+    let agents: Vec<_> =
+        replicas.iter().map(|replica| WebClient::stateless(&replica.url, &key)).collect();
+    let everywhere = |value: String| {
+        join_all(agents.iter().map(move |agent| agent.call("create_refund", refund(DESK, &value))))
+    };
+    join_all((0..8).map(|n| everywhere(format!("11.0{n}")))).await;
+    assert_eq!(shop.paypal.refunds().await.len(), 4);
+
+    let local = shop.agent().await;
+    cluster.crash().await;
+    local.refund(LAMP, "1.00").await.says("Not sent").says("cannot be reached");
+    assert_eq!(agents[0].status_code().await, 503);
+    until_readiness(&replicas[0], "the ledger cannot be written").await;
+    cluster.start().await;
+    agents[0].call("create_refund", refund(LAMP, "2.00")).await.is("confirmed");
+    assert_eq!(shop.paypal.refunds().await[4..], ["2.00"]);
+    shop.run(&["verify-log"]).await.ok();
+    assert_lacks(shop.everything_written().await + &local.transcript(), PASSWORD);
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Cut {
+    Nothing,
+    BeforeCommit,
+    AfterCommit,
+    /// After the commit, and no new connection gets through either.
+    AfterCommitForGood,
+    Everything,
+}
+
+/// Relays one connection, and cuts it at the commit of a claim.
+async fn relay(mut gateway: TcpStream, port: u16, cut: Arc<Mutex<Cut>>) -> std::io::Result<()> {
+    let mut database = TcpStream::connect(("127.0.0.1", port)).await?;
+    let (mut up, mut down, mut is_claiming) = (vec![0; 1 << 16], vec![0; 1 << 16], false);
+    while *cut.lock().unwrap() != Cut::Everything {
+        tokio::select! {
+            Ok(read @ 1..) = database.read(&mut down) => gateway.write_all(&down[..read]).await?,
+            read = gateway.read(&mut up) => {
+                let sent = Some(&up[..read?]).filter(|sent| !sent.is_empty()).ok_or(std::io::ErrorKind::UnexpectedEof)?;
+                let (text, plan) = (String::from_utf8_lossy(sent), *cut.lock().unwrap());
+                is_claiming |= plan != Cut::Nothing && text.contains("\"event\":\"submitted\"");
+                let is_commit = is_claiming && text.contains("COMMIT\0");
+                if !(is_commit && plan == Cut::BeforeCommit) {
+                    database.write_all(sent).await?;
+                }
+                if is_commit {
+                    *cut.lock().unwrap() = if plan == Cut::AfterCommitForGood { Cut::Everything } else { Cut::Nothing };
+                    return database.shutdown().await;
+                }
+            }
+        }
+    }
+    Ok(())
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn a_commit_whose_answer_is_lost_is_reread_before_anything_is_sent() {
+    let (cluster, cut) = (Cluster::new().await, Arc::new(Mutex::new(Cut::Nothing)));
+    let (mut shop, listener) =
+        (shop_on(&cluster, BANDS).await, TcpListener::bind("127.0.0.1:0").await.unwrap());
+    let relayed = shop.postgres_url.as_ref().unwrap().replace(
+        &format!(":{}/", cluster.port),
+        &format!(":{}/", listener.local_addr().unwrap().port()),
+    );
+    let (port, plan) = (cluster.port, cut.clone());
+    tokio::spawn(async move {
+        while let Ok((socket, _)) = listener.accept().await {
+            tokio::spawn(relay(socket, port, plan.clone()));
+        }
+    });
+    shop.env = vec![(URL_VARIABLE, relayed)];
+    let agent = shop.agent().await;
+
+    *cut.lock().unwrap() = Cut::BeforeCommit;
+    agent.refund(DESK, "1.00").await.says("Not sent");
+    *cut.lock().unwrap() = Cut::AfterCommit;
+    agent.refund(DESK, "2.00").await.is("confirmed");
+    assert_has(shop.read("gateway.log"), "reread committed=true");
+    *cut.lock().unwrap() = Cut::AfterCommitForGood;
+    agent.refund(DESK, "3.00").await.says("may still carry it out");
+    assert_eq!(shop.paypal.refunds().await, ["2.00"]);
+
+    *cut.lock().unwrap() = Cut::Nothing;
+    assert!(agent.refund(DESK, "3.00").await.is("submitted").replayed);
+    assert_eq!((shop.paypal.writes().await.len(), shop.events("submitted").await.len()), (1, 2));
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn tls_is_verified_and_a_password_stays_out_of_the_file() {
+    let cluster = Cluster::new().await;
+    let mut shop = shop_on(&cluster, BANDS).await;
+    let url = shop.postgres_url.clone().unwrap();
+    shop.write("ca.pem", &cluster.certificate);
+    shop.env = vec![(URL_VARIABLE, format!("{url}&sslmode=verify-full&sslrootcert=ca.pem"))];
+    let agent = shop.agent().await;
+    agent.refund(LAMP, "5.00").await.is("confirmed");
+    let secured = "SELECT bool_and(ssl)::text FROM pg_stat_ssl JOIN pg_stat_activity USING (pid) WHERE application_name = 'countersign'";
+    assert_eq!(shop.database().await.text(secured).await, "true");
+
+    let wrong = [
+        (format!("{url}&sslmode=require"), "certificate"),
+        (format!("{url}&sslrootcert=ca.pem").replace("127.0.0.1", "localhost"), "certificate"),
+        (url.replace(PASSWORD, "a-wrong-password"), "password authentication failed"),
+    ];
+    for (url, cause) in wrong {
+        shop.env = vec![(URL_VARIABLE, url)];
+        assert_lacks(shop.run(&["pending"]).await.exits(1).says(cause).err, "-password");
+    }
+    shop.write(
+        "inline.toml",
+        shop.read("gateway.toml").replace("{ env = \"LEDGER_URL\" }", &json!(url).to_string()),
+    );
+    assert_lacks(
+        shop.run(&["--config", "inline.toml", "pending"]).await.exits(2).says("audit log").err,
+        PASSWORD,
+    );
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn migrate_store_moves_a_ledger_whole_and_retires_the_old_one() {
+    let policy = format!("{BANDS}[[budgets]]\nwindow = \"24h\"\namount = \"1000 USD\"");
+    let (cluster, mut shop) = (Cluster::new().await, Shop::with(&policy).await);
+    let agent = shop.agent().await;
+    for n in 10..50 {
+        agent
+            .call(
+                "create_refund",
+                with(refund(DESK, &format!("1.{n}")), "idempotency_key", n.to_string()),
+            )
+            .await
+            .is("confirmed");
+    }
+    let held = agent.refund(CHAIR, "80.00").await.held().id;
+    shop.inbox.code("approval_requested", &held, 0).await;
+    shop.write("old.toml", shop.read("gateway.toml"));
+    shop.use_postgres(&cluster.url()).await;
+    shop.write(
+        "new.toml",
+        shop.read("old.toml").replace("[store]", "[store]\nurl = { env = \"LEDGER_URL\" }"),
+    );
+    let migrate = ["--config", "new.toml", "migrate-store", "countersign.db"];
+    shop.run(&migrate).await.exits(1).says("stop it first");
+    agent.disconnect().await;
+    let before = shop.log().await;
+    shop.run(&migrate).await.ok();
+    shop.run(&migrate).await.exits(1).says("already holds a ledger");
+    shop.run(&["serve"]).await.exits(1).says("was moved to the PostgreSQL database");
+
+    shop.configure(&policy);
+    assert_eq!(shop.log().await[..before.len()], before);
+    let agent = shop.agent().await;
+    assert!(
+        agent
+            .call("create_refund", with(refund(DESK, "1.10"), "idempotency_key", "10"))
+            .await
+            .replayed
+    );
+    shop.approve(&held).await.ok();
+    agent.until_status(&held, "confirmed").await;
+    agent
+        .call(
+            "countersign_check",
+            json!({"tool": "create_refund", "arguments": refund(LAMP, "1.00")}),
+        )
+        .await
+        .says("on top of 131.80 USD");
+    shop.run(&["verify-log"]).await.ok();
+}

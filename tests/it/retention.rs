@@ -1,0 +1,100 @@
+//! Pruning erases words and nothing else, and a backup is a whole ledger.
+
+use futures_util::future::join_all;
+
+use crate::{
+    evidence::{audit, audit_by_script, with_keys},
+    support::*,
+};
+
+#[tokio::test]
+async fn prune_erases_what_has_ended_and_no_known_key_pays_again() {
+    let shop = Shop::with("").await;
+    let key = with_keys(
+        &shop,
+        "",
+        &format!("{BANDS}[[budgets]]\nper = \"customer\"\nwindow = \"24h\"\namount = \"100 USD\""),
+    )
+    .await;
+    let agent = shop.agent().await;
+    let paid = with(
+        with(refund(LAMP, "5.00"), "note_to_payer", "Dear Ms Personal"),
+        "idempotency_key",
+        "ticket-1",
+    );
+    let id = agent
+        .call("create_refund", with(paid.clone(), "reason", "A Personal reason"))
+        .await
+        .is("confirmed")
+        .id;
+    let held = agent
+        .call("create_refund", with(refund(CHAIR, "80.00"), "reason", "Still wanted"))
+        .await
+        .held()
+        .id;
+    agent.call("get_order", json!({"id": "PERSONAL000000000"})).await;
+    agent.disconnect().await;
+
+    shop.run(&["prune", "--before", "2999-01-01"]).await.exits(2).says("future");
+    assert_eq!(shop.run(&["prune", "--before", "1h", "--json"]).await.ok().json()["entries"], 0);
+    let pruned = shop.run(&["prune", "--before", "1ms", "--json"]).await.ok().json();
+    assert_eq!(pruned, json!({"intents": 1, "entries": 3, "kept": 1}));
+    let written = shop.everything_written().await;
+    assert_lacks(written.to_lowercase(), "personal");
+    assert_has(written, "Still wanted");
+    shop.run(&["verify-log"]).await.ok().says("erased by `prune`");
+    audit(&shop.run(&["log", "--json"]).await.out, &["--public-key", &key]).await.ok();
+    let bundle = shop.run(&["evidence", &id]).await.ok().out;
+    audit(&bundle, &["--public-key", &key]).await.ok().says("erased by `prune`");
+    audit_by_script(&shop, &bundle, &key).await.ok();
+
+    let agent = shop.agent().await;
+    assert!(agent.call("create_refund", &paid).await.is("confirmed").replayed);
+    agent
+        .call("create_refund", with(paid.clone(), "note_to_payer", "Other"))
+        .await
+        .is("refused")
+        .says("belongs to");
+    agent
+        .call("create_refund", with(paid, "idempotency_key", "ticket-2"))
+        .await
+        .held()
+        .says("looks like");
+    let probe = json!({"tool": "create_refund", "arguments": refund(LAMP, "1.00")});
+    agent.call("countersign_check", probe).await.says("on top of 5.00 USD");
+    shop.approve(&held).await.ok();
+    agent.until_status(&held, "confirmed").await;
+    assert_eq!(shop.paypal.refunds().await, ["5.00", "80.00"]);
+
+    // The prune excuses nothing that came after it.
+    shop.sql("UPDATE entries SET attached = NULL").await;
+    shop.run(&["verify-log"]).await.exits(1).says("attachments were removed");
+    shop.run(&["prune", "--before", "1ms"]).await.exits(1).says("not pruned");
+}
+
+#[tokio::test]
+async fn a_backup_of_a_busy_ledger_verifies_and_can_be_restored() {
+    let mut shop = Shop::with(BANDS).await;
+    let agent = shop.agent().await;
+    let paid = with(refund(LAMP, "5.00"), "idempotency_key", "ticket-1");
+    agent.call("create_refund", &paid).await.is("confirmed");
+    let busy = join_all((0..4).map(async |_| {
+        loop {
+            agent.call("list_products", json!({})).await;
+        }
+    }));
+    tokio::select! {
+        _ = busy => {}
+        ran = shop.run(&["backup", "copy.db"]) => drop(ran.ok()),
+    }
+    shop.run(&["backup", "copy.db"]).await.exits(1).says("already exists");
+    agent.disconnect().await;
+
+    shop.run(&["migrate-store", "copy.db"]).await.exits(1).says("already holds a ledger");
+    shop.postgres_url = None;
+    shop.configure(BANDS);
+    std::fs::rename(shop.path("copy.db"), shop.path("countersign.db")).unwrap();
+    shop.run(&["verify-log"]).await.ok();
+    assert!(shop.agent().await.call("create_refund", &paid).await.replayed);
+    assert_eq!(shop.paypal.refunds().await, ["5.00"]);
+}
