@@ -61,6 +61,9 @@ impl Prune {
         if let Some(notary) = notary {
             ledger.checkpoint(&notary, None).await?;
         }
+        let location = config.location()?;
+        let tidied = spawn_blocking(move || location.tidy()).await?;
+        tidied.context("the calls are erased, but copies linger in SQLite's write-ahead log")?;
         if self.json {
             say!("{}", json_line(&pruned));
         } else {

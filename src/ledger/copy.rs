@@ -99,6 +99,7 @@ fn copy(
     }
     let head = target.query("UPDATE head SET moved_to = NULL RETURNING seq", &[])?;
     target.execute("COMMIT", &[])?;
+    target.tidy()?;
     Ok(head.first().and_then(|row| row.maybe_int(0)).unwrap_or(0))
 }
 

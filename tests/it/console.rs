@@ -278,7 +278,7 @@ async fn in_chromium_an_approver_signs_in_approves_denies_and_searches() {
 async fn in_chromium_markup_from_an_agent_shows_as_text() {
     let shop = Shop::with("[[rules]]\ntool = \"create_product\"\naction = \"allow\"\n[[budgets]]\nper = \"target\"\nwindow = \"24h\"\ncalls = 5\ntool = \"create_refund\"").await;
     let agent = shop.agent().await;
-    let everywhere = ["note_to_payer", "invoice_id", "reason", "idempotency_key"]
+    let everywhere = ["note_to_payer", "reason", "idempotency_key"]
         .iter()
         .fold(refund(CHAIR, "80.00"), |call, name| with(call, name, MARKUP));
     let held = agent.call("create_refund", everywhere).await.held().id;

@@ -36,7 +36,7 @@ async fn trade(shop: &Shop, value: &str) -> String {
 
 #[tokio::test]
 async fn a_checkpoint_from_the_channel_finds_a_cut_tail_and_a_rebuilt_chain() {
-    let shop = Shop::with("").await;
+    let mut shop = Shop::with("").await;
     let key = with_keys(&shop, "", BANDS).await;
     shop.run(&["keygen"]).await.exits(1).says("never overwritten");
     trade(&shop, "1.00").await;
@@ -50,7 +50,7 @@ async fn a_checkpoint_from_the_channel_finds_a_cut_tail_and_a_rebuilt_chain() {
     audit(&whole, &anchored).await.ok().says("were signed");
     audit(&early, &anchored[..2]).await.ok().says("tail could have been cut");
     audit(&early, &anchored).await.exits(1).says("cut short");
-    audit(&whole.replace("\"2.00 USD\"", "\"0.20 USD\""), &anchored)
+    audit(&whole.replace("\"submitted\"", "\"refused\""), &anchored)
         .await
         .exits(1)
         .says("changed or rebuilt");
@@ -66,10 +66,7 @@ async fn a_checkpoint_from_the_channel_finds_a_cut_tail_and_a_rebuilt_chain() {
         .says("signature");
 
     // The operator, who has both keys, goes back to the early ledger and makes another history.
-    let mut shop = shop;
-    shop.postgres_url = None;
-    shop.configure(&format!("{KEYS}{BANDS}"));
-    std::fs::rename(shop.path("early.db"), shop.path("countersign.db")).unwrap();
+    shop.restore("early.db").await;
     trade(&shop, "3.00").await;
     trade(&shop, "4.00").await;
     shop.run(&["verify-log", "--public-key", &key]).await.ok();

@@ -91,9 +91,7 @@ async fn a_backup_of_a_busy_ledger_verifies_and_can_be_restored() {
     agent.disconnect().await;
 
     shop.run(&["migrate-store", "copy.db"]).await.exits(1).says("already holds a ledger");
-    shop.postgres_url = None;
-    shop.configure(BANDS);
-    std::fs::rename(shop.path("copy.db"), shop.path("countersign.db")).unwrap();
+    shop.restore("copy.db").await;
     shop.run(&["verify-log"]).await.ok();
     assert!(shop.agent().await.call("create_refund", &paid).await.replayed);
     assert_eq!(shop.paypal.refunds().await, ["5.00"]);

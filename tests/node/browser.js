@@ -10,7 +10,7 @@ const [story, link, ...given] = process.argv.slice(2);
 const onPath = process.env.PATH.split(delimiter).map((folder) => join(folder, "chromium"));
 const browser = await chromium.launch({ executablePath: process.env.CHROMIUM ?? onPath.find(existsSync), args: ["--disable-quic"] });
 const page = await browser.newPage({ viewport: { width: 1280, height: 800 } });
-page.setDefaultTimeout(90_000);
+page.setDefaultTimeout(30_000);
 const complaints = [];
 page.on("pageerror", (error) => complaints.push(error.message));
 page.on("dialog", (dialog) => complaints.push(`a script ran: ${dialog.message()}`));
@@ -105,7 +105,7 @@ const stories = {
 };
 
 await page.goto(link);
-await page.keyboard.press("Enter");
+await button("Sign in").press("Enter");
 await page.getByRole("heading", { name: "Queue" }).waitFor();
 await stories[story](...given);
 assert.deepEqual(complaints, []);

@@ -27,6 +27,11 @@ pub enum Location {
 }
 
 impl Location {
+    /// Overwrites what has been erased, where the store lets us. It blocks.
+    pub fn tidy(&self) -> Result<()> {
+        self.open()?.tidy()
+    }
+
     /// Blocks, as every use of a store does. An empty database gets the schema.
     pub(super) fn open(&self) -> Result<Box<dyn Store>> {
         let mut store: Box<dyn Store> = match self {
@@ -80,6 +85,11 @@ pub trait Store: Send {
     fn execute_script(&mut self, sql: &str) -> Result<()>;
     /// Runs `schema` if there is no `schema_version` table. Two processes may race to do it.
     fn create_once(&mut self, schema: &str) -> Result<()>;
+
+    /// Leaves nothing in files on the side, where old copies of rows would linger.
+    fn tidy(&mut self) -> Result<()> {
+        Ok(())
+    }
 
     fn query(&mut self, sql: &str, params: &[Param]) -> Result<Vec<Row>> {
         let mut rows = Vec::new();

@@ -86,6 +86,12 @@ impl Store for Sqlite {
         Ok(self.connection.execute_batch(sql)?)
     }
 
+    fn tidy(&mut self) -> Result<()> {
+        let was_busy =
+            self.connection.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |row| row.get(0))?;
+        if was_busy { Err(LedgerError::Locked) } else { Ok(()) }
+    }
+
     fn create_once(&mut self, schema: &str) -> Result<()> {
         let exists = "SELECT 1 FROM sqlite_master WHERE name = 'schema_version'";
         if !self.query(exists, &[])?.is_empty() {

@@ -42,6 +42,17 @@ impl Shop {
         self.postgres_url = Some(format!("{cluster_url}?options=-csearch_path%3D{schema}"));
     }
 
+    /// Throws the ledger away, and puts a backup in its place.
+    pub async fn restore(&mut self, backup: &str) {
+        for end in ["", "-wal", "-shm"] {
+            let _ = std::fs::remove_file(self.path(&format!("countersign.db{end}")));
+        }
+        if let Ok(cluster_url) = std::env::var(POSTGRES_VARIABLE) {
+            self.use_postgres(&cluster_url).await;
+        }
+        self.run(&["migrate-store", backup]).await.ok();
+    }
+
     pub fn store_table(&self) -> String {
         let url =
             self.postgres_url.as_ref().map(|_| format!("url = {{ env = \"{URL_VARIABLE}\" }}\n"));
