@@ -1,7 +1,7 @@
 //! Evidence bundles: some entries in full and the rest as digests, under one checkpoint.
 //! `docs/evidence.md` describes the format.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, ops::RangeInclusive};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -16,7 +16,7 @@ use super::{
 use crate::{intent::IntentId, json::canonical};
 
 pub const BUNDLE_FORMAT: u32 = 1;
-/// Events at which an intent's story can end. A card's can go on after `confirmed`.
+/// Events at which an intent can end.
 const ENDINGS: [&str; 6] = ["confirmed", "failed", "refused", "denied", "expired", "cancelled"];
 
 /// A bundle's first line.
@@ -63,28 +63,36 @@ pub struct BundleVerifier {
     shown_policies: BTreeSet<String>,
     /// The intent's latest entry so far.
     latest: Option<i64>,
+    /// When the intent ended, and the latest time up to which calls were pruned.
+    ended_at: Option<Timestamp>,
+    pruned_before: Option<Timestamp>,
+    /// The entries that are shown from before the period.
+    before_period: BTreeSet<i64>,
     erasures: Erasures,
     entries: u64,
-    has_ended: bool,
 }
 
 impl BundleVerifier {
-    pub fn new(header: Header, trust: &Trust) -> Result<Self, Break> {
+    pub fn new(mut header: Header, trust: &Trust) -> Result<Self, Break> {
         trust.check_signer(&header.checkpoint)?;
         if trust.checkpoint.as_ref().is_some_and(|kept| *kept != header.checkpoint) {
             let why = "the bundle rests on another checkpoint than the one given; ask for one made with `evidence --checkpoint`";
             return Err(Break::new(header.checkpoint.head.seq, why));
         }
-        let (tree, named_policies, shown_policies, latest, erasures) = Default::default();
+        if let Subject::Period { until, .. } = &mut header.about {
+            *until = header.checkpoint.at.min(*until);
+        }
         Ok(Self {
             header,
-            tree,
-            named_policies,
-            shown_policies,
-            latest,
-            erasures,
+            tree: Tree::default(),
+            named_policies: BTreeSet::new(),
+            shown_policies: BTreeSet::new(),
+            latest: None,
+            ended_at: None,
+            pruned_before: None,
+            before_period: BTreeSet::new(),
+            erasures: Erasures::default(),
             entries: 0,
-            has_ended: false,
         })
     }
 
@@ -96,6 +104,9 @@ impl BundleVerifier {
     pub fn push(&mut self, line: Value) -> Result<(), Break> {
         let seq = self.next_seq();
         let subtree = match line.get("omitted") {
+            Some(_) if line.as_object().is_some_and(|fields| fields.len() > 1) => {
+                Err("a line that leaves entries out has more in it".to_owned())
+            }
             Some(omitted) => self.check_omitted(omitted, seq),
             None => Line::read(line, seq).and_then(|line| self.check_entry(&line, seq)),
         };
@@ -104,7 +115,7 @@ impl BundleVerifier {
     }
 
     pub fn finish(self) -> Result<Proven, Break> {
-        let Self { header, tree, erasures, entries, has_ended, .. } = &self;
+        let Self { header, tree, erasures, entries, ended_at, .. } = &self;
         let fail = |why: &str| Err(Break::new(header.checkpoint.head.seq, why));
         if !header.checkpoint.covers(tree) {
             return fail(
@@ -127,13 +138,21 @@ impl BundleVerifier {
             {
                 return fail("the period's entries are not among those that the checkpoint signs");
             }
+            Subject::Intent(_)
+                if erasures.count > 0
+                    && ended_at.is_none_or(|at| Some(at) >= self.pruned_before) =>
+            {
+                return fail(
+                    "attachments were removed, though the intent had not ended when the log was pruned",
+                );
+            }
             _ => erasures.check()?,
         }
         Ok(Proven {
             header: header.clone(),
             entries: *entries,
             erased: erasures.count,
-            has_ended: *has_ended,
+            has_ended: ended_at.is_some(),
         })
     }
 
@@ -160,18 +179,19 @@ impl BundleVerifier {
         {
             self.shown_policies.insert(policy.to_owned());
         }
-        let is_subject = match &self.header.about {
-            Subject::Intent(id) => body["intent"] == id.as_str(),
+        if line.prunes_through() > 0 {
+            self.pruned_before =
+                self.pruned_before.max(Timestamp::deserialize(&body["before"]).ok());
+        }
+        let at = Timestamp::deserialize(&body["at"]).map_err(|_| "it has no time")?;
+        let is_subject = match self.header.about.clone() {
+            Subject::Intent(id) if body["intent"] == id.as_str() => {
+                self.follow_intent(body, seq, at).map(|()| true)?
+            }
+            Subject::Intent(_) => false,
             Subject::Period { since, until, first, last } => {
-                let at = Timestamp::deserialize(&body["at"]).map_err(|_| "it has no time")?;
-                let is_inside =
-                    if seq < *first { at >= *since } else { seq > *last && at < *until };
-                if is_inside && self.header.about.is_edge(seq) {
-                    return Err(
-                        "it lies in the period, which the bundle says that it does not".into()
-                    );
-                }
-                (*first..=*last).contains(&seq)
+                let is_misplaced = if seq < first { at >= since } else { at < until };
+                self.follow_period(body, seq, is_misplaced, first..=last)?
             }
         };
         if is_subject {
@@ -180,13 +200,38 @@ impl BundleVerifier {
         if line.is_erased() && !self.header.about.is_edge(seq) {
             self.erasures.note(seq);
         }
-        if is_subject && matches!(self.header.about, Subject::Intent(_)) {
-            if self.latest.replace(seq) != body["earlier"].as_i64() {
-                return Err("an earlier entry about the intent is left out".into());
-            }
-            self.has_ended |= ENDINGS.iter().any(|ending| body["event"] == *ending);
-        }
         Ok(line.leaf())
+    }
+
+    fn follow_intent(&mut self, body: &Value, seq: i64, at: Timestamp) -> Result<(), &'static str> {
+        if self.latest.replace(seq) != body["earlier"].as_i64() {
+            return Err("an earlier entry about the intent is left out");
+        }
+        if ENDINGS.iter().any(|ending| body["event"] == *ending) {
+            self.ended_at = Some(at);
+        }
+        Ok(())
+    }
+
+    /// Whether the entry is the period's own.
+    fn follow_period(
+        &mut self,
+        body: &Value,
+        seq: i64,
+        is_misplaced: bool,
+        range: RangeInclusive<i64>,
+    ) -> Result<bool, &'static str> {
+        let is_edge = self.header.about.is_edge(seq);
+        if is_edge && is_misplaced {
+            return Err("it lies in the period, which the bundle says that it does not");
+        }
+        let is_left_out =
+            |earlier| earlier < *range.start() && !self.before_period.contains(&earlier);
+        if !is_edge && body["earlier"].as_i64().is_some_and(is_left_out) {
+            return Err("an earlier entry about its intent is left out");
+        }
+        self.before_period.extend((seq < *range.start()).then_some(seq));
+        Ok(range.contains(&seq))
     }
 }
 

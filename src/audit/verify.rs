@@ -9,6 +9,9 @@ use super::{
     line::{Erasures, Line},
 };
 
+/// `seq`, `at`, `event`, `policy`, `prev`, `checkpoint` and `tree`.
+const CHECKPOINT_FIELDS: usize = 7;
+
 /// What a chain is held against.
 #[derive(Default)]
 pub struct Trust {
@@ -50,6 +53,10 @@ pub struct Verified {
     pub tree: Tree,
     /// The latest checkpoint by a trusted key.
     pub signed: Option<Checkpoint>,
+    /// How many entries at the end nothing vouches for, where it is signatures that are trusted.
+    pub unchecked: i64,
+    /// The last entry that something kept elsewhere shows not to have been cut.
+    pub anchor: Option<i64>,
     /// How many entries `prune` has erased the attachments of.
     pub erased: u64,
 }
@@ -61,6 +68,9 @@ pub struct Verifier {
     /// The audit key that the chain is under at this point.
     key: Option<AuditKey>,
     signed: Option<Checkpoint>,
+    /// The last entry that `signed` covers, or else its own.
+    vouched: i64,
+    found_checkpoint: Option<i64>,
     /// Where the hash in `trust.head` was found.
     found_head: Option<i64>,
     pruned_through: i64,
@@ -75,6 +85,8 @@ impl Verifier {
             tree: Tree::default(),
             key: None,
             signed: None,
+            vouched: 0,
+            found_checkpoint: None,
             found_head: None,
             pruned_through: 0,
             erasures: Erasures::default(),
@@ -114,6 +126,8 @@ impl Verifier {
                 checkpoint
                     .map_err(|_| Break::new(seq, "its checkpoint does not match its signature"))?,
             )?;
+            let is_bare = line.body.as_object().is_some_and(|body| body.len() == CHECKPOINT_FIELDS);
+            self.vouched += i64::from(is_bare && self.vouched == seq - 1);
         }
         if line.is_erased() {
             self.erasures.note(seq);
@@ -133,7 +147,10 @@ impl Verifier {
         self.tree.push(line.leaf());
         self.head = Head { seq, hash: line.hash };
         match self.trust.checkpoint.take_if(|kept| kept.head.seq == seq) {
-            Some(kept) => self.trust.check_signer(&kept).and_then(|()| self.meet(kept)),
+            Some(kept) => {
+                self.found_checkpoint = Some(seq);
+                self.trust.check_signer(&kept).and_then(|()| self.meet(kept))
+            }
             None => Ok(()),
         }
     }
@@ -184,7 +201,11 @@ impl Verifier {
             );
         }
         self.erasures.check()?;
+        let unchecked =
+            if self.trust.rests_on_signatures() { self.head.seq - self.vouched } else { 0 };
         Ok(Verified {
+            unchecked,
+            anchor: self.found_head.max(self.found_checkpoint),
             head: self.head,
             tree: self.tree,
             signed: self.signed,
@@ -204,7 +225,7 @@ impl Verifier {
         }
         if self.trust.public_keys.contains(&checkpoint.key) {
             self.erasures.permit(std::mem::take(&mut self.pruned_through));
-            self.signed = Some(checkpoint);
+            (self.vouched, self.signed) = (checkpoint.head.seq, Some(checkpoint));
         }
         Ok(())
     }

@@ -109,7 +109,7 @@ impl Evidence {
             }
             (Some(id), _) => Subject::Intent(id.clone()),
             (None, Some((first, last))) => {
-                Subject::Period { since, until: until.min(Timestamp::now()), first, last }
+                Subject::Period { since, until: until.min(checkpoint.at), first, last }
             }
         };
         wanted.intents.extend(self.id.as_ref().map(IntentId::to_string));
@@ -156,7 +156,10 @@ impl Wanted {
             return Ok(self.intents.contains(id));
         }
         let Outline { event, policy, .. } = serde_json::from_str(&entry.body)?;
-        Ok(event == PRUNED || (event == "policy" && self.policies.contains(&policy)))
+        // The intents that a period brings along may be older than its own policies.
+        let is_needed = self.policies.contains(&policy)
+            || matches!(about, Subject::Period { first, .. } if entry.seq < *first && !self.intents.is_empty());
+        Ok(event == PRUNED || (event == "policy" && is_needed))
     }
 }
 
@@ -176,15 +179,15 @@ pub fn verify(header: &Value, lines: &mut Lines, trust: &Trust) -> anyhow::Resul
     let (mut verifier, mut story) = (BundleVerifier::new(header, trust)?, Vec::new());
     let mut progress = Progress::new("Entries verified", None);
     while let Some(line) = lines.next(verifier.next_seq())? {
-        if id.as_ref().is_some_and(|id| line["intent"] == id.as_str()) && story.len() < MAX_TOLD {
+        if id.as_ref().is_some_and(|id| line["intent"] == id.as_str()) && story.len() <= MAX_TOLD {
             story.push(line.clone());
         }
         verifier.push(line)?;
         progress.reach(verifier.next_seq());
     }
     let proven = verifier.finish()?;
-    let Proven { header: Header { checkpoint, about, .. }, entries, erased, .. } = &proven;
-    let json = json!({"ok": true, "about": about, "checkpoint": checkpoint, "entries": entries, "erased": erased, "story": story});
+    let Proven { header: Header { checkpoint, about, .. }, entries, erased, has_ended } = &proven;
+    let json = json!({"ok": true, "about": about, "checkpoint": checkpoint, "entries": entries, "erased": erased, "has_ended": id.map(|_| has_ended), "story": story, "story_is_cut": story.len() > MAX_TOLD});
     Ok(Outcome { text: tell(&proven, &story), json })
 }
 
@@ -194,13 +197,13 @@ fn tell(
 ) -> String {
     let subject = match about {
         Subject::Intent(id) => format!(
-            "It is about {id}{}.",
+            "It is about {id}{}. Only a period's bundle can rule out later entries about it.",
             if *has_ended { "" } else { ", WHICH HAS NOT ENDED in these entries" }
         ),
         Subject::Period { since, until, first, last } => {
             format!(
                 "It holds every entry from {since:.0} until {:.0}: numbers {first} to {last}.",
-                until.min(&checkpoint.at)
+                until
             )
         }
     };
@@ -211,11 +214,15 @@ fn tell(
         )),
         Some(subject),
         (*erased > 0).then(|| {
-            format!("The attachments of {erased} were erased by `prune`, which the log records.")
+            format!(
+                "The attachments of {erased} are gone, as a `prune` that the log records allows."
+            )
         }),
         story
             .first()
             .map(|first| format!("\n{}\n\n{}", show::call_in(first), show::history(story))),
+        (story.len() > MAX_TOLD)
+            .then(|| "The bundle may have more entries about it than are printed here.".to_owned()),
     ];
     lines.into_iter().flatten().collect::<Vec<_>>().join("\n")
 }

@@ -75,9 +75,18 @@ impl Serve {
             tracing::info!(
                 "the console is at /console; `countersign console --link` prints a way in"
             );
-            Site { console, gateway: Some(Gateway { gate, mcp, hosts, metrics_token }) }
-                .serve(listener)
-                .await
+            Site {
+                console,
+                gateway: Some(Gateway {
+                    gate,
+                    mcp,
+                    hosts,
+                    probe: Default::default(),
+                    metrics_token,
+                }),
+            }
+            .serve(listener)
+            .await
         })
         .await
     }

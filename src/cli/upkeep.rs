@@ -14,11 +14,14 @@ use super::{
     verify::verify_ledger,
 };
 use crate::{
-    audit::Draft,
+    audit::Trust,
     config::ConfigError,
-    ledger::{self, Ledger, Location},
+    ledger::{self, Ledger, Location, Mover},
     problem::Problem,
 };
+
+const RESTORED: &str = "It knows nothing of what happened after it was made, so writes are HALTED, and the calls that \
+    were waiting are now unknown. Run `reconcile`, `pending` and `agent list` before `resume`.";
 
 #[derive(clap::Args)]
 pub struct Prune {
@@ -118,28 +121,26 @@ impl MigrateStore {
             )));
         }
         let source = Ledger::open(from.clone(), None, config.policy.clone())?;
-        verify_ledger(&source, config.audit_keys()?.into())
+        let head = verify_ledger(&source, config.audit_keys()?.into())
             .await
-            .context("a broken chain is not moved")?;
-        let place = to.to_string();
-        spawn_blocking(move || ledger::move_ledger(&from, &to, &mut counting())).await??;
-        let moved = config.open_ledger(config.audit_key()?)?;
-        let head = verify_ledger(&moved, config.audit_keys()?.into()).await?.head;
-        ensure!(
-            head == source.head().await?,
-            "the copy does not end where {shown} does; empty it, and try again"
+            .context("a broken chain is not moved")?
+            .head;
+        let (place, mover) = (
+            to.to_string(),
+            Mover { by: operator(), key: config.audit_key()?, policy: config.policy.clone() },
         );
-        moved
-            .record(
-                "store_migrated",
-                Draft::default().with("by", config.policy.person(&operator())),
-            )
-            .await?;
+        let was_stale =
+            spawn_blocking(move || ledger::move_ledger(&from, &to, mover, &mut counting()))
+                .await??;
+        let trust = Trust { head: Some(head.hash.clone()), ..config.audit_keys()?.into() };
+        verify_ledger(&config.open_ledger(None)?, trust).await?;
         say!(
-            "Moved {} entries to {place}, where they verify up to {}.\n{shown} can still be read, and takes no more writes.",
-            head.seq,
-            head.hash
+            "Copied {} entries to {place}, where they verify.\n{shown} can still be read, and takes no writes.",
+            head.seq
         );
+        if was_stale {
+            say!("{RESTORED}");
+        }
         Ok(())
     }
 }

@@ -84,37 +84,37 @@ impl VerifyLog {
         } else {
             context.load()?.audit_keys()?
         };
-        let (has_key, is_anchored) =
-            (trust.keys.current.is_some(), trust.checkpoint.is_some() || trust.head.is_some());
+        let has_key = trust.keys.current.is_some();
         let verified = match lines {
             Some(lines) => verify_file(first, lines, trust)?,
             None => verify_ledger(&context.ledger_to_read()?, trust).await?,
         };
-        Ok(outcome(&verified, has_key, is_anchored))
+        Ok(outcome(&verified, has_key))
     }
 }
 
 fn outcome(
-    Verified { head, signed, erased, .. }: &Verified,
+    Verified { head, signed, erased, unchecked, anchor, .. }: &Verified,
     has_key: bool,
-    is_anchored: bool,
 ) -> Outcome {
     let keyed = head.is_keyed();
-    // The entry after the last that a checkpoint covers is the checkpoint's own.
-    let unsigned = signed.as_ref().map(|it| (head.seq - it.head.seq - 1).max(0));
-    let unchecked = unsigned.filter(|_| keyed && !has_key).unwrap_or(0);
+    // Only a head that was checked is worth keeping for later.
+    let sure = signed.as_ref().filter(|_| !has_key).map_or(head, |checkpoint| &checkpoint.head);
     let lines = [
         Some(format!("The log verifies: {} entries, {}.", head.seq - unchecked, if keyed { "keyed" } else { "not keyed" })),
         signed.as_ref().map(|it| format!("The first {} were signed at {:.0} by {}.", it.head.seq, it.at, it.key)),
-        (unchecked > 0).then(|| format!("NOT CHECKED: {unchecked} more came after the last checkpoint, and only the audit key can vouch for them.")),
-        (*erased > 0).then(|| format!("The attachments of {erased} were erased by `prune`, which the log records.")),
-        (!is_anchored).then(|| "Its tail could have been cut. To rule that out, give --checkpoint or --head.".to_owned()),
-        Some(format!("Head: {}", head.hash)),
+        (*unchecked > 0).then(|| format!("NOT CHECKED: {unchecked} more came after the last checkpoint, and no signature vouches for them.")),
+        (*erased > 0).then(|| format!("The attachments of {erased} are gone, as a `prune` that the log records allows.")),
+        Some(match anchor {
+            Some(seq) => format!("Nothing up to entry {seq} was cut. Later entries could have been."),
+            None => "Its tail could have been cut. To rule that out, give --checkpoint or --head.".to_owned(),
+        }),
+        Some(format!("Head: {}", sure.hash)),
     ];
     let signed = signed.as_ref().map(|it| it.head.seq);
     Outcome {
         text: lines.into_iter().flatten().collect::<Vec<_>>().join("\n"),
-        json: json!({"ok": true, "entries": head.seq, "head": head.hash, "keyed": keyed, "signed": signed, "unchecked": unchecked, "erased": erased}),
+        json: json!({"ok": true, "entries": head.seq, "head": sure.hash, "not_cut_through": anchor, "keyed": keyed, "signed": signed, "unchecked": unchecked, "erased": erased}),
     }
 }
 

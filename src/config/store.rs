@@ -37,8 +37,14 @@ impl Config {
         let (url, wrong) =
             (self.read(&URL, &self.store.url)?, |problem| self.source.error_at(&URL, &problem));
         let url = url.expose_secret().trim();
+        // A mistyped address must not become an empty ledger of its own, with no budget spent.
+        let is_a_path = !url.is_empty()
+            && !url.contains(['=', '@'])
+            && !url.to_ascii_lowercase().starts_with("postgres:");
         match url.split_once("://") {
-            None if !url.is_empty() => Ok(Location::File(self.folder.join(url))),
+            None if is_a_path && !self.store.url.is_secret() => {
+                Ok(Location::File(self.folder.join(url)))
+            }
             Some((scheme, rest))
                 if matches!(&*scheme.to_ascii_lowercase(), "postgres" | "postgresql") =>
             {
@@ -54,7 +60,7 @@ impl Config {
                 Ok(Location::Postgres(server.into()))
             }
             _ => Err(wrong(Problem::new(
-                "the ledger must be a SQLite file or a PostgreSQL database",
+                "the ledger must be a SQLite file that is named here, or a PostgreSQL URL",
                 "write \"countersign.db\", or \"postgres://USER@HOST/DATABASE\"",
             ))),
         }

@@ -92,7 +92,7 @@ impl Card {
         let fitness = actor.filter(|_| is_held).map(|actor| policy.may_approve(actor, intent));
         let details = [
             ("Approved by", intent.approvers()),
-            ("Provider's id", intent.provider_id.clone()),
+            ("Provider’s id", intent.provider_id.clone()),
             ("Card", intent.card.as_ref().map(|card| card.describe())),
             ("Note", intent.note.clone()),
             ("Evidence", intent.recovery.evidence.clone()),

@@ -70,7 +70,11 @@ pub async fn show(
     render(&Page {
         oldest_hold: frame.vitals.oldest_hold.map(age),
         waits: waits.last().map(|slowest| {
-            (waits.len(), span(waits[waits.len() / 2] / 1000), span(slowest / 1000))
+            (
+                waits.len(),
+                span(waits[(waits.len() - 1) / 2].midpoint(waits[waits.len() / 2]) / 1000),
+                span(slowest / 1000),
+            )
         }),
         charts: charts(&days, Timestamp::now()),
         budgets: budgets.iter().map(meter).collect(),
@@ -181,7 +185,7 @@ fn health(vitals: &Vitals) -> Vec<Health> {
         state: match (&channel.last_error, channel.queued) {
             (Some(error), queued) => format!("{queued} waiting to be sent: {error}"),
             (None, 0) => "Every notice is delivered".to_owned(),
-            (None, queued) => format!("{queued} on their way"),
+            (None, queued) => format!("Sending {queued}"),
         },
     }));
     rows

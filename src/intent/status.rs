@@ -43,6 +43,8 @@ pub enum Step {
     Settle(Outcome),
     /// What a person says happened.
     Declare(Outcome),
+    /// The ledger was restored from a copy that is older than what may have happened to it.
+    Doubt,
 }
 
 impl Status {
@@ -69,6 +71,7 @@ impl Status {
             (_, Step::Deny) if self.is_waiting() => Some(Self::Denied),
             (_, Step::Expire) if self.is_waiting() => Some(Self::Expired),
             (_, Step::Cancel) if self.is_waiting() => Some(Self::Cancelled),
+            (_, Step::Doubt) if self.is_waiting() => Some(Self::Unknown),
             (Self::Approved, Step::Refuse) => Some(Self::Refused),
             (Self::Approved, Step::AskAgain) => Some(Self::AwaitingApproval),
             (Self::Approved, Step::Claim) => Some(Self::Submitted),

@@ -1,10 +1,18 @@
 //! Copies a whole ledger from one store into another: `backup` and `migrate-store`.
 
+use std::sync::Arc;
+
 use jiff::Timestamp;
 
 use super::{
     LedgerError, Location, Result,
     store::{Mode, Param, Row, Store, params},
+    tx::Tx,
+};
+use crate::{
+    audit::{AuditKey, Draft},
+    intent::{Claim, Step},
+    policy::{Actor, Policy},
 };
 
 /// Every table but `schema_version`, and those that only say which processes are alive.
@@ -42,24 +50,35 @@ pub enum CopyError {
     Ledger(#[from] LedgerError),
 }
 
-/// Copies one snapshot, while gateways go on. Returns the number of entries. It blocks.
-pub fn back_up(
-    from: &Location,
-    to: &Location,
-    progress: &mut dyn FnMut(),
-) -> std::result::Result<i64, CopyError> {
-    let mut source = from.open()?;
-    source.begin(Mode::Read)?;
-    copy(source.as_mut(), to, progress)
+type Copied<T> = std::result::Result<T, CopyError>;
+
+/// Who moves a ledger, and what its next entry is written under.
+pub struct Mover {
+    pub by: Actor,
+    pub key: Option<AuditKey>,
+    pub policy: Arc<Policy>,
 }
 
-/// Copies, and marks the source as moved: two ledgers in use could each make the same payment.
+/// Copies one snapshot, while gateways go on. Returns the number of entries. It blocks.
+pub fn back_up(from: &Location, to: &Location, progress: &mut dyn FnMut()) -> Copied<i64> {
+    let (mut source, mut target) = (from.open()?, open_empty(to)?);
+    copy(source.as_mut(), target.as_mut(), progress)?;
+    let why = "it is a backup; restore it into a new store with `countersign migrate-store`";
+    let head = target.query("UPDATE head SET retired = ?1 RETURNING seq", params![why])?;
+    target.execute_script("COMMIT")?;
+    target.tidy()?;
+    Ok(head.first().and_then(|row| row.maybe_int(0)).unwrap_or(0))
+}
+
+/// The source is retired first, since two ledgers in use could each make the same payment. One that
+/// was retired already may be out of date, and then this returns true. It blocks.
 pub fn move_ledger(
     from: &Location,
     to: &Location,
+    mover: Mover,
     progress: &mut dyn FnMut(),
-) -> std::result::Result<i64, CopyError> {
-    let mut source = from.open()?;
+) -> Copied<bool> {
+    let (mut source, mut target) = (from.open()?, open_empty(to)?);
     source.begin(Mode::Durable)?;
     if !source
         .query("SELECT 1 FROM processes WHERE lease_until > ?1", params![Timestamp::now()])?
@@ -67,22 +86,55 @@ pub fn move_ledger(
     {
         return Err(CopyError::InUse(from.to_string()));
     }
-    let entries = copy(source.as_mut(), to, progress)?;
-    source.execute("UPDATE head SET moved_to = ?1", params![&to.to_string()])?;
-    source.execute("COMMIT", &[])?;
-    Ok(entries)
+    let why = format!("it was moved to {to}; point `url` under [store] there");
+    let is_stale =
+        source.execute("UPDATE head SET retired = ?1 WHERE retired IS NULL", params![&why])? == 0;
+    source.execute_script("COMMIT")?;
+    copy(source.as_mut(), target.as_mut(), progress)?;
+    target.execute("UPDATE head SET retired = NULL", &[])?;
+    let mut tx = Tx::join(target.as_mut(), Mode::Durable, mover.key.as_ref(), &mover.policy)?;
+    tx.atomically(Mode::Durable, |tx| {
+        tx.record_act(
+            &mover.by,
+            None,
+            if is_stale { "restored" } else { "store_migrated" },
+            Draft::default(),
+        )?;
+        if is_stale { tx.doubt_the_present(&mover.by) } else { Ok(()) }
+    })?;
+    tx.commit()?;
+    Ok(is_stale)
 }
 
-fn copy(
-    source: &mut dyn Store,
-    to: &Location,
-    progress: &mut dyn FnMut(),
-) -> std::result::Result<i64, CopyError> {
-    let mut target = to.open()?;
-    target.begin(Mode::Durable)?;
-    if !target.query("SELECT 1 FROM entries LIMIT 1", &[])?.is_empty() {
-        return Err(CopyError::Occupied(to.to_string()));
+impl Tx<'_> {
+    /// A copy does not know what happened after it was made. What waited then may have been paid.
+    fn doubt_the_present(&mut self, by: &Actor) -> Result<()> {
+        self.impose_halt(None, by)?;
+        self.execute("DELETE FROM visits", &[])?;
+        let note =
+            "it was waiting in a backup that was restored, and may have been carried out since";
+        for mut intent in self.intents_where("status IN ('awaiting_approval', 'approved')", &[])? {
+            let at = intent.changed_at;
+            intent.claim = Some(Claim { owner: String::new(), at, deadline: at, keyed: false });
+            intent.note = Some(note.to_owned());
+            self.advance(&mut intent, Step::Doubt, Draft::default().with("note", note))?;
+        }
+        Ok(())
     }
+}
+
+/// With a transaction begun.
+fn open_empty(location: &Location) -> Copied<Box<dyn Store>> {
+    let mut store = location.open()?;
+    store.begin(Mode::Durable)?;
+    if !store.query("SELECT 1 FROM entries LIMIT 1", &[])?.is_empty() {
+        return Err(CopyError::Occupied(location.to_string()));
+    }
+    Ok(store)
+}
+
+fn copy(source: &mut dyn Store, target: &mut dyn Store, progress: &mut dyn FnMut()) -> Result<()> {
+    source.begin(Mode::Read)?;
     for table in TABLES {
         target.execute(&format!("DELETE FROM {table}"), &[])?;
         let mut rows = Vec::new();
@@ -92,15 +144,12 @@ fn copy(
             if rows.len() < ROWS_PER_INSERT {
                 Ok(())
             } else {
-                insert(target.as_mut(), table, &std::mem::take(&mut rows))
+                insert(target, table, &std::mem::take(&mut rows))
             }
         })?;
-        rows.chunks(1).try_for_each(|row| insert(target.as_mut(), table, row))?;
+        rows.chunks(1).try_for_each(|row| insert(target, table, row))?;
     }
-    let head = target.query("UPDATE head SET moved_to = NULL RETURNING seq", &[])?;
-    target.execute("COMMIT", &[])?;
-    target.tidy()?;
-    Ok(head.first().and_then(|row| row.maybe_int(0)).unwrap_or(0))
+    Ok(())
 }
 
 fn insert(target: &mut dyn Store, table: &str, rows: &[Row]) -> Result<()> {

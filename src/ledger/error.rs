@@ -6,9 +6,7 @@ pub enum LedgerError {
     Locked,
     #[error("the ledger's disk is full; free some space, then try again")]
     Full,
-    #[error(
-        "the ledger is damaged ({0}); restore it from a backup and run `countersign verify-log`"
-    )]
+    #[error("the ledger is damaged ({0}); restore a backup with `countersign migrate-store`")]
     Damaged(String),
     #[error(
         "the ledger cannot be used ({0}); check `url` under [store], its permissions and the disk's free space"
@@ -22,8 +20,8 @@ pub enum LedgerError {
         "the ledger's database went away during a commit, which may or may not have been made; look before you try again"
     )]
     Unclear,
-    #[error("this ledger was moved to {0}; point `url` under [store] there")]
-    Moved(String),
+    #[error("this ledger takes no writes, because {0}")]
+    Retired(String),
     #[error("the ledger has too much work queued; try again shortly")]
     Overloaded,
     #[error("the ledger has format {0}, from a newer Countersign; upgrade to open it")]

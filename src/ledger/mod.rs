@@ -39,7 +39,7 @@ pub use self::{
     admit::{Admission, Inspection, Preview, ReadPass},
     approve::{Approve, Objection, Ruling},
     claim::{Claimant, Permit},
-    copy::{back_up, move_ledger},
+    copy::{Mover, back_up, move_ledger},
     error::{LedgerError, Result},
     outbox::Undelivered,
     pins::Drift,

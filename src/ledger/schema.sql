@@ -4,9 +4,9 @@
 CREATE TABLE schema_version (version BIGINT NOT NULL);
 INSERT INTO schema_version VALUES (1);
 
--- The one row that every writing transaction starts from.
-CREATE TABLE head (seq BIGINT NOT NULL, hash TEXT NOT NULL, key_id TEXT, moved_to TEXT);
-INSERT INTO head VALUES (0, 'sha256:0000000000000000000000000000000000000000000000000000000000000000', NULL, NULL);
+-- The one row that every writing transaction starts from. `retired` says why it takes no writes.
+CREATE TABLE head (seq BIGINT NOT NULL, hash TEXT NOT NULL, at BIGINT NOT NULL, key_id TEXT, retired TEXT);
+INSERT INTO head VALUES (0, 'sha256:0000000000000000000000000000000000000000000000000000000000000000', 0, NULL, NULL);
 
 CREATE TABLE entries (
     seq BIGINT PRIMARY KEY,

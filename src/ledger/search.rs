@@ -11,7 +11,8 @@ use crate::intent::{Intent, Status};
 
 /// The most that a page looks at, when no one index covers its filter.
 const MAX_CANDIDATES: i64 = 2000;
-const FOUND_BY: &str = "(id = LOWER(?) OR target = UPPER(?) OR provider_id = ? OR customer = ?)";
+const FOUND_BY: &str =
+    "(id = LOWER(?) OR target IN (?, UPPER(?)) OR provider_id = ? OR customer = ?)";
 
 /// Which intents to list. Each field that is set narrows the list.
 #[derive(Clone, Debug, Default)]

@@ -52,7 +52,7 @@ impl Tx<'_> {
         let overrides_a_person = intent.is_declared_failed();
         intent.provider_id = reading.provider_id.or(intent.provider_id.take());
         intent.note = reading.note;
-        intent.result = result;
+        (intent.result, intent.is_pruned) = (result, false);
         self.advance(intent, step, details)?;
         if was_unknown {
             let text =

@@ -12,11 +12,16 @@ use crate::{
     audit::{self, AuditKey, Draft, Head, Place},
     policy::Policy,
     random,
+    written::Period,
 };
 
 /// Longer than the database lets a lost connection keep the lock.
 const REREAD_WAIT: Duration = Duration::from_secs(15);
 const REREAD_PAUSE: Duration = Duration::from_millis(100);
+
+/// Time never runs back by less than this, whichever replica writes. A clock that was further ahead
+/// was wrong, and must not hold every later entry to it.
+const CLOCK_SKEW: Period = Period::seconds(5);
 
 pub struct Tx<'a> {
     store: &'a mut dyn Store,
@@ -46,26 +51,29 @@ impl<'a> Tx<'a> {
         policy: &'a Policy,
     ) -> Result<Self> {
         store.begin(mode)?;
-        let rows = store.query("SELECT seq, hash, key_id, moved_to FROM head", &[])?;
+        Self::join(store, mode, key, policy)
+    }
+
+    /// Takes over a transaction that has begun.
+    pub fn join(
+        store: &'a mut dyn Store,
+        mode: Mode,
+        key: Option<&'a AuditKey>,
+        policy: &'a Policy,
+    ) -> Result<Self> {
+        let rows = store.query("SELECT seq, hash, key_id, retired, at FROM head", &[])?;
         let [row] = &rows[..] else {
             return Err(LedgerError::Damaged("its head is missing".into()));
         };
-        if let Some(place) = row.maybe_text(3).filter(|_| mode != Mode::Read) {
-            return Err(LedgerError::Moved(place.to_owned()));
+        if let Some(why) = row.maybe_text(3).filter(|_| mode != Mode::Read) {
+            return Err(LedgerError::Retired(why.to_owned()));
         }
         let head = Head { seq: row.int(0)?, hash: row.text(1)?.to_owned() };
+        let (clock, last) = (Timestamp::now(), row.time(4)?);
+        let now = if last <= CLOCK_SKEW.after(clock) { clock.max(last) } else { clock };
         let stored_seq = head.seq;
         let chain = Chain { head, key_id: row.maybe_text(2).map(str::to_owned), has_policy: false };
-        Ok(Self {
-            store,
-            key,
-            policy,
-            mode,
-            now: Timestamp::now(),
-            chain,
-            stored_seq,
-            broken: None,
-        })
+        Ok(Self { store, key, policy, mode, now, chain, stored_seq, broken: None })
     }
 
     pub fn commit(self) -> Result<()> {
@@ -74,8 +82,8 @@ impl<'a> Tx<'a> {
         }
         let Chain { head, key_id, .. } = &self.chain;
         if head.seq != self.stored_seq {
-            let sql = "UPDATE head SET seq = ?1, hash = ?2, key_id = ?3";
-            self.store.execute(sql, params![head.seq, &head.hash, key_id.as_deref()])?;
+            let sql = "UPDATE head SET seq = ?1, hash = ?2, key_id = ?3, at = ?4";
+            self.store.execute(sql, params![head.seq, &head.hash, key_id.as_deref(), self.now])?;
         }
         match self.store.execute_script("COMMIT") {
             Err(lost @ LedgerError::Disconnected(_)) if head.seq != self.stored_seq => {

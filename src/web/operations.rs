@@ -1,6 +1,9 @@
 //! `/readyz` and `/metrics`.
 
-use std::net::SocketAddr;
+use std::{
+    net::SocketAddr,
+    time::{Duration, Instant},
+};
 
 use hyper::{HeaderMap, StatusCode};
 use jiff::Timestamp;
@@ -11,25 +14,44 @@ use prometheus_client::{
 };
 use secrecy::ExposeSecret;
 use subtle::ConstantTimeEq;
+use tokio::sync::Mutex;
 
 use super::{
     Gateway,
     wire::{self, Refusal, Response},
 };
 use crate::{
-    gate::{Gate, Health, Labels},
-    ledger::overview::Vitals,
+    gate::{Health, Labels},
+    ledger::{Ledger, overview::Vitals},
 };
 
+const PROBE_LIFE: Duration = Duration::from_secs(1);
+
+/// A probe takes the ledger's lock, so its result is shared for a moment.
+#[derive(Default)]
+pub struct Probe(Mutex<Option<(Instant, bool)>>);
+
+impl Probe {
+    async fn can_write(&self, ledger: &Ledger) -> bool {
+        let mut last = self.0.lock().await;
+        if let Some((_, worked)) = last.filter(|(at, _)| at.elapsed() < PROBE_LIFE) {
+            return worked;
+        }
+        let worked = ledger.probe().await.is_ok();
+        *last = Some((Instant::now(), worked));
+        worked
+    }
+}
+
 /// Anyone can ask, so it names no cause in detail. The process's log does.
-pub async fn readiness(gate: &Gate) -> Result<Response, Refusal> {
+pub async fn readiness(Gateway { gate, probe, .. }: &Gateway) -> Result<Response, Refusal> {
     let fault = if gate.is_stopping() {
         "stopping"
     } else if gate.upstreams.iter().all(|upstream| upstream.health() != Health::Ready) {
         "no upstream is ready"
     } else if gate.directory().misfit.is_some() {
         "the rules do not fit the upstreams' tools"
-    } else if gate.ledger.probe().await.is_err() {
+    } else if !probe.can_write(&gate.ledger).await {
         "the ledger cannot be written"
     } else {
         return Ok(wire::text("ready"));

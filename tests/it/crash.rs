@@ -16,6 +16,7 @@ use tokio::time::{sleep, timeout};
 use crate::support::*;
 
 const GATEWAYS: u64 = 3;
+const SHORT_RUN: u64 = 15;
 const KILLS_PER_ROUND: u64 = 40;
 const POLICY: &str = r#"
 [[rules]]
@@ -27,7 +28,7 @@ over = "refuse"
 "#;
 const LEASE: Duration = Duration::from_secs(3);
 /// A round's budget grows with its length, and runs out before its end.
-const BUDGET_CENTS_PER_KILL: i64 = 4000;
+const BUDGET_CENTS_PER_KILL: i64 = 3000;
 
 struct Round {
     shop: Shop,
@@ -54,22 +55,22 @@ async fn on_postgres_no_crash_pays_twice_or_without_a_grant() {
 async fn run_rounds(mut cluster: Option<Cluster>) {
     let setting =
         |name, default| std::env::var(name).map_or(default, |value| value.parse().unwrap());
-    let (kills, seed): (u64, u64) = (setting("CRASH_KILLS", 15), setting("CRASH_SEED", 1));
+    let (kills, seed): (u64, u64) = (setting("CRASH_KILLS", SHORT_RUN), setting("CRASH_SEED", 1));
     let mut totals = BTreeMap::new();
-    for (index, done) in (0..kills).step_by(KILLS_PER_ROUND as usize).enumerate() {
-        let counts = run_round(
-            (kills - done).min(KILLS_PER_ROUND),
-            seed * 1000 + index as u64,
-            cluster.as_mut(),
-        )
-        .await;
-        for (name, count) in counts {
+    // A short run can miss the cases that matter, so it goes on until it has met each.
+    let is_proof = |totals: &BTreeMap<_, usize>| {
+        ["refunds", "payouts", "cards", "resent"].iter().all(|name| totals.get(name) > Some(&0))
+    };
+    let (mut left, mut index) = (kills, 0);
+    while left > 0 || !is_proof(&totals) {
+        assert!(index < kills / KILLS_PER_ROUND + 6, "the run proved nothing");
+        let size = if left > 0 { left.min(KILLS_PER_ROUND) } else { SHORT_RUN };
+        for (name, count) in run_round(size, seed * 1000 + index, cluster.as_mut()).await {
             *totals.entry(name).or_insert(0) += count;
         }
-        println!("after round {}: {totals:?}", index + 1);
+        (left, index) = (left.saturating_sub(size), index + 1);
+        println!("after round {index}: {totals:?}");
     }
-    let made = totals["refunds"] > 0 && totals["payouts"] + totals["cards"] > 0;
-    assert!(made && totals["unknown"] > 0, "the run proved nothing");
 }
 
 async fn run_round(

@@ -48,6 +48,15 @@ async fn a_checkpoint_from_the_channel_finds_a_cut_tail_and_a_rebuilt_chain() {
     let anchored = ["--public-key", &key, "--checkpoint", &pasted];
 
     audit(&whole, &anchored).await.ok().says("were signed");
+    let head = audit(&whole, &["--json", "--public-key", &key]).await.ok().json()["head"].clone();
+    audit(&whole, &["--public-key", &key, "--head", head.as_str().unwrap()])
+        .await
+        .ok()
+        .says("Later entries could have been");
+    let (signed, last) = whole.trim_end().rsplit_once('\n').unwrap();
+    let swapped =
+        format!("{signed}\n{}", last.replace("\"event\":\"checkpoint\"", "\"event\":\"approved\""));
+    audit(&swapped, &anchored).await.ok().says("NOT CHECKED: 1 more");
     audit(&early, &anchored[..2]).await.ok().says("tail could have been cut");
     audit(&early, &anchored).await.exits(1).says("cut short");
     audit(&whole.replace("\"submitted\"", "\"refused\""), &anchored)
@@ -67,6 +76,7 @@ async fn a_checkpoint_from_the_channel_finds_a_cut_tail_and_a_rebuilt_chain() {
 
     // The operator, who has both keys, goes back to the early ledger and makes another history.
     shop.restore("early.db").await;
+    shop.resume().await;
     trade(&shop, "3.00").await;
     trade(&shop, "4.00").await;
     shop.run(&["verify-log", "--public-key", &key]).await.ok();
@@ -173,6 +183,11 @@ async fn a_bundle_says_who_approved_what_and_verifies_alone() {
         bundle.replace(approval, &as_digest(approval)),
         bundle.replace(lines[1], &as_digest(lines[1])),
         lines[..lines.len() - 1].join("\n"),
+        bundle.replacen(
+            "{\"omitted\"",
+            &format!("{{\"intent\":\"{id}\",\"event\":\"approved\",\"omitted\""),
+            1,
+        ),
     ];
     for forged in forgeries {
         assert_ne!(forged.trim(), bundle.trim());
@@ -226,6 +241,11 @@ async fn a_periods_bundle_proves_that_nothing_in_it_is_missing() {
         audit(&forged, &anchored).await.exits(1).says("the period");
         audit_by_script(&shop, &forged, &key).await.exits(1);
     }
+    let first =
+        bundle.lines().find(|line| line.contains("\"event\":\"awaiting_approval\"")).unwrap();
+    let forged = bundle.replace(first, &as_digest(first));
+    audit(&forged, &anchored).await.exits(1).says("earlier entry");
+    audit_by_script(&shop, &forged, &key).await.exits(1);
     let fresh = shop.run(&["evidence", &held]).await.ok().out;
     audit(&fresh, &anchored).await.exits(1).says("another checkpoint");
     shop.run(&["evidence", "--since", "2020-01-01", "--until", "2020-02-01"])

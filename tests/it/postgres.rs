@@ -206,6 +206,12 @@ async fn migrate_store_moves_a_ledger_whole_and_retires_the_old_one() {
     shop.run(&migrate).await.exits(1).says("already holds a ledger");
     shop.run(&["serve"]).await.exits(1).says("was moved to the PostgreSQL database");
 
+    shop.write("fork.toml", shop.read("old.toml").replace("[store]", "[store]\nurl = \"fork.db\""));
+    shop.run(&["--config", "fork.toml", "migrate-store", "countersign.db"])
+        .await
+        .ok()
+        .says("HALTED");
+
     shop.configure(&policy);
     assert_eq!(shop.log().await[..before.len()], before);
     let agent = shop.agent().await;

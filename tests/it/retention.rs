@@ -42,11 +42,20 @@ async fn prune_erases_what_has_ended_and_no_known_key_pays_again() {
     let written = shop.everything_written().await;
     assert_lacks(written.to_lowercase(), "personal");
     assert_has(written, "Still wanted");
-    shop.run(&["verify-log"]).await.ok().says("erased by `prune`");
+    shop.run(&["verify-log"]).await.ok().says("as a `prune`");
     audit(&shop.run(&["log", "--json"]).await.out, &["--public-key", &key]).await.ok();
     let bundle = shop.run(&["evidence", &id]).await.ok().out;
-    audit(&bundle, &["--public-key", &key]).await.ok().says("erased by `prune`");
+    audit(&bundle, &["--public-key", &key]).await.ok().says("as a `prune`");
     audit_by_script(&shop, &bundle, &key).await.ok();
+
+    let strip = |line: &str| {
+        let mut line: Value = serde_json::from_str(line).unwrap();
+        line.as_object_mut().unwrap().remove("attached");
+        format!("{line}\n")
+    };
+    let stripped: String =
+        shop.run(&["evidence", &held]).await.ok().out.lines().map(strip).collect();
+    audit(&stripped, &["--public-key", &key]).await.exits(1).says("had not ended");
 
     let agent = shop.agent().await;
     assert!(agent.call("create_refund", &paid).await.is("confirmed").replayed);
@@ -73,11 +82,12 @@ async fn prune_erases_what_has_ended_and_no_known_key_pays_again() {
 }
 
 #[tokio::test]
-async fn a_backup_of_a_busy_ledger_verifies_and_can_be_restored() {
+async fn a_backup_of_a_busy_ledger_verifies_and_its_restoring_pays_nothing_again() {
     let mut shop = Shop::with(BANDS).await;
     let agent = shop.agent().await;
     let paid = with(refund(LAMP, "5.00"), "idempotency_key", "ticket-1");
     agent.call("create_refund", &paid).await.is("confirmed");
+    let held = agent.refund(CHAIR, "80.00").await.held().id;
     let busy = join_all((0..4).map(async |_| {
         loop {
             agent.call("list_products", json!({})).await;
@@ -88,11 +98,39 @@ async fn a_backup_of_a_busy_ledger_verifies_and_can_be_restored() {
         ran = shop.run(&["backup", "copy.db"]) => drop(ran.ok()),
     }
     shop.run(&["backup", "copy.db"]).await.exits(1).says("already exists");
+    shop.approve(&held).await.ok();
+    agent.until_status(&held, "confirmed").await;
+    shop.write("copy.toml", "[store]\nurl = \"copy.db\"\n[upstreams.paypal]\nprofile = \"paypal\"");
+    shop.run(&["--config", "copy.toml", "verify-log"]).await.ok();
+    shop.run(&["--config", "copy.toml", "worker"]).await.exits(1).says("it is a backup");
     agent.disconnect().await;
 
     shop.run(&["migrate-store", "copy.db"]).await.exits(1).says("already holds a ledger");
     shop.restore("copy.db").await;
     shop.run(&["verify-log"]).await.ok();
-    assert!(shop.agent().await.call("create_refund", &paid).await.replayed);
-    assert_eq!(shop.paypal.refunds().await, ["5.00"]);
+    assert_eq!(shop.show(&held).await["status"], "unknown");
+    let agent = shop.agent().await;
+    agent.refund(DESK, "1.00").await.is("refused").says("halted");
+    shop.resume().await;
+    assert!(
+        agent.call("create_refund", &paid).await.replayed
+            && agent.refund(CHAIR, "80.00").await.replayed
+    );
+    assert_eq!(shop.paypal.refunds().await, ["5.00", "80.00"]);
+}
+
+#[tokio::test]
+async fn a_mistyped_database_address_does_not_become_a_new_ledger() {
+    let mut shop = Shop::with("").await;
+    shop.postgres_url = Some(String::new());
+    shop.configure("");
+    for typed in [
+        "host=localhost password=hunter2",
+        "postgres:/me:hunter2@localhost/db",
+        "hunter2.db",
+        "mysql://me:hunter2@localhost",
+    ] {
+        shop.postgres_url = Some(typed.to_owned());
+        assert_lacks(shop.run(&["pending"]).await.exits(2).says("postgres://").err, "hunter2");
+    }
 }

@@ -29,6 +29,7 @@ for (const line of lines) {
   const entry = JSON.parse(line);
   let [entries, digest] = [entry.omitted?.entries ?? 1, Buffer.from(entry.omitted?.digest ?? "", "hex")];
   assert(Number.isInteger(Math.log2(entries)) && count % entries === 0, "a subtree's place");
+  assert(!entry.omitted || Object.keys(entry).length === 1, "a subtree and nothing else");
   if (!entry.omitted) {
     const { shash, sattached, ...body } = exact(line);
     assert.equal(entry.seq, count + 1);
@@ -52,6 +53,7 @@ if (about.intent) {
   subject.forEach((entry, index) => assert.equal(entry.earlier, subject[index - 1]?.seq));
 } else {
   assert.equal(subject.length, last - first + 1);
+  assert(all.every((it) => !it.earlier || it.seq === first - 1 || it.seq > last || shown.has(it.earlier)), "earlier entries");
   assert(first === 1 || new Date(shown.get(first - 1).at) < new Date(since), "the period's start");
   assert(last === count || new Date(shown.get(last + 1).at) >= new Date(until), "the period's end");
 }

@@ -262,6 +262,14 @@ impl Shop {
             .await
     }
 
+    /// Lifts a halt, with the code that the webhook gets.
+    pub async fn resume(&self) {
+        self.run(&["resume"]).await.exits(1);
+        self.run(&["resume", "--code", &self.inbox.code("resume_requested", "", 0).await])
+            .await
+            .ok();
+    }
+
     pub async fn show(&self, id: &str) -> Value {
         self.run(&["show", id, "--json"]).await.ok().json()
     }

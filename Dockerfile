@@ -1,0 +1,22 @@
+# This image has never been built: see docs/operations.md.
+FROM rust:1.95-bookworm AS build
+WORKDIR /source
+COPY . .
+RUN cargo install --locked --path . --root /built
+
+FROM node:22-bookworm-slim
+RUN apt-get update \
+    && apt-get install -y --no-install-recommends ca-certificates \
+    && rm -rf /var/lib/apt/lists/* \
+    && useradd --system --uid 10001 --create-home --home-dir /var/lib/countersign countersign \
+    && install -d -o countersign /var/cache/countersign
+COPY --from=build /built/bin/countersign /usr/local/bin/
+USER 10001
+ENV COUNTERSIGN_CACHE=/var/cache/countersign COUNTERSIGN_LOG_FORMAT=json
+WORKDIR /var/lib/countersign
+# This installs PayPal's server, so that a container starts without a download. The gateway.toml
+# that it writes is on the simulator; mount your own folder over this one.
+RUN countersign init
+EXPOSE 8700
+ENTRYPOINT ["countersign"]
+CMD ["serve", "--http", "0.0.0.0:8700"]

@@ -1,0 +1,45 @@
+//! `cargo bench [-- PART…]`, on Linux. Whatever is compared takes turns, round after round, so that
+//! only ratios within one run are reported as meaningful. `docs/benchmark.md` has the results.
+#![allow(
+    clippy::unwrap_used,
+    clippy::panic,
+    clippy::print_stdout,
+    clippy::float_arithmetic,
+    reason = "it reports on stdout, and no figure is money"
+)]
+
+mod client;
+mod echo;
+mod rig;
+mod scale;
+mod speed;
+
+const PARTS: [&str; 5] = ["proxies", "sync", "memory", "start", "scale"];
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() {
+    let asked: Vec<String> =
+        std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
+    if asked == ["echo"] {
+        return echo::serve();
+    }
+    assert!(asked.iter().all(|part| PARTS.contains(&&**part)), "the parts are {PARTS:?}");
+    for part in
+        PARTS.into_iter().filter(|part| asked.is_empty() || asked.iter().any(|it| it == part))
+    {
+        println!("\n## {part}\n");
+        match part {
+            "proxies" => speed::against_the_peer().await,
+            "sync" => speed::with_a_slow_disk().await,
+            "memory" => speed::memory().await,
+            "start" => speed::start().await,
+            _ => scale::run().await,
+        }
+    }
+}
+
+fn median(values: impl IntoIterator<Item = f64>) -> f64 {
+    let mut values = Vec::from_iter(values);
+    values.sort_by(f64::total_cmp);
+    values[values.len() / 2]
+}
