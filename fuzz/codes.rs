@@ -4,8 +4,9 @@ include!("core.rs");
 
 use std::sync::LazyLock;
 
-static SYMBOLS: LazyLock<regex::Regex> =
-    LazyLock::new(|| regex::Regex::new(r"(?si)[0o].*[1il].*a.*b.*[0o].*[1il].*z.*z.*2.*3.*4.*5").unwrap());
+static SYMBOLS: LazyLock<regex::Regex> = LazyLock::new(|| {
+    regex::Regex::new(r"(?si)[0o].*[1il].*a.*b.*[0o].*[1il].*z.*z.*2.*3.*4.*5").unwrap()
+});
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
     let code = code::Code::from_random([0, 1, 10, 11, 32, 33, 31, 255, 2, 3, 4, 5]);

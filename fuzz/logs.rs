@@ -9,12 +9,20 @@ const EXPORT: &str = include_str!("../fixtures/format-1/export.jsonl");
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
     let _ = text.parse::<audit::Checkpoint>();
-    let lines: Vec<Value> = text.lines().map_while(|line| serde_json::from_str(line).ok()).collect();
-    lines.iter().for_each(|line| drop((audit::describe::particulars(line), audit::describe::findings_of(line))));
+    let lines: Vec<Value> =
+        text.lines().map_while(|line| serde_json::from_str(line).ok()).collect();
+    lines.iter().for_each(|line| {
+        drop((audit::describe::particulars(line), audit::describe::findings_of(line)))
+    });
     let _ = verify_log(&lines, audit::Trust::default());
     let trust = || audit::Trust { public_keys: vec![KEY.parse().unwrap()], ..Default::default() };
-    let signed = verify_log(&lines, trust()).map_or(0, |verified| verified.signed.unwrap().head.seq);
-    let proven = if verify_bundle(&lines, &trust()).is_some() { &lines[1..] } else { &lines[..signed as usize] };
+    let signed =
+        verify_log(&lines, trust()).map_or(0, |verified| verified.signed.unwrap().head.seq);
+    let proven = if verify_bundle(&lines, &trust()).is_some() {
+        &lines[1..]
+    } else {
+        &lines[..signed as usize]
+    };
     for line in proven.iter().filter(|line| line.get("omitted").is_none()) {
         let original = EXPORT.lines().nth(line["seq"].as_u64().unwrap() as usize - 1).unwrap();
         let mut original: Value = serde_json::from_str(original).unwrap();

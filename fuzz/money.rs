@@ -3,7 +3,8 @@
 include!("core.rs");
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
-    let digits = |text: &str| text.replace(|c: char| !c.is_ascii_digit(), "").trim_matches('0').to_owned();
+    let digits =
+        |text: &str| text.replace(|c: char| !c.is_ascii_digit(), "").trim_matches('0').to_owned();
     let currencies = ["USD", "JPY", "BHD"].map(|code| code.parse().unwrap());
     let decimals = currencies.map(|currency| money::Money::from_decimal(text, currency));
     for amount in decimals.into_iter().chain([text.parse()]).flatten() {

@@ -30,11 +30,15 @@ mod config;
 mod console;
 mod http;
 mod mcp;
+mod pipe;
 mod providers;
 mod random;
 mod simulator;
 mod upstream;
 mod web;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> std::process::ExitCode {
     cli::main()

@@ -145,7 +145,9 @@ pub fn main() -> ExitCode {
     );
     // Unless a backend is chosen, rustls can panic at the first TLS connection.
     let _ = crate::http::tls_backend().install_default();
-    let result = tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| {
+    // One thread beside the ledger's. Handing a call from thread to thread costs more than it gains.
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    let result = runtime.map_err(Into::into).and_then(|runtime| {
         let result = runtime.block_on(run(cli.command, &cli.context));
         // A thread may still be blocked on standard input.
         runtime.shutdown_background();

@@ -71,15 +71,11 @@ impl Prune {
             say!("{}", json_line(&pruned));
         } else {
             say!(
-                "Erased the arguments and results of {} intents, and the attachments of {} entries.",
+                "Intents erased: {}\nEntries whose attachments were erased: {}",
                 pruned.intents,
                 pruned.entries
             );
-            say!(
-                "Kept {} that began before {:.0} and had not ended by then.",
-                pruned.kept,
-                self.before
-            );
+            say!("Intents kept, since they had not ended by {:.0}: {}", self.before, pruned.kept);
         }
         Ok(())
     }

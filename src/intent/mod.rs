@@ -25,13 +25,15 @@ use crate::{
     written::serde_as_text,
 };
 
-/// `cs_` and 80 random bits. It is also the idempotency key that the provider gets.
+/// `cs_`, five symbols of the time and 55 random bits. It is also the idempotency key that the provider gets.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct IntentId(String);
 
 impl IntentId {
-    pub fn from_random(bytes: [u8; 16]) -> Self {
-        let symbols = bytes.map(|byte| char::from(ALPHABET[usize::from(byte % 32)]));
+    /// Ids of one second sit together in the ledger's indexes, so a commit writes fewer pages.
+    pub fn new(now: Timestamp, random: [u8; 11]) -> Self {
+        let time = (0..5).rev().map(|place| (now.as_second() >> (5 * place)).to_le_bytes()[0]);
+        let symbols = time.chain(random).map(|byte| char::from(ALPHABET[usize::from(byte % 32)]));
         Self(format!("cs_{}", String::from_iter(symbols).to_ascii_lowercase()))
     }
 

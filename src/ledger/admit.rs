@@ -241,7 +241,7 @@ impl Tx<'_> {
             Verdict::Refuse => Status::Refused,
         };
         self.count_arrival(&request, decision.verdict)?;
-        let id = IntentId::from_random(random::bytes());
+        let id = IntentId::new(self.now, random::bytes());
         let expires_at = self.policy.approval.expires.after(self.now);
         let mut intent = Intent::new(id, status, request, decision.findings, self.now, expires_at);
         self.take_key(&intent)?;

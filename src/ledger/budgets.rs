@@ -108,35 +108,53 @@ impl Tx<'_> {
 
     /// Adds to the totals of each window that holds the time `at`.
     pub fn count(&mut self, sum: &Sum, at: Option<i64>) -> Result<()> {
-        at.map_or(Ok(()), |at| self.add_to_totals(sum, "start < ?4", at))
+        let Some(at) = at else { return Ok(()) };
+        // It may fall between a window's kept start and its true one.
+        let now = self.now.as_millisecond();
+        self.done.moved_windows.retain(|length| at > now - length);
+        self.add_to_totals(sum, "start < ?4", at)
     }
 
-    /// Sums that add up to what a window of this length holds now. A writer moves the window on.
+    /// Sums that add up to what a window of this length holds now.
     pub fn window(&mut self, length: Period) -> Result<Vec<Sum>> {
-        let start = length.before(self.now).as_millisecond();
-        let length = self.now.as_millisecond() - start;
-        // A window that is not kept yet starts after everything, so its totals are empty.
+        let length = self.now.as_millisecond() - length.before(self.now).as_millisecond();
+        let mut sums = if self.done.moved_windows.contains(&length) {
+            Vec::new()
+        } else {
+            self.move_window(length)?
+        };
+        for row in
+            self.query("SELECT pool, calls, minor FROM totals WHERE length = ?1", params![length])?
+        {
+            sums.push(Sum::from_row(&row)?);
+        }
+        Ok(sums)
+    }
+
+    /// Brings a window's totals up to now. A reader cannot, and gets the difference instead.
+    fn move_window(&mut self, length: i64) -> Result<Vec<Sum>> {
         let kept =
             self.query_int("SELECT start FROM windows WHERE length = ?1", params![length])?;
-        let from = kept.unwrap_or(i64::MAX);
+        // A window that is not kept yet starts after everything, so its totals are empty.
+        let (from, start) = (kept.unwrap_or(i64::MAX), self.now.as_millisecond() - length);
         let between = self.sums(
             "counted_at > ?1 AND counted_at <= ?2",
             params![from.min(start), from.max(start)],
         )?;
-        let mut change: Vec<Sum> =
+        let change: Vec<Sum> =
             between.into_iter().map(|sum| if from < start { sum.negated() } else { sum }).collect();
-        if self.mode != Mode::Read && (kept.is_none() || !change.is_empty()) {
+        if self.mode == Mode::Read {
+            return Ok(change);
+        }
+        // Even with nothing to change, a window moves once a minute, which shows that it is in use.
+        if !change.is_empty() || from.abs_diff(start) > 60_000 {
             let sql =
                 "INSERT INTO windows VALUES (?1, ?2) ON CONFLICT (length) DO UPDATE SET start = ?2";
             self.execute(sql, params![length, start])?;
-            change.drain(..).try_for_each(|sum| self.add_to_totals(&sum, "length = ?4", length))?;
+            change.iter().try_for_each(|sum| self.add_to_totals(sum, "length = ?4", length))?;
         }
-        for row in
-            self.query("SELECT pool, calls, minor FROM totals WHERE length = ?1", params![length])?
-        {
-            change.push(Sum::from_row(&row)?);
-        }
-        Ok(change)
+        self.done.moved_windows.push(length);
+        Ok(Vec::new())
     }
 
     /// Keeps this policy's windows current, so that no call meets a long backlog.
@@ -164,5 +182,49 @@ impl Tx<'_> {
              SELECT pool, 0, CAST(SUM(counted) AS BIGINT) FROM charges WHERE {clause} GROUP BY pool"
         );
         self.query(&sql, values)?.iter().map(Sum::from_row).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use jiff::Timestamp;
+    use proptest::{prelude::*, test_runner::Config};
+
+    use super::*;
+    use crate::{
+        ledger::store::{Sqlite, migrate},
+        policy::Policy,
+    };
+
+    fn total(sums: Vec<Sum>) -> i64 {
+        sums.iter().map(|sum| sum.minor).sum()
+    }
+
+    proptest! {
+        #![proptest_config(Config { cases: 100, ..crate::testing::seeded() })]
+
+        /// Each step is a move of the clock, and a charge that is booked or rebooked some time ago.
+        #[test]
+        fn running_totals_equal_the_plain_sum(steps in prop::collection::vec((-20..40_i64, 0..6_u8, -10..150_i64, 1..99_i64, any::<bool>()), 1..40)) {
+            let (mut store, policy, mut now) = (Sqlite::scratch()?, Policy::default(), 1_000_000_000);
+            migrate(&mut store)?;
+            for (tick, charge, age, minor, is_reader) in steps {
+                now += tick;
+                let mut tx = Tx::begin(&mut store, if is_reader { Mode::Read } else { Mode::Write }, None, &policy)?;
+                tx.now = Timestamp::from_second(now)?;
+                tx.window(Period::seconds(30))?;
+                let (charge, at) = (charge.to_string(), (now - age) * 1000);
+                for old in tx.query("DELETE FROM charges WHERE intent = ?1 RETURNING pool, 0, counted, counted_at", params![&charge])? {
+                    tx.count(&Sum::from_row(&old)?.negated(), old.maybe_int(3))?;
+                }
+                tx.execute("INSERT INTO charges VALUES (?1, NULL, NULL, 'pool', ?2, ?3)", params![&charge, minor, at])?;
+                tx.count(&Sum { pool: "pool".to_owned(), calls: 0, minor }, Some(at))?;
+                for length in [30, 100].map(Period::seconds) {
+                    let plain = tx.sums("counted_at > ?1", params![length.before(tx.now)])?;
+                    prop_assert_eq!(total(tx.window(length)?), total(plain));
+                }
+                tx.commit()?;
+            }
+        }
     }
 }

@@ -61,6 +61,7 @@ impl Tx<'_> {
 
     /// The one way in which an intent's status changes.
     pub fn advance(&mut self, intent: &mut Intent, step: Step, details: Draft) -> Result<()> {
+        let had_questions = intent.status != Status::Submitted;
         intent.status = intent.after(step).ok_or_else(|| {
             LedgerError::Damaged(format!(
                 "{} is {}, which rules out {step:?}",
@@ -74,7 +75,9 @@ impl Tx<'_> {
         intent.recovery.evidence = None;
         intent.plan_next_look(self.now);
         self.open_card(intent);
-        self.close_decisions(&intent.id)?;
+        if had_questions {
+            self.close_decisions(&intent.id)?;
+        }
         self.enter(intent, details)
     }
 

@@ -67,6 +67,7 @@ impl Ledger {
         self.writer
             .run(Mode::Durable, move |tx| {
                 tx.execute("DELETE FROM processes WHERE id = ?1", params![&process])?;
+                tx.done.renewed = None;
                 tx.record("gateway_stopped", Draft::default().with("process", &process))?;
                 tx.sweep()
             })
@@ -104,6 +105,10 @@ impl Ledger {
 impl Tx<'_> {
     pub fn renew(&mut self, lease: &Lease) -> Result<Timestamp> {
         let until = lease.length.after(self.now);
+        if self.done.renewed.as_ref() == Some(&lease.process) {
+            return Ok(until);
+        }
+        self.done.renewed = Some(lease.process.clone());
         self.execute(
             "INSERT INTO processes VALUES (?1, ?2, ?3, '{}') ON CONFLICT (id) DO UPDATE SET lease_until = ?2",
             params![&lease.process, until, &*lease.upstreams],
@@ -113,8 +118,9 @@ impl Tx<'_> {
 
     fn overdue(&mut self) -> Result<Vec<Intent>> {
         let now = params![self.now];
+        // Said this way round, it goes by the time and does not read every held call.
         let late = self.intents_where(
-            "due_at <= ?1 AND status IN ('awaiting_approval', 'approved', 'submitted') LIMIT 32",
+            "due_at <= ?1 AND status NOT IN ('unknown', 'pending', 'confirmed') LIMIT 32",
             now,
         )?;
         let orphaned = self.intents_where(

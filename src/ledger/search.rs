@@ -110,5 +110,10 @@ fn conditions(filter: &Filter) -> (Vec<String>, Vec<Param<'_>>) {
         clauses
             .insert(usize::from(filter.id.is_some()), format!("status IN ({})", words.join(", ")));
     }
+    // Hidden from the planner, so that it goes by the first one's index and no other.
+    clauses
+        .iter_mut()
+        .skip(1)
+        .for_each(|clause| *clause = format!("CASE WHEN {clause} THEN 1 END = 1"));
     (clauses, values)
 }

@@ -30,6 +30,7 @@ pub struct Tx<'a> {
     pub mode: Mode,
     /// Read after the lock was won, so that entries' times run in their order.
     pub now: Timestamp,
+    pub done: Done,
     chain: Chain,
     stored_seq: i64,
     /// Set when the database has abandoned the transaction. Nothing more may run in it.
@@ -41,6 +42,13 @@ struct Chain {
     head: Head,
     key_id: Option<String>,
     has_policy: bool,
+}
+
+/// Upkeep that the commands of one transaction need to do only once.
+#[derive(Default)]
+pub struct Done {
+    pub renewed: Option<String>,
+    pub moved_windows: Vec<i64>,
 }
 
 impl<'a> Tx<'a> {
@@ -73,7 +81,17 @@ impl<'a> Tx<'a> {
         let now = if last <= CLOCK_SKEW.after(clock) { clock.max(last) } else { clock };
         let stored_seq = head.seq;
         let chain = Chain { head, key_id: row.maybe_text(2).map(str::to_owned), has_policy: false };
-        Ok(Self { store, key, policy, mode, now, chain, stored_seq, broken: None })
+        Ok(Self {
+            store,
+            key,
+            policy,
+            mode,
+            now,
+            done: Done::default(),
+            chain,
+            stored_seq,
+            broken: None,
+        })
     }
 
     pub fn commit(self) -> Result<()> {
@@ -117,7 +135,7 @@ impl<'a> Tx<'a> {
                 Ok(value)
             });
         if let Err(error) = &result {
-            self.chain = before;
+            (self.chain, self.done) = (before, Done::default());
             if self.store.execute_script("ROLLBACK TO command; RELEASE command").is_err() {
                 self.broken = Some(error.clone());
             }

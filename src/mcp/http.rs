@@ -3,7 +3,7 @@
 use std::{
     collections::HashMap,
     convert::Infallible,
-    sync::{Arc, Mutex, PoisonError, Weak},
+    sync::{Arc, Mutex, PoisonError},
     time::Duration,
 };
 
@@ -17,21 +17,20 @@ use rmcp::transport::{
 };
 use serde::Deserialize;
 use serde_json::Value;
-use tokio::{
-    sync::{OwnedMutexGuard, mpsc},
-    time::timeout,
-};
+use tokio::sync::mpsc;
 
-use super::{Server, depth::Trimmer, session::Session};
+use super::{
+    Server,
+    depth::Trimmer,
+    session::Session,
+    turns::{Answering, Turns},
+};
 use crate::{
     ledger::Ledger,
     web::wire::{Hosts, MAX_BODY_BYTES, Refusal, Response, bearer, read},
 };
 
 const MAX_SESSIONS_PER_AGENT: usize = 256;
-const LONGEST_TURN: Duration = Duration::from_secs(600);
-
-type Turn = tokio::sync::Mutex<()>;
 
 pub struct Front {
     server: Arc<Server>,
@@ -40,7 +39,7 @@ pub struct Front {
     config: StreamableHttpServerConfig,
     /// Each agent has sessions of its own, so one's session id is useless to another.
     desks: Mutex<HashMap<String, Arc<Desk>>>,
-    turns: Mutex<HashMap<String, Weak<Turn>>>,
+    turns: Turns,
 }
 
 struct Desk {
@@ -67,7 +66,7 @@ impl Front {
             .with_allowed_origins(local.into_iter().chain(origins.iter().cloned()))
             .with_json_response(true)
             .with_max_request_body_bytes(MAX_BODY_BYTES);
-        Self { server, agent, config, desks: Mutex::default(), turns: Mutex::default() }
+        Self { server, agent, config, desks: Mutex::default(), turns: Turns::default() }
     }
 
     pub async fn respond(&self, mut head: Parts, body: Incoming) -> Result<Response, Refusal> {
@@ -84,7 +83,7 @@ impl Front {
         }
         let turn = match (head.headers.get("mcp-session-id"), id.filter(|_| method.is_some())) {
             (Some(session), Some(id)) => {
-                Some(self.turn(format!("{agent} {session:?} {id}")).await?)
+                Some(self.turns.take(format!("{agent} {session:?} {id}")).await?)
             }
             _ => None,
         };
@@ -92,7 +91,10 @@ impl Front {
             head.method == Method::GET || method.as_deref() == Some("subscriptions/listen");
         let response = desk.service.handle(Request::from_parts(head, Full::new(body))).await;
         let response = match turn {
-            Some(turn) => response.map(|body| holding(turn, body)),
+            Some(turn) => {
+                let (head, body) = response.into_parts();
+                Response::from_parts(head, Answering::begun(turn, body).await.boxed())
+            }
             None => response,
         };
         Ok(match key.filter(|_| is_lasting) {
@@ -124,8 +126,12 @@ impl Front {
 
     fn desk(&self, agent: &str) -> Arc<Desk> {
         let open = || {
+            let mut sessions = LocalSessionManager::default();
+            // rmcp would keep each answer for a minute, and go through them all at every message.
+            (sessions.session_config.completed_cache_ttl, sessions.session_config.sse_retry) =
+                (Duration::ZERO, None);
             let (server, agent, sessions) =
-                (self.server.clone(), agent.to_owned(), Arc::<LocalSessionManager>::default());
+                (self.server.clone(), agent.to_owned(), Arc::new(sessions));
             let new_session = move || Ok(Session::new(server.clone(), agent.clone()));
             Arc::new(Desk {
                 service: StreamableHttpService::new(
@@ -143,36 +149,6 @@ impl Front {
             .or_insert_with(open)
             .clone()
     }
-
-    /// Some clients reuse one id within a session, and rmcp would then cross the answers. Such
-    /// requests take turns.
-    async fn turn(&self, request: String) -> Result<OwnedMutexGuard<()>, Refusal> {
-        let turn = {
-            let mut turns = self.turns.lock().unwrap_or_else(PoisonError::into_inner);
-            turns.retain(|_, turn| turn.strong_count() > 0);
-            let turn = turns.get(&request).and_then(Weak::upgrade).unwrap_or_default();
-            turns.insert(request, Arc::downgrade(&turn));
-            turn
-        };
-        timeout(LONGEST_TURN, turn.lock_owned())
-            .await
-            .map_err(|_| (StatusCode::CONFLICT, "a request with this id is still running"))
-    }
-}
-
-/// Keeps the turn until the answer has ended, even if its client has left.
-fn holding(
-    turn: OwnedMutexGuard<()>,
-    mut body: BoxBody<Bytes, Infallible>,
-) -> BoxBody<Bytes, Infallible> {
-    let (frames, mut receiver) = mpsc::channel(8);
-    tokio::spawn(timeout(LONGEST_TURN, async move {
-        while let Some(frame) = body.frame().await {
-            let _ = frames.send(frame).await;
-        }
-        drop(turn);
-    }));
-    BodyExt::boxed(StreamBody::new(stream::poll_fn(move |context| receiver.poll_recv(context))))
 }
 
 /// A stream that stays open is checked again before each thing that it carries.

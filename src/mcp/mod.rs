@@ -9,8 +9,9 @@ mod own_tools;
 mod relay;
 mod session;
 mod tools;
+mod turns;
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use rmcp::{
     ServiceExt,
@@ -27,8 +28,11 @@ use self::{
 use crate::{
     gate::{Gate, Message},
     json::typed,
+    pipe,
 };
 
+/// How long a client that has closed our input is given to read our last answers.
+const LAST_WRITE: Duration = Duration::from_secs(5);
 const INSTRUCTIONS: &str = "\
 These tools run behind Countersign, which passes a write, holds it for a person, or refuses it.
 - Give each write an idempotency_key of your own, and reuse that key on every retry of it.
@@ -60,10 +64,12 @@ impl Server {
     /// Serves one agent until it closes our input.
     pub async fn serve_stdio(self: Arc<Self>, agent: String) -> anyhow::Result<()> {
         let (input, output) = rmcp::transport::io::stdio_pipes();
+        let (output, written) = pipe::gathered(output);
         match Session::new(self, agent).serve((Trimmed(input, Trimmer::default()), output)).await {
             Ok(service) => drop(service.waiting().await?),
             Err(error) => tracing::warn!("no MCP session began on standard input: {error}"),
         }
+        let _ = tokio::time::timeout(LAST_WRITE, written).await;
         Ok(())
     }
 

@@ -29,6 +29,7 @@ use crate::{
     gate::Catalog,
     http::{self, Address},
     json::typed,
+    pipe,
 };
 
 const START_TIMEOUT: Duration = Duration::from_secs(45);
@@ -182,7 +183,13 @@ async fn handshake(
                 .take()
                 .zip(process.child.stdin.take())
                 .context("the child has no pipes")?;
-            match greet(AsyncRwTransport::new_client(output, input), switchboard, mode).await? {
+            match greet(
+                AsyncRwTransport::new_client(output, pipe::gathered(input).0),
+                switchboard,
+                mode,
+            )
+            .await?
+            {
                 Ok(session) => Ok((session, Some(process))),
                 Err(_) => bail!("it did not start as an MCP server: {}", process.end().await),
             }

@@ -23,6 +23,7 @@ mod crash;
 mod evidence;
 mod facts;
 mod first_run;
+mod formats;
 mod http;
 mod limits;
 mod operations;

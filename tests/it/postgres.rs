@@ -8,7 +8,7 @@ use tokio::{
     net::{TcpListener, TcpStream},
 };
 
-use crate::{operations::until_readiness, support::*};
+use crate::{formats, operations::until_readiness, support::*};
 
 const BOTH_STORES: [&str; 17] = [
     "approvals::",
@@ -231,4 +231,17 @@ async fn migrate_store_moves_a_ledger_whole_and_retires_the_old_one() {
         .await
         .says("on top of 131.80 USD");
     shop.run(&["verify-log"]).await.ok();
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn a_ledger_of_format_1_moves_to_it_whole() {
+    let (cluster, mut shop) = (Cluster::new().await, formats::shop_with_the_old_ledger().await);
+    shop.use_postgres(&cluster.url()).await;
+    shop.write(
+        "gateway.toml",
+        shop.read("gateway.toml").replace("[store]", "[store]\nurl = { env = \"LEDGER_URL\" }"),
+    );
+    shop.run(&["migrate-store", "countersign.db"]).await.ok();
+    formats::assert_it_is_whole(&shop).await;
 }

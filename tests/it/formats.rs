@@ -1,0 +1,55 @@
+//! What format 1 stored opens whole. The files in `fixtures/format-1` are never written again.
+
+use crate::{evidence::audit, support::*};
+
+const EXPORT: &str = include_str!("../../fixtures/format-1/export.jsonl");
+const PUBLIC_KEY: &str = include_str!("../../fixtures/format-1/public-key.txt");
+
+pub async fn shop_with_the_old_ledger() -> Shop {
+    let mut shop =
+        Shop::with(&format!("{BANDS}[[budgets]]\nwindow = \"3650d\"\namount = \"1000 USD\"")).await;
+    shop.write("countersign.db", include_bytes!("../../fixtures/format-1/ledger.sqlite"));
+    shop.env = vec![("COUNTERSIGN_AUDIT_KEY", "the-audit-key-of-format-1".into())];
+    shop
+}
+
+pub async fn assert_it_is_whole(shop: &Shop) {
+    shop.run(&["verify-log", "--public-key", PUBLIC_KEY]).await.ok();
+    assert!(shop.run(&["log", "--json"]).await.ok().out.starts_with(EXPORT));
+    assert_eq!(
+        shop.run(&["log", "--csv"]).await.ok().out,
+        include_str!("../../fixtures/format-1/intents.csv")
+    );
+    shop.run(&["agent", "list"]).await.ok().says("remote");
+
+    let agent = shop.agent().await;
+    assert!(
+        agent
+            .call("create_refund", with(refund(LAMP, "15.00"), "idempotency_key", "ticket-1"))
+            .await
+            .is("confirmed")
+            .replayed
+    );
+    let probe = json!({"tool": "create_refund", "arguments": refund(DESK, "1.00")});
+    agent.call("countersign_check", probe).await.says("on top of 135.00 USD");
+    agent.refund(DESK, "2.00").await.is("confirmed");
+    assert_eq!(shop.paypal.refunds().await, ["2.00"]);
+    shop.run(&["verify-log"]).await.ok();
+}
+
+#[tokio::test]
+async fn a_ledger_of_format_1_opens_and_goes_on() {
+    assert_it_is_whole(&shop_with_the_old_ledger().await).await;
+}
+
+#[tokio::test]
+async fn an_export_and_a_bundle_of_format_1_verify() {
+    let checkpoint = include_str!("../../fixtures/format-1/checkpoint.txt");
+    audit(EXPORT, &["--public-key", PUBLIC_KEY, "--checkpoint", checkpoint]).await.ok();
+    let bundle = include_str!("../../fixtures/format-1/bundle.jsonl");
+    audit(bundle, &["--public-key", PUBLIC_KEY])
+        .await
+        .ok()
+        .says("80.00 USD")
+        .says("with a code from webhook");
+}
