@@ -146,8 +146,8 @@ impl Tx<'_> {
         if self.mode == Mode::Read {
             return Ok(change);
         }
-        // Even with nothing to change, a window moves once a minute, which shows that it is in use.
-        if !change.is_empty() || from.abs_diff(start) > 60_000 {
+        // Its kept start may lag by a minute while that changes nothing, and may never lead.
+        if !change.is_empty() || !(start - 60_000..=start).contains(&from) {
             let sql =
                 "INSERT INTO windows VALUES (?1, ?2) ON CONFLICT (length) DO UPDATE SET start = ?2";
             self.execute(sql, params![length, start])?;
