@@ -87,8 +87,8 @@ impl Facts {
 
 impl Request {
     /// Adds what the provider cannot know yet, and prices a call that states no amount, at the
-    /// most that it could take. `ours` are
-    /// the other intents on this target that count against budgets.
+    /// most that it could take. `ours` are the other intents on this target that count against
+    /// budgets.
     pub fn complete_facts(&mut self, ours: &[Intent]) {
         let Some(facts) = &mut self.facts else { return };
         if let (Some(captured), Some(listed)) = (facts.captured, &facts.refunds) {

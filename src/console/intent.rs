@@ -22,6 +22,7 @@ use crate::{
     call::Environment,
     facts::Facts,
     intent::{Intent, IntentId, Status},
+    ledger::LedgerError,
     policy::{Finding, Policy, Verdict, people_needed},
     text::{pretty_json, sentence, visible},
 };
@@ -210,7 +211,7 @@ pub async fn page(
     let intent = console.ledger.intent(id).await?.ok_or_else(not_found)?;
     let (mut entries, mut steps) = (console.ledger.entries(Some(id)), Vec::new());
     while let Some(entry) = entries.next().await?.filter(|_| steps.len() < MAX_STEPS) {
-        steps.push(Step::of(&entry.to_json().map_err(crate::ledger::LedgerError::from)?));
+        steps.push(Step::of(&entry.to_json().map_err(LedgerError::from)?));
     }
     render(&Page {
         frame: console.frame(visit, "History", format!("/console/intents/{id}")).await?,

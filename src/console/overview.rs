@@ -141,17 +141,14 @@ fn card_sums(intents: &[Intent]) -> Vec<CardSums> {
         (*count, *sums) =
             (*count + 1, std::array::from_fn(|index| sums[index].saturating_add(parts[index])));
     }
-    let row = |((environment, _), (currency, cards, sums)): (
-        (crate::call::Environment, _),
-        (_, _, [i64; 4]),
-    )| CardSums {
+    let rows = groups.into_iter().map(|((environment, _), (currency, cards, sums))| CardSums {
         environment: environment.to_string(),
         cards,
         sums: sums.map(|minor| {
             Money::from_minor(minor, currency).unwrap_or(Money::zero(currency)).to_string()
         }),
-    };
-    groups.into_iter().map(row).collect()
+    });
+    rows.collect()
 }
 
 fn health(vitals: &Vitals) -> Vec<Health> {

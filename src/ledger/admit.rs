@@ -171,7 +171,9 @@ impl Tx<'_> {
 
     /// A call that is refused for the rate does not count, or a loop could never recover.
     fn count_unless_limited(&mut self, agent: &str, preview: &Preview) -> Result<()> {
-        let is_limited = matches!(preview, Preview::Decision(it) if it.findings.iter().any(|it| it.source == Source::Rate && it.key == "rate"));
+        let is_rate = |finding: &Finding| finding.source == Source::Rate && finding.key == "rate";
+        let is_limited =
+            matches!(preview, Preview::Decision(it) if it.findings.iter().any(is_rate));
         if is_limited { Ok(()) } else { self.count_call(agent) }
     }
 

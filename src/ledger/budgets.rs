@@ -164,21 +164,25 @@ impl Tx<'_> {
         totalled.try_for_each(|budget| self.window(budget.window).map(drop))?;
         // No gateway has moved these for a month. One that wants them sums them again.
         let unused = Period::hours(24 * 30).before(self.now);
-        self.execute("DELETE FROM totals WHERE length IN (SELECT length FROM windows WHERE start + length < ?1)", params![unused])?;
+        let sql = "DELETE FROM totals
+            WHERE length IN (SELECT length FROM windows WHERE start + length < ?1)";
+        self.execute(sql, params![unused])?;
         self.execute("DELETE FROM windows WHERE start + length < ?1", params![unused]).map(drop)
     }
 
     fn add_to_totals(&mut self, sum: &Sum, windows: &str, value: i64) -> Result<()> {
         let sql = format!(
             "INSERT INTO totals SELECT length, ?1, ?2, ?3 FROM windows WHERE {windows}
-             ON CONFLICT (length, pool) DO UPDATE SET calls = totals.calls + ?2, minor = totals.minor + ?3"
+             ON CONFLICT (length, pool)
+             DO UPDATE SET calls = totals.calls + ?2, minor = totals.minor + ?3"
         );
         self.execute(&sql, params![&sum.pool, sum.calls, sum.minor, value]).map(drop)
     }
 
     fn sums(&mut self, clause: &str, values: &[Param]) -> Result<Vec<Sum>> {
         let sql = format!(
-            "SELECT pool, COUNT(*), CAST(SUM(counted) AS BIGINT) FROM intents WHERE {clause} GROUP BY pool UNION ALL
+            "SELECT pool, COUNT(*), CAST(SUM(counted) AS BIGINT) FROM intents WHERE {clause} GROUP BY pool
+             UNION ALL
              SELECT pool, 0, CAST(SUM(counted) AS BIGINT) FROM charges WHERE {clause} GROUP BY pool"
         );
         self.query(&sql, values)?.iter().map(Sum::from_row).collect()

@@ -66,12 +66,15 @@ impl Ledger {
     /// The provider's ids of cards whose time has run out unused.
     pub async fn cards_to_close(&self, realm: &Realm) -> Result<Vec<String>> {
         let realm = realm.clone();
-        self.writer.run(Mode::Read, move |tx| {
-            let sql = "SELECT provider_id FROM intents WHERE due_at <= ?1 AND has_card = 1 AND environment = ?2 AND account = ?3 LIMIT 32";
-            let rows = tx.query(sql, params![tx.now, realm.environment.as_str(), &realm.account])?;
-            rows.iter().map(|row| row.text(0).map(str::to_owned)).collect()
-        })
-        .await
+        self.writer
+            .run(Mode::Read, move |tx| {
+                let sql = "SELECT provider_id FROM intents
+                WHERE due_at <= ?1 AND has_card = 1 AND environment = ?2 AND account = ?3 LIMIT 32";
+                let rows =
+                    tx.query(sql, params![tx.now, realm.environment.as_str(), &realm.account])?;
+                rows.iter().map(|row| row.text(0).map(str::to_owned)).collect()
+            })
+            .await
     }
 
     async fn change_card<T: Send + 'static>(

@@ -82,16 +82,18 @@ impl Tx<'_> {
     pub fn impose_halt(&mut self, agent: Option<String>, by: &Actor) -> Result<String> {
         let halt = Halt { agent, by: self.policy.person(by).name, at: self.now };
         self.execute(
-                "INSERT INTO halts VALUES (?1, ?2, ?3) ON CONFLICT (agent) DO UPDATE SET person = ?2, at = ?3",
-                params![halt.agent.as_deref().unwrap_or(EVERYONE), &halt.by, halt.at],
-            )?;
+            "INSERT INTO halts VALUES (?1, ?2, ?3)
+                 ON CONFLICT (agent) DO UPDATE SET person = ?2, at = ?3",
+            params![halt.agent.as_deref().unwrap_or(EVERYONE), &halt.by, halt.at],
+        )?;
         let mut text =
             format!("{halt}. New writes are refused, and approved ones wait, until it is resumed.");
         let is_known = "SELECT 1 FROM intents WHERE agent = ?1 UNION ALL SELECT 1 FROM agents WHERE name = ?1 LIMIT 1";
         if halt.agent.is_some()
             && self.query_one(is_known, params![halt.agent.as_deref()])?.is_none()
         {
-            text += " WARNING: no agent of this name has a key or has made a write, so this may stop nothing. To halt everyone, give no name.";
+            text += " WARNING: no agent of this name has a key or has made a write, \
+                so this may stop nothing. To halt everyone, give no name.";
         }
         self.switched("halted", halt.agent, by, text)
     }

@@ -65,8 +65,15 @@ impl Tx<'_> {
         let (target, own, realm) =
             (comparable_target(request), own.map_or("", IntentId::as_str), &request.realm);
         self.intents_where(
-            "target = ?1 AND tool = ?2 AND environment = ?3 AND account = ?4 AND id <> ?5 AND counted_at IS NOT NULL",
-            params![target.as_deref(), &request.call.tool, realm.environment.as_str(), &realm.account, own],
+            "target = ?1 AND tool = ?2 AND environment = ?3 AND account = ?4
+             AND id <> ?5 AND counted_at IS NOT NULL",
+            params![
+                target.as_deref(),
+                &request.call.tool,
+                realm.environment.as_str(),
+                &realm.account,
+                own
+            ],
         )
     }
 
@@ -74,7 +81,8 @@ impl Tx<'_> {
         if self.policy.limits.calls_per_minute.is_none() {
             return Ok(0);
         }
-        let sql = "SELECT CAST(COALESCE(SUM(calls), 0) AS BIGINT) FROM call_counts WHERE agent = ?1 AND second >= ?2";
+        let sql = "SELECT CAST(COALESCE(SUM(calls), 0) AS BIGINT) FROM call_counts
+            WHERE agent = ?1 AND second >= ?2";
         Ok(self.query_int(sql, params![agent, self.now.as_second() - 60])?.unwrap_or(0))
     }
 
@@ -87,7 +95,8 @@ impl Tx<'_> {
             "DELETE FROM call_counts WHERE agent = ?1 AND second < ?2",
             params![agent, second - 60],
         )?;
-        let sql = "INSERT INTO call_counts VALUES (?1, ?2, 1) ON CONFLICT (agent, second) DO UPDATE SET calls = call_counts.calls + 1";
+        let sql = "INSERT INTO call_counts VALUES (?1, ?2, 1)
+            ON CONFLICT (agent, second) DO UPDATE SET calls = call_counts.calls + 1";
         self.execute(sql, params![agent, second]).map(drop)
     }
 
@@ -96,7 +105,8 @@ impl Tx<'_> {
         let (limits, agent) = (&self.policy.limits, &request.agent);
         history.calls_this_minute = self.calls_this_minute(agent)?;
         if limits.held_per_agent.is_some() {
-            let sql = "SELECT COUNT(*) FROM intents WHERE status = 'awaiting_approval' AND agent = ?1 AND environment = ?2";
+            let sql = "SELECT COUNT(*) FROM intents
+                WHERE status = 'awaiting_approval' AND agent = ?1 AND environment = ?2";
             history.held = self
                 .query_int(sql, params![agent, request.realm.environment.as_str()])?
                 .unwrap_or(0);

@@ -13,16 +13,18 @@ impl Ledger {
             return Ok(holder == lease.process);
         }
         let lease = lease.clone();
-        self.writer.run(Mode::Write, move |tx| {
-            if let Some(holder) = tx.holder(channel)? {
-                return Ok(holder == lease.process);
-            }
-            tx.renew(&lease)?;
-            let sql = "INSERT INTO channel_holders VALUES (?1, ?2) ON CONFLICT (channel) DO UPDATE SET process = ?2";
-            tx.execute(sql, params![channel, &lease.process])?;
-            Ok(true)
-        })
-        .await
+        self.writer
+            .run(Mode::Write, move |tx| {
+                if let Some(holder) = tx.holder(channel)? {
+                    return Ok(holder == lease.process);
+                }
+                tx.renew(&lease)?;
+                let sql = "INSERT INTO channel_holders VALUES (?1, ?2)
+                ON CONFLICT (channel) DO UPDATE SET process = ?2";
+                tx.execute(sql, params![channel, &lease.process])?;
+                Ok(true)
+            })
+            .await
     }
 }
 

@@ -29,14 +29,16 @@ impl Ledger {
         after: Option<IntentId>,
     ) -> Result<Vec<Intent>> {
         let realm = realm.clone();
-        self.writer.run(Mode::Read, move |tx| {
-            let after = after.as_ref().map_or("", IntentId::as_str);
-            tx.intents_where(
-                "id > ?1 AND counted_at >= ?2 AND environment = ?3 AND account = ?4 ORDER BY id LIMIT 256",
-                params![after, since, realm.environment.as_str(), &realm.account],
-            )
-        })
-        .await
+        self.writer
+            .run(Mode::Read, move |tx| {
+                let after = after.as_ref().map_or("", IntentId::as_str);
+                tx.intents_where(
+                    "id > ?1 AND counted_at >= ?2 AND environment = ?3 AND account = ?4
+                 ORDER BY id LIMIT 256",
+                    params![after, since, realm.environment.as_str(), &realm.account],
+                )
+            })
+            .await
     }
 }
 
@@ -99,7 +101,10 @@ impl Tx<'_> {
             let what = intent.request.headline();
             self.alert(
                 intent,
-                format!("The outcome of {what} is unknown. Unless the gateway can settle it, check it at the provider."),
+                format!(
+                    "The outcome of {what} is unknown. \
+                Unless the gateway can settle it, check it at the provider."
+                ),
             )?;
         }
         Ok(())

@@ -82,18 +82,20 @@ impl Ledger {
     /// The channels that have yet to get a code about this intent, or about none.
     pub async fn undelivered(&self, about: Option<&IntentId>) -> Result<Vec<Undelivered>> {
         let id = about.cloned();
-        self.writer.run(Mode::Read, move |tx| {
-            let sql = "SELECT channel, last_error, notice FROM outbox WHERE intent = ?1 ORDER BY channel";
-            let mut waiting = Vec::new();
-            for row in tx.query(sql, params![subject(id.as_ref())])? {
-                if Question::of(&row.json(2)?, id.as_ref()).is_some() {
-                    let last_error = row.maybe_text(1).map(str::to_owned);
-                    waiting.push(Undelivered { channel: row.text(0)?.to_owned(), last_error });
+        self.writer
+            .run(Mode::Read, move |tx| {
+                let sql = "SELECT channel, last_error, notice FROM outbox
+                WHERE intent = ?1 ORDER BY channel";
+                let mut waiting = Vec::new();
+                for row in tx.query(sql, params![subject(id.as_ref())])? {
+                    if Question::of(&row.json(2)?, id.as_ref()).is_some() {
+                        let last_error = row.maybe_text(1).map(str::to_owned);
+                        waiting.push(Undelivered { channel: row.text(0)?.to_owned(), last_error });
+                    }
                 }
-            }
-            Ok(waiting)
-        })
-        .await
+                Ok(waiting)
+            })
+            .await
     }
 }
 

@@ -1,6 +1,6 @@
 //! Figures for the console and for metrics. None costs more as the ledger grows.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 
@@ -72,27 +72,44 @@ pub struct UpstreamState {
 
 impl Ledger {
     pub async fn overview(&self) -> Result<Overview> {
-        self.writer.run(Mode::Read, |tx| {
-            let sql = "SELECT waited FROM intents WHERE waited IS NOT NULL ORDER BY seq DESC LIMIT ?1";
-            let mut waits: Vec<i64> = tx.query(sql, params![RECENT])?.iter().filter_map(|row| row.maybe_int(0)).collect();
-            waits.sort_unstable();
-            let cards = tx.intents_where("has_card = 1 ORDER BY seq DESC LIMIT ?1", params![RECENT])?;
-            Ok(Overview { days: tx.days()?, budgets: tx.budget_uses()?, cards, waits })
-        })
-        .await
+        self.writer
+            .run(Mode::Read, |tx| {
+                let sql = "SELECT waited FROM intents WHERE waited IS NOT NULL
+                ORDER BY seq DESC LIMIT ?1";
+                let mut waits: Vec<i64> = tx
+                    .query(sql, params![RECENT])?
+                    .iter()
+                    .filter_map(|row| row.maybe_int(0))
+                    .collect();
+                waits.sort_unstable();
+                let cards =
+                    tx.intents_where("has_card = 1 ORDER BY seq DESC LIMIT ?1", params![RECENT])?;
+                Ok(Overview { days: tx.days()?, budgets: tx.budget_uses()?, cards, waits })
+            })
+            .await
     }
 
     pub async fn vitals(&self) -> Result<Vitals> {
-        self.writer.run(Mode::Read, |tx| {
-            let mut count = |status: &str| {
-                tx.query_int("SELECT COUNT(*) FROM intents WHERE status = ?1", params![status]).map(Option::unwrap_or_default)
-            };
-            let (held, unknown) = (count("awaiting_approval")?, count("unknown")?);
-            let oldest = tx.query_one("SELECT created_at FROM intents WHERE status = 'awaiting_approval' ORDER BY seq LIMIT 1", &[])?;
-            let oldest_hold = oldest.map(|row| row.time(0)).transpose()?;
-            Ok(Vitals { held, oldest_hold, unknown, channels: tx.channel_states()?, upstreams: tx.upstream_states()? })
-        })
-        .await
+        self.writer
+            .run(Mode::Read, |tx| {
+                let sql = "SELECT COUNT(*) FROM intents WHERE status = ?1";
+                let mut count = |status: &str| {
+                    tx.query_int(sql, params![status]).map(Option::unwrap_or_default)
+                };
+                let (held, unknown) = (count("awaiting_approval")?, count("unknown")?);
+                let sql = "SELECT created_at FROM intents
+                    WHERE status = 'awaiting_approval' ORDER BY seq LIMIT 1";
+                let oldest = tx.query_one(sql, &[])?;
+                let oldest_hold = oldest.map(|row| row.time(0)).transpose()?;
+                Ok(Vitals {
+                    held,
+                    oldest_hold,
+                    unknown,
+                    channels: tx.channel_states()?,
+                    upstreams: tx.upstream_states()?,
+                })
+            })
+            .await
     }
 }
 
@@ -101,9 +118,17 @@ impl Tx<'_> {
         let Some(amount) = request.amount else { return Ok(()) };
         // Refused amounts have no limit, so the sum stops short of overflowing.
         self.execute(
-            "INSERT INTO daily VALUES (?1, ?2, ?3, ?4, 1, ?5) ON CONFLICT (day, environment, currency, verdict)
-             DO UPDATE SET calls = daily.calls + 1, minor = daily.minor + ?5 WHERE daily.minor < 100000000000000000",
-            params![self.now.as_second() / DAY_SECONDS, request.realm.environment.as_str(), amount.currency().code(), verdict.as_str(), amount.minor()],
+            "INSERT INTO daily VALUES (?1, ?2, ?3, ?4, 1, ?5)
+             ON CONFLICT (day, environment, currency, verdict)
+             DO UPDATE SET calls = daily.calls + 1, minor = daily.minor + ?5
+             WHERE daily.minor < 100000000000000000",
+            params![
+                self.now.as_second() / DAY_SECONDS,
+                request.realm.environment.as_str(),
+                amount.currency().code(),
+                verdict.as_str(),
+                amount.minor()
+            ],
         )
         .map(drop)
     }
@@ -130,7 +155,8 @@ impl Tx<'_> {
 
     /// A budget for each target or customer is shown for the fullest among the latest payments.
     fn budget_uses(&mut self) -> Result<Vec<BudgetUse>> {
-        let sql = "SELECT pool, target, customer FROM intents WHERE counted_at IS NOT NULL ORDER BY counted_at DESC LIMIT ?1";
+        let sql = "SELECT pool, target, customer FROM intents
+            WHERE counted_at IS NOT NULL ORDER BY counted_at DESC LIMIT ?1";
         let (recent, mut uses) = (self.query(sql, params![RECENT])?, Vec::new());
         for budget in &self.policy.budgets {
             let candidates: Vec<(String, Option<&str>)> = match budget.per {
@@ -148,7 +174,7 @@ impl Tx<'_> {
                 }
             };
             let mut fullest: BTreeMap<_, BudgetUse> = BTreeMap::new();
-            for (pool, holder) in std::collections::BTreeSet::from_iter(candidates) {
+            for (pool, holder) in BTreeSet::from_iter(candidates) {
                 let pool: Pool = serde_json::from_str(&pool)?;
                 let (usage, currency) =
                     (self.usage(budget, &pool, holder)?, budget.amount.as_ref().and(pool.currency));

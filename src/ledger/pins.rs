@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use super::{
     Ledger, Result,
-    store::{Mode, params},
+    store::{Mode, Row, params},
     tx::Tx,
 };
 use crate::{
@@ -34,55 +34,73 @@ impl Ledger {
     /// Pins an upstream's tools if it is new, and otherwise notes those that differ.
     pub async fn observe_tools(&self, upstream: &str, pins: Vec<Pin>) -> Result<()> {
         let upstream = upstream.to_owned();
-        self.writer.run(Mode::Durable, move |tx| {
-            let sql = "INSERT INTO pins VALUES (?1, ?2, '', 'null', '', 'null') ON CONFLICT DO NOTHING";
-            let is_first = tx.execute(sql, params![&upstream, SEEN])? > 0;
-            let mut drifted = Vec::new();
-            for pin in &pins {
-                if tx.note_tool(&upstream, pin, is_first)? {
-                    drifted.push(quoted(&pin.tool));
+        self.writer
+            .run(Mode::Durable, move |tx| {
+                let sql = "INSERT INTO pins VALUES (?1, ?2, '', 'null', '', 'null')
+                ON CONFLICT DO NOTHING";
+                let is_first = tx.execute(sql, params![&upstream, SEEN])? > 0;
+                let mut drifted = Vec::new();
+                for pin in &pins {
+                    if tx.note_tool(&upstream, pin, is_first)? {
+                        drifted.push(quoted(&pin.tool));
+                    }
                 }
-            }
-            if drifted.is_empty() {
-                return Ok(());
-            }
-            let text = format!(
-                "Upstream {upstream} has new or changed tools, whose calls go to a person until `countersign pin`: {}",
-                drifted.join(", ")
-            );
-            tracing::warn!("{text}");
-            tx.record("tools_changed", Draft::default().with("upstream", &upstream).with("note", &text))?;
-            tx.announce(None, &Notice::Alert { text })
-        })
-        .await
+                if drifted.is_empty() {
+                    return Ok(());
+                }
+                let text = format!(
+                    "Upstream {upstream} has new or changed tools, \
+                 whose calls go to a person until `countersign pin`: {}",
+                    drifted.join(", ")
+                );
+                tracing::warn!("{text}");
+                tx.record(
+                    "tools_changed",
+                    Draft::default().with("upstream", &upstream).with("note", &text),
+                )?;
+                tx.announce(None, &Notice::Alert { text })
+            })
+            .await
     }
 
     pub async fn drifts(&self) -> Result<Vec<Drift>> {
-        self.writer.run(Mode::Read, |tx| {
-            let sql = "SELECT upstream, tool, pinned, seen, seen_digest FROM pins WHERE pinned_digest <> seen_digest ORDER BY upstream, tool";
-            let drift = |row: &super::store::Row| {
-                let (upstream, tool, digest) = (row.text(0)?.to_owned(), row.text(1)?.to_owned(), row.text(4)?.to_owned());
-                Ok(Drift { upstream, tool, pinned: row.json(2)?, seen: row.json(3)?, digest })
-            };
-            tx.query(sql, &[])?.iter().map(drift).collect()
-        })
-        .await
+        self.writer
+            .run(Mode::Read, |tx| {
+                let sql = "SELECT upstream, tool, pinned, seen, seen_digest FROM pins
+                WHERE pinned_digest <> seen_digest ORDER BY upstream, tool";
+                let drift = |row: &Row| {
+                    let (upstream, tool, digest) =
+                        (row.text(0)?.to_owned(), row.text(1)?.to_owned(), row.text(4)?.to_owned());
+                    Ok(Drift { upstream, tool, pinned: row.json(2)?, seen: row.json(3)?, digest })
+                };
+                tx.query(sql, &[])?.iter().map(drift).collect()
+            })
+            .await
     }
 
     /// Accepts exactly the definition that was shown. False if it has changed again since.
     pub async fn accept_drift(&self, drift: Drift, by: Actor) -> Result<bool> {
-        self.writer.run(Mode::Durable, move |tx| {
-            let Drift { upstream, tool, seen, digest, .. } = drift;
-            let sql = "UPDATE pins SET pinned_digest = seen_digest, pinned = seen WHERE upstream = ?1 AND tool = ?2 AND seen_digest = ?3";
-            if tx.execute(sql, params![&upstream, &tool, &digest])? == 0 {
-                return Ok(false);
-            }
-            let draft = Draft::default().with("upstream", &upstream).with("tool", &tool).with("definition", seen.to_string());
-            tx.record_act(&by, None, "pinned", draft)?;
-            let text = format!("{} accepted the new definition of {} on {upstream}.", tx.policy.person(&by).name, quoted(&tool));
-            tx.announce(None, &Notice::News { text }).map(|()| true)
-        })
-        .await
+        self.writer
+            .run(Mode::Durable, move |tx| {
+                let Drift { upstream, tool, seen, digest, .. } = drift;
+                let sql = "UPDATE pins SET pinned_digest = seen_digest, pinned = seen
+                WHERE upstream = ?1 AND tool = ?2 AND seen_digest = ?3";
+                if tx.execute(sql, params![&upstream, &tool, &digest])? == 0 {
+                    return Ok(false);
+                }
+                let draft = Draft::default()
+                    .with("upstream", &upstream)
+                    .with("tool", &tool)
+                    .with("definition", seen.to_string());
+                tx.record_act(&by, None, "pinned", draft)?;
+                let text = format!(
+                    "{} accepted the new definition of {} on {upstream}.",
+                    tx.policy.person(&by).name,
+                    quoted(&tool)
+                );
+                tx.announce(None, &Notice::News { text }).map(|()| true)
+            })
+            .await
     }
 }
 
@@ -90,7 +108,8 @@ impl Tx<'_> {
     /// An upstream that has never been seen has nothing to differ from.
     pub fn pin_finding(&mut self, request: &Request) -> Result<Option<Finding>> {
         let Some(digest) = &request.definition else { return Ok(None) };
-        let sql = "SELECT pinned_digest FROM pins WHERE upstream = ?1 AND tool IN (?2, ?3) ORDER BY tool DESC LIMIT 1";
+        let sql = "SELECT pinned_digest FROM pins
+            WHERE upstream = ?1 AND tool IN (?2, ?3) ORDER BY tool DESC LIMIT 1";
         let why =
             match self.query_one(sql, params![&request.call.upstream, &request.call.tool, SEEN])? {
                 Some(row) if row.text(0)?.is_empty() => "this tool is new",

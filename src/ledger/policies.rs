@@ -44,12 +44,16 @@ impl Ledger {
     }
 
     pub async fn reject_policy(&self, error: String) -> Result<()> {
-        self.writer.run(Mode::Durable, move |tx| {
-            tx.record("policy_rejected", Draft::default().with("note", &error))?;
-            let text = format!("gateway.toml was edited and is broken, so the last good policy stays in force.\n{error}");
-            tx.announce_once(&Notice::Alert { text })
-        })
-        .await
+        self.writer
+            .run(Mode::Durable, move |tx| {
+                tx.record("policy_rejected", Draft::default().with("note", &error))?;
+                let text = format!(
+                    "gateway.toml was edited and is broken, \
+                so the last good policy stays in force.\n{error}"
+                );
+                tx.announce_once(&Notice::Alert { text })
+            })
+            .await
     }
 }
 

@@ -110,7 +110,8 @@ impl Tx<'_> {
         }
         self.done.renewed = Some(lease.process.clone());
         self.execute(
-            "INSERT INTO processes VALUES (?1, ?2, ?3, '{}') ON CONFLICT (id) DO UPDATE SET lease_until = ?2",
+            "INSERT INTO processes VALUES (?1, ?2, ?3, '{}')
+             ON CONFLICT (id) DO UPDATE SET lease_until = ?2",
             params![&lease.process, until, &*lease.upstreams],
         )?;
         Ok(until)

@@ -88,7 +88,8 @@ impl Tx<'_> {
         before: Timestamp,
         mut pruned: Pruned,
     ) -> Result<Pruned> {
-        let sql = "SELECT seq, intent FROM entries WHERE seq > ?1 AND seq <= ?2 AND attached IS NOT NULL ORDER BY seq";
+        let sql = "SELECT seq, intent FROM entries
+            WHERE seq > ?1 AND seq <= ?2 AND attached IS NOT NULL ORDER BY seq";
         for row in self.query(sql, params![after, last])? {
             let intent =
                 row.maybe_text(1).map(|_| self.intent(&row.parse(1)?)).transpose()?.flatten();

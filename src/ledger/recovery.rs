@@ -13,6 +13,11 @@ use crate::{
     profile::Reading,
 };
 
+const FOUND: &str = "its reply was lost, and it was found among the provider's refunds";
+const ABSENT: &str =
+    "the provider lists no new refund of this amount, which does not prove that there is none";
+const AMBIGUOUS: &str = "these refunds have this amount, but none is certainly this call's";
+
 impl Ledger {
     /// Takes the next intent that is due for another look. No other process gets it until the look
     /// after that is due.
@@ -43,27 +48,37 @@ impl Ledger {
     /// was seen, for the person who must resolve it.
     pub async fn weigh_evidence(&self, id: &IntentId, listed: Vec<Refund>) -> Result<()> {
         let id = id.clone();
-        self.writer.run(Mode::Durable, move |tx| {
-            let Some(mut intent) = tx.intent(&id)?.filter(|it| it.status == Status::Unknown) else { return Ok(()) };
-            let ours = tx.counted_on_target(&intent.request, Some(&id))?;
-            let evidence = match find_match(&intent, &listed, &ours) {
-                Match::One(refund) => {
-                    let note = "its reply was lost, and it was found among the provider's refunds";
-                    let reading = Reading { provider_id: Some(refund.id.clone()), ..Reading::new(refund.outcome, Some(note.to_owned())) };
-                    return tx.settle(&mut intent, Report { reading, result: None });
+        self.writer
+            .run(Mode::Durable, move |tx| {
+                let Some(mut intent) = tx.intent(&id)?.filter(|it| it.status == Status::Unknown)
+                else {
+                    return Ok(());
+                };
+                let ours = tx.counted_on_target(&intent.request, Some(&id))?;
+                let evidence = match find_match(&intent, &listed, &ours) {
+                    Match::One(refund) => {
+                        let reading = Reading {
+                            provider_id: Some(refund.id.clone()),
+                            ..Reading::new(refund.outcome, Some(FOUND.to_owned()))
+                        };
+                        return tx.settle(&mut intent, Report { reading, result: None });
+                    }
+                    Match::Absent => ABSENT.to_owned(),
+                    Match::Ambiguous(refunds) => {
+                        let refunds: Vec<_> = refunds
+                            .iter()
+                            .take(10)
+                            .map(|it| format!("{} at {:.0}", it.id, it.at))
+                            .collect();
+                        format!("{AMBIGUOUS}: {}", refunds.join(", "))
+                    }
+                };
+                if intent.recovery.evidence.replace(evidence.clone()).as_ref() == Some(&evidence) {
+                    return Ok(());
                 }
-                Match::Absent => "the provider lists no new refund of this amount, which does not prove that there is none".to_owned(),
-                Match::Ambiguous(refunds) => {
-                    let refunds: Vec<_> = refunds.iter().take(10).map(|it| format!("{} at {:.0}", it.id, it.at)).collect();
-                    format!("these refunds have this amount, but none is certainly this call's: {}", refunds.join(", "))
-                }
-            };
-            if intent.recovery.evidence.replace(evidence.clone()).as_ref() == Some(&evidence) {
-                return Ok(());
-            }
-            tx.record_about(&intent, "evidence", Draft::default().with("note", evidence))?;
-            tx.save(&intent)
-        })
-        .await
+                tx.record_about(&intent, "evidence", Draft::default().with("note", evidence))?;
+                tx.save(&intent)
+            })
+            .await
     }
 }

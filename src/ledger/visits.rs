@@ -44,23 +44,30 @@ impl Ledger {
         by: Actor,
         actor: Option<Actor>,
     ) -> Result<std::result::Result<SecretString, Objection>> {
-        self.writer.run(Mode::Write, move |tx| {
-            if let Err(unfit) = tx.policy.may_decide(&by, None) {
-                return tx.turn_away(&by, None, unfit).map(Err);
-            }
-            let sql = "SELECT url FROM consoles WHERE alive_until > ?1 ORDER BY alive_until DESC LIMIT 1";
-let Some(console) = tx.query_one(sql, params![tx.now])? else {
-                return Ok(Err(Objection::NoConsole));
-            };
-            tx.execute("DELETE FROM visits WHERE expires_at <= ?1", params![tx.now])?;
-            if tx.query_int("SELECT COUNT(*) FROM visits", &[])? >= Some(MAX_VISITS) {
-                return Ok(Err(Objection::TooManyVisits));
-            }
-            let token = tx.start_visit(LINK, actor.as_ref(), LINK_LIFE)?;
-            tx.record_act(&by, None, "console_link", Draft::default().with("read_only", actor.is_none()))?;
-            Ok(Ok(format!("{}/console/sign-in?token={token}", console.text(0)?).into()))
-        })
-        .await
+        self.writer
+            .run(Mode::Write, move |tx| {
+                if let Err(unfit) = tx.policy.may_decide(&by, None) {
+                    return tx.turn_away(&by, None, unfit).map(Err);
+                }
+                let sql = "SELECT url FROM consoles WHERE alive_until > ?1
+                ORDER BY alive_until DESC LIMIT 1";
+                let Some(console) = tx.query_one(sql, params![tx.now])? else {
+                    return Ok(Err(Objection::NoConsole));
+                };
+                tx.execute("DELETE FROM visits WHERE expires_at <= ?1", params![tx.now])?;
+                if tx.query_int("SELECT COUNT(*) FROM visits", &[])? >= Some(MAX_VISITS) {
+                    return Ok(Err(Objection::TooManyVisits));
+                }
+                let token = tx.start_visit(LINK, actor.as_ref(), LINK_LIFE)?;
+                tx.record_act(
+                    &by,
+                    None,
+                    "console_link",
+                    Draft::default().with("read_only", actor.is_none()),
+                )?;
+                Ok(Ok(format!("{}/console/sign-in?token={token}", console.text(0)?).into()))
+            })
+            .await
     }
 
     /// Spends a link's token, and returns a session's.

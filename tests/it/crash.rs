@@ -20,7 +20,7 @@ const SHORT_RUN: u64 = 15;
 const KILLS_PER_ROUND: u64 = 40;
 const POLICY: &str = r#"
 [[rules]]
-tool = ["create_refund", "send_payment", "request_card"]
+tool = "*"
 allow_up_to = "25.00 USD"
 [[budgets]]
 window = "24h"
@@ -84,11 +84,11 @@ async fn run_round(
         shop.use_postgres(&cluster.url()).await;
     }
     shop.lease = "3s";
-    shop.configure(&format!(
-        "{}{POLICY}amount = \"{} USD\"",
-        shop.rail_tables(&lithic, ""),
-        dollars(budget)
-    ));
+    let tables =
+        format!("{}{POLICY}amount = \"{} USD\"", shop.rail_tables(&lithic, ""), dollars(budget));
+    shop.configure_only(&tables);
+    shop.write("rails.toml", shop.read("gateway.toml"));
+    shop.configure(&tables);
     let (tickets, amounts, pauses, restarts) = Default::default();
     let round =
         Round { shop, lithic, tickets, amounts, restarts, kills_left: kills.into(), pauses };
@@ -179,25 +179,34 @@ impl Round {
         }
     }
 
-    /// Starts a gateway, and keeps it busy through mishaps until one of them is its death.
+    /// Starts a gateway, and keeps it busy through mishaps until one of them is its death. One in
+    /// three also has PayPal's server, and makes the refunds.
     async fn live_and_die(&self, mut random: Rng) {
         while self.kills_left.get() > 0 {
+            let has_server = random.u8(0..3) == 0;
+            let config = if has_server { "gateway.toml" } else { "rails.toml" };
             // A paused gateway may be holding the ledger's lock, so a start can fail.
-            let Some(agent) = Agent::try_start(&mut self.shop.service(&["serve"])).await else {
+            let Some(agent) =
+                Agent::try_start(&mut self.shop.service(&["--config", config, "serve"])).await
+            else {
                 continue;
             };
-            while self.kills_left.get() > 0 && !self.suffer(&agent, &mut random).await {}
+            while self.kills_left.get() > 0 && !self.suffer(&agent, has_server, &mut random).await {
+            }
             agent.crash().await;
         }
     }
 
     /// Sends calls, and strikes while they are in flight. True if the gateway is to die.
-    async fn suffer(&self, agent: &Agent, random: &mut Rng) -> bool {
-        let warm = agent.send("tools/call", json!({"name": "list_products"})).await;
-        let _ = timeout(PATIENCE, warm).await;
+    async fn suffer(&self, agent: &Agent, has_server: bool, random: &mut Rng) -> bool {
+        let probe = json!({"name": if has_server { "list_products" } else { "list_payees" }});
+        until("the gateway works", async || {
+            (agent.request("tools/call", &probe).await["result"]["isError"] != true).then_some(())
+        })
+        .await;
         let writes = self.shop.paypal.writes().await.len();
         for _ in 0..4 {
-            let (tool, arguments) = self.next_call(random).await;
+            let (tool, arguments) = self.next_call(has_server, random).await;
             agent.send("tools/call", json!({"name": tool, "arguments": arguments})).await;
         }
         // Half of the strikes come just as PayPal has received something.
@@ -221,8 +230,10 @@ impl Round {
     }
 
     /// A new ticket, or a recent one again: as it was, reworded, with a fresh key or with none.
-    async fn next_call(&self, random: &mut Rng) -> (&'static str, Value) {
-        let recent = self.tickets.borrow().iter().rev().nth(random.usize(0..8)).cloned();
+    async fn next_call(&self, is_refund: bool, random: &mut Rng) -> (&'static str, Value) {
+        let is_of_kind = |(tool, _): &&(&str, Value)| (*tool == "create_refund") == is_refund;
+        let recent =
+            self.tickets.borrow().iter().rev().filter(is_of_kind).nth(random.usize(0..8)).cloned();
         if let Some((tool, call)) = recent.filter(|_| random.bool()) {
             let fresh_key = random.u64(..).to_string();
             let call = match (random.u8(0..5), tool) {
@@ -241,20 +252,20 @@ impl Round {
         let amount =
             dollars(amounts.find(|amount| self.amounts.borrow_mut().insert(*amount)).unwrap());
         let paypal = &self.shop.paypal;
-        let (tool, call, simulator, request) = match random.u8(0..4) {
-            0 => (
+        let (tool, call, simulator, request) = match (is_refund, random.bool()) {
+            (false, true) => (
                 "send_payment",
                 purchase("payee", "printer", &amount, &amount),
                 paypal,
                 "POST */payouts".to_owned(),
             ),
-            1 => (
+            (false, false) => (
                 "request_card",
                 purchase("vendor", "acme", &amount, &amount),
                 &self.lithic,
                 "POST /v1/cards".to_owned(),
             ),
-            _ => {
+            (true, _) => {
                 let capture = paypal.sell("buyer", "1000 USD").await;
                 let call = with(refund(&capture, &amount), "idempotency_key", &*amount);
                 ("create_refund", call, paypal, format!("POST */{capture}/refund"))

@@ -1,6 +1,7 @@
 //! What Slack and Discord share: which messages are sent, what they say, and what a click means.
 
 mod card;
+mod command;
 mod desk;
 mod isolated;
 
@@ -15,7 +16,8 @@ use tokio::{
 
 pub use self::{
     card::{Card, Field},
-    desk::{Button, Command, Desk, Dialog, Opening, Reply, Verb},
+    command::{Button, Command, Verb},
+    desk::{Desk, Dialog, Opening, Reply},
 };
 use crate::{
     config::{Config, ConfigError, Secret},
