@@ -180,10 +180,10 @@ impl Round {
     }
 
     /// Starts a gateway, and keeps it busy through mishaps until one of them is its death. One in
-    /// three also has PayPal's server, and makes the refunds.
+    /// six also has PayPal's server, which is slow to start, and makes the refunds.
     async fn live_and_die(&self, mut random: Rng) {
         while self.kills_left.get() > 0 {
-            let has_server = random.u8(0..3) == 0;
+            let has_server = random.u8(0..6) == 0;
             let config = if has_server { "gateway.toml" } else { "rails.toml" };
             // A paused gateway may be holding the ledger's lock, so a start can fail.
             let Some(agent) =
