@@ -138,6 +138,11 @@ impl BundleVerifier {
             {
                 return fail("the period's entries are not among those that the checkpoint signs");
             }
+            _ if erasures.count > 0 && self.pruned_before.is_none() => {
+                return fail(
+                    "attachments are missing, and the checkpoint covers no `prune` that would explain it",
+                );
+            }
             Subject::Intent(_)
                 if erasures.count > 0
                     && ended_at.is_none_or(|at| Some(at) >= self.pruned_before) =>

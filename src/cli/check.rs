@@ -57,6 +57,7 @@ impl Check {
         let config = context.load()?;
         let key = config.gateway_audit_key()?;
         let channels = channels::configured(&config)?;
+        config.metrics_token()?;
         let mut report =
             Report { notes: notes(&config, key.is_some(), config.notary()?), ..Report::default() };
         let ledger = config.open_ledger(key)?;

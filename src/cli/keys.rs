@@ -34,7 +34,7 @@ impl Keygen {
         writeln!(file, "{secret}").and_then(|()| file.sync_all())?;
         say!("{}", Signer::from_secret_text(&secret)?.public_key());
         terminal::warn(&format!(
-            "Give that public key to your auditor. The secret half is in {}. Add to gateway.toml:\n\n[audit]\nsigning_key = {{ file = {} }}",
+            "Give that public key to your auditor. The secret half is in {}. In gateway.toml, add under [audit]:\n\nsigning_key = {{ file = {} }}",
             self.file.display(),
             serde_json::json!(std::path::absolute(&self.file)?),
         ));
@@ -61,16 +61,16 @@ pub async fn sign_head(config: &Config, ledger: &Ledger) -> anyhow::Result<Check
 
 pub async fn seal(context: &Context) -> anyhow::Result<()> {
     let (config, ledger) = context.ledger_to_write()?;
-    let Keys { current, mut former } = config.audit_keys()?;
-    if current.is_none() {
+    let keys = config.audit_keys()?;
+    if keys.current.is_none() {
         bail!(ConfigError(
             "there is no audit key to seal with; set COUNTERSIGN_AUDIT_KEY, or `key` under [audit]"
                 .to_owned()
         ));
     }
     match ledger.probe().await {
-        Err(LedgerError::NotSealed) => former.clear(),
-        Err(LedgerError::WrongKey) if !former.is_empty() => {}
+        Err(LedgerError::NotSealed) => {}
+        Err(LedgerError::WrongKey) if !keys.former.is_empty() => {}
         probed => {
             probed?;
             say!("There is nothing to seal: this ledger is already under the key.");
@@ -81,10 +81,7 @@ pub async fn seal(context: &Context) -> anyhow::Result<()> {
         !ledger.has_gateway_for(None).await?,
         "a gateway is running without this key; stop it, then seal"
     );
-    let in_force = ledger.key_id().await?;
-    let outgoing = former.iter().find(|key| Some(key.id()) == in_force).cloned();
-    ensure!(outgoing.is_some() == in_force.is_some(), LedgerError::WrongKey);
-    let trust = Trust::from(Keys { current: outgoing, former });
+    let trust = Trust::from(keys_in_force(&ledger, keys).await?);
     let head = verify_ledger(&ledger, trust).await.context("a broken chain is not sealed")?.head;
     ledger
         .seal(head.clone(), Draft::default().with("by", config.policy.person(&operator())))
@@ -98,4 +95,13 @@ pub async fn seal(context: &Context) -> anyhow::Result<()> {
         head.hash
     );
     Ok(())
+}
+
+/// The same keys, with the one that this ledger is under as the current one, or none if it is unkeyed.
+pub async fn keys_in_force(ledger: &Ledger, keys: Keys) -> anyhow::Result<Keys> {
+    let Some(id) = ledger.key_id().await? else { return Ok(Keys::default()) };
+    let missing =
+        if keys.current.is_some() { LedgerError::WrongKey } else { LedgerError::KeyMissing };
+    let current = keys.current.iter().chain(&keys.former).find(|key| key.id() == id);
+    Ok(Keys { current: Some(current.ok_or(missing)?.clone()), ..keys })
 }

@@ -77,7 +77,8 @@ impl Log {
             progress.iter_mut().for_each(|progress| progress.reach(entry.seq));
             let entry = entry.to_json()?;
             let at = entry["at"].as_str().and_then(|at| at.parse::<Timestamp>().ok());
-            let names = ["agent", "tool", "event", "target"].map(|name| entry[name].as_str());
+            let names =
+                ["agent", "tool", "operation", "event", "target"].map(|name| entry[name].as_str());
             if self.admits(names)
                 && self.since <= at
                 && self.until.is_none_or(|until| at < Some(until))
@@ -109,6 +110,7 @@ impl Log {
                 let names = [
                     Some(&*request.agent),
                     Some(&request.call.tool),
+                    request.operation.as_deref(),
                     None,
                     request.target.as_deref(),
                 ];
@@ -122,12 +124,14 @@ impl Log {
         Ok(matched)
     }
 
-    /// An agent, a tool, an event and a target.
-    fn admits(&self, names: [Option<&str>; 4]) -> bool {
-        let mut globs = [&self.agent, &self.tool, &self.event, &self.target].into_iter().zip(names);
-        globs.all(|(glob, name)| {
+    fn admits(&self, [agent, tool, operation, event, target]: [Option<&str>; 5]) -> bool {
+        let fits = |glob: &Option<Glob>, name: Option<&str>| {
             glob.as_ref().is_none_or(|glob| name.is_some_and(|name| glob.matches(name)))
-        })
+        };
+        fits(&self.agent, agent)
+            && (fits(&self.tool, tool) || fits(&self.tool, operation))
+            && fits(&self.event, event)
+            && fits(&self.target, target)
     }
 }
 

@@ -45,7 +45,7 @@ impl Reconcile {
                 reports.push(json!({"upstream": settings.name, "missed": missed}));
                 if !self.json {
                     say!(
-                        "{}: {missed} card transactions had been missed, and are now booked.",
+                        "{}: card transactions that had been missed, and are now booked: {missed}",
                         settings.name
                     );
                 }

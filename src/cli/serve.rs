@@ -61,11 +61,7 @@ impl Serve {
         let listener = listen(address, self.agent.is_some()).await?;
         run_gateway(context, self.agent.is_some(), async |server, gate, config| {
             let (address, table) = (listener.local_addr()?, &config.http);
-            let metrics_token = table
-                .metrics_token
-                .as_ref()
-                .map(|token| config.read(&["http", "metrics_token"], &token.0))
-                .transpose()?;
+            let metrics_token = config.metrics_token()?;
             let (console, hosts) = (
                 Console::new(gate.ledger.clone(), address, table).open().await?,
                 Hosts::new(address, table),

@@ -144,6 +144,9 @@ pub fn outline(intent: &Intent) -> String {
         rows.iter()
             .filter_map(|(name, value)| Some(format!("  {name:9} {}", visible(value.as_ref()?)))),
     );
+    if intent.is_pruned {
+        return lines.join("\n");
+    }
     lines.push(format!("\nArguments\n{}", indented(&pretty_json(&request.call.contents()), 2)));
     lines.extend(
         request

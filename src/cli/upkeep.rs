@@ -8,6 +8,7 @@ use tokio::task::spawn_blocking;
 
 use super::{
     Context,
+    keys::keys_in_force,
     log::moment,
     progress::Progress,
     terminal::{json_line, operator, say},
@@ -117,18 +118,19 @@ impl MigrateStore {
             )));
         }
         let source = Ledger::open(from.clone(), None, config.policy.clone())?;
-        let head = verify_ledger(&source, config.audit_keys()?.into())
+        let keys = keys_in_force(&source, config.audit_keys()?).await?;
+        let head = verify_ledger(&source, keys.clone().into())
             .await
             .context("a broken chain is not moved")?
             .head;
         let (place, mover) = (
             to.to_string(),
-            Mover { by: operator(), key: config.audit_key()?, policy: config.policy.clone() },
+            Mover { by: operator(), key: keys.current.clone(), policy: config.policy.clone() },
         );
         let was_stale =
             spawn_blocking(move || ledger::move_ledger(&from, &to, mover, &mut counting()))
                 .await??;
-        let trust = Trust { head: Some(head.hash.clone()), ..config.audit_keys()?.into() };
+        let trust = Trust { head: Some(head.hash.clone()), ..keys.into() };
         verify_ledger(&config.open_ledger(None)?, trust).await?;
         say!(
             "Copied {} entries to {place}, where they verify.\n{shown} can still be read, and takes no writes.",
@@ -136,6 +138,9 @@ impl MigrateStore {
         );
         if was_stale {
             say!("{RESTORED}");
+        }
+        if source.key_id().await? != config.audit_key()?.map(|key| key.id()) {
+            say!("It is older than the audit key, so run `countersign seal` first.");
         }
         Ok(())
     }

@@ -79,10 +79,12 @@ impl VerifyLog {
             return evidence::verify(header, lines, &trust);
         }
         // An auditor may have the exported file and nothing else.
-        trust.keys = if lines.is_some() && !context.config.exists() {
-            Keys { current: audit_key_from_environment()?, former: Vec::new() }
-        } else {
-            context.load()?.audit_keys()?
+        trust.keys = match lines {
+            Some(_) if !trust.public_keys.is_empty() => Keys::default(),
+            Some(_) if !context.config.exists() => {
+                Keys { current: audit_key_from_environment()?, former: Vec::new() }
+            }
+            _ => context.load()?.audit_keys()?,
         };
         let has_key = trust.keys.current.is_some();
         let verified = match lines {
@@ -121,6 +123,10 @@ fn outcome(
 pub async fn verify_ledger(ledger: &Ledger, trust: Trust) -> anyhow::Result<Verified> {
     // Read first: a running gateway may add entries while we go.
     let recorded = ledger.head().await?;
+    ensure!(
+        recorded.seq > 0 || ledger.entries(None).next().await?.is_some(),
+        "the log has no entries yet"
+    );
     let (mut verifier, mut entries) = (Verifier::new(trust), ledger.entries(None));
     let (mut has_recorded, mut progress) =
         (recorded.seq == 0, Progress::new("Entries verified", Some(recorded.seq)));
@@ -149,6 +155,9 @@ fn verify_file(
     mut lines: Lines,
     trust: Trust,
 ) -> anyhow::Result<Verified> {
+    let is_partial = next.as_ref().is_some_and(|first| first["seq"].as_i64() > Some(1));
+    let why = "the file does not start with it. If it was exported with a filter, export all of it, or use `evidence`";
+    ensure!(!is_partial, Break::new(1, why));
     let (mut verifier, mut progress) =
         (Verifier::new(trust), Progress::new("Entries verified", None));
     while let Some(line) = next {
@@ -195,6 +204,8 @@ impl Lines {
 pub fn text_or_file<T: FromStr<Err = Problem>>(argument: &str) -> Result<T, Problem> {
     match Path::new(argument) {
         path if path.is_file() => Source::read(path)?.text.parse(),
-        _ => argument.parse(),
+        _ => argument.parse().map_err(|Problem { cause, fix }| {
+            Problem::new(format!("{cause}, and no file has this name"), fix)
+        }),
     }
 }

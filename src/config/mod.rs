@@ -132,6 +132,14 @@ impl Config {
         setting.read(&self.folder).map_err(|problem| self.source.error_at(keys, &problem))
     }
 
+    pub fn metrics_token(&self) -> Result<Option<SecretString>, ConfigError> {
+        self.http
+            .metrics_token
+            .as_ref()
+            .map(|token| self.read(&["http", "metrics_token"], &token.0))
+            .transpose()
+    }
+
     /// The edited policy, on the channels that are running. Otherwise an edit could switch codes
     /// off, and silence its own announcement.
     pub fn policy_after_edit(&self, edited: &Self) -> Policy {

@@ -35,10 +35,10 @@ impl Ledger {
         Ok(answer.await?.unwrap_or(Response::NotLive))
     }
 
-    /// False if the snapshot was no news, or the card is not ours.
+    /// Whether it changed what is held, captured or returned on a card of ours.
     pub async fn book_charge(&self, realm: &Realm, card: &str, snapshot: Charge) -> Result<bool> {
         let booked = self.change_card(realm, card, move |tx, intent, card| {
-            let draft = Draft::default().with("charge", &snapshot);
+            let (draft, before) = (Draft::default().with("charge", &snapshot), card.totals());
             if !card.book(snapshot) {
                 return Ok(false);
             }
@@ -47,7 +47,7 @@ impl Ledger {
                 tx.record_about(intent, "alert", Draft::default().with("note", &text))?;
                 tx.alert(intent, text)?;
             }
-            Ok(true)
+            Ok(card.totals() != before)
         });
         Ok(booked.await? == Some(true))
     }

@@ -1,5 +1,7 @@
 //! `connect`: a stdio client on one side, a running gateway on the other. It holds no policy.
 
+use std::time::Duration;
+
 use anyhow::bail;
 use futures_util::{StreamExt, stream::FuturesUnordered};
 use rmcp::{
@@ -12,12 +14,15 @@ use rmcp::{
     },
 };
 use secrecy::{ExposeSecret, SecretString};
+use tokio::time::timeout;
 
 use super::depth::{Trimmed, Trimmer};
 use crate::{
     gate::MAX_CALLS_IN_FLIGHT,
     http::{self, Address},
 };
+
+const CLOSING_TIME: Duration = Duration::from_secs(3);
 
 pub async fn run(address: &Address, key: Option<SecretString>) -> anyhow::Result<()> {
     // rmcp's resend after a 404 stays on: the gateway answers 404 only to what it has not run.
@@ -46,7 +51,10 @@ pub async fn run(address: &Address, key: Option<SecretString>) -> anyhow::Result
                 None => bail!("the connection to {address} has ended; check that the gateway runs there, and the agent's key"),
             },
             message = client.receive(), if sending.len() < MAX_CALLS_IN_FLIGHT => {
-                let Some(message) = message else { return Ok(gateway.close().await?) };
+                let Some(message) = message else {
+                    // In the middle of a handshake, rmcp would wait for the rest of it for ever.
+                    return Ok(timeout(CLOSING_TIME, gateway.close()).await.unwrap_or(Ok(()))?);
+                };
                 let id = if let JsonRpcMessage::Request(request) = &message { Some(request.id.clone()) } else { None };
                 let sent = gateway.send(message);
                 sending.push(async move { (id, sent.await) });

@@ -151,12 +151,7 @@ async fn what_went_round_the_gateway_is_booked_and_raises_an_alert() {
 
     // The webhook for this force post is lost.
     buyer.event(&buyer.swipe(&card, "ELSEWHERE", 700).await, "CLEARING", 700).await;
-    buyer
-        .shop
-        .run(&["reconcile", "--since", "1d"])
-        .await
-        .exits(1)
-        .says("1 card transactions had been missed");
+    buyer.shop.run(&["reconcile", "--since", "1d"]).await.exits(1).says("are now booked: 1");
     assert_has(alert(1).await + &alert(2).await, "no authorization");
     assert_eq!(buyer.counted().await, "31.00");
     buyer.shop.run(&["reconcile", "--since", "1d"]).await.ok();

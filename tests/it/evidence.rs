@@ -110,6 +110,7 @@ async fn changing_either_key_keeps_old_entries_verifiable() {
     let shop = Shop::with("").await;
     let old_key = with_keys(&shop, "", BANDS).await;
     let old_checkpoint = trade(&shop, "1.00").await;
+    shop.run(&["backup", "old.db"]).await.ok();
     std::fs::rename(shop.path("audit.key"), shop.path("former.key")).unwrap();
     std::fs::remove_file(shop.path("signing.key")).unwrap();
     let new_key = shop.run(&["keygen"]).await.ok().out;
@@ -127,6 +128,9 @@ async fn changing_either_key_keeps_old_entries_verifiable() {
         ["--public-key", &old_key, "--public-key", &new_key, "--checkpoint", &old_checkpoint];
     assert_lacks(audit(&export, &both).await.ok().out, "NOT CHECKED");
     audit(&export, &both[2..]).await.exits(1).says("was not given with --public-key");
+    let mut shop = shop;
+    shop.restore("old.db").await;
+    shop.run(&["seal"]).await.ok().says("Sealed");
     shop.write("audit.key", shop.read("former.key"));
     shop.run(&["halt"]).await.exits(2).says("another audit key");
 }

@@ -76,3 +76,16 @@ async fn two_first_starts_install_once() {
     }
     assert_eq!(shop.read("npm.log"), "run\n");
 }
+
+#[tokio::test]
+async fn bash_completes_a_command() {
+    let shop = Shop::with("").await;
+    shop.write("completions.bash", shop.run(&["completions", "bash"]).await.ok().out);
+    let script = "source completions.bash; COMP_WORDS=(countersign veri); COMP_CWORD=1; \
+                  _countersign countersign veri countersign; echo \"${COMPREPLY[@]}\"";
+    let mut bash = tokio::process::Command::new("bash");
+    assert_eq!(
+        Ran::of(bash.args(["-c", script]).current_dir(shop.path(""))).await.ok().out,
+        "verify-log\n"
+    );
+}

@@ -215,3 +215,9 @@ async fn reading_resources_counts_towards_the_rate() {
     assert_has(read().await, "The text of");
     assert_has(read().await, "for the minute");
 }
+
+#[tokio::test]
+async fn connect_ends_when_its_client_leaves_before_the_handshake() {
+    let shop = Shop::with("").await;
+    shop.run(&["connect", &format!("{}/mcp", shop.inbox.url)]).await.ok();
+}

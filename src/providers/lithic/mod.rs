@@ -224,8 +224,10 @@ impl Provider for Cards {
             self.api.get("/v1/responder_endpoints", &[("type", "AUTH_STREAM_ACCESS")]).await?;
         let route = format!("/hooks/{}/authorize", self.name);
         if responder["enrolled"] != true {
+            let is_simulated = self.realm.environment == Environment::Simulator;
+            let but = if is_simulated { " `simulate swipe` asks it all the same." } else { "" };
             return Ok(Some(format!(
-                "{route} is NOT enrolled at Lithic, so the merchant and halts are not enforced on cards."
+                "{route} is NOT enrolled at Lithic, so the merchant and halts are not enforced on cards.{but}"
             )));
         }
         let url = crate::text::quoted(responder["url"].as_str().unwrap_or_default());
