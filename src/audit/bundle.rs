@@ -1,7 +1,7 @@
 //! Evidence bundles: some entries in full and the rest as digests, under one checkpoint.
 //! `docs/evidence.md` describes the format.
 
-use std::{collections::BTreeSet, ops::RangeInclusive};
+use std::collections::BTreeSet;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -56,6 +56,14 @@ pub struct Proven {
     pub has_ended: bool,
 }
 
+/// An entry's place among those of its intent.
+#[derive(Clone, Copy)]
+struct Link {
+    seq: i64,
+    earlier: Option<i64>,
+    is_erased: bool,
+}
+
 pub struct BundleVerifier {
     header: Header,
     tree: Tree,
@@ -66,8 +74,11 @@ pub struct BundleVerifier {
     /// When the intent ended, and the latest time up to which calls were pruned.
     ended_at: Option<Timestamp>,
     pruned_before: Option<Timestamp>,
+    pruned_through: i64,
     /// The entries that are shown from before the period.
     before_period: BTreeSet<i64>,
+    /// The entry just before the period. It need not be whole, unless a later one goes on from it.
+    neighbour: Option<Link>,
     erasures: Erasures,
     entries: u64,
 }
@@ -90,7 +101,9 @@ impl BundleVerifier {
             latest: None,
             ended_at: None,
             pruned_before: None,
+            pruned_through: 0,
             before_period: BTreeSet::new(),
+            neighbour: None,
             erasures: Erasures::default(),
             entries: 0,
         })
@@ -114,7 +127,8 @@ impl BundleVerifier {
         Ok(())
     }
 
-    pub fn finish(self) -> Result<Proven, Break> {
+    pub fn finish(mut self) -> Result<Proven, Break> {
+        self.erasures.permit(self.pruned_through);
         let Self { header, tree, erasures, entries, ended_at, .. } = &self;
         let fail = |why: &str| Err(Break::new(header.checkpoint.head.seq, why));
         if !header.checkpoint.covers(tree) {
@@ -178,7 +192,7 @@ impl BundleVerifier {
         line.check_attachments()?;
         check_call(line)?;
         self.entries += 1;
-        self.erasures.permit(line.prunes_through());
+        self.pruned_through = self.pruned_through.max(line.prunes_through().min(seq));
         if body["event"] == "policy"
             && body["text"].as_str().is_some_and(|text| sha256(text.as_bytes()) == policy)
         {
@@ -189,54 +203,68 @@ impl BundleVerifier {
                 self.pruned_before.max(Timestamp::deserialize(&body["before"]).ok());
         }
         let at = Timestamp::deserialize(&body["at"]).map_err(|_| "it has no time")?;
+        let link = Link { seq, earlier: body["earlier"].as_i64(), is_erased: line.is_erased() };
         let is_subject = match self.header.about.clone() {
-            Subject::Intent(id) if body["intent"] == id.as_str() => {
-                self.follow_intent(body, seq, at).map(|()| true)?
+            Subject::Intent(id) => {
+                self.note_erasure(link);
+                let is_subject = body["intent"] == id.as_str();
+                if is_subject {
+                    self.follow_intent(link, &body["event"], at)?;
+                }
+                is_subject
             }
-            Subject::Intent(_) => false,
-            Subject::Period { since, until, first, last } => {
+            about @ Subject::Period { since, until, first, last } => {
                 let is_misplaced = if seq < first { at >= since } else { at < until };
-                self.follow_period(body, seq, is_misplaced, first..=last)?
+                if !about.is_edge(seq) {
+                    self.require_whole(link, first)?;
+                } else if is_misplaced {
+                    return Err(
+                        "it lies in the period, which the bundle says that it does not".into()
+                    );
+                } else if seq < first {
+                    self.neighbour = Some(link);
+                }
+                self.before_period.extend((seq < first).then_some(seq));
+                (first..=last).contains(&seq)
             }
         };
         if is_subject {
             self.named_policies.insert(policy.to_owned());
         }
-        if line.is_erased() && !self.header.about.is_edge(seq) {
-            self.erasures.note(seq);
-        }
         Ok(line.leaf())
     }
 
-    fn follow_intent(&mut self, body: &Value, seq: i64, at: Timestamp) -> Result<(), &'static str> {
-        if self.latest.replace(seq) != body["earlier"].as_i64() {
+    fn follow_intent(
+        &mut self,
+        link: Link,
+        event: &Value,
+        at: Timestamp,
+    ) -> Result<(), &'static str> {
+        if self.latest.replace(link.seq) != link.earlier {
             return Err("an earlier entry about the intent is left out");
         }
-        if ENDINGS.iter().any(|ending| body["event"] == *ending) {
+        if ENDINGS.iter().any(|ending| event == *ending) {
             self.ended_at = Some(at);
         }
         Ok(())
     }
 
-    /// Whether the entry is the period's own.
-    fn follow_period(
-        &mut self,
-        body: &Value,
-        seq: i64,
-        is_misplaced: bool,
-        range: RangeInclusive<i64>,
-    ) -> Result<bool, &'static str> {
-        let is_edge = self.header.about.is_edge(seq);
-        if is_edge && is_misplaced {
-            return Err("it lies in the period, which the bundle says that it does not");
+    /// The entry must have its attachments, and its intent's past must be shown.
+    fn require_whole(&mut self, link: Link, first: i64) -> Result<(), &'static str> {
+        if let Some(neighbour) = self.neighbour.take_if(|it| Some(it.seq) == link.earlier) {
+            self.require_whole(neighbour, first)?;
         }
-        let is_left_out =
-            |earlier| earlier < *range.start() && !self.before_period.contains(&earlier);
-        if !is_edge && body["earlier"].as_i64().is_some_and(is_left_out) {
+        if link.earlier.is_some_and(|it| it < first && !self.before_period.contains(&it)) {
             return Err("an earlier entry about its intent is left out");
         }
-        self.before_period.extend((seq < *range.start()).then_some(seq));
-        Ok(range.contains(&seq))
+        self.note_erasure(link);
+        Ok(())
+    }
+
+    fn note_erasure(&mut self, link: Link) {
+        if link.is_erased {
+            self.erasures.note(link.seq);
+        }
     }
 }
 

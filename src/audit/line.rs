@@ -92,8 +92,9 @@ pub struct Erasures {
 
 impl Erasures {
     pub fn note(&mut self, seq: i64) {
+        let (first, last) = self.unexplained.unwrap_or((seq, seq));
         self.count += 1;
-        self.unexplained = Some((self.unexplained.map_or(seq, |(first, _)| first), seq));
+        self.unexplained = Some((first.min(seq), last.max(seq)));
     }
 
     pub fn permit(&mut self, through: i64) {

@@ -28,6 +28,7 @@ pub async fn audit_by_script(shop: &Shop, bundle: &str, key: &str) -> Ran {
 async fn trade(shop: &Shop, value: &str) -> String {
     let agent = shop.agent().await;
     agent.refund(DESK, value).await.is("confirmed");
+    assert_eq!(shop.paypal.refunds().await.last().unwrap(), value);
     agent.disconnect().await;
     let last = shop.inbox.all().pop().unwrap().json;
     assert_eq!(last["event"], "checkpoint");
@@ -150,7 +151,7 @@ async fn a_bundle_says_who_approved_what_and_verifies_alone() {
         .held()
         .id;
     agent.call("list_products", r#"{"page":18446744073709551617,"1":10.10}"#).await;
-    chat.approve(LEAD, &chat.card(&id).await).await;
+    assert_has(chat.approve(LEAD, &chat.card(&id).await).await, "You approved");
     agent.until_status(&id, "confirmed").await;
     let bundle = shop.run(&["evidence", &id]).await.ok().out;
     chat.message(&["Audit checkpoint", "countersign-checkpoint-1 "]).await;
@@ -177,13 +178,11 @@ async fn a_bundle_says_who_approved_what_and_verifies_alone() {
     audit(&bundle, &[]).await.exits(2).says("--public-key");
 
     let lines: Vec<&str> = bundle.lines().collect();
-    let approval = lines.iter().find(|line| line.contains("\"event\":\"approved\"")).unwrap();
-    let mut bare: Value = serde_json::from_str(approval).unwrap();
-    bare.as_object_mut().unwrap().remove("attached");
+    let approval = entry_in(&bundle, "approved");
     let forgeries = [
         bundle.replace("support-lead\",\"up_to", "finance\",\"up_to"),
         bundle.replace("\"value\":\"80.00\"", "\"value\":\"8.00\""),
-        bundle.replace(approval, &bare.to_string()),
+        bundle.replace(approval, &without_attachments(approval)),
         bundle.replace(approval, &as_digest(approval)),
         bundle.replace(lines[1], &as_digest(lines[1])),
         lines[..lines.len() - 1].join("\n"),
@@ -198,6 +197,16 @@ async fn a_bundle_says_who_approved_what_and_verifies_alone() {
         audit(&forged, &["--public-key", &key]).await.exits(1).says("does not verify");
         audit_by_script(&shop, &forged, &key).await.exits(1);
     }
+}
+
+fn entry_in<'a>(bundle: &'a str, event: &str) -> &'a str {
+    bundle.lines().find(|line| line.contains(&format!("\"event\":\"{event}\""))).unwrap()
+}
+
+fn without_attachments(line: &str) -> String {
+    let mut entry: serde_json::Map<String, Value> = serde_json::from_str(line).unwrap();
+    entry.remove("attached").unwrap();
+    Value::Object(entry).to_string()
 }
 
 /// An entry left out in the proper way, so that the signature still holds.
@@ -221,6 +230,7 @@ async fn a_periods_bundle_proves_that_nothing_in_it_is_missing() {
     shop.run(&["deny", &held]).await.ok();
     let kept = trade(&shop, "3.00").await;
     trade(&shop, "4.00").await;
+    assert_eq!(shop.paypal.refunds().await, ["1.00", "2.00", "3.00", "4.00"]);
     let starts = shop.events("gateway_started").await;
     let [since, until] = [1, 2].map(|index| starts[index]["at"].as_str().unwrap());
     let bundle = shop
@@ -234,7 +244,7 @@ async fn a_periods_bundle_proves_that_nothing_in_it_is_missing() {
     audit_by_script(&shop, &bundle, &key).await.ok().says("confirmed").says("denied");
     assert_has(&bundle, "\"value\":\"80.00\"");
     ["before the period", "3.00 USD"].iter().for_each(|part| assert_lacks(&bundle, part));
-    let denial = bundle.lines().find(|line| line.contains("\"event\":\"denied\"")).unwrap();
+    let denial = entry_in(&bundle, "denied");
     let header: Value = serde_json::from_str(bundle.lines().next().unwrap()).unwrap();
     let wider = bundle.replacen(
         header["about"]["period"]["since"].as_str().unwrap(),
@@ -245,8 +255,7 @@ async fn a_periods_bundle_proves_that_nothing_in_it_is_missing() {
         audit(&forged, &anchored).await.exits(1).says("the period");
         audit_by_script(&shop, &forged, &key).await.exits(1);
     }
-    let first =
-        bundle.lines().find(|line| line.contains("\"event\":\"awaiting_approval\"")).unwrap();
+    let first = entry_in(&bundle, "awaiting_approval");
     let forged = bundle.replace(first, &as_digest(first));
     audit(&forged, &anchored).await.exits(1).says("earlier entry");
     audit_by_script(&shop, &forged, &key).await.exits(1);
@@ -256,6 +265,42 @@ async fn a_periods_bundle_proves_that_nothing_in_it_is_missing() {
         .await
         .exits(1)
         .says("no entry");
+}
+
+#[tokio::test]
+async fn the_entry_just_before_a_period_cannot_hide_an_intents_past() {
+    let shop = Shop::with("").await;
+    let key = with_keys(&shop, "", BANDS).await;
+    let agent = shop.agent().await;
+    let id = agent.refund(CHAIR, "80.00").await.held().id;
+    shop.inbox.nth("approval_requested", &id, 0).await;
+    agent.disconnect().await;
+    shop.approve(&id).await.ok();
+    let agent = shop.agent().await;
+    agent.until_status(&id, "confirmed").await;
+    assert_eq!(shop.paypal.refunds().await, ["80.00"]);
+    let log = shop.log().await;
+    let approval = log.iter().position(|entry| entry["event"] == "approved").unwrap();
+    let since = log[approval + 1]["at"].as_str().unwrap();
+    let bundle = shop.run(&["evidence", "--since", since]).await.ok().out;
+    audit(&bundle, &["--public-key", &key])
+        .await
+        .ok()
+        .says(&format!("numbers {} to", approval + 2));
+    audit_by_script(&shop, &bundle, &key).await.ok();
+
+    let [asked, approved] = ["awaiting_approval", "approved"].map(|event| entry_in(&bundle, event));
+    let mut without_its_past = bundle.clone();
+    for line in [asked, entry_in(&bundle, "code_sent")] {
+        without_its_past = without_its_past.replace(line, &as_digest(line));
+    }
+    let without_what_was_shown = bundle.replace(approved, &without_attachments(approved));
+    for (forged, why) in
+        [(without_its_past, "earlier entry"), (without_what_was_shown, "attachments")]
+    {
+        audit(&forged, &["--public-key", &key]).await.exits(1).says(why);
+        audit_by_script(&shop, &forged, &key).await.exits(1).says(why);
+    }
 }
 
 #[tokio::test]

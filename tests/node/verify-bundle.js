@@ -53,13 +53,17 @@ if (about.intent) {
   subject.forEach((entry, index) => assert.equal(entry.earlier, subject[index - 1]?.seq));
 } else {
   assert.equal(subject.length, last - first + 1);
-  assert(all.every((it) => !it.earlier || it.seq === first - 1 || it.seq > last || shown.has(it.earlier)), "earlier entries");
   assert(first === 1 || new Date(shown.get(first - 1).at) < new Date(since), "the period's start");
   assert(last === count || new Date(shown.get(last + 1).at) >= new Date(until), "the period's end");
 }
+const needed = new Set(subject);
+for (const entry of needed) {
+  assert(!entry.earlier || shown.has(entry.earlier), "an earlier entry");
+  if (entry.earlier) needed.add(shown.get(entry.earlier));
+  assert(entry.attached || !entry.digests || all.some((it) => it.event === "pruned" && it.through >= entry.seq), "attachments");
+}
 for (const entry of subject) {
   assert(all.some((it) => it.event === "policy" && named(it.text) === entry.policy), "the policy's text");
-  assert(entry.attached || !entry.digests || all.some((it) => it.event === "pruned" && it.through >= entry.seq), "attachments");
 }
 assert(subject.length > 0);
 console.log(subject.map((entry) => entry.event).join(" "));
