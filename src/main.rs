@@ -17,6 +17,7 @@ mod reconcile;
 mod signing;
 mod spending;
 mod text;
+mod vendor;
 mod written;
 
 // The only place where state changes, and the one path of a call.

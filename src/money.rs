@@ -62,6 +62,11 @@ impl Money {
         (minor >= 0).then_some(Self { minor, currency })
     }
 
+    /// For showing a sum, which can have gone below zero.
+    pub fn at_least_zero(minor: i64, currency: Currency) -> Self {
+        Self { minor: minor.max(0), currency }
+    }
+
     pub fn zero(currency: Currency) -> Self {
         Self { minor: 0, currency }
     }

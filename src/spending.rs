@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     money::Money,
+    vendor,
     written::{Glob, List, Period, keywords},
 };
 
@@ -17,7 +18,7 @@ const MAX_CHARGES: usize = 1000;
 /// What a yes to a card covers, besides its amount. It is part of the call's hash.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Terms {
-    /// Matched against `words` of the merchant's descriptor.
+    /// Which merchants may charge it, by `vendor::is_among`.
     pub merchants: List<Glob>,
     /// `None` for a recurring card, which stays open.
     pub closes_after: Option<Period>,
@@ -61,6 +62,7 @@ keywords! {
         Approved = "approved",
         NotLive = "not_live",
         Halted = "halted",
+        TooLate = "too_late",
         WrongMerchant = "wrong_merchant",
         OverCap = "over_cap",
     }
@@ -99,11 +101,12 @@ impl PaymentCard {
         !self.is_closed && !self.is_used()
     }
 
+    /// `obstacle` is a reason to decline that does not lie in the card.
     pub fn authorize(
         &mut self,
         id: &str,
         asked: Authorization,
-        is_halted: bool,
+        obstacle: Option<Response>,
         now: Timestamp,
     ) -> Response {
         if let Some(earlier) = self.charges.iter().find(|charge| charge.id == id) {
@@ -115,8 +118,10 @@ impl PaymentCard {
         let response = match () {
             () if self.charges.len() >= MAX_CHARGES => return Response::NotLive,
             () if !self.is_live(now) => Response::NotLive,
-            () if is_halted => Response::Halted,
-            () if !self.terms.merchants.matches(&words(&asked.merchant)) => Response::WrongMerchant,
+            () if let Some(obstacle) = obstacle => obstacle,
+            () if !vendor::is_among(&asked.merchant, &self.terms.merchants) => {
+                Response::WrongMerchant
+            }
             () if !total.is_some_and(|total| total.is_within(self.cap)) => Response::OverCap,
             () => Response::Approved,
         };
@@ -192,8 +197,8 @@ impl PaymentCard {
 
     pub fn describe(&self) -> String {
         let Totals { held, captured, returned } = self.totals();
-        let [held, captured, returned] = [held, captured, returned]
-            .map(|it| Money::from_minor(it, self.cap.currency()).unwrap_or(self.cap));
+        let [held, captured, returned] =
+            [held, captured, returned].map(|it| Money::at_least_zero(it, self.cap.currency()));
         let state = if self.is_closed {
             "closed"
         } else if self.is_used() {
@@ -214,12 +219,6 @@ impl PaymentCard {
             .flat_map(|it| [it.held, it.captured])
             .fold(0, i64::saturating_add)
     }
-}
-
-/// A name as capitals and digits, with one space between its words.
-pub fn words(name: &str) -> String {
-    let words = name.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty());
-    words.collect::<Vec<_>>().join(" ").to_uppercase()
 }
 
 #[cfg(test)]
@@ -261,11 +260,11 @@ mod tests {
             ..Charge::default()
         });
         assert_eq!(
-            card.authorize("early", asked.clone(), false, Period::hours(24 * 24).after(start)),
+            card.authorize("early", asked.clone(), None, Period::hours(24 * 24).after(start)),
             Response::OverCap
         );
         assert_eq!(
-            card.authorize("next", asked, false, Period::hours(28 * 24).after(start)),
+            card.authorize("next", asked, None, Period::hours(28 * 24).after(start)),
             Response::Approved
         );
     }

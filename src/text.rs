@@ -5,6 +5,8 @@ use std::sync::LazyLock;
 use regex::{Captures, Regex};
 
 const QUOTED_CHARS: usize = 80;
+/// Indenting can make JSON sixty times as long, so what is longer than this stays on one line.
+const MAX_INDENTED_BYTES: usize = 32 << 10;
 
 static HIDDEN: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(r"[\p{Cc}\p{Cf}\p{Zl}\p{Zp}\p{Default_Ignorable_Code_Point}]")
@@ -43,9 +45,17 @@ pub fn sentence(clause: &str) -> String {
     letters.next().into_iter().flat_map(char::to_uppercase).chain(letters).chain(['.']).collect()
 }
 
+/// The first 32 of these hex digits, in the shape of a version 4 UUID.
+pub fn as_uuid(hex: &str) -> String {
+    format!("{}-{}-4{}-8{}-{}", &hex[..8], &hex[8..12], &hex[13..16], &hex[17..20], &hex[20..32])
+}
+
 /// Indented JSON in which every line break is ours.
 pub fn pretty_json(value: &impl serde::Serialize) -> String {
-    let json = serde_json::to_string_pretty(value).unwrap_or_default();
+    let mut json = serde_json::to_string(value).unwrap_or_default();
+    if json.len() <= MAX_INDENTED_BYTES {
+        json = serde_json::to_string_pretty(value).unwrap_or_default();
+    }
     json.split('\n').map(visible).collect::<Vec<_>>().join("\n")
 }
 
@@ -65,6 +75,13 @@ mod tests {
     fn shown_json_parses_to_the_same_value() {
         let value = serde_json::json!({"note": "pay\u{202e}\u{2028}\u{e0041}\nme"});
         assert_eq!(serde_json::from_str::<serde_json::Value>(&pretty_json(&value)).unwrap(), value);
+    }
+
+    #[test]
+    fn long_json_does_not_grow() {
+        let value =
+            (0..60).fold(serde_json::json!(vec![0; 20_000]), |inner, _| serde_json::json!([inner]));
+        assert_eq!(pretty_json(&value), value.to_string());
     }
 
     #[test]

@@ -2,6 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
+use jiff::Timestamp;
 use tokio::time::sleep;
 
 use crate::{
@@ -21,13 +22,16 @@ pub async fn watch(ledger: Ledger, gate: Option<Arc<Gate>>, started: Config) {
     let mut previous = handled.clone();
     loop {
         sleep(POLL).await;
-        let current = read();
+        let (read_at, current) = (Timestamp::now(), read());
         // Half of a file that is being saved can be valid, and laxer. So it must be seen twice.
         if current == previous && current != handled {
             match apply(&ledger, gate.as_deref(), &started, current.clone()).await {
                 Ok(()) => handled = current.clone(),
                 Err(error) => tracing::error!("cannot record the change of policy yet: {error}"),
             }
+        }
+        if let Some(gate) = gate.as_ref().filter(|_| current == handled) {
+            gate.policy_checked.send_replace(Some(read_at));
         }
         previous = current;
     }

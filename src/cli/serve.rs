@@ -62,27 +62,15 @@ impl Serve {
         run_gateway(context, self.agent.is_some(), async |server, gate, config| {
             let (address, table) = (listener.local_addr()?, &config.http);
             let metrics_token = config.metrics_token()?;
-            let (console, hosts) = (
-                Console::new(gate.ledger.clone(), address, table).open().await?,
-                Hosts::new(address, table),
-            );
+            let console = Console::new(gate.ledger.clone(), address, table).open().await?;
+            let hosts = Hosts::new(address, table);
             let mcp = mcp::http::Front::new(server, self.agent, hosts.clone(), &table.origins);
             say!("http://{address}/mcp");
             tracing::info!(
                 "the console is at /console; `countersign console --link` prints a way in"
             );
-            Site {
-                console,
-                gateway: Some(Gateway {
-                    gate,
-                    mcp,
-                    hosts,
-                    probe: Default::default(),
-                    metrics_token,
-                }),
-            }
-            .serve(listener)
-            .await
+            let gateway = Gateway { gate, mcp, hosts, probe: Default::default(), metrics_token };
+            Site { console, gateway: Some(gateway) }.serve(listener).await
         })
         .await
     }

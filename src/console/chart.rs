@@ -52,7 +52,7 @@ pub fn charts(days: &[Day], now: Timestamp) -> Vec<Chart> {
 
 fn chart(days: &[&Day], today: i64) -> Chart {
     let currency = days[0].money.currency();
-    let money = |minor| Money::from_minor(minor, currency).unwrap_or(Money::zero(currency));
+    let money = |minor| Money::at_least_zero(minor, currency);
     let sum = |wanted: &dyn Fn(&Day) -> bool| {
         days.iter()
             .filter(|day| wanted(day))

@@ -144,9 +144,7 @@ fn card_sums(intents: &[Intent]) -> Vec<CardSums> {
     let rows = groups.into_iter().map(|((environment, _), (currency, cards, sums))| CardSums {
         environment: environment.to_string(),
         cards,
-        sums: sums.map(|minor| {
-            Money::from_minor(minor, currency).unwrap_or(Money::zero(currency)).to_string()
-        }),
+        sums: sums.map(|minor| Money::at_least_zero(minor, currency).to_string()),
     });
     rows.collect()
 }

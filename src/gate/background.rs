@@ -16,7 +16,6 @@ const PAUSE_AFTER_ERROR: Duration = Duration::from_secs(1);
 const APPROVED_IN_FLIGHT: u32 = 8;
 
 const UPKEEP: Duration = Duration::from_secs(1);
-const RECOVERIES_IN_FLIGHT: usize = 4;
 /// An approval made under another policy may come from an edit that this process is about to see.
 const RELOAD_GRACE: Period = Period::seconds(2);
 
@@ -39,10 +38,9 @@ impl Gate {
                         .unwrap_or(Ok(()))
                 }
             }));
-            let (unsettled, spare) =
-                (upstream.clone(), Arc::new(Semaphore::new(RECOVERIES_IN_FLIGHT)));
+            let (unsettled, under_way) = (upstream.clone(), Arc::default());
             self.repeat("recover calls", POLL * 2, move |gate| {
-                gate.recover_due(unsettled.clone(), spare.clone())
+                gate.recover_due(unsettled.clone(), Arc::clone(&under_way))
             });
             self.repeat("run approved calls", POLL, move |gate| {
                 gate.run_approved(upstream.clone(), slots.clone())
@@ -92,7 +90,8 @@ impl Gate {
         {
             let is_foreign =
                 intent.approvals.iter().any(|it| it.policy != self.ledger.policy().digest);
-            if is_foreign && Timestamp::now() < RELOAD_GRACE.after(intent.changed_at) {
+            let known_as_of = self.policy_checked.borrow().unwrap_or_else(Timestamp::now);
+            if is_foreign && known_as_of < RELOAD_GRACE.after(intent.changed_at) {
                 continue;
             }
             let Ok(slot) = slots.clone().try_acquire_owned() else { break };

@@ -18,12 +18,15 @@ pub const MAX_KEY_CHARS: usize = 255;
 pub const MAX_REASON_CHARS: usize = 2000;
 
 impl Route {
-    /// Whether the agent must give this argument of the gateway's.
+    /// Whether the agent must give this argument, and the gateway is the one to say so in the schema.
     pub fn requires_argument(&self, name: &str) -> bool {
+        self.adds_argument(name) && self.demands(name)
+    }
+
+    fn demands(&self, name: &str) -> bool {
         let settings = self.upstream.settings();
-        let is_demanded = name == KEY_ARGUMENT && settings.require_idempotency_key;
-        self.adds_argument(name)
-            && (is_demanded || settings.profile.requires(&self.tool.name, name))
+        (name == KEY_ARGUMENT && settings.require_idempotency_key)
+            || settings.profile.requires(&self.tool.name, name)
     }
 
     /// Whether the gateway adds this argument to the tool. An upstream keeps one that it has.
@@ -39,14 +42,8 @@ pub fn arriving(agent: &str, route: &Route, mut arguments: Object, input: Object
     let mut flaws = Vec::new();
     let is_blank =
         |key: &Value| key.is_null() || key.as_str().is_some_and(|it| it.trim().is_empty());
-    for name in [KEY_ARGUMENT, REASON_ARGUMENT] {
-        if settings.profile.requires(&route.tool.name, name)
-            && arguments.get(name).is_none_or(is_blank)
-        {
-            flaws.push(format!("this tool needs {name}"));
-        }
-    }
-    let lacks_key = arguments.get(KEY_ARGUMENT).is_none_or(is_blank);
+    let missing = [KEY_ARGUMENT, REASON_ARGUMENT]
+        .map(|name| arguments.get(name).is_none_or(is_blank).then_some(name));
     let mut take = |name: &str, limit: usize| {
         let value = route.adds_argument(name).then(|| arguments.remove(name)).flatten();
         match value? {
@@ -70,13 +67,20 @@ pub fn arriving(agent: &str, route: &Route, mut arguments: Object, input: Object
     let mut request = Request::new(agent, call, settings.realm.clone());
     (request.idempotency_key, request.reason) = (key.map(|key| crate::text::visible(&key)), reason);
     let mut inspection = examine(request, route.upstream.as_ref(), flaws);
-    if settings.require_idempotency_key && inspection.request.access == Access::Write && lacks_key {
-        let why = format!(
-            "this tool needs an {KEY_ARGUMENT}: a new one for each payment, the same one on a retry"
-        );
-        inspection.findings.push(Finding::flaw(why));
+    if inspection.request.access == Access::Write {
+        let missing = missing.into_iter().flatten().filter(|name| route.demands(name));
+        inspection.findings.extend(missing.map(lack));
     }
     inspection
+}
+
+fn lack(argument: &str) -> Finding {
+    Finding::flaw(match argument {
+        KEY_ARGUMENT => format!(
+            "this tool needs an {KEY_ARGUMENT}: a new one for each payment, the same one on a retry"
+        ),
+        _ => format!("this tool needs a {argument}"),
+    })
 }
 
 /// Examines a stored call again, under today's schema and profile.

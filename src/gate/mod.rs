@@ -17,6 +17,7 @@ use std::{
     time::Duration,
 };
 
+use jiff::Timestamp;
 use tokio::{
     sync::{Semaphore, watch},
     time::{Instant, timeout_at},
@@ -68,6 +69,8 @@ pub struct Gate {
     pub upstreams: Vec<Arc<dyn Upstream>>,
     /// Ticks when an upstream's health or tools change.
     pub changes: watch::Sender<()>,
+    /// When the policy's file was last found to hold no news, if something watches it.
+    pub policy_checked: watch::Sender<Option<Timestamp>>,
     pub metrics: Metrics,
     channels: Vec<Arc<dyn Channel>>,
     notary: Option<Notary>,
@@ -93,6 +96,7 @@ impl Gate {
             ledger,
             upstreams,
             changes,
+            policy_checked: watch::Sender::default(),
             metrics: Metrics::default(),
             channels,
             notary,

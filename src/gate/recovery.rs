@@ -1,35 +1,44 @@
 //! Ends `unknown` and `pending` intents without a person, where that can be done safely.
 
-use std::sync::Arc;
+use std::{collections::HashSet, sync::Arc};
 
-use tokio::sync::Semaphore;
+use tokio::sync::Mutex;
 
 use super::{Exchange, Gate, Health, Upstream};
 use crate::{
     facts::Lookup,
-    intent::{Intent, Outcome, Status},
+    intent::{Intent, IntentId, Outcome, Status},
     ledger::{self, Report},
 };
+
+const MAX_UNDER_WAY: usize = 4;
 
 impl Gate {
     pub(super) async fn recover_due(
         self: Arc<Self>,
         upstream: Arc<dyn Upstream>,
-        slots: Arc<Semaphore>,
+        under_way: Arc<Mutex<HashSet<IntentId>>>,
     ) -> ledger::Result<()> {
         let settings = upstream.settings();
         while upstream.health() == Health::Ready && !self.slots.is_closed() {
-            let Ok(slot) = slots.clone().try_acquire_owned() else { break };
+            if under_way.lock().await.len() >= MAX_UNDER_WAY {
+                break;
+            }
             let Some(intent) = self.ledger.next_unsettled(&settings.name, &settings.realm).await?
             else {
                 break;
             };
-            let (gate, upstream) = (self.clone(), upstream.clone());
+            // A slow resend is not joined by another.
+            if !under_way.lock().await.insert(intent.id.clone()) {
+                continue;
+            }
+            let (gate, upstream, under_way) = (self.clone(), upstream.clone(), under_way.clone());
             self.calls.spawn(async move {
-                let (id, _slot) = (intent.id.clone(), slot);
+                let id = intent.id.clone();
                 if let Err(error) = gate.recover(upstream, intent).await {
                     tracing::warn!(intent = %id, "it is still unsettled: {error:#}");
                 }
+                under_way.lock().await.remove(&id);
             });
         }
         Ok(())

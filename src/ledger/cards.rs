@@ -1,5 +1,6 @@
 //! Payment cards: authorizing, booking and closing.
 
+use jiff::Timestamp;
 use serde::Deserialize;
 
 use super::{
@@ -16,23 +17,28 @@ use crate::{
     spending::{Authorization, Charge, PaymentCard, Response, Terms},
 };
 
+const MAX_LISTED_HOLDS: u32 = 100_000;
+
 impl Ledger {
-    /// The answer is on disk before it is given. A card that we did not open is declined.
+    /// The answer is on disk before it is given. It is `None` for a card that we did not open.
+    /// After the `deadline` the provider has been told no, so that is what is booked.
     pub async fn authorize(
         &self,
         realm: &Realm,
         card: &str,
         id: String,
         asked: Authorization,
-    ) -> Result<Response> {
-        let answer = self.change_card(realm, card, move |tx, intent, card| {
-            let is_halted = tx.halt_on(&intent.request.agent)?.is_some();
+        deadline: Timestamp,
+    ) -> Result<Option<Response>> {
+        self.change_card(realm, card, move |tx, intent, card| {
+            let halted = tx.halt_on(&intent.request.agent)?.map(|_| Response::Halted);
+            let obstacle = halted.or((tx.now >= deadline).then_some(Response::TooLate));
             let draft = Draft::default().with("charge", &id).with("asked", &asked);
-            let response = card.authorize(&id, asked, is_halted, tx.now);
+            let response = card.authorize(&id, asked, obstacle, tx.now);
             tx.record_about(intent, "card_authorization", draft.with("note", response))?;
             Ok(response)
-        });
-        Ok(answer.await?.unwrap_or(Response::NotLive))
+        })
+        .await
     }
 
     /// Whether it changed what is held, captured or returned on a card of ours.
@@ -65,13 +71,32 @@ impl Ledger {
 
     /// The provider's ids of cards whose time has run out unused.
     pub async fn cards_to_close(&self, realm: &Realm) -> Result<Vec<String>> {
+        self.card_ids(realm, "due_at <= ?1", |tx| tx.now.as_millisecond(), 32).await
+    }
+
+    /// The provider's ids of cards on which money is held.
+    pub async fn cards_with_holds(&self, realm: &Realm) -> Result<Vec<String>> {
+        let clause = "id IN (SELECT intent FROM charges WHERE counted_at = ?1)";
+        self.card_ids(realm, clause, |_| i64::MAX, MAX_LISTED_HOLDS).await
+    }
+
+    /// `clause` compares with `time` as its first parameter.
+    async fn card_ids(
+        &self,
+        realm: &Realm,
+        clause: &str,
+        time: fn(&Tx) -> i64,
+        limit: u32,
+    ) -> Result<Vec<String>> {
         let realm = realm.clone();
+        let sql = format!(
+            "SELECT provider_id FROM intents
+             WHERE {clause} AND has_card = 1 AND environment = ?2 AND account = ?3 LIMIT {limit}"
+        );
         self.writer
             .run(Mode::Read, move |tx| {
-                let sql = "SELECT provider_id FROM intents
-                WHERE due_at <= ?1 AND has_card = 1 AND environment = ?2 AND account = ?3 LIMIT 32";
                 let rows =
-                    tx.query(sql, params![tx.now, realm.environment.as_str(), &realm.account])?;
+                    tx.query(&sql, params![time(tx), realm.environment.as_str(), &realm.account])?;
                 rows.iter().map(|row| row.text(0).map(str::to_owned)).collect()
             })
             .await

@@ -1,5 +1,7 @@
 //! Reads the audit chain, and adds the entries that change no intent.
 
+use jiff::Timestamp;
+
 use super::{
     Ledger, Result,
     store::{Mode, Row, params},
@@ -80,6 +82,23 @@ impl Tx<'_> {
             None => self.query(&format!("{select} ORDER BY seq LIMIT ?2"), params![seq, PAGE]),
         };
         rows?.iter().map(entry).collect()
+    }
+
+    /// The first number whose time is `time` or later. Times run in the numbers' order, so halving finds it.
+    pub fn first_seq_from(
+        &mut self,
+        time: Timestamp,
+        time_of: impl Fn(&mut Self, i64) -> Result<Option<Timestamp>>,
+    ) -> Result<i64> {
+        let (mut low, mut high) = (1, self.head().seq + 1);
+        while low < high {
+            let middle = low.midpoint(high);
+            match time_of(self, middle)? {
+                Some(at) if at < time => low = middle + 1,
+                _ => high = middle,
+            }
+        }
+        Ok(low)
     }
 }
 

@@ -53,9 +53,12 @@ impl Permit {
         self.keyed.then_some(self.intent.as_str())
     }
 
-    /// False once the owner's lease may have lapsed, and others may have given the call up.
-    pub fn is_valid(&self, now: Timestamp) -> bool {
-        now < self.valid_until
+    /// Fails once the owner's lease may have lapsed, and others may have given the call up.
+    pub fn check(&self, now: Timestamp) -> std::result::Result<(), String> {
+        if now < self.valid_until {
+            return Ok(());
+        }
+        Err("the gateway's lease ran out before the call could leave".to_owned())
     }
 }
 

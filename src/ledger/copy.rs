@@ -6,6 +6,7 @@ use jiff::Timestamp;
 
 use super::{
     LedgerError, Location, Result,
+    processes::LIVING_GATEWAYS,
     store::{Mode, Param, Row, Store, params},
     tx::Tx,
 };
@@ -80,10 +81,7 @@ pub fn move_ledger(
 ) -> Copied<bool> {
     let (mut source, mut target) = (from.open()?, open_empty(to)?);
     source.begin(Mode::Durable)?;
-    if !source
-        .query("SELECT 1 FROM processes WHERE lease_until > ?1", params![Timestamp::now()])?
-        .is_empty()
-    {
+    if !source.query(LIVING_GATEWAYS, params![Timestamp::now()])?.is_empty() {
         return Err(CopyError::InUse(from.to_string()));
     }
     let why = format!("it was moved to {to}; point `url` under [store] there");

@@ -136,7 +136,7 @@ impl Tx<'_> {
     fn days(&mut self) -> Result<Vec<Day>> {
         let day = |row: &Row| {
             let currency = row.parse(4)?;
-            let money = Money::from_minor(row.int(5)?, currency).unwrap_or(Money::zero(currency));
+            let money = Money::at_least_zero(row.int(5)?, currency);
             Ok(Day {
                 day: row.int(0)?,
                 environment: row.parse(1)?,

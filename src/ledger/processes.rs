@@ -19,6 +19,8 @@ use crate::{
     written::Period,
 };
 
+pub const LIVING_GATEWAYS: &str = "SELECT upstreams FROM processes WHERE lease_until > ?1";
+
 /// One gateway process's standing in the ledger.
 #[derive(Clone, Debug)]
 pub struct Lease {
@@ -79,10 +81,7 @@ impl Ledger {
         let wanted = request.map(|request| (request.call.upstream.clone(), request.realm.clone()));
         self.writer
             .run(Mode::Read, move |tx| {
-                for row in tx.query(
-                    "SELECT upstreams FROM processes WHERE lease_until > ?1",
-                    params![tx.now],
-                )? {
+                for row in tx.query(LIVING_GATEWAYS, params![tx.now])? {
                     let upstreams: Vec<(String, Realm)> = row.json(0)?;
                     if wanted.as_ref().is_none_or(|wanted| upstreams.contains(wanted)) {
                         return Ok(true);

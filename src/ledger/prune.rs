@@ -1,5 +1,7 @@
 //! Erases what old calls said, in short steps between which payments go on.
 
+use std::collections::HashMap;
+
 use jiff::Timestamp;
 use serde::Deserialize;
 
@@ -67,18 +69,12 @@ impl Ledger {
 }
 
 impl Tx<'_> {
-    /// Entries are numbered in the order of their times, so halving finds one.
     fn last_entry_before(&mut self, time: Timestamp) -> Result<i64> {
-        let (mut low, mut high) = (0, self.head().seq);
-        while low < high {
-            let middle = (low + 1).midpoint(high);
-            let row = self.query_one("SELECT body FROM entries WHERE seq = ?1", params![middle])?;
-            match row.map(|row| row.json(0)).transpose()? {
-                Some(Dated { at }) if at < time => low = middle,
-                _ => high = middle - 1,
-            }
-        }
-        Ok(low)
+        let next = self.first_seq_from(time, |tx, seq| {
+            let row = tx.query_one("SELECT body FROM entries WHERE seq = ?1", params![seq])?;
+            row.map(|row| row.json(0).map(|Dated { at }| at)).transpose()
+        })?;
+        Ok(next - 1)
     }
 
     fn prune_step(
@@ -90,32 +86,47 @@ impl Tx<'_> {
     ) -> Result<Pruned> {
         let sql = "SELECT seq, intent FROM entries
             WHERE seq > ?1 AND seq <= ?2 AND attached IS NOT NULL ORDER BY seq";
+        let mut is_erased = HashMap::new();
         for row in self.query(sql, params![after, last])? {
-            let intent =
-                row.maybe_text(1).map(|_| self.intent(&row.parse(1)?)).transpose()?.flatten();
-            if let Some(mut intent) = intent.filter(|intent| !intent.is_pruned) {
-                if !intent.has_ended(self.now) || intent.changed_at >= before {
-                    pruned.kept += u64::from(self.starts_at(&intent, row.int(0)?)?);
+            let seq = row.int(0)?;
+            if let Some(id) = row.maybe_text(1) {
+                if !is_erased.contains_key(id) {
+                    is_erased
+                        .insert(id.to_owned(), self.prune_intent(id, seq, before, &mut pruned)?);
+                }
+                if !is_erased[id] {
                     continue;
                 }
-                intent.prune();
-                // Only the record: the columns by which repeats and budgets find it stay as they are.
-                let record = serde_json::to_string(&intent)?;
-                pruned.intents += self.execute(
-                    "UPDATE intents SET record = ?2 WHERE id = ?1",
-                    params![&intent.id, &record],
-                )?;
             }
-            pruned.entries += self.execute(
-                "UPDATE entries SET attached = NULL WHERE seq = ?1",
-                params![row.int(0)?],
-            )?;
+            pruned.entries +=
+                self.execute("UPDATE entries SET attached = NULL WHERE seq = ?1", params![seq])?;
         }
         Ok(pruned)
     }
 
-    fn starts_at(&mut self, intent: &Intent, seq: i64) -> Result<bool> {
-        Ok(self.query_int("SELECT seq FROM intents WHERE id = ?1", params![&intent.id])?
-            == Some(seq))
+    /// Whether the intent's entries may be erased. `seq` is the one at which it was met.
+    fn prune_intent(
+        &mut self,
+        id: &str,
+        seq: i64,
+        before: Timestamp,
+        pruned: &mut Pruned,
+    ) -> Result<bool> {
+        let sql = "SELECT record, seq FROM intents WHERE id = ?1";
+        let Some(row) = self.query_one(sql, params![id])? else { return Ok(true) };
+        let mut intent: Intent = row.json(0)?;
+        if intent.is_pruned {
+            return Ok(true);
+        }
+        if !intent.has_ended(self.now) || intent.changed_at >= before {
+            pruned.kept += u64::from(row.int(1)? == seq);
+            return Ok(false);
+        }
+        intent.prune();
+        // Only the record: the columns by which repeats and budgets find it stay as they are.
+        let (sql, record) =
+            ("UPDATE intents SET record = ?2 WHERE id = ?1", serde_json::to_string(&intent)?);
+        pruned.intents += self.execute(sql, params![id, &record])?;
+        Ok(true)
     }
 }

@@ -79,18 +79,11 @@ impl Tx<'_> {
         Ok(Page { intents: rows.iter().map(|row| row.json(0)).collect::<Result<_>>()?, next })
     }
 
-    /// Intents are numbered in the order of their arrival, so halving finds a time.
     fn first_intent_from(&mut self, time: Timestamp) -> Result<i64> {
-        let (mut low, mut high) = (0, self.head().seq + 1);
-        while low < high {
-            let middle = low.midpoint(high);
+        self.first_seq_from(time, |tx, seq| {
             let sql = "SELECT created_at FROM intents WHERE seq >= ?1 ORDER BY seq LIMIT 1";
-            match self.query_int(sql, params![middle])? {
-                Some(created_at) if created_at < time.as_millisecond() => low = middle + 1,
-                _ => high = middle,
-            }
-        }
-        Ok(low)
+            tx.query_one(sql, params![seq])?.map(|row| row.time(0)).transpose()
+        })
     }
 }
 

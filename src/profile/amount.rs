@@ -43,8 +43,11 @@ impl AmountSpec {
             None => profile.currency.ok_or_else(unnamed)?,
         };
         let text = self.value.text(arguments).unwrap_or_default();
-        let decimal =
-            if self.minor { in_major_units(&text, currency) } else { Ok(text.into_owned()) };
+        let decimal = if self.minor {
+            in_major_units(&text, currency).map(without_zero_decimals)
+        } else {
+            Ok(text.into_owned())
+        };
         decimal
             .and_then(|it| positive_amount(&it, currency, profile))
             .map(Some)
@@ -62,6 +65,14 @@ fn in_major_units(text: &str, currency: Currency) -> Result<String, Problem> {
             )
         },
     )
+}
+
+/// A provider that takes no decimals in a currency may still count it in minor units.
+fn without_zero_decimals(amount: String) -> String {
+    match amount.split_once('.') {
+        Some((whole, decimals)) if decimals.bytes().all(|digit| digit == b'0') => whole.to_owned(),
+        _ => amount,
+    }
 }
 
 fn accepted_currency(code: &str, profile: &Profile) -> Result<Currency, Problem> {

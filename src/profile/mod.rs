@@ -17,7 +17,7 @@ use crate::{
     money::Currency,
     policy::{Finding, Source, Verdict},
     text::{clipped, quoted, visible},
-    written::{Glob, List, Pattern},
+    written::{Glob, List, Pattern, keywords},
 };
 
 const MAX_TARGET_CHARS: usize = 255;
@@ -55,9 +55,8 @@ struct ToolSpec {
     refuse: Option<String>,
     /// Why these calls always go to a person.
     ask: Option<String>,
-    /// Which of `idempotency_key` and `reason` the agent must give.
     #[serde(default)]
-    require: List<Glob>,
+    require: List<Required>,
     /// Arguments that must be absent.
     #[serde(default)]
     forbid: List<Path>,
@@ -76,6 +75,14 @@ struct ToolSpec {
     checks: BTreeMap<Path, Pattern>,
     #[serde(default)]
     outcomes: Vec<OutcomeRule>,
+}
+
+keywords! {
+    /// An argument of the gateway's that the agent must give.
+    pub enum Required {
+        IdempotencyKey = "idempotency_key",
+        Reason = "reason",
+    }
 }
 
 /// What can be said of a tool, or of one of its operations, without seeing a call.
@@ -142,7 +149,8 @@ impl Profile {
     }
 
     fn traits(&self, tool: &str, spec: Option<&ToolSpec>) -> ToolTraits {
-        let otherwise = if self.extra_reads.matches(tool) { Access::Read } else { Access::Write };
+        let is_read = !self.knows(tool) && self.extra_reads.matches(tool);
+        let otherwise = if is_read { Access::Read } else { Access::Write };
         ToolTraits {
             name: tool.to_owned(),
             operation: spec.and_then(|spec| spec.operation.clone()),
@@ -170,7 +178,9 @@ impl Profile {
     }
 
     pub fn requires(&self, tool: &str, argument: &str) -> bool {
-        self.tools.iter().any(|spec| spec.name.matches(tool) && spec.require.matches(argument))
+        self.tools.iter().any(|spec| {
+            spec.name.matches(tool) && spec.require.iter().any(|it| it.as_str() == argument)
+        })
     }
 
     pub fn knows(&self, tool: &str) -> bool {
@@ -206,5 +216,49 @@ impl ToolSpec {
             Some(format!("{path} is {shown}, but must match {pattern}"))
         };
         self.checks.iter().filter_map(failure).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::call::{Environment, Realm};
+
+    const PROFILE: &str = r#"
+        whole_currencies = ["HUF"]
+        [[tools]]
+        name = "api"
+        when = { method = "pay" }
+        access = "write"
+        require = "reason"
+        amount = { value = "minor", currency = "currency", minor = true }
+    "#;
+
+    fn classified(arguments: Value) -> Request {
+        let extra_reads = List(vec!["*".parse().unwrap()]);
+        let profile = Profile { extra_reads, ..toml::from_str(PROFILE).unwrap() };
+        let realm = Realm { environment: Environment::Simulator, account: String::new() };
+        let mut request = Request::new("agent", Call::new("bank", "api", arguments), realm);
+        profile.classify(&mut request);
+        request
+    }
+
+    #[test]
+    fn a_known_tools_other_calls_are_writes_whatever_reads_says() {
+        assert_eq!(classified(json!({"method": "transfer"})).access, Access::Write);
+    }
+
+    #[test]
+    fn minor_units_of_a_whole_currency_must_make_a_whole_amount() {
+        let amount =
+            |minor| classified(json!({"method": "pay", "minor": minor, "currency": "HUF"})).amount;
+        assert_eq!((amount(2500), amount(2550)), ("25 HUF".parse().ok(), None));
+    }
+
+    #[test]
+    fn a_misspelt_requirement_does_not_load() {
+        assert!(toml::from_str::<Profile>(&PROFILE.replace("reason", "reasn")).is_err());
     }
 }

@@ -4,6 +4,7 @@ mod lithic;
 pub mod node;
 pub mod paypal;
 mod rail;
+mod rest;
 
 use std::{collections::HashMap, sync::Arc};
 
@@ -13,7 +14,7 @@ use secrecy::ExposeSecret;
 use self::{node::Toolchain, paypal::payouts, rail::BuiltIn};
 use crate::{
     call::Realm,
-    config::{Config, ConfigError, UpstreamConfig},
+    config::{Config, ConfigError, Setting, UpstreamConfig},
     gate::{Provider, Upstream, UpstreamSettings},
     ledger::Ledger,
     problem::Problem,
@@ -154,29 +155,24 @@ fn headers(
     upstream: &UpstreamConfig,
 ) -> Result<HashMap<HeaderName, HeaderValue>, ConfigError> {
     let table = &upstream.table;
-    let bearer = table.bearer_token.iter().map(|token| ("authorization", "Bearer ", &token.0));
     let mut headers = HashMap::new();
-    for (name, scheme, setting) in
-        table.headers.iter().map(|(name, setting)| (name.as_str(), "", setting)).chain(bearer)
-    {
-        let keys = [
-            "upstreams",
-            &upstream.name,
-            if scheme.is_empty() { "headers" } else { "bearer_token" },
-            name,
-        ];
-        let value = HeaderValue::from_str(&format!(
-            "{scheme}{}",
-            config.read(&keys, setting)?.expose_secret()
-        ));
-        let (Ok(name), Ok(mut value)) = (name.parse::<HeaderName>(), value) else {
-            return Err(config.source.error_at(
-                &keys,
-                &Problem::new("this is not a valid HTTP header", "use one line of ASCII"),
-            ));
+    let mut add = |keys: &[&str], name: &str, scheme: &str, setting: &Setting| {
+        let keys = [&["upstreams", &upstream.name], keys].concat();
+        let value = format!("{scheme}{}", config.read(&keys, setting)?.expose_secret());
+        let (Ok(name), Ok(mut value)) = (name.parse::<HeaderName>(), HeaderValue::from_str(&value))
+        else {
+            let problem = Problem::new("this is not a valid HTTP header", "use one line of ASCII");
+            return Err(config.source.error_at(&keys, &problem));
         };
         value.set_sensitive(true);
         headers.insert(name, value);
+        Ok(())
+    };
+    for (name, setting) in &table.headers {
+        add(&["headers", name], name, "", setting)?;
+    }
+    if let Some(token) = &table.bearer_token {
+        add(&["bearer_token"], "authorization", "Bearer ", &token.0)?;
     }
     Ok(headers)
 }

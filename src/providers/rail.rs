@@ -35,7 +35,7 @@ impl<R: Rail> BuiltIn<R> {
     pub fn upstream(settings: UpstreamSettings, tools: &str, rail: R) -> Arc<dyn Upstream> {
         let settings = UpstreamSettings { keyed: true, pins: false, ..settings };
         let catalog = Catalog::new(
-            serde_json::from_str(tools).unwrap_or_default(),
+            serde_json::from_str(tools).expect("the list is a constant"),
             json!({"tools": {}}),
             None,
         );
@@ -97,11 +97,7 @@ pub async fn send(
     request: anyhow::Result<reqwest::RequestBuilder>,
 ) -> Result<(u16, Value), Delivery> {
     let request = request.map_err(|error| Delivery::NeverSent(format!("{error:#}")))?;
-    if !permit.is_valid(Timestamp::now()) {
-        return Err(Delivery::NeverSent(
-            "the gateway's lease ran out before the call could leave".to_owned(),
-        ));
-    }
+    permit.check(Timestamp::now()).map_err(Delivery::NeverSent)?;
     let response = request.send().await.map_err(|error| {
         let report = if error.is_connect() { Delivery::NeverSent } else { Delivery::Lost };
         report(http::failure(error).to_string())

@@ -61,9 +61,9 @@ pub fn handle(records: &Records, request: &Request, path: &[&str]) -> Option<Han
 /// Uses up the oldest fault that matches a request.
 pub fn take_fault(records: &Records, request: &Request) -> Result<Option<Effect>, Reply> {
     let line = format!("{} {}", request.method, request.path);
-    let faults =
+    let mut faults =
         records.all("faults")?.into_iter().filter_map(|fault| Fault::deserialize(fault).ok());
-    let Some(mut fault) = { faults }.find(|fault| fault.request.matches(&line)) else {
+    let Some(mut fault) = faults.find(|fault| fault.request.matches(&line)) else {
         return Ok(None);
     };
     fault.times = fault.times.saturating_sub(1);

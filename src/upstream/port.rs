@@ -1,6 +1,6 @@
 //! An MCP server as the gate sees it.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use async_trait::async_trait;
 use futures_util::{FutureExt, future::BoxFuture};
@@ -19,7 +19,6 @@ use crate::{
 
 /// Where the bundled launcher finds the provider's idempotency key.
 const REQUEST_ID_META: &str = "countersign/request-id";
-const PING_WAIT: Duration = Duration::from_secs(3);
 const MAX_WATCHED: usize = 1024;
 
 #[async_trait]
@@ -69,10 +68,8 @@ impl Upstream for McpUpstream {
             Ok(connection) => connection,
             Err(cause) => return never_sent(cause),
         };
-        if !permit.is_valid(Timestamp::now()) {
-            return never_sent(
-                "the gateway's lease ran out before the call could leave".to_owned(),
-            );
+        if let Err(cause) = permit.check(Timestamp::now()) {
+            return never_sent(cause);
         }
         exchange
             .meta
@@ -110,16 +107,11 @@ impl McpUpstream {
     async fn proven_connection(&self) -> Result<Arc<Connection>, String> {
         let connection = self.connection().await?;
         if connection.has_http_session {
-            let (ping, exchange) = (
-                Message { method: "ping".to_owned(), params: Value::Null },
-                Exchange::unattended(),
-            );
-            let _ = timeout(
-                PING_WAIT,
-                self.send(connection.clone(), &ping, None, Line { exchange, takes_input: true })
-                    .await,
-            )
-            .await;
+            let ping = Message { method: "ping".to_owned(), params: Value::Null };
+            let line = Line { exchange: Exchange::unattended(), takes_input: true };
+            let answer = self.send(connection.clone(), &ping, None, line).await;
+            let silence = |_| "the upstream did not answer a ping".to_owned();
+            timeout(self.settings.timeout.0, answer).await.map_err(silence)?;
         }
         if connection.is_usable() { Ok(connection) } else { self.connection().await }
     }

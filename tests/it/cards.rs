@@ -25,6 +25,11 @@ async fn a_card_is_capped_made_once_and_shown_only_to_its_agent() {
     let other = agent.with_key(&shop.add_agent("other").await);
     other.call("get_card", json!({"id": id})).await.says("you have no card");
     other.call("close_card", json!({"id": id})).await.is("failed");
+    lithic.inject("PATCH *", json!({"reject": 401}), 1).await;
+    agent.call("close_card", json!({"id": id})).await.is("failed").says("401");
+    let methods =
+        Vec::from_iter(lithic.writes().await.into_iter().map(|mut it| it["method"].take()));
+    assert_eq!(methods, ["POST", "POST", "PATCH"]);
 
     // A read that is held has its result stored, so this one must then give nothing.
     shop.configure_rails(
@@ -83,7 +88,8 @@ async fn an_authorization_is_a_yes_only_for_what_was_approved() {
 
     let (_, card) = buyer.open_card("acme", "5.00").await;
     assert_eq!(ask(&card, "ACMEVIL", 100).await, "UNAUTHORIZED_MERCHANT");
-    let good = buyer.swipe(&card, "ACME*TOOLS", 100).await;
+    assert_eq!(ask(&card, "ACME CASINO", 100).await, "UNAUTHORIZED_MERCHANT");
+    let good = buyer.swipe(&card, "ACME.COM", 100).await;
     let forged = with(good.clone(), "body", good["body"].as_str().unwrap().replace("100", "500"));
     let stale = with(
         good.clone(),
@@ -96,6 +102,42 @@ async fn an_authorization_is_a_yes_only_for_what_was_approved() {
     assert_eq!(buyer.deliver("events", &good).await.0, 401);
     buyer.shop.run(&["halt"]).await.ok();
     assert_eq!(buyer.ask(&good).await, "CARD_PAUSED");
+}
+
+#[tokio::test]
+async fn a_charge_that_was_declined_for_time_or_doubt_leaves_the_card_unused() {
+    let buyer = Buyer::with("", ALLOW).await;
+    let (_, card) = buyer.open_card("acme", "20.00").await;
+    let lock = buyer.shop.lock_ledger().await;
+    assert_eq!(buyer.ask(&buyer.swipe(&card, "ACME", 2000).await).await, "CARD_PAUSED");
+    drop(lock);
+
+    let request = buyer.lithic.client.post(format!("{}/v1/cards", buyer.lithic.url));
+    let opened =
+        request.header("authorization", "key").json(&json!({"type": "VIRTUAL"})).send().await;
+    let stranger = opened.unwrap().json::<Value>().await.unwrap()["token"].take();
+    let swipe = buyer.swipe(stranger.as_str().unwrap(), "ACME", 100).await;
+    assert_eq!(buyer.ask(&swipe).await, "CARD_PAUSED");
+    let declined = until("it is logged", async || buyer.shop.events("card_declined").await.pop());
+    assert_eq!(declined.await["provider_id"], stranger);
+    buyer.hold(&card, "ACME", 2000).await;
+}
+
+#[tokio::test]
+async fn reconcile_releases_a_hold_that_is_older_than_its_period() {
+    let buyer = Buyer::with("", ALLOW).await;
+    let swipe = buyer.hold(&buyer.open_card("acme", "20.00").await.1, "ACME", 2000).await;
+    buyer.event(&swipe, "AUTHORIZATION_EXPIRY", 0).await;
+    let old = with(
+        buyer.lithic.records("transactions").await.remove(0),
+        "created",
+        "2020-01-01T00:00:00Z",
+    );
+    let path = format!("records/transactions/{}", swipe["token"].as_str().unwrap());
+    buyer.lithic.control(reqwest::Method::PUT, &path, old).await;
+    assert_eq!(buyer.counted().await, "20.00");
+    buyer.shop.run(&["reconcile", "--since", "1d"]).await.exits(1).says("are now booked: 1");
+    assert_eq!(buyer.counted().await, "0.00");
 }
 
 #[tokio::test]
@@ -184,14 +226,14 @@ async fn a_newcomer_can_swipe_a_card_and_check_says_whether_the_route_is_enrolle
             .await
     };
     swipe("Other").await.exits(1).says("UNAUTHORIZED_MERCHANT");
-    swipe("Acme Tools").await.ok().says("held 0.00 USD, captured 15.00 USD");
-    swipe("Acme Tools").await.exits(1).says("CARD_CLOSED");
+    swipe("Acme, Inc.").await.ok().says("held 0.00 USD, captured 15.00 USD");
+    swipe("Acme, Inc.").await.exits(1).says("CARD_CLOSED");
 
     buyer.shop.run(&["check"]).await.ok().says("NOT enrolled");
-    let sdk = Ran::of(
-        node("lithic-client.js")
-            .args([&buyer.lithic.url, "https://gateway.example/hooks/cards/authorize"]),
-    )
+    let sdk = Ran::of(node("lithic-client.js").args([
+        &buyer.lithic.url,
+        &format!("https://gateway.example/{}/hooks/cards/authorize", "long".repeat(20)),
+    ]))
     .await
     .ok()
     .json();

@@ -164,6 +164,7 @@ async fn a_denial_carries_its_note_to_the_agent(kind: Kind) {
     chat.card(&other).await;
     shop.run(&["deny", &other]).await.ok();
     chat.message(&[&other, "Denied by operator"]).await;
+    assert!(shop.paypal.writes().await.is_empty());
 }
 
 async fn an_approver_halts_and_resumes(kind: Kind) {
@@ -176,11 +177,13 @@ async fn an_approver_halts_and_resumes(kind: Kind) {
     );
     agent.refund(LAMP, "5.00").await.is("refused").says("halted");
     chat.message(&["News", "halted by support-lead"]).await;
+    assert_has(chat.command(BOSS, "resume support buyer").await, "Use /countersign");
     assert_has(chat.command(STRANGER, "resume support").await, "you are not one");
     assert_has(chat.command(BOSS, "resume").await, "Still in force");
     assert_has(chat.command(BOSS, "resume support").await, "resumed by finance");
     agent.refund(LAMP, "5.00").await.is("confirmed");
     assert_eq!(shop.events("resumed").await[0]["by"]["id"], chat.user_id(BOSS));
+    assert_eq!(shop.paypal.refunds().await, ["5.00"]);
 }
 
 async fn two_clicks_at_once_make_one_decision(kind: Kind) {
@@ -240,6 +243,27 @@ async fn an_agents_text_stays_text_and_none_of_it_is_lost(kind: Kind) {
     chat.assert_no_violations();
 }
 
+#[tokio::test]
+async fn padding_neither_hides_the_recipient_nor_floods_the_channel() {
+    let chat = Chat::start(Kind::Discord).await;
+    let rail = "[upstreams.payouts]\nprofile = \"paypal-payouts\"\n";
+    let shop = shop_with(&[&chat], &format!("{rail}{PAYEES}")).await;
+    let agent = shop.agent().await;
+    let payout = with(purchase("payee", "printer", "9.00", "k"), "alternatives", "<".repeat(1000));
+    let card = chat.card(&agent.call("send_payment", payout).await.held().id).await;
+    ["printer@example.com", "\"amount\": \"9.00\"", "CUT SHORT"]
+        .iter()
+        .for_each(|part| assert_has(card.text(), part));
+
+    until("PayPal's server is up too", async || (agent.tools().await.len() > 32).then_some(()))
+        .await;
+    let huge = with(refund(CHAIR, "80.00"), "note_to_payer", "<".repeat(100_000));
+    let file = chat.card(&agent.call("create_refund", huge).await.held().id).await.file.unwrap();
+    assert!(file.len() < 120_000 && file.ends_with("countersign show have the whole text."));
+    assert!(shop.paypal.writes().await.is_empty());
+    chat.assert_no_violations();
+}
+
 async fn interactions_are_acknowledged_while_the_ledger_is_locked(kind: Kind) {
     let (chat, shop, agent, id, card) = held(kind, BANDS).await;
     let lock = shop.lock_ledger().await;
@@ -247,13 +271,14 @@ async fn interactions_are_acknowledged_while_the_ledger_is_locked(kind: Kind) {
     let (first, second, _) = tokio::join!(
         chat.command(LEAD, &command),
         chat.command(BOSS, &command),
-        chat.click(LEAD, &card, "approve")
+        chat.click_once(LEAD, &card, "approve")
     );
     assert_has(first, "Nothing was decided: the ledger is locked");
     assert_has(second, "Nothing was decided");
     drop(lock);
     assert_has(chat.command(LEAD, &command).await, "You approved");
     agent.until_status(&id, "confirmed").await;
+    assert_eq!(shop.paypal.refunds().await, ["80.00"]);
 }
 
 #[tokio::test]
@@ -284,6 +309,7 @@ async fn two_people_means_two_people_across_both_services() {
     }
 
     let small = agent.refund(CHAIR, "80.00").await.id;
+    discord.card(&small).await;
     shop.run(&["approve", &small, "--code", &slack.card(&small).await.code().unwrap()]).await.ok();
     discord.message(&[&small, "operator at a terminal, unverified", "Done as"]).await;
     assert_eq!(shop.paypal.refunds().await, ["150.00", "160.00", "80.00"]);
@@ -292,6 +318,7 @@ async fn two_people_means_two_people_across_both_services() {
 #[tokio::test]
 async fn a_yes_from_someone_whose_limit_has_since_been_cut_asks_again() {
     let (chat, mut shop, agent, id, card) = held(Kind::Slack, BANDS).await;
+    chat.until_connected().await;
     agent.disconnect().await;
     // This gateway hears the approval, but cannot reach PayPal.
     shop.paypal.inject("POST */token", json!({"reject": 500}), 1000).await;

@@ -31,12 +31,28 @@ async fn a_card_survives_errors_and_rate_limits(kind: Kind) {
     assert_has(chat.approve(LEAD, &chat.card(&id).await).await, "You approved");
     agent.until_status(&id, "confirmed").await;
     assert_eq!(chat.state().messages.len(), 1);
+    assert_eq!(shop.paypal.refunds().await, ["80.00"]);
+}
+
+#[tokio::test]
+async fn what_slack_quotes_back_in_an_error_is_not_written_down() {
+    let chat = Chat::start(Kind::Slack).await;
+    chat.state().failures = ["invalid text: /console/sign-in?token=unspent"; 1000].into();
+    let shop = shop_with(&[&chat], BANDS).await;
+    let agent = shop.agent().await;
+    agent.refund(CHAIR, "80.00").await.held();
+    until("pending says why", async || {
+        shop.run(&["pending"]).await.out.contains("with Slack").then_some(())
+    })
+    .await;
+    assert_lacks(shop.everything_written().await, "token=unspent");
+    assert!(shop.paypal.writes().await.is_empty());
 }
 
 async fn a_dropped_socket_comes_back_and_another_process_takes_over(kind: Kind) {
     let chat = Chat::start(kind).await;
     let mut shop = shop_with(&[&chat], "").await;
-    shop.lease = "5s";
+    shop.lease = "10s";
     shop.configure(BANDS);
     let holder = shop.agent().await;
     chat.until_connected().await;
@@ -62,7 +78,7 @@ async fn cards_follow_reminders_expiry_and_unknown_outcomes(kind: Kind) {
         held(kind, &format!("{BANDS}[approval]\nremind_after = \"1s\"")).await;
     assert_eq!(chat.message(&["Still waiting", &id]).await.reply_to, Some(card.id.clone()));
     shop.paypal.inject("POST */refund", json!({"reject": 500}), 1000).await;
-    chat.approve(LEAD, &card).await;
+    assert_has(chat.approve(LEAD, &card).await, "You approved");
     chat.message(&["ALERT", &id, "unknown"]).await;
     assert_eq!(chat.message(&["UNKNOWN", "Money may have moved"]).await.id, card.id);
 
@@ -71,7 +87,7 @@ async fn cards_follow_reminders_expiry_and_unknown_outcomes(kind: Kind) {
     agent.call("countersign_cancel", json!({"id": cancelled})).await;
     assert_eq!(chat.message(&[&cancelled, "CANCELLED"]).await.button("approve"), None);
 
-    shop.configure(&format!("{BANDS}[approval]\nexpires = \"5s\""));
+    shop.configure(&format!("{BANDS}[approval]\nexpires = \"15s\""));
     let expired = shop.agent().await.refund(DESK, "95.00").await.id;
     assert_eq!(chat.message(&[&expired, "EXPIRED"]).await.code(), None);
 }

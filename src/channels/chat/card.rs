@@ -1,5 +1,8 @@
 //! What a message says. Labels are the gateway's own; all other text is shown as it is, inertly.
 
+use serde::{Serialize, Serializer};
+use serde_json::Value;
+
 use crate::{
     call::Environment,
     intent::{Intent, IntentId, Status},
@@ -14,6 +17,9 @@ const FIELD_UNITS: usize = 780;
 const PART_UNITS: usize = 2900;
 const NEWS_UNITS: usize = 700;
 const BLOCKS_PER_PART: usize = 4;
+/// One call may not take up the channel for more messages than this.
+const MAX_PARTS: usize = 10;
+const CUT: &str = "\n… CUT SHORT HERE. The console and countersign show have the whole text.";
 const CONTINUED: &str =
     "\n… CUT SHORT HERE. The whole text comes with this card, in its thread or a file.";
 
@@ -53,6 +59,11 @@ impl Card {
                 parcel.code.as_ref().map(|code| code.reveal()),
             );
             card.buttons = Some((intent.id.clone(), intent.round));
+        } else if people_needed(&intent.findings) > 1 {
+            card.add(
+                "To approve",
+                "Use the bot's card: a terminal cannot be one of two.".to_owned(),
+            );
         } else {
             card.add("To approve, run this with its one-time code", parcel.command());
         }
@@ -69,9 +80,9 @@ impl Card {
             return card;
         }
         let mut card = Self::brief(intent);
-        card.add("Exact arguments", pretty_json(&intent.request.call.contents()));
+        card.add("Exact arguments", arguments(intent));
         card.add_reason(intent);
-        Self { overflow: None, ..card }
+        card.without_overflow()
     }
 
     pub fn brief(intent: &Intent) -> Self {
@@ -88,7 +99,7 @@ impl Card {
         }
         card.add("Target", intent.request.target.clone());
         card.add("Id and hash", identity(intent));
-        card
+        card.without_overflow()
     }
 
     pub fn checkpoint(text: &str) -> Self {
@@ -109,6 +120,9 @@ impl Card {
                 "Declare failed? ",
                 "Someone at a terminal says that this did not happen. If it did, it could be paid twice.",
             ),
+            _ if parcel.intent.as_ref().is_some_and(|intent| !intent.approvals.is_empty()) => {
+                ("Still waiting: ", "One person has approved this, and it needs a second.")
+            }
             _ => ("Still waiting: ", "Nobody has decided on this yet."),
         };
         let untitled = || Self { title: format!("{prefix}Countersign"), ..Self::default() };
@@ -164,7 +178,7 @@ impl Card {
         let mut card = Self::titled(intent, "");
         card.add("Target", intent.request.target.clone());
         card.add("Agent", intent.request.agent.clone());
-        card.add("Exact arguments", pretty_json(&intent.request.call.contents()));
+        card.add("Exact arguments", arguments(intent));
         card.add("Id and hash", identity(intent));
         card
     }
@@ -185,7 +199,7 @@ impl Card {
             |finding: &Finding| matches!(finding.source, Source::HeldTwin | Source::PaidTwin);
         self.add("Target", request.target.clone());
         self.add("Agent", format!("{}, through {}", request.agent, request.call.upstream));
-        self.add("Exact arguments", pretty_json(&request.call.contents()));
+        self.add("Exact arguments", arguments(intent));
         self.add(
             "What the provider says",
             request.facts.as_ref().map(|facts| facts.lines(intent.changed_at).join("\n")),
@@ -216,9 +230,53 @@ impl Card {
             _ => {
                 let (start, _) = split_at_units(&text, FIELD_UNITS - CONTINUED.len());
                 self.fields.push(Field { label, text: format!("{start}{CONTINUED}") });
-                self.overflow.get_or_insert_default().push_str(&format!("{label}:\n{text}\n\n"));
+                self.add_overflow(&format!("{label}:\n{text}\n\n"));
             }
         }
+    }
+
+    fn add_overflow(&mut self, text: &str) {
+        let overflow = self.overflow.get_or_insert_default();
+        overflow.push_str(text);
+        // A block can fall one unit short, where a character takes two.
+        let limit = MAX_PARTS * BLOCKS_PER_PART * (PART_UNITS - 1);
+        if !split_at_units(overflow, limit).1.is_empty() {
+            overflow.truncate(split_at_units(overflow, limit - CUT.len()).0.len());
+            overflow.push_str(CUT);
+        }
+    }
+
+    /// For a message that nothing follows.
+    fn without_overflow(mut self) -> Self {
+        self.fields.iter_mut().for_each(|field| field.text = field.text.replace(CONTINUED, CUT));
+        Self { overflow: None, ..self }
+    }
+}
+
+/// If they will be cut, the short ones come first, so that padding cannot push the recipient out of sight.
+fn arguments(intent: &Intent) -> String {
+    let contents = intent.request.call.contents();
+    let text = pretty_json(&contents);
+    match split_at_units(&inert(&text), FIELD_UNITS) {
+        (_, "") => text,
+        _ => pretty_json(&ShortestFirst { value: &contents, levels: 3 }),
+    }
+}
+
+struct ShortestFirst<'a> {
+    value: &'a Value,
+    levels: usize,
+}
+
+impl Serialize for ShortestFirst<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let (Value::Object(fields), Some(levels)) = (self.value, self.levels.checked_sub(1)) else {
+            return self.value.serialize(serializer);
+        };
+        let mut fields = Vec::from_iter(fields);
+        fields.sort_by_cached_key(|(name, value)| inert(&visible(&format!("{name}{value}"))).len());
+        serializer
+            .collect_map(fields.into_iter().map(|(name, value)| (name, Self { value, levels })))
     }
 }
 

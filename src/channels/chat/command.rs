@@ -88,29 +88,36 @@ pub enum Command {
 impl Command {
     /// Reads what follows `/countersign`.
     pub fn parse(text: &str) -> Self {
-        let mut words = text.split_whitespace();
-        let (verb, id) = (words.next().unwrap_or_default().to_lowercase(), words.next());
-        let rest = words.collect::<Vec<_>>().join(" ");
-        // `--agent NAME` is how a terminal says it, and phones turn the dashes into one.
-        let agent = id
-            .filter(|word| !word.starts_with(['-', '—']))
-            .or(id.and(Some(&rest)))
-            .map(str::to_owned);
-        let is_agent = agent.as_ref().is_none_or(|name| !name.is_empty() && is_plain_name(name));
-        let id = id.map(|id| id.trim_matches(['`', '*']).parse::<IntentId>());
-        match (verb.as_str(), id) {
-            ("pending", None) => Self::Pending,
-            ("console", None) => Self::Console,
-            ("halt", _) if is_agent => Self::Halt { agent },
-            ("resume", _) if is_agent => Self::Resume { agent },
-            ("approve", Some(Ok(id))) if !rest.is_empty() => {
-                Self::Approve { id, code: Some(Code::from_typed(&rest)), round: None }
+        let words: Vec<&str> = text.split_whitespace().collect();
+        let Some((verb, rest)) = words.split_first() else { return Self::Reply(sentence(USAGE)) };
+        let parse_id = |id: &str| id.trim_matches(['`', '*']).parse::<IntentId>();
+        let command = match (verb.to_lowercase().as_str(), rest, agent_in(rest)) {
+            ("pending", [], _) => Ok(Self::Pending),
+            ("console", [], _) => Ok(Self::Console),
+            ("halt", _, Some(agent)) => Ok(Self::Halt { agent }),
+            ("resume", _, Some(agent)) => Ok(Self::Resume { agent }),
+            ("approve", [id, code @ ..], _) if !code.is_empty() => parse_id(id).map(|id| {
+                Self::Approve { id, code: Some(Code::from_typed(&code.join(" "))), round: None }
+            }),
+            ("deny", [id, note @ ..], _) => {
+                parse_id(id).map(|id| Self::Deny { id, note: note.join(" ") })
             }
-            ("deny", Some(Ok(id))) => Self::Deny { id, note: rest },
-            ("approve" | "deny", Some(Err(Problem { fix, .. }))) => {
-                Self::Reply(format!("That is not an id: {fix}."))
-            }
-            _ => Self::Reply(sentence(USAGE)),
-        }
+            _ => Ok(Self::Reply(sentence(USAGE))),
+        };
+        command
+            .unwrap_or_else(|Problem { fix, .. }| Self::Reply(format!("That is not an id: {fix}.")))
     }
+}
+
+/// One agent, or none for all of them. It is `None` if the words are anything else.
+fn agent_in(words: &[&str]) -> Option<Option<String>> {
+    let is_flag = |word: &str| word.starts_with(['-', '—']);
+    let name = match *words {
+        [] => return Some(None),
+        [name] if !is_flag(name) => name,
+        // `--agent NAME` is how a terminal says it, and phones turn the dashes into one.
+        [flag, name] if is_flag(flag) => name,
+        _ => return None,
+    };
+    is_plain_name(name).then(|| Some(name.to_owned()))
 }

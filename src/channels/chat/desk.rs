@@ -6,6 +6,7 @@ use std::{
     time::Duration,
 };
 
+use anyhow::Context;
 use secrecy::SecretString;
 use tokio::{runtime::Handle, sync::Semaphore, time::timeout};
 
@@ -22,6 +23,8 @@ use crate::{
 
 /// A dialog must open within 3 s of its click, the trip to the service included.
 const LOOKUP_LIMIT: Duration = Duration::from_millis(1500);
+/// So that a service which never answers cannot use up the slots.
+const WORK_LIMIT: Duration = Duration::from_secs(30);
 const MAX_IN_PROGRESS: usize = 128;
 const REMEMBERED_EVENTS: usize = 1024;
 const LISTED: u32 = 10;
@@ -77,7 +80,8 @@ impl Desk {
         };
         self.runtime.spawn(async move {
             let _slot = slot;
-            if let Err(error) = work.await {
+            let done = timeout(WORK_LIMIT, work).await.context("the service did not answer");
+            if let Err(error) = done.flatten() {
                 tracing::warn!(channel, "cannot reply to an approver: {error:#}");
             }
         });
@@ -127,7 +131,7 @@ impl Desk {
 
     /// Carries a command out.
     pub async fn run(&self, user: &str, command: Command) -> Reply {
-        let (by, mut link) = (Actor::Chat(self.service, user.to_owned()), None);
+        let by = Actor::Chat(self.service, user.to_owned());
         let reply = match command {
             Command::Approve { id, code, round } => {
                 self.ledger.approve(&id, Approve { by, code, round }).await.map(verdict)
@@ -137,20 +141,22 @@ impl Desk {
             Command::Resume { agent } => self.ledger.resume(agent, by, None).await.map(said),
             Command::Pending => self.pending(by).await,
             Command::Console => {
-                let issued = self
-                    .ledger
-                    .sign_in_link(by, Some(Actor::Console(self.service, user.to_owned())))
-                    .await;
-                let warning = format!(
-                    "This link signs in as you, once, within {LINK_LIFE}. Do not pass it on."
-                );
-                issued
-                    .map(|issued| said(issued.map(|issued| link = Some(issued)).map(|()| warning)))
+                let visitor = Actor::Console(self.service, user.to_owned());
+                match self.ledger.sign_in_link(by, Some(visitor)).await {
+                    Ok(Ok(link)) => {
+                        let text = format!(
+                            "This link signs in as you, once, within {LINK_LIFE}. Do not pass it on."
+                        );
+                        return Reply { text, link: Some(link) };
+                    }
+                    Ok(Err(objection)) => Ok(said(Err(objection))),
+                    Err(error) => Err(error),
+                }
             }
             Command::Reply(text) => Ok(text),
         };
         let reply = reply.unwrap_or_else(|error| format!("Nothing was decided: {error}."));
-        Reply { text: clipped(&inert(&reply), 1900), link }
+        Reply { text: clipped(&inert(&reply), 1900), link: None }
     }
 
     async fn pending(&self, actor: Actor) -> ledger::Result<String> {

@@ -32,6 +32,7 @@ use crate::{
 const POST_GAP: Duration = Duration::from_millis(1050);
 const EDIT_GAP: Duration = Duration::from_millis(1250);
 const RECONNECT_PAUSE: Duration = Duration::from_secs(5);
+const LONGEST_PAUSE: Duration = Duration::from_secs(300);
 /// Older cards were retired when these were posted.
 const CARDS_KEPT_CURRENT: usize = 4;
 
@@ -155,12 +156,16 @@ impl Channel for ChatChannel {
         let desk = Arc::new(Desk::new(self.service, ledger));
         let mut pause = RECONNECT_PAUSE;
         loop {
+            let began = Instant::now();
             if let Err(error) = isolated::run(self.chat.clone().listen(desk.clone())).await {
                 tracing::error!(channel = self.name(), "approvers cannot be heard: {error:#}");
             }
+            if began.elapsed() > LONGEST_PAUSE {
+                pause = RECONNECT_PAUSE;
+            }
             sleep(pause).await;
             // Discord resets the token of a bot that connects 1,000 times in a day.
-            pause = (pause * 2).min(RECONNECT_PAUSE * 60);
+            pause = (pause * 2).min(LONGEST_PAUSE);
         }
     }
 

@@ -1,6 +1,6 @@
 //! The gateway connection, over which Discord sends clicks, dialogs and commands.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use anyhow::{anyhow, ensure};
 use async_trait::async_trait;
@@ -12,11 +12,14 @@ use serenity::all::{
     EventHandler, GatewayIntents, HttpBuilder, Interaction, ModalInteraction, Ready,
 };
 
+use tokio::time::sleep;
+
 use super::{Bot, embeds};
 use crate::channels::chat::{Button, Command, Desk, Opening};
 
 /// Where serenity goes when it cannot ask for the gateway's address.
 const FALLBACK_URL: &str = "wss://gateway.discord.gg";
+const REGISTER_ATTEMPTS: u32 = 10;
 const DEFERRED_REPLY: u8 = 5;
 const DIALOG: u8 = 9;
 const ONLY_FOR_THEM: u8 = 64;
@@ -53,11 +56,14 @@ pub async fn listen(bot: Arc<Bot>, desk: Arc<Desk>) -> anyhow::Result<()> {
 impl EventHandler for Line {
     async fn ready(&self, _: Context, ready: Ready) {
         tracing::info!(channel = "discord", "connected");
-        let (bot, path) =
-            (self.bot.clone(), format!("/applications/{}/commands", ready.application.id));
-        self.desk.take(&ready.session_id, async move {
-            bot.call(Method::PUT, &path, &embeds::commands()).await
-        });
+        let path = format!("/applications/{}/commands", ready.application.id);
+        for attempt in 0..REGISTER_ATTEMPTS {
+            let Err(error) = self.bot.call(Method::PUT, &path, &embeds::commands()).await else {
+                return;
+            };
+            tracing::warn!(channel = "discord", "cannot register /countersign: {error:#}");
+            sleep(Duration::from_secs(1 << attempt)).await;
+        }
     }
 
     async fn interaction_create(&self, _: Context, interaction: Interaction) {

@@ -174,10 +174,11 @@ fn api_token(token: &SecretString) -> SlackApiToken {
     SlackApiToken::new(token.expose_secret().into())
 }
 
-/// The crate's own messages quote whole bodies, which can hold a code.
+/// Nothing that was sent may come back in the cause, since it can hold a code or a sign-in link.
+/// The crate's own messages quote whole bodies.
 fn explain(error: SlackClientError) -> Undeliverable {
     let cause = match &error {
-        SlackClientError::ApiError(error) => {
+        SlackClientError::ApiError(error) if is_error_name(&error.code) => {
             format!("Slack answered {}{}", error.code, fix(&error.code))
         }
         SlackClientError::RateLimitError(_) => "Slack answered 429, its rate limit".to_owned(),
@@ -197,6 +198,10 @@ fn explain(error: SlackClientError) -> Undeliverable {
     let retry_after =
         if let SlackClientError::RateLimitError(limit) = error { limit.retry_after } else { None };
     Undeliverable { cause, retry_after }
+}
+
+fn is_error_name(code: &str) -> bool {
+    code.len() <= 64 && code.bytes().all(|byte| byte.is_ascii_lowercase() || byte == b'_')
 }
 
 fn fix(code: &str) -> &'static str {

@@ -116,10 +116,14 @@ impl Store for Postgres {
     }
 
     fn create_once(&mut self, schema: &str) -> Result<()> {
+        let exists = "SELECT 1 FROM pg_tables
+            WHERE tablename = 'schema_version' AND schemaname = current_schema()";
+        if !self.query(exists, &[])?.is_empty() {
+            return Ok(());
+        }
         self.execute_script(&format!(
             "BEGIN ISOLATION LEVEL READ COMMITTED; SELECT pg_advisory_xact_lock({SCHEMA_LOCK})"
         ))?;
-        let exists = "SELECT 1 FROM pg_tables WHERE tablename = 'schema_version' AND schemaname = current_schema()";
         if self.query(exists, &[])?.is_empty() {
             self.execute_script(schema)?;
         }

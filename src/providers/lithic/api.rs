@@ -1,51 +1,35 @@
 //! Lithic's REST API, and its transactions in our terms.
 
-use std::{path::PathBuf, time::Duration};
-
 use anyhow::{Context, ensure};
 use reqwest::{Method, RequestBuilder};
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::Value;
-use tokio::sync::OnceCell;
 
 use crate::{
-    call::Environment,
-    http::{self, Address},
+    http,
+    providers::rest::{Hosts, Rest},
     simulator,
     spending::Charge,
     text::{clipped, visible},
 };
 
-const REQUEST_TIMEOUT: Duration = Duration::from_secs(15);
+pub const HOSTS: Hosts = Hosts {
+    live: "https://api.lithic.com",
+    sandbox: "https://sandbox.lithic.com",
+    simulator: &simulator::lithic::Lithic,
+    simulator_file: simulator::lithic::FILE,
+};
 /// More than any card charge, and small enough to add up safely.
 const MAX_MINOR: u64 = 1_000_000_000_000;
 
 pub struct Api {
-    pub environment: Environment,
+    pub rest: Rest,
     pub key: SecretString,
-    pub api_url: Option<Address>,
-    pub simulator_file: PathBuf,
-    pub endpoint: OnceCell<(Address, reqwest::Client)>,
 }
 
 impl Api {
     pub async fn request(&self, method: Method, path: &str) -> anyhow::Result<RequestBuilder> {
-        let connect = async || {
-            let address = match (&self.api_url, self.environment) {
-                (Some(address), _) => address.clone(),
-                (None, Environment::Live) => "https://api.lithic.com".parse()?,
-                (None, Environment::Sandbox) => "https://sandbox.lithic.com".parse()?,
-                (None, Environment::Simulator) => {
-                    simulator::start(&simulator::lithic::Lithic, &self.simulator_file, 0).await?
-                }
-            };
-            http::client(&address).map(|client| (address, client))
-        };
-        let (address, client) = self.endpoint.get_or_try_init(connect).await?;
-        Ok(client
-            .request(method, format!("{address}{path}"))
-            .header("authorization", self.key.expose_secret())
-            .timeout(REQUEST_TIMEOUT))
+        Ok(self.rest.request(method, path).await?.header("authorization", self.key.expose_secret()))
     }
 
     /// For a request that does no harm twice.

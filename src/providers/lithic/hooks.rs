@@ -11,15 +11,20 @@ use super::{
     api::{snapshot, token},
 };
 use crate::{
+    audit::Draft,
     gate::Callback,
+    ledger,
     money::{Currency, Money},
     signing::SigningKey,
     spending::{Authorization, Response},
     text::{clipped, visible},
+    written::Period,
 };
 
 /// Lithic declines by itself after six seconds, and asks for an answer in three.
-const ANSWER_WITHIN: Duration = Duration::from_millis(2500);
+const ANSWER_WITHIN: Period = Period(Duration::from_millis(2500));
+/// Leaves time for the commit.
+const DECIDE_WITHIN: Period = Period::seconds(2);
 
 impl Cards {
     pub(super) async fn answer(&self, callback: &Callback<'_>) -> (u16, Value) {
@@ -42,21 +47,34 @@ impl Cards {
 
     /// Any doubt declines.
     async fn authorize(&self, request: &Value) -> Value {
-        let response = async {
-            let (card, id, asked) =
-                (request["card"]["token"].as_str()?, token(&request["token"])?, purchase(request)?);
-            timeout(ANSWER_WITHIN, self.ledger.authorize(&self.realm, card, id, asked))
-                .await
-                .ok()?
-                .ok()
-        };
-        let result = match response.await {
-            Some(Response::Approved) => "APPROVED",
-            Some(Response::WrongMerchant) => "UNAUTHORIZED_MERCHANT",
-            Some(Response::OverCap) => "VELOCITY_EXCEEDED",
-            Some(Response::NotLive | Response::Halted) | None => "CARD_PAUSED",
+        let result = match timeout(ANSWER_WITHIN.0, self.decide(request)).await {
+            Ok(Ok(Response::Approved)) => "APPROVED",
+            Ok(Ok(Response::WrongMerchant)) => "UNAUTHORIZED_MERCHANT",
+            Ok(Ok(Response::OverCap)) => "VELOCITY_EXCEEDED",
+            Ok(Ok(Response::NotLive | Response::Halted | Response::TooLate)) => "CARD_PAUSED",
+            Ok(Err(_)) | Err(_) => {
+                tracing::error!("a charge was declined, because the ledger did not answer in time");
+                "CARD_PAUSED"
+            }
         };
         json!({"result": result})
+    }
+
+    async fn decide(&self, request: &Value) -> ledger::Result<Response> {
+        let (card, id) = (token(&request["card"]["token"]), token(&request["token"]));
+        let why = match (&card, id.clone(), purchase(request)) {
+            (Some(card), Some(id), Some(asked)) => {
+                let deadline = DECIDE_WITHIN.after(Timestamp::now());
+                match self.ledger.authorize(&self.realm, card, id, asked, deadline).await? {
+                    Some(response) => return Ok(response),
+                    None => "the gateway did not open this card",
+                }
+            }
+            _ => "it is not a purchase, or cannot be read",
+        };
+        let draft = Draft::default().with("upstream", &self.name).with("provider_id", card);
+        self.ledger.record("card_declined", draft.with("charge", id).with("note", why)).await?;
+        Ok(Response::NotLive)
     }
 
     /// Anything but a 2xx makes Lithic send it again.

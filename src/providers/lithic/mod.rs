@@ -3,17 +3,18 @@
 mod api;
 mod hooks;
 
-use std::collections::BTreeMap;
-
 use anyhow::{Context, bail, ensure};
 use async_trait::async_trait;
 use jiff::Timestamp;
-use reqwest::Method;
+use reqwest::{Method, RequestBuilder};
 use secrecy::ExposeSecret;
 use serde_json::{Value, json};
 
-use self::api::{Api, snapshot};
-use super::rail::{self, Rail};
+use self::api::{Api, HOSTS, snapshot};
+use super::{
+    rail::{self, Rail},
+    rest::Rest,
+};
 use crate::{
     call::{Call, Environment, Realm},
     config::{Config, ConfigError, Secret, UpstreamConfig},
@@ -21,11 +22,13 @@ use crate::{
     intent::{Intent, IntentId},
     json::Object,
     ledger::{Ledger, Permit},
-    money::Money,
+    money::{Currency, Money},
     signing::SigningKey,
     simulator,
-    spending::{Terms, words},
-    written::{Glob, List, Period},
+    spending::{PaymentCard, Terms},
+    text::{as_uuid, quoted},
+    vendor::Descriptors,
+    written::Period,
 };
 
 pub const TOOLS: &str = include_str!("../../../upstreams/lithic/tools.json");
@@ -39,7 +42,7 @@ pub struct Cards {
     name: String,
     asa_key: Option<SigningKey>,
     webhook_key: Option<SigningKey>,
-    descriptors: BTreeMap<String, List<Glob>>,
+    descriptors: Descriptors,
     lifetime: Period,
 }
 
@@ -67,27 +70,21 @@ impl Cards {
             })
         };
         let key = secret("api_key", &table.api_key, "simulator")?.unwrap_or_default();
-        let simulator_file = config.folder.join(simulator::lithic::FILE);
+
         Ok(Self {
             // A key can be rotated, and cards must outlast that, so it does not name the account.
             realm: Realm {
                 environment,
                 account: format!("lithic:{}", table.account.as_deref().unwrap_or_default()),
             },
-            api: Api {
-                environment,
-                key,
-                api_url: table.api_url.clone(),
-                simulator_file,
-                endpoint: Default::default(),
-            },
+            api: Api { rest: Rest::new(HOSTS, config, upstream), key },
             asa_key: signing_key("asa_secret", &table.asa_secret, simulator::lithic::ASA_SECRET)?,
             webhook_key: signing_key(
                 "webhook_secret",
                 &table.webhook_secret,
                 simulator::lithic::WEBHOOK_SECRET,
             )?,
-            descriptors: table.descriptors.clone(),
+            descriptors: Descriptors::new(&table.descriptors),
             lifetime: table.card_lifetime.unwrap_or(CARD_LIFETIME),
             name: upstream.name.clone(),
             ledger,
@@ -96,15 +93,11 @@ impl Cards {
 
     async fn create(&self, permit: &Permit) -> Result<Delivery, Delivery> {
         let arguments = &permit.call().arguments;
-        let cap = format!(
-            "{} {}",
-            arguments["amount"].as_str().unwrap_or_default(),
-            arguments["currency"].as_str().unwrap_or_default()
-        );
+        let currency = arguments["currency"].as_str().and_then(Currency::from_code);
+        let cap = arguments["amount"].as_str().zip(currency);
         // To Lithic, a limit of 0 means no limit.
         let cap = cap
-            .parse::<Money>()
-            .ok()
+            .and_then(|(amount, currency)| Money::from_decimal(amount, currency).ok())
             .filter(|cap| cap.minor() > 0)
             .ok_or_else(|| rail::rejected("a card needs a cap above zero"))?;
         let (kind, duration) = if arguments["recurring"] == true {
@@ -128,33 +121,44 @@ impl Cards {
         ))
     }
 
-    /// The intent that opened one of this agent's cards, and the card's token.
-    async fn own_card(&self, call: &Call, agent: &str) -> anyhow::Result<(Intent, String)> {
+    /// One of this agent's cards, and its token.
+    async fn own_card(&self, call: &Call, agent: &str) -> anyhow::Result<(PaymentCard, String)> {
         let id: IntentId = call.arguments["id"].as_str().unwrap_or_default().parse()?;
-        let is_theirs = |it: &Intent| {
-            it.request.agent == agent && it.request.realm == self.realm && it.card.is_some()
-        };
+        let is_theirs = |it: &Intent| it.request.agent == agent && it.request.realm == self.realm;
         let intent = self.ledger.intent(&id).await?.filter(is_theirs);
         intent
-            .and_then(|it| it.provider_id.clone().map(|token| (it, token)))
+            .and_then(|it| it.card.zip(it.provider_id))
             .with_context(|| format!("you have no card from {id}"))
     }
 
+    async fn close_for_agent(&self, permit: &Permit) -> Result<Delivery, Delivery> {
+        let card = self.own_card(permit.call(), permit.agent()).await;
+        let (_, token) = card.map_err(|error| rail::rejected(&error.to_string()))?;
+        let (status, card) = rail::send(permit, self.closing(&token).await).await?;
+        if !(200..300).contains(&status) {
+            return Err(rail::failure(status, &card));
+        }
+        self.book_closed(&token).await.map_err(|error| Delivery::Lost(format!("{error:#}")))?;
+        Ok(rail::answered(&json!({"card_token": token})))
+    }
+
+    async fn close_unused(&self, token: &str) -> anyhow::Result<()> {
+        self.api.call(self.closing(token).await?).await?;
+        self.book_closed(token).await
+    }
+
+    async fn closing(&self, token: &str) -> anyhow::Result<RequestBuilder> {
+        let request = self.api.request(Method::PATCH, &format!("/v1/cards/{token}")).await?;
+        Ok(request.json(&json!({"state": "CLOSED"})))
+    }
+
     /// Its cap is released only once we know what was charged to it.
-    async fn close(&self, token: &str) -> anyhow::Result<()> {
-        self.api
-            .call(
-                self.api
-                    .request(Method::PATCH, &format!("/v1/cards/{token}"))
-                    .await?
-                    .json(&json!({"state": "CLOSED"})),
-            )
-            .await?;
+    async fn book_closed(&self, token: &str) -> anyhow::Result<()> {
         self.book_listed(("card_token", token)).await?;
         Ok(self.ledger.card_closed(&self.realm, token).await?)
     }
 
-    /// Returns how many of the listed transactions were news.
+    /// Returns how many of the listed transactions changed a card's totals.
     async fn book_listed(&self, filter: (&str, &str)) -> anyhow::Result<usize> {
         let (mut news, mut last) = (0, None::<String>);
         for _ in 0..MAX_PAGES {
@@ -186,17 +190,8 @@ impl Cards {
 impl Provider for Cards {
     fn resolve(&self, call: &Call) -> Result<Object, String> {
         let Some(vendor) = call.arguments["vendor"].as_str() else { return Ok(Object::new()) };
-        let patterns = match self.descriptors.get(vendor) {
-            Some(globs) => globs.iter().map(|glob| pattern(&glob.to_string())).collect(),
-            None => vec![words(vendor), format!("{} *", words(vendor))],
-        };
-        let merchants = patterns
-            .iter()
-            .map(|it| it.parse())
-            .collect::<Result<_, _>>()
-            .map_err(|_| "the vendor has no name")?;
         let terms = Terms {
-            merchants: List(merchants),
+            merchants: self.descriptors.of(vendor)?,
             closes_after: (call.arguments["recurring"] != true).then_some(self.lifetime),
         };
         Ok([("card".to_owned(), json!(terms))].into_iter().collect())
@@ -205,8 +200,8 @@ impl Provider for Cards {
     async fn upkeep(&self) -> anyhow::Result<()> {
         let mut outcome = Ok(());
         for token in self.ledger.cards_to_close(&self.realm).await? {
-            outcome =
-                outcome.and(self.close(&token).await.context("an unused card is not closed yet"));
+            outcome = outcome
+                .and(self.close_unused(&token).await.context("an unused card is not closed yet"));
         }
         outcome
     }
@@ -216,10 +211,19 @@ impl Provider for Cards {
     }
 
     async fn catch_up(&self, since: Timestamp) -> anyhow::Result<Option<usize>> {
-        self.book_listed(("begin", &format!("{since:.0}"))).await.map(Some)
+        let mut missed = self.book_listed(("begin", &format!("{since:.0}"))).await?;
+        // A hold counts until it is released, however long ago it was placed.
+        for token in self.ledger.cards_with_holds(&self.realm).await? {
+            missed += self.book_listed(("card_token", &token)).await?;
+        }
+        Ok(Some(missed))
     }
 
     async fn check(&self) -> anyhow::Result<Option<String>> {
+        ensure!(
+            self.webhook_key.is_some(),
+            "with no webhook_secret, charges would be booked only by `reconcile`; set it"
+        );
         let responder =
             self.api.get("/v1/responder_endpoints", &[("type", "AUTH_STREAM_ACCESS")]).await?;
         let route = format!("/hooks/{}/authorize", self.name);
@@ -230,9 +234,10 @@ impl Provider for Cards {
                 "{route} is NOT enrolled at Lithic, so the merchant and halts are not enforced on cards.{but}"
             )));
         }
-        let url = crate::text::quoted(responder["url"].as_str().unwrap_or_default());
+        let enrolled = responder["url"].as_str().unwrap_or_default();
+        let url = quoted(enrolled);
         ensure!(
-            url.contains(&route),
+            enrolled.contains(&route),
             "Lithic sends authorizations to {url}, which is not this gateway's {route}"
         );
         ensure!(
@@ -246,13 +251,11 @@ impl Provider for Cards {
 #[async_trait]
 impl Rail for Cards {
     async fn read(&self, call: &Call, agent: &str) -> anyhow::Result<Value> {
-        let (intent, token) = self.own_card(call, agent).await?;
-        let state = intent
-            .card
-            .as_ref()
-            .map(|card| (card.is_live(Timestamp::now()), card.describe()))
-            .unwrap_or_default();
-        ensure!(state.0, "this card can no longer be charged; it is {}", state.1);
+        let (card, token) = self.own_card(call, agent).await?;
+        ensure!(
+            card.is_live(Timestamp::now()),
+            "this card can no longer be charged: it is spent, closed or out of time"
+        );
         ensure!(
             !self.ledger.halts().await?.iter().any(|halt| halt.covers(agent)),
             "writes are halted"
@@ -271,13 +274,7 @@ impl Rail for Cards {
     async fn write(&self, permit: Permit) -> Delivery {
         match permit.call().tool.as_str() {
             "request_card" => self.create(&permit).await.unwrap_or_else(|failure| failure),
-            "close_card" => match self.own_card(permit.call(), permit.agent()).await {
-                Ok((_, token)) => self.close(&token).await.map_or_else(
-                    |it| Delivery::Lost(format!("{it:#}")),
-                    |()| rail::answered(&json!({"card_token": token})),
-                ),
-                Err(error) => rail::rejected(&error.to_string()),
-            },
+            "close_card" => self.close_for_agent(&permit).await.unwrap_or_else(|failure| failure),
             // The result of a read that was held is stored, and a card's number never is.
             _ => rail::rejected(
                 "get_card cannot be held for a person; change the rule that holds it",
@@ -286,13 +283,7 @@ impl Rail for Cards {
     }
 }
 
-/// A configured descriptor in the form of `words`, with its wildcards kept.
-fn pattern(descriptor: &str) -> String {
-    descriptor.split('*').map(words).collect::<Vec<_>>().join("*")
-}
-
 /// Lithic takes only a UUID as an idempotency key.
 fn uuid(intent: &IntentId) -> String {
-    let hex = blake3::hash(intent.as_str().as_bytes()).to_hex();
-    format!("{}-{}-4{}-8{}-{}", &hex[..8], &hex[8..12], &hex[13..16], &hex[17..20], &hex[20..32])
+    as_uuid(&blake3::hash(intent.as_str().as_bytes()).to_hex())
 }

@@ -1,24 +1,28 @@
 //! The gateway's own line to PayPal's REST API. The client secret goes no further than this file.
 
-use std::{path::PathBuf, time::Duration};
+use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
+use reqwest::Method;
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::Value;
-use tokio::{
-    sync::{Mutex, OnceCell},
-    time::Instant,
-};
+use tokio::{sync::Mutex, time::Instant};
 
 use crate::{
     call::Environment,
     config::{Config, ConfigError, UpstreamConfig},
     http::{self, Address},
+    providers::rest::{Hosts, Rest},
     simulator,
     written::Period,
 };
 
-const REQUEST_TIMEOUT: Duration = Duration::from_secs(15);
+const HOSTS: Hosts = Hosts {
+    live: "https://api-m.paypal.com",
+    sandbox: "https://api-m.sandbox.paypal.com",
+    simulator: &simulator::paypal::PayPal,
+    simulator_file: simulator::paypal::FILE,
+};
 /// Leaves time to answer a client that gives up after 5 s.
 const DEFAULT_FACTS_TIMEOUT: Period = Period::seconds(3);
 const LONGEST_TOKEN_SECONDS: u64 = 24 * 3600;
@@ -28,10 +32,7 @@ pub struct Api {
     pub facts_timeout: Period,
     client_id: SecretString,
     client_secret: SecretString,
-    api_url: Option<Address>,
-    simulator_file: PathBuf,
-    /// Made on first use, since a simulator must start and certificates must load.
-    endpoint: OnceCell<(Address, reqwest::Client)>,
+    rest: Rest,
     token: Mutex<Option<Token>>,
 }
 
@@ -58,9 +59,7 @@ impl Api {
                 "client_secret",
                 table.client_secret.as_ref().map(|secret| &secret.0),
             )?,
-            api_url: table.api_url.clone(),
-            simulator_file: config.folder.join(simulator::paypal::FILE),
-            endpoint: OnceCell::new(),
+            rest: Rest::new(HOSTS, config, upstream),
             token: Mutex::default(),
             facts_timeout: table.facts_timeout.unwrap_or(DEFAULT_FACTS_TIMEOUT),
         })
@@ -76,17 +75,17 @@ impl Api {
 
     /// Where requests go, if that is not PayPal itself.
     pub async fn redirected_to(&self) -> anyhow::Result<Option<&Address>> {
-        let is_redirected = self.api_url.is_some() || self.environment == Environment::Simulator;
-        Ok(is_redirected.then_some(&self.endpoint().await?.0))
+        Ok(Some(self.rest.address().await?).filter(|_| !self.rest.is_the_real_service()))
     }
 
     pub async fn fetch_token(&self) -> anyhow::Result<Token> {
-        let (address, client) = self.endpoint().await?;
-        let request = client
-            .post(format!("{address}/v1/oauth2/token"))
+        let address = self.rest.address().await?;
+        let request = self
+            .rest
+            .request(Method::POST, "/v1/oauth2/token")
+            .await?
             .basic_auth(self.client_id.expose_secret(), Some(self.client_secret.expose_secret()))
-            .form(&[("grant_type", "client_credentials")])
-            .timeout(REQUEST_TIMEOUT);
+            .form(&[("grant_type", "client_credentials")]);
         let response = request.send().await.map_err(http::failure);
         let response = response.with_context(|| format!("cannot reach {address} for a token"))?;
         let status = response.status();
@@ -108,13 +107,10 @@ impl Api {
         Ok(token)
     }
 
-    /// A write is never repeated, so it starts with the token that PayPal says is current.
+    /// A write is not retried on a 401, so it starts with the token that PayPal says is current.
     pub async fn post(&self, path: &str) -> anyhow::Result<reqwest::RequestBuilder> {
-        let ((address, client), token) = (self.endpoint().await?, self.fetch_token().await?);
-        Ok(client
-            .post(format!("{address}{path}"))
-            .bearer_auth(token.secret.expose_secret())
-            .timeout(REQUEST_TIMEOUT))
+        let token = self.fetch_token().await?;
+        Ok(self.rest.request(Method::POST, path).await?.bearer_auth(token.secret.expose_secret()))
     }
 
     /// One record, by an id that may have come from an agent.
@@ -127,18 +123,10 @@ impl Api {
 
     /// Tries once more with a new token if the old one is rejected.
     pub async fn get(&self, path: &str, query: &[(&str, &str)]) -> anyhow::Result<Value> {
-        let (address, client) = self.endpoint().await?;
         let send = async |token: Token| {
-            let request = client
-                .get(format!("{address}{path}"))
-                .query(query)
-                .bearer_auth(token.secret.expose_secret());
-            request
-                .timeout(REQUEST_TIMEOUT)
-                .send()
-                .await
-                .map_err(http::failure)
-                .context("PayPal could not be reached")
+            let request = self.rest.request(Method::GET, path).await?.query(query);
+            let response = request.bearer_auth(token.secret.expose_secret()).send().await;
+            response.map_err(http::failure).context("PayPal could not be reached")
         };
         let cached = self.token.lock().await.clone().filter(|token| token.expires > Instant::now());
         let mut response =
@@ -156,21 +144,5 @@ impl Api {
         Some(http::json_body(response).await?)
             .filter(Value::is_object)
             .context("PayPal's answer was not JSON")
-    }
-
-    async fn endpoint(&self) -> anyhow::Result<&(Address, reqwest::Client)> {
-        let connect = async || {
-            let address = match (&self.api_url, self.environment) {
-                (Some(address), _) => address.clone(),
-                (None, Environment::Live) => "https://api-m.paypal.com".parse()?,
-                (None, Environment::Sandbox) => "https://api-m.sandbox.paypal.com".parse()?,
-                (None, Environment::Simulator) => {
-                    simulator::start(&simulator::paypal::PayPal, &self.simulator_file, 0).await?
-                }
-            };
-            let client = http::client(&address)?;
-            Ok((address, client))
-        };
-        self.endpoint.get_or_try_init(connect).await
     }
 }

@@ -122,6 +122,5 @@ fn error(status: u16, message: &str) -> Reply {
 }
 
 fn uuid() -> String {
-    let hex = random::token();
-    format!("{}-{}-4{}-8{}-{}", &hex[..8], &hex[8..12], &hex[13..16], &hex[17..20], &hex[20..])
+    crate::text::as_uuid(&random::token())
 }

@@ -245,8 +245,24 @@ impl Chat {
         self.message(&[id, "One-time code"]).await
     }
 
-    /// Returns the dialog that opens, or else the private reply.
+    /// Clicks again, as a person would, if a slow disk keeps the ledger busy.
     pub async fn click(&self, user: &str, card: &Message, verb: &str) -> Result<Value, String> {
+        let is_heard = |outcome: &Result<Value, String>| {
+            !outcome.as_ref().is_err_and(|reply| reply.contains("is busy"))
+        };
+        until("the click is heard", async || {
+            Some(self.click_once(user, card, verb).await).filter(is_heard)
+        })
+        .await
+    }
+
+    /// Returns the dialog that opens, or else the private reply.
+    pub async fn click_once(
+        &self,
+        user: &str,
+        card: &Message,
+        verb: &str,
+    ) -> Result<Value, String> {
         let event = if self.kind == Kind::Slack { slack::click } else { discord::click };
         self.interact(user, |id, user, url| event(id, user, url, card, &card.button(verb).unwrap()))
             .await
