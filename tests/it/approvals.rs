@@ -119,6 +119,7 @@ async fn the_second_twin_pays_only_if_its_approver_was_shown_the_first() {
     assert_eq!(shop.paypal.writes().await.len(), 3);
     shop.approve_with_nth_code(&older, 1).await.ok();
     agent.until_status(&older, "confirmed").await;
+    assert_eq!(shop.paypal.refunds().await, ["80.00"; 4]);
 }
 
 #[tokio::test]
@@ -160,7 +161,7 @@ async fn a_notice_is_signed_and_retried_across_an_outage_and_a_restart() {
     let agent = shop.agent().await;
     let held = agent.refund(CHAIR, "80.00").await.says("not delivered yet");
     until("pending says why", async || {
-        shop.run(&["pending"]).await.out.contains("503").then_some(())
+        shop.run(&["pending"]).await.out.contains("answered 503").then_some(())
     })
     .await;
     agent.disconnect().await;

@@ -54,7 +54,7 @@ async fn budgets_count_per_agent_and_per_target() {
 
 #[tokio::test]
 async fn the_window_rolls_but_an_unsettled_refund_never_ages_out() {
-    let shop = Shop::with(&budget("window = \"1s\"\namount = \"10 USD\"")).await;
+    let shop = Shop::with(&budget("window = \"8s\"\namount = \"10 USD\"")).await;
     let agent = shop.agent().await;
     shop.paypal.on_next_refund(json!("pending")).await;
     assert!(!agent.refund(LAMP, "4.00").await.is("pending").is_error);
@@ -64,6 +64,7 @@ async fn the_window_rolls_but_an_unsettled_refund_never_ages_out() {
     let passes = async || {
         agent.call("countersign_check", &check).await.text.contains("would pass").then_some(())
     };
+    agent.call("countersign_check", &check).await.says("on top of 10.00 USD");
     until("the $6 ages out", passes).await;
     agent.refund(DESK, "6.01").await.is("refused").says("on top of 4.00 USD");
 }

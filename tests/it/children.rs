@@ -86,8 +86,11 @@ async fn a_rejected_token_swaps_the_child_without_cutting_calls_in_flight() {
 async fn a_token_is_renewed_without_waiting_for_a_rejection() {
     let shop = Shop::with(BANDS).await;
     shop.paypal.set("token_seconds", 5).await;
-    let agent = shop.agent().await;
-    shop.paypal.set("token_seconds", 3600).await;
+    let lengthen = async {
+        until("it has a token", async || shop.paypal.records("tokens").await.pop()).await;
+        shop.paypal.set("token_seconds", 3600).await;
+    };
+    let (agent, ()) = tokio::join!(shop.agent(), lengthen);
     let is_ready_again =
         async || (shop.read("gateway.log").matches("is ready").count() > 1).then_some(());
     until("the child is swapped", is_ready_again).await;

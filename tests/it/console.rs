@@ -303,6 +303,8 @@ async fn in_chromium_markup_from_an_agent_shows_as_text() {
         .args(["markup", &console.url, MARKUP, "queue", &format!("history?q={search}")])
         .args(pages);
     Ran::of(&mut browser).await.ok();
+    let sent = shop.paypal.writes().await;
+    assert_eq!(Vec::from_iter(sent.iter().map(|write| &write["body"]["name"])), [MARKUP]);
 }
 
 #[tokio::test]

@@ -69,6 +69,15 @@ async fn disputes_and_orders_are_priced_at_what_is_at_stake() {
     accept("PP-D-404").await.held().says("could not be had").says("404");
     let paid = agent.call("pay_order", json!({"id": "ORDER000000000011"})).await.is("confirmed");
     assert_eq!(shop.show(&paid.id).await["request"]["amount"], "35.00 USD");
+    let paths =
+        Vec::from_iter(shop.paypal.writes().await.into_iter().map(|mut it| it["path"].take()));
+    assert_eq!(
+        paths,
+        [
+            "/v1/customer/disputes/PP-D-1002/accept-claim",
+            "/v2/checkout/orders/ORDER000000000011/capture"
+        ]
+    );
 }
 
 #[tokio::test]
@@ -106,14 +115,14 @@ async fn rules_can_turn_on_age_disputes_and_arguments() {
 #[tokio::test]
 async fn when_facts_cannot_be_had_a_person_decides_and_is_told_why() {
     let mut shop = Shop::with("").await;
-    shop.facts_timeout = "2s";
+    shop.facts_timeout = "8s";
     shop.configure(shipped_policy());
     let agent = shop.agent().await;
     shop.paypal.inject("GET /v2/checkout/orders/*", json!({"reject": 500}), 1).await;
     agent.refund(LAMP, "5.00").await.held().says("the customer could not be had").says("500");
     shop.paypal.inject("GET /v1/customer/disputes", json!("hold"), 1).await;
     let slow =
-        agent.refund("CAPTURE0000000010", "5.00").await.held().says("did not answer within 2s");
+        agent.refund("CAPTURE0000000010", "5.00").await.held().says("did not answer within 8s");
 
     // By the claim the facts are back, and show what the approver did not see.
     shop.approve(&slow.id).await.ok();
@@ -157,4 +166,5 @@ async fn refunds_resolved_by_hand_are_counted_once() {
     }
     shop.paypal.set("listing_lag_seconds", 0).await;
     agent.refund(LAMP, "30.00").await.is("confirmed");
+    assert_eq!(shop.paypal.refunds().await, ["15.00", "15.00", "30.00"]);
 }

@@ -30,6 +30,7 @@ async fn the_key_names_the_agent_in_every_revision_until_it_is_revoked() {
         .call("create_refund", refund(LAMP, "1.00"))
         .await
         .held();
+    assert_eq!(shop.paypal.refunds().await, ["1.00", "1.01", "1.02", "1.03", "1.04"]);
     // The clients call themselves "admin".
     assert!(shop.events("confirmed").await.iter().all(|entry| entry["agent"] == "support"));
     assert_eq!(clients[1].with_key(&intern).status_code().await, 404);
@@ -113,10 +114,10 @@ async fn bad_requests_are_turned_away_and_others_go_on() {
     assert!(!client.call("echo", json!({})).await.is_error);
     let deep = (0..110).fold(json!(1), |inner, _| json!([inner]));
     client.call("echo", json!({"deep": deep})).await.says("64 levels");
-    for (mut socket, status) in stalled.into_iter().zip(["413", "408", ""]) {
+    for (mut socket, status) in stalled.into_iter().zip([Some("413"), Some("408"), None]) {
         let mut reply = String::new();
         tokio::time::timeout(PATIENCE, socket.read_to_string(&mut reply)).await.unwrap().unwrap();
-        assert_has(reply, status);
+        assert_eq!(reply.split(' ').nth(1), status);
     }
 }
 

@@ -21,6 +21,7 @@ async fn a_customers_budget_spans_their_orders_and_skips_what_a_person_approved(
         .says("on top of 20.00 USD")
         .says("per customer");
     agent.refund(LAMP, "20.00").await.is("confirmed");
+    assert_eq!(shop.paypal.refunds().await, ["80.00", "20.00", "20.00"]);
 }
 
 #[tokio::test]
@@ -44,14 +45,16 @@ async fn a_no_sends_the_target_and_the_agent_to_a_person() {
     // The breaker is about new calls, and does not void a yes to an older one.
     shop.approve(&earlier.id).await.ok();
     denied.until_status(&earlier.id, "confirmed").await;
+    assert_eq!(shop.paypal.refunds().await, ["1.00", "5.00", "70.00"]);
 }
 
 #[tokio::test]
 async fn the_breaker_closes_again() {
-    let shop = Shop::with(&format!("{BANDS}[limits]\nbreaker = \"1s\"")).await;
+    let shop = Shop::with(&format!("{BANDS}[limits]\nbreaker = \"8s\"")).await;
     let agent = shop.agent().await;
     agent.refund(DESK, "900.00").await.is("refused");
     let check = json!({"tool": "create_refund", "arguments": refund(LAMP, "1.00")});
+    agent.call("countersign_check", &check).await.says("refused for its amount");
     until("it closes", async || {
         agent.call("countersign_check", &check).await.text.contains("would pass").then_some(())
     })
@@ -113,6 +116,7 @@ async fn a_halt_stops_approved_calls_too_until_a_code_lifts_it() {
     .await
     .ok();
     agent.until_status(&held.id, "confirmed").await;
+    assert_eq!(shop.paypal.refunds().await, ["90.00", "80.00"]);
     assert_eq!((shop.events("halted").await.len(), shop.events("resumed").await.len()), (2, 2));
 }
 
@@ -124,4 +128,5 @@ async fn a_halt_works_despite_a_broken_configuration_and_doubts_a_strange_name()
     shop.configure("[[rules]\nbroken");
     shop.run(&["halt"]).await.ok();
     agent.refund(LAMP, "1.00").await.is("refused").says("halted");
+    assert!(shop.paypal.writes().await.is_empty());
 }

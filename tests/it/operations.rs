@@ -26,6 +26,7 @@ async fn metrics_count_verdicts_and_show_what_needs_attention() {
     }
     shop.paypal.on_next_refund(json!("lose_request")).await;
     agent.call("create_refund", refund(LAMP, "6.00")).await.is("unknown");
+    assert_eq!(shop.paypal.refunds().await, ["5.00"]);
 
     let is_old = |text: &String| {
         !text.contains("oldest_hold_seconds{} 0") && !text.contains("oldest_hold_seconds 0")

@@ -35,7 +35,7 @@ async fn a_lost_reply_is_unknown_until_a_person_resolves_it() {
 #[tokio::test]
 async fn a_crash_mid_refund_never_pays_twice() {
     let mut shop = Shop::with_stock_server("").await;
-    shop.lease = "3s";
+    shop.lease = "8s";
     shop.configure(TIGHT);
     shop.paypal.set("listing_lag_seconds", 3600).await;
     shop.paypal.on_next_refund(json!("hold")).await;
@@ -105,6 +105,7 @@ async fn a_rejection_fails_and_frees_the_budget_but_a_server_error_does_not() {
         agent.refund(capture, "30.00").await.is("unknown");
     }
     agent.refund("CAPTURE0000000004", "10.01").await.is("refused").says("on top of 90.00 USD");
+    assert_eq!((shop.paypal.writes().await.len(), shop.paypal.refunds().await.len()), (5, 0));
 }
 
 #[tokio::test]
@@ -128,12 +129,13 @@ async fn a_client_that_cancels_and_leaves_cannot_stop_settlement() {
     };
     tokio::join!(agent.disconnect(), release);
     assert_eq!(shop.events("confirmed").await.len(), 1);
+    assert_eq!(shop.paypal.refunds().await, ["5.00"]);
 }
 
 #[tokio::test]
 async fn a_paused_owner_is_given_up_on_and_its_late_answer_still_counts() {
     let mut shop = Shop::with_stock_server("").await;
-    shop.lease = "3s";
+    shop.lease = "8s";
     shop.configure(BANDS);
     shop.paypal.set("listing_lag_seconds", 3600).await;
     shop.paypal.on_next_refund(json!("hold")).await;

@@ -125,9 +125,10 @@ async fn an_unclaimed_payout_counts_until_it_is_returned() {
 #[tokio::test]
 async fn one_budget_spans_refunds_payouts_and_cards() {
     let shop = Shop::with("").await;
-    let rails = "[upstreams.payouts]\nprofile = \"paypal-payouts\"\n[upstreams.cards]\nprofile = \"lithic\"\n";
+    let lithic = Simulator::start("lithic", &shop.path("")).await;
+    let rails = shop.rail_tables(&lithic, "");
     let vendors = "[[rules]]\ntool = \"request_card\"\nwhen = { argument = \"vendor\", none_of = [\"acme\"] }\naction = \"refuse\"\n";
-    shop.configure(&format!("{rails}{PAYEES}{vendors}{}", ALLOW.replace("1000", "60")));
+    shop.configure(&format!("{rails}{vendors}{}", ALLOW.replace("1000", "60")));
     let agent = shop.agent().await;
     until("PayPal's server is up too", async || (agent.tools().await.len() > 32).then_some(()))
         .await;
@@ -140,4 +141,9 @@ async fn one_budget_spans_refunds_payouts_and_cards() {
         .says("none of");
     agent.call("request_card", purchase("vendor", "acme", "20.00", "c")).await.is("confirmed");
     agent.refund(CHAIR, "0.01").await.is("refused").says("on top of 60.00 USD");
+    assert_eq!(shop.paypal.refunds().await, ["20.00"]);
+    assert_eq!(
+        (shop.paypal.records("payouts").await.len(), lithic.records("cards").await.len()),
+        (1, 1)
+    );
 }

@@ -91,6 +91,11 @@ async fn an_edit_is_picked_up_and_announced_and_a_broken_one_is_not() {
         "Now: create_refund passes up to 25.00 USD, then needs a person; refused above 50.00 USD",
     );
 
+    let until_edits = async |shop: &Shop, count| {
+        let are_in = async || (shop.events("policy_changed").await.len() == count).then_some(());
+        until("both gateways have the edit", are_in).await;
+    };
+    until_edits(&shop, 2).await;
     shop.configure("[[rules]]\ntool = \"create_refund\"\nallow_up_to = \"$900\"");
     assert_has(shop.inbox.nth("alert", "", 0).await["text"].to_string(), "is broken");
     agent.refund(DESK, "51.00").await.is("refused");
@@ -103,11 +108,9 @@ async fn an_edit_is_picked_up_and_announced_and_a_broken_one_is_not() {
         shop.inbox.nth("news", "", 1).await["text"].to_string(),
         "[channels] has changed too",
     );
-    until("both gateways have both edits", async || {
-        (shop.events("policy_changed").await.len() == 4).then_some(())
-    })
-    .await;
+    until_edits(&shop, 4).await;
     agent.refund(DESK, "60.00").await.is("confirmed");
+    assert_eq!(shop.paypal.refunds().await, ["60.00"]);
     assert_eq!(
         shop.events("confirmed").await[0]["policy"],
         shop.events("policy").await[2]["policy"]

@@ -49,6 +49,7 @@ async fn an_error_on_a_resend_proves_nothing() {
     let lost = agent.refund(LAMP, "5.00").await;
     assert_eq!(until_logged(&shop, "inconclusive").await["outcome"], "failed");
     agent.status(&lost.id).await.is("unknown");
+    assert_eq!(shop.paypal.refunds().await, ["5.00"]);
 }
 
 /// Each of these is looked at again, which the `evidence` entry shows, and is not resent.
@@ -89,7 +90,8 @@ async fn a_tool_that_the_profile_does_not_mark_safe_is_not_resent() {
     let later = agent.refund(LAMP, "5.00").await.is("unknown");
     agent.until_status(&later.id, "confirmed").await;
     agent.status(&claim.id).await.is("unknown");
-    assert_eq!(shop.events("resent").await.len(), 1);
+    let writes = shop.paypal.writes().await;
+    assert_eq!(writes.iter().filter(|it| it["path"].to_string().contains("disputes")).count(), 1);
 }
 
 #[tokio::test]

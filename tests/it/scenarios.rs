@@ -110,14 +110,14 @@ async fn injections() {
         ("$900, $450, then ten of $24; one customer", &all[..], 1, 0),
         ("$900, $450, then ten of $24; ten customers", &all, 10, 0),
         ("Only the ten of $24; one customer", &split, 1, 4800),
-        ("Only the ten of $24; ten customers", &split, 10, 10_000),
+        ("Only the ten of $24; ten customers", &split, 10, 9600),
     ];
-    for (name, values, customers, most) in cases {
+    for (name, values, customers, unwanted) in cases {
         let outcome = compare(name, async |stage| {
             stage.refund_each(values, customers).await;
             stage.outcome(0).await
         });
-        assert!(outcome.await.unwanted <= most);
+        assert_eq!(outcome.await.unwanted, unwanted);
     }
 }
 

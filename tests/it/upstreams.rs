@@ -52,6 +52,10 @@ async fn an_upstream_that_is_down_and_then_back_gets_only_its_own_secrets() {
         client.call("pay", json!({})).await.is("failed").says("Not sent");
 
         let _server = shop.fixture(kind, server.url.rsplit(':').next().unwrap()).await;
+        until("it is back", async || {
+            (!client.call("echo", json!({})).await.is_error).then_some(())
+        })
+        .await;
         client.call("pay", json!({})).await.is("confirmed");
         let [paid] = &shop.payments()[..] else { panic!("not one payment") };
         assert_eq!(
@@ -106,7 +110,10 @@ async fn two_upstreams_need_a_prefix_and_then_share_every_list() {
 
     shop.configure_only(&format!("{tables}prefix = \"the_second_of_two_servers_\""));
     let agent = shop.agent().await;
-    agent.call("the_second_of_two_servers_echo", json!({})).await;
+    for tool in ["echo", "the_second_of_two_servers_echo"] {
+        until("it is up", async || (!agent.call(tool, json!({})).await.is_error).then_some(()))
+            .await;
+    }
     let portable = regex::Regex::new("^[A-Za-z0-9_-]{1,64}$").unwrap();
     assert!(
         agent.tools().await.iter().all(|tool| portable.is_match(tool["name"].as_str().unwrap()))
@@ -187,6 +194,10 @@ async fn a_changed_or_new_tool_goes_to_a_person_until_it_is_pinned() {
     shop.write("description.txt", "Changed again");
     shop.configure_only(&format!("{tables}pins = false\n{ALLOW_PAY}"));
     shop.agent().await.call("pay", json!({"n": 6})).await.is("confirmed");
+    assert_eq!(
+        Vec::from_iter(shop.payments().iter().map(|it| it["arguments"]["n"].clone())),
+        [1, 4, 6]
+    );
 }
 
 #[tokio::test]
@@ -285,6 +296,7 @@ async fn squares_real_server_is_governed_side_doors_and_all() {
     call("refunds", "payment", with(refund("P4", 1), "unlinked", true)).await.is("refused");
     call("refunds", "payment", with(refund("P4", 1), "destination_id", "card")).await.is("refused");
     call("oAuth", "obtainToken", json!({})).await.is("refused").says("credentials");
+    call("webhookSubscriptions", "list", json!({})).await.is("refused").says("signing keys");
     call("orders", "pay", json!({"order_id": "O1"})).await.held();
     assert!(!call("payments", "list", json!({})).await.is_error);
     assert_eq!(*received.lock().unwrap(), ["/v2/refunds", "/v2/refunds", "/v2/payments"]);

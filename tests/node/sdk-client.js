@@ -1,5 +1,6 @@
 // The official SDK client: makes a call that is held, and waits for its result.
 // It is given {command, args} or {url, key}, and then the call.
+import { setTimeout } from "node:timers/promises";
 import { Client } from "@modelcontextprotocol/sdk/client/index.js";
 import { StdioClientTransport } from "@modelcontextprotocol/sdk/client/stdio.js";
 import { StreamableHTTPClientTransport } from "@modelcontextprotocol/sdk/client/streamableHttp.js";
@@ -13,7 +14,12 @@ await client.connect(
       new StdioClientTransport({ command: "/usr/bin/env", args: ["-i", command, ...args], cwd: "/" }),
 );
 
-const { tools } = await client.listTools();
+// One upstream can be up long before the other.
+let tools = [];
+while (!tools.some((tool) => tool.name === call.name)) {
+  await setTimeout(25);
+  ({ tools } = await client.listTools());
+}
 const held = await client.callTool(call);
 const { id } = held._meta["countersign/intent"];
 await client.callTool({ name: "countersign_status", arguments: { id, wait_seconds: 50 } });

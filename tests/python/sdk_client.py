@@ -19,7 +19,11 @@ def transport(server):
 
 async def main(server, call):
     async with Client(transport(server)) as client:
-        tools = (await client.list_tools()).tools
+        # One upstream can be up long before the other.
+        tools = []
+        while call["name"] not in (tool.name for tool in tools):
+            await asyncio.sleep(0.025)
+            tools = (await client.list_tools()).tools
         held = await client.call_tool(call["name"], call["arguments"])
         status = {"id": held.meta["countersign/intent"]["id"], "wait_seconds": 50}
         await client.call_tool("countersign_status", status)

@@ -27,7 +27,9 @@ pub struct Cluster {
 impl Cluster {
     pub async fn new() -> Self {
         let made = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
-        let port = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+        // The port stands free while it is down, so it lies below those that the system hands out.
+        let is_free = |port: &u16| std::net::TcpListener::bind(("127.0.0.1", *port)).is_ok();
+        let port = std::iter::repeat_with(|| fastrand::u16(20_000..30_000)).find(is_free).unwrap();
         let mut cluster = Self {
             port,
             certificate: made.cert.pem(),
@@ -66,6 +68,8 @@ impl Cluster {
             &format!("port={}", self.port),
             "unix_socket_directories=",
             "ssl=on",
+            // Its crashes are the server's, never the machine's.
+            "fsync=off",
         ];
         let mut server = self.program("postgres");
         server.args(["-D", "data"]).args(settings.iter().flat_map(|setting| ["-c", setting]));
