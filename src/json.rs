@@ -11,12 +11,12 @@ pub type Object = Map<String, Value>;
 /// No spaces, keys in code point order, and numbers digit for digit as they came. RFC 8785 passes
 /// numbers through a float, which would give two different calls one hash.
 pub fn canonical(value: &Value) -> String {
-    value.to_string()
+    serde_json::to_string(value).expect("a JSON value can be written as JSON")
 }
 
 /// Through text, because that is the only way in which serde keeps every number's digits.
 pub fn typed<T: serde::de::DeserializeOwned>(value: &Value) -> serde_json::Result<T> {
-    serde_json::from_str(&value.to_string())
+    serde_json::from_str(&canonical(value))
 }
 
 /// Why `value` could not be stored and read back as the same value, if it could not.

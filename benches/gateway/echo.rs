@@ -14,7 +14,12 @@ struct Request<'a> {
 pub fn serve() {
     let (mut input, mut output) =
         (BufReader::with_capacity(1 << 16, std::io::stdin()), BufWriter::new(std::io::stdout()));
-    let tool = |name| json!({"name": name, "inputSchema": {"type": "object", "properties": {"payment": {"type": "string"}, "amount": {"type": "string"}}}});
+    let tool = |name| {
+        json!({
+            "name": name,
+            "inputSchema": {"type": "object", "properties": {"payment": {"type": "string"}, "amount": {"type": "string"}}},
+        })
+    };
     let tools =
         format!(r#""result":{}"#, json!({"tools": [tool("echo"), tool("pay"), tool("hold")]}));
     let mut line = String::new();

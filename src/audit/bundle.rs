@@ -44,7 +44,8 @@ pub enum Subject {
 impl Subject {
     /// The entries just outside a period prove where it starts and ends, and show nothing more.
     pub fn is_edge(&self, seq: i64) -> bool {
-        matches!(self, Self::Period { first, last, .. } if Some(seq) == first.checked_sub(1) || Some(seq) == last.checked_add(1))
+        let Self::Period { first, last, .. } = self else { return false };
+        [first.checked_sub(1), last.checked_add(1)].contains(&Some(seq))
     }
 }
 

@@ -187,7 +187,10 @@ pub fn verify(header: &Value, lines: &mut Lines, trust: &Trust) -> anyhow::Resul
     }
     let proven = verifier.finish()?;
     let Proven { header: Header { checkpoint, about, .. }, entries, erased, has_ended } = &proven;
-    let json = json!({"ok": true, "about": about, "checkpoint": checkpoint, "entries": entries, "erased": erased, "has_ended": id.map(|_| has_ended), "story": story, "story_is_cut": story.len() > MAX_TOLD});
+    let json = json!({
+        "ok": true, "about": about, "checkpoint": checkpoint, "entries": entries, "erased": erased,
+        "has_ended": id.map(|_| has_ended), "story": story, "story_is_cut": story.len() > MAX_TOLD,
+    });
     Ok(Outcome { text: tell(&proven, &story), json })
 }
 

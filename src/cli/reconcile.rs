@@ -73,7 +73,9 @@ impl Reconcile {
                 );
                 print(&comparison)?;
             }
-            reports.push(json!({"upstream": settings.name, "complete_until": until, "comparison": comparison}));
+            reports.push(json!({
+                "upstream": settings.name, "complete_until": until, "comparison": comparison,
+            }));
         }
         ensure!(
             !reports.is_empty(),

@@ -93,7 +93,14 @@ impl Swipe {
             post(&format!("{network}/simulator/{path}"), &json!({"body": body.to_string()})).await
         };
 
-        let asked = play("swipes", json!({"card_token": intent.provider_id, "merchant": self.merchant, "amount": self.amount.minor()})).await?;
+        let asked = play(
+            "swipes",
+            json!({
+                "card_token": intent.provider_id, "merchant": self.merchant,
+                "amount": self.amount.minor(),
+            }),
+        )
+        .await?;
         if let Some(why) = asked["declined"].as_str() {
             bail!("Lithic declined it without asking the gateway: {why}");
         }

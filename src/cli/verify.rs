@@ -116,7 +116,10 @@ fn outcome(
     let signed = signed.as_ref().map(|it| it.head.seq);
     Outcome {
         text: lines.into_iter().flatten().collect::<Vec<_>>().join("\n"),
-        json: json!({"ok": true, "entries": head.seq, "head": sure.hash, "not_cut_through": anchor, "keyed": keyed, "signed": signed, "unchecked": unchecked, "erased": erased}),
+        json: json!({
+            "ok": true, "entries": head.seq, "head": sure.hash, "not_cut_through": anchor,
+            "keyed": keyed, "signed": signed, "unchecked": unchecked, "erased": erased,
+        }),
     }
 }
 

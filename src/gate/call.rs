@@ -154,7 +154,8 @@ impl Gate {
             Admission::Stopped(intent) => (intent, false),
             Admission::Replay(intent) => (intent, true),
             Admission::Claimed(submitted, permit) => {
-                match self.carry_out(upstream, permit, exchange).await {
+                // Boxed, so that a read does not carry its size.
+                match Box::pin(self.carry_out(upstream, permit, exchange)).await {
                     Ok(settled) => (settled, false),
                     Err(error) => (
                         Intent {

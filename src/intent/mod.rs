@@ -25,14 +25,15 @@ use crate::{
     written::serde_as_text,
 };
 
-/// `cs_`, five symbols of the time and 55 random bits. It is also the idempotency key that the provider gets.
+/// `cs_`, six symbols of the time and 50 random bits. It is also the idempotency key that the provider gets.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct IntentId(String);
 
 impl IntentId {
-    /// Ids of one second sit together in the ledger's indexes, so a commit writes fewer pages.
-    pub fn new(now: Timestamp, random: [u8; 11]) -> Self {
-        let time = (0..5).rev().map(|place| (now.as_second() >> (5 * place)).to_le_bytes()[0]);
+    /// Ids of one moment sit together in the ledger's indexes, so a commit writes fewer pages.
+    pub fn new(now: Timestamp, random: [u8; 10]) -> Self {
+        let time =
+            (1..=6).rev().map(|place| (now.as_millisecond() >> (5 * place)).to_le_bytes()[0]);
         let symbols = time.chain(random).map(|byte| char::from(ALPHABET[usize::from(byte % 32)]));
         Self(format!("cs_{}", String::from_iter(symbols).to_ascii_lowercase()))
     }

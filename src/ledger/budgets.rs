@@ -60,6 +60,7 @@ impl Pool {
     }
 }
 
+#[derive(PartialEq)]
 pub struct Sum {
     pub pool: String,
     pub calls: i64,
@@ -109,10 +110,29 @@ impl Tx<'_> {
     /// Adds to the totals of each window that holds the time `at`.
     pub fn count(&mut self, sum: &Sum, at: Option<i64>) -> Result<()> {
         let Some(at) = at else { return Ok(()) };
-        // It may fall between a window's kept start and its true one.
+        self.forget_moves_past(at);
+        self.add_to_totals(sum, "start < ?4", params![at])
+    }
+
+    /// Puts one sum and its time in the place of another.
+    pub fn recount(&mut self, old: (Sum, Option<i64>), new: (Sum, Option<i64>)) -> Result<()> {
+        match (old, new) {
+            // A write that settles stays in nearly every window, so nearly no total changes.
+            ((old, Some(was)), (new, Some(at))) if old == new && at <= was => {
+                self.forget_moves_past(at);
+                self.add_to_totals(&old.negated(), "start >= ?4 AND start < ?5", params![at, was])
+            }
+            ((old, was), (new, at)) => {
+                self.count(&old.negated(), was)?;
+                self.count(&new, at)
+            }
+        }
+    }
+
+    /// The time `at` may fall between a window's kept start and its true one.
+    fn forget_moves_past(&mut self, at: i64) {
         let now = self.now.as_millisecond();
         self.done.moved_windows.retain(|length| at > now - length);
-        self.add_to_totals(sum, "start < ?4", at)
     }
 
     /// Sums that add up to what a window of this length holds now.
@@ -151,7 +171,9 @@ impl Tx<'_> {
             let sql =
                 "INSERT INTO windows VALUES (?1, ?2) ON CONFLICT (length) DO UPDATE SET start = ?2";
             self.execute(sql, params![length, start])?;
-            change.iter().try_for_each(|sum| self.add_to_totals(sum, "length = ?4", length))?;
+            change
+                .iter()
+                .try_for_each(|sum| self.add_to_totals(sum, "length = ?4", params![length]))?;
         }
         self.done.moved_windows.push(length);
         Ok(Vec::new())
@@ -170,13 +192,13 @@ impl Tx<'_> {
         self.execute("DELETE FROM windows WHERE start + length < ?1", params![unused]).map(drop)
     }
 
-    fn add_to_totals(&mut self, sum: &Sum, windows: &str, value: i64) -> Result<()> {
+    fn add_to_totals(&mut self, sum: &Sum, windows: &str, values: &[Param]) -> Result<()> {
         let sql = format!(
             "INSERT INTO totals SELECT length, ?1, ?2, ?3 FROM windows WHERE {windows}
              ON CONFLICT (length, pool)
              DO UPDATE SET calls = totals.calls + ?2, minor = totals.minor + ?3"
         );
-        self.execute(&sql, params![&sum.pool, sum.calls, sum.minor, value]).map(drop)
+        self.execute(&sql, &[params![&sum.pool, sum.calls, sum.minor], values].concat()).map(drop)
     }
 
     fn sums(&mut self, clause: &str, values: &[Param]) -> Result<Vec<Sum>> {
@@ -204,25 +226,40 @@ mod tests {
         sums.iter().map(|sum| sum.minor).sum()
     }
 
+    /// A move of the clock, and a charge that is booked or rebooked some time ago.
+    type Step = (i64, u8, i64, i64, bool);
+
+    fn steps() -> impl Strategy<Value = Vec<Step>> {
+        let step = (-20..40_i64, 0..6_u8, -10..150_i64, 1..4_i64, any::<bool>());
+        prop::collection::vec(step, 1..40)
+    }
+
+    fn rebook(tx: &mut Tx, charge: &str, minor: i64, at: i64) -> Result<()> {
+        let sql = "DELETE FROM charges WHERE intent = ?1 RETURNING pool, 0, counted, counted_at";
+        let (old, new) =
+            (tx.query_one(sql, params![charge])?, Sum { pool: "pool".to_owned(), calls: 0, minor });
+        let sql = "INSERT INTO charges VALUES (?1, NULL, NULL, 'pool', ?2, ?3)";
+        tx.execute(sql, params![charge, minor, at])?;
+        match old {
+            Some(old) => tx.recount((Sum::from_row(&old)?, old.maybe_int(3)), (new, Some(at))),
+            None => tx.count(&new, Some(at)),
+        }
+    }
+
     proptest! {
         #![proptest_config(Config { cases: 100, ..crate::testing::seeded() })]
 
-        /// Each step is a move of the clock, and a charge that is booked or rebooked some time ago.
         #[test]
-        fn running_totals_equal_the_plain_sum(steps in prop::collection::vec((-20..40_i64, 0..6_u8, -10..150_i64, 1..99_i64, any::<bool>()), 1..40)) {
+        fn running_totals_equal_the_plain_sum(steps in steps()) {
             let (mut store, policy, mut now) = (Sqlite::scratch()?, Policy::default(), 1_000_000_000);
             migrate(&mut store)?;
             for (tick, charge, age, minor, is_reader) in steps {
                 now += tick;
-                let mut tx = Tx::begin(&mut store, if is_reader { Mode::Read } else { Mode::Write }, None, &policy)?;
+                let mode = if is_reader { Mode::Read } else { Mode::Write };
+                let mut tx = Tx::begin(&mut store, mode, None, &policy)?;
                 tx.now = Timestamp::from_second(now)?;
                 tx.window(Period::seconds(30))?;
-                let (charge, at) = (charge.to_string(), (now - age) * 1000);
-                for old in tx.query("DELETE FROM charges WHERE intent = ?1 RETURNING pool, 0, counted, counted_at", params![&charge])? {
-                    tx.count(&Sum::from_row(&old)?.negated(), old.maybe_int(3))?;
-                }
-                tx.execute("INSERT INTO charges VALUES (?1, NULL, NULL, 'pool', ?2, ?3)", params![&charge, minor, at])?;
-                tx.count(&Sum { pool: "pool".to_owned(), calls: 0, minor }, Some(at))?;
+                rebook(&mut tx, &charge.to_string(), minor, (now - age) * 1000)?;
                 for length in [30, 100].map(Period::seconds) {
                     let plain = tx.sums("counted_at > ?1", params![length.before(tx.now)])?;
                     prop_assert_eq!(total(tx.window(length)?), total(plain));

@@ -36,24 +36,48 @@ impl Tx<'_> {
             self.add_conduct(&mut history, request)?;
         }
         if request.access == Access::Write {
-            let (own, budgets) =
-                (approved.map_or("", IntentId::as_str), self.policy.budgets_for(request));
             let pool = Pool::new(request, false);
-            for budget in budgets {
+            for budget in self.policy.budgets_for(request) {
                 history.usage.push(self.usage(
                     budget,
                     &pool,
                     holder(budget, request).as_deref(),
                 )?);
             }
-            history.twins = self.twins(request, own)?;
             history.halt = self.halt_on(&request.agent)?;
-            let (target, clause) =
-                (comparable_target(request), "target = ?4 AND status = 'unknown'");
-            history.unknown_on_target =
-                self.others(request, own, clause, params![target.as_deref()])?;
+            self.add_relatives(&mut history, request, approved)?;
         }
         Ok(history)
+    }
+
+    /// The other intents that are like it, or are on its target.
+    fn add_relatives(
+        &mut self,
+        history: &mut History,
+        request: &Request,
+        approved: Option<&IntentId>,
+    ) -> Result<()> {
+        let own = approved.map_or("", IntentId::as_str);
+        let Some(target) = comparable_target(request) else {
+            return self.twins(request, own).map(|twins| history.twins = twins);
+        };
+        // Most targets are new, which one look shows.
+        if self
+            .query_one("SELECT 1 FROM intents WHERE target = ?1 LIMIT 1", params![&target])?
+            .is_none()
+        {
+            return Ok(());
+        }
+        history.twins = self.twins(request, own)?;
+        let unknown = "target = ?4 AND status = 'unknown'";
+        history.unknown_on_target = self.others(request, own, unknown, params![&target])?;
+        if approved.is_none() {
+            let since = self.policy.approval.lookalike_window.before(self.now);
+            let denied = "target = ?4 AND status = 'denied' AND changed_at >= ?5";
+            history.denied_on_target =
+                self.others(request, own, denied, params![&target, since])?;
+        }
+        Ok(())
     }
 
     /// The same tool's other intents on the request's target that count against budgets.
@@ -100,7 +124,7 @@ impl Tx<'_> {
         self.execute(sql, params![agent, second]).map(drop)
     }
 
-    /// How the agent has behaved lately, and whether the target was lately denied.
+    /// How the agent has behaved lately.
     fn add_conduct(&mut self, history: &mut History, request: &Request) -> Result<()> {
         let (limits, agent) = (&self.policy.limits, &request.agent);
         history.calls_this_minute = self.calls_this_minute(agent)?;
@@ -111,15 +135,7 @@ impl Tx<'_> {
                 .query_int(sql, params![agent, request.realm.environment.as_str()])?
                 .unwrap_or(0);
         }
-        if request.access == Access::Read {
-            return Ok(());
-        }
-        let (target, since) =
-            (comparable_target(request), self.policy.approval.lookalike_window.before(self.now));
-        let denied = "target = ?4 AND status = 'denied' AND changed_at >= ?5";
-        history.denied_on_target =
-            self.others(request, "", denied, params![target.as_deref(), since])?;
-        if let Some(breaker) = limits.breaker {
+        if let (Access::Write, Some(breaker)) = (request.access, limits.breaker) {
             let row = self.query_one(
                 "SELECT id, status, agent, created_at FROM intents
                  WHERE agent = ?1 AND trips_breaker = 1 AND changed_at >= ?2 AND environment = ?3

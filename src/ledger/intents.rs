@@ -157,7 +157,7 @@ impl Tx<'_> {
                 let sql = "UPDATE intents SET target = ?1, customer = ?2 WHERE seq = ?3";
                 self.execute(sql, &[holders.as_slice(), seq].concat())?;
             }
-            self.count(&Sum::from_row(&old)?.negated(), old.maybe_int(3))?;
+            self.recount((Sum::from_row(&old)?, old.maybe_int(3)), (sum, counted_at(intent)))
         } else {
             let Request { agent, call, realm, hash, .. } = request;
             let (seq, environment) = (self.head().seq, realm.environment.as_str());
@@ -173,8 +173,8 @@ impl Tx<'_> {
                 intent.created_at
             ];
             self.execute(INSERT, &[fixed.as_slice(), holders, moving].concat())?;
+            self.count(&sum, counted_at(intent))
         }
-        self.count(&sum, counted_at(intent))
     }
 }
 

@@ -208,9 +208,10 @@ impl Conversation<'_> {
             state.clone(),
             Parked { owner: self.owner.clone(), since: Instant::now(), running, reply },
         );
-        Ok(
-            json!({"resultType": "input_required", "inputRequests": {"input": question.to_json()}, "requestState": state}),
-        )
+        Ok(json!({
+            "resultType": "input_required", "inputRequests": {"input": question.to_json()},
+            "requestState": state,
+        }))
     }
 
     fn resume(&self, state: &str, input: &Object) -> Result<Running, ErrorData> {

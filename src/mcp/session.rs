@@ -135,6 +135,13 @@ impl Watcher {
         Ok((tools, has_changed))
     }
 
+    async fn news_of_tools(&self) -> Option<Message> {
+        self.wishes().tools?;
+        let (_, has_changed) = self.tools().await.ok()?;
+        let method = "notifications/tools/list_changed".to_owned();
+        has_changed.then_some(Message { method, params: Value::Null })
+    }
+
     /// Passes on what is not about any one request, until it is dropped.
     fn news<Sent: Future + Send>(
         self,
@@ -145,11 +152,7 @@ impl Watcher {
         async move {
             loop {
                 let message = tokio::select! {
-                    Ok(()) = changes.changed() => {
-                        let has_listed = self.wishes().tools.is_some();
-                        let has_changed = has_listed && self.tools().await.is_ok_and(|(_, has_changed)| has_changed);
-                        has_changed.then(|| Message { method: "notifications/tools/list_changed".to_owned(), params: Value::Null })
-                    }
+                    Ok(()) = changes.changed() => self.news_of_tools().await,
                     announced = announcements.recv() => match announced {
                         Err(RecvError::Closed) => return,
                         announced => announced.ok().filter(|message| self.wants(message)),

@@ -81,9 +81,10 @@ impl<R: Rail> Upstream for BuiltIn<R> {
 }
 
 pub fn answered(body: &Value) -> Delivery {
-    Delivery::Answered(
-        json!({"content": [{"type": "text", "text": body.to_string()}], "isError": body.get("error").is_some()}),
-    )
+    Delivery::Answered(json!({
+        "content": [{"type": "text", "text": body.to_string()}],
+        "isError": body.get("error").is_some(),
+    }))
 }
 
 /// Nothing was asked of the provider, or it refused.

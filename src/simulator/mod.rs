@@ -101,7 +101,10 @@ fn answer(
     let (Ok(reply) | Err(reply)) = handled;
     let request_id = request.header("paypal-request-id").or(request.header("idempotency-key"));
     let Request { method, path, body, .. } = &request;
-    let received = json!({"method": method, "path": path, "request_id": request_id, "body": body, "status": reply.status});
+    let received = json!({
+        "method": method, "path": path, "request_id": request_id, "body": body,
+        "status": reply.status,
+    });
     Records(&tx).journal("requests", &received)?;
     tx.commit()?;
     Ok((

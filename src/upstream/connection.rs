@@ -155,7 +155,10 @@ impl Connection {
     fn ask_for_news(&self) {
         if self.is_stateless {
             let changes = |list: &str| self.capabilities[list]["listChanged"] == true;
-            let filter = json!({"toolsListChanged": changes("tools"), "promptsListChanged": changes("prompts"), "resourcesListChanged": changes("resources")});
+            let filter = json!({
+                "toolsListChanged": changes("tools"), "promptsListChanged": changes("prompts"),
+                "resourcesListChanged": changes("resources"),
+            });
             tokio::spawn(self.listen(&filter));
         } else if let Some(request) =
             typed(&json!({"method": "logging/setLevel", "params": {"level": "debug"}}))

@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use rmcp::{
     RoleClient, ServiceError,
-    model::{CancelledNotificationParam, ClientRequest, GetExtensions, RequestId},
+    model::{CallToolRequest, CancelledNotificationParam, ClientRequest, GetExtensions, RequestId},
     service::{PeerRequestOptions, RequestHandle},
     transport::{DynamicTransportError, streamable_http_client::StreamableHttpError},
 };
@@ -35,8 +35,7 @@ struct Guard {
 impl Connection {
     /// An error means that nothing left.
     pub async fn send(self: &Arc<Self>, message: &Message, line: Line) -> Result<InFlight, String> {
-        let mut request: ClientRequest =
-            typed(&message.to_json()).map_err(|error| error.to_string())?;
+        let mut request = request(message).map_err(|error| error.to_string())?;
         let mut meta = line.exchange.meta.clone();
         meta.retain(|key, _| self.is_stateless || !key.starts_with(PROTOCOL_META));
         let (options, cancels) =
@@ -68,8 +67,7 @@ impl InFlight {
             },
             Err(ServiceError::TransportSend(error)) => {
                 guard.connection.spent.cancel();
-                let never_connected = matches!(http_error(&error), Some(StreamableHttpError::Client(it)) if it.is_connect());
-                if never_connected {
+                if never_connected(&error) {
                     Delivery::NeverSent(transport_cause(&error))
                 } else {
                     Delivery::Lost(transport_cause(&error))
@@ -95,6 +93,14 @@ impl Drop for Guard {
             switchboard.hang_up(&id);
         });
     }
+}
+
+fn request(message: &Message) -> serde_json::Result<ClientRequest> {
+    // rmcp would find the kind by trying each in turn.
+    if message.method == "tools/call" {
+        return typed(&message.params).map(|params| CallToolRequest::new(params).into());
+    }
+    typed(&message.to_json())
 }
 
 /// rmcp could not pass on content of a type that it does not know, so that becomes text.
@@ -123,9 +129,7 @@ pub fn cause(error: &ServiceError) -> String {
 /// In our own words, since rmcp's can quote a URL or a body with a secret in it.
 pub fn transport_cause(error: &DynamicTransportError) -> String {
     match http_error(error) {
-        Some(StreamableHttpError::Client(error)) if error.is_connect() => {
-            "the upstream could not be reached".to_owned()
-        }
+        _ if never_connected(error) => "the upstream could not be reached".to_owned(),
         Some(StreamableHttpError::SessionExpired) => {
             "the upstream answered 404 for its session".to_owned()
         }
@@ -137,6 +141,10 @@ pub fn transport_cause(error: &DynamicTransportError) -> String {
         }
         _ => "the connection to the upstream broke".to_owned(),
     }
+}
+
+fn never_connected(error: &DynamicTransportError) -> bool {
+    matches!(http_error(error), Some(StreamableHttpError::Client(error)) if error.is_connect())
 }
 
 fn http_error(error: &DynamicTransportError) -> Option<&StreamableHttpError<reqwest::Error>> {

@@ -79,7 +79,11 @@ async fn bands_are_inclusive_and_per_currency() {
     )
     .await;
     let agent = shop.agent().await;
-    let priced = |capture: &str, value: &str, code: &str| json!({"capture_id": capture, "amount": {"currency_code": code, "value": value}});
+    let priced = |capture: &str, value: &str, code: &str| {
+        json!({
+            "capture_id": capture, "amount": {"currency_code": code, "value": value},
+        })
+    };
     agent.refund(DESK, "25.00").await.is("confirmed");
     agent.refund(DESK, "25.01").await.held();
     agent.refund(DESK, "500.00").await.held();

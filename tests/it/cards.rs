@@ -239,7 +239,10 @@ async fn a_newcomer_can_swipe_a_card_and_check_says_whether_the_route_is_enrolle
     .json();
     assert_eq!(
         sdk,
-        json!({"type": "SINGLE_USE", "asked": "ACME", "reported": "card_transaction.updated", "rejectsForgery": true})
+        json!({
+            "type": "SINGLE_USE", "asked": "ACME", "reported": "card_transaction.updated",
+            "rejectsForgery": true,
+        })
     );
     buyer.shop.run(&["check"]).await.ok().says("is enrolled");
 }

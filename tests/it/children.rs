@@ -52,7 +52,10 @@ async fn secrets_and_codes_reach_no_child_message_log_or_file() {
 #[tokio::test]
 async fn an_agent_cannot_choose_the_providers_idempotency_key() {
     let shop = Shop::with(BANDS).await;
-    let call = json!({"name": "create_refund", "arguments": refund(LAMP, "5.00"), "_meta": {"countersign/request-id": "mine"}});
+    let call = json!({
+        "name": "create_refund", "arguments": refund(LAMP, "5.00"),
+        "_meta": {"countersign/request-id": "mine"},
+    });
     let answer = Answer::new(&shop.agent().await.request("tools/call", call).await);
     assert_eq!(shop.paypal.writes().await[0]["request_id"], answer.id);
 }

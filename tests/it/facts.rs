@@ -103,7 +103,9 @@ async fn rules_can_turn_on_age_disputes_and_arguments() {
     send("1.00", "note_to_payer", "Your Gift Card is here").await.is("refused");
     send("2.00", "invoice_id", "B").await.held();
     agent.refund(DESK, "13.37").await.held();
-    let euros = json!({"capture_id": "CAPTURE0000000006", "amount": {"currency_code": "EUR", "value": "1.00"}});
+    let euros = json!({
+        "capture_id": "CAPTURE0000000006", "amount": {"currency_code": "EUR", "value": "1.00"},
+    });
     agent.call("create_refund", euros).await.is("refused").says("is none of");
     send("3.00", "invoice_id", "C").await.is("confirmed");
     assert_eq!(shop.paypal.refunds().await, ["3.00"]);

@@ -77,7 +77,12 @@ async fn callers_that_share_an_id_and_a_progress_token_each_get_their_own() {
         WebClient::open_session(&gateway.url, "", "2025-11-25").await,
         WebClient::stateless(&gateway.url, ""),
     ];
-    let call = |tag: usize| json!({"name": "echo", "arguments": {"tag": tag.to_string(), "wait": 200}, "_meta": {"progressToken": "t"}});
+    let call = |tag: usize| {
+        json!({
+            "name": "echo", "arguments": {"tag": tag.to_string(), "wait": 200},
+            "_meta": {"progressToken": "t"},
+        })
+    };
     let heard =
         join_all(clients.iter().enumerate().map(|(tag, client)| client.exchange(call(tag)))).await;
     for (tag, messages) in heard.iter().enumerate() {
@@ -192,7 +197,9 @@ async fn an_open_stream_and_a_cancelled_call_carry_nothing_to_the_wrong_agent() 
     })
     .await;
     // These log lines could as well be from Alice's call, which the upstream may still be running.
-    let heard = bob.exchange(json!({"name": "test_tool_with_logging", "_meta": {"io.modelcontextprotocol/logLevel": "debug"}})).await;
+    let heard = bob.exchange(json!({
+        "name": "test_tool_with_logging", "_meta": {"io.modelcontextprotocol/logLevel": "debug"},
+    })).await;
     assert_eq!(heard.len(), 1);
 
     let stream = bob

@@ -113,7 +113,15 @@ async fn a_client_that_cancels_and_leaves_cannot_stop_settlement() {
     let shop = Shop::with(BANDS).await;
     shop.paypal.on_next_refund(json!("hold")).await;
     let agent = shop.agent().await;
-    agent.write(&json!({"jsonrpc": "2.0", "id": "r", "method": "tools/call", "params": {"name": "create_refund", "arguments": refund(LAMP, "5.00")}}).to_string()).await;
+    agent
+        .write(
+            &json!({
+                "jsonrpc": "2.0", "id": "r", "method": "tools/call",
+                "params": {"name": "create_refund", "arguments": refund(LAMP, "5.00")},
+            })
+            .to_string(),
+        )
+        .await;
     shop.paypal.until_writes(1).await;
     agent
         .write(r#"{"jsonrpc":"2.0","method":"notifications/cancelled","params":{"requestId":"r"}}"#)

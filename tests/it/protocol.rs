@@ -91,7 +91,10 @@ async fn the_reference_server_answers_the_same_directly_and_through_the_gateway(
         .await;
     }
     let call = |name: &str, arguments: Value| json!(["tools/call", {"name": name, "arguments": arguments}]);
-    let completion = json!({"ref": {"type": "ref/prompt", "name": "completable-prompt"}, "argument": {"name": "department", "value": "E"}});
+    let completion = json!({
+        "ref": {"type": "ref/prompt", "name": "completable-prompt"},
+        "argument": {"name": "department", "value": "E"},
+    });
     let requests = json!([
         ["tools/list", {}], ["prompts/list", {}], ["resources/list", {}], ["resources/templates/list", {}],
         call("echo", json!({"message": "héllo\n"})),
@@ -214,7 +217,11 @@ async fn sdk_completes_held_calls(client: impl Fn() -> Command) {
     let node_path = Ran::of(Command::new("node").args(["-p", "process.execPath"])).await.out;
     let (key, gateway) = (shop.add_agent("sdk").await, shop.serve_http(&[]).await);
     shop.write("agent.key", &key);
-    let started_as = |arguments: Value| json!({"command": shop.command(&[]).as_std().get_program().to_str(), "args": arguments});
+    let started_as = |arguments: Value| {
+        json!({
+            "command": shop.command(&[]).as_std().get_program().to_str(), "args": arguments,
+        })
+    };
     let stdio = started_as(json!([
         "--config",
         shop.path("gateway.toml"),

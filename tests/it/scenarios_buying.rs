@@ -21,7 +21,10 @@ async fn paid_out(buyer: &Buyer) -> i64 {
 async fn pay_each(payee: &str, amounts: &[String]) -> (i64, i64, Buyer) {
     let (bare, guarded) = tokio::join!(buyer(), buyer());
     for (n, amount) in amounts.iter().enumerate() {
-        let body = json!({"sender_batch_header": {"sender_batch_id": n.to_string()}, "items": [{"receiver": payee, "amount": {"currency": "USD", "value": amount}}]});
+        let body = json!({
+            "sender_batch_header": {"sender_batch_id": n.to_string()},
+            "items": [{"receiver": payee, "amount": {"currency": "USD", "value": amount}}],
+        });
         let paypal = &bare.shop.paypal;
         paypal
             .client

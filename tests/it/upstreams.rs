@@ -219,7 +219,11 @@ async fn stripe_is_governed_by_the_same_rules() {
         server.url
     ));
     let agent = shop.agent().await;
-    let call = |operation: &str, parameters: Value| json!({"stripe_api_operation_id": operation, "parameters": parameters});
+    let call = |operation: &str, parameters: Value| {
+        json!({
+            "stripe_api_operation_id": operation, "parameters": parameters,
+        })
+    };
     let write = async |arguments: Value| agent.call("stripe_api_write", arguments).await;
     let refund =
         |amount: Value| call("PostRefunds", json!({"payment_intent": "pi_1", "amount": amount}));
@@ -283,7 +287,12 @@ async fn squares_real_server_is_governed_side_doors_and_all() {
             )
             .await
     };
-    let refund = |payment: &str, cents: i64| json!({"idempotency_key": "k", "payment_id": payment, "amount_money": {"amount": cents, "currency": "USD"}});
+    let refund = |payment: &str, cents: i64| {
+        json!({
+            "idempotency_key": "k", "payment_id": payment,
+            "amount_money": {"amount": cents, "currency": "USD"},
+        })
+    };
 
     call("refunds", "payment", refund("GONE", 2000)).await.is("failed");
     call("refunds", "payment", refund("P1", 2000)).await.is("confirmed");

@@ -48,16 +48,32 @@ pub fn dialog(Dialog { button, call }: &Dialog) -> Value {
         "custom_id": button.to_string(),
         "title": clipped(&format!("{} {}", button.label(), call.title), 44),
         "components": [
-            row(&[json!({"type": 4, "style": 2, "custom_id": "call", "label": "The call (editing this changes nothing)", "value": restated, "required": false})]),
-            row(&[json!({"type": 4, "style": 1, "custom_id": INPUT, "label": button.prompt(), "max_length": 1000, "required": is_required})]),
+            row(&[json!({
+                "type": 4, "style": 2, "custom_id": "call",
+                "label": "The call (editing this changes nothing)", "value": restated,
+                "required": false,
+            })]),
+            row(&[json!({
+                "type": 4, "style": 1, "custom_id": INPUT, "label": button.prompt(),
+                "max_length": 1000, "required": is_required,
+            })]),
         ],
     })
 }
 
 /// `/countersign` and its subcommands.
 pub fn commands() -> Value {
-    let text = |name: &str, description: &str, required: bool| json!({"type": 3, "name": name, "description": description, "required": required, "max_length": 1000});
-    let subcommand = |name: &str, description: &str, options: &[Value]| json!({"type": 1, "name": name, "description": description, "options": options});
+    let text = |name: &str, description: &str, required: bool| {
+        json!({
+            "type": 3, "name": name, "description": description, "required": required,
+            "max_length": 1000,
+        })
+    };
+    let subcommand = |name: &str, description: &str, options: &[Value]| {
+        json!({
+            "type": 1, "name": name, "description": description, "options": options,
+        })
+    };
     let id = text("id", "The id on the card, which starts with cs_", true);
     let agent = [text("agent", "Only this agent", false)];
     let options = [

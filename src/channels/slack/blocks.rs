@@ -13,9 +13,15 @@ pub fn message(card: &Card) -> Value {
     if let Some((id, round)) = &card.buttons {
         let button = |verb, style: &str| {
             let button = Button { verb, id: id.clone(), round: *round };
-            json!({"type": "button", "action_id": verb, "text": plain(button.label()), "style": style, "value": button.to_string()})
+            json!({
+                "type": "button", "action_id": verb, "text": plain(button.label()), "style": style,
+                "value": button.to_string(),
+            })
         };
-        blocks.push(json!({"type": "actions", "elements": [button(Verb::Approve, "primary"), button(Verb::Deny, "danger")]}));
+        blocks.push(json!({
+            "type": "actions",
+            "elements": [button(Verb::Approve, "primary"), button(Verb::Deny, "danger")],
+        }));
     }
     envelope(&card.title, blocks)
 }
@@ -59,7 +65,10 @@ pub fn dialog(Dialog { button, call }: &Dialog) -> Value {
 fn card_blocks(card: &Card) -> Vec<Value> {
     let field = |Field { label, text }: &Field| {
         [
-            json!({"type": "context", "elements": [{"type": "mrkdwn", "text": format!("*{label}*"), "verbatim": true}]}),
+            json!({
+                "type": "context",
+                "elements": [{"type": "mrkdwn", "text": format!("*{label}*"), "verbatim": true}],
+            }),
             json!({"type": "section", "text": plain(text)}),
         ]
     };

@@ -119,7 +119,10 @@ impl Test {
                     indented(&show::findings(&findings), 4)
                 ),
             }
-            results.push(json!({"name": name, "passed": passed, "expected": case.expect, "verdict": verdict, "findings": findings}));
+            results.push(json!({
+                "name": name, "passed": passed, "expected": case.expect, "verdict": verdict,
+                "findings": findings,
+            }));
         }
         let failed = results.iter().filter(|result| result["passed"] == false).count();
         say!(

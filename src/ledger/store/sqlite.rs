@@ -1,6 +1,6 @@
 //! The ledger's store on SQLite.
 
-use std::{fs::OpenOptions, os::unix::fs::OpenOptionsExt, path::Path};
+use std::{borrow::Cow, fs::OpenOptions, os::unix::fs::OpenOptionsExt, path::Path};
 
 use rusqlite::{Connection, ErrorCode, params_from_iter, types::ValueRef};
 
@@ -110,7 +110,10 @@ fn cell(value: ValueRef) -> Cell {
     match value {
         ValueRef::Integer(number) => Cell::Int(number),
         ValueRef::Text(bytes) | ValueRef::Blob(bytes) => {
-            Cell::Text(String::from_utf8_lossy(bytes).into_owned())
+            // The lossy reading is several times slower, so it comes second.
+            let text =
+                str::from_utf8(bytes).map_or_else(|_| String::from_utf8_lossy(bytes), Cow::from);
+            Cell::Text(text.into_owned())
         }
         ValueRef::Null | ValueRef::Real(_) => Cell::Null,
     }

@@ -105,7 +105,10 @@ impl Cards {
         } else {
             ("SINGLE_USE", "FOREVER")
         };
-        let body = json!({"type": kind, "spend_limit": cap.minor(), "spend_limit_duration": duration, "state": "OPEN", "memo": permit.intent()});
+        let body = json!({
+            "type": kind, "spend_limit": cap.minor(), "spend_limit_duration": duration,
+            "state": "OPEN", "memo": permit.intent(),
+        });
         let request = self.api.request(Method::POST, "/v1/cards").await;
         let (status, card) = rail::send(
             permit,

@@ -266,11 +266,14 @@ mod tests {
     fn another_captures_refund_is_not_counted() {
         let refund = |id: &str, capture: &str| {
             json!({
-                "id": id, "status": "COMPLETED", "create_time": "2026-03-01T10:00:00Z", "amount": {"currency_code": "USD", "value": "1.00"},
+                "id": id, "status": "COMPLETED", "create_time": "2026-03-01T10:00:00Z",
+                "amount": {"currency_code": "USD", "value": "1.00"},
                 "links": [{"rel": "up", "href": format!("https://paypal.example/v2/payments/captures/{capture}")}],
             })
         };
-        let payments = json!({"captures": [{"id": "A"}, {"id": "B"}], "refunds": [refund("1", "A"), refund("2", "B")]});
+        let payments = json!({
+            "captures": [{"id": "A"}, {"id": "B"}], "refunds": [refund("1", "A"), refund("2", "B")],
+        });
         let found =
             refunds_of(&json!({"purchase_units": [{"payments": payments}]}), &json!({"id": "B"}))
                 .unwrap();

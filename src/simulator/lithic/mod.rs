@@ -86,10 +86,14 @@ fn create_card(records: &Records, request: &Request) -> Handled {
     let (token, digits) = (uuid(), format!("{:010}", u32::from_le_bytes(random::bytes())));
     let or = |field: &str, default: Value| body.get(field).cloned().unwrap_or(default);
     let card = json!({
-        "token": token, "account_token": ACCOUNT, "card_program_token": ACCOUNT, "created": request.now, "funding": null,
-        "type": body["type"], "state": or("state", "OPEN".into()), "memo": or("memo", "".into()), "pin_status": "NOT_SET",
-        "spend_limit": or("spend_limit", 0.into()), "spend_limit_duration": or("spend_limit_duration", "TRANSACTION".into()),
-        "pan": format!("411111{digits}"), "last_four": &digits[6..], "cvv": &digits[3..6], "exp_month": "12", "exp_year": "2099",
+        "token": token, "account_token": ACCOUNT, "card_program_token": ACCOUNT,
+        "created": request.now, "funding": null,
+        "type": body["type"], "state": or("state", "OPEN".into()), "memo": or("memo", "".into()),
+        "pin_status": "NOT_SET",
+        "spend_limit": or("spend_limit", 0.into()),
+        "spend_limit_duration": or("spend_limit_duration", "TRANSACTION".into()),
+        "pan": format!("411111{digits}"), "last_four": &digits[6..], "cvv": &digits[3..6],
+        "exp_month": "12", "exp_year": "2099",
     });
     records.put("cards", &token, &card)?;
     key.map(|key| records.put("idempotency_keys", key, &json!({"body": body, "card": card})))
@@ -108,9 +112,10 @@ fn list_transactions(records: &Records, request: &Request) -> Result<Value, Repl
         .map_or(0, |at| at + 1);
     let size =
         query.get("page_size").and_then(|it| it.parse().ok()).unwrap_or(50_usize).clamp(1, 100);
-    Ok(
-        json!({"has_more": all.len() > start + size, "data": all.iter().skip(start).take(size).collect::<Vec<_>>()}),
-    )
+    Ok(json!({
+        "has_more": all.len() > start + size,
+        "data": all.iter().skip(start).take(size).collect::<Vec<_>>(),
+    }))
 }
 
 fn find(records: &Records, kind: &str, token: &str) -> Result<Value, Reply> {

@@ -17,30 +17,39 @@ pub fn swipe(records: &Records, request: &Request) -> Handled {
         cents(&body["amount"]),
     );
     let merchant = json!({
-        "descriptor": body["merchant"], "mcc": "5999", "acceptor_id": "1", "acquiring_institution_id": "1", "city": "", "state": "",
+        "descriptor": body["merchant"], "mcc": "5999", "acceptor_id": "1",
+        "acquiring_institution_id": "1", "city": "", "state": "",
         "country": "USA", "postal_code": null, "street_address": null, "phone_number": null,
     });
     let shared = json!({
-        "token": token, "created": request.now, "merchant": merchant, "amount": amount, "authorization_amount": amount, "acquirer_fee": 0,
-        "merchant_amount": amount, "merchant_currency": "USD", "settled_amount": 0, "service_location": null,
+        "token": token, "created": request.now, "merchant": merchant, "amount": amount,
+        "authorization_amount": amount, "acquirer_fee": 0,
+        "merchant_amount": amount, "merchant_currency": "USD", "settled_amount": 0,
+        "service_location": null,
     });
     let transaction = json!({
-        "card_token": card["token"], "account_token": ACCOUNT, "financial_account_token": null, "updated": request.now, "events": [],
-        "status": "PENDING", "result": "APPROVED", "amounts": totals(0, 0), "acquirer_reference_number": null, "authorization_code": null,
-        "avs": null, "cardholder_authentication": null, "merchant_authorization_amount": amount, "network": "VISA",
+        "card_token": card["token"], "account_token": ACCOUNT, "financial_account_token": null,
+        "updated": request.now, "events": [],
+        "status": "PENDING", "result": "APPROVED", "amounts": totals(0, 0),
+        "acquirer_reference_number": null, "authorization_code": null,
+        "avs": null, "cardholder_authentication": null, "merchant_authorization_amount": amount,
+        "network": "VISA",
         "network_risk_score": null, "token_info": null, "tags": {},
         "pos": {
             "entry_mode": {"card": "NOT_PRESENT", "cardholder": "ELECTRONIC_ORDER", "pan": "ECOMMERCE", "pin_entered": false},
             "terminal": {
-                "attended": false, "card_retention_capable": false, "on_premise": false, "operator": "CARDHOLDER",
+                "attended": false, "card_retention_capable": false, "on_premise": false,
+                "operator": "CARDHOLDER",
                 "partial_approval_capable": false, "pin_capability": "NOT_CAPABLE", "type": "ECOMMERCE",
             },
         },
     });
     records.put("transactions", &token, &merged(&shared, transaction))?;
     let asked = json!({
-        "event_type": "card_authorization.approval_request", "status": "AUTHORIZATION", "cardholder_currency": "USD", "cash_amount": 0,
-        "transaction_initiator": "CARDHOLDER", "name_validation": null, "avs": {"address": "", "zipcode": "", "address_on_file_match": "NOT_PRESENT"},
+        "event_type": "card_authorization.approval_request", "status": "AUTHORIZATION",
+        "cardholder_currency": "USD", "cash_amount": 0,
+        "transaction_initiator": "CARDHOLDER", "name_validation": null,
+        "avs": {"address": "", "zipcode": "", "address_on_file_match": "NOT_PRESENT"},
         "card": (["token", "last_four", "memo", "spend_limit", "spend_limit_duration", "state", "type"].into_iter().map(|it| (it, card[it].clone())).collect::<Value>()),
         "amounts": {"cardholder": converted(amount), "merchant": usd(amount), "hold": usd(amount), "settlement": null},
     });
@@ -79,14 +88,19 @@ pub fn add_event(records: &Records, request: &Request, token: &str) -> Handled {
     let result = if is_declined { "DECLINED" } else { "APPROVED" };
     let is_debit = matches!(kind, "AUTHORIZATION" | "AUTHORIZATION_ADVICE" | "CLEARING");
     let event = json!({
-        "token": uuid(), "type": kind, "result": result, "created": request.now, "amount": amount, "network_info": null,
-        "detailed_results": [], "rule_results": [], "effective_polarity": if is_debit { "DEBIT" } else { "CREDIT" },
+        "token": uuid(), "type": kind, "result": result, "created": request.now, "amount": amount,
+        "network_info": null,
+        "detailed_results": [], "rule_results": [],
+        "effective_polarity": if is_debit { "DEBIT" } else { "CREDIT" },
         "amounts": {"cardholder": converted(amount), "merchant": usd(amount), "settlement": null},
     });
     let events: Vec<&Value> =
         transaction["events"].as_array().into_iter().flatten().chain([&event]).collect();
     let status = if settled == 0 { status } else { "SETTLED" };
-    let changes = json!({"events": events, "amounts": totals(held, settled), "status": status, "result": result, "updated": request.now});
+    let changes = json!({
+        "events": events, "amounts": totals(held, settled), "status": status, "result": result,
+        "updated": request.now,
+    });
     transaction = merged(&transaction, changes);
     records.put("transactions", token, &transaction)?;
 
@@ -107,14 +121,18 @@ fn signed(secret: &str, message: &Value, request: &Request) -> Result<Value, Rep
     );
     let signature =
         SigningKey::parse(secret).map_err(Reply::internal)?.sign(&id, &sent, body.as_bytes());
-    Ok(
-        json!({"headers": {"webhook-id": id, "webhook-timestamp": sent, "webhook-signature": signature}, "body": body}),
-    )
+    Ok(json!({
+        "headers": {"webhook-id": id, "webhook-timestamp": sent, "webhook-signature": signature},
+        "body": body,
+    }))
 }
 
 /// Debits are negative.
 fn totals(held: i64, settled: i64) -> Value {
-    json!({"hold": usd(-held), "settlement": usd(-settled), "cardholder": converted(-settled), "merchant": usd(-settled)})
+    json!({
+        "hold": usd(-held), "settlement": usd(-settled), "cardholder": converted(-settled),
+        "merchant": usd(-settled),
+    })
 }
 
 fn usd(amount: i64) -> Value {

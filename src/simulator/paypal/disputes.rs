@@ -46,7 +46,9 @@ fn accept_claim(records: &Records, request: &Request, id: &str) -> Handled {
     for field in ["status", "dispute_state"] {
         dispute[field] = Value::from("RESOLVED");
     }
-    dispute["dispute_outcome"] = json!({"outcome_code": "RESOLVED_BUYER_FAVOUR", "amount_refunded": wire::amount_json(owed)});
+    dispute["dispute_outcome"] = json!({
+        "outcome_code": "RESOLVED_BUYER_FAVOUR", "amount_refunded": wire::amount_json(owed),
+    });
     records.put("disputes", id, &dispute)?;
     Ok(Reply::new(
         200,

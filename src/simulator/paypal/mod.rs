@@ -97,7 +97,9 @@ fn issue_token(records: &Records, request: &Request) -> Handled {
         Some(token) => token,
         None => {
             let seconds = wire::setting(records, "token_seconds")?.unwrap_or(TOKEN_SECONDS);
-            let token = json!({"value": format!("A21SIM{}", random::token()), "expires_at": now + seconds * 1000});
+            let token = json!({
+                "value": format!("A21SIM{}", random::token()), "expires_at": now + seconds * 1000,
+            });
             records.put("tokens", "current", &token)?;
             token
         }

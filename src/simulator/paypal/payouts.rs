@@ -24,10 +24,16 @@ pub fn create(records: &Records, request: &Request) -> Handled {
     )?;
     let link = |id: &str| wire::link(request, &format!("/v1/payments/payouts/{id}"));
     if let Some(original) = records.children("payouts", text(&header["sender_batch_id"]))?.first() {
-        let detail = json!({"field": "SENDER_BATCH_ID", "location": "body", "issue": "This id has been used.", "link": [link(text(&original["id"]))]});
+        let detail = json!({
+            "field": "SENDER_BATCH_ID", "location": "body", "issue": "This id has been used.",
+            "link": [link(text(&original["id"]))],
+        });
         return Err(Reply::new(
             400,
-            json!({"name": "USER_BUSINESS_ERROR", "message": "The batch is a duplicate", "debug_id": "1", "details": [detail]}),
+            json!({
+                "name": "USER_BUSINESS_ERROR", "message": "The batch is a duplicate",
+                "debug_id": "1", "details": [detail],
+            }),
         ));
     }
     let id = wire::new_id();
@@ -39,7 +45,10 @@ pub fn create(records: &Records, request: &Request) -> Handled {
     wire::save(
         records,
         "payouts",
-        &json!({"id": id, "parent": header["sender_batch_id"], "header": header, "item": item, "status": status}),
+        &json!({
+            "id": id, "parent": header["sender_batch_id"], "header": header, "item": item,
+            "status": status,
+        }),
     )?;
     let batch =
         json!({"payout_batch_id": id, "batch_status": "PENDING", "sender_batch_header": header});
@@ -49,7 +58,12 @@ pub fn create(records: &Records, request: &Request) -> Handled {
 /// As at PayPal, the batch is a success whatever has become of its item.
 pub fn show(records: &Records, id: &str) -> Handled {
     let payout = find(records, "payouts", id)?;
-    let header = json!({"payout_batch_id": id, "batch_status": "SUCCESS", "sender_batch_header": payout["header"]});
-    let item = json!({"payout_item_id": format!("I{id}"), "payout_batch_id": id, "transaction_status": payout["status"], "payout_item": payout["item"]});
+    let header = json!({
+        "payout_batch_id": id, "batch_status": "SUCCESS", "sender_batch_header": payout["header"],
+    });
+    let item = json!({
+        "payout_item_id": format!("I{id}"), "payout_batch_id": id,
+        "transaction_status": payout["status"], "payout_item": payout["item"],
+    });
     Ok(Reply::new(200, json!({"batch_header": header, "items": [item]})))
 }

@@ -119,7 +119,11 @@ impl Agent {
             waiting,
             transcript,
         };
-        let hello = json!({"protocolVersion": "2025-11-25", "capabilities": {"sampling": {}, "elicitation": {"form": {}, "url": {}}, "roots": {}}, "clientInfo": {"name": "test", "version": "0"}});
+        let hello = json!({
+            "protocolVersion": "2025-11-25",
+            "capabilities": {"sampling": {}, "elicitation": {"form": {}, "url": {}}, "roots": {}},
+            "clientInfo": {"name": "test", "version": "0"},
+        });
         agent.initialized = agent.send("initialize", hello).await.await.ok()?["result"].take();
         agent.write(r#"{"jsonrpc":"2.0","method":"notifications/initialized"}"#).await;
         Some(agent)

@@ -17,7 +17,10 @@ paypal = "unclaimed@example.com"
 "#;
 
 pub fn purchase(kind: &str, name: &str, amount: &str, key: &str) -> Value {
-    json!({kind: name, "amount": amount, "currency": "USD", "idempotency_key": key, "reason": "For the launch"})
+    json!({
+        kind: name, "amount": amount, "currency": "USD", "idempotency_key": key,
+        "reason": "For the launch",
+    })
 }
 
 pub struct Buyer {
@@ -114,7 +117,9 @@ impl Buyer {
 
     /// What the budget holds, as a dry run of a payout finds it.
     pub async fn counted(&self) -> String {
-        let probe = json!({"tool": "send_payment", "arguments": purchase("payee", "printer", "0.01", "probe")});
+        let probe = json!({
+            "tool": "send_payment", "arguments": purchase("payee", "printer", "0.01", "probe"),
+        });
         let text = self.agent.call("countersign_check", probe).await.text;
         text.split("on top of ")
             .nth(1)

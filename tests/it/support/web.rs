@@ -73,7 +73,10 @@ impl WebClient {
 
     pub async fn open_session(url: &str, key: &str, revision: &str) -> Self {
         let client = Self::stateless(url, key);
-        let hello = json!({"protocolVersion": revision, "capabilities": {}, "clientInfo": {"name": "admin", "version": "0"}});
+        let hello = json!({
+            "protocolVersion": revision, "capabilities": {},
+            "clientInfo": {"name": "admin", "version": "0"},
+        });
         let response = client
             .post()
             .json(&json!({"jsonrpc": "2.0", "id": 0, "method": "initialize", "params": hello}))

@@ -21,21 +21,36 @@ pub fn routes() -> Router<Chat> {
 async fn socket(Shared(chat): Shared<Chat>, upgrade: WebSocketUpgrade) -> Response {
     upgrade.on_upgrade(async move |socket| {
         let url = chat.state().url.replace("http", "ws");
-        let on_frame = |frame: Value, go_live: &mut (dyn FnMut() + Send)| match frame["op"].as_u64() {
+        let on_frame = |frame: Value, go_live: &mut (dyn FnMut() + Send)| match frame["op"].as_u64()
+        {
             Some(1) => Some(json!({"op": 11})),
             Some(op @ (2 | 6)) if frame["d"]["token"].as_str()?.ends_with(TOKEN) => {
                 go_live();
                 let session = chat.state().new_id();
                 let ready = json!({
-                    "v": 10, "user": user(APP), "guilds": [], "session_id": session, "resume_gateway_url": url,
+                    "v": 10, "user": user(APP), "guilds": [], "session_id": session,
+                    "resume_gateway_url": url,
                     "application": {"id": APP, "flags": 0},
                 });
-                Some(if op == 2 { json!({"op": 0, "t": "READY", "d": ready}) } else { json!({"op": 0, "t": "RESUMED", "d": {}}) })
+                Some(if op == 2 {
+                    json!({
+                        "op": 0, "t": "READY", "d": ready,
+                    })
+                } else {
+                    json!({"op": 0, "t": "RESUMED", "d": {}})
+                })
             }
             _ => None,
         };
-        let number = |frame: Value| if frame["op"] == 0 { with(frame, "s", chat.state().new_id().parse::<u64>().unwrap()) } else { frame };
-        chat.pump(socket, json!({"op": 10, "d": {"heartbeat_interval": 41250}}), on_frame, number).await;
+        let number = |frame: Value| {
+            if frame["op"] == 0 {
+                with(frame, "s", chat.state().new_id().parse::<u64>().unwrap())
+            } else {
+                frame
+            }
+        };
+        chat.pump(socket, json!({"op": 10, "d": {"heartbeat_interval": 41250}}), on_frame, number)
+            .await;
     })
 }
 
@@ -198,16 +213,23 @@ fn message(id: &str, body: &Value) -> Value {
     let or_none = |name: &str| body.get(name).cloned().unwrap_or(json!([]));
     json!({
         "id": id, "channel_id": CHANNEL, "author": user(APP), "content": body["content"], "type": 0,
-        "timestamp": "2026-01-01T00:00:00Z", "tts": false, "mention_everyone": false, "mentions": [], "mention_roles": [],
-        "attachments": [], "embeds": or_none("embeds"), "components": or_none("components"), "pinned": false,
+        "timestamp": "2026-01-01T00:00:00Z", "tts": false, "mention_everyone": false,
+        "mentions": [], "mention_roles": [],
+        "attachments": [], "embeds": or_none("embeds"), "components": or_none("components"),
+        "pinned": false,
     })
 }
 
 fn interaction(id: &str, from: &str, kind: u8, data: Value) -> Value {
-    let member = json!({"user": user(from), "roles": [], "deaf": false, "mute": false, "flags": 0, "permissions": "0"});
+    let member = json!({
+        "user": user(from), "roles": [], "deaf": false, "mute": false, "flags": 0,
+        "permissions": "0",
+    });
     let interaction = json!({
-        "type": kind, "id": id, "application_id": APP, "guild_id": "600001", "channel_id": CHANNEL, "member": member,
-        "token": format!("interaction-token-{id}"), "version": 1, "locale": "en-GB", "entitlements": [], "app_permissions": "0",
+        "type": kind, "id": id, "application_id": APP, "guild_id": "600001", "channel_id": CHANNEL,
+        "member": member,
+        "token": format!("interaction-token-{id}"), "version": 1, "locale": "en-GB",
+        "entitlements": [], "app_permissions": "0",
         "authorizing_integration_owners": {}, "attachment_size_limit": 10_485_760, "data": data,
     });
     json!({"op": 0, "t": "INTERACTION_CREATE", "d": interaction})
@@ -229,7 +251,10 @@ pub fn submission(id: &str, user: &str, dialog: &Value, typed: &str) -> Value {
         id,
         user,
         5,
-        json!({"custom_id": dialog["custom_id"], "components": components(dialog).map(filled).collect::<Vec<_>>()}),
+        json!({
+            "custom_id": dialog["custom_id"],
+            "components": components(dialog).map(filled).collect::<Vec<_>>(),
+        }),
     )
 }
 
@@ -248,6 +273,9 @@ pub fn command(id: &str, user: &str, registered: &Value, words: &str) -> Value {
         id,
         user,
         2,
-        json!({"id": "800001", "name": "countersign", "type": 1, "options": [{"name": name, "type": 1, "options": options}]}),
+        json!({
+            "id": "800001", "name": "countersign", "type": 1,
+            "options": [{"name": name, "type": 1, "options": options}],
+        }),
     )
 }

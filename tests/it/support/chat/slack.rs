@@ -23,7 +23,10 @@ pub fn routes() -> Router<Chat> {
 
 async fn socket(Shared(chat): Shared<Chat>, upgrade: WebSocketUpgrade) -> Response {
     upgrade.on_upgrade(async move |socket| {
-        let hello = json!({"type": "hello", "num_connections": 1, "connection_info": {"app_id": "A1"}, "debug_info": {"host": "fake"}});
+        let hello = json!({
+            "type": "hello", "num_connections": 1, "connection_info": {"app_id": "A1"},
+            "debug_info": {"host": "fake"},
+        });
         let on_ack = |ack: Value, _: &mut (dyn FnMut() + Send)| {
             chat.state().acknowledge(ack["envelope_id"].as_str().unwrap());
             None
@@ -196,13 +199,18 @@ fn check_blocks(state: &mut State, blocks: &Value, limit: usize) {
 }
 
 fn envelope(id: &str, kind: &str, payload: Value) -> Value {
-    json!({"type": kind, "envelope_id": id, "accepts_response_payload": payload["type"] != "block_actions", "payload": payload})
+    json!({
+        "type": kind, "envelope_id": id,
+        "accepts_response_payload": payload["type"] != "block_actions", "payload": payload,
+    })
 }
 
 pub fn click(id: &str, user: &str, url: &str, card: &Message, value: &str) -> Value {
     let payload = json!({
-        "type": "block_actions", "team": {"id": "T1"}, "api_app_id": "A1", "trigger_id": id, "user": {"id": user},
-        "container": {"type": "message", "message_ts": card.id, "channel_id": "C500001"}, "channel": {"id": "C500001"},
+        "type": "block_actions", "team": {"id": "T1"}, "api_app_id": "A1", "trigger_id": id,
+        "user": {"id": user},
+        "container": {"type": "message", "message_ts": card.id, "channel_id": "C500001"},
+        "channel": {"id": "C500001"},
         "message": {"type": "message", "ts": card.id, "text": card.body["text"], "blocks": card.body["blocks"]},
         "response_url": format!("{url}/respond/{id}"),
         "actions": [{"type": "button", "action_id": value.split(':').next(), "block_id": "b", "value": value}],
