@@ -5,13 +5,15 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     call::Request,
-    intent::{Intent, Outcome},
+    intent::{Intent, Outcome, Status},
     money::Money,
     written::keywords,
 };
 
 /// How far the provider's clock may be from ours.
-pub const CLOCK_SKEW: SignedDuration = SignedDuration::from_mins(2);
+pub const PROVIDER_SKEW: SignedDuration = SignedDuration::from_mins(2);
+
+pub const NOT_SAID: &str = "the provider does not say";
 
 keywords! {
     /// What a call's target is, and so what can be looked up about it.
@@ -56,13 +58,19 @@ impl Facts {
         Self { gap: Some(why.into()), ..Self::default() }
     }
 
+    /// A look-up that fails does not undo what an earlier one showed and cannot have changed.
+    pub fn recall(&mut self, earlier: &Self) {
+        self.customer = self.customer.take().or(earlier.customer.clone());
+        self.captured_at = self.captured_at.or(earlier.captured_at);
+    }
+
     pub fn left(&self) -> Option<Money> {
         let (captured, refunded) = (self.captured?, self.refunded?);
         Some(captured.checked_sub(refunded).unwrap_or(Money::zero(captured.currency())))
     }
 
     pub fn why_missing(&self) -> &str {
-        self.gap.as_deref().unwrap_or("the provider does not say")
+        self.gap.as_deref().unwrap_or(NOT_SAID)
     }
 
     /// The facts in words, one to a line.
@@ -91,21 +99,25 @@ impl Request {
     /// budgets.
     pub fn complete_facts(&mut self, ours: &[Intent]) {
         let Some(facts) = &mut self.facts else { return };
+        let mut is_in_doubt = false;
         if let (Some(captured), Some(listed)) = (facts.captured, &facts.refunds) {
             let paid = listed
                 .iter()
                 .filter(|refund| refund.outcome != Outcome::Failed)
                 .map(|refund| refund.amount);
-            let unlisted = not_yet_listed(listed, ours).into_iter();
-            let amounts = paid.map(Some).chain(unlisted.map(|intent| intent.request.amount));
+            let unlisted = not_yet_listed(listed, ours);
+            is_in_doubt =
+                unlisted.iter().any(|it| matches!(it.status, Status::Submitted | Status::Unknown));
+            let amounts = paid.map(Some).chain(unlisted.iter().map(|intent| intent.request.amount));
             let mut amounts =
                 amounts.filter(|it| it.is_none_or(|it| it.currency() == captured.currency()));
             facts.refunded =
                 amounts.try_fold(Money::zero(captured.currency()), |sum, it| sum.checked_add(it?));
         }
         if self.amount.is_none() {
-            (self.amount, self.is_priced) =
-                (facts.at_stake.or(facts.left()).or(facts.captured), true);
+            // If one of ours never acted, more is left than we think.
+            let left = facts.left().filter(|_| !is_in_doubt);
+            (self.amount, self.is_priced) = (facts.at_stake.or(left).or(facts.captured), true);
         }
     }
 }
@@ -136,7 +148,7 @@ fn could_be(intent: &Intent, refund: &Refund) -> bool {
         && intent
             .claim
             .as_ref()
-            .is_some_and(|claim| claim.at.duration_since(refund.at) <= CLOCK_SKEW)
+            .is_some_and(|claim| claim.at.duration_since(refund.at) <= PROVIDER_SKEW)
 }
 
 pub enum Match<'a> {
@@ -156,7 +168,7 @@ pub fn find_match<'a>(intent: &Intent, listed: &'a [Refund], ours: &[Intent]) ->
             && other.provider_id.is_none()
             && other.request.amount.is_none_or(|it| Some(it) == intent.request.amount)
     };
-    let is_timely = |refund: &Refund| refund.at.duration_since(claim.deadline) <= CLOCK_SKEW;
+    let is_timely = |refund: &Refund| refund.at.duration_since(claim.deadline) <= PROVIDER_SKEW;
     match &listed.iter().filter(fits).collect::<Vec<_>>()[..] {
         [] => Match::Absent,
         [only] if is_timely(only) && !ours.iter().any(is_rival) => Match::One(only),

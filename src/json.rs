@@ -40,6 +40,24 @@ pub fn hazard(value: &Value, levels: usize) -> Option<&'static str> {
     }
 }
 
+/// Whether reading `text` as `value` dropped a field, as happens to the first of two with one name.
+pub fn has_lost_fields(text: &[u8], value: &Value) -> bool {
+    fields_in(text) != fields_in(canonical(value).as_bytes())
+}
+
+fn fields_in(text: &[u8]) -> usize {
+    let (mut bytes, mut is_in_string, mut fields) = (text.iter(), false, 0);
+    while let Some(byte) = bytes.next() {
+        match byte {
+            b'\\' => _ = bytes.next(),
+            b'"' => is_in_string = !is_in_string,
+            b':' if !is_in_string => fields += 1,
+            _ => {}
+        }
+    }
+    fields
+}
+
 /// The text of a string, number or boolean.
 pub fn scalar_text(value: &Value) -> Option<Cow<'_, str>> {
     match value {
@@ -127,6 +145,13 @@ mod tests {
         let value =
             serde_json::from_str(r#"{ "b": [10.10, 18446744073709551617], "a": "\u00e9\n\/" }"#);
         assert_eq!(canonical(&value.unwrap()), r#"{"a":"é\n/","b":[10.10,18446744073709551617]}"#);
+    }
+
+    /// It fails if a dependency turns on serde_json's `raw_value`.
+    #[test]
+    fn a_string_is_never_parsed_again() {
+        let text = r#"{"$serde_json::private::RawValue":"[[1]]"}"#;
+        assert_eq!(canonical(&serde_json::from_str(text).unwrap()), text);
     }
 
     #[test]

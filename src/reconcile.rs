@@ -2,15 +2,18 @@
 
 use std::collections::BTreeMap;
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use serde::Serialize;
 
 use crate::{
-    facts::{CLOCK_SKEW, Refund},
+    facts::{PROVIDER_SKEW, Refund},
     intent::{Intent, IntentId, Outcome, Status},
     money::Money,
     written::keywords,
 };
+
+/// How long after its claim a call could still have acted. Resends go on for an hour.
+const LATEST_EFFECT: SignedDuration = SignedDuration::from_hours(2);
 
 pub struct Statement {
     pub refunds: Vec<Refund>,
@@ -57,7 +60,7 @@ impl Booked {
             .is_some_and(|(a, b)| a.eq_ignore_ascii_case(b));
         same_target
             && self.amount.is_none_or(|it| it == refund.amount)
-            && self.sent_at.duration_since(refund.at) <= CLOCK_SKEW
+            && (-PROVIDER_SKEW..=LATEST_EFFECT).contains(&refund.at.duration_since(self.sent_at))
     }
 }
 

@@ -9,15 +9,14 @@ use serde_json::{Value, json};
 
 use super::{
     Break, Checkpoint, Tree, Trust,
-    line::{Erasures, Line},
+    erasures::Erasures,
+    line::{Line, Link},
     sha256,
     tree::Subtree,
 };
 use crate::{intent::IntentId, json::canonical};
 
 pub const BUNDLE_FORMAT: u32 = 1;
-/// Events at which an intent can end.
-const ENDINGS: [&str; 6] = ["confirmed", "failed", "refused", "denied", "expired", "cancelled"];
 
 /// A bundle's first line.
 #[derive(Clone, Serialize, Deserialize)]
@@ -57,14 +56,6 @@ pub struct Proven {
     pub has_ended: bool,
 }
 
-/// An entry's place among those of its intent.
-#[derive(Clone, Copy)]
-struct Link {
-    seq: i64,
-    earlier: Option<i64>,
-    is_erased: bool,
-}
-
 pub struct BundleVerifier {
     header: Header,
     tree: Tree,
@@ -72,9 +63,7 @@ pub struct BundleVerifier {
     shown_policies: BTreeSet<String>,
     /// The intent's latest entry so far.
     latest: Option<i64>,
-    /// When the intent ended, and the latest time up to which calls were pruned.
-    ended_at: Option<Timestamp>,
-    pruned_before: Option<Timestamp>,
+    has_ended: bool,
     pruned_through: i64,
     /// The entries that are shown from before the period.
     before_period: BTreeSet<i64>,
@@ -100,8 +89,7 @@ impl BundleVerifier {
             named_policies: BTreeSet::new(),
             shown_policies: BTreeSet::new(),
             latest: None,
-            ended_at: None,
-            pruned_before: None,
+            has_ended: false,
             pruned_through: 0,
             before_period: BTreeSet::new(),
             neighbour: None,
@@ -130,7 +118,7 @@ impl BundleVerifier {
 
     pub fn finish(mut self) -> Result<Proven, Break> {
         self.erasures.permit(self.pruned_through);
-        let Self { header, tree, erasures, entries, ended_at, .. } = &self;
+        let Self { header, tree, erasures, entries, has_ended, .. } = &self;
         let fail = |why: &str| Err(Break::new(header.checkpoint.head.seq, why));
         if !header.checkpoint.covers(tree) {
             return fail(
@@ -153,17 +141,9 @@ impl BundleVerifier {
             {
                 return fail("the period's entries are not among those that the checkpoint signs");
             }
-            _ if erasures.count > 0 && self.pruned_before.is_none() => {
+            _ if erasures.count > 0 && self.pruned_through == 0 => {
                 return fail(
                     "attachments are missing, and the checkpoint covers no `prune` that would explain it",
-                );
-            }
-            Subject::Intent(_)
-                if erasures.count > 0
-                    && ended_at.is_none_or(|at| Some(at) >= self.pruned_before) =>
-            {
-                return fail(
-                    "attachments were removed, though the intent had not ended when the log was pruned",
                 );
             }
             _ => erasures.check()?,
@@ -172,7 +152,7 @@ impl BundleVerifier {
             header: header.clone(),
             entries: *entries,
             erased: erasures.count,
-            has_ended: ended_at.is_some(),
+            has_ended: *has_ended,
         })
     }
 
@@ -199,33 +179,13 @@ impl BundleVerifier {
         {
             self.shown_policies.insert(policy.to_owned());
         }
-        if line.prunes_through() > 0 {
-            self.pruned_before =
-                self.pruned_before.max(Timestamp::deserialize(&body["before"]).ok());
-        }
         let at = Timestamp::deserialize(&body["at"]).map_err(|_| "it has no time")?;
-        let link = Link { seq, earlier: body["earlier"].as_i64(), is_erased: line.is_erased() };
+        let link = line.link(seq);
         let is_subject = match self.header.about.clone() {
-            Subject::Intent(id) => {
-                self.note_erasure(link);
-                let is_subject = body["intent"] == id.as_str();
-                if is_subject {
-                    self.follow_intent(link, &body["event"], at)?;
-                }
-                is_subject
-            }
-            about @ Subject::Period { since, until, first, last } => {
+            Subject::Intent(id) => self.follow_intent(&link, &id)?,
+            Subject::Period { since, until, first, last } => {
                 let is_misplaced = if seq < first { at >= since } else { at < until };
-                if !about.is_edge(seq) {
-                    self.require_whole(link, first)?;
-                } else if is_misplaced {
-                    return Err(
-                        "it lies in the period, which the bundle says that it does not".into()
-                    );
-                } else if seq < first {
-                    self.neighbour = Some(link);
-                }
-                self.before_period.extend((seq < first).then_some(seq));
+                self.follow_period(link, first, is_misplaced)?;
                 (first..=last).contains(&seq)
             }
         };
@@ -235,37 +195,51 @@ impl BundleVerifier {
         Ok(line.leaf())
     }
 
-    fn follow_intent(
-        &mut self,
-        link: Link,
-        event: &Value,
-        at: Timestamp,
-    ) -> Result<(), &'static str> {
+    /// Whether the entry is about the intent.
+    fn follow_intent(&mut self, link: &Link, id: &IntentId) -> Result<bool, &'static str> {
+        self.erasures.see(link);
+        if link.intent.as_deref() != Some(id.as_str()) {
+            return Ok(false);
+        }
         if self.latest.replace(link.seq) != link.earlier {
             return Err("an earlier entry about the intent is left out");
         }
-        if ENDINGS.iter().any(|ending| event == *ending) {
-            self.ended_at = Some(at);
+        self.has_ended |= link.is_ending;
+        Ok(true)
+    }
+
+    /// `is_misplaced` says whether its time would be wrong for a neighbour of the period.
+    fn follow_period(
+        &mut self,
+        link: Link,
+        first: i64,
+        is_misplaced: bool,
+    ) -> Result<(), &'static str> {
+        self.before_period.extend((link.seq < first).then_some(link.seq));
+        if !self.header.about.is_edge(link.seq) {
+            return self.require_whole(&link, first);
+        }
+        if is_misplaced {
+            return Err("it lies in the period, which the bundle says that it does not");
+        }
+        if link.seq < first {
+            self.neighbour = Some(link);
+        } else {
+            self.erasures.see(&Link { is_erased: false, ..link });
         }
         Ok(())
     }
 
     /// The entry must have its attachments, and its intent's past must be shown.
-    fn require_whole(&mut self, link: Link, first: i64) -> Result<(), &'static str> {
+    fn require_whole(&mut self, link: &Link, first: i64) -> Result<(), &'static str> {
         if let Some(neighbour) = self.neighbour.take_if(|it| Some(it.seq) == link.earlier) {
-            self.require_whole(neighbour, first)?;
+            self.require_whole(&neighbour, first)?;
         }
         if link.earlier.is_some_and(|it| it < first && !self.before_period.contains(&it)) {
             return Err("an earlier entry about its intent is left out");
         }
-        self.note_erasure(link);
+        self.erasures.see(link);
         Ok(())
-    }
-
-    fn note_erasure(&mut self, link: Link) {
-        if link.is_erased {
-            self.erasures.note(link.seq);
-        }
     }
 }
 

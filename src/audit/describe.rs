@@ -3,7 +3,7 @@
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::{json::scalar_text, policy::Finding, text::visible};
+use crate::{facts::Facts, json::scalar_text, policy::Finding, text::visible};
 
 pub fn text_of(value: &Value) -> Option<String> {
     scalar_text(value).map(|text| visible(&text))
@@ -45,6 +45,10 @@ pub fn particulars(entry: &Value) -> String {
 pub fn findings_of(entry: &Value) -> Vec<Finding> {
     let attached = |name: &str| Deserialize::deserialize(&entry["attached"][name]["value"]).ok();
     attached("findings").or_else(|| attached("shown")).unwrap_or_default()
+}
+
+pub fn facts_of(entry: &Value) -> Option<Facts> {
+    Facts::deserialize(&entry["attached"]["facts"]["value"]).ok()
 }
 
 /// The start of the digest of the policy that was in force.

@@ -8,6 +8,9 @@ use crate::{
     text::quoted,
 };
 
+/// Events at which an intent can end.
+const ENDINGS: [&str; 6] = ["confirmed", "failed", "refused", "denied", "expired", "cancelled"];
+
 /// The first place where a log does not hold.
 #[derive(Debug, thiserror::Error)]
 #[error("entry {seq} does not verify: {cause}")]
@@ -20,6 +23,17 @@ impl Break {
     pub fn new(seq: i64, cause: impl Into<String>) -> Self {
         Self { seq, cause: cause.into() }
     }
+}
+
+/// An entry's place among those of its intent.
+#[derive(Clone)]
+pub struct Link {
+    pub seq: i64,
+    pub intent: Option<String>,
+    pub earlier: Option<i64>,
+    pub is_ending: bool,
+    /// It had attachments, and all of them are gone.
+    pub is_erased: bool,
 }
 
 pub struct Line {
@@ -50,9 +64,14 @@ impl Line {
         Subtree::leaf(&self.canonical_body, &self.hash)
     }
 
-    /// It had attachments, and all of them are gone.
-    pub fn is_erased(&self) -> bool {
-        self.attached.is_none() && !self.body["digests"].is_null()
+    pub fn link(&self, seq: i64) -> Link {
+        Link {
+            seq,
+            intent: self.body["intent"].as_str().map(str::to_owned),
+            earlier: self.body["earlier"].as_i64(),
+            is_ending: ENDINGS.iter().any(|ending| self.body["event"] == *ending),
+            is_erased: self.attached.is_none() && !self.body["digests"].is_null(),
+        }
     }
 
     /// The last entry whose attachments this one allows to be erased.
@@ -79,32 +98,5 @@ impl Line {
             }
         }
         Ok(())
-    }
-}
-
-/// Attachments may be missing only where a `pruned` entry, which comes later, says so.
-#[derive(Default)]
-pub struct Erasures {
-    pub count: u64,
-    /// The first and the last that nothing has explained yet.
-    unexplained: Option<(i64, i64)>,
-}
-
-impl Erasures {
-    pub fn note(&mut self, seq: i64) {
-        let (first, last) = self.unexplained.unwrap_or((seq, seq));
-        self.count += 1;
-        self.unexplained = Some((first.min(seq), last.max(seq)));
-    }
-
-    pub fn permit(&mut self, through: i64) {
-        let left = self.unexplained.filter(|(_, last)| *last > through);
-        self.unexplained =
-            left.map(|(first, last)| (if first > through { first } else { last }, last));
-    }
-
-    pub fn check(&self) -> Result<(), Break> {
-        let why = "its attachments were removed, and no `pruned` entry that can be trusted says so";
-        self.unexplained.map_or(Ok(()), |(first, _)| Err(Break::new(first, why)))
     }
 }

@@ -3,6 +3,7 @@
 mod bundle;
 mod checkpoint;
 pub mod describe;
+mod erasures;
 mod line;
 mod tree;
 mod verify;

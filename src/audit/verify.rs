@@ -1,16 +1,15 @@
-//! Checks a chain one entry at a time, in constant memory.
+//! Checks a chain one entry at a time, remembering only the intents that are open.
 
 use serde::Deserialize;
 use serde_json::Value;
 
 use super::{
     AuditKey, Break, CHECKPOINT, Checkpoint, Entry, GENESIS, Head, KEYED_PREFIX, Keys, PublicKey,
-    SEALED, Tree, entry_hash,
-    line::{Erasures, Line},
+    SEALED, Tree, entry_hash, erasures::Erasures, line::Line,
 };
 
-/// `seq`, `at`, `event`, `policy`, `prev`, `checkpoint` and `tree`.
-const CHECKPOINT_FIELDS: usize = 7;
+/// In the order of canonical JSON.
+const CHECKPOINT_FIELDS: [&str; 7] = ["at", "checkpoint", "event", "policy", "prev", "seq", "tree"];
 
 /// What a chain is held against.
 #[derive(Default)]
@@ -126,12 +125,11 @@ impl Verifier {
                 checkpoint
                     .map_err(|_| Break::new(seq, "its checkpoint does not match its signature"))?,
             )?;
-            let is_bare = line.body.as_object().is_some_and(|body| body.len() == CHECKPOINT_FIELDS);
+            let is_bare =
+                line.body.as_object().is_some_and(|body| body.keys().eq(CHECKPOINT_FIELDS));
             self.vouched += i64::from(is_bare && self.vouched == seq - 1);
         }
-        if line.is_erased() {
-            self.erasures.note(seq);
-        }
+        self.erasures.see(&line.link(seq));
         self.pruned_through = self.pruned_through.max(line.prunes_through());
         if !self.trust.rests_on_signatures() {
             self.erasures.permit(std::mem::take(&mut self.pruned_through));

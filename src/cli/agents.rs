@@ -7,7 +7,7 @@ use secrecy::ExposeSecret;
 
 use super::{
     Context,
-    serve::agent_name,
+    arguments::agent_name,
     terminal::{self, json_line, operator, say},
 };
 use crate::{
@@ -69,8 +69,8 @@ impl AgentCommand {
                 }
             }
             Self::Revoke { name } => {
-                let existed =
-                    context.ledger_to_write()?.1.revoke_agent(name.clone(), operator()).await?;
+                let (_, ledger) = context.ledger_to_stop().await?;
+                let existed = ledger.revoke_agent(name.clone(), operator()).await?;
                 ensure!(
                     existed,
                     "no agent named {name} has a key; `countersign agent list` shows those that do"

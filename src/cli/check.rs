@@ -8,7 +8,7 @@ use tokio::time::timeout;
 
 use super::{
     Context,
-    serve::{DEFAULT_AGENT, agent_name},
+    arguments::{DEFAULT_AGENT, agent_name},
     terminal::{json_line, say},
 };
 use crate::{

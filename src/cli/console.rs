@@ -4,7 +4,7 @@ use secrecy::ExposeSecret;
 
 use super::{
     Context, reload,
-    serve::{Signals, listen},
+    service::{Signals, listen},
     terminal::{operator, say, warn},
 };
 use crate::{

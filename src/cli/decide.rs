@@ -7,7 +7,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::{
     Context,
-    serve::agent_name,
+    arguments::agent_name,
     show,
     terminal::{self, operator, say},
 };
@@ -72,14 +72,7 @@ pub struct Resume {
 
 impl Halt {
     pub async fn run(self, context: &Context) -> anyhow::Result<()> {
-        // Gateways run on after a broken edit, so this must work then too.
-        let config = context.load().or_else(|error| {
-            terminal::warn(&format!(
-                "warning: halting without telling the channels, because of {error}"
-            ));
-            Config::load_ledger_tables(&context.config)
-        })?;
-        let ledger = config.open_ledger(config.audit_key()?)?;
+        let (config, ledger) = context.ledger_to_stop().await?;
         if ledger.head().await?.seq == 0 {
             terminal::warn(&format!("warning: no gateway has ever used {}", config.location()?));
         }

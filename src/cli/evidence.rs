@@ -1,33 +1,27 @@
-//! `evidence`: writing a bundle, and telling what a verified one proves.
+//! `evidence`: writes a bundle.
 
 use std::collections::HashSet;
 
-use anyhow::{Context as _, bail, ensure};
+use anyhow::{Context as _, bail};
 use jiff::Timestamp;
-use serde::Deserialize;
+use serde::{Deserialize, de::IgnoredAny};
 use serde_json::{Value, json};
 
 use super::{
-    Context, keys,
-    log::moment,
+    Context,
+    arguments::{moment, text_or_file},
+    keys,
     progress::Progress,
-    show,
-    terminal::{json_line, say},
-    verify::{Lines, Outcome, text_or_file},
+    terminal::{json_line, stream},
 };
 use crate::{
     audit::{
-        BUNDLE_FORMAT, BundleVerifier, Checkpoint, Entry, Header, PRUNED, Proven, Subject, Tree,
+        BUNDLE_FORMAT, BundleVerifier, Checkpoint, Draft, Entry, Header, PRUNED, Subject, Tree,
         Trust,
     },
-    config::ConfigError,
     intent::IntentId,
     ledger::Ledger,
-    problem::Problem,
 };
-
-/// More of one intent's entries than this are verified, and not printed.
-const MAX_TOLD: usize = 1000;
 
 #[derive(clap::Args)]
 pub struct Evidence {
@@ -52,6 +46,7 @@ struct Outline {
     event: String,
     policy: String,
     earlier: Option<i64>,
+    digests: Option<IgnoredAny>,
 }
 
 /// What a bundle shows besides a period's own entries.
@@ -67,6 +62,10 @@ impl Evidence {
             Some(checkpoint) => (context.ledger_to_read()?, checkpoint),
             None => {
                 let (config, ledger) = context.ledger_to_write()?;
+                // A period can reach only as far as its checkpoint, and a quiet log gets no new one.
+                if self.since.is_some() && config.notary()?.is_some() {
+                    ledger.record("period_requested", Draft::default()).await?;
+                }
                 let checkpoint = keys::sign_head(&config, &ledger).await?;
                 (ledger, checkpoint)
             }
@@ -89,13 +88,17 @@ impl Evidence {
             entries.next().await?.filter(|entry| entry.seq <= checkpoint.head.seq)
         {
             progress.reach(entry.seq);
-            let Outline { at, policy, earlier, .. } = serde_json::from_str(&entry.body)?;
+            let Outline { at, policy, earlier, digests, .. } = serde_json::from_str(&entry.body)?;
             if at >= since && (at < until || range.is_some()) {
                 let (first, last) = range.get_or_insert((entry.seq, entry.seq));
                 *last = if at < until { entry.seq } else { *last };
-                // An intent that began before the period brings its earlier entries along.
-                let began_before = at < until && earlier.is_some_and(|earlier| earlier < *first);
-                wanted.intents.extend(entry.intent.filter(|_| began_before));
+                // An intent brings its other entries along if it began before the period, or if only
+                // its end can show that it was rightly pruned.
+                let began_before = earlier.is_some_and(|earlier| earlier < *first);
+                let is_erased = digests.is_some() && entry.attached.is_none();
+                wanted
+                    .intents
+                    .extend(entry.intent.filter(|_| at < until && (began_before || is_erased)));
                 wanted.policies.insert(policy);
             }
         }
@@ -124,9 +127,9 @@ async fn write(ledger: &Ledger, header: Header, wanted: &Wanted) -> anyhow::Resu
         Trust { public_keys: vec![header.checkpoint.key], ..Trust::default() },
     );
     let mut verifier = BundleVerifier::new(header.clone(), &trust)?;
-    say!("{}", json_line(&header));
+    stream(&json_line(&header))?;
     let mut emit = |line: Value| {
-        say!("{}", json_line(&line));
+        stream(&json_line(&line))?;
         anyhow::Ok(verifier.push(line)?)
     };
     let (mut entries, mut omitted) = (ledger.entries(None), Tree::default());
@@ -161,71 +164,4 @@ impl Wanted {
             || matches!(about, Subject::Period { first, .. } if entry.seq < *first && !self.intents.is_empty());
         Ok(event == PRUNED || (event == "policy" && is_needed))
     }
-}
-
-pub fn verify(header: &Value, lines: &mut Lines, trust: &Trust) -> anyhow::Result<Outcome> {
-    ensure!(
-        header["bundle"] == BUNDLE_FORMAT,
-        "this bundle is in a newer format; upgrade Countersign to verify it"
-    );
-    if trust.public_keys.is_empty() || trust.head.is_some() {
-        let fix =
-            "give --public-key, with the key that you were handed when it was made, and no --head";
-        bail!(ConfigError::from(Problem::new("a bundle is verified by its signature", fix)));
-    }
-    let header: Header = serde_json::from_str(&header.to_string())
-        .context("the bundle's first line does not verify")?;
-    let id = if let Subject::Intent(id) = &header.about { Some(id.clone()) } else { None };
-    let (mut verifier, mut story) = (BundleVerifier::new(header, trust)?, Vec::new());
-    let mut progress = Progress::new("Entries verified", None);
-    while let Some(line) = lines.next(verifier.next_seq())? {
-        if id.as_ref().is_some_and(|id| line["intent"] == id.as_str()) && story.len() <= MAX_TOLD {
-            story.push(line.clone());
-        }
-        verifier.push(line)?;
-        progress.reach(verifier.next_seq());
-    }
-    let proven = verifier.finish()?;
-    let Proven { header: Header { checkpoint, about, .. }, entries, erased, has_ended } = &proven;
-    let json = json!({
-        "ok": true, "about": about, "checkpoint": checkpoint, "entries": entries, "erased": erased,
-        "has_ended": id.map(|_| has_ended), "story": story, "story_is_cut": story.len() > MAX_TOLD,
-    });
-    Ok(Outcome { text: tell(&proven, &story), json })
-}
-
-fn tell(
-    Proven { header: Header { checkpoint, about, .. }, entries, erased, has_ended }: &Proven,
-    story: &[Value],
-) -> String {
-    let subject = match about {
-        Subject::Intent(id) => format!(
-            "It is about {id}{}. Only a period's bundle can rule out later entries about it.",
-            if *has_ended { "" } else { ", WHICH HAS NOT ENDED in these entries" }
-        ),
-        Subject::Period { since, until, first, last } => {
-            format!(
-                "It holds every entry from {since:.0} until {:.0}: numbers {first} to {last}.",
-                until
-            )
-        }
-    };
-    let lines = [
-        Some(format!(
-            "The bundle verifies: {entries} entries of the {} that were signed at {:.0} by {}.",
-            checkpoint.head.seq, checkpoint.at, checkpoint.key
-        )),
-        Some(subject),
-        (*erased > 0).then(|| {
-            format!(
-                "The attachments of {erased} are gone, as a `prune` that the log records allows."
-            )
-        }),
-        story
-            .first()
-            .map(|first| format!("\n{}\n\n{}", show::call_in(first), show::history(story))),
-        (story.len() > MAX_TOLD)
-            .then(|| "The bundle may have more entries about it than are printed here.".to_owned()),
-    ];
-    lines.into_iter().flatten().collect::<Vec<_>>().join("\n")
 }

@@ -4,17 +4,17 @@ use jiff::Timestamp;
 use serde_json::Value;
 
 use super::{
-    Context, csv,
+    Context,
+    arguments::moment,
+    csv,
     progress::Progress,
-    terminal::{self, json_line, say},
+    terminal::{self, json_line, stream},
 };
 use crate::{
     audit::describe::{particulars, text_of},
     intent::{Intent, IntentId, Status},
     ledger::{Filter, Ledger},
-    problem::Problem,
-    text::quoted,
-    written::{Glob, Period},
+    written::Glob,
 };
 
 /// An intent can carry a result of 16 MiB, so pages stay short.
@@ -84,7 +84,7 @@ impl Log {
                 && self.until.is_none_or(|until| at < Some(until))
             {
                 matched = true;
-                say!("{}", if self.json { json_line(&entry) } else { summary(&entry, true) });
+                stream(&if self.json { json_line(&entry) } else { summary(&entry, true) })?;
             }
         }
         Ok(matched)
@@ -102,7 +102,7 @@ impl Log {
         };
         let (mut progress, mut matched) =
             (Progress::beside_output("Entries read", Some(ledger.head().await?.seq)), false);
-        say!("{}", csv::header()?);
+        stream(&csv::header()?)?;
         while let Some(from) = filter.from {
             progress.iter_mut().for_each(|progress| progress.reach(from));
             let page = ledger.intents(filter.clone()).await?;
@@ -116,7 +116,7 @@ impl Log {
                 ];
                 if self.admits(names) && (self.status.is_empty() || self.status.contains(status)) {
                     matched = true;
-                    say!("{}", csv::row(intent)?);
+                    stream(&csv::row(intent)?)?;
                 }
             }
             filter.from = page.next;
@@ -136,17 +136,6 @@ impl Log {
 }
 
 /// A time, a date in UTC, or a period back from now.
-pub fn moment(text: &str) -> Result<Timestamp, Problem> {
-    let ago = || Some(text.parse::<Period>().ok()?.before(Timestamp::now()));
-    let exact = || text.parse().or_else(|_| format!("{text}T00:00Z").parse()).ok();
-    exact().or_else(ago).ok_or_else(|| {
-        Problem::new(
-            format!("{} is not a time", quoted(text)),
-            "write 2026-12-01, 2026-12-01T09:00Z or 24h",
-        )
-    })
-}
-
 /// One line for one entry. `name_the_call` is false where the reader knows which call it is about.
 pub fn summary(entry: &Value, name_the_call: bool) -> String {
     let field = |name: &str| text_of(&entry[name]);

@@ -1,6 +1,8 @@
 //! The command line.
 
 mod agents;
+mod arguments;
+mod bundle;
 mod check;
 mod console;
 mod csv;
@@ -17,6 +19,7 @@ mod progress;
 mod reconcile;
 mod reload;
 mod serve;
+mod service;
 mod show;
 mod simulate;
 mod terminal;
@@ -198,7 +201,7 @@ async fn run(command: Command, context: &Context) -> anyhow::Result<()> {
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "countersign", &mut script);
-            terminal::print_line(format_args!("{}", String::from_utf8_lossy(&script)))
+            terminal::stream(&String::from_utf8_lossy(&script))
         }
         Command::Simulate(simulate) => simulate.run(context).await,
     }
@@ -212,6 +215,19 @@ impl Context {
     /// Reading takes no audit key.
     fn ledger_to_read(&self) -> anyhow::Result<Ledger> {
         self.load()?.open_ledger(None)
+    }
+
+    /// For stopping something. Gateways run on after a broken edit, so that must work then too.
+    async fn ledger_to_stop(&self) -> anyhow::Result<(Config, Ledger)> {
+        let Err(broken) = self.load() else { return self.ledger_to_write() };
+        let config = Config::load_ledger_tables(&self.config)?;
+        let ledger = config.open_ledger(config.audit_key()?)?;
+        // What could be read of the file may have led to another ledger than the gateways'.
+        if ledger.head().await?.seq == 0 {
+            return Err(broken.into());
+        }
+        terminal::warn(&format!("warning: the channels are not told, because of {broken}"));
+        Ok((config, ledger))
     }
 
     fn ledger_to_write(&self) -> anyhow::Result<(Config, Ledger)> {

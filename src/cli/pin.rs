@@ -1,5 +1,7 @@
 //! `pin`: shows how tools have changed, and accepts the change.
 
+use std::io::{IsTerminal, stdin};
+
 use anyhow::ensure;
 use similar::TextDiff;
 
@@ -63,9 +65,15 @@ fn difference(drift: &Drift) -> String {
     TextDiff::from_lines(&old, &new).unified_diff().to_string()
 }
 
+/// A script accepts by running this. A person is asked, and one who cannot be has accepted nothing.
 async fn is_accepted() -> anyhow::Result<bool> {
-    Ok(!terminal::is_interactive()
-        || terminal::ask("Accept it? Type yes:")
-            .await?
-            .is_some_and(|it| it.eq_ignore_ascii_case("yes")))
+    if !stdin().is_terminal() {
+        return Ok(true);
+    }
+    if !terminal::is_interactive() {
+        terminal::warn("Not pinned: to be asked, run this without a pipe.");
+        return Ok(false);
+    }
+    let answer = terminal::ask("Accept it? Type yes:").await?;
+    Ok(answer.is_some_and(|it| it.eq_ignore_ascii_case("yes")))
 }

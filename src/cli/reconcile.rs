@@ -6,7 +6,7 @@ use serde_json::json;
 
 use super::{
     Context,
-    log::moment,
+    arguments::moment,
     terminal::{json_line, say},
 };
 use crate::{

@@ -2,23 +2,23 @@
 
 use std::{collections::BTreeMap, pin::pin, sync::Arc, time::Duration};
 
-use anyhow::{Context as _, bail};
 use futures_util::FutureExt;
-use tokio::{
-    net::TcpListener,
-    signal::unix::{Signal, SignalKind, signal},
-    time::sleep,
-};
+use tokio::time::sleep;
 
-use super::{Context, reload, terminal::say};
+use super::{
+    Context,
+    arguments::{DEFAULT_AGENT, agent_name},
+    reload,
+    service::{Signals, listen},
+    terminal::say,
+};
 use crate::{
     audit::{Draft, sha256},
     channels,
-    config::{Config, ConfigError, is_plain_name},
+    config::Config,
     console::Console,
     gate::{Gate, Setup},
     mcp,
-    problem::Problem,
     providers::Plan,
     upstream::Children,
     web::{Gateway, Site, wire::Hosts},
@@ -26,8 +26,6 @@ use crate::{
 
 /// Time for the last answers to leave, once their calls have settled.
 const LAST_WORDS: Duration = Duration::from_millis(200);
-
-pub const DEFAULT_AGENT: &str = "agent";
 
 #[derive(clap::Args)]
 pub struct Serve {
@@ -37,16 +35,6 @@ pub struct Serve {
     /// Serve Streamable HTTP at /mcp, and the console, on this address, such as 127.0.0.1:8700
     #[arg(long, value_name = "ADDR")]
     http: Option<String>,
-}
-
-pub fn agent_name(name: &str) -> Result<String, Problem> {
-    if name.is_empty() || !is_plain_name(name) {
-        return Err(Problem::new(
-            "this is not a name for an agent",
-            "use up to 64 letters, digits, _ and -",
-        ));
-    }
-    Ok(name.to_owned())
 }
 
 impl Serve {
@@ -74,27 +62,6 @@ impl Serve {
         })
         .await
     }
-}
-
-pub async fn listen(address: &str, is_keyless: bool) -> anyhow::Result<TcpListener> {
-    let misuse = |cause: String, fix: &str| ConfigError::from(Problem::new(cause, fix));
-    let found = tokio::net::lookup_host(address).await.ok().and_then(|mut found| found.next());
-    let socket = found.ok_or_else(|| {
-        misuse(
-            format!("{address} is not an address"),
-            "write a host and a port, as in 127.0.0.1:8700",
-        )
-    })?;
-    if is_keyless && !socket.ip().is_loopback() {
-        let fix = "listen on 127.0.0.1, or drop --agent and make keys with `countersign agent add`";
-        bail!(misuse(
-            "with --agent there are no keys, so anyone who can connect could pay".to_owned(),
-            fix
-        ));
-    }
-    TcpListener::bind(socket)
-        .await
-        .with_context(|| format!("cannot listen on {address}; choose another port"))
 }
 
 pub async fn worker(context: &Context) -> anyhow::Result<()> {
@@ -156,21 +123,4 @@ async fn run_gateway(
         () = stop.then(|()| sleep(LAST_WORDS)) => {}
     }
     Ok(())
-}
-
-pub struct Signals([Signal; 3]);
-
-impl Signals {
-    pub fn listen() -> std::io::Result<Self> {
-        Ok(Self([
-            signal(SignalKind::terminate())?,
-            signal(SignalKind::interrupt())?,
-            signal(SignalKind::hangup())?,
-        ]))
-    }
-
-    pub async fn stop_requested(&mut self) {
-        futures_util::future::select_all(self.0.iter_mut().map(|signal| Box::pin(signal.recv())))
-            .await;
-    }
 }

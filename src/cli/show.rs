@@ -9,8 +9,7 @@ use super::{
     terminal::{indented, json_line, say},
 };
 use crate::{
-    audit::describe::{findings_of, short_policy, text_of},
-    facts::Facts,
+    audit::describe::{facts_of, findings_of, short_policy, text_of},
     intent::{Intent, IntentId, Status},
     ledger::{Filter, Ledger, Page, Undelivered},
     policy::{Finding, decisive},
@@ -185,7 +184,7 @@ pub fn history(entries: &[Value]) -> String {
     let mut lines = vec!["History".to_owned()];
     for entry in entries {
         lines.push(format!("{}  policy {}", log::summary(entry, false), short_policy(entry)));
-        let facts = Facts::deserialize(&entry["attached"]["facts"]["value"]).unwrap_or_default();
+        let facts = facts_of(entry).unwrap_or_default();
         let facts = facts.lines(Deserialize::deserialize(&entry["at"]).unwrap_or_default());
         lines.extend(facts.iter().map(|fact| format!("        fact    {}", visible(fact))));
         lines.extend(findings(&findings_of(entry)).lines().map(|line| indented(line, 6)));

@@ -5,7 +5,7 @@ use std::{path::PathBuf, time::Duration};
 use anyhow::{Context as _, bail, ensure};
 use serde_json::{Value, json};
 
-use super::{Context, serve::Signals, show, terminal::say};
+use super::{Context, service::Signals, show, terminal::say};
 use crate::{
     call::Environment,
     http::{self, Address},

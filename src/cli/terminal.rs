@@ -15,7 +15,13 @@ macro_rules! say {
 }
 pub(super) use say;
 
+/// A command runs to its end even if its reader has left, so that its status stays true.
 pub fn print_line(line: std::fmt::Arguments) -> anyhow::Result<()> {
+    stream(&line.to_string()).or_else(|error| error.downcast().map(|ReaderLeft| ()))
+}
+
+/// For long output, which stops when its reader leaves.
+pub fn stream(line: &str) -> anyhow::Result<()> {
     writeln!(io::stdout(), "{line}").map_err(|error| match error.kind() {
         io::ErrorKind::BrokenPipe => ReaderLeft.into(),
         _ => anyhow::anyhow!("cannot write the output: {error}"),

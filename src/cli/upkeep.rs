@@ -8,8 +8,8 @@ use tokio::task::spawn_blocking;
 
 use super::{
     Context,
+    arguments::moment,
     keys::keys_in_force,
-    log::moment,
     progress::Progress,
     terminal::{json_line, operator, say},
     verify::verify_ledger,

@@ -4,22 +4,23 @@ use std::{
     fs::File,
     io::{BufRead, BufReader, Read},
     path::{Path, PathBuf},
-    str::FromStr,
 };
 
 use anyhow::{Context as _, ensure};
 use serde_json::{Value, json};
 
 use super::{
-    Context, evidence,
+    Context,
+    arguments::text_or_file,
+    bundle,
     progress::Progress,
     terminal::{json_line, say},
 };
 use crate::{
     audit::{Break, Checkpoint, Keys, PublicKey, Trust, Verified, Verifier},
-    config::{Source, audit_key_from_environment},
+    config::audit_key_from_environment,
+    json,
     ledger::Ledger,
-    problem::Problem,
 };
 
 const MAX_LINE_BYTES: u64 = 128 << 20;
@@ -76,7 +77,7 @@ impl VerifyLog {
         if let (Some(header), Some(lines)) =
             (first.as_ref().filter(|it| it.get("bundle").is_some()), &mut lines)
         {
-            return evidence::verify(header, lines, &trust);
+            return bundle::verify(header, lines, &trust);
         }
         // An auditor may have the exported file and nothing else.
         trust.keys = match lines {
@@ -102,15 +103,23 @@ fn outcome(
     let keyed = head.is_keyed();
     // Only a head that was checked is worth keeping for later.
     let sure = signed.as_ref().filter(|_| !has_key).map_or(head, |checkpoint| &checkpoint.head);
+    let (checked, kind) = (head.seq - unchecked, if keyed { "keyed" } else { "not keyed" });
+    let signature = |Checkpoint { head, at, key, .. }: &Checkpoint| {
+        format!("The first {} were signed at {at:.0} by {key}.", head.seq)
+    };
+    let rest = "more came after the last checkpoint, and no signature vouches for them";
+    let tail = match anchor {
+        Some(seq) => format!("Nothing up to entry {seq} was cut. Later entries could have been."),
+        None => {
+            "Its tail could have been cut. To rule that out, give --checkpoint or --head.".into()
+        }
+    };
     let lines = [
-        Some(format!("The log verifies: {} entries, {}.", head.seq - unchecked, if keyed { "keyed" } else { "not keyed" })),
-        signed.as_ref().map(|it| format!("The first {} were signed at {:.0} by {}.", it.head.seq, it.at, it.key)),
-        (*unchecked > 0).then(|| format!("NOT CHECKED: {unchecked} more came after the last checkpoint, and no signature vouches for them.")),
-        (*erased > 0).then(|| format!("The attachments of {erased} are gone, as a `prune` that the log records allows.")),
-        Some(match anchor {
-            Some(seq) => format!("Nothing up to entry {seq} was cut. Later entries could have been."),
-            None => "Its tail could have been cut. To rule that out, give --checkpoint or --head.".to_owned(),
-        }),
+        Some(format!("The log verifies: {checked} entries, {kind}.")),
+        signed.as_ref().map(signature),
+        (*unchecked > 0).then(|| format!("NOT CHECKED: {unchecked} {rest}.")),
+        erasures(*erased),
+        Some(tail),
         Some(format!("Head: {}", sure.hash)),
     ];
     let signed = signed.as_ref().map(|it| it.head.seq);
@@ -121,6 +130,12 @@ fn outcome(
             "keyed": keyed, "signed": signed, "unchecked": unchecked, "erased": erased,
         }),
     }
+}
+
+pub fn erasures(count: u64) -> Option<String> {
+    (count > 0).then(|| {
+        format!("The attachments of {count} are gone, as a `prune` that the log records allows.")
+    })
 }
 
 pub async fn verify_ledger(ledger: &Ledger, trust: Trust) -> anyhow::Result<Verified> {
@@ -199,16 +214,9 @@ impl Lines {
                 "its line is not JSON ({error}); export with `countersign log --json` or `countersign evidence`"
             )
         };
-        Ok(serde_json::from_slice(&line).map(Some).map_err(|error| Break::new(seq, why(error)))?)
-    }
-}
-
-/// An argument that is the thing itself, or the name of a file that holds it.
-pub fn text_or_file<T: FromStr<Err = Problem>>(argument: &str) -> Result<T, Problem> {
-    match Path::new(argument) {
-        path if path.is_file() => Source::read(path)?.text.parse(),
-        _ => argument.parse().map_err(|Problem { cause, fix }| {
-            Problem::new(format!("{cause}, and no file has this name"), fix)
-        }),
+        let value = serde_json::from_slice(&line).map_err(|error| Break::new(seq, why(error)))?;
+        let why = "its line names a field twice, so a reader could be shown what was never signed";
+        ensure!(!json::has_lost_fields(&line, &value), Break::new(seq, why));
+        Ok(Some(value))
     }
 }

@@ -186,6 +186,7 @@ impl Config {
             );
         }
         self.validate_store()?;
+        self.source.check_for_passwords()?;
         self.channels.validate(&self.policy.approvers, &self.source)?;
         let inventories = self
             .upstreams

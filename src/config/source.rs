@@ -5,6 +5,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use regex::Regex;
 use serde::de::DeserializeOwned;
 use toml::de::{DeTable, DeValue};
 
@@ -55,6 +56,18 @@ impl Source {
             }
         }
         self.error(span, problem)
+    }
+
+    /// Finds a URL with a password in it, outside comments.
+    pub fn check_for_passwords(&self) -> Result<(), ConfigError> {
+        let url = Regex::new(r"(?m)^[^#\n]*?(://[^/:@\s]*:[^/@\s]+@)")
+            .expect("the pattern is a constant");
+        let Some(found) = url.captures(&self.text).and_then(|it| it.get(1)) else { return Ok(()) };
+        let problem = Problem::new(
+            "a password cannot be written in this file, whose text goes into the audit log",
+            "write { env = \"NAME\" } or { file = \"path\" }; for an upstream's url, put it in headers",
+        );
+        Err(self.error(found.range(), &problem))
     }
 
     fn error(&self, span: Range<usize>, problem: &Problem) -> ConfigError {

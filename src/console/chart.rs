@@ -37,7 +37,8 @@ pub struct Bar {
     pub calls: i64,
 }
 
-/// One for each environment and currency, since money is never added across them. The busiest first.
+/// One for each environment and currency, since money is never added across them.
+/// Real money comes first, and then the busiest.
 pub fn charts(days: &[Day], now: Timestamp) -> Vec<Chart> {
     let mut groups: BTreeMap<_, Vec<&Day>> = BTreeMap::new();
     for day in days {

@@ -18,10 +18,11 @@ use super::{
     page::{Frame, Shown, Trouble, age, render, time},
 };
 use crate::{
-    audit::describe::{findings_of, particulars, short_policy, text_of},
+    audit::describe::{facts_of, findings_of, particulars, short_policy, text_of},
     call::Environment,
     facts::Facts,
     intent::{Intent, IntentId, Status},
+    json::canonical,
     ledger::LedgerError,
     policy::{Finding, Policy, Verdict, people_needed},
     text::{pretty_json, sentence, visible},
@@ -76,6 +77,8 @@ pub struct Card {
     pub details: Vec<(&'static str, String)>,
     /// `None` once they are pruned.
     pub arguments: Option<String>,
+    /// The arguments are too long for this page, so it cannot be approved here.
+    pub is_too_long: bool,
     pub facts: Vec<String>,
     pub reasons: Vec<String>,
     pub agents_words: Option<String>,
@@ -87,7 +90,10 @@ pub struct Card {
 }
 
 impl Card {
-    pub fn of(intent: &Intent, visit: &Visit, policy: &Policy) -> Self {
+    /// Arguments of more than `room` bytes are left to the intent's own page.
+    pub fn of(intent: &Intent, visit: &Visit, policy: &Policy, room: usize) -> Self {
+        let contents = intent.request.call.contents();
+        let is_too_long = canonical(&contents).len() > room;
         let (request, is_held) = (&intent.request, intent.status == Status::AwaitingApproval);
         let actor = visit.actor.as_ref();
         let fitness = actor.filter(|_| is_held).map(|actor| policy.may_approve(actor, intent));
@@ -109,19 +115,21 @@ impl Card {
         Self {
             row: Row::of(intent),
             key: format!(
-                "{} {} {} {} {}",
+                "{} {} {} {} {} {}",
                 intent.id,
                 intent.status,
                 intent.round,
                 intent.approvals.len(),
-                intent.recovery.looks
+                intent.recovery.looks,
+                intent.card.as_ref().map(|card| card.describe()).unwrap_or_default()
             ),
             age: age(intent.created_at),
             details: details
                 .into_iter()
                 .filter_map(|(name, value)| Some((name, visible(&value?))))
                 .collect(),
-            arguments: (!intent.is_pruned).then(|| pretty_json(&request.call.contents())),
+            arguments: (!intent.is_pruned && !is_too_long).then(|| pretty_json(&contents)),
+            is_too_long,
             facts: fact_lines(request.facts.as_ref(), intent.changed_at),
             reasons: intent
                 .findings
@@ -131,7 +139,7 @@ impl Card {
                 .collect(),
             agents_words: request.reason.as_deref().map(visible),
             needs_two: is_held && people_needed(&intent.findings) > 1,
-            can_approve: matches!(fitness, Some(Ok(()))),
+            can_approve: matches!(fitness, Some(Ok(()))) && !is_too_long,
             can_deny: intent.status.is_waiting()
                 && actor.is_some_and(|actor| policy.may_decide(actor, request.amount).is_ok()),
             bar: fitness.and_then(Result::err).map(|unfit| sentence(&unfit.to_string())),
@@ -162,10 +170,7 @@ impl Step {
             event: text_of(&entry["event"]).unwrap_or_default(),
             particulars: particulars(entry),
             policy: short_policy(entry),
-            facts: fact_lines(
-                Facts::deserialize(&entry["attached"]["facts"]["value"]).ok().as_ref(),
-                at,
-            ),
+            facts: fact_lines(facts_of(entry).as_ref(), at),
             findings: findings_of(entry)
                 .iter()
                 .map(|finding| (finding.verdict, visible(&finding.message)))
@@ -215,7 +220,7 @@ pub async fn page(
     }
     render(&Page {
         frame: console.frame(visit, "History", format!("/console/intents/{id}")).await?,
-        card: Card::of(&intent, visit, &console.ledger.policy()),
+        card: Card::of(&intent, visit, &console.ledger.policy(), usize::MAX),
         is_cut: steps.len() == MAX_STEPS,
         steps,
         result: intent.result.as_ref().map(pretty_json),

@@ -18,6 +18,8 @@ use crate::{
 };
 
 const SHOWN: u32 = 25;
+/// Every open tab draws this page again and again.
+const MAX_ARGUMENT_BYTES: usize = 16 << 10;
 
 #[derive(Template)]
 #[template(path = "queue.html")]
@@ -39,7 +41,8 @@ pub async fn show(
             .intents(Filter { statuses: vec![status], limit: SHOWN, ..Filter::default() })
             .await?;
         let current = page.intents.iter().filter(|intent| !intent.is_overdue(Timestamp::now()));
-        Ok(current.map(|intent| Card::of(intent, &visit, &console.ledger.policy())).collect())
+        let policy = console.ledger.policy();
+        Ok(current.map(|intent| Card::of(intent, &visit, &policy, MAX_ARGUMENT_BYTES)).collect())
     };
     let (id, mut decided) =
         (visit.form.get("decided").and_then(|id| id.parse::<IntentId>().ok()), None);

@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use serde_json::Value;
 use tokio::{
-    sync::OwnedSemaphorePermit,
+    sync::{OwnedSemaphorePermit, SemaphorePermit},
     time::{sleep, timeout},
 };
 use tokio_util::sync::CancellationToken;
@@ -111,6 +111,12 @@ impl Gate {
     fn take_slot(&self) -> Result<OwnedSemaphorePermit, GateError> {
         let busy = "the gateway is stopping or has too many calls in flight";
         self.slots.clone().try_acquire_owned().map_err(|_| GateError::Unavailable(busy.to_owned()))
+    }
+
+    /// For the gateway's own tools. They have slots apart, so that waiting cannot crowd out payments.
+    pub fn take_enquiry_slot(&self) -> Result<SemaphorePermit<'_>, GateError> {
+        let busy = "too many calls of the gateway's own tools are in flight; try again in a moment";
+        self.enquiries.try_acquire().map_err(|_| GateError::Unavailable(busy.to_owned()))
     }
 
     async fn inspect(&self, asked: Asked, route: &Route) -> Result<Inspection, LedgerError> {

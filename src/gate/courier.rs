@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use tokio::{
     sync::watch,
-    time::{sleep, timeout},
+    time::{Instant, sleep, timeout},
 };
 
 use super::{Channel, Gate, POLL, Undeliverable, background::keep_doing};
@@ -24,14 +24,7 @@ impl Gate {
     pub(super) fn start_courier(self: &Arc<Self>, channel: Arc<dyn Channel>) {
         let (is_ours, mut turn) = watch::channel(!channel.is_exclusive());
         if channel.is_exclusive() {
-            let name = channel.name();
-            self.repeat("hold a channel", POLL * 2, move |gate| {
-                let is_ours = is_ours.clone();
-                async move {
-                    is_ours.send_replace(gate.ledger.hold_channel(name, &gate.lease).await?);
-                    Ok(())
-                }
-            });
+            self.in_background(self.clone().contend_for(channel.name(), is_ours));
         }
         let ledger = self.ledger.clone();
         self.in_background(async move {
@@ -44,6 +37,22 @@ impl Gate {
                 }
             }
         });
+    }
+
+    /// A process that cannot reach the ledger lets go, since another will take over from it.
+    async fn contend_for(self: Arc<Self>, channel: &'static str, is_ours: watch::Sender<bool>) {
+        let last_answer = watch::Sender::new(Instant::now());
+        let step = async || {
+            let holds = self.ledger.hold_channel(channel, &self.lease).await;
+            if let Ok(holds) = holds {
+                last_answer.send_replace(Instant::now());
+                is_ours.send_replace(holds);
+            } else if last_answer.borrow().elapsed() >= self.lease.length.0 {
+                is_ours.send_replace(false);
+            }
+            holds.map(drop)
+        };
+        keep_doing("hold a channel", POLL * 2, || step()).await;
     }
 }
 

@@ -10,6 +10,7 @@ use crate::{
     json::Object,
     ledger::Inspection,
     policy::{Finding, Source},
+    profile::Profile,
 };
 
 pub const KEY_ARGUMENT: &str = "idempotency_key";
@@ -20,13 +21,9 @@ pub const MAX_REASON_CHARS: usize = 2000;
 impl Route {
     /// Whether the agent must give this argument, and the gateway is the one to say so in the schema.
     pub fn requires_argument(&self, name: &str) -> bool {
-        self.adds_argument(name) && self.demands(name)
-    }
-
-    fn demands(&self, name: &str) -> bool {
         let settings = self.upstream.settings();
-        (name == KEY_ARGUMENT && settings.require_idempotency_key)
-            || settings.profile.requires(&self.tool.name, name)
+        self.adds_argument(name)
+            && demands(&settings.profile, settings.require_idempotency_key, &self.tool.name, name)
     }
 
     /// Whether the gateway adds this argument to the tool. An upstream keeps one that it has.
@@ -40,10 +37,8 @@ impl Route {
 pub fn arriving(agent: &str, route: &Route, mut arguments: Object, input: Object) -> Inspection {
     let settings = route.upstream.settings();
     let mut flaws = Vec::new();
-    let is_blank =
-        |key: &Value| key.is_null() || key.as_str().is_some_and(|it| it.trim().is_empty());
-    let missing = [KEY_ARGUMENT, REASON_ARGUMENT]
-        .map(|name| arguments.get(name).is_none_or(is_blank).then_some(name));
+    let lacks =
+        lacks(&settings.profile, settings.require_idempotency_key, &route.tool.name, &arguments);
     let mut take = |name: &str, limit: usize| {
         let value = route.adds_argument(name).then(|| arguments.remove(name)).flatten();
         match value? {
@@ -68,19 +63,28 @@ pub fn arriving(agent: &str, route: &Route, mut arguments: Object, input: Object
     (request.idempotency_key, request.reason) = (key.map(|key| crate::text::visible(&key)), reason);
     let mut inspection = examine(request, route.upstream.as_ref(), flaws);
     if inspection.request.access == Access::Write {
-        let missing = missing.into_iter().flatten().filter(|name| route.demands(name));
-        inspection.findings.extend(missing.map(lack));
+        inspection.findings.extend(lacks);
     }
     inspection
 }
 
-fn lack(argument: &str) -> Finding {
-    Finding::flaw(match argument {
-        KEY_ARGUMENT => format!(
-            "this tool needs an {KEY_ARGUMENT}: a new one for each payment, the same one on a retry"
-        ),
-        _ => format!("this tool needs a {argument}"),
-    })
+/// What a write would be refused for, among the gateway's own arguments.
+pub fn lacks(profile: &Profile, needs_key: bool, tool: &str, arguments: &Object) -> Vec<Finding> {
+    let is_blank = |it: &Value| it.is_null() || it.as_str().is_some_and(|it| it.trim().is_empty());
+    let flaws = [
+        (KEY_ARGUMENT, "an idempotency_key: a new one for each payment, the same one on a retry"),
+        (REASON_ARGUMENT, "a reason"),
+    ];
+    flaws
+        .into_iter()
+        .filter(|(name, _)| arguments.get(*name).is_none_or(is_blank))
+        .filter(|(name, _)| demands(profile, needs_key, tool, name))
+        .map(|(_, what)| Finding::flaw(format!("this tool needs {what}")))
+        .collect()
+}
+
+fn demands(profile: &Profile, needs_key: bool, tool: &str, argument: &str) -> bool {
+    (argument == KEY_ARGUMENT && needs_key) || profile.requires(tool, argument)
 }
 
 /// Examines a stored call again, under today's schema and profile.

@@ -34,7 +34,8 @@ pub use self::{
     inspect::{KEY_ARGUMENT, MAX_KEY_CHARS, MAX_REASON_CHARS, REASON_ARGUMENT},
     metrics::{Labels, Metrics},
     ports::{
-        Callback, Channel, Delivery, Health, Provider, Undeliverable, Upstream, UpstreamSettings,
+        CHILD_OUTPUT, Callback, Channel, Delivery, Health, Provider, Undeliverable, Upstream,
+        UpstreamSettings, without_child_output,
     },
 };
 use crate::{
@@ -47,6 +48,7 @@ use crate::{
 };
 
 pub const MAX_CALLS_IN_FLIGHT: usize = 1024;
+const MAX_ENQUIRIES: usize = 256;
 /// How long a request waits for a first start, which may include an install. Clients allow 60 s.
 const FIRST_START_WAIT: Duration = Duration::from_secs(50);
 /// How long a list of tools waits for slower upstreams once one is ready.
@@ -78,6 +80,7 @@ pub struct Gate {
     directory: Mutex<Arc<Directory>>,
     stragglers_until: OnceLock<Instant>,
     slots: Arc<Semaphore>,
+    enquiries: Semaphore,
     /// Calls that may be moving money. Stopping waits for them.
     calls: TaskTracker,
     stopped: CancellationToken,
@@ -103,6 +106,7 @@ impl Gate {
             lease,
             stragglers_until: OnceLock::new(),
             slots: Arc::new(Semaphore::new(MAX_CALLS_IN_FLIGHT)),
+            enquiries: Semaphore::new(MAX_ENQUIRIES),
             calls: TaskTracker::new(),
             stopped: CancellationToken::new(),
         });
@@ -203,7 +207,8 @@ impl Gate {
         directory.route(tool).cloned().ok_or_else(|| {
             if self.upstreams.iter().any(|upstream| upstream.catalog().is_none()) {
                 let faults: Vec<_> = self.upstreams.iter().filter_map(|it| it.fault()).collect();
-                return GateError::Unavailable(faults.join("; "));
+                let told: Vec<_> = faults.iter().map(|it| without_child_output(it)).collect();
+                return GateError::Unavailable(told.join("; "));
             }
             let (cause, names) =
                 (format!("there is no tool {}", quoted(tool)), directory.routes.iter());

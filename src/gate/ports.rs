@@ -122,6 +122,14 @@ pub struct UpstreamSettings {
     pub pins: bool,
 }
 
+/// In a fault, what follows this is a child's own output, which can be about any agent's call.
+pub const CHILD_OUTPUT: &str = ", after printing: ";
+
+/// The part of a fault that an agent may be told.
+pub fn without_child_output(fault: &str) -> &str {
+    fault.split(CHILD_OUTPUT).next().unwrap_or_default()
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Health {
     Starting,

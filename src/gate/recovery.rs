@@ -1,8 +1,8 @@
 //! Ends `unknown` and `pending` intents without a person, where that can be done safely.
 
-use std::{collections::HashSet, sync::Arc};
+use std::{collections::HashMap, sync::Arc};
 
-use tokio::sync::Mutex;
+use tokio::{sync::Mutex, task::JoinHandle};
 
 use super::{Exchange, Gate, Health, Upstream};
 use crate::{
@@ -17,28 +17,26 @@ impl Gate {
     pub(super) async fn recover_due(
         self: Arc<Self>,
         upstream: Arc<dyn Upstream>,
-        under_way: Arc<Mutex<HashSet<IntentId>>>,
+        under_way: Arc<Mutex<HashMap<IntentId, JoinHandle<()>>>>,
     ) -> ledger::Result<()> {
-        let settings = upstream.settings();
-        while upstream.health() == Health::Ready && !self.slots.is_closed() {
-            if under_way.lock().await.len() >= MAX_UNDER_WAY {
-                break;
-            }
+        let (settings, mut under_way) = (upstream.settings(), under_way.lock().await);
+        under_way.retain(|_, task| !task.is_finished());
+        while under_way.len() < MAX_UNDER_WAY
+            && upstream.health() == Health::Ready
+            && !self.is_stopping()
+        {
             let Some(intent) = self.ledger.next_unsettled(&settings.name, &settings.realm).await?
             else {
                 break;
             };
-            // A slow resend is not joined by another.
-            if !under_way.lock().await.insert(intent.id.clone()) {
-                continue;
-            }
-            let (gate, upstream, under_way) = (self.clone(), upstream.clone(), under_way.clone());
-            self.calls.spawn(async move {
-                let id = intent.id.clone();
-                if let Err(error) = gate.recover(upstream, intent).await {
-                    tracing::warn!(intent = %id, "it is still unsettled: {error:#}");
-                }
-                under_way.lock().await.remove(&id);
+            let (gate, upstream, id) = (self.clone(), upstream.clone(), intent.id.clone());
+            // This process does not add a resend to a slow one of its own.
+            under_way.entry(id.clone()).or_insert_with(|| {
+                self.calls.spawn(async move {
+                    if let Err(error) = gate.recover(upstream, intent).await {
+                        tracing::warn!(intent = %id, "it is still unsettled: {error:#}");
+                    }
+                })
             });
         }
         Ok(())

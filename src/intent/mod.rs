@@ -201,14 +201,17 @@ impl Intent {
         {
             return Repeat::Fresh;
         }
-        if self.request.hash != request.hash {
+        // An edit of the configuration changes the hash, but not what the agent asked for.
+        let is_edited = ours.resolved != theirs.resolved
+            && Call { resolved: ours.resolved.clone(), ..theirs.clone() }.hash()
+                == self.request.hash;
+        if self.request.hash != request.hash && !is_edited {
             let field = self.request.call.differing_field(&request.call);
             return Repeat::Conflict(field.unwrap_or_else(|| "arguments".to_owned()));
         }
 
         match self.status {
             Status::Failed | Status::Refused | Status::Expired | Status::Cancelled => Repeat::Fresh,
-
             _ => Repeat::Replay,
         }
     }

@@ -110,7 +110,7 @@ mod tests {
         let outcome = || prop::sample::select(Outcome::ALL);
         prop_oneof![
             4 => prop::sample::select(vec![Approve, Claim, AskAgain]),
-            1 => prop::sample::select(vec![Deny, Expire, Cancel, Refuse]),
+            1 => prop::sample::select(vec![Deny, Expire, Cancel, Refuse, Doubt]),
             2 => outcome().prop_map(Settle),
             1 => outcome().prop_map(Declare),
         ]
@@ -129,6 +129,8 @@ mod tests {
                     prop_assert!(has_yes, "claimed without a standing yes");
                     claims += 1;
                 }
+                // It may have been claimed in the ledger that the backup was made from.
+                claims += i32::from(step == Doubt);
                 prop_assert!(claims <= 1, "claimed twice");
                 prop_assert!(claims == 1 || !next.counts(), "counted without a claim");
                 prop_assert!(claims == 0 || !next.is_waiting(), "waiting again after it was sent");

@@ -10,7 +10,7 @@ use crate::{
     audit::Draft,
     call::{Access, Call, Request},
     intent::{Intent, IntentId, Repeat, Status},
-    policy::{Decision, Finding, History, Source, Verdict},
+    policy::{Decision, Finding, Source, Verdict},
     random,
     text::quoted,
 };
@@ -66,14 +66,11 @@ impl Ledger {
         let request = request.clone();
         self.writer
             .run(Mode::Read, move |tx| {
-                let history = History {
-                    calls_this_minute: tx.calls_this_minute(&request.agent)?,
-                    ..History::default()
-                };
+                let calls = tx.calls_this_minute(&request.agent)?;
                 let is_replay = tx.earlier(&request)?.is_some_and(|it| {
                     !it.is_overdue(tx.now) && it.repeat(&request) == Repeat::Replay
                 });
-                Ok(!is_replay && tx.policy.limits.rate_finding(&history).is_none())
+                Ok(!is_replay && tx.policy.limits.rate_finding(calls).is_none())
             })
             .await
     }
@@ -83,11 +80,7 @@ impl Ledger {
         let agent = agent.to_owned();
         self.writer
             .run(Mode::Write, move |tx| {
-                let history = History {
-                    calls_this_minute: tx.calls_this_minute(&agent)?,
-                    ..History::default()
-                };
-                let refusal = tx.policy.limits.rate_finding(&history);
+                let refusal = tx.policy.limits.rate_finding(tx.calls_this_minute(&agent)?);
                 if refusal.is_none() {
                     tx.count_call(&agent)?;
                 }
@@ -171,9 +164,7 @@ impl Tx<'_> {
 
     /// A call that is refused for the rate does not count, or a loop could never recover.
     fn count_unless_limited(&mut self, agent: &str, preview: &Preview) -> Result<()> {
-        let is_rate = |finding: &Finding| finding.source == Source::Rate && finding.key == "rate";
-        let is_limited =
-            matches!(preview, Preview::Decision(it) if it.findings.iter().any(is_rate));
+        let is_limited = matches!(preview, Preview::Decision(it) if it.findings.iter().any(Finding::is_over_the_rate));
         if is_limited { Ok(()) } else { self.count_call(agent) }
     }
 

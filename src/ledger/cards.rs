@@ -1,6 +1,7 @@
 //! Payment cards: authorizing, booking and closing.
 
-use jiff::Timestamp;
+use std::time::Instant;
+
 use serde::Deserialize;
 
 use super::{
@@ -28,11 +29,11 @@ impl Ledger {
         card: &str,
         id: String,
         asked: Authorization,
-        deadline: Timestamp,
+        deadline: Instant,
     ) -> Result<Option<Response>> {
         self.change_card(realm, card, move |tx, intent, card| {
             let halted = tx.halt_on(&intent.request.agent)?.map(|_| Response::Halted);
-            let obstacle = halted.or((tx.now >= deadline).then_some(Response::TooLate));
+            let obstacle = halted.or((Instant::now() >= deadline).then_some(Response::TooLate));
             let draft = Draft::default().with("charge", &id).with("asked", &asked);
             let response = card.authorize(&id, asked, obstacle, tx.now);
             tx.record_about(intent, "card_authorization", draft.with("note", response))?;

@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     audit::Draft,
-    call::{Call, Realm},
+    call::{Call, Realm, Request},
     intent::{Claim, Intent, IntentId, Status, Step},
     policy::Verdict,
     written::Period,
@@ -36,6 +36,17 @@ pub struct Permit {
 }
 
 impl Permit {
+    fn new(intent: &Intent, keyed: bool, valid_until: Timestamp) -> Self {
+        let Request { call, agent, .. } = &intent.request;
+        Self {
+            intent: intent.id.clone(),
+            call: call.clone(),
+            agent: agent.clone(),
+            keyed,
+            valid_until,
+        }
+    }
+
     pub fn intent(&self) -> &IntentId {
         &self.intent
     }
@@ -114,13 +125,7 @@ impl Ledger {
                 intent.recovery.resends += 1;
                 tx.record_about(&intent, "resent", Draft::default().with("provider_key", &id))?;
                 tx.save(&intent)?;
-                Ok(Some(Permit {
-                    intent: id,
-                    call: intent.request.call,
-                    agent: intent.request.agent,
-                    keyed: true,
-                    valid_until,
-                }))
+                Ok(Some(Permit::new(&intent, true, valid_until)))
             })
             .await
     }
@@ -140,6 +145,9 @@ impl Tx<'_> {
         // A halt leaves it approved, to be checked again after the halt.
         if self.halt_on(&request.agent)?.is_some() {
             return Ok(None);
+        }
+        if let (Some(facts), Some(earlier)) = (&mut request.facts, &intent.request.facts) {
+            facts.recall(earlier);
         }
         let history = self.history(&mut request, Some(id))?;
         let decision = self.policy.recheck(&intent, &request, findings, &history, self.now);
@@ -173,14 +181,7 @@ impl Tx<'_> {
         let deadline = timeout.after(valid_until);
         intent.claim =
             Some(Claim { owner: lease.process.clone(), at: self.now, deadline, keyed: *keyed });
-        let (id, call) = (intent.id.clone(), intent.request.call.clone());
-        let permit = Permit {
-            intent: id,
-            call,
-            agent: intent.request.agent.clone(),
-            keyed: *keyed,
-            valid_until,
-        };
+        let permit = Permit::new(intent, *keyed, valid_until);
         let details =
             details.with("process", &lease.process).with("provider_key", permit.provider_key());
         Ok((permit, details))

@@ -84,11 +84,18 @@ pub fn move_ledger(
     if !source.query(LIVING_GATEWAYS, params![Timestamp::now()])?.is_empty() {
         return Err(CopyError::InUse(from.to_string()));
     }
-    let why = format!("it was moved to {to}; point `url` under [store] there");
-    let is_stale =
-        source.execute("UPDATE head SET retired = ?1 WHERE retired IS NULL", params![&why])? == 0;
+    // After a move that broke off, nothing can have run anywhere, so it can simply be made again.
+    let moving =
+        format!("its move to {to} has not ended; if that broke off, run `migrate-store` again");
+    let retire = "UPDATE head SET retired = ?1 WHERE retired IS NULL OR retired = ?2";
+    let is_stale = source.execute(retire, params![&moving, &moving])? == 0;
     source.execute_script("COMMIT")?;
     copy(source.as_mut(), target.as_mut(), progress)?;
+    source.execute_script("COMMIT")?;
+    source.begin(Mode::Durable)?;
+    let moved = format!("it was moved to {to}; point `url` under [store] there");
+    source.execute(retire, params![&moved, &moving])?;
+    source.execute_script("COMMIT")?;
     target.execute("UPDATE head SET retired = NULL", &[])?;
     let mut tx = Tx::join(target.as_mut(), Mode::Durable, mover.key.as_ref(), &mover.policy)?;
     tx.atomically(Mode::Durable, |tx| {

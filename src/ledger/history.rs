@@ -11,6 +11,7 @@ use crate::{
     call::{Access, Request},
     intent::{Intent, IntentId},
     policy::{Earlier, History},
+    written::Period,
 };
 
 /// Those that have paid come first, the latest first, so that a new one is never left out.
@@ -131,9 +132,13 @@ impl Tx<'_> {
         if limits.held_per_agent.is_some() {
             let sql = "SELECT COUNT(*) FROM intents
                 WHERE status = 'awaiting_approval' AND agent = ?1 AND environment = ?2";
-            history.held = self
-                .query_int(sql, params![agent, request.realm.environment.as_str()])?
-                .unwrap_or(0);
+            let environment = request.realm.environment.as_str();
+            history.held = self.query_int(sql, params![agent, environment])?.unwrap_or(0);
+            let sql = "SELECT COUNT(*) FROM intents
+                WHERE status = 'cancelled' AND agent = ?1 AND environment = ?2 AND changed_at >= ?3";
+            let since = Period::hours(1).before(self.now);
+            history.cancelled =
+                self.query_int(sql, params![agent, environment, since])?.unwrap_or(0);
         }
         if let (Access::Write, Some(breaker)) = (request.access, limits.breaker) {
             let row = self.query_one(
@@ -161,7 +166,8 @@ impl Tx<'_> {
                 params![since, &request.hash],
             );
         };
-        let alike = "target = ?6 AND tool = ?7 AND COALESCE(amount, -1) = ?8 AND COALESCE(currency, '') = ?9";
+        let alike = "target = ?6 AND tool = ?7
+            AND (hash = ?5 OR (COALESCE(amount, -1) = ?8 AND COALESCE(currency, '') = ?9))";
         let (minor, currency) =
             request.amount.map_or((-1, ""), |it| (it.minor(), it.currency().code()));
         let values = params![since, &request.hash, &target, &request.call.tool, minor, currency];

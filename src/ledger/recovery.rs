@@ -76,7 +76,7 @@ impl Ledger {
                 if intent.recovery.evidence.replace(evidence.clone()).as_ref() == Some(&evidence) {
                     return Ok(());
                 }
-                tx.record_about(&intent, "evidence", Draft::default().with("note", evidence))?;
+                tx.record_about(&intent, "evidence", Draft::default().attach("note", evidence))?;
                 tx.save(&intent)
             })
             .await

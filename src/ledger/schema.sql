@@ -69,6 +69,7 @@ CREATE INDEX intents_by_provider_id ON intents (provider_id) WHERE provider_id I
 CREATE INDEX intents_by_counted_at ON intents (counted_at) WHERE counted_at IS NOT NULL;
 CREATE INDEX intents_by_due_at ON intents (due_at) WHERE due_at IS NOT NULL;
 CREATE INDEX intents_held ON intents (agent, environment) WHERE status = 'awaiting_approval';
+CREATE INDEX intents_cancelled ON intents (agent, environment, changed_at) WHERE status = 'cancelled';
 CREATE INDEX intents_tripping ON intents (agent, changed_at) WHERE trips_breaker = 1;
 CREATE INDEX intents_with_card ON intents (seq) WHERE has_card = 1;
 CREATE INDEX intents_decided ON intents (seq) WHERE waited IS NOT NULL;

@@ -5,6 +5,7 @@ use serde_json::Value;
 use super::{Ledger, LedgerError, Result, store::Mode, tx::Tx};
 use crate::{
     audit::Draft,
+    call::Access,
     intent::{Intent, IntentId, Outcome, Status, Step},
     notice::Notice,
     profile::Reading,
@@ -33,11 +34,15 @@ impl Ledger {
 
 impl Tx<'_> {
     pub fn settle(&mut self, intent: &mut Intent, report: Report) -> Result<()> {
-        let Report { reading, result } = report;
+        let Report { mut reading, mut result } = report;
+        // A read moves no money, so one that got no answer can simply be made again.
+        if intent.request.access == Access::Read && reading.outcome == Outcome::Unknown {
+            reading.outcome = Outcome::Failed;
+        }
         let step = Step::Settle(reading.outcome);
         let details = Draft::default()
             .with("provider_id", &reading.provider_id)
-            .with("note", &reading.note)
+            .attach("note", &reading.note)
             .attach("result", &result);
         // Once a call has gone out twice, an error on one attempt says nothing about the other.
         let is_mere_error = reading.outcome == Outcome::Failed && reading.provider_id.is_none();
@@ -52,6 +57,9 @@ impl Tx<'_> {
         let overrides_a_person = intent.is_declared_failed();
         intent.provider_id = reading.provider_id.or(intent.provider_id.take());
         intent.note = reading.note;
+        if (intent.status, reading.outcome) == (Status::Pending, Outcome::Confirmed) {
+            result = result.or(intent.result.take());
+        }
         (intent.result, intent.is_pruned) = (result, false);
         self.advance(intent, step, details)?;
         if was_unknown {

@@ -19,8 +19,8 @@ use crate::{
 const REREAD_WAIT: Duration = Duration::from_secs(15);
 const REREAD_PAUSE: Duration = Duration::from_millis(100);
 
-/// Time never runs back by less than this, whichever replica writes. A clock that was further ahead
-/// was wrong, and must not hold every later entry to it.
+/// A clock up to this far behind the last entry takes that entry's time. An entry that is further
+/// ahead came from a wrong clock, and must not hold every later one to it.
 const CLOCK_SKEW: Period = Period::seconds(5);
 
 pub struct Tx<'a> {

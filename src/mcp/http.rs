@@ -71,7 +71,7 @@ impl Front {
 
     pub async fn respond(&self, mut head: Parts, body: Incoming) -> Result<Response, Refusal> {
         let (agent, key) = self.identify(&mut head).await?;
-        let (desk, body) = (self.desk(&agent), trimmed(read(body).await?));
+        let (desk, body) = (self.desk(&agent), trimmed(read(body, MAX_BODY_BYTES).await?));
         let Outline { id, method } = serde_json::from_slice(&body).unwrap_or_default();
         if method.as_deref() == Some("initialize")
             && desk.sessions.sessions.read().await.len() >= MAX_SESSIONS_PER_AGENT

@@ -94,6 +94,7 @@ pub async fn call(
     name: &str,
     arguments: Object,
 ) -> Result<Value, GateError> {
+    let _slot = gate.take_enquiry_slot()?;
     // As text, with the name first, so that serde need not buffer the arguments' numbers.
     let text = format!(r#"{{"name":{},"arguments":{}}}"#, json!(name), Value::Object(arguments));
     match serde_json::from_str(&text) {

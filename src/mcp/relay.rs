@@ -28,10 +28,13 @@ impl Relay {
                     params.get("uri").map(|uri| json!({"uri": uri})),
                 ));
                 for upstream in &upstreams {
-                    if let Some(params) = unprefixed(params.clone(), &upstream.settings().prefix)
-                        .filter(|_| outcome.is_err())
-                    {
-                        outcome = self.send(upstream.as_ref(), params).await;
+                    let Some(params) = unprefixed(params.clone(), &upstream.settings().prefix)
+                    else {
+                        continue;
+                    };
+                    outcome = self.send(upstream.as_ref(), params).await;
+                    if outcome.is_ok() {
+                        break;
                     }
                 }
                 outcome

@@ -29,6 +29,7 @@ use crate::{
 };
 
 const MAX_SUBSCRIPTIONS: usize = 1024;
+const MAX_WATCHED_URI_BYTES: usize = 2 << 10;
 
 type Context = RequestContext<RoleServer>;
 
@@ -48,6 +49,7 @@ struct Watcher {
 
 #[derive(Default)]
 struct Wishes {
+    gets_news: bool,
     log_level: Option<String>,
     resources: BTreeSet<String>,
     /// A digest of the tools that this client was last shown.
@@ -100,15 +102,25 @@ impl Session {
             for (name, value) in input {
                 params[name] = value;
             }
-            Box::pin(Relay { gate: server.gate.clone(), agent, method, exchange }.run(params))
+            // In a task of its own, so that its time runs out even while it is parked.
+            let task = tokio::spawn(
+                Relay { gate: server.gate.clone(), agent, method, exchange }.run(params),
+            );
+            Box::pin(async {
+                task.await.unwrap_or_else(|_| Err(ErrorData::internal_error("cancelled", None)))
+            })
         };
         self.converse(method.as_str(), params, context, start).await
     }
 
     async fn watch(&self, uri: &str, context: &Context) -> Result<(), ErrorData> {
-        if self.watcher.wishes().resources.len() >= MAX_SUBSCRIPTIONS {
+        if self.watcher.wishes().resources.len() >= MAX_SUBSCRIPTIONS
+            || uri.len() > MAX_WATCHED_URI_BYTES
+        {
             return Err(ErrorData::invalid_params(
-                format!("a client can watch {MAX_SUBSCRIPTIONS} resources"),
+                format!(
+                    "a client can watch {MAX_SUBSCRIPTIONS} resources, with URIs of up to 2 KiB"
+                ),
                 None,
             ));
         }
@@ -190,6 +202,9 @@ impl ServerHandler for Session {
     }
 
     async fn on_initialized(&self, context: NotificationContext<RoleServer>) {
+        if std::mem::replace(&mut self.watcher.wishes().gets_news, true) {
+            return;
+        }
         let news = self.watcher.clone().news(move |notification| {
             let peer = context.peer.clone();
             async move { peer.send_notification(notification).await }

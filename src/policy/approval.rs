@@ -88,10 +88,11 @@ impl Policy {
         now: Timestamp,
     ) -> Decision {
         let mut findings = self.decide(request, inspected, history, now).findings;
-        if !self.approval.recheck {
+        let has_changed = intent.approvals.iter().any(|it| it.policy != self.digest);
+        if has_changed && !self.approval.recheck {
             findings.retain(|finding| match finding.source {
                 Source::Rule => false,
-                Source::Budget => finding.verdict == Verdict::Refuse,
+                Source::Budget => finding.verdict == Verdict::Refuse || finding.is_unsure(),
                 _ => true,
             });
         }

@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     call::{Access, Request},
-    facts::Facts,
+    facts::{Facts, NOT_SAID},
     money::{Limit, Money},
     written::{Glob, List, Period, keywords},
 };
@@ -77,9 +77,11 @@ impl Budget {
     }
 
     pub fn applies_to(&self, request: &Request) -> bool {
-        request.access == Access::Write
-            && self.scope().covers_request(request)
-            && (request.moves_money || self.amount.is_none())
+        self.scope().covers_request(request) && self.can_count(request.access, request.moves_money)
+    }
+
+    pub fn can_count(&self, access: Access, has_amount: bool) -> bool {
+        access == Access::Write && (has_amount || self.amount.is_none())
     }
 
     pub fn finding(&self, request: &Request, usage: Usage) -> Finding {
@@ -87,8 +89,7 @@ impl Budget {
             return self.label.finding(self.over, "the call names no target to count it against");
         }
         if self.per == Per::Customer && request.customer().is_none() {
-            let why =
-                request.facts.as_ref().map_or("the provider does not say", Facts::why_missing);
+            let why = request.facts.as_ref().map_or(NOT_SAID, Facts::why_missing);
             return self.label.unsure(&format!(
                 "the customer could not be had, so their budget is unchecked: {why}"
             ));

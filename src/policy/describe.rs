@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::{Budget, Policy, Rule, Service, Verdict};
-use crate::{call::Access, profile::ToolTraits};
+use crate::profile::ToolTraits;
 
 impl Policy {
     pub fn treatment(&self, agent: &str, upstream: &str, tool: &ToolTraits) -> String {
@@ -19,9 +19,8 @@ impl Policy {
             );
         }
         let applies = |budget: &&Budget| {
-            tool.access == Access::Write
-                && budget.scope().covers(upstream, tool.names(), agent)
-                && (tool.has_amount || budget.amount.is_none())
+            budget.scope().covers(upstream, tool.names(), agent)
+                && budget.can_count(tool.access, tool.has_amount)
         };
         parts.extend(self.budgets.iter().filter(applies).map(Budget::describe));
         parts.join("; ")

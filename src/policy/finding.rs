@@ -6,6 +6,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::written::keywords;
 
+/// A key, and the ending of one, by which findings are recognised.
+pub const RATE: &str = "rate";
+pub const UNSURE: &str = ":unsure";
+
 keywords! {
     /// In order of strictness.
     pub enum Verdict {
@@ -71,6 +75,16 @@ impl Finding {
     pub fn comparing(mut self, name: &str, value: impl ToString) -> Self {
         self.compared.insert(name.to_owned(), value.to_string());
         self
+    }
+
+    /// Its rule or budget could not be checked.
+    pub fn is_unsure(&self) -> bool {
+        self.key.ends_with(UNSURE)
+    }
+
+    /// Whether it refuses a call as one too many for the minute.
+    pub fn is_over_the_rate(&self) -> bool {
+        self.source == Source::Rate && self.key == RATE
     }
 
     pub fn refuses_the_amount(&self) -> bool {

@@ -26,6 +26,8 @@ pub struct History {
     /// The agent's latest intent that tripped the breaker.
     pub tripped_by: Option<Earlier>,
     pub held: i64,
+    /// Those that it has cancelled in the last hour.
+    pub cancelled: i64,
     pub calls_this_minute: i64,
 }
 

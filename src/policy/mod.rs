@@ -72,7 +72,7 @@ impl Policy {
         now: Timestamp,
     ) -> Decision {
         let mut findings = inspected;
-        findings.extend(self.limits.rate_finding(history));
+        findings.extend(self.limits.rate_finding(history.calls_this_minute));
         // Rules about a call that is malformed, or one too many, would only bury the reason.
         if findings.iter().any(|finding| matches!(finding.source, Source::Arguments | Source::Rate))
         {

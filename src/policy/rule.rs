@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Condition, Finding, Source, Verdict,
+    Condition, Finding, Source, Verdict, people_needed,
     scope::{Label, Scope},
 };
 use crate::{
@@ -58,6 +58,10 @@ impl Rule {
         match condition.holds(request, now) {
             Ok(true) => self.verdicts(request).into_iter().map(because).collect(),
             Ok(false) => Vec::new(),
+            // It may hold, so as many people decide as if it did.
+            Err(why) if people_needed(&self.verdicts(request)) > 1 => {
+                vec![Finding { source: Source::TwoPeople, ..self.label.unsure(&why) }]
+            }
             Err(why) => vec![self.label.unsure(&why)],
         }
     }

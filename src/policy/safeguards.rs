@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Finding, History, Source, Verdict};
+use super::{Finding, History, Source, Verdict, finding::RATE};
 use crate::{
     call::{Access, Request},
     facts::Facts,
@@ -19,22 +19,26 @@ pub struct Limits {
 }
 
 impl Limits {
-    pub fn rate_finding(&self, history: &History) -> Option<Finding> {
-        let limit =
-            self.calls_per_minute.filter(|limit| history.calls_this_minute >= i64::from(*limit))?;
+    pub fn rate_finding(&self, calls_this_minute: i64) -> Option<Finding> {
+        let limit = self.calls_per_minute.filter(|limit| calls_this_minute >= i64::from(*limit))?;
         let message = format!(
             "this agent has made its {limit} calls for the minute; wait before calling again"
         );
-        Some(Finding::new(Verdict::Refuse, Source::Rate, "rate", message).comparing("limit", limit))
+        Some(Finding::new(Verdict::Refuse, Source::Rate, RATE, message).comparing("limit", limit))
     }
 
-    /// For a call that would otherwise be held.
+    /// For a call that would otherwise be held. Cancelling makes room, but not without end.
     pub fn flood_finding(&self, history: &History) -> Option<Finding> {
-        let limit = self.held_per_agent.filter(|limit| history.held >= i64::from(*limit))?;
-        let message = format!(
-            "this agent already has {} calls waiting for a person; cancel some, or wait",
-            history.held
-        );
+        let (limit, History { held, cancelled, .. }) = (i64::from(self.held_per_agent?), history);
+        let message = if *held >= limit {
+            format!(
+                "this agent already has {held} calls waiting for a person; cancel some, or wait"
+            )
+        } else if held + cancelled >= 2 * limit {
+            format!("this agent has cancelled {cancelled} held calls within the hour; wait")
+        } else {
+            return None;
+        };
         Some(Finding::new(Verdict::Refuse, Source::Rate, "held", message).comparing("limit", limit))
     }
 }
@@ -60,6 +64,10 @@ fn beyond_capture(request: &Request, facts: &Facts) -> Option<Finding> {
     let message = match left.minor() {
         0 => "nothing is left of the capture".to_owned(),
         _ if amount.is_within(left) => return None,
+        _ if request.is_priced => format!(
+            "another refund of this capture is unsettled, so one with no amount could take more \
+             than the {left} that seems to be left; state the amount"
+        ),
         _ => format!("{amount} does not fit in the {left} that is left of the capture"),
     };
     Some(

@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::Serialize;
 
-use super::{Finding, Source, Verdict};
+use super::{Finding, Source, Verdict, finding::UNSURE};
 use crate::{
     call::{Names, Request},
     money::{Limit, Money},
@@ -70,7 +70,7 @@ impl Label {
 
     /// It cannot be evaluated, so a person decides. A yes to this is no yes to what it would find.
     pub fn unsure(&self, why: &str) -> Finding {
-        Finding { key: format!("{}:unsure", self.key), ..self.finding(Verdict::Ask, why) }
+        Finding { key: format!("{}{UNSURE}", self.key), ..self.finding(Verdict::Ask, why) }
     }
 
     /// The call's amount and the limit in its currency, or the finding for lacking either.

@@ -16,7 +16,10 @@ use tokio::{
     process::{Child, ChildStderr, Command},
 };
 
-use crate::text::{clipped, visible};
+use crate::{
+    gate::CHILD_OUTPUT,
+    text::{clipped, visible},
+};
 
 /// All that a child inherits from our environment.
 const INHERITED: &[&str] = &[
@@ -105,7 +108,7 @@ impl Process {
         if lines.is_empty() {
             how
         } else {
-            format!("{how}, after printing: {}", lines.make_contiguous().join(" | "))
+            format!("{how}{CHILD_OUTPUT}{}", lines.make_contiguous().join(" | "))
         }
     }
 }
@@ -128,9 +131,12 @@ async fn drain(
         // The rest of a long line is dropped: a secret could be cut in two where it starts.
         if !std::mem::replace(&mut mid_line, !bytes.ends_with(b"\n")) {
             let line = String::from_utf8_lossy(&bytes).trim().to_owned();
-            let line = secrets
-                .iter()
-                .fold(line, |line, secret| line.replace(secret.expose_secret(), "[secret]"));
+            // A key from a file can have several lines.
+            let parts =
+                secrets.iter().flat_map(|secret| secret.expose_secret().lines()).map(str::trim);
+            let line = parts
+                .filter(|part| part.len() > 1)
+                .fold(line, |line, part| line.replace(part, "[secret]"));
             let line = visible(&clipped(&line, 200));
             tracing::debug!(child = label, "{line}");
             let mut kept = kept.lock().unwrap_or_else(PoisonError::into_inner);

@@ -6,7 +6,7 @@ use anyhow::{Context, anyhow, bail};
 use reqwest::header::{HeaderName, HeaderValue};
 use rmcp::{
     Peer, RoleClient,
-    model::ProtocolVersion,
+    model::{ProtocolVersion, SubscriptionFilter},
     service::{
         ClientCacheConfig, ClientInitializeError, ClientLifecycleMode, ClientServiceExt,
         RunningService,
@@ -17,13 +17,17 @@ use rmcp::{
     },
 };
 use serde_json::{Value, json};
-use tokio::{sync::watch, time::timeout};
+use tokio::{
+    sync::watch,
+    time::{sleep, timeout},
+};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::{
     Children, Program,
     child::Process,
-    switchboard::{Operator, Switchboard, Tap},
+    operator::{Operator, Tap},
+    switchboard::Switchboard,
 };
 use crate::{
     gate::Catalog,
@@ -33,6 +37,8 @@ use crate::{
 };
 
 const START_TIMEOUT: Duration = Duration::from_secs(45);
+
+const RELISTEN_PAUSE: Duration = Duration::from_secs(5);
 
 /// Where a server is.
 #[derive(Clone)]
@@ -139,14 +145,25 @@ impl Connection {
     /// Holds a `subscriptions/listen` stream open. Its notifications reach the switchboard.
     pub fn listen(&self, filter: &Value) -> impl Future<Output = anyhow::Result<()>> + use<> {
         let (peer, filter, stop) = (self.peer.clone(), typed(filter), self.stop.token().clone());
+        let switchboard = self.switchboard.clone();
         async move {
-            let subscription = timeout(START_TIMEOUT, peer.listen(filter?))
-                .await?
-                .map_err(|error| anyhow!(super::request::cause(&error)))?;
-            tokio::spawn(async move {
-                stop.cancelled().await;
-                drop(subscription);
-            });
+            let filter: SubscriptionFilter = filter?;
+            let open = async move || {
+                let opened = timeout(START_TIMEOUT, peer.listen(filter.clone())).await?;
+                opened.map_err(|error| anyhow!(super::request::cause(&error)))
+            };
+            let mut subscription = open().await?;
+            // A stream can end while the connection lasts, and a tool can change in the gap.
+            tokio::spawn(stop.run_until_cancelled_owned(async move {
+                loop {
+                    while let Ok(Some(_)) = subscription.next().await {}
+                    sleep(RELISTEN_PAUSE).await;
+                    if let Ok(next) = open().await {
+                        subscription = next;
+                        switchboard.tools_changed.notify_one();
+                    }
+                }
+            }));
             Ok(())
         }
     }
@@ -191,7 +208,7 @@ async fn handshake(
                 switchboard,
                 mode,
             )
-            .await?
+            .await
             {
                 Ok(session) => Ok((session, Some(process))),
                 Err(_) => bail!("it did not start as an MCP server: {}", process.end().await),
@@ -205,7 +222,7 @@ async fn handshake(
             config.max_concurrent_requests = crate::gate::MAX_CALLS_IN_FLIGHT;
             let transport =
                 StreamableHttpClientTransport::with_client(http::client(address)?, config);
-            match greet(transport, switchboard, mode).await? {
+            match greet(transport, switchboard, mode).await {
                 Ok(session) => Ok((session, None)),
                 Err(ClientInitializeError::TransportError { error, .. }) => {
                     bail!("{}", super::request::transport_cause(&error))
@@ -220,10 +237,10 @@ async fn greet(
     transport: impl Transport<RoleClient> + 'static,
     switchboard: &Arc<Switchboard>,
     mode: ClientLifecycleMode,
-) -> anyhow::Result<Result<Session, ClientInitializeError>> {
-    Ok(Operator::new(switchboard.clone())?
+) -> Result<Session, ClientInitializeError> {
+    Operator::new(switchboard.clone())
         .serve_with_lifecycle(Tap(transport, switchboard.clone()), mode)
-        .await)
+        .await
 }
 
 /// Dropping the session closes a child's input.

@@ -2,6 +2,7 @@
 
 mod child;
 mod connection;
+mod operator;
 mod port;
 mod request;
 mod supervisor;
@@ -18,7 +19,7 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use self::connection::Connection;
 pub use self::{child::Program, connection::Endpoint};
-use crate::gate::{Catalog, Message, Provider, UpstreamSettings};
+use crate::gate::{Catalog, Message, Provider, UpstreamSettings, without_child_output};
 
 const QUEUED_ANNOUNCEMENTS: usize = 256;
 /// How long a call waits for one more attempt to start an upstream that is down.
@@ -142,7 +143,9 @@ impl McpUpstream {
         let name = &self.settings.name;
         match waited.ok().and_then(Result::ok).map(|state| state.phase.clone()) {
             Some(Phase::Ready(connection)) => Ok(connection),
-            Some(Phase::Down(cause)) => Err(format!("upstream {name} is down: {cause}")),
+            Some(Phase::Down(cause)) => {
+                Err(format!("upstream {name} is down: {}", without_child_output(&cause)))
+            }
             _ => Err(format!("upstream {name} is still starting")),
         }
     }

@@ -1,6 +1,6 @@
 //! An MCP server as the gate sees it.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use futures_util::{FutureExt, future::BoxFuture};
@@ -15,10 +15,12 @@ use crate::{
         Catalog, Delivery, Exchange, Health, Message, Provider, Relayed, Upstream, UpstreamSettings,
     },
     ledger::{Permit, ReadPass},
+    profile::Profile,
 };
 
 /// Where the bundled launcher finds the provider's idempotency key.
 const REQUEST_ID_META: &str = "countersign/request-id";
+const PING_WAIT: Duration = Duration::from_secs(5);
 const MAX_WATCHED: usize = 1024;
 
 #[async_trait]
@@ -90,10 +92,10 @@ impl McpUpstream {
         let attempt = async || match self.connection().await {
             Ok(connection) => {
                 let line = Line { exchange: exchange.clone(), takes_input: true };
-                (
-                    self.send(connection.clone(), message, call, line).await.await,
-                    connection.spent.is_cancelled(),
-                )
+                let delivery = self.send(connection.clone(), message, call, line).await.await;
+                let is_final = matches!(delivery, Delivery::Answered(_) | Delivery::Errored { .. })
+                    && !needs_new_token(&self.settings.profile, call, &delivery);
+                (delivery, connection.spent.is_cancelled() && !is_final)
             }
             Err(cause) => (Delivery::NeverSent(cause), false),
         };
@@ -110,8 +112,8 @@ impl McpUpstream {
             let ping = Message { method: "ping".to_owned(), params: Value::Null };
             let line = Line { exchange: Exchange::unattended(), takes_input: true };
             let answer = self.send(connection.clone(), &ping, None, line).await;
-            let silence = |_| "the upstream did not answer a ping".to_owned();
-            timeout(self.settings.timeout.0, answer).await.map_err(silence)?;
+            // A server that is only slow to answer it still gets the write.
+            let _ = timeout(PING_WAIT, answer).await;
         }
         if connection.is_usable() { Ok(connection) } else { self.connection().await }
     }
@@ -130,9 +132,7 @@ impl McpUpstream {
                 Ok(request) => request.answer().await,
                 Err(cause) => Delivery::NeverSent(cause),
             };
-            if let (Delivery::Answered(result), Some(call)) = (&delivery, &call)
-                && profile.recognise(call, result).is_some_and(|reading| reading.renew_token)
-            {
+            if needs_new_token(&profile, call.as_ref(), &delivery) {
                 connection.spent.cancel();
             }
             delivery
@@ -175,6 +175,11 @@ impl McpUpstream {
         .await
         .await
     }
+}
+
+fn needs_new_token(profile: &Profile, call: Option<&Call>, delivery: &Delivery) -> bool {
+    let (Some(call), Delivery::Answered(result)) = (call, delivery) else { return false };
+    profile.recognise(call, result).is_some_and(|reading| reading.renew_token)
 }
 
 fn tool_call(call: &Call) -> Message {

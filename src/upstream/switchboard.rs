@@ -2,28 +2,14 @@
 
 use std::{
     collections::HashMap,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::{Mutex, MutexGuard, PoisonError},
 };
 
-use rmcp::{
-    RoleClient, Service,
-    model::{
-        ClientConfig, ClientResult, ErrorData, GetExtensions, GetMeta, JsonRpcMessage, RequestId,
-        ServerNotification, ServerRequest,
-    },
-    service::{
-        InboundStreamOrigin, NotificationContext, RequestContext, RxJsonRpcMessage,
-        TxJsonRpcMessage,
-    },
-    transport::Transport,
-};
-use serde_json::{Value, json};
+use rmcp::{model::RequestId, service::InboundStreamOrigin};
+use serde_json::Value;
 use tokio::sync::{Notify, broadcast, oneshot};
 
-use crate::{
-    gate::{Event, Exchange, Message},
-    json::typed,
-};
+use crate::gate::{Event, Exchange, Message};
 
 /// Put into a request's extensions, to connect it as it leaves.
 #[derive(Clone)]
@@ -45,6 +31,10 @@ impl Switchboard {
         Self { lines: Mutex::default(), announcements, tools_changed: Notify::new() }
     }
 
+    pub fn connect(&self, id: RequestId, progress_token: Value, line: Line) {
+        self.lines().insert(id, (progress_token, line));
+    }
+
     pub fn hang_up(&self, id: &RequestId) {
         self.lines().remove(id);
     }
@@ -63,7 +53,7 @@ impl Switchboard {
         is_sole.then(|| Line { takes_input, ..first.clone() })
     }
 
-    fn route(&self, mut message: Message) {
+    pub fn route(&self, mut message: Message) {
         let line = match message.method.as_str() {
             "notifications/tools/list_changed" => return self.tools_changed.notify_one(),
             "notifications/progress" => {
@@ -93,7 +83,7 @@ impl Switchboard {
         line.map(|line| line.exchange.events.try_send(Event::Notify(message)));
     }
 
-    async fn ask(
+    pub async fn ask(
         &self,
         request: Message,
         origin: Option<&InboundStreamOrigin>,
@@ -115,96 +105,5 @@ impl Switchboard {
         let gone = || "the agent is no longer listening".to_owned();
         line.exchange.events.try_send(Event::Ask(request, reply)).map_err(|_| gone())?;
         answer.await.map_err(|_| gone())?
-    }
-}
-
-/// The gateway as an MCP client.
-pub struct Operator(pub Arc<Switchboard>, pub ClientConfig);
-
-impl Service<RoleClient> for Operator {
-    async fn handle_request(
-        &self,
-        request: ServerRequest,
-        context: RequestContext<RoleClient>,
-    ) -> Result<ClientResult, ErrorData> {
-        match request {
-            ServerRequest::PingRequest(_) => Ok(ClientResult::empty(())),
-            ServerRequest::CustomRequest(request) => {
-                Err(ErrorData::new(rmcp::model::ErrorCode::METHOD_NOT_FOUND, request.method, None))
-            }
-            request => {
-                let answer =
-                    self.0.ask(Message::from_json(json!(request)), context.extensions.get()).await;
-                answer
-                    .map(|result| ClientResult::CustomResult(rmcp::model::CustomResult(result)))
-                    .map_err(|why| ErrorData::invalid_request(why, None))
-            }
-        }
-    }
-
-    async fn handle_notification(
-        &self,
-        _: ServerNotification,
-        _: NotificationContext<RoleClient>,
-    ) -> Result<(), ErrorData> {
-        Ok(())
-    }
-
-    fn get_info(&self) -> ClientConfig {
-        self.1.clone()
-    }
-}
-
-impl Operator {
-    /// It declares everything, and declines what the agent of the moment cannot do.
-    pub fn new(switchboard: Arc<Switchboard>) -> serde_json::Result<Self> {
-        let info = json!({
-            "protocolVersion": "2025-11-25",
-            "capabilities": {"sampling": {}, "elicitation": {"form": {}, "url": {}}, "roots": {}},
-            "clientInfo": {"name": "countersign", "version": env!("CARGO_PKG_VERSION")},
-        });
-        Ok(Self(switchboard, typed(&info)?))
-    }
-}
-
-/// Sees messages in the order of the wire. rmcp's handlers run concurrently, so there a result
-/// could overtake the notifications before it.
-pub struct Tap<T>(pub T, pub Arc<Switchboard>);
-
-impl<T: Transport<RoleClient>> Transport<RoleClient> for Tap<T> {
-    type Error = T::Error;
-
-    fn send(
-        &mut self,
-        message: TxJsonRpcMessage<RoleClient>,
-    ) -> impl Future<Output = Result<(), T::Error>> + Send + 'static {
-        if let JsonRpcMessage::Request(sent) = &message
-            && let Some(line) = sent.request.extensions().get::<Line>()
-        {
-            let token = json!(sent.request.get_meta().get_progress_token());
-            self.1.lines().insert(sent.id.clone(), (token, line.clone()));
-        }
-        self.0.send(message)
-    }
-
-    async fn receive(&mut self) -> Option<RxJsonRpcMessage<RoleClient>> {
-        loop {
-            match self.0.receive().await? {
-                JsonRpcMessage::Notification(received)
-                    if !matches!(
-                        received.notification,
-                        ServerNotification::SubscriptionsAcknowledgedNotification(_)
-                            | ServerNotification::CancelledNotification(_)
-                    ) =>
-                {
-                    self.1.route(Message::from_json(json!(received.notification)));
-                }
-                message => return Some(message),
-            }
-        }
-    }
-
-    fn close(&mut self) -> impl Future<Output = Result<(), T::Error>> + Send {
-        self.0.close()
     }
 }

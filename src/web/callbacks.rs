@@ -1,6 +1,6 @@
 //! Hands a POST at `/hooks/UPSTREAM/ROUTE` to that upstream's provider, which checks its signature.
 
-use hyper::{HeaderMap, StatusCode};
+use hyper::{HeaderMap, StatusCode, body::Incoming};
 
 use super::wire::{self, Refusal, Response};
 use crate::gate::{Callback, Gate};
@@ -9,13 +9,14 @@ pub async fn answer(
     gate: &Gate,
     path: &str,
     headers: &HeaderMap,
-    body: &[u8],
+    body: Incoming,
 ) -> Result<Response, Refusal> {
     let (name, route) = path.split_once('/').unwrap_or_default();
     let provider =
         gate.upstreams.iter().find(|it| it.settings().name == name).and_then(|it| it.provider());
     let provider =
         provider.ok_or((StatusCode::NOT_FOUND, "no upstream of this name takes callbacks"))?;
+    let body = &wire::read(body, wire::MAX_CALLBACK_BYTES).await?;
     let headers = headers
         .iter()
         .filter_map(|(name, value)| Some((name.as_str(), value.to_str().ok()?)))

@@ -20,7 +20,7 @@ use hyper_util::{
 use secrecy::SecretString;
 use tokio::{net::TcpListener, sync::Semaphore, time::sleep};
 
-use self::wire::{Hosts, SENDING_TIME, read, refusal};
+use self::wire::{Hosts, SENDING_TIME, refusal};
 use crate::{gate::Gate, mcp};
 
 const MAX_CONNECTIONS: usize = 4096;
@@ -74,10 +74,7 @@ impl Site {
             ("/metrics", Some(gateway)) => operations::metrics(gateway, &head.headers, peer).await,
             (path, Some(gateway)) if path.starts_with("/hooks/") && head.method == Method::POST => {
                 let path = path.trim_start_matches("/hooks/");
-                async {
-                    callbacks::answer(&gateway.gate, path, &head.headers, &read(body).await?).await
-                }
-                .await
+                callbacks::answer(&gateway.gate, path, &head.headers, body).await
             }
             (path, _)
                 if path.starts_with("/console")

@@ -15,6 +15,8 @@ use tokio::time::timeout;
 use crate::config::HttpTable;
 
 pub const MAX_BODY_BYTES: usize = 4 << 20;
+/// A callback is read before anything shows who sent it.
+pub const MAX_CALLBACK_BYTES: usize = 256 << 10;
 /// For the headers, and again for the body.
 pub const SENDING_TIME: Duration = Duration::from_secs(10);
 
@@ -51,12 +53,13 @@ pub fn bearer(headers: &HeaderMap) -> Option<&str> {
     scheme.eq_ignore_ascii_case("bearer").then(|| token.trim())
 }
 
-pub async fn read(body: Incoming) -> Result<Bytes, Refusal> {
-    let too_large = (StatusCode::PAYLOAD_TOO_LARGE, "a request may take 4 MiB");
-    if body.size_hint().lower() > MAX_BODY_BYTES as u64 {
+pub async fn read(body: Incoming, limit: usize) -> Result<Bytes, Refusal> {
+    let too_large =
+        (StatusCode::PAYLOAD_TOO_LARGE, "a request may take 4 MiB, and a callback 256 KiB");
+    if body.size_hint().lower() > limit as u64 {
         return Err(too_large);
     }
-    let collected = timeout(SENDING_TIME, Limited::new(body, MAX_BODY_BYTES).collect()).await;
+    let collected = timeout(SENDING_TIME, Limited::new(body, limit).collect()).await;
     let collected = collected
         .map_err(|_| (StatusCode::REQUEST_TIMEOUT, "a request must arrive within 10 s"))?;
     Ok(collected.map_err(|_| too_large)?.to_bytes())

@@ -49,6 +49,7 @@ async fn a_mistake_gets_its_line_its_cause_and_a_fix() {
         ),
         ("[rules]\ntool = \"x\"".into(), "3:1", "[[rules]]"),
         ("client_secret = \"hunter2\"".into(), "3:17", "{ env = \"NAME\" }"),
+        ("api_url = \"https://me:hunter2@paypal.example\"".into(), "3:17", "a password cannot"),
         ("environment = \"production\"".into(), "3:15", "simulator, sandbox, live"),
         ("api_url = \"http://paypal.example\"".into(), "3:11", "unencrypted"),
     ];

@@ -119,6 +119,22 @@ async fn an_approvers_link_carries_their_limit(kind: Kind) {
 }
 
 #[tokio::test]
+async fn long_arguments_are_read_and_decided_on_their_own_page() {
+    let chat = Chat::start(Kind::Discord).await;
+    let shop = crate::chat::shop_with(&[&chat], BANDS).await;
+    let (agent, _console) = tokio::join!(shop.agent(), console(&shop));
+    let long = with(refund(CHAIR, "80.00"), "note_to_payer", "x".repeat(20_000) + "THE END");
+    let id = agent.call("create_refund", long).await.held().id;
+    let lead = Browser::sign_in(&link_in(&chat.command(LEAD, "console").await)).await;
+    let (queue, own) = (lead.get("queue").await.1, lead.get(&format!("intents/{id}")).await.1);
+    for part in ["THE END", "/approve"] {
+        assert!(own.contains(part) && !queue.contains(part), "{part}");
+    }
+    assert_has(queue, "too long to show here");
+    assert!(shop.paypal.writes().await.is_empty());
+}
+
+#[tokio::test]
 async fn every_route_refuses_the_signed_out_other_sites_and_agents() {
     let (chat, shop, _agent, id, card) = held(Kind::Slack, BANDS).await;
     let (key, _gateway) = (shop.add_agent("support").await, shop.serve_http(&[]).await);

@@ -58,6 +58,8 @@ async fn a_checkpoint_from_the_channel_finds_a_cut_tail_and_a_rebuilt_chain() {
     let swapped =
         format!("{signed}\n{}", last.replace("\"event\":\"checkpoint\"", "\"event\":\"approved\""));
     audit(&swapped, &anchored).await.ok().says("NOT CHECKED: 1 more");
+    let dressed_up = format!("{signed}\n{}", last.replace("\"policy\":", "\"intent\":"));
+    audit(&dressed_up, &anchored).await.ok().says("NOT CHECKED: 1 more");
     audit(&early, &anchored[..2]).await.ok().says("tail could have been cut");
     audit(&early, &anchored).await.exits(1).says("cut short");
     audit(&whole.replace("\"submitted\"", "\"refused\""), &anchored)
@@ -175,6 +177,8 @@ async fn a_bundle_says_who_approved_what_and_verifies_alone() {
         .says("awaiting_approval code_sent approved submitted confirmed");
     let period = shop.run(&["evidence", "--since", "1h"]).await.ok().out;
     audit_by_script(&shop, &period, &key).await.ok().says("read_refused");
+    let longer = period.replacen("\"until\":\"2", "\"until\":\"3", 1);
+    audit_by_script(&shop, &longer, &key).await.exits(1).says("the checkpoint's time");
     audit(&bundle, &[]).await.exits(2).says("--public-key");
 
     let lines: Vec<&str> = bundle.lines().collect();
@@ -183,6 +187,7 @@ async fn a_bundle_says_who_approved_what_and_verifies_alone() {
         bundle.replace("support-lead\",\"up_to", "finance\",\"up_to"),
         bundle.replace("\"value\":\"80.00\"", "\"value\":\"8.00\""),
         bundle.replace(approval, &without_attachments(approval)),
+        bundle.replace(approval, &approval.replacen('{', "{\"amount\":\"8.00 USD\",", 1)),
         bundle.replace(approval, &as_digest(approval)),
         bundle.replace(lines[1], &as_digest(lines[1])),
         lines[..lines.len() - 1].join("\n"),

@@ -55,6 +55,69 @@ async fn a_refund_with_no_amount_is_priced_and_asked_again_if_the_price_moves() 
 }
 
 #[tokio::test]
+async fn a_refund_with_no_amount_cannot_count_on_an_unknown_one_having_paid() {
+    let shop = Shop::with_stock_server(&format!("{ALLOW}refuse_above = \"150 USD\"")).await;
+    let agent = shop.agent().await;
+    shop.paypal.on_next_refund(json!("lose_request")).await;
+    agent.refund(CHAIR, "120.00").await.is("unknown");
+    agent
+        .call("create_refund", json!({"capture_id": CHAIR}))
+        .await
+        .is("refused")
+        .says("state the amount");
+    assert_eq!(shop.paypal.writes().await.len(), 1);
+}
+
+#[tokio::test]
+async fn missing_facts_never_make_a_yes_go_further() {
+    let disputed = "[[rules]]\ntool = \"create_refund\"\nwhen = { disputed = true }\ntwo_people_above = \"100 USD\"\n";
+    let budget = "[[budgets]]\nper = \"customer\"\nwindow = \"1h\"\namount = \"100 USD\"\nover = \"refuse\"\n";
+    let chat = Chat::start(Kind::Slack).await;
+    let shop = crate::chat::shop_with(&[&chat], &format!("{BANDS}{disputed}")).await;
+    let agent = shop.agent().await;
+    shop.paypal.inject("GET /v1/customer/disputes", json!({"reject": 403}), 1000).await;
+    let id = agent.refund(CHAIR, "150.00").await.held().id;
+    assert_has(chat.approve(LEAD, &chat.card(&id).await).await, "needs a second person");
+    assert!(shop.paypal.writes().await.is_empty());
+
+    // The customer was known when it was held, and cannot be looked up when it is claimed.
+    let shop = Shop::with(&format!("{BANDS}{budget}[approval]\nrecheck = false")).await;
+    let agent = shop.agent().await;
+    let (first, second) =
+        (agent.refund(CHAIR, "80.00").await.id, agent.refund(CHAIR, "70.00").await.id);
+    shop.paypal.inject("GET /v2/checkout/orders/*", json!({"reject": 500}), 1000).await;
+    for (id, status) in [(first, "confirmed"), (second, "refused")] {
+        shop.approve(&id).await.ok();
+        agent.until_status(&id, status).await;
+    }
+    assert_eq!(shop.paypal.refunds().await, ["80.00"]);
+}
+
+#[tokio::test]
+async fn a_yes_does_not_stand_over_a_rule_that_has_not_changed() {
+    let shop = Shop::with(&format!("{BANDS}[approval]\nrecheck = false")).await;
+    let agent = shop.agent().await;
+    shop.paypal.inject("GET /v2/payments/captures/*", json!({"reject": 500}), 1).await;
+    let id = agent.call("create_refund", json!({"capture_id": DESK})).await.held().id;
+    shop.approve(&id).await.ok();
+    agent.until_status(&id, "refused").await.says("1200.00 USD is above");
+    assert!(shop.paypal.writes().await.is_empty());
+}
+
+#[tokio::test]
+async fn the_same_call_is_a_look_alike_even_when_its_price_cannot_be_had() {
+    let shop = Shop::with("[[rules]]\ntool = \"pay_order\"\naction = \"allow\"").await;
+    let agent = shop.agent().await;
+    let pay = async |key| {
+        agent.call("pay_order", json!({"id": "ORDER000000000011", "idempotency_key": key})).await
+    };
+    pay("first").await.is("confirmed");
+    shop.paypal.inject("GET /v2/checkout/orders/*", json!({"reject": 500}), 1).await;
+    pay("second").await.held();
+    assert_eq!(shop.paypal.writes().await.len(), 1);
+}
+
+#[tokio::test]
 async fn disputes_and_orders_are_priced_at_what_is_at_stake() {
     let shop = Shop::with(
         "[[rules]]\ntool = [\"accept_dispute_claim\", \"pay_order\"]\nallow_up_to = \"40 USD\"",

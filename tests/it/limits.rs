@@ -83,6 +83,31 @@ async fn holds_and_calls_are_capped_for_each_agent_across_processes() {
 }
 
 #[tokio::test]
+async fn cancelling_makes_room_for_holds_but_not_without_end() {
+    let shop = Shop::with(&format!("{BANDS}[limits]\nheld_per_agent = 1")).await;
+    let agent = shop.agent().await;
+    for value in ["31.00", "32.00"] {
+        let id = agent.refund(DESK, value).await.held().id;
+        agent.call("countersign_cancel", json!({"id": id})).await.is("cancelled");
+    }
+    agent.refund(DESK, "33.00").await.is("refused").says("has cancelled 2");
+    agent.refund(DESK, "3.00").await.is("confirmed");
+    assert_eq!(shop.paypal.refunds().await, ["3.00"]);
+}
+
+#[tokio::test]
+async fn waiting_for_statuses_cannot_crowd_out_payments() {
+    let shop = Shop::with(BANDS).await;
+    let agent = shop.agent().await;
+    let wait = json!({"id": agent.refund(DESK, "31.00").await.held().id, "wait_seconds": 50});
+    let waits = (0..257).map(|_| Box::pin(agent.call("countersign_status", &wait)));
+    let (first, _, _others) = futures_util::future::select_all(waits).await;
+    first.says("too many calls of the gateway's own tools");
+    agent.refund(DESK, "3.00").await.is("confirmed");
+    assert_eq!(shop.paypal.refunds().await, ["3.00"]);
+}
+
+#[tokio::test]
 async fn a_halt_stops_approved_calls_too_until_a_code_lifts_it() {
     let shop = Shop::with(&format!("{BANDS}[approval]\nrecheck = false")).await;
     let (agent, other) = tokio::join!(shop.agent(), shop.agent_named("other"));
@@ -125,7 +150,12 @@ async fn a_halt_works_despite_a_broken_configuration_and_doubts_a_strange_name()
     let shop = Shop::with(BANDS).await;
     let agent = shop.agent().await;
     shop.run(&["halt", "--agent", "suport"]).await.ok().says("may stop nothing");
-    shop.configure("[[rules]\nbroken");
+    shop.add_agent("leaked").await;
+    let config = shop.read("gateway.toml");
+    shop.write("gateway.toml", "[store]\nurl = \"another.db\"\n[[rules]\nbroken");
+    shop.run(&["halt"]).await.exits(2);
+    shop.write("gateway.toml", config + "\n[[rules]\nbroken");
+    shop.run(&["agent", "revoke", "leaked"]).await.ok();
     shop.run(&["halt"]).await.ok();
     agent.refund(LAMP, "1.00").await.is("refused").says("halted");
     assert!(shop.paypal.writes().await.is_empty());

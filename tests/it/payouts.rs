@@ -99,6 +99,20 @@ async fn editing_a_payee_voids_an_earlier_yes() {
 }
 
 #[tokio::test]
+async fn a_retry_is_a_replay_even_after_its_payee_was_edited() {
+    let Buyer { shop, agent, gateway: _gateway, .. } = Buyer::with("", ALLOW).await;
+    let call = purchase("payee", "printer", "40.00", "k");
+    let id = agent.call("send_payment", call.clone()).await.id;
+    shop.until_status(&id, "confirmed").await;
+    shop.write("gateway.toml", shop.read("gateway.toml").replace("printer@", "accounts@"));
+    until("the edit is in force", async || shop.events("policy_changed").await.pop()).await;
+    let retry = agent.call("send_payment", call.clone()).await.is("confirmed");
+    assert!(retry.replayed && retry.id == id);
+    agent.call("send_payment", with(call, "amount", "41.00")).await.is("refused").says("differs");
+    assert_eq!(receivers(&shop).await, ["printer@example.com"]);
+}
+
+#[tokio::test]
 async fn an_unclaimed_payout_counts_until_it_is_returned() {
     let buyer = Buyer::with("", ALLOW).await;
     let sent = buyer

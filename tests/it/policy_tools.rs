@@ -45,6 +45,32 @@ async fn a_test_file_passes_or_fails_with_no_node_and_no_ledger() {
         .says("FAIL  a third does not: expected ask, got allow")
         .says("budget of 51.00 USD");
     assert!(!shop.path("countersign.db").exists());
+
+    let (reader, closed) = std::io::pipe().unwrap();
+    drop(reader);
+    let mut unread = shop.command(&["policy", "test", "cases.toml"]);
+    assert_eq!(
+        unread.stdout(closed).stderr(std::process::Stdio::null()).status().await.unwrap().code(),
+        Some(1)
+    );
+}
+
+#[tokio::test]
+async fn a_test_file_treats_keys_and_reasons_as_the_gateway_does() {
+    let shop = Shop::with_upstream("require_idempotency_key = true", BANDS).await;
+    let case = |more: &str, expected: &str| {
+        let arguments = r#"capture_id = "A1", amount = { currency_code = "USD", value = "5.00" }"#;
+        format!(
+            "[[calls]]\ntool = \"create_refund\"\narguments = {{ {arguments}{more} }}\n{expected}\n"
+        )
+    };
+    let cases = [
+        case("", "expect = \"refuse\""),
+        case(", idempotency_key = \"k\", reason = \"one\"", "expect = \"allow\""),
+        case(", idempotency_key = \"k\", reason = \"two\"", "expect = \"replay\"\nafter = \"1m\""),
+    ];
+    shop.write("cases.toml", cases.concat());
+    shop.run(&["policy", "test", "cases.toml"]).await.ok().says("3 passed");
 }
 
 #[tokio::test]

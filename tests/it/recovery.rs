@@ -147,8 +147,37 @@ async fn a_pending_refund_is_followed_and_a_failed_one_frees_its_budget() {
                 record,
             )
             .await;
-        agent.until_status(&pending.id, status).await;
+        assert_eq!(agent.until_status(&pending.id, status).await.is_error, status == "failed");
     }
+    assert_eq!(shop.paypal.writes().await.len(), 2);
+}
+
+#[tokio::test]
+async fn a_held_read_that_gets_no_answer_can_be_made_again() {
+    let shop = Shop::with("[[rules]]\ntool = \"list_products\"\naction = \"ask\"").await;
+    let agent = shop.agent().await;
+    shop.paypal.inject("GET *", json!("lose_reply"), 1).await;
+    let id = agent.call("list_products", json!({})).await.held().id;
+    shop.approve(&id).await.ok();
+    agent.until_status(&id, "failed").await;
+    assert_ne!(agent.call("list_products", json!({})).await.held().id, id);
+}
+
+#[tokio::test]
+async fn an_old_unknown_does_not_explain_a_refund_that_went_round_the_gateway() {
+    let shop = Shop::with_stock_server(BANDS).await;
+    let agent = shop.agent().await;
+    shop.paypal.on_next_refund(json!("lose_request")).await;
+    agent.refund(LAMP, "24.00").await.is("unknown");
+    agent.disconnect().await;
+    shop.sql(r#"UPDATE intents SET record = replace(record, '"at":"20', '"at":"19')"#).await;
+    shop.paypal.set("reporting_lag_seconds", 0).await;
+    shop.paypal.refund_directly(&refund(LAMP, "24.00"), None).await;
+    until("it is reported", async || {
+        let report = shop.run(&["reconcile", "--since", "1d", "--json"]).await.out;
+        report.contains("outside_gateway").then_some(())
+    })
+    .await;
 }
 
 #[tokio::test]

@@ -56,6 +56,14 @@ async fn prune_erases_what_has_ended_and_no_known_key_pays_again() {
     let stripped: String =
         shop.run(&["evidence", &held]).await.ok().out.lines().map(strip).collect();
     audit(&stripped, &["--public-key", &key]).await.exits(1).says("had not ended");
+    audit_by_script(&shop, &stripped, &key).await.exits(1).says("attachments");
+    for whole in [&["log", "--json"][..], &["evidence", "--since", "1h"]] {
+        let text = shop.run(whole).await.ok().out;
+        audit(&text, &["--public-key", &key]).await.ok();
+        let kept = text.lines().find(|line| line.contains("Still wanted")).unwrap();
+        let stripped = text.replace(kept, strip(kept).trim());
+        audit(&stripped, &["--public-key", &key]).await.exits(1).says("had not ended");
+    }
 
     let agent = shop.agent().await;
     assert!(agent.call("create_refund", &paid).await.is("confirmed").replayed);
@@ -133,4 +141,49 @@ async fn a_mistyped_database_address_does_not_become_a_new_ledger() {
         shop.postgres_url = Some(typed.to_owned());
         assert_lacks(shop.run(&["pending"]).await.exits(2).says("postgres://").err, "hunter2");
     }
+}
+
+#[tokio::test]
+async fn a_move_that_broke_off_can_be_made_again_without_doubting_held_calls() {
+    let shop = Shop::with("").await;
+    let config = |file: &str| {
+        format!(
+            "[store]\nurl = \"{file}\"\n[upstreams.payouts]\nprofile = \"paypal-payouts\"\n{PAYEES}"
+        )
+    };
+    shop.write("gateway.toml", config("old.db"));
+    let agent = shop.agent().await;
+    let id = agent.call("send_payment", purchase("payee", "printer", "9.00", "k")).await.held().id;
+    agent.disconnect().await;
+
+    let old = rusqlite::Connection::open(shop.path("old.db")).unwrap();
+    old.execute_batch("ALTER TABLE visits RENAME TO unreadable").unwrap();
+    shop.write("gateway.toml", config("new.db"));
+    shop.run(&["migrate-store", "old.db"]).await.exits(1);
+    old.execute_batch("ALTER TABLE unreadable RENAME TO visits").unwrap();
+    shop.run(&["migrate-store", "old.db"]).await.ok();
+    assert_eq!(shop.show(&id).await["status"], "awaiting_approval");
+    shop.write("gateway.toml", config("old.db"));
+    shop.run(&["halt"]).await.exits(1).says("was moved to");
+}
+
+#[tokio::test]
+async fn a_period_shows_the_end_of_a_pruned_intent_and_an_error_is_erased_too() {
+    let shop = Shop::with("").await;
+    let key = with_keys(&shop, "", BANDS).await;
+    let agent = shop.agent().await;
+    let id = agent.refund(CHAIR, "80.00").await.held().id;
+    shop.paypal.on_next_refund(json!({"reject": 422})).await;
+    shop.approve(&id).await.ok();
+    let note = shop.until_status(&id, "failed").await["note"].as_str().unwrap().to_owned();
+    agent.disconnect().await;
+    shop.run(&["prune", "--before", "1ms"]).await.ok();
+    assert_lacks(shop.run(&["log"]).await.ok().out, &note);
+
+    let approved = shop.events("approved").await.remove(0);
+    let period = ["evidence", "--since", "1h", "--until", approved["at"].as_str().unwrap()];
+    let bundle = shop.run(&period).await.ok().out;
+    audit(&bundle, &["--public-key", &key]).await.ok().says("as a `prune`");
+    audit_by_script(&shop, &bundle, &key).await.ok();
+    assert!(shop.paypal.refunds().await.is_empty());
 }

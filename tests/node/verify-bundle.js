@@ -16,7 +16,7 @@ const canonical = (value) =>
 
 const [header, ...lines] = readFileSync(file, "utf8").trim().split(/\r?\n/);
 const { bundle, checkpoint, about } = JSON.parse(header);
-const [label, size, , , root, key, signature] = checkpoint.split(" ");
+const [label, size, time, , root, key, signature] = checkpoint.split(" ");
 assert.deepEqual([bundle, label, key], [1, "countersign-checkpoint-1", trusted]);
 const x = Buffer.from(key.slice("ed25519:".length), "hex").toString("base64url");
 const publicKey = createPublicKey({ format: "jwk", key: { kty: "OKP", crv: "Ed25519", x } });
@@ -33,6 +33,7 @@ for (const line of lines) {
   if (!entry.omitted) {
     const { shash, sattached, ...body } = exact(line);
     assert.equal(entry.seq, count + 1);
+    assert.equal(line.match(TOKEN).length, JSON.stringify(exact(line)).match(TOKEN).length, "no field twice");
     for (const name of entry.attached ? Object.keys({ ...entry.digests, ...entry.attached }) : []) {
       assert.equal(named(entry.attached[name].salt, canonical(sattached[`s${name}`].svalue)), entry.digests[name]);
     }
@@ -54,13 +55,17 @@ if (about.intent) {
 } else {
   assert.equal(subject.length, last - first + 1);
   assert(first === 1 || new Date(shown.get(first - 1).at) < new Date(since), "the period's start");
+  assert(new Date(until) <= new Date(time), "the checkpoint's time");
   assert(last === count || new Date(shown.get(last + 1).at) >= new Date(until), "the period's end");
 }
+const ENDINGS = ["confirmed", "failed", "refused", "denied", "expired", "cancelled"];
 const needed = new Set(subject);
 for (const entry of needed) {
   assert(!entry.earlier || shown.has(entry.earlier), "an earlier entry");
   if (entry.earlier) needed.add(shown.get(entry.earlier));
-  assert(entry.attached || !entry.digests || all.some((it) => it.event === "pruned" && it.through >= entry.seq), "attachments");
+  const end = entry.intent ? all.find((it) => it.intent === entry.intent && ENDINGS.includes(it.event)) : entry;
+  const isPruned = all.some((it) => it.event === "pruned" && it.through >= Math.max(entry.seq, end?.seq));
+  assert(entry.attached || !entry.digests || isPruned, "attachments");
 }
 for (const entry of subject) {
   assert(all.some((it) => it.event === "policy" && named(it.text) === entry.policy), "the policy's text");

@@ -6,7 +6,7 @@ mod web;
 use std::{path::PathBuf, process::Stdio};
 
 use anyhow::Context as _;
-use axum::{Json, Router, routing::post};
+use axum::{Router, routing::post};
 use rmcp::{RoleClient, ServiceExt, model::CallToolRequestParams, service::RunningService};
 use serde_json::{Value, json};
 use tempfile::TempDir;
@@ -131,7 +131,9 @@ fn countersign(context: &Context, folder: &TempDir) -> anyhow::Result<Command> {
 /// Stands in for the approver's chat.
 async fn listen_for_notices() -> anyhow::Result<(String, mpsc::Receiver<Value>)> {
     let (sender, receiver) = mpsc::channel(64);
-    let receive = move |Json(notice): Json<Value>| async move { drop(sender.try_send(notice)) };
+    let receive = move |notice: String| async move {
+        drop(serde_json::from_str(&notice).map(|it| sender.try_send(it)))
+    };
     let listener = TcpListener::bind("127.0.0.1:0").await?;
     let url = format!("http://{}/", listener.local_addr()?);
     tokio::spawn(axum::serve(listener, Router::new().route("/", post(receive))).into_future());

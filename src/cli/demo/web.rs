@@ -13,7 +13,7 @@ use tokio::{sync::mpsc, time::sleep};
 use super::{Shop, config_in};
 use crate::{
     cli::{
-        serve::{Signals, listen},
+        service::{Signals, listen},
         terminal::{operator, say, warn},
     },
     config::Config,

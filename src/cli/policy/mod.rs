@@ -8,9 +8,9 @@ use jiff::Timestamp;
 use serde_json::json;
 
 use super::{
-    Context, check,
-    serve::{DEFAULT_AGENT, agent_name},
-    show,
+    Context,
+    arguments::{DEFAULT_AGENT, agent_name},
+    check, show,
     terminal::{indented, json_line, say},
 };
 use crate::{

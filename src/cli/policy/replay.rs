@@ -14,7 +14,7 @@ use crate::{
     call::{Call, Realm, Request},
     cli::{
         Context,
-        log::moment,
+        arguments::moment,
         terminal::{json_line, say},
     },
     config::Config,

@@ -8,15 +8,16 @@ use serde::Deserialize;
 use serde_json::json;
 
 use crate::{
-    call::{Call, Realm, Request},
+    call::{Access, Call, Realm, Request},
     cli::{
         Context,
-        serve::DEFAULT_AGENT,
+        arguments::DEFAULT_AGENT,
         show,
         terminal::{indented, json_line, say},
     },
     config::{Config, ConfigError, Source, UpstreamConfig},
     facts::{Facts, Lookup},
+    gate::{KEY_ARGUMENT, REASON_ARGUMENT, inspect},
     intent::{Outcome, Step},
     json::Object,
     ledger::{Inspection, Rehearsal, Rehearsed},
@@ -163,15 +164,20 @@ impl Case {
         now: Timestamp,
     ) -> Result<Inspection, (&'static str, Problem)> {
         let upstream = self.upstream(config)?;
-        let mut arguments = self.arguments.clone();
-        let key = arguments
-            .remove(crate::gate::KEY_ARGUMENT)
-            .and_then(|key| Some(key.as_str()?.to_owned()));
+        let (mut arguments, needs_key) =
+            (self.arguments.clone(), upstream.table.require_idempotency_key);
+        let lacks = inspect::lacks(&upstream.profile, needs_key, self.tool.trim(), &arguments);
+        let key = arguments.remove(KEY_ARGUMENT).and_then(|key| Some(key.as_str()?.to_owned()));
+        // Another server's tool may have a `reason` of its own.
+        if upstream.profile.provider.is_some() {
+            arguments.remove(REASON_ARGUMENT);
+        }
         let call = Call::new(&upstream.name, self.tool.trim(), arguments.into());
         let realm = Realm { environment: upstream.environment(), account: upstream.name.clone() };
         let mut request =
             Request::new(self.agent.as_deref().unwrap_or(DEFAULT_AGENT).trim(), call, realm);
-        let findings = upstream.profile.classify(&mut request);
+        let mut findings = upstream.profile.classify(&mut request);
+        findings.extend(lacks.into_iter().filter(|_| request.access == Access::Write));
         request.idempotency_key = key;
         request.facts = upstream
             .profile

@@ -1,6 +1,6 @@
 //! What Lithic sends us: requests to authorize a charge, and snapshots of transactions.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 use serde_json::{Value, json};
@@ -18,13 +18,12 @@ use crate::{
     signing::SigningKey,
     spending::{Authorization, Response},
     text::{clipped, visible},
-    written::Period,
 };
 
 /// Lithic declines by itself after six seconds, and asks for an answer in three.
-const ANSWER_WITHIN: Period = Period(Duration::from_millis(2500));
+const ANSWER_WITHIN: Duration = Duration::from_millis(2500);
 /// Leaves time for the commit.
-const DECIDE_WITHIN: Period = Period::seconds(2);
+const DECIDE_WITHIN: Duration = Duration::from_secs(2);
 
 impl Cards {
     pub(super) async fn answer(&self, callback: &Callback<'_>) -> (u16, Value) {
@@ -47,7 +46,7 @@ impl Cards {
 
     /// Any doubt declines.
     async fn authorize(&self, request: &Value) -> Value {
-        let result = match timeout(ANSWER_WITHIN.0, self.decide(request)).await {
+        let result = match timeout(ANSWER_WITHIN, self.decide(request)).await {
             Ok(Ok(Response::Approved)) => "APPROVED",
             Ok(Ok(Response::WrongMerchant)) => "UNAUTHORIZED_MERCHANT",
             Ok(Ok(Response::OverCap)) => "VELOCITY_EXCEEDED",
@@ -64,7 +63,7 @@ impl Cards {
         let (card, id) = (token(&request["card"]["token"]), token(&request["token"]));
         let why = match (&card, id.clone(), purchase(request)) {
             (Some(card), Some(id), Some(asked)) => {
-                let deadline = DECIDE_WITHIN.after(Timestamp::now());
+                let deadline = Instant::now() + DECIDE_WITHIN;
                 match self.ledger.authorize(&self.realm, card, id, asked, deadline).await? {
                     Some(response) => return Ok(response),
                     None => "the gateway did not open this card",

@@ -19,7 +19,7 @@ use crate::{
     text::{clipped, visible},
 };
 
-const SEARCH_WINDOW: SignedDuration = SignedDuration::from_hours(31 * 24);
+const LONGEST_SEARCH: SignedDuration = SignedDuration::from_hours(31 * 24);
 const SEARCH_LAG: SignedDuration = SignedDuration::from_hours(3);
 const SEARCH_PAGES: u64 = 1000;
 /// A refund that the merchant made, as against a reversal or a chargeback.
@@ -71,7 +71,7 @@ impl Provider for Api {
         // Windows share their ends and PayPal can repeat a row, so rows are kept by id.
         let (mut refunds, mut start, mut refreshed) = (BTreeMap::new(), since, None);
         while start < now {
-            let end = start.checked_add(SEARCH_WINDOW).unwrap_or(now).min(now);
+            let end = start.checked_add(LONGEST_SEARCH).unwrap_or(now).min(now);
             refreshed = self.search(start, end, &mut refunds).await?;
             start = end;
         }

@@ -1,7 +1,7 @@
 //! Discord's REST API, gateway and webhooks.
 
 use axum::{
-    Json, Router,
+    Router,
     extract::{FromRequest, Multipart, Request, State as Shared, WebSocketUpgrade},
     http::StatusCode,
     response::{IntoResponse, Response},
@@ -97,7 +97,7 @@ async fn api(Shared(chat): Shared<Chat>, request: Request) -> Response {
     };
     match reply {
         Ok(Value::Null) => StatusCode::NO_CONTENT.into_response(),
-        Ok(reply) => Json(reply).into_response(),
+        Ok(reply) => as_json(reply).into_response(),
         Err(error) => failure(error),
     }
 }
@@ -128,7 +128,7 @@ fn failure(error: &str) -> Response {
             return (
                 StatusCode::TOO_MANY_REQUESTS,
                 [("retry-after", "2")],
-                Json(json!({"retry_after": 2, "global": false})),
+                as_json(json!({"retry_after": 2, "global": false})),
             )
                 .into_response();
         }
@@ -137,7 +137,7 @@ fn failure(error: &str) -> Response {
         code @ 40060 => (400, code),
         code => (403, code),
     };
-    (StatusCode::from_u16(status).unwrap(), Json(json!({"code": code, "message": "refused"})))
+    (StatusCode::from_u16(status).unwrap(), as_json(json!({"code": code, "message": "refused"})))
         .into_response()
 }
 

@@ -21,6 +21,10 @@ pub const BOSS: &str = "100002";
 pub const STRANGER: &str = "100009";
 const DEADLINE: Duration = Duration::from_secs(3);
 
+fn as_json(body: Value) -> impl axum::response::IntoResponse {
+    ([("content-type", "application/json")], body.to_string())
+}
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Kind {
     Slack,

@@ -1,7 +1,7 @@
 //! Slack's Web API, Socket Mode and incoming webhooks.
 
 use axum::{
-    Json, Router,
+    Router,
     extract::{Path, State as Shared, WebSocketUpgrade},
     http::{HeaderMap, StatusCode},
     response::{IntoResponse, Response},
@@ -78,7 +78,7 @@ async fn api(
         _ => Err("unknown_method"),
     };
     match reply {
-        Ok(reply) => Json(with(reply, "ok", true)).into_response(),
+        Ok(reply) => as_json(with(reply, "ok", true)).into_response(),
         Err(error) => failure(error),
     }
 }
@@ -101,11 +101,11 @@ fn failure(error: &str) -> Response {
         "429" => (
             StatusCode::TOO_MANY_REQUESTS,
             [("retry-after", "2")],
-            Json(json!({"ok": false, "error": "ratelimited"})),
+            as_json(json!({"ok": false, "error": "ratelimited"})),
         )
             .into_response(),
         "500" => StatusCode::INTERNAL_SERVER_ERROR.into_response(),
-        error => Json(json!({"ok": false, "error": error})).into_response(),
+        error => as_json(json!({"ok": false, "error": error})).into_response(),
     }
 }
 
@@ -116,16 +116,13 @@ fn post_message(state: &mut State, body: Value) -> Result<Value, &'static str> {
     Ok(json!({"channel": "C500001", "ts": ts, "message": {"ts": ts}}))
 }
 
-async fn hook(Shared(chat): Shared<Chat>, Json(body): Json<Value>) -> Response {
-    post_message(&mut chat.state(), body).map_or_else(failure, |_| "ok".into_response())
+async fn hook(Shared(chat): Shared<Chat>, body: String) -> Response {
+    post_message(&mut chat.state(), serde_json::from_str(&body).unwrap())
+        .map_or_else(failure, |_| "ok".into_response())
 }
 
-async fn respond(
-    Shared(chat): Shared<Chat>,
-    Path(id): Path<String>,
-    Json(body): Json<Value>,
-) -> &'static str {
-    let mut state = chat.state();
+async fn respond(Shared(chat): Shared<Chat>, Path(id): Path<String>, body: String) -> &'static str {
+    let (mut state, body) = (chat.state(), serde_json::from_str::<Value>(&body).unwrap());
     state.require(
         body["response_type"] == "ephemeral" && body["replace_original"] == false,
         "a reply was public",

@@ -1,0 +1,45 @@
+//! Kinds of argument that several commands take.
+
+use std::{path::Path, str::FromStr};
+
+use jiff::Timestamp;
+
+use crate::{
+    config::{Source, is_plain_name},
+    problem::Problem,
+    text::quoted,
+    written::Period,
+};
+
+pub const DEFAULT_AGENT: &str = "agent";
+
+pub fn agent_name(name: &str) -> Result<String, Problem> {
+    if name.is_empty() || !is_plain_name(name) {
+        return Err(Problem::new(
+            "this is not a name for an agent",
+            "use up to 64 letters, digits, _ and -",
+        ));
+    }
+    Ok(name.to_owned())
+}
+
+pub fn moment(text: &str) -> Result<Timestamp, Problem> {
+    let ago = || Some(text.parse::<Period>().ok()?.before(Timestamp::now()));
+    let exact = || text.parse().or_else(|_| format!("{text}T00:00Z").parse()).ok();
+    exact().or_else(ago).ok_or_else(|| {
+        Problem::new(
+            format!("{} is not a time", quoted(text)),
+            "write 2026-12-01, 2026-12-01T09:00Z or 24h",
+        )
+    })
+}
+
+/// An argument that is the thing itself, or the name of a file that holds it.
+pub fn text_or_file<T: FromStr<Err = Problem>>(argument: &str) -> Result<T, Problem> {
+    match Path::new(argument) {
+        path if path.is_file() => Source::read(path)?.text.parse(),
+        _ => argument.parse().map_err(|Problem { cause, fix }| {
+            Problem::new(format!("{cause}, and no file has this name"), fix)
+        }),
+    }
+}

@@ -1,0 +1,81 @@
+//! `verify-log` on a bundle, and what a verified one proves.
+
+use anyhow::{Context as _, bail, ensure};
+use serde_json::{Value, json};
+
+use super::{
+    progress::Progress,
+    show,
+    verify::{Lines, Outcome, erasures},
+};
+use crate::{
+    audit::{BUNDLE_FORMAT, BundleVerifier, Header, Proven, Subject, Trust},
+    config::ConfigError,
+    problem::Problem,
+};
+
+/// More of one intent's entries than this are verified, and not printed.
+const MAX_TOLD: usize = 1000;
+
+pub fn verify(header: &Value, lines: &mut Lines, trust: &Trust) -> anyhow::Result<Outcome> {
+    ensure!(
+        header["bundle"] == BUNDLE_FORMAT,
+        "this bundle is in a newer format; upgrade Countersign to verify it"
+    );
+    if trust.public_keys.is_empty() || trust.head.is_some() {
+        let fix =
+            "give --public-key, with the key that you were handed when it was made, and no --head";
+        bail!(ConfigError::from(Problem::new("a bundle is verified by its signature", fix)));
+    }
+    let header: Header = serde_json::from_str(&header.to_string())
+        .context("the bundle's first line does not verify")?;
+    let id = if let Subject::Intent(id) = &header.about { Some(id.clone()) } else { None };
+    let (mut verifier, mut story) = (BundleVerifier::new(header, trust)?, Vec::new());
+    let mut progress = Progress::new("Entries verified", None);
+    while let Some(line) = lines.next(verifier.next_seq())? {
+        if id.as_ref().is_some_and(|id| line["intent"] == id.as_str()) && story.len() <= MAX_TOLD {
+            story.push(line.clone());
+        }
+        verifier.push(line)?;
+        progress.reach(verifier.next_seq());
+    }
+    let proven = verifier.finish()?;
+    let Proven { header: Header { checkpoint, about, .. }, entries, erased, has_ended } = &proven;
+    let json = json!({
+        "ok": true, "about": about, "checkpoint": checkpoint, "entries": entries, "erased": erased,
+        "has_ended": id.map(|_| has_ended), "story": story, "story_is_cut": story.len() > MAX_TOLD,
+    });
+    Ok(Outcome { text: tell(&proven, &story), json })
+}
+
+fn tell(
+    Proven { header: Header { checkpoint, about, .. }, entries, erased, has_ended }: &Proven,
+    story: &[Value],
+) -> String {
+    let subject = match about {
+        Subject::Intent(id) => format!(
+            "It is about {id}{}. Only a period's bundle can rule out later entries about it.",
+            if *has_ended { "" } else { ", WHICH HAS NOT ENDED in these entries" }
+        ),
+        Subject::Period { since, until, first, last } => {
+            format!(
+                "It holds every entry from {since:.0} until {:.0}: numbers {first} to {last}.",
+                until
+            )
+        }
+    };
+    let lines = [
+        Some(format!(
+            "The bundle verifies: {entries} entries of the {} that were signed at {:.0} by {}.",
+            checkpoint.head.seq, checkpoint.at, checkpoint.key
+        )),
+        Some(subject),
+        erasures(*erased),
+        story
+            .first()
+            .map(|first| format!("\n{}\n\n{}", show::call_in(first), show::history(story))),
+        (story.len() > MAX_TOLD)
+            .then(|| "The bundle may have more entries about it than are printed here.".to_owned()),
+    ];
+    lines.into_iter().flatten().collect::<Vec<_>>().join("\n")
+}
