@@ -52,7 +52,7 @@ impl Gate {
             }
             holds.map(drop)
         };
-        keep_doing("hold a channel", POLL * 2, || step()).await;
+        keep_doing("hold a channel", POLL * 2, step).await;
     }
 }
 

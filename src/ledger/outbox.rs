@@ -45,7 +45,7 @@ impl Ledger {
         receipt: Receipt,
     ) -> Result<()> {
         self.writer
-            .run(Mode::Write, move |tx| {
+            .run(Mode::Durable, move |tx| {
                 tx.execute("DELETE FROM outbox WHERE id = ?1", params![&parcel.id])?;
                 let Some(intent) = &parcel.intent else { return Ok(()) };
                 if parcel.code.is_some() {

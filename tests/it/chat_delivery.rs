@@ -35,6 +35,16 @@ async fn a_card_survives_errors_and_rate_limits(kind: Kind) {
 }
 
 #[tokio::test]
+async fn discords_commands_are_registered_despite_an_error() {
+    let chat = Chat::start(Kind::Discord).await;
+    chat.state().failures = ["no commands"].into();
+    let shop = shop_with(&[&chat], BANDS).await;
+    let _worker = shop.worker();
+    assert_has(chat.command(LEAD, "pending").await, "Nothing is waiting");
+    assert_has(shop.read("gateway.log"), "cannot register");
+}
+
+#[tokio::test]
 async fn what_slack_quotes_back_in_an_error_is_not_written_down() {
     let chat = Chat::start(Kind::Slack).await;
     chat.state().failures = ["invalid text: /console/sign-in?token=unspent"; 1000].into();

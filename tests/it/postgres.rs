@@ -177,6 +177,27 @@ async fn tls_is_verified_and_a_password_stays_out_of_the_file() {
 
 #[tokio::test]
 #[ignore = "needs PostgreSQL"]
+async fn a_replica_that_loses_the_ledger_lets_go_of_the_chat() {
+    let (mut cluster, chat) = (Cluster::new().await, Chat::start(Kind::Slack).await);
+    let mut shop = crate::chat::shop_with(&[&chat], "").await;
+    shop.use_postgres(&cluster.url()).await;
+    shop.lease = "5s";
+    shop.configure(BANDS);
+    let agent = shop.agent().await;
+    let card = chat.card(&agent.refund(CHAIR, "80.00").await.held().id).await;
+    chat.until_connected().await;
+    until("the card is on record", async || shop.events("code_sent").await.pop()).await;
+
+    cluster.crash().await;
+    until("it lets go", async || (chat.connections() == 0).then_some(())).await;
+    cluster.start().await;
+    assert_has(chat.approve(LEAD, &card).await, "You approved");
+    chat.message(&["Done as"]).await;
+    assert_eq!(shop.paypal.refunds().await, ["80.00"]);
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
 async fn migrate_store_moves_a_ledger_whole_and_retires_the_old_one() {
     let policy = format!("{BANDS}[[budgets]]\nwindow = \"24h\"\namount = \"1000 USD\"");
     let (cluster, mut shop) = (Cluster::new().await, Shop::with(&policy).await);

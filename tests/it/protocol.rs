@@ -182,6 +182,20 @@ async fn an_older_upstreams_question_reaches_only_the_stateless_agent_that_asked
 }
 
 #[tokio::test]
+async fn a_question_that_its_agent_never_answers_runs_out_of_time() {
+    let shop = Shop::with("").await;
+    shop.configure_only(&(fixture_table("fixture", "older") + "timeout = \"8s\""));
+    let gateway = shop.serve_http(&["--agent", "a"]).await;
+    let prompt = json!({"name": "test_input_required_result_prompt"});
+    let asked = WebClient::stateless(&gateway.url, "").request("prompts/get", prompt).send().await;
+    assert_has(asked.unwrap().text().await.unwrap(), "\"resultType\":\"input_required\"");
+    until("the upstream is told", async || {
+        shop.read("heard.log").contains("notifications/cancelled").then_some(())
+    })
+    .await;
+}
+
+#[tokio::test]
 async fn input_is_never_covered_by_a_decision_on_a_write() {
     let allow = "[[rules]]\ntool = \"pay\"\naction = \"allow\"";
     let older = behind_gateway("older", allow).await;

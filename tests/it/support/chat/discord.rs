@@ -83,6 +83,9 @@ async fn api(Shared(chat): Shared<Chat>, request: Request) -> Response {
         ("GET", ["applications", "@me"]) => {
             Ok(json!({"id": APP, "interactions_endpoint_url": null}))
         }
+        ("PUT", _) if state.failures.pop_front_if(|it| *it == "no commands").is_some() => {
+            Err("500")
+        }
         ("PUT", ["applications", APP, "commands"]) => {
             state.commands = body;
             Ok(json!([]))
