@@ -31,6 +31,14 @@ impl Exchange {
     }
 }
 
+/// What the protocol's own keys in `_meta` start with.
+pub const PROTOCOL_META: &str = "io.modelcontextprotocol/";
+
+/// From this revision on there are no sessions, and no requests from the server.
+pub fn is_stateless_revision(revision: &str) -> bool {
+    revision >= "2026-07-28"
+}
+
 /// A JSON-RPC request or notification, without its id.
 #[derive(Clone, Debug)]
 pub struct Message {

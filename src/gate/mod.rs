@@ -30,7 +30,7 @@ pub use self::{
     catalog::{Catalog, Tool},
     courier::deliver_due,
     directory::{Directory, Misfit, OWN_PREFIX, Route},
-    exchange::{Event, Exchange, Message, Relayed},
+    exchange::{Event, Exchange, Message, PROTOCOL_META, Relayed, is_stateless_revision},
     inspect::{KEY_ARGUMENT, MAX_KEY_CHARS, MAX_REASON_CHARS, REASON_ARGUMENT},
     metrics::{Labels, Metrics},
     ports::{

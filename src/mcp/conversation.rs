@@ -10,11 +10,7 @@ use std::{
 };
 
 use futures_util::future::BoxFuture;
-use rmcp::{
-    RoleServer,
-    model::{ErrorData, ProtocolVersion},
-    service::RequestContext,
-};
+use rmcp::{RoleServer, model::ErrorData, service::RequestContext};
 use serde_json::{Value, json};
 use tokio::{
     sync::{mpsc, oneshot},
@@ -23,7 +19,7 @@ use tokio::{
 use tokio_util::sync::DropGuard;
 
 use crate::{
-    gate::{Event, Exchange, Message},
+    gate::{Event, Exchange, Message, PROTOCOL_META, is_stateless_revision},
     json::{Object, typed},
     random,
 };
@@ -100,9 +96,7 @@ impl Conversation<'_> {
     /// The agent's own `_meta`, without what belongs to its session with us or to the gateway.
     fn meta(&self) -> Object {
         let mut meta = self.context.meta.0.0.clone();
-        meta.retain(|key, _| {
-            !key.starts_with("countersign/") && !key.starts_with("io.modelcontextprotocol/")
-        });
+        meta.retain(|key, _| !key.starts_with("countersign/") && !key.starts_with(PROTOCOL_META));
         meta.insert(CAPABILITIES_META.to_owned(), self.capabilities());
         meta.extend(self.log_level.clone().map(|level| (LOG_LEVEL_META.to_owned(), level.into())));
         meta
@@ -232,9 +226,7 @@ impl Conversation<'_> {
 }
 
 pub fn is_stateless(context: &RequestContext<RoleServer>) -> bool {
-    context
-        .protocol_version()
-        .is_some_and(|version| version.as_str() >= ProtocolVersion::V_2026_07_28.as_str())
+    context.protocol_version().is_some_and(|version| is_stateless_revision(version.as_str()))
 }
 
 /// False for a log line below the agent's level.

@@ -30,7 +30,7 @@ use super::{
     switchboard::Switchboard,
 };
 use crate::{
-    gate::Catalog,
+    gate::{Catalog, is_stateless_revision},
     http::{self, Address},
     json::typed,
     pipe,
@@ -94,7 +94,7 @@ impl Connection {
         });
 
         let info = peer.peer_info().context("it did not describe itself")?;
-        let is_stateless = info.protocol_version.as_str() >= ProtocolVersion::V_2026_07_28.as_str();
+        let is_stateless = is_stateless_revision(info.protocol_version.as_str());
         let has_http_session = !is_stateless && matches!(endpoint, Endpoint::Http(..));
         let (capabilities, spent, stop) =
             (json!(info.capabilities), CancellationToken::new(), stop.drop_guard());

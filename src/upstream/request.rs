@@ -12,13 +12,12 @@ use serde_json::{Value, json};
 
 use super::{Connection, switchboard::Line};
 use crate::{
-    gate::{Delivery, Message},
+    gate::{Delivery, Message, PROTOCOL_META},
     json::typed,
 };
 
 /// An upstream may go on with a cancelled request, and what it says must not pass for another's.
 const LINGER: Duration = Duration::from_secs(60);
-const PROTOCOL_META: &str = "io.modelcontextprotocol/";
 
 /// A request that has left. Dropping it before its answer cancels a read.
 pub struct InFlight {

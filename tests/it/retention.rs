@@ -7,6 +7,25 @@ use crate::{
     support::*,
 };
 
+async fn assert_a_held_call_cannot_pass_for_pruned(shop: &Shop, held: &str, key: &str) {
+    let strip = |line: &str| {
+        let mut line: Value = serde_json::from_str(line).unwrap();
+        line.as_object_mut().unwrap().remove("attached");
+        format!("{line}\n")
+    };
+    let stripped: String =
+        shop.run(&["evidence", held]).await.ok().out.lines().map(strip).collect();
+    audit(&stripped, &["--public-key", key]).await.exits(1).says("had not ended");
+    audit_by_script(shop, &stripped, key).await.exits(1).says("attachments");
+    for whole in [&["log", "--json"][..], &["evidence", "--since", "1h"]] {
+        let text = shop.run(whole).await.ok().out;
+        audit(&text, &["--public-key", key]).await.ok();
+        let kept = text.lines().find(|line| line.contains("Still wanted")).unwrap();
+        let stripped = text.replace(kept, strip(kept).trim());
+        audit(&stripped, &["--public-key", key]).await.exits(1).says("had not ended");
+    }
+}
+
 #[tokio::test]
 async fn prune_erases_what_has_ended_and_no_known_key_pays_again() {
     let shop = Shop::with("").await;
@@ -48,22 +67,7 @@ async fn prune_erases_what_has_ended_and_no_known_key_pays_again() {
     audit(&bundle, &["--public-key", &key]).await.ok().says("as a `prune`");
     audit_by_script(&shop, &bundle, &key).await.ok();
 
-    let strip = |line: &str| {
-        let mut line: Value = serde_json::from_str(line).unwrap();
-        line.as_object_mut().unwrap().remove("attached");
-        format!("{line}\n")
-    };
-    let stripped: String =
-        shop.run(&["evidence", &held]).await.ok().out.lines().map(strip).collect();
-    audit(&stripped, &["--public-key", &key]).await.exits(1).says("had not ended");
-    audit_by_script(&shop, &stripped, &key).await.exits(1).says("attachments");
-    for whole in [&["log", "--json"][..], &["evidence", "--since", "1h"]] {
-        let text = shop.run(whole).await.ok().out;
-        audit(&text, &["--public-key", &key]).await.ok();
-        let kept = text.lines().find(|line| line.contains("Still wanted")).unwrap();
-        let stripped = text.replace(kept, strip(kept).trim());
-        audit(&stripped, &["--public-key", &key]).await.exits(1).says("had not ended");
-    }
+    assert_a_held_call_cannot_pass_for_pruned(&shop, &held, &key).await;
 
     let agent = shop.agent().await;
     assert!(agent.call("create_refund", &paid).await.is("confirmed").replayed);
