@@ -36,5 +36,8 @@ mod spending;
 #[path = "../src/text.rs"]
 mod text;
 #[allow(dead_code, unused_imports)]
+#[path = "../src/vendor.rs"]
+mod vendor;
+#[allow(dead_code, unused_imports)]
 #[path = "../src/written/mod.rs"]
 mod written;

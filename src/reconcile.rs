@@ -31,6 +31,8 @@ pub struct Booked {
     sent_at: Timestamp,
     /// It cannot have been made later than this.
     made_by: Timestamp,
+    /// It cannot have been sent later than this.
+    sent_by: Timestamp,
 }
 
 impl Booked {
@@ -43,6 +45,8 @@ impl Booked {
             target: request.target.clone(),
             amount: request.amount,
             sent_at: claim.at,
+            // What was waiting in a restored backup has no owner, and could have gone until it expired.
+            sent_by: if claim.owner.is_empty() { intent.expires_at } else { claim.at },
             made_by: if intent.recovery.resends > 0 {
                 intent.changed_at
             } else {
@@ -60,7 +64,8 @@ impl Booked {
             .is_some_and(|(a, b)| a.eq_ignore_ascii_case(b));
         same_target
             && self.amount.is_none_or(|it| it == refund.amount)
-            && (-PROVIDER_SKEW..=LATEST_EFFECT).contains(&refund.at.duration_since(self.sent_at))
+            && self.sent_at.duration_since(refund.at) <= PROVIDER_SKEW
+            && refund.at.duration_since(self.sent_by) <= LATEST_EFFECT
     }
 }
 

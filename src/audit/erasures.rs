@@ -19,7 +19,7 @@ impl Erasures {
         let erased = link.is_erased.then_some(link.seq);
         self.count += u64::from(link.is_erased);
         if let (Some(intent), None) = (&link.intent, link.earlier) {
-            self.open.insert(intent.clone(), None);
+            self.open.entry(intent.clone()).or_default();
         }
         let intent = link.intent.as_deref().unwrap_or_default();
         let is_due = match self.open.get_mut(intent) {

@@ -23,6 +23,7 @@ pub fn agent_name(name: &str) -> Result<String, Problem> {
     Ok(name.to_owned())
 }
 
+/// A time, a date in UTC, or a period back from now.
 pub fn moment(text: &str) -> Result<Timestamp, Problem> {
     let ago = || Some(text.parse::<Period>().ok()?.before(Timestamp::now()));
     let exact = || text.parse().or_else(|_| format!("{text}T00:00Z").parse()).ok();

@@ -20,7 +20,7 @@ use crate::{
         Trust,
     },
     intent::IntentId,
-    ledger::Ledger,
+    ledger::{Ledger, LedgerError},
 };
 
 #[derive(clap::Args)]
@@ -64,7 +64,10 @@ impl Evidence {
                 let (config, ledger) = context.ledger_to_write()?;
                 // A period can reach only as far as its checkpoint, and a quiet log gets no new one.
                 if self.since.is_some() && config.notary()?.is_some() {
-                    ledger.record("period_requested", Draft::default()).await?;
+                    match ledger.record("period_requested", Draft::default()).await {
+                        Ok(()) | Err(LedgerError::Retired(_)) => {}
+                        Err(error) => return Err(error.into()),
+                    }
                 }
                 let checkpoint = keys::sign_head(&config, &ledger).await?;
                 (ledger, checkpoint)

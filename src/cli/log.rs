@@ -135,7 +135,6 @@ impl Log {
     }
 }
 
-/// A time, a date in UTC, or a period back from now.
 /// One line for one entry. `name_the_call` is false where the reader knows which call it is about.
 pub fn summary(entry: &Value, name_the_call: bool) -> String {
     let field = |name: &str| text_of(&entry[name]);

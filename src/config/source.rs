@@ -58,11 +58,10 @@ impl Source {
         self.error(span, problem)
     }
 
-    /// Finds a URL with a password in it, outside comments.
+    /// Finds a URL with a password in it. Comments go into the log too.
     pub fn check_for_passwords(&self) -> Result<(), ConfigError> {
-        let url = Regex::new(r"(?m)^[^#\n]*?(://[^/:@\s]*:[^/@\s]+@)")
-            .expect("the pattern is a constant");
-        let Some(found) = url.captures(&self.text).and_then(|it| it.get(1)) else { return Ok(()) };
+        let url = Regex::new(r"://[^/:@\s]*:[^/@\s]+@").expect("the pattern is a constant");
+        let Some(found) = url.find(&self.text) else { return Ok(()) };
         let problem = Problem::new(
             "a password cannot be written in this file, whose text goes into the audit log",
             "write { env = \"NAME\" } or { file = \"path\" }; for an upstream's url, put it in headers",

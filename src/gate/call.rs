@@ -113,10 +113,14 @@ impl Gate {
         self.slots.clone().try_acquire_owned().map_err(|_| GateError::Unavailable(busy.to_owned()))
     }
 
-    /// For the gateway's own tools. They have slots apart, so that waiting cannot crowd out payments.
+    /// For the gateway's own tools. They have slots apart, so that they cannot crowd out payments.
     pub fn take_enquiry_slot(&self) -> Result<SemaphorePermit<'_>, GateError> {
         let busy = "too many calls of the gateway's own tools are in flight; try again in a moment";
         self.enquiries.try_acquire().map_err(|_| GateError::Unavailable(busy.to_owned()))
+    }
+
+    pub fn take_waiting_slot(&self) -> Option<SemaphorePermit<'_>> {
+        self.waits.try_acquire().ok()
     }
 
     async fn inspect(&self, asked: Asked, route: &Route) -> Result<Inspection, LedgerError> {

@@ -48,7 +48,8 @@ use crate::{
 };
 
 pub const MAX_CALLS_IN_FLIGHT: usize = 1024;
-const MAX_ENQUIRIES: usize = 256;
+const MAX_ENQUIRIES: usize = 512;
+const MAX_WAITS: usize = 256;
 /// How long a request waits for a first start, which may include an install. Clients allow 60 s.
 const FIRST_START_WAIT: Duration = Duration::from_secs(50);
 /// How long a list of tools waits for slower upstreams once one is ready.
@@ -81,6 +82,7 @@ pub struct Gate {
     stragglers_until: OnceLock<Instant>,
     slots: Arc<Semaphore>,
     enquiries: Semaphore,
+    waits: Semaphore,
     /// Calls that may be moving money. Stopping waits for them.
     calls: TaskTracker,
     stopped: CancellationToken,
@@ -107,6 +109,7 @@ impl Gate {
             stragglers_until: OnceLock::new(),
             slots: Arc::new(Semaphore::new(MAX_CALLS_IN_FLIGHT)),
             enquiries: Semaphore::new(MAX_ENQUIRIES),
+            waits: Semaphore::new(MAX_WAITS),
             calls: TaskTracker::new(),
             stopped: CancellationToken::new(),
         });

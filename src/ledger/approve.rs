@@ -181,6 +181,7 @@ impl Tx<'_> {
             call: intent.request.call.hash(),
             code_from,
             policy: self.policy.digest.clone(),
+            rules: self.policy.rule_keys(),
         });
         if intent.approvals.len() >= people_needed(&intent.findings) {
             self.advance(&mut intent, Step::Approve, details)?;

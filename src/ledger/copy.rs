@@ -14,6 +14,7 @@ use crate::{
     audit::{AuditKey, Draft},
     intent::{Claim, Step},
     policy::{Actor, Policy},
+    random,
 };
 
 /// Every table but `schema_version`, and those that only say which processes are alive.
@@ -39,6 +40,7 @@ const TABLES: [&str; 20] = [
     "pins",
     "visits",
 ];
+const MOVING: &str = "it is being moved, in attempt";
 const ROWS_PER_INSERT: usize = 32;
 
 #[derive(Debug, thiserror::Error)]
@@ -47,6 +49,8 @@ pub enum CopyError {
     Occupied(String),
     #[error("a gateway is running on {0}; stop it first")]
     InUse(String),
+    #[error("another `migrate-store` of {0} began meanwhile; use only that one's ledger")]
+    Overtaken(String),
     #[error(transparent)]
     Ledger(#[from] LedgerError),
 }
@@ -84,17 +88,20 @@ pub fn move_ledger(
     if !source.query(LIVING_GATEWAYS, params![Timestamp::now()])?.is_empty() {
         return Err(CopyError::InUse(from.to_string()));
     }
-    // After a move that broke off, nothing can have run anywhere, so it can simply be made again.
+    // After a move that broke off, nothing can have run anywhere, so another can take its place.
     let moving =
-        format!("its move to {to} has not ended; if that broke off, run `migrate-store` again");
-    let retire = "UPDATE head SET retired = ?1 WHERE retired IS NULL OR retired = ?2";
-    let is_stale = source.execute(retire, params![&moving, &moving])? == 0;
+        format!("{MOVING} {}; if that broke off, run `migrate-store` again", random::token());
+    let retire = "UPDATE head SET retired = ?1 WHERE retired IS NULL OR retired LIKE ?2";
+    let is_stale = source.execute(retire, params![&moving, &format!("{MOVING}%")])? == 0;
     source.execute_script("COMMIT")?;
     copy(source.as_mut(), target.as_mut(), progress)?;
     source.execute_script("COMMIT")?;
     source.begin(Mode::Durable)?;
     let moved = format!("it was moved to {to}; point `url` under [store] there");
-    source.execute(retire, params![&moved, &moving])?;
+    let finish = "UPDATE head SET retired = ?1 WHERE retired = ?2";
+    if source.execute(finish, params![&moved, &moving])? == 0 && !is_stale {
+        return Err(CopyError::Overtaken(from.to_string()));
+    }
     source.execute_script("COMMIT")?;
     target.execute("UPDATE head SET retired = NULL", &[])?;
     let mut tx = Tx::join(target.as_mut(), Mode::Durable, mover.key.as_ref(), &mover.policy)?;

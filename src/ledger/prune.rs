@@ -1,6 +1,6 @@
 //! Erases what old calls said, in short steps between which payments go on.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, ops::Range};
 
 use jiff::Timestamp;
 use serde::Deserialize;
@@ -25,6 +25,13 @@ pub struct Pruned {
     pub entries: u64,
     /// Intents that began before the time, and had not ended by then.
     pub kept: u64,
+}
+
+/// The time up to which calls are erased, and the last entry before it.
+#[derive(Clone, Copy)]
+struct Cut {
+    before: Timestamp,
+    through: i64,
 }
 
 #[derive(Deserialize)]
@@ -60,7 +67,9 @@ impl Ledger {
             let last = through.min(after + STEP);
             pruned = self
                 .writer
-                .run(Mode::Write, move |tx| tx.prune_step(after, last, before, pruned))
+                .run(Mode::Write, move |tx| {
+                    tx.prune_step(after..last, Cut { before, through }, pruned)
+                })
                 .await?;
             progress(last);
         }
@@ -77,22 +86,15 @@ impl Tx<'_> {
         Ok(next - 1)
     }
 
-    fn prune_step(
-        &mut self,
-        after: i64,
-        last: i64,
-        before: Timestamp,
-        mut pruned: Pruned,
-    ) -> Result<Pruned> {
+    fn prune_step(&mut self, step: Range<i64>, cut: Cut, mut pruned: Pruned) -> Result<Pruned> {
         let sql = "SELECT seq, intent FROM entries
             WHERE seq > ?1 AND seq <= ?2 AND attached IS NOT NULL ORDER BY seq";
         let mut is_erased = HashMap::new();
-        for row in self.query(sql, params![after, last])? {
+        for row in self.query(sql, params![step.start, step.end])? {
             let seq = row.int(0)?;
             if let Some(id) = row.maybe_text(1) {
                 if !is_erased.contains_key(id) {
-                    is_erased
-                        .insert(id.to_owned(), self.prune_intent(id, seq, before, &mut pruned)?);
+                    is_erased.insert(id.to_owned(), self.prune_intent(id, seq, cut, &mut pruned)?);
                 }
                 if !is_erased[id] {
                     continue;
@@ -104,21 +106,25 @@ impl Tx<'_> {
         Ok(pruned)
     }
 
+    /// A verifier goes by the ending's number, which a wrong clock can put past `through`.
+    fn has_ended_before(&mut self, intent: &Intent, cut: Cut) -> Result<bool> {
+        if !intent.has_ended(self.now) || intent.changed_at >= cut.before {
+            return Ok(false);
+        }
+        let sql = "SELECT 1 FROM entries WHERE intent = ?1 AND seq <= ?2 AND body LIKE ?3 LIMIT 1";
+        let ending = format!(r#"%"event":"{}"%"#, intent.status);
+        Ok(self.query_one(sql, params![&intent.id, cut.through, &ending])?.is_some())
+    }
+
     /// Whether the intent's entries may be erased. `seq` is the one at which it was met.
-    fn prune_intent(
-        &mut self,
-        id: &str,
-        seq: i64,
-        before: Timestamp,
-        pruned: &mut Pruned,
-    ) -> Result<bool> {
+    fn prune_intent(&mut self, id: &str, seq: i64, cut: Cut, pruned: &mut Pruned) -> Result<bool> {
         let sql = "SELECT record, seq FROM intents WHERE id = ?1";
         let Some(row) = self.query_one(sql, params![id])? else { return Ok(true) };
         let mut intent: Intent = row.json(0)?;
         if intent.is_pruned {
             return Ok(true);
         }
-        if !intent.has_ended(self.now) || intent.changed_at >= before {
+        if !self.has_ended_before(&intent, cut)? {
             pruned.kept += u64::from(row.int(1)? == seq);
             return Ok(false);
         }

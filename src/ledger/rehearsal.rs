@@ -97,6 +97,7 @@ impl Rehearsal {
                 call,
                 code_from: None,
                 policy: String::new(),
+                rules: Vec::new(),
             });
             intent.claim = Some(Claim { owner: String::new(), at, deadline: at, keyed: false });
             tx.advance(&mut intent, Step::Claim, Draft::default())?;

@@ -94,12 +94,16 @@ pub async fn call(
     name: &str,
     arguments: Object,
 ) -> Result<Value, GateError> {
-    let _slot = gate.take_enquiry_slot()?;
+    let slot = gate.take_enquiry_slot()?;
     // As text, with the name first, so that serde need not buffer the arguments' numbers.
     let text = format!(r#"{{"name":{},"arguments":{}}}"#, json!(name), Value::Object(arguments));
     match serde_json::from_str(&text) {
         Ok(OwnCall::Status { id, wait_seconds }) => {
-            status(gate, agent, &id, wait_seconds.unwrap_or(0)).await
+            // With no room to wait it answers at once, so that waits hold up nobody else.
+            let waiting =
+                wait_seconds.and_then(|seconds| Some((seconds, gate.take_waiting_slot()?)));
+            let (seconds, _slot) = waiting.unwrap_or((0, slot));
+            status(gate, agent, &id, seconds).await
         }
         Ok(OwnCall::List {}) => list(gate, agent).await,
         Ok(OwnCall::Cancel { id }) => cancel(gate, agent, &id).await,

@@ -46,9 +46,22 @@ pub struct Approval {
     pub code_from: Option<String>,
     /// The digest of the approving process's policy.
     pub policy: String,
+    /// The keys of that policy's rules, which a yes never stands over.
+    #[serde(default)]
+    pub rules: Vec<String>,
+}
+
+impl Approval {
+    fn was_under_the_rule_of(&self, finding: &Finding) -> bool {
+        self.rules.iter().any(|key| finding.key.starts_with(key))
+    }
 }
 
 impl Policy {
+    pub fn rule_keys(&self) -> Vec<String> {
+        self.rules.iter().map(|rule| rule.label.key.clone()).collect()
+    }
+
     pub fn needs_code(&self, actor: &Actor) -> bool {
         match actor {
             Actor::Terminal(_) => !self.channels.is_empty(),
@@ -91,7 +104,7 @@ impl Policy {
         let has_changed = intent.approvals.iter().any(|it| it.policy != self.digest);
         if has_changed && !self.approval.recheck {
             findings.retain(|finding| match finding.source {
-                Source::Rule => false,
+                Source::Rule => intent.approvals.iter().all(|it| it.was_under_the_rule_of(finding)),
                 Source::Budget => finding.verdict == Verdict::Refuse || finding.is_unsure(),
                 _ => true,
             });

@@ -61,20 +61,22 @@ pub fn fact_findings(request: &Request) -> Vec<Finding> {
 /// If only the captured amount is known, that still bounds what is left.
 fn beyond_capture(request: &Request, facts: &Facts) -> Option<Finding> {
     let (amount, left) = (request.amount?, facts.left().or(facts.captured)?);
+    let refusal = |message| {
+        Finding::new(Verdict::Refuse, Source::Facts, "left", message).comparing("left", left)
+    };
     let message = match left.minor() {
         0 => "nothing is left of the capture".to_owned(),
         _ if amount.is_within(left) => return None,
-        _ if request.is_priced => format!(
-            "another refund of this capture is unsettled, so one with no amount could take more \
-             than the {left} that seems to be left; state the amount"
-        ),
+        // The agent asked for no amount, so this does not trip its breaker.
+        _ if request.is_priced => {
+            return Some(refusal(format!(
+                "another refund of this capture is unsettled, so one with no amount could take \
+                 more than the {left} that seems to be left; state the amount"
+            )));
+        }
         _ => format!("{amount} does not fit in the {left} that is left of the capture"),
     };
-    Some(
-        Finding::new(Verdict::Refuse, Source::Facts, "left", message)
-            .comparing("amount", amount)
-            .comparing("left", left),
-    )
+    Some(refusal(message).comparing("amount", amount))
 }
 
 fn open_ended(request: &Request, facts: &Facts) -> Finding {

@@ -48,7 +48,7 @@ pub struct Label {
     source: Source,
     pub name: String,
     /// Follows the contents and not the position, so that an edit elsewhere voids no approval.
-    key: String,
+    pub key: String,
 }
 
 impl Default for Label {

@@ -9,7 +9,7 @@ use rmcp::{
     model::{ProtocolVersion, SubscriptionFilter},
     service::{
         ClientCacheConfig, ClientInitializeError, ClientLifecycleMode, ClientServiceExt,
-        RunningService,
+        RunningService, Subscription,
     },
     transport::{
         StreamableHttpClientTransport, Transport, async_rw::AsyncRwTransport,
@@ -32,7 +32,7 @@ use super::{
 use crate::{
     gate::{Catalog, is_stateless_revision},
     http::{self, Address},
-    json::typed,
+    json::{Object, typed},
     pipe,
 };
 
@@ -143,40 +143,43 @@ impl Connection {
     }
 
     /// Holds a `subscriptions/listen` stream open. Its notifications reach the switchboard.
-    pub fn listen(&self, filter: &Value) -> impl Future<Output = anyhow::Result<()>> + use<> {
-        let (peer, filter, stop) = (self.peer.clone(), typed(filter), self.stop.token().clone());
-        let switchboard = self.switchboard.clone();
-        async move {
-            let filter: SubscriptionFilter = filter?;
-            let open = async move || {
-                let opened = timeout(START_TIMEOUT, peer.listen(filter.clone())).await?;
-                opened.map_err(|error| anyhow!(super::request::cause(&error)))
+    pub async fn listen(&self, filter: &Value) -> anyhow::Result<()> {
+        let filter = typed(filter)?;
+        self.keep_listening(Some(subscribe(&self.peer, &filter).await?), filter);
+        Ok(())
+    }
+
+    /// A stream can end while the connection lasts, and a tool can change in the gap.
+    fn keep_listening(&self, first: Option<Subscription>, filter: SubscriptionFilter) {
+        let (peer, switchboard) = (self.peer.clone(), self.switchboard.clone());
+        tokio::spawn(self.stop.token().clone().run_until_cancelled_owned(async move {
+            let mut stream = match first {
+                Some(first) => Ok(first),
+                None => subscribe(&peer, &filter).await,
             };
-            let mut subscription = open().await?;
-            // A stream can end while the connection lasts, and a tool can change in the gap.
-            tokio::spawn(stop.run_until_cancelled_owned(async move {
-                loop {
-                    while let Ok(Some(_)) = subscription.next().await {}
-                    sleep(RELISTEN_PAUSE).await;
-                    if let Ok(next) = open().await {
-                        subscription = next;
-                        switchboard.tools_changed.notify_one();
-                    }
+            loop {
+                if let Ok(stream) = &mut stream {
+                    while let Ok(Some(_)) = stream.next().await {}
                 }
-            }));
-            Ok(())
-        }
+                sleep(RELISTEN_PAUSE).await;
+                stream = subscribe(&peer, &filter).await;
+                if stream.is_ok() {
+                    switchboard.tools_changed.notify_one();
+                }
+            }
+        }));
     }
 
     /// Asks for every log line and list change. Each agent's session filters them.
     fn ask_for_news(&self) {
         if self.is_stateless {
             let changes = |list: &str| self.capabilities[list]["listChanged"] == true;
-            let filter = json!({
-                "toolsListChanged": changes("tools"), "promptsListChanged": changes("prompts"),
-                "resourcesListChanged": changes("resources"),
-            });
-            tokio::spawn(self.listen(&filter));
+            let lists = ["tools", "prompts", "resources"].into_iter().filter(|list| changes(list));
+            let wanted: Object =
+                lists.map(|list| (format!("{list}ListChanged"), true.into())).collect();
+            if let (false, Ok(filter)) = (wanted.is_empty(), typed(&wanted.into())) {
+                self.keep_listening(None, filter);
+            }
         } else if let Some(request) =
             typed(&json!({"method": "logging/setLevel", "params": {"level": "debug"}}))
                 .ok()
@@ -186,6 +189,14 @@ impl Connection {
             tokio::spawn(timeout(START_TIMEOUT, async move { peer.send_request(request).await }));
         }
     }
+}
+
+async fn subscribe(
+    peer: &Peer<RoleClient>,
+    filter: &SubscriptionFilter,
+) -> anyhow::Result<Subscription> {
+    let opened = timeout(START_TIMEOUT, peer.listen(filter.clone())).await?;
+    opened.map_err(|error| anyhow!(super::request::cause(&error)))
 }
 
 async fn handshake(

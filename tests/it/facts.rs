@@ -56,7 +56,10 @@ async fn a_refund_with_no_amount_is_priced_and_asked_again_if_the_price_moves() 
 
 #[tokio::test]
 async fn a_refund_with_no_amount_cannot_count_on_an_unknown_one_having_paid() {
-    let shop = Shop::with_stock_server(&format!("{ALLOW}refuse_above = \"150 USD\"")).await;
+    let shop = Shop::with_stock_server(&format!(
+        "{ALLOW}refuse_above = \"500 USD\"\n[limits]\nbreaker = \"1h\""
+    ))
+    .await;
     let agent = shop.agent().await;
     shop.paypal.on_next_refund(json!("lose_request")).await;
     agent.refund(CHAIR, "120.00").await.is("unknown");
@@ -65,7 +68,8 @@ async fn a_refund_with_no_amount_cannot_count_on_an_unknown_one_having_paid() {
         .await
         .is("refused")
         .says("state the amount");
-    assert_eq!(shop.paypal.writes().await.len(), 1);
+    agent.refund(LAMP, "1.00").await.is("confirmed");
+    assert_eq!(shop.paypal.writes().await.len(), 2);
 }
 
 #[tokio::test]
@@ -99,8 +103,11 @@ async fn a_yes_does_not_stand_over_a_rule_that_has_not_changed() {
     let agent = shop.agent().await;
     shop.paypal.inject("GET /v2/payments/captures/*", json!({"reject": 500}), 1).await;
     let id = agent.call("create_refund", json!({"capture_id": DESK})).await.held().id;
+    until("its code is sent", async || shop.events("code_sent").await.pop()).await;
+    agent.disconnect().await;
     shop.approve(&id).await.ok();
-    agent.until_status(&id, "refused").await.says("1200.00 USD is above");
+    shop.write("gateway.toml", shop.read("gateway.toml") + "\n# An edit elsewhere\n");
+    shop.agent().await.until_status(&id, "refused").await.says("1200.00 USD is above");
     assert!(shop.paypal.writes().await.is_empty());
 }
 

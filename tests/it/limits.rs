@@ -101,10 +101,14 @@ async fn waiting_for_statuses_cannot_crowd_out_payments() {
     let agent = shop.agent().await;
     let wait = json!({"id": agent.refund(DESK, "31.00").await.held().id, "wait_seconds": 50});
     let waits = (0..257).map(|_| Box::pin(agent.call("countersign_status", &wait)));
-    let (first, _, _others) = futures_util::future::select_all(waits).await;
-    first.says("too many calls of the gateway's own tools");
+    let (first, _, others) = futures_util::future::select_all(waits).await;
+    first.held();
+    assert!(!agent.call("countersign_list", json!({})).await.is_error);
     agent.refund(DESK, "3.00").await.is("confirmed");
     assert_eq!(shop.paypal.refunds().await, ["3.00"]);
+    // The others were still waiting all the while, and now hear how it ended.
+    agent.call("countersign_cancel", json!({"id": wait["id"]})).await;
+    assert!(futures_util::future::join_all(others).await.iter().all(|it| it.status == "cancelled"));
 }
 
 #[tokio::test]

@@ -23,6 +23,17 @@ async fn assert_a_held_call_cannot_pass_for_pruned(shop: &Shop, held: &str, key:
         let kept = text.lines().find(|line| line.contains("Still wanted")).unwrap();
         let stripped = text.replace(kept, strip(kept).trim());
         audit(&stripped, &["--public-key", key]).await.exits(1).says("had not ended");
+        if whole[0] == "log" {
+            let last: Value = serde_json::from_str(text.lines().last().unwrap()).unwrap();
+            let fresh_start = json!({
+                "seq": last["seq"].as_i64().unwrap() + 1, "prev": last["hash"], "intent": held,
+                "hash": last["hash"],
+            });
+            audit(&format!("{stripped}{fresh_start}"), &["--public-key", key])
+                .await
+                .exits(1)
+                .says("had not ended");
+        }
     }
 }
 
@@ -165,10 +176,14 @@ async fn a_move_that_broke_off_can_be_made_again_without_doubting_held_calls() {
     shop.write("gateway.toml", config("new.db"));
     shop.run(&["migrate-store", "old.db"]).await.exits(1);
     old.execute_batch("ALTER TABLE unreadable RENAME TO visits").unwrap();
+    shop.write("gateway.toml", config("newer.db"));
     shop.run(&["migrate-store", "old.db"]).await.ok();
     assert_eq!(shop.show(&id).await["status"], "awaiting_approval");
     shop.write("gateway.toml", config("old.db"));
     shop.run(&["halt"]).await.exits(1).says("was moved to");
+    shop.write("gateway.toml", config("new.db"));
+    shop.run(&["migrate-store", "old.db"]).await.ok();
+    assert_eq!(shop.show(&id).await["status"], "unknown");
 }
 
 #[tokio::test]
