@@ -36,6 +36,8 @@ pub fn particulars(entry: &Value) -> String {
             .iter()
             .filter_map(|(name, label)| Some(format!("{label} {}", text_of(&entry[name])?))),
     );
+    let asked = text_of(&entry["asked"]["amount"]).zip(text_of(&entry["asked"]["merchant"]));
+    parts.extend(asked.map(|(amount, merchant)| format!("{amount} at {merchant}")));
     let note = text_of(&entry["note"]).or_else(|| text_of(&entry["attached"]["note"]["value"]));
     parts.extend(note.map(|note| format!("({note})")));
     parts.join(" ")

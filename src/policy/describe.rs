@@ -12,7 +12,9 @@ impl Policy {
         }
         let rules: Vec<&Rule> = self.rules_about(agent, upstream, tool).collect();
         let mut parts: Vec<String> = rules.iter().map(|rule| rule.describe()).collect();
-        if !rules.iter().any(|rule| rule.gives_a_verdict()) {
+        if tool.always_asks {
+            parts.insert(0, "always needs a person, whatever the rules let pass".to_owned());
+        } else if !rules.iter().any(|rule| rule.gives_a_verdict()) {
             parts.insert(
                 0,
                 fate(self.unmatched(upstream, tool.access).min(Verdict::Ask)).to_owned(),

@@ -93,6 +93,8 @@ pub struct ToolTraits {
     pub access: Access,
     pub has_amount: bool,
     pub has_target: bool,
+    /// The profile wants a person for every such call.
+    pub always_asks: bool,
     pub lookup: Option<Lookup>,
     /// The schema of its arguments, once the upstream has listed it.
     pub schema: Option<Value>,
@@ -158,6 +160,7 @@ impl Profile {
             has_amount: spec.is_some_and(ToolSpec::moves_money),
             lookup: spec.and_then(|spec| spec.lookup),
             schema: None,
+            always_asks: spec.is_some_and(|spec| spec.ask.is_some()),
             has_target: spec.is_some_and(|spec| !spec.target.is_empty()),
         }
     }
