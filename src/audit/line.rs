@@ -26,7 +26,6 @@ impl Break {
 }
 
 /// An entry's place among those of its intent.
-#[derive(Clone)]
 pub struct Link {
     pub seq: i64,
     pub intent: Option<String>,

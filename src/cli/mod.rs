@@ -219,9 +219,11 @@ impl Context {
 
     /// For stopping something. Gateways run on after a broken edit, so that must work then too.
     async fn ledger_to_stop(&self) -> anyhow::Result<(Config, Ledger)> {
-        let Err(broken) = self.load() else { return self.ledger_to_write() };
-        let config = Config::load_ledger_tables(&self.config)?;
-        let ledger = config.open_ledger(config.audit_key()?)?;
+        let broken = match self.load() {
+            Ok(config) => return with_ledger(config),
+            Err(broken) => broken,
+        };
+        let (config, ledger) = with_ledger(Config::load_ledger_tables(&self.config)?)?;
         // What could be read of the file may have led to another ledger than the gateways'.
         if ledger.head().await?.seq == 0 {
             return Err(broken.into());
@@ -231,8 +233,11 @@ impl Context {
     }
 
     fn ledger_to_write(&self) -> anyhow::Result<(Config, Ledger)> {
-        let config = self.load()?;
-        let ledger = config.open_ledger(config.audit_key()?)?;
-        Ok((config, ledger))
+        with_ledger(self.load()?)
     }
+}
+
+fn with_ledger(config: Config) -> anyhow::Result<(Config, Ledger)> {
+    let ledger = config.open_ledger(config.audit_key()?)?;
+    Ok((config, ledger))
 }

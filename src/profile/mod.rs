@@ -151,7 +151,7 @@ impl Profile {
     }
 
     fn traits(&self, tool: &str, spec: Option<&ToolSpec>) -> ToolTraits {
-        let is_read = !self.knows(tool) && self.extra_reads.matches(tool);
+        let is_read = self.extra_reads.matches(tool) && !self.knows(tool);
         let otherwise = if is_read { Access::Read } else { Access::Write };
         ToolTraits {
             name: tool.to_owned(),

@@ -10,7 +10,7 @@ async fn held_with_the_agent_gone(shop: &Shop) -> String {
     let agent = shop.agent().await;
     let held = agent.refund(CHAIR, "80.00").await.held();
     if !shop.channels.is_empty() {
-        until("the code is sent", async || shop.events("code_sent").await.pop()).await;
+        shop.until_logged("code_sent").await;
     }
     agent.disconnect().await;
     held.id

@@ -37,7 +37,7 @@ async fn a_card_is_capped_made_once_and_shown_only_to_its_agent() {
         "",
         &format!("{ALLOW}[[rules]]\ntool = \"get_card\"\naction = \"ask\""),
     );
-    until("the rule is in force", async || shop.events("policy_changed").await.pop()).await;
+    shop.until_logged("policy_changed").await;
     let held = agent.call("get_card", json!({"id": id})).await.held();
     shop.approve(&held.id).await.ok();
     shop.until_status(&held.id, "failed").await;
@@ -66,7 +66,7 @@ async fn an_unused_card_is_closed_even_after_a_restart() {
 
     buyer.lithic.control(reqwest::Method::DELETE, "records/faults", json!({})).await;
     let _worker = buyer.shop.worker();
-    until("it is closed", async || buyer.shop.events("card_closed").await.pop()).await;
+    buyer.shop.until_logged("card_closed").await;
     assert_eq!(buyer.lithic.records("cards").await[0]["state"], "CLOSED");
 }
 
@@ -118,7 +118,7 @@ async fn a_charge_that_was_declined_for_time_or_doubt_leaves_the_card_unused() {
     let stranger = opened.unwrap().json::<Value>().await.unwrap()["token"].take();
     let swipe = buyer.swipe(stranger.as_str().unwrap(), "ACME", 100).await;
     assert_eq!(buyer.ask(&swipe).await, "CARD_PAUSED");
-    let declined = until("it is logged", async || buyer.shop.events("card_declined").await.pop());
+    let declined = buyer.shop.until_logged("card_declined");
     assert_eq!(declined.await["provider_id"], stranger);
     buyer.hold(&card, "ACME", 2000).await;
 }

@@ -278,7 +278,7 @@ async fn the_entry_just_before_a_period_cannot_hide_an_intents_past() {
     let key = with_keys(&shop, "", BANDS).await;
     let agent = shop.agent().await;
     let id = agent.refund(CHAIR, "80.00").await.held().id;
-    until("its code is sent", async || shop.events("code_sent").await.pop()).await;
+    shop.until_logged("code_sent").await;
     agent.disconnect().await;
     shop.approve(&id).await.ok();
     let agent = shop.agent().await;

@@ -103,7 +103,7 @@ async fn a_yes_does_not_stand_over_a_rule_that_has_not_changed() {
     let agent = shop.agent().await;
     shop.paypal.inject("GET /v2/payments/captures/*", json!({"reject": 500}), 1).await;
     let id = agent.call("create_refund", json!({"capture_id": DESK})).await.held().id;
-    until("its code is sent", async || shop.events("code_sent").await.pop()).await;
+    shop.until_logged("code_sent").await;
     agent.disconnect().await;
     shop.approve(&id).await.ok();
     shop.write("gateway.toml", shop.read("gateway.toml") + "\n# An edit elsewhere\n");

@@ -105,7 +105,7 @@ async fn a_retry_is_a_replay_even_after_its_payee_was_edited() {
     let id = agent.call("send_payment", call.clone()).await.id;
     shop.until_status(&id, "confirmed").await;
     shop.write("gateway.toml", shop.read("gateway.toml").replace("printer@", "accounts@"));
-    until("the edit is in force", async || shop.events("policy_changed").await.pop()).await;
+    shop.until_logged("policy_changed").await;
     let retry = agent.call("send_payment", call.clone()).await.is("confirmed");
     assert!(retry.replayed && retry.id == id);
     agent.call("send_payment", with(call, "amount", "41.00")).await.is("refused").says("differs");

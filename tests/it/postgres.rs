@@ -186,7 +186,7 @@ async fn a_replica_that_loses_the_ledger_lets_go_of_the_chat() {
     let agent = shop.agent().await;
     let card = chat.card(&agent.refund(CHAIR, "80.00").await.held().id).await;
     chat.until_connected().await;
-    until("the card is on record", async || shop.events("code_sent").await.pop()).await;
+    shop.until_logged("code_sent").await;
 
     cluster.crash().await;
     until("it lets go", async || (chat.connections() == 0).then_some(())).await;

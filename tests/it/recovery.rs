@@ -4,10 +4,6 @@ use reqwest::Method;
 
 use crate::support::*;
 
-async fn until_logged(shop: &Shop, event: &str) -> Value {
-    until(&format!("{event} is logged"), async || shop.events(event).await.pop()).await
-}
-
 #[tokio::test]
 async fn a_lost_call_is_resent_under_the_same_request_id() {
     let shop = Shop::with(BANDS).await;
@@ -47,7 +43,7 @@ async fn an_error_on_a_resend_proves_nothing() {
     shop.paypal.on_next_refund(json!("lose_reply")).await;
     shop.paypal.inject("POST */refund", json!({"reject": 422}), 1000).await;
     let lost = agent.refund(LAMP, "5.00").await;
-    assert_eq!(until_logged(&shop, "inconclusive").await["outcome"], "failed");
+    assert_eq!(shop.until_logged("inconclusive").await["outcome"], "failed");
     agent.status(&lost.id).await.is("unknown");
     assert_eq!(shop.paypal.refunds().await, ["5.00"]);
 }
@@ -73,7 +69,7 @@ async fn nothing_is_resent_in_a_halt_after_an_hour_or_without_the_key() {
         }
         signal(agent.server().unwrap(), "KILL");
 
-        until_logged(&shop, "evidence").await;
+        shop.until_logged("evidence").await;
         assert_eq!(shop.paypal.writes().await.len(), 1);
     }
 }
@@ -161,6 +157,8 @@ async fn a_held_read_that_gets_no_answer_can_be_made_again() {
     shop.approve(&id).await.ok();
     agent.until_status(&id, "failed").await;
     assert_ne!(agent.call("list_products", json!({})).await.held().id, id);
+    let received = shop.paypal.records("requests").await;
+    assert_eq!(received.iter().filter(|it| it["method"] == "GET").count(), 1);
 }
 
 #[tokio::test]
@@ -178,6 +176,7 @@ async fn an_old_unknown_does_not_explain_a_refund_that_went_round_the_gateway() 
         report.contains("outside_gateway").then_some(())
     })
     .await;
+    assert_eq!(shop.paypal.refunds().await, ["24.00"]);
 }
 
 #[tokio::test]

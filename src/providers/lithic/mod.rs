@@ -110,14 +110,9 @@ impl Cards {
             "state": "OPEN", "memo": permit.intent(),
         });
         let request = self.api.request(Method::POST, "/v1/cards").await;
-        let (status, card) = rail::send(
-            permit,
-            request.map(|it| it.header("idempotency-key", uuid(permit.intent())).json(&body)),
-        )
-        .await?;
-        if !(200..300).contains(&status) {
-            return Err(rail::failure(status, &card));
-        }
+        let request =
+            request.map(|it| it.header("idempotency-key", uuid(permit.intent())).json(&body));
+        let card = send(permit, request).await?;
         let next = format!("call get_card with id \"{}\" for its number", permit.intent());
         Ok(rail::answered(
             &json!({"card_token": card["token"], "last_four": card["last_four"], "cap": cap, "next": next}),
@@ -137,10 +132,7 @@ impl Cards {
     async fn close_for_agent(&self, permit: &Permit) -> Result<Delivery, Delivery> {
         let card = self.own_card(permit.call(), permit.agent()).await;
         let (_, token) = card.map_err(|error| rail::rejected(&error.to_string()))?;
-        let (status, card) = rail::send(permit, self.closing(&token).await).await?;
-        if !(200..300).contains(&status) {
-            return Err(rail::failure(status, &card));
-        }
+        send(permit, self.closing(&token).await).await?;
         self.book_closed(&token).await.map_err(|error| Delivery::Lost(format!("{error:#}")))?;
         Ok(rail::answered(&json!({"card_token": token})))
     }
@@ -283,6 +275,14 @@ impl Rail for Cards {
                 "get_card cannot be held for a person; change the rule that holds it",
             ),
         }
+    }
+}
+
+/// The body of a write's answer, if that was a success.
+async fn send(permit: &Permit, request: anyhow::Result<RequestBuilder>) -> Result<Value, Delivery> {
+    match rail::send(permit, request).await? {
+        (200..300, body) => Ok(body),
+        (status, body) => Err(rail::failure(status, &body)),
     }
 }
 

@@ -286,6 +286,11 @@ impl Shop {
         export.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
     }
 
+    /// Waits for such an entry, and returns the latest.
+    pub async fn until_logged(&self, event: &str) -> Value {
+        until(&format!("{event} is logged"), async || self.events(event).await.pop()).await
+    }
+
     pub async fn events(&self, event: &str) -> Vec<Value> {
         self.log().await.into_iter().filter(|entry| entry["event"] == event).collect()
     }
