@@ -1,8 +1,14 @@
 //! A typed code matches only if it has the code's own symbols, in their order.
 #![no_main]
-include!("core.rs");
+
+// The crate exports no library, so each target compiles the pure core in.
+#[allow(dead_code, unused_imports)]
+#[path = "../src/domain/mod.rs"]
+mod domain;
 
 use std::sync::LazyLock;
+
+use domain::{code, intent};
 
 static SYMBOLS: LazyLock<regex::Regex> = LazyLock::new(|| {
     regex::Regex::new(r"(?si)[0o].*[1il].*a.*b.*[0o].*[1il].*z.*z.*2.*3.*4.*5").unwrap()

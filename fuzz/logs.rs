@@ -1,7 +1,12 @@
 //! No file makes a verifier panic, and only what was signed passes for signed.
 #![no_main]
-include!("core.rs");
 
+// The crate exports no library, so each target compiles the pure core in.
+#[allow(dead_code, unused_imports)]
+#[path = "../src/domain/mod.rs"]
+mod domain;
+
+use domain::{audit, json};
 use serde_json::Value;
 
 const KEY: &str = include_str!("../fixtures/format-1/public-key.txt");

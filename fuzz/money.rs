@@ -1,6 +1,12 @@
 //! Whatever is read as an amount is exact, and reads back the same.
 #![no_main]
-include!("core.rs");
+
+// The crate exports no library, so each target compiles the pure core in.
+#[allow(dead_code, unused_imports)]
+#[path = "../src/domain/mod.rs"]
+mod domain;
+
+use domain::{money, parse};
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
     let digits =
@@ -13,7 +19,7 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
         assert_eq!(amount.to_string().parse::<money::Money>().unwrap(), amount);
     }
     let _ = serde_json::from_str::<money::Limit>(text);
-    if let Ok(period) = text.parse::<written::Period>() {
+    if let Ok(period) = text.parse::<parse::Period>() {
         let _ = (period.to_string(), period.before(jiff::Timestamp::UNIX_EPOCH));
     }
 });

@@ -8,11 +8,9 @@ use secrecy::ExposeSecret;
 use serde_json::Value;
 use tokio::sync::OnceCell;
 
-use crate::{
-    config::{Config, ConfigError, Setting},
-    gate::Undeliverable,
-    http::{self, Address},
-};
+use crate::config::{Config, ConfigError, Setting};
+use crate::gate::Undeliverable;
+use crate::system::http::{self, Address};
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 

@@ -9,11 +9,9 @@ mod webhook;
 use std::sync::Arc;
 
 use self::chat::ChatChannel;
-use crate::{
-    config::{Config, ConfigError},
-    gate::Channel,
-    policy::Service,
-};
+use crate::config::{Config, ConfigError};
+use crate::domain::policy::Service;
+use crate::gate::Channel;
 
 /// Reads the channels' secrets. Nothing connects yet.
 pub fn configured(config: &Config) -> Result<Vec<Arc<dyn Channel>>, ConfigError> {

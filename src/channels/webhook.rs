@@ -7,13 +7,13 @@ use secrecy::ExposeSecret;
 use serde_json::{Value, json};
 
 use super::endpoint::{Endpoint, send};
-use crate::{
+use crate::config::{Config, ConfigError, WebhookTable};
+use crate::domain::{
     code::Code,
-    config::{Config, ConfigError, WebhookTable},
-    gate::{Channel, Undeliverable},
     notice::{Notice, Parcel, Receipt},
-    signing::SigningKey,
+    webhook_signature::SigningKey,
 };
+use crate::gate::{Channel, Undeliverable};
 
 pub struct Webhook {
     endpoint: Endpoint,

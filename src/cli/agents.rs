@@ -10,11 +10,9 @@ use super::{
     arguments::agent_name,
     terminal::{self, json_line, operator, say},
 };
-use crate::{
-    config::{ConfigError, Setting},
-    http::Address,
-    mcp,
-};
+use crate::config::{ConfigError, Setting};
+use crate::mcp;
+use crate::system::http::Address;
 
 const KEY_VARIABLE: &str = "COUNTERSIGN_AGENT_KEY";
 

@@ -4,12 +4,8 @@ use std::{path::Path, str::FromStr};
 
 use jiff::Timestamp;
 
-use crate::{
-    config::{Source, is_plain_name},
-    problem::Problem,
-    text::quoted,
-    written::Period,
-};
+use crate::config::{Source, is_plain_name};
+use crate::domain::{parse::Period, problem::Problem, text::quoted};
 
 pub const DEFAULT_AGENT: &str = "agent";
 

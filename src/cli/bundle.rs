@@ -8,9 +8,9 @@ use super::{
     show,
     verify::{Lines, Outcome, erasures},
 };
-use crate::{
+use crate::config::ConfigError;
+use crate::domain::{
     audit::{BUNDLE_FORMAT, BundleVerifier, Header, Proven, Subject, Trust},
-    config::ConfigError,
     problem::Problem,
 };
 

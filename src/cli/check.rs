@@ -11,17 +11,12 @@ use super::{
     arguments::{DEFAULT_AGENT, agent_name},
     terminal::{json_line, say},
 };
-use crate::{
-    audit::Notary,
-    call::Access,
-    channels,
-    config::{Config, ConfigError},
-    gate::{Directory, Health, Misfit, Route},
-    policy::Policy,
-    profile::ToolTraits,
-    providers::Plan,
-    upstream::Children,
-};
+use crate::channels;
+use crate::config::{Config, ConfigError};
+use crate::domain::{audit::Notary, call::Access, policy::Policy, profile::ToolTraits};
+use crate::gate::{Directory, Health, Misfit, Route};
+use crate::providers::Plan;
+use crate::upstream::Children;
 
 const CHANNEL_CHECK: Duration = Duration::from_secs(30);
 

@@ -7,11 +7,9 @@ use super::{
     service::{Signals, listen},
     terminal::{operator, say, warn},
 };
-use crate::{
-    console,
-    ledger::{LINK_LIFE, Ledger},
-    web::Site,
-};
+use crate::console;
+use crate::ledger::{LINK_LIFE, Ledger};
+use crate::web::Site;
 
 #[derive(clap::Args)]
 pub struct Console {

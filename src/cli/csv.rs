@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 
-use crate::{intent::Intent, money::Money, spending::Totals, text::visible};
+use crate::domain::{intent::Intent, money::Money, text::visible, virtual_card::Totals};
 
 type Column = (&'static str, fn(&Intent) -> Option<String>);
 

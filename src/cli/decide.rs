@@ -11,14 +11,14 @@ use super::{
     show,
     terminal::{self, operator, say},
 };
-use crate::{
-    channels,
+use crate::channels;
+use crate::config::Config;
+use crate::domain::{
     code::Code,
-    config::Config,
-    gate::{POLL, deliver_due},
     intent::{Intent, IntentId, Outcome, Status},
-    ledger::{self, Ledger, Objection},
 };
+use crate::gate::{POLL, deliver_due};
+use crate::ledger::{self, Ledger, Objection};
 
 /// How long a command stays to report what came of it.
 const LINGER: Duration = Duration::from_secs(5);

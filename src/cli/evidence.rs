@@ -14,14 +14,14 @@ use super::{
     progress::Progress,
     terminal::{json_line, stream},
 };
-use crate::{
+use crate::domain::{
     audit::{
         BUNDLE_FORMAT, BundleVerifier, Checkpoint, Draft, Entry, Header, PRUNED, Subject, Tree,
         Trust,
     },
     intent::IntentId,
-    ledger::{Ledger, LedgerError},
 };
+use crate::ledger::{Ledger, LedgerError};
 
 #[derive(clap::Args)]
 pub struct Evidence {

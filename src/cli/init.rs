@@ -9,7 +9,8 @@ use super::{
     Context,
     terminal::{indented, say},
 };
-use crate::{config::STARTER, providers::paypal};
+use crate::config::STARTER;
+use crate::providers::paypal;
 
 pub async fn run(context: &Context, dir: &Path) -> anyhow::Result<()> {
     let node = context.toolchain.node()?;

@@ -9,13 +9,13 @@ use super::{
     terminal::{self, operator, say},
     verify::verify_ledger,
 };
-use crate::{
+use crate::config::{Config, ConfigError};
+use crate::domain::{
     audit::{Checkpoint, Draft, Keys, Signer, Trust},
-    config::{Config, ConfigError},
-    ledger::{Ledger, LedgerError},
     problem::Problem,
-    random,
 };
+use crate::ledger::{Ledger, LedgerError};
+use crate::system::random;
 
 #[derive(clap::Args)]
 pub struct Keygen {

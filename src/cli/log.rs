@@ -10,12 +10,12 @@ use super::{
     progress::Progress,
     terminal::{self, json_line, stream},
 };
-use crate::{
+use crate::domain::{
     audit::describe::{particulars, text_of},
     intent::{Intent, IntentId, Status},
-    ledger::{Filter, Ledger},
-    written::Glob,
+    parse::Glob,
 };
+use crate::ledger::{Filter, Ledger};
 
 /// An intent can carry a result of 16 MiB, so pages stay short.
 const PAGE: u32 = 64;

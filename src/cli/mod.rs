@@ -30,11 +30,9 @@ use std::{path::PathBuf, process::ExitCode};
 
 use clap::{CommandFactory, Parser, Subcommand};
 
-use crate::{
-    config::{Config, ConfigError},
-    ledger::{Ledger, LedgerError},
-    providers::node::Toolchain,
-};
+use crate::config::{Config, ConfigError};
+use crate::ledger::{Ledger, LedgerError};
+use crate::providers::node::Toolchain;
 
 /// An MCP gateway that puts rules, human approval and an audit chain in front of payment tools.
 #[derive(Parser)]
@@ -147,7 +145,7 @@ pub fn main() -> ExitCode {
         matches!(cli.command, Command::Serve(_) | Command::Worker | Command::Console(_)),
     );
     // Unless a backend is chosen, rustls can panic at the first TLS connection.
-    let _ = crate::http::tls_backend().install_default();
+    let _ = crate::system::http::tls_backend().install_default();
     // One thread beside the ledger's. Handing a call from thread to thread costs more than it gains.
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let result = runtime.map_err(Into::into).and_then(|runtime| {

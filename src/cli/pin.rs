@@ -9,11 +9,11 @@ use super::{
     Context,
     terminal::{self, json_line, operator, say},
 };
-use crate::{
-    ledger::Drift,
+use crate::domain::{
+    parse::Glob,
     text::{pretty_json, visible},
-    written::Glob,
 };
+use crate::ledger::Drift;
 
 #[derive(clap::Args)]
 pub struct Pin {

@@ -9,16 +9,16 @@ use super::{
     arguments::moment,
     terminal::{json_line, say},
 };
-use crate::{
+use crate::domain::{
     audit::Draft,
     facts::Lookup,
-    gate::UpstreamSettings,
     intent::Intent,
-    ledger::Ledger,
-    providers::Plan,
+    parse::Period,
     reconcile::{Booked, Comparison, Difference, Kind, compare},
-    written::Period,
 };
+use crate::gate::UpstreamSettings;
+use crate::ledger::Ledger;
+use crate::providers::Plan;
 
 /// Longer than a refund can take from its claim to its last resend.
 const MARGIN: Period = Period::hours(2);

@@ -5,12 +5,10 @@ use std::{sync::Arc, time::Duration};
 use jiff::Timestamp;
 use tokio::time::sleep;
 
-use crate::{
-    config::{Config, ConfigError, Source},
-    gate::Gate,
-    ledger::{self, Ledger},
-    problem::Problem,
-};
+use crate::config::{Config, ConfigError, Source};
+use crate::domain::problem::Problem;
+use crate::gate::Gate;
+use crate::ledger::{self, Ledger};
 
 const POLL: Duration = Duration::from_millis(250);
 

@@ -12,17 +12,15 @@ use super::{
     service::{Signals, listen},
     terminal::say,
 };
-use crate::{
-    audit::{Draft, sha256},
-    channels,
-    config::Config,
-    console::Console,
-    gate::{Gate, Setup},
-    mcp,
-    providers::Plan,
-    upstream::Children,
-    web::{Gateway, Site, wire::Hosts},
-};
+use crate::channels;
+use crate::config::Config;
+use crate::console::Console;
+use crate::domain::audit::{Draft, sha256};
+use crate::gate::{Gate, Setup};
+use crate::mcp;
+use crate::providers::Plan;
+use crate::upstream::Children;
+use crate::web::{Gateway, Site, wire::Hosts};
 
 /// Time for the last answers to leave, once their calls have settled.
 const LAST_WORDS: Duration = Duration::from_millis(200);

@@ -6,7 +6,8 @@ use tokio::{
     signal::unix::{Signal, SignalKind, signal},
 };
 
-use crate::{config::ConfigError, problem::Problem};
+use crate::config::ConfigError;
+use crate::domain::problem::Problem;
 
 pub async fn listen(address: &str, is_keyless: bool) -> anyhow::Result<TcpListener> {
     let misuse = |cause: String, fix: &str| ConfigError::from(Problem::new(cause, fix));

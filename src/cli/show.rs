@@ -8,13 +8,13 @@ use super::{
     Context, log,
     terminal::{indented, json_line, say},
 };
-use crate::{
+use crate::domain::{
     audit::describe::{facts_of, findings_of, short_policy, text_of},
     intent::{Intent, IntentId, Status},
-    ledger::{Filter, Ledger, Page, Undelivered},
     policy::{Finding, decisive},
     text::{pretty_json, visible},
 };
+use crate::ledger::{Filter, Ledger, Page, Undelivered};
 
 #[derive(clap::Args)]
 pub struct Pending {

@@ -6,13 +6,9 @@ use anyhow::{Context as _, bail, ensure};
 use serde_json::{Value, json};
 
 use super::{Context, service::Signals, show, terminal::say};
-use crate::{
-    call::Environment,
-    http::{self, Address},
-    intent::IntentId,
-    money::Money,
-    simulator::{self, Service, lithic, paypal},
-};
+use crate::domain::{call::Environment, intent::IntentId, money::Money};
+use crate::simulator::{self, Service, lithic, paypal};
+use crate::system::http::{self, Address};
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 

@@ -2,7 +2,7 @@
 
 use std::io::{self, BufRead, IsTerminal, Read, Write};
 
-use crate::policy::Actor;
+use crate::domain::policy::Actor;
 
 /// Our output was closed early, as by `| head`. That is no failure.
 #[derive(Debug, thiserror::Error)]
@@ -30,7 +30,7 @@ pub fn stream(line: &str) -> anyhow::Result<()> {
 
 /// One line of JSON that is also safe to look at in a terminal.
 pub fn json_line(value: &impl serde::Serialize) -> String {
-    crate::text::visible(&serde_json::json!(value).to_string())
+    crate::domain::text::visible(&serde_json::json!(value).to_string())
 }
 
 pub fn warn(line: &str) {
@@ -60,7 +60,7 @@ pub async fn ask(question: &str) -> anyhow::Result<Option<String>> {
 /// Whoever runs this command, by their own account.
 pub fn operator() -> Actor {
     let user = ["SUDO_USER", "USER", "LOGNAME"].iter().find_map(|name| std::env::var(name).ok());
-    Actor::Terminal(crate::text::visible(&crate::text::clipped(
+    Actor::Terminal(crate::domain::text::visible(&crate::domain::text::clipped(
         user.as_deref().unwrap_or("someone"),
         64,
     )))

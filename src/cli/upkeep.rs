@@ -14,12 +14,9 @@ use super::{
     terminal::{json_line, operator, say},
     verify::verify_ledger,
 };
-use crate::{
-    audit::Trust,
-    config::ConfigError,
-    ledger::{self, Ledger, Location, Mover},
-    problem::Problem,
-};
+use crate::config::ConfigError;
+use crate::domain::{audit::Trust, problem::Problem};
+use crate::ledger::{self, Ledger, Location, Mover};
 
 const RESTORED: &str = "It knows nothing of what happened after it was made, so writes are HALTED, and the calls that \
     were waiting are now unknown. Run `reconcile`, `pending` and `agent list` before `resume`.";

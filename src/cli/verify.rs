@@ -16,12 +16,12 @@ use super::{
     progress::Progress,
     terminal::{json_line, say},
 };
-use crate::{
+use crate::config::audit_key_from_environment;
+use crate::domain::{
     audit::{Break, Checkpoint, Keys, PublicKey, Trust, Verified, Verifier},
-    config::audit_key_from_environment,
     json,
-    ledger::Ledger,
 };
+use crate::ledger::Ledger;
 
 const MAX_LINE_BYTES: u64 = 128 << 20;
 

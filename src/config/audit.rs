@@ -4,11 +4,11 @@ use secrecy::{ExposeSecret, SecretString};
 use serde::Deserialize;
 
 use super::{Config, ConfigError, Secret};
-use crate::{
+use crate::domain::{
     audit::{AuditKey, Keys, Notary, Signer},
     call::Environment,
+    parse::Period,
     problem::Problem,
-    written::Period,
 };
 
 const KEY_VARIABLE: &str = "COUNTERSIGN_AUDIT_KEY";

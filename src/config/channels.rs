@@ -3,11 +3,11 @@
 use serde::Deserialize;
 
 use super::{ConfigError, Secret, Setting, Source};
-use crate::{
-    http::Address,
+use crate::domain::{
     policy::{Approver, ChatId, Service},
     problem::Problem,
 };
+use crate::system::http::Address;
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]

@@ -24,13 +24,13 @@ pub use self::{
     source::{ConfigError, Source},
     upstream::{UpstreamConfig, is_plain_name},
 };
-use crate::{
-    http::Address,
+use crate::domain::{
     policy::{
         ApprovalSettings, Approver, Budget, Inventory, Limits, Lint, Payee, Policy, Rule, Verdict,
     },
     problem::Problem,
 };
+use crate::system::http::Address;
 
 /// What `init` writes.
 pub const STARTER: &str = include_str!("../../gateway.toml");

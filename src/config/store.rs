@@ -4,13 +4,9 @@ use secrecy::ExposeSecret;
 use serde::Deserialize;
 
 use super::{Config, ConfigError, Setting};
-use crate::{
-    audit::AuditKey,
-    http::tls_backend,
-    ledger::{Ledger, Location, Server},
-    problem::Problem,
-    written::Period,
-};
+use crate::domain::{audit::AuditKey, parse::Period, problem::Problem};
+use crate::ledger::{Ledger, Location, Server};
+use crate::system::http::tls_backend;
 
 const URL: [&str; 2] = ["store", "url"];
 

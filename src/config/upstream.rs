@@ -5,15 +5,15 @@ use std::{collections::BTreeMap, path::Path, sync::Arc};
 use serde::Deserialize;
 
 use super::{ConfigError, Secret, Setting, Source};
-use crate::{
+use crate::domain::{
     call::Environment,
-    http::Address,
     money::Currency,
+    parse::{Glob, List, Period},
     policy::Verdict,
     problem::Problem,
     profile::{Profile, ToolTraits},
-    written::{Glob, List, Period},
 };
+use crate::system::http::Address;
 
 const BUILT_IN_PROFILES: &[(&str, &str)] = &[
     ("paypal", include_str!("../../upstreams/paypal/profile.toml")),

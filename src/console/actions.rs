@@ -16,13 +16,9 @@ use super::{
     page::{Shown, Trouble},
     queue,
 };
-use crate::{
-    code::Code,
-    config::is_plain_name,
-    intent::IntentId,
-    ledger::{Approve, Objection, Ruling},
-    text::sentence,
-};
+use crate::config::is_plain_name;
+use crate::domain::{code::Code, intent::IntentId, text::sentence};
+use crate::ledger::{Approve, Objection, Ruling};
 
 /// With no code, a fresh one goes to the channels.
 pub async fn approve(

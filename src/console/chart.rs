@@ -5,11 +5,8 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 
-use crate::{
-    ledger::overview::{CHARTED_DAYS, DAY_SECONDS, Day},
-    money::Money,
-    policy::Verdict,
-};
+use crate::domain::{money::Money, policy::Verdict};
+use crate::ledger::overview::{CHARTED_DAYS, DAY_SECONDS, Day};
 
 const MAX_CHARTS: usize = 4;
 const TOP: i64 = 20;

@@ -13,11 +13,9 @@ use subtle::ConstantTimeEq;
 use tokio::time::timeout;
 
 use super::{Console, page::Trouble};
-use crate::{
-    ledger::{SESSION_LIFE, Visitor},
-    policy::Actor,
-    web::wire::{SENDING_TIME, header},
-};
+use crate::domain::policy::Actor;
+use crate::ledger::{SESSION_LIFE, Visitor};
+use crate::web::wire::{SENDING_TIME, header};
 
 const COOKIE: &str = "countersign_session";
 const MAX_FORM_BYTES: usize = 16 << 10;

@@ -12,7 +12,8 @@ use super::{
     intent::{Row, label},
     page::{Frame, Shown, Trouble, render},
 };
-use crate::{intent::Status, ledger::Filter, text::quoted};
+use crate::domain::{intent::Status, text::quoted};
+use crate::ledger::Filter;
 
 const PAGE: u32 = 50;
 const FIELDS: [&str; 6] = ["q", "status", "agent", "tool", "since", "until"];

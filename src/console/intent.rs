@@ -17,16 +17,16 @@ use super::{
     guard::Visit,
     page::{Frame, Shown, Trouble, age, render, time},
 };
-use crate::{
+use crate::domain::{
     audit::describe::{facts_of, findings_of, particulars, short_policy, text_of},
     call::Environment,
     facts::Facts,
     intent::{Intent, IntentId, Status},
     json::canonical,
-    ledger::LedgerError,
     policy::{Finding, Policy, Verdict, people_needed},
     text::{pretty_json, sentence, visible},
 };
+use crate::ledger::LedgerError;
 
 const MAX_STEPS: usize = 200;
 

@@ -25,12 +25,10 @@ use axum::{
 
 pub use self::page::Post;
 use self::page::Trouble;
-use crate::{
-    config::HttpTable,
-    ledger::{self, Ledger},
-    web::wire::Hosts,
-    written::Period,
-};
+use crate::config::HttpTable;
+use crate::domain::parse::Period;
+use crate::ledger::{self, Ledger};
+use crate::web::wire::Hosts;
 
 /// How long links are still made for a console that has gone quiet.
 const OFFERED_FOR: Period = Period::seconds(15);

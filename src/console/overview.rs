@@ -12,13 +12,13 @@ use super::{
     guard::Visit,
     page::{Frame, Shown, age, render, span},
 };
-use crate::{
+use crate::domain::{
     audit::{Checkpoint, Head},
     intent::Intent,
-    ledger::overview::{BudgetUse, CHARTED_DAYS, Overview, RECENT, Vitals},
     money::Money,
     text::visible,
 };
+use crate::ledger::overview::{BudgetUse, CHARTED_DAYS, Overview, RECENT, Vitals};
 
 #[derive(Template)]
 #[template(path = "overview.html")]

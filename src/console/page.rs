@@ -10,11 +10,11 @@ use axum::{
 use jiff::Timestamp;
 
 use super::{Console, guard::Visit};
-use crate::{
-    ledger::{self, LedgerError, overview::Vitals},
+use crate::domain::{
     policy::Halt,
     text::{sentence, visible},
 };
+use crate::ledger::{self, LedgerError, overview::Vitals};
 
 pub type Shown = Result<Response, Trouble>;
 

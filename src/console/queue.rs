@@ -12,10 +12,8 @@ use super::{
     intent::{Card, Row},
     page::{Frame, Shown, render},
 };
-use crate::{
-    intent::{IntentId, Status},
-    ledger::{self, Filter},
-};
+use crate::domain::intent::{IntentId, Status};
+use crate::ledger::{self, Filter};
 
 const SHOWN: u32 = 25;
 /// Every open tab draws this page again and again.

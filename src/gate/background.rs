@@ -7,7 +7,8 @@ use jiff::Timestamp;
 use tokio::{sync::Semaphore, time::sleep};
 
 use super::{Exchange, Gate, Health, Upstream, inspect};
-use crate::{ledger, written::Period};
+use crate::domain::parse::Period;
+use crate::ledger;
 
 /// Other processes change the ledger too, so it is polled.
 pub const POLL: Duration = Duration::from_millis(100);

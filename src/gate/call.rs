@@ -10,15 +10,17 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 
 use super::{Delivery, Exchange, Gate, Relayed, Route, Upstream, UpstreamSettings, inspect};
-use crate::{
+use crate::domain::{
     audit::Draft,
     call::Call,
     intent::{Intent, IntentId, Outcome, Status},
     json::{self, Object},
-    ledger::{Admission, Inspection, LedgerError, Permit, Preview, ReadPass, Report, Undelivered},
     policy::Decision,
     profile::{Profile, Reading},
     text::{clipped, visible},
+};
+use crate::ledger::{
+    Admission, Inspection, LedgerError, Permit, Preview, ReadPass, Report, Undelivered,
 };
 
 /// How long an answer is still listened for after its call has been given up as `unknown`.
@@ -272,7 +274,7 @@ async fn read(upstream: &dyn Upstream, pass: ReadPass, exchange: Exchange) -> An
     Answer::Read {
         delivery,
         failed,
-        simulated: settings.realm.environment == crate::call::Environment::Simulator,
+        simulated: settings.realm.environment == crate::domain::call::Environment::Simulator,
     }
 }
 

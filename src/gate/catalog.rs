@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 use jsonschema::{ValidationError, Validator, error::ValidationErrorKind};
 use serde_json::Value;
 
-use crate::{
+use crate::domain::{
     pin::Pin,
     problem::Problem,
     text::{clipped, quoted, visible},

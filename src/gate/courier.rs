@@ -8,11 +8,11 @@ use tokio::{
 };
 
 use super::{Channel, Gate, POLL, Undeliverable, background::keep_doing};
-use crate::{
-    ledger::{self, Ledger},
+use crate::domain::{
     notice::Parcel,
     text::{clipped, visible},
 };
+use crate::ledger::{self, Ledger};
 
 const DELIVERY_TIMEOUT: Duration = Duration::from_secs(15);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(60);

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use super::{Catalog, Tool, Upstream};
-use crate::{
+use crate::domain::{
     policy::{Inventory, Lint, Policy},
     profile::ToolTraits,
     text::quoted,

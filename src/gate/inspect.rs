@@ -3,15 +3,15 @@
 use serde_json::{Value, json};
 
 use super::{Route, Upstream};
-use crate::{
+use crate::domain::{
     call::{Access, Call, Request},
     facts::Facts,
     intent::Intent,
     json::Object,
-    ledger::Inspection,
     policy::{Finding, Source},
     profile::Profile,
 };
+use crate::ledger::Inspection;
 
 pub const KEY_ARGUMENT: &str = "idempotency_key";
 pub const REASON_ARGUMENT: &str = "reason";
@@ -60,7 +60,8 @@ pub fn arriving(agent: &str, route: &Route, mut arguments: Object, input: Object
         Object::new()
     });
     let mut request = Request::new(agent, call, settings.realm.clone());
-    (request.idempotency_key, request.reason) = (key.map(|key| crate::text::visible(&key)), reason);
+    (request.idempotency_key, request.reason) =
+        (key.map(|key| crate::domain::text::visible(&key)), reason);
     let mut inspection = examine(request, route.upstream.as_ref(), flaws);
     if inspection.request.access == Access::Write {
         inspection.findings.extend(lacks);

@@ -38,14 +38,14 @@ pub use self::{
         UpstreamSettings, without_child_output,
     },
 };
-use crate::{
+use crate::domain::{
     audit::{Draft, Notary},
-    ledger::{self, Claimant, Lease, Ledger},
+    parse::Period,
     policy::{Lint, Policy},
     problem::Problem,
     text::{clipped, quoted},
-    written::Period,
 };
+use crate::ledger::{self, Claimant, Lease, Ledger};
 
 pub const MAX_CALLS_IN_FLIGHT: usize = 1024;
 const MAX_ENQUIRIES: usize = 512;

@@ -8,17 +8,17 @@ use jiff::Timestamp;
 use serde_json::Value;
 
 use super::{Catalog, Exchange, Relayed};
-use crate::{
+use crate::domain::{
     call::{Call, Realm},
     facts::{Facts, Lookup},
     intent::Outcome,
     json::Object,
-    ledger::{Ledger, Permit, ReadPass},
     notice::{Parcel, Receipt},
+    parse::Period,
     profile::{Profile, Reading},
     reconcile::Statement,
-    written::Period,
 };
+use crate::ledger::{Ledger, Permit, ReadPass};
 
 #[async_trait]
 pub trait Upstream: Send + Sync {

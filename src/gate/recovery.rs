@@ -5,11 +5,11 @@ use std::{collections::HashMap, sync::Arc};
 use tokio::{sync::Mutex, task::JoinHandle};
 
 use super::{Exchange, Gate, Health, Upstream};
-use crate::{
+use crate::domain::{
     facts::Lookup,
     intent::{Intent, IntentId, Outcome, Status},
-    ledger::{self, Report},
 };
+use crate::ledger::{self, Report};
 
 const MAX_UNDER_WAY: usize = 4;
 

@@ -7,11 +7,8 @@ use jiff::Timestamp;
 use tokio::time::{sleep, timeout};
 
 use super::{Gate, deliver_due};
-use crate::{
-    audit::Notary,
-    ledger::{self, LedgerError},
-    written::Period,
-};
+use crate::domain::{audit::Notary, parse::Period};
+use crate::ledger::{self, LedgerError};
 
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 const LAST_DELIVERY: Duration = Duration::from_secs(5);

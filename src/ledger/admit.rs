@@ -1,19 +1,19 @@
 //! A call arrives: recognise a repeat, or decide, and claim it in the same breath if it may go.
 
-use super::{
+use crate::domain::{
+    audit::Draft,
+    call::{Access, Call, Request},
+    intent::{Intent, IntentId, Repeat, Status},
+    policy::{Decision, Finding, Source, Verdict},
+    text::quoted,
+};
+use crate::ledger::{
     Claimant, Ledger, Permit, Result,
     intents::describe,
     store::{Mode, params},
     tx::Tx,
 };
-use crate::{
-    audit::Draft,
-    call::{Access, Call, Request},
-    intent::{Intent, IntentId, Repeat, Status},
-    policy::{Decision, Finding, Source, Verdict},
-    random,
-    text::quoted,
-};
+use crate::system::random;
 
 /// A request, and what examining the call itself has found.
 #[derive(Clone, Debug)]

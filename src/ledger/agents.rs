@@ -4,11 +4,12 @@ use jiff::Timestamp;
 use secrecy::SecretString;
 use serde::Serialize;
 
-use super::{
+use crate::domain::{audit::Draft, notice::Notice, policy::Actor};
+use crate::ledger::{
     Ledger, Result,
     store::{Mode, params},
 };
-use crate::{audit::Draft, notice::Notice, policy::Actor, random};
+use crate::system::random;
 
 #[derive(Serialize)]
 pub struct AgentRecord {

@@ -1,18 +1,18 @@
 //! What people, and the agent, can do to an intent: approve, deny, resolve and cancel.
 
-use super::{
-    Ledger, Result,
-    codes::{Question, Redemption},
-    store::Mode,
-    tx::Tx,
-};
-use crate::{
+use crate::domain::{
     audit::Draft,
     code::{Code, MAX_TRIES},
     intent::{Intent, IntentId, Outcome, Status, Step},
     notice::Notice,
     policy::{Actor, Approval, Unfit, people_needed},
     text::clipped,
+};
+use crate::ledger::{
+    Ledger, Result,
+    codes::{Question, Redemption},
+    store::Mode,
+    tx::Tx,
 };
 
 const MAX_NOTE_CHARS: usize = 1000;

@@ -2,18 +2,18 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{
+use crate::domain::{
+    call::{Names, Realm, Request},
+    intent::Intent,
+    money::Currency,
+    parse::Period,
+    policy::{Budget, Counts, Per, Usage},
+};
+use crate::ledger::{
     Result,
     intents::comparable_target,
     store::{Mode, Param, Row, params},
     tx::Tx,
-};
-use crate::{
-    call::{Names, Realm, Request},
-    intent::Intent,
-    money::Currency,
-    policy::{Budget, Counts, Per, Usage},
-    written::Period,
 };
 
 /// Writes that no budget can tell apart, except by their target or their customer.
@@ -218,8 +218,8 @@ mod tests {
 
     use super::*;
     use crate::{
+        domain::policy::Policy,
         ledger::store::{Sqlite, migrate},
-        policy::Policy,
     };
 
     fn total(sums: Vec<Sum>) -> i64 {
@@ -247,7 +247,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(Config { cases: 100, ..crate::testing::seeded() })]
+        #![proptest_config(Config { cases: 100, ..crate::domain::testing::seeded() })]
 
         #[test]
         fn running_totals_equal_the_plain_sum(steps in steps()) {

@@ -4,18 +4,18 @@ use std::time::Instant;
 
 use serde::Deserialize;
 
-use super::{
+use crate::domain::{
+    audit::Draft,
+    call::Realm,
+    intent::{Intent, Status},
+    virtual_card::{Authorization, Charge, PaymentCard, Response, Terms},
+};
+use crate::ledger::{
     Ledger, Result,
     budgets::{Pool, Sum},
     intents::comparable_target,
     store::{Mode, params},
     tx::Tx,
-};
-use crate::{
-    audit::Draft,
-    call::Realm,
-    intent::{Intent, Status},
-    spending::{Authorization, Charge, PaymentCard, Response, Terms},
 };
 
 const MAX_LISTED_HOLDS: u32 = 100_000;

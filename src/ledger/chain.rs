@@ -2,14 +2,14 @@
 
 use jiff::Timestamp;
 
-use super::{
+use crate::domain::{
+    audit::{Draft, Entry, Head},
+    intent::IntentId,
+};
+use crate::ledger::{
     Ledger, Result,
     store::{Mode, Row, params},
     tx::Tx,
-};
-use crate::{
-    audit::{Draft, Entry, Head},
-    intent::IntentId,
 };
 
 /// An entry can carry a result of 16 MiB, so pages stay short.

@@ -3,14 +3,14 @@
 use jiff::Timestamp;
 use serde::Deserialize;
 
-use super::{
+use crate::domain::{
+    audit::{Break, CHECKPOINT, Checkpoint, Draft, Notary, Tree, Verifier},
+    notice::Notice,
+};
+use crate::ledger::{
     Ledger, LedgerError, Result,
     store::{Mode, params},
     tx::Tx,
-};
-use crate::{
-    audit::{Break, CHECKPOINT, Checkpoint, Draft, Notary, Tree, Verifier},
-    notice::Notice,
 };
 
 /// What a `checkpoint` entry holds.

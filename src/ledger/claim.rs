@@ -2,17 +2,17 @@
 
 use jiff::Timestamp;
 
-use super::{
-    Inspection, Lease, Ledger, Result,
-    store::{Mode, params},
-    tx::Tx,
-};
-use crate::{
+use crate::domain::{
     audit::Draft,
     call::{Call, Realm, Request},
     intent::{Claim, Intent, IntentId, Status, Step},
+    parse::Period,
     policy::Verdict,
-    written::Period,
+};
+use crate::ledger::{
+    Inspection, Lease, Ledger, Result,
+    store::{Mode, params},
+    tx::Tx,
 };
 
 /// The process that would send a call, and how it would send it.

@@ -1,12 +1,12 @@
 //! Keeps one-time codes as salted digests, and counts wrong tries.
 
-use super::{Result, store::params, tx::Tx};
-use crate::{
+use crate::domain::{
     code::{Code, MAX_TRIES},
     intent::IntentId,
     notice::Notice,
-    random,
 };
+use crate::ledger::{Result, store::params, tx::Tx};
+use crate::system::random;
 
 /// The one decision that a code can make.
 pub struct Question(String);

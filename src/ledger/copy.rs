@@ -4,18 +4,18 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use super::{
+use crate::domain::{
+    audit::{AuditKey, Draft},
+    intent::{Claim, Step},
+    policy::{Actor, Policy},
+};
+use crate::ledger::{
     LedgerError, Location, Result,
     processes::LIVING_GATEWAYS,
     store::{Mode, Param, Row, Store, params},
     tx::Tx,
 };
-use crate::{
-    audit::{AuditKey, Draft},
-    intent::{Claim, Step},
-    policy::{Actor, Policy},
-    random,
-};
+use crate::system::random;
 
 /// Every table but `schema_version`, and those that only say which processes are alive.
 const TABLES: [&str; 20] = [

@@ -1,16 +1,16 @@
 //! A halt stops writes in every process, for one agent or for all.
 
-use super::{
-    Ledger, Objection, Result,
-    codes::Question,
-    store::{Mode, params},
-    tx::Tx,
-};
-use crate::{
+use crate::domain::{
     audit::Draft,
     code::Code,
     notice::Notice,
     policy::{Actor, Halt},
+};
+use crate::ledger::{
+    Ledger, Objection, Result,
+    codes::Question,
+    store::{Mode, params},
+    tx::Tx,
 };
 
 /// Stands in the `agent` column for all of them. No agent can have this name.

@@ -1,17 +1,17 @@
 //! Gathers what the ledger knows that bears on a call.
 
-use super::{
+use crate::domain::{
+    call::{Access, Request},
+    intent::{Intent, IntentId},
+    parse::Period,
+    policy::{Earlier, History},
+};
+use crate::ledger::{
     Result,
     budgets::{Pool, holder},
     intents::comparable_target,
     store::{Param, Row, params},
     tx::Tx,
-};
-use crate::{
-    call::{Access, Request},
-    intent::{Intent, IntentId},
-    policy::{Earlier, History},
-    written::Period,
 };
 
 /// Those that have paid come first, the latest first, so that a new one is never left out.

@@ -1,6 +1,6 @@
 //! Which process holds each chat connection. A hold lasts as long as its process's lease.
 
-use super::{
+use crate::ledger::{
     Lease, Ledger, Result,
     store::{Mode, params},
     tx::Tx,

@@ -2,17 +2,17 @@
 
 use jiff::Timestamp;
 
-use super::{
-    Ledger, LedgerError, Result,
-    budgets::{Pool, Sum},
-    store::{Mode, Param, params},
-    tx::Tx,
-};
-use crate::{
+use crate::domain::{
     audit::Draft,
     call::{Access, Realm, Request},
     intent::{Intent, IntentId, Status, Step},
     notice::Notice,
+};
+use crate::ledger::{
+    Ledger, LedgerError, Result,
+    budgets::{Pool, Sum},
+    store::{Mode, Param, params},
+    tx::Tx,
 };
 
 impl Ledger {

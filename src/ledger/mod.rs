@@ -51,7 +51,7 @@ pub use self::{
     visits::{LINK_LIFE, SESSION_LIFE, Visitor},
 };
 use self::{store::Mode, writer::Writer};
-use crate::{audit::AuditKey, policy::Policy};
+use crate::domain::{audit::AuditKey, policy::Policy};
 
 #[derive(Clone)]
 pub struct Ledger {

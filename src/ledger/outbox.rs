@@ -4,19 +4,19 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use super::{
+use crate::domain::{
+    audit::Draft,
+    intent::{Intent, IntentId},
+    notice::{Notice, Parcel, Receipt},
+    parse::Period,
+};
+use crate::ledger::{
     Ledger, Result,
     codes::Question,
     store::{Mode, Row, params},
     tx::Tx,
 };
-use crate::{
-    audit::Draft,
-    intent::{Intent, IntentId},
-    notice::{Notice, Parcel, Receipt},
-    random,
-    written::Period,
-};
+use crate::system::random;
 
 /// How long a sender has before another may try. Longer than any channel's own time-out.
 const SENDING_TIME: Period = Period::seconds(20);

@@ -4,17 +4,17 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 
-use super::{
-    Ledger, Result,
-    budgets::Pool,
-    store::{Mode, Row, params},
-    tx::Tx,
-};
-use crate::{
+use crate::domain::{
     call::{Environment, Realm, Request},
     intent::Intent,
     money::Money,
     policy::{Budget, Per, Usage, Verdict},
+};
+use crate::ledger::{
+    Ledger, Result,
+    budgets::Pool,
+    store::{Mode, Row, params},
+    tx::Tx,
 };
 
 pub const DAY_SECONDS: i64 = 86_400;

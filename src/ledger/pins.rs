@@ -3,18 +3,18 @@
 use serde::Serialize;
 use serde_json::Value;
 
-use super::{
-    Ledger, Result,
-    store::{Mode, Row, params},
-    tx::Tx,
-};
-use crate::{
+use crate::domain::{
     audit::Draft,
     call::Request,
     notice::Notice,
     pin::Pin,
     policy::{Actor, Finding, Source, Verdict},
     text::quoted,
+};
+use crate::ledger::{
+    Ledger, Result,
+    store::{Mode, Row, params},
+    tx::Tx,
 };
 
 /// Stands in the `tool` column to say that an upstream has been seen, even one with no tools.

@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use super::{
+use crate::domain::{audit::Draft, notice::Notice, parse::Period, policy::Policy};
+use crate::ledger::{
     Ledger, Result,
     store::{Mode, params},
     tx::Tx,
 };
-use crate::{audit::Draft, notice::Notice, policy::Policy, written::Period};
 
 /// Every process sees the same edit within this time, and only the first announces it.
 const SAME_EDIT: Period = Period::seconds(10);

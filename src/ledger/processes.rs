@@ -4,20 +4,20 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use jiff::Timestamp;
 
-use super::{
-    Ledger, Report, Result,
-    store::{Mode, params},
-    tx::Tx,
-};
-use crate::{
+use crate::domain::{
     audit::Draft,
     call::{Realm, Request},
     intent::{Intent, Outcome, Status, Step},
     notice::Notice,
+    parse::Period,
     profile::Reading,
-    random,
-    written::Period,
 };
+use crate::ledger::{
+    Ledger, Report, Result,
+    store::{Mode, params},
+    tx::Tx,
+};
+use crate::system::random;
 
 pub const LIVING_GATEWAYS: &str = "SELECT upstreams FROM processes WHERE lease_until > ?1";
 

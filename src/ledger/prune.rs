@@ -5,16 +5,16 @@ use std::{collections::HashMap, ops::Range};
 use jiff::Timestamp;
 use serde::Deserialize;
 
-use super::{
-    Ledger, Result,
-    store::{Mode, params},
-    tx::Tx,
-};
-use crate::{
+use crate::domain::{
     audit::{Draft, PRUNED},
     intent::Intent,
     notice::Notice,
     policy::Actor,
+};
+use crate::ledger::{
+    Ledger, Result,
+    store::{Mode, params},
+    tx::Tx,
 };
 
 const STEP: i64 = 256;

@@ -1,16 +1,16 @@
 //! Bookkeeping for calls that were sent and have not ended: `unknown` and `pending`.
 
-use super::{
-    Ledger, Report, Result,
-    store::{Mode, params},
-    tx::Tx,
-};
-use crate::{
+use crate::domain::{
     audit::Draft,
     call::Realm,
     facts::{Match, Refund, find_match},
     intent::{Intent, IntentId, Status},
     profile::Reading,
+};
+use crate::ledger::{
+    Ledger, Report, Result,
+    store::{Mode, params},
+    tx::Tx,
 };
 
 const FOUND: &str = "its reply was lost, and it was found among the provider's refunds";

@@ -5,17 +5,17 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use super::{
+use crate::domain::{
+    audit::Draft,
+    intent::{Claim, Intent, IntentId, Outcome, Step},
+    parse::Period,
+    policy::{Actor, Approval, Decision, Policy},
+    profile::Reading,
+};
+use crate::ledger::{
     Admission, Claimant, Inspection, Lease, Report, Result,
     store::{Mode, Sqlite, migrate},
     tx::Tx,
-};
-use crate::{
-    audit::Draft,
-    intent::{Claim, Intent, IntentId, Outcome, Step},
-    policy::{Actor, Approval, Decision, Policy},
-    profile::Reading,
-    written::Period,
 };
 
 pub struct Rehearsal {

@@ -2,12 +2,12 @@
 
 use jiff::Timestamp;
 
-use super::{
+use crate::domain::intent::{Intent, Status};
+use crate::ledger::{
     Ledger, Result,
     store::{Mode, Param, params},
     tx::Tx,
 };
-use crate::intent::{Intent, Status};
 
 /// The most that a page looks at, when no one index covers its filter.
 const MAX_CANDIDATES: i64 = 2000;

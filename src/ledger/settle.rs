@@ -2,14 +2,14 @@
 
 use serde_json::Value;
 
-use super::{Ledger, LedgerError, Result, store::Mode, tx::Tx};
-use crate::{
+use crate::domain::{
     audit::Draft,
     call::Access,
     intent::{Intent, IntentId, Outcome, Status, Step},
     notice::Notice,
     profile::Reading,
 };
+use crate::ledger::{Ledger, LedgerError, Result, store::Mode, tx::Tx};
 
 /// What was learnt about a call, and the upstream's result if there was one.
 #[derive(Clone, Debug)]

@@ -4,16 +4,16 @@ use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 
-use super::{
+use crate::domain::{
+    audit::{self, AuditKey, Draft, Head, Place},
+    parse::Period,
+    policy::Policy,
+};
+use crate::ledger::{
     LedgerError, Result,
     store::{Mode, Param, Row, Store, params},
 };
-use crate::{
-    audit::{self, AuditKey, Draft, Head, Place},
-    policy::Policy,
-    random,
-    written::Period,
-};
+use crate::system::random;
 
 /// Longer than the database lets a lost connection keep the lock.
 const REREAD_WAIT: Duration = Duration::from_secs(15);

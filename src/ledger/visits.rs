@@ -2,12 +2,13 @@
 
 use secrecy::SecretString;
 
-use super::{
+use crate::domain::{audit::Draft, parse::Period, policy::Actor};
+use crate::ledger::{
     Ledger, Objection, Result,
     store::{Mode, params},
     tx::Tx,
 };
-use crate::{audit::Draft, policy::Actor, random, written::Period};
+use crate::system::random;
 
 pub const LINK_LIFE: Period = Period::seconds(10 * 60);
 pub const SESSION_LIFE: Period = Period::hours(8);

@@ -5,12 +5,12 @@ use std::sync::{Arc, mpsc};
 
 use tokio::sync::{oneshot, watch};
 
-use super::{
+use crate::domain::{audit::AuditKey, policy::Policy};
+use crate::ledger::{
     LedgerError, Result,
     store::{Location, Mode, Store},
     tx::Tx,
 };
-use crate::{audit::AuditKey, policy::Policy};
 
 const QUEUE_LIMIT: usize = 4096;
 const BATCH_LIMIT: usize = 256;

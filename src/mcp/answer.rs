@@ -2,12 +2,12 @@
 
 use serde_json::{Value, json};
 
-use crate::{
-    gate::Standing,
+use crate::domain::{
     intent::{Intent, Status},
     policy::{Finding, decisive},
     text::visible,
 };
+use crate::gate::Standing;
 
 /// An answer in the upstream's place. It has no `structuredContent`, which clients would check
 /// against the tool's output schema.

@@ -17,10 +17,8 @@ use secrecy::{ExposeSecret, SecretString};
 use tokio::time::timeout;
 
 use super::depth::{Trimmed, Trimmer};
-use crate::{
-    gate::MAX_CALLS_IN_FLIGHT,
-    http::{self, Address},
-};
+use crate::gate::MAX_CALLS_IN_FLIGHT;
+use crate::system::http::{self, Address};
 
 const CLOSING_TIME: Duration = Duration::from_secs(3);
 

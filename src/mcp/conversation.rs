@@ -18,11 +18,9 @@ use tokio::{
 };
 use tokio_util::sync::DropGuard;
 
-use crate::{
-    gate::{Event, Exchange, Message, PROTOCOL_META, is_stateless_revision},
-    json::{Object, typed},
-    random,
-};
+use crate::domain::json::{Object, typed};
+use crate::gate::{Event, Exchange, Message, PROTOCOL_META, is_stateless_revision};
+use crate::system::random;
 
 const MAX_ROUNDS: usize = 10;
 const MAX_PARKED: usize = 1024;

@@ -25,10 +25,8 @@ use super::{
     session::Session,
     turns::{Answering, Turns},
 };
-use crate::{
-    ledger::Ledger,
-    web::wire::{Hosts, MAX_BODY_BYTES, Refusal, Response, bearer, read},
-};
+use crate::ledger::Ledger;
+use crate::web::wire::{Hosts, MAX_BODY_BYTES, Refusal, Response, bearer, read};
 
 const MAX_SESSIONS_PER_AGENT: usize = 256;
 

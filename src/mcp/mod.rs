@@ -25,11 +25,9 @@ use self::{
     depth::{Trimmed, Trimmer},
     session::Session,
 };
-use crate::{
-    gate::{Gate, Message},
-    json::typed,
-    pipe,
-};
+use crate::domain::json::typed;
+use crate::gate::{Gate, Message};
+use crate::system::pipe;
 
 /// How long a client that has closed our input is given to read our last answers.
 const LAST_WRITE: Duration = Duration::from_secs(5);

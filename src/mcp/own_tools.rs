@@ -7,14 +7,14 @@ use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
 use super::answer::{self, error, reasons, success};
-use crate::{
-    gate::{Asked, Gate, GateError, POLL},
+use crate::domain::{
     intent::{Intent, IntentId},
     json::Object,
-    ledger::{Filter, Preview},
     policy::Verdict,
     text::{clipped, visible},
 };
+use crate::gate::{Asked, Gate, GateError, POLL};
+use crate::ledger::{Filter, Preview};
 
 const LONGEST_WAIT_SECONDS: u64 = 50;
 const LISTED: u32 = 50;

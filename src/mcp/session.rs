@@ -22,11 +22,9 @@ use super::{
     relay::Relay,
     tools,
 };
-use crate::{
-    gate::{Exchange, Message, Relayed},
-    json::Object,
-    random,
-};
+use crate::domain::json::Object;
+use crate::gate::{Exchange, Message, Relayed};
+use crate::system::random;
 
 const MAX_SUBSCRIPTIONS: usize = 1024;
 const MAX_WATCHED_URI_BYTES: usize = 2 << 10;
@@ -342,7 +340,7 @@ fn either<T: DeserializeOwned, Response>(
 }
 
 fn typed<T: DeserializeOwned>(value: &Value) -> Result<T, ErrorData> {
-    crate::json::typed(value).map_err(|error| {
+    crate::domain::json::typed(value).map_err(|error| {
         ErrorData::internal_error(format!("the upstream's answer is malformed: {error}"), None)
     })
 }

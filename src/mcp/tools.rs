@@ -6,14 +6,12 @@ use rmcp::model::{ErrorCode, ErrorData};
 use serde_json::{Value, json};
 
 use super::{answer, own_tools};
-use crate::{
-    gate::{
-        Answer, Asked, Delivery, Exchange, Gate, GateError, KEY_ARGUMENT, MAX_KEY_CHARS,
-        MAX_REASON_CHARS, OWN_PREFIX, REASON_ARGUMENT, Route,
-    },
-    json::Object,
-    ledger::LedgerError,
+use crate::domain::json::Object;
+use crate::gate::{
+    Answer, Asked, Delivery, Exchange, Gate, GateError, KEY_ARGUMENT, MAX_KEY_CHARS,
+    MAX_REASON_CHARS, OWN_PREFIX, REASON_ARGUMENT, Route,
 };
+use crate::ledger::LedgerError;
 
 const UNCLEAR: &str = "Countersign: the ledger went away while it was recording this call. It has not been \
     sent, but if it was recorded the gateway may still carry it out.\n\

@@ -12,15 +12,11 @@ use reqwest::header::{HeaderName, HeaderValue};
 use secrecy::ExposeSecret;
 
 use self::{node::Toolchain, paypal::payouts, rail::BuiltIn};
-use crate::{
-    call::Realm,
-    config::{Config, ConfigError, Setting, UpstreamConfig},
-    gate::{Provider, Upstream, UpstreamSettings},
-    ledger::Ledger,
-    problem::Problem,
-    upstream::{Children, Endpoint, Launcher, McpUpstream, Program},
-    written::Period,
-};
+use crate::config::{Config, ConfigError, Setting, UpstreamConfig};
+use crate::domain::{call::Realm, parse::Period, problem::Problem};
+use crate::gate::{Provider, Upstream, UpstreamSettings};
+use crate::ledger::Ledger;
+use crate::upstream::{Children, Endpoint, Launcher, McpUpstream, Program};
 
 const DEFAULT_TIMEOUT: Period = Period::seconds(30);
 

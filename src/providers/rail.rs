@@ -8,12 +8,12 @@ use futures_util::{FutureExt, future::BoxFuture};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use crate::{
-    call::Call,
-    gate::{Catalog, Delivery, Exchange, Health, Provider, Relayed, Upstream, UpstreamSettings},
-    http,
-    ledger::{Permit, ReadPass},
+use crate::domain::call::Call;
+use crate::gate::{
+    Catalog, Delivery, Exchange, Health, Provider, Relayed, Upstream, UpstreamSettings,
 };
+use crate::ledger::{Permit, ReadPass};
+use crate::system::http;
 
 #[async_trait]
 pub trait Rail: Provider + 'static {

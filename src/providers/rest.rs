@@ -5,12 +5,10 @@ use std::{path::PathBuf, time::Duration};
 use reqwest::{Client, Method, RequestBuilder};
 use tokio::sync::OnceCell;
 
-use crate::{
-    call::Environment,
-    config::{Config, UpstreamConfig},
-    http::{self, Address},
-    simulator::{self, Service},
-};
+use crate::config::{Config, UpstreamConfig};
+use crate::domain::call::Environment;
+use crate::simulator::{self, Service};
+use crate::system::http::{self, Address};
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(15);
 

@@ -45,7 +45,7 @@ impl Records<'_> {
     /// Adds a record, and forgets those of its kind that are far older.
     pub fn journal(&self, kind: &str, record: &Value) -> Result<(), Reply> {
         const KEPT: i64 = 50_000;
-        self.put(kind, &crate::random::token(), record)?;
+        self.put(kind, &crate::system::random::token(), record)?;
         let sql = "DELETE FROM records WHERE rowid IN (SELECT rowid FROM records WHERE rowid < ?2 AND +kind = ?1)";
         self.0.execute(sql, params![kind, self.0.last_insert_rowid() - KEPT])?;
         Ok(())

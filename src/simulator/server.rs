@@ -20,7 +20,8 @@ use tokio::{
 };
 
 use super::{Effect, Request, Service};
-use crate::{http::Address, ledger::open_shared};
+use crate::ledger::open_shared;
+use crate::system::http::Address;
 
 const MAX_BODY_BYTES: usize = 2 << 20;
 const LONGEST_HOLD: Duration = Duration::from_secs(300);

@@ -16,10 +16,8 @@ use tokio::{
     process::{Child, ChildStderr, Command},
 };
 
-use crate::{
-    gate::CHILD_OUTPUT,
-    text::{clipped, visible},
-};
+use crate::domain::text::{clipped, visible};
+use crate::gate::CHILD_OUTPUT;
 
 /// All that a child inherits from our environment.
 const INHERITED: &[&str] = &[

@@ -29,10 +29,10 @@ use super::{
     operator::{Operator, Tap},
     switchboard::Switchboard,
 };
-use crate::{
-    gate::{Catalog, is_stateless_revision},
+use crate::domain::json::{Object, typed};
+use crate::gate::{Catalog, is_stateless_revision};
+use crate::system::{
     http::{self, Address},
-    json::{Object, typed},
     pipe,
 };
 

@@ -14,7 +14,8 @@ use rmcp::{
 use serde_json::json;
 
 use super::switchboard::{Line, Switchboard};
-use crate::{gate::Message, json::typed};
+use crate::domain::json::typed;
+use crate::gate::Message;
 
 /// The gateway as an MCP client.
 pub struct Operator(pub Arc<Switchboard>, pub ClientConfig);

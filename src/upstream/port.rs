@@ -9,14 +9,11 @@ use serde_json::{Value, json};
 use tokio::time::timeout;
 
 use super::{Connection, McpUpstream, Phase, switchboard::Line};
-use crate::{
-    call::Call,
-    gate::{
-        Catalog, Delivery, Exchange, Health, Message, Provider, Relayed, Upstream, UpstreamSettings,
-    },
-    ledger::{Permit, ReadPass},
-    profile::Profile,
+use crate::domain::{call::Call, profile::Profile};
+use crate::gate::{
+    Catalog, Delivery, Exchange, Health, Message, Provider, Relayed, Upstream, UpstreamSettings,
 };
+use crate::ledger::{Permit, ReadPass};
 
 /// Where the bundled launcher finds the provider's idempotency key.
 const REQUEST_ID_META: &str = "countersign/request-id";

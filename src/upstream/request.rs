@@ -11,10 +11,8 @@ use rmcp::{
 use serde_json::{Value, json};
 
 use super::{Connection, switchboard::Line};
-use crate::{
-    gate::{Delivery, Message, PROTOCOL_META},
-    json::typed,
-};
+use crate::domain::json::typed;
+use crate::gate::{Delivery, Message, PROTOCOL_META};
 
 /// An upstream may go on with a cancelled request, and what it says must not pass for another's.
 const LINGER: Duration = Duration::from_secs(60);

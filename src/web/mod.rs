@@ -21,7 +21,8 @@ use secrecy::SecretString;
 use tokio::{net::TcpListener, sync::Semaphore, time::sleep};
 
 use self::wire::{Hosts, SENDING_TIME, refusal};
-use crate::{gate::Gate, mcp};
+use crate::gate::Gate;
+use crate::mcp;
 
 const MAX_CONNECTIONS: usize = 4096;
 

@@ -20,10 +20,8 @@ use super::{
     Gateway,
     wire::{self, Refusal, Response},
 };
-use crate::{
-    gate::{Health, Labels},
-    ledger::{Ledger, overview::Vitals},
-};
+use crate::gate::{Health, Labels};
+use crate::ledger::{Ledger, overview::Vitals};
 
 const PROBE_LIFE: Duration = Duration::from_secs(1);
 

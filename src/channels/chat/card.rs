@@ -3,7 +3,7 @@
 use serde::{Serialize, Serializer};
 use serde_json::Value;
 
-use crate::{
+use crate::domain::{
     call::Environment,
     intent::{Intent, IntentId, Status},
     notice::{Notice, Parcel},

@@ -2,9 +2,9 @@
 
 use std::fmt;
 
-use crate::{
-    code::Code, config::is_plain_name, intent::IntentId, problem::Problem, text::sentence,
-    written::keywords,
+use crate::config::is_plain_name;
+use crate::domain::{
+    code::Code, intent::IntentId, parse::keywords, problem::Problem, text::sentence,
 };
 
 const USAGE: &str = "use /countersign pending, approve ID CODE, deny ID NOTE, console, halt [AGENT] or resume [AGENT]";

@@ -14,12 +14,12 @@ use super::{
     card::{Card, inert},
     command::{Button, Command, Verb},
 };
-use crate::{
+use crate::domain::{
     intent::{Intent, Status},
-    ledger::{self, Approve, Filter, LINK_LIFE, Ledger, Objection, Ruling},
     policy::{Actor, Service},
     text::{clipped, sentence},
 };
+use crate::ledger::{self, Approve, Filter, LINK_LIFE, Ledger, Objection, Ruling};
 
 /// A dialog must open within 3 s of its click, the trip to the service included.
 const LOOKUP_LIMIT: Duration = Duration::from_millis(1500);

@@ -19,14 +19,14 @@ pub use self::{
     command::{Button, Command, Verb},
     desk::{Desk, Dialog, Opening, Reply},
 };
-use crate::{
-    config::{Config, ConfigError, Secret},
-    gate::{Channel, Undeliverable},
+use crate::config::{Config, ConfigError, Secret};
+use crate::domain::{
     intent::{Intent, Status},
-    ledger::Ledger,
     notice::{Notice, Parcel, Receipt},
     policy::Service,
 };
+use crate::gate::{Channel, Undeliverable};
+use crate::ledger::Ledger;
 
 /// Slack allows a post a second and 50 edits a minute; Discord about five messages in five seconds.
 const POST_GAP: Duration = Duration::from_millis(1050);

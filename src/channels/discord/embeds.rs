@@ -4,10 +4,8 @@
 use secrecy::ExposeSecret;
 use serde_json::{Value, json};
 
-use crate::{
-    channels::chat::{Button, Card, Dialog, Field, Reply, Verb},
-    text::clipped,
-};
+use crate::channels::chat::{Button, Card, Dialog, Field, Reply, Verb};
+use crate::domain::text::clipped;
 
 /// The id of a dialog's one real input.
 pub const INPUT: &str = "typed";

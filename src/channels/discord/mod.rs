@@ -21,12 +21,10 @@ use super::{
     chat::{self, Card, Chat, Desk},
     endpoint::{Endpoint, send},
 };
-use crate::{
-    config::{ChatTable, Config, ConfigError},
-    gate::Undeliverable,
-    http::Address,
-    policy::Service,
-};
+use crate::config::{ChatTable, Config, ConfigError};
+use crate::domain::policy::Service;
+use crate::gate::Undeliverable;
+use crate::system::http::Address;
 
 const UNKNOWN_MESSAGE: &str = "error 10008";
 

@@ -16,11 +16,9 @@ use super::{
     chat::{self, Card, Chat, Desk},
     endpoint::Endpoint,
 };
-use crate::{
-    config::{ChatTable, Config, ConfigError},
-    gate::Undeliverable,
-    policy::Service,
-};
+use crate::config::{ChatTable, Config, ConfigError};
+use crate::domain::policy::Service;
+use crate::gate::Undeliverable;
 
 pub fn new(config: &Config, table: &ChatTable) -> Result<Arc<dyn Chat>, ConfigError> {
     if let Some(url) = &table.webhook_url {
@@ -70,8 +68,8 @@ struct Bot {
 impl Bot {
     /// The crate's default connector cannot reach a server on loopback.
     fn new_client(&self) -> anyhow::Result<SlackHyperClient> {
-        let roots =
-            HttpsConnectorBuilder::new().with_provider_and_native_roots(crate::http::tls_backend());
+        let roots = HttpsConnectorBuilder::new()
+            .with_provider_and_native_roots(crate::system::http::tls_backend());
         let roots = roots.context("cannot load the system's CA certificates")?;
         let connector =
             SlackClientHyperConnector::with_connector(roots.https_or_http().enable_http1().build());

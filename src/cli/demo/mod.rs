@@ -17,7 +17,10 @@ use tokio::{
 };
 
 use super::Context;
-use crate::{audit::Signer, config::STARTER, providers::paypal, random};
+use crate::config::STARTER;
+use crate::domain::audit::Signer;
+use crate::providers::paypal;
+use crate::system::random;
 
 #[derive(clap::Args)]
 pub struct Demo {

@@ -7,11 +7,8 @@ use serde_json::Value;
 use tokio::{sync::mpsc, time::timeout};
 
 use super::{Shop, Told, countersign};
-use crate::{
-    cli::terminal::{self, indented, say},
-    code::MAX_TRIES,
-    text::clipped,
-};
+use crate::cli::terminal::{self, indented, say};
+use crate::domain::{code::MAX_TRIES, text::clipped};
 
 const NOTICE_WAIT: Duration = Duration::from_secs(30);
 /// Lines that an agent needs, and a reader of the demo does not.

@@ -11,18 +11,16 @@ use serde_json::Value;
 use tokio::{sync::mpsc, time::sleep};
 
 use super::{Shop, config_in};
-use crate::{
-    cli::{
-        service::{Signals, listen},
-        terminal::{operator, say, warn},
-    },
-    config::Config,
-    console::{Console, Post},
-    gate::POLL,
-    ledger::Ledger,
-    policy::Actor,
-    web::Site,
+use crate::cli::{
+    service::{Signals, listen},
+    terminal::{operator, say, warn},
 };
+use crate::config::Config;
+use crate::console::{Console, Post};
+use crate::domain::policy::Actor;
+use crate::gate::POLL;
+use crate::ledger::Ledger;
+use crate::web::Site;
 
 /// Time for the visitor to read one email before the next.
 const READING_TIME: Duration = Duration::from_secs(3);

@@ -13,10 +13,12 @@ use super::{
     check, show,
     terminal::{indented, json_line, say},
 };
-use crate::{
-    config::ConfigError, gate::inspect, json::Object, ledger::Preview, problem::Problem,
-    providers::Plan, text::quoted, upstream::Children,
-};
+use crate::config::ConfigError;
+use crate::domain::{json::Object, problem::Problem, text::quoted};
+use crate::gate::inspect;
+use crate::ledger::Preview;
+use crate::providers::Plan;
+use crate::upstream::Children;
 
 #[derive(clap::Subcommand)]
 pub enum PolicyCommand {

@@ -10,21 +10,21 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{
+use crate::cli::{
+    Context,
+    arguments::moment,
+    terminal::{json_line, say},
+};
+use crate::config::Config;
+use crate::domain::{
     call::{Call, Realm, Request},
-    cli::{
-        Context,
-        arguments::moment,
-        terminal::{json_line, say},
-    },
-    config::Config,
     facts::Facts,
     intent::{IntentId, Outcome, Status, Step},
-    ledger::{Inspection, Ledger, Rehearsal, Rehearsed},
     money::Money,
     policy::{Decision, Finding, Source, Verdict, decisive},
     text::visible,
 };
+use crate::ledger::{Inspection, Ledger, Rehearsal, Rehearsed};
 
 const LISTED_CHANGES: usize = 50;
 

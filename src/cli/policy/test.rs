@@ -7,26 +7,26 @@ use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::json;
 
-use crate::{
+use crate::cli::{
+    Context,
+    arguments::DEFAULT_AGENT,
+    show,
+    terminal::{indented, json_line, say},
+};
+use crate::config::{Config, ConfigError, Source, UpstreamConfig};
+use crate::domain::{
     call::{Access, Call, Realm, Request},
-    cli::{
-        Context,
-        arguments::DEFAULT_AGENT,
-        show,
-        terminal::{indented, json_line, say},
-    },
-    config::{Config, ConfigError, Source, UpstreamConfig},
     facts::{Facts, Lookup},
-    gate::{KEY_ARGUMENT, REASON_ARGUMENT, inspect},
     intent::{Outcome, Step},
     json::Object,
-    ledger::{Inspection, Rehearsal, Rehearsed},
     money::Money,
+    parse::{Period, keywords},
     policy::Finding,
     problem::Problem,
     text::visible,
-    written::{Period, keywords},
 };
+use crate::gate::{KEY_ARGUMENT, REASON_ARGUMENT, inspect};
+use crate::ledger::{Inspection, Rehearsal, Rehearsed};
 
 #[derive(clap::Args)]
 pub struct Test {

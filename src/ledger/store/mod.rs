@@ -13,7 +13,7 @@ pub use self::{
     server::Server,
     sqlite::{Sqlite, open_shared},
 };
-use super::{LedgerError, Result};
+use crate::ledger::{LedgerError, Result};
 
 const FORMAT: i64 = 1;
 /// Short enough that a client which gives up after 5 s still hears why.
@@ -128,7 +128,7 @@ param_from! {
     Timestamp => |time| Self::Int(time.as_millisecond());
     &'a str => |text| Self::Text(text);
     &'a String => |text| Self::Text(text);
-    &'a crate::intent::IntentId => |id| Self::Text(id.as_str());
+    &'a crate::domain::intent::IntentId => |id| Self::Text(id.as_str());
 }
 
 impl<T: Into<Self>> From<Option<T>> for Param<'_> {

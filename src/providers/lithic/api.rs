@@ -5,13 +5,13 @@ use reqwest::{Method, RequestBuilder};
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::Value;
 
-use crate::{
-    http,
-    providers::rest::{Hosts, Rest},
-    simulator,
-    spending::Charge,
+use crate::domain::{
     text::{clipped, visible},
+    virtual_card::Charge,
 };
+use crate::providers::rest::{Hosts, Rest};
+use crate::simulator;
+use crate::system::http;
 
 pub const HOSTS: Hosts = Hosts {
     live: "https://api.lithic.com",

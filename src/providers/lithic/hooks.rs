@@ -10,15 +10,15 @@ use super::{
     Cards,
     api::{snapshot, token},
 };
-use crate::{
+use crate::domain::{
     audit::Draft,
-    gate::Callback,
-    ledger,
     money::{Currency, Money},
-    signing::SigningKey,
-    spending::{Authorization, Response},
     text::{clipped, visible},
+    virtual_card::{Authorization, Response},
+    webhook_signature::SigningKey,
 };
+use crate::gate::Callback;
+use crate::ledger;
 
 /// Lithic declines by itself after six seconds, and asks for an answer in three.
 const ANSWER_WITHIN: Duration = Duration::from_millis(2500);

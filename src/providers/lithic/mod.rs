@@ -15,21 +15,21 @@ use super::{
     rail::{self, Rail},
     rest::Rest,
 };
-use crate::{
+use crate::config::{Config, ConfigError, Secret, UpstreamConfig};
+use crate::domain::{
     call::{Call, Environment, Realm},
-    config::{Config, ConfigError, Secret, UpstreamConfig},
-    gate::{Callback, Delivery, Provider},
     intent::{Intent, IntentId},
     json::Object,
-    ledger::{Ledger, Permit},
     money::{Currency, Money},
-    signing::SigningKey,
-    simulator,
-    spending::{PaymentCard, Terms},
+    parse::Period,
     text::{as_uuid, quoted},
     vendor::Descriptors,
-    written::Period,
+    virtual_card::{PaymentCard, Terms},
+    webhook_signature::SigningKey,
 };
+use crate::gate::{Callback, Delivery, Provider};
+use crate::ledger::{Ledger, Permit};
+use crate::simulator;
 
 pub const TOOLS: &str = include_str!("../../../upstreams/lithic/tools.json");
 const CARD_LIFETIME: Period = Period::seconds(600);

@@ -8,14 +8,11 @@ use secrecy::{ExposeSecret, SecretString};
 use serde_json::Value;
 use tokio::{sync::Mutex, time::Instant};
 
-use crate::{
-    call::Environment,
-    config::{Config, ConfigError, UpstreamConfig},
-    http::{self, Address},
-    providers::rest::{Hosts, Rest},
-    simulator,
-    written::Period,
-};
+use crate::config::{Config, ConfigError, UpstreamConfig};
+use crate::domain::{call::Environment, parse::Period};
+use crate::providers::rest::{Hosts, Rest};
+use crate::simulator;
+use crate::system::http::{self, Address};
 
 const HOSTS: Hosts = Hosts {
     live: "https://api-m.paypal.com",

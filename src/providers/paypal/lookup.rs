@@ -9,15 +9,15 @@ use serde_json::Value;
 use tokio::time::{Instant, timeout_at};
 
 use super::Api;
-use crate::{
+use crate::domain::{
     facts::{Facts, Lookup, Refund},
-    gate::Provider,
     intent::Outcome,
     money::Money,
     profile::Reading,
     reconcile::Statement,
     text::{clipped, visible},
 };
+use crate::gate::Provider;
 
 const LONGEST_SEARCH: SignedDuration = SignedDuration::from_hours(31 * 24);
 const SEARCH_LAG: SignedDuration = SignedDuration::from_hours(3);

@@ -11,10 +11,8 @@ use secrecy::ExposeSecret;
 
 pub use self::api::Api;
 use super::node::{Package, Toolchain};
-use crate::{
-    call::Environment,
-    upstream::{Endpoint, Launch, Launcher, Program, TokenLife},
-};
+use crate::domain::call::Environment;
+use crate::upstream::{Endpoint, Launch, Launcher, Program, TokenLife};
 
 const LAUNCHER: &str = "launcher.cjs";
 

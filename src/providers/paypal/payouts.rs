@@ -5,18 +5,13 @@ use async_trait::async_trait;
 use serde_json::{Value, json};
 
 use super::Api;
-use crate::{
-    call::Call,
-    facts::Lookup,
-    gate::{Delivery, Provider},
-    intent::Outcome,
-    json::Object,
-    ledger::{Ledger, Permit},
-    problem::Problem,
-    profile::Reading,
-    providers::rail::{self, Rail},
+use crate::domain::{
+    call::Call, facts::Lookup, intent::Outcome, json::Object, problem::Problem, profile::Reading,
     text::quoted,
 };
+use crate::gate::{Delivery, Provider};
+use crate::ledger::{Ledger, Permit};
+use crate::providers::rail::{self, Rail};
 
 pub const TOOLS: &str = include_str!("../../../upstreams/paypal-payouts/tools.json");
 const BATCHES: &str = "/v1/payments/payouts";

@@ -5,7 +5,7 @@ mod network;
 use serde_json::{Value, json};
 
 use super::{Handled, Records, Reply, Request, Service};
-use crate::random;
+use crate::system::random;
 
 /// Its state, in the configuration's folder.
 pub const FILE: &str = "lithic-simulator.db";
@@ -127,5 +127,5 @@ fn error(status: u16, message: &str) -> Reply {
 }
 
 fn uuid() -> String {
-    crate::text::as_uuid(&random::token())
+    crate::domain::text::as_uuid(&random::token())
 }

@@ -6,7 +6,8 @@ use serde_json::{Value, json};
 use super::{
     ACCOUNT, ASA_SECRET, Handled, Records, Reply, Request, WEBHOOK_SECRET, error, find, uuid,
 };
-use crate::{random, signing::SigningKey};
+use crate::domain::webhook_signature::SigningKey;
+use crate::system::random;
 
 /// Opens a transaction for `{card_token, merchant, amount}`. `declined` is set if Lithic would
 /// refuse it without asking.

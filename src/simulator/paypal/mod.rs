@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 
 use self::wire::{error, find, not_found};
 use super::{Handled, Records, Reply, Request, Service};
-use crate::random;
+use crate::system::random;
 
 /// Its state, in the configuration's folder.
 pub const FILE: &str = "paypal-simulator.db";

@@ -4,10 +4,8 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::{Records, Reply, Request};
-use crate::{
-    money::{Currency, Money},
-    random,
-};
+use crate::domain::money::{Currency, Money};
+use crate::system::random;
 
 pub fn error(status: u16, issue: &str, description: &str) -> Reply {
     let (name, message) = match status {

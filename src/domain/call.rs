@@ -1,0 +1,247 @@
+//! A tool call, its hash, and what the gateway has worked out about it.
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use crate::domain::{
+    audit,
+    facts::Facts,
+    json::{self, Object},
+    money::Money,
+    parse::keywords,
+};
+
+const MAX_ARGUMENT_BYTES: usize = 1 << 20;
+const MAX_ARGUMENT_LEVELS: usize = 64;
+
+/// Exactly what is sent upstream.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Call {
+    pub upstream: String,
+    pub tool: String,
+    pub arguments: Value,
+    /// The agent's answers to an upstream's questions. They can change what the call does.
+    #[serde(default, skip_serializing_if = "Object::is_empty")]
+    pub input: Object,
+    /// What the gateway's own configuration makes of the arguments, such as a payee's address.
+    #[serde(default, skip_serializing_if = "Object::is_empty")]
+    pub resolved: Object,
+}
+
+impl Call {
+    pub fn new(upstream: &str, tool: &str, arguments: Value) -> Self {
+        Self {
+            upstream: upstream.to_owned(),
+            tool: tool.to_owned(),
+            arguments,
+            input: Object::new(),
+            resolved: Object::new(),
+        }
+    }
+
+    /// All that a person must see of it, apart from its names.
+    pub fn contents(&self) -> Value {
+        let extras = [("input", &self.input), ("resolved", &self.resolved)]
+            .into_iter()
+            .filter(|(_, it)| !it.is_empty());
+        let mut contents: Object =
+            extras.map(|(name, it)| (name.to_owned(), it.clone().into())).collect();
+        if contents.is_empty() {
+            return self.arguments.clone();
+        }
+        contents.insert("arguments".to_owned(), self.arguments.clone());
+        contents.into()
+    }
+
+    pub fn hash(&self) -> String {
+        audit::sha256(json::canonical(&self.to_json()).as_bytes())
+    }
+
+    /// The first field in which `other` differs.
+    pub fn differing_field(&self, other: &Self) -> Option<String> {
+        if self.tool != other.tool {
+            return Some("tool".to_owned());
+        }
+        let path = json::first_difference(&self.to_json(), &other.to_json())?;
+        Some(path.join(".").trim_start_matches("arguments.").to_owned())
+    }
+
+    /// Why the arguments are too much to examine or store, if they are.
+    pub fn excess(&self) -> Option<String> {
+        let contents = self.contents();
+        if let Some(hazard) = json::hazard(&contents, MAX_ARGUMENT_LEVELS) {
+            return Some(format!(
+                "the arguments are {hazard}; send plain JSON of at most {MAX_ARGUMENT_LEVELS} levels"
+            ));
+        }
+        let size = json::canonical(&contents).len();
+        (size > MAX_ARGUMENT_BYTES)
+            .then(|| format!("the arguments take {size} bytes; the limit is 1 MiB"))
+    }
+
+    fn to_json(&self) -> Value {
+        json!(self)
+    }
+}
+
+keywords! {
+    pub enum Access {
+        Read = "read",
+        Write = "write",
+    }
+}
+
+keywords! {
+    pub enum Environment {
+        Simulator = "simulator",
+        Sandbox = "sandbox",
+        Live = "live",
+    }
+}
+
+/// Whose money a call is about. Keys, repeats and budgets never cross from one realm to another.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Realm {
+    pub environment: Environment,
+    pub account: String,
+}
+
+/// The names by which a rule or a budget can pick a call out.
+#[derive(Clone, Copy)]
+pub struct Names<'a> {
+    pub tool: &'a str,
+    pub operation: Option<&'a str>,
+}
+
+impl<'a> Names<'a> {
+    pub fn each(self) -> impl Iterator<Item = &'a str> {
+        std::iter::once(self.tool).chain(self.operation)
+    }
+}
+
+/// A call with everything that a decision needs to know about it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Request {
+    pub agent: String,
+    pub call: Call,
+    pub hash: String,
+    pub realm: Realm,
+    /// The name that the profile gives this kind of call, where one tool does many things.
+    pub operation: Option<String>,
+    /// The digest of the tool's definition, if the upstream's tools are pinned.
+    pub definition: Option<String>,
+    pub access: Access,
+    /// What the call acts on, such as a capture's id.
+    pub target: Option<String>,
+    /// Whether calls like this have an amount, even if this one leaves it out.
+    pub moves_money: bool,
+    pub can_state_amount: bool,
+    pub amount: Option<Money>,
+    /// Whether `amount` comes from the facts, because the call states none.
+    pub is_priced: bool,
+    /// `None` for a tool about which nothing is ever looked up.
+    pub facts: Option<Facts>,
+    pub idempotency_key: Option<String>,
+    /// The agent's own words for the approver.
+    pub reason: Option<String>,
+}
+
+impl Request {
+    /// A write about which nothing more is known yet.
+    pub fn new(agent: &str, call: Call, realm: Realm) -> Self {
+        Self {
+            agent: agent.to_owned(),
+            hash: call.hash(),
+            call,
+            realm,
+            operation: None,
+            definition: None,
+            access: Access::Write,
+            target: None,
+            moves_money: false,
+            can_state_amount: false,
+            amount: None,
+            is_priced: false,
+            facts: None,
+            idempotency_key: None,
+            reason: None,
+        }
+    }
+
+    pub fn names(&self) -> Names<'_> {
+        Names { tool: &self.call.tool, operation: self.operation.as_deref() }
+    }
+
+    pub fn customer(&self) -> Option<&str> {
+        self.facts.as_ref()?.customer.as_deref()
+    }
+
+    pub fn is_simulated(&self) -> bool {
+        self.realm.environment == Environment::Simulator
+    }
+
+    /// The amount and the tool, as in `80.00 USD create_refund`.
+    pub fn headline(&self) -> String {
+        let tool = crate::domain::text::visible(self.operation.as_ref().unwrap_or(&self.call.tool));
+        self.amount.map_or(tool.clone(), |amount| format!("{amount} {tool}"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn call(arguments: &str) -> Call {
+        Call::new("u", "t", serde_json::from_str(arguments).unwrap())
+    }
+
+    /// Few distinct leaves, so that nearly equal values come up often.
+    fn json_text() -> impl Strategy<Value = String> {
+        let leaf = "null|true|1|1\\.0|\"1\"|\"\"|900719925474099[23]|1844674407370955161[67]";
+        leaf.prop_recursive(3, 8, 3, |inner| {
+            prop_oneof![
+                prop::collection::vec(inner.clone(), 0..3)
+                    .prop_map(|items| format!("[{}]", items.join(","))),
+                ("[ab]", inner).prop_map(|(key, item)| format!("{{\"{key}\":{item}}}")),
+            ]
+        })
+    }
+
+    #[test]
+    fn the_hash_is_sha256_of_the_canonical_call() {
+        // printf '{"arguments":{"a":1},"tool":"t","upstream":"u"}' | sha256sum
+        assert_eq!(
+            call(r#"{"a": 1}"#).hash(),
+            "sha256:3e400e6131f9f59afa9502a23a3897f7123a43be20bcc7f039975d758ec736ce"
+        );
+    }
+
+    #[test]
+    fn the_differing_field_is_named() {
+        let (a, b) = (call(r#"{"amount":{"value":"1"}}"#), call(r#"{"amount":{"value":"2"}}"#));
+        assert_eq!(a.differing_field(&b).unwrap(), "amount.value");
+    }
+
+    proptest! {
+        #![proptest_config(crate::domain::testing::seeded())]
+
+        #[test]
+        fn calls_hash_alike_only_when_every_value_is_alike(a in json_text(), b in json_text()) {
+            prop_assert_eq!(call(&a).hash() == call(&b).hash(), a == b);
+        }
+
+        #[test]
+        fn key_order_and_spacing_do_not_matter(a in json_text(), b in json_text()) {
+            let (one, other) = (format!("{{\"x\":{a},\"y\":{b}}}"), format!("{{ \"y\" : {b},\n\"x\": {a} }}"));
+            prop_assert_eq!(call(&one).hash(), call(&other).hash());
+        }
+
+        #[test]
+        fn text_cannot_slide_between_upstream_and_tool(name in "[a-z\",:]{2,8}", cut in 1..2_usize) {
+            let split = |at| Call { upstream: name[..at].into(), tool: name[at..].into(), ..call("{}") };
+            prop_assert_ne!(split(cut).hash(), split(cut + 1).hash());
+        }
+    }
+}

@@ -1,0 +1,165 @@
+//! Canonical JSON, and paths into JSON.
+
+use std::{borrow::Cow, fmt, str::FromStr};
+
+use serde_json::{Map, Value};
+
+use crate::domain::{parse::serde_as_text, problem::Problem, text::quoted};
+
+pub type Object = Map<String, Value>;
+
+/// No spaces, keys in code point order, and numbers digit for digit as they came. RFC 8785 passes
+/// numbers through a float, which would give two different calls one hash.
+pub fn canonical(value: &Value) -> String {
+    serde_json::to_string(value).expect("a JSON value can be written as JSON")
+}
+
+/// Through text, because that is the only way in which serde keeps every number's digits.
+pub fn typed<T: serde::de::DeserializeOwned>(value: &Value) -> serde_json::Result<T> {
+    serde_json::from_str(&canonical(value))
+}
+
+/// Why `value` could not be stored and read back as the same value, if it could not.
+pub fn hazard(value: &Value, levels: usize) -> Option<&'static str> {
+    match value {
+        Value::Array(_) | Value::Object(_) if levels == 0 => Some("nested too deeply"),
+        Value::Array(items) => items.iter().find_map(|item| hazard(item, levels - 1)),
+        Value::Object(object) => object.iter().find_map(|(key, item)| {
+            // serde_json gives such keys a meaning of its own when it reads them.
+            let reserved =
+                key.starts_with("$serde_json::private").then_some("using a reserved key");
+            reserved.or_else(|| hazard(item, levels - 1))
+        }),
+        Value::Number(number) => {
+            let (digits, exponent) =
+                number.as_str().split_once(['e', 'E']).unwrap_or((number.as_str(), ""));
+            (digits.len() > 400 || exponent.len() > 4)
+                .then_some("holding a number that is too long")
+        }
+        _ => None,
+    }
+}
+
+/// Whether reading `text` as `value` dropped a field, as happens to the first of two with one name.
+pub fn has_lost_fields(text: &[u8], value: &Value) -> bool {
+    fields_in(text) != fields_in(canonical(value).as_bytes())
+}
+
+fn fields_in(text: &[u8]) -> usize {
+    let (mut bytes, mut is_in_string, mut fields) = (text.iter(), false, 0);
+    while let Some(byte) = bytes.next() {
+        match byte {
+            b'\\' => _ = bytes.next(),
+            b'"' => is_in_string = !is_in_string,
+            b':' if !is_in_string => fields += 1,
+            _ => {}
+        }
+    }
+    fields
+}
+
+/// The text of a string, number or boolean.
+pub fn scalar_text(value: &Value) -> Option<Cow<'_, str>> {
+    match value {
+        Value::String(text) => Some(text.into()),
+        Value::Number(_) | Value::Bool(_) => Some(value.to_string().into()),
+        _ => None,
+    }
+}
+
+/// The path to the first place where two values differ.
+pub fn first_difference(a: &Value, b: &Value) -> Option<Vec<String>> {
+    let (Value::Object(left), Value::Object(right)) = (a, b) else {
+        return (a != b).then(Vec::new);
+    };
+    left.keys().chain(right.keys()).find_map(|key| {
+        let mut path = match (left.get(key), right.get(key)) {
+            (Some(a), Some(b)) => first_difference(a, b)?,
+            _ => Vec::new(),
+        };
+        path.insert(0, key.clone());
+        Some(path)
+    })
+}
+
+/// Keys and list positions joined by dots, as in `items.0.name`.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Path(String);
+
+impl Path {
+    /// A `null` counts as absent.
+    pub fn find<'a>(&self, root: &'a Value) -> Option<&'a Value> {
+        let found = self.0.split('.').try_fold(root, |value, step| match value {
+            Value::Array(items) => items.get(step.parse::<usize>().ok()?),
+            _ => value.get(step),
+        });
+        found.filter(|value| !value.is_null())
+    }
+
+    /// False only if a JSON Schema plainly rules this path out.
+    pub fn may_be_in(&self, mut schema: &Value) -> bool {
+        for step in self.0.split('.') {
+            let item = step.parse::<usize>().ok().and(schema.get("items"));
+            match schema["properties"].get(step).or(item) {
+                Some(inner) => schema = inner,
+                None => {
+                    return schema["additionalProperties"] != false && schema["type"] != "string";
+                }
+            }
+        }
+        true
+    }
+
+    pub fn text<'a>(&self, root: &'a Value) -> Option<Cow<'a, str>> {
+        scalar_text(self.find(root)?)
+    }
+}
+
+impl FromStr for Path {
+    type Err = Problem;
+
+    fn from_str(text: &str) -> Result<Self, Problem> {
+        if text.trim().split('.').any(|step| step.is_empty() || step.contains(['/', '['])) {
+            let cause = format!("{} is not a path", quoted(text));
+            return Err(Problem::new(cause, "join keys with dots, as in \"items.0.name\""));
+        }
+        Ok(Self(text.trim().to_owned()))
+    }
+}
+
+impl fmt::Display for Path {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+serde_as_text!(Path);
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Every stored hash rests on this. It fails if a dependency turns on serde_json's
+    /// `preserve_order`, or if `arbitrary_precision` is turned off.
+    #[test]
+    fn the_canonical_form_is_fixed() {
+        let value =
+            serde_json::from_str(r#"{ "b": [10.10, 18446744073709551617], "a": "\u00e9\n\/" }"#);
+        assert_eq!(canonical(&value.unwrap()), r#"{"a":"é\n/","b":[10.10,18446744073709551617]}"#);
+    }
+
+    /// It fails if a dependency turns on serde_json's `raw_value`.
+    #[test]
+    fn a_string_is_never_parsed_again() {
+        let text = r#"{"$serde_json::private::RawValue":"[[1]]"}"#;
+        assert_eq!(canonical(&serde_json::from_str(text).unwrap()), text);
+    }
+
+    #[test]
+    fn values_that_would_not_read_back_are_hazards() {
+        let reserved = serde_json::json!({"a": {"$serde_json::private::Number": "1", "b": 2}});
+        assert!(hazard(&reserved, 64).is_some());
+        assert!(hazard(&serde_json::from_str("[1e999999999]").unwrap(), 64).is_some());
+        assert!(hazard(&serde_json::json!([[1]]), 1).is_some());
+        assert!(hazard(&serde_json::json!([[1]]), 2).is_none());
+    }
+}

@@ -1,0 +1,64 @@
+//! What the gateway tells people through its channels.
+
+use serde::{Deserialize, Serialize};
+
+use crate::domain::{code::Code, intent::Intent};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub enum Notice {
+    /// An intent waits for approval. Sent with a code.
+    Approval,
+    /// Someone at a terminal wants to declare an intent failed. Sent with a code.
+    Resolution,
+    /// Someone at a terminal wants to lift a halt. Sent with a code.
+    Resumption { agent: Option<String> },
+    /// Something that people should know, and need not act on.
+    News { text: String },
+    /// An intent that was held has moved on.
+    Update,
+    /// An intent has waited a long time.
+    Reminder,
+    /// One part of what did not fit on an intent's card.
+    Overflow { part: usize },
+    /// Something needs a person's attention.
+    Alert { text: String },
+    /// A signed head of the audit chain, which the channel keeps off this machine.
+    Checkpoint { text: String },
+}
+
+/// A notice on its way to one channel.
+#[derive(Debug)]
+pub struct Parcel {
+    /// The same on every attempt, so that a receiver can tell a retry.
+    pub id: String,
+    pub attempt: u32,
+    pub notice: Notice,
+    pub intent: Option<Intent>,
+    pub code: Option<Code>,
+    /// This channel's cards for the intent, oldest first.
+    pub cards: Vec<String>,
+}
+
+/// What a channel reports when it has taken a parcel.
+#[derive(Debug, Default)]
+pub struct Receipt {
+    /// The handle of a new card, which is to follow the intent.
+    pub card: Option<String>,
+    /// What this channel is to send next. Each step is retried alone, so none is sent twice.
+    pub then: Vec<Notice>,
+}
+
+impl Parcel {
+    /// The terminal command that uses this parcel's code.
+    pub fn command(&self) -> Option<String> {
+        let words = match (&self.notice, &self.intent) {
+            (Notice::Approval, Some(intent)) => format!("approve {}", intent.id),
+            (Notice::Resolution, Some(intent)) => format!("resolve {} failed", intent.id),
+            (Notice::Resumption { agent: Some(agent) }, _) => format!("resume --agent {agent}"),
+            (Notice::Resumption { agent: None }, _) => "resume".to_owned(),
+            _ => return None,
+        };
+        Some(format!("countersign {words} --code {}", self.code.as_ref()?.reveal()))
+    }
+}

@@ -1,0 +1,177 @@
+//! Who may say yes, how, and what a yes is worth when the call is about to be sent.
+
+use std::collections::BTreeSet;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::{Actor, Decision, Finding, History, Person, Policy, Source, Unfit, Verdict};
+use crate::domain::{call::Request, intent::Intent, parse::Period};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct ApprovalSettings {
+    pub expires: Period,
+    pub remind_after: Period,
+    pub recheck: bool,
+    /// A listed approver's click in chat is enough, with no code.
+    pub one_click: bool,
+    /// A terminal may approve even though a bot is set up.
+    pub terminal: bool,
+    pub retry_window: Period,
+    pub lookalike_window: Period,
+}
+
+impl Default for ApprovalSettings {
+    fn default() -> Self {
+        Self {
+            expires: Period::hours(24),
+            remind_after: Period::hours(1),
+            recheck: true,
+            one_click: false,
+            terminal: false,
+            retry_window: Period::seconds(30 * 60),
+            lookalike_window: Period::hours(24),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Approval {
+    pub by: Person,
+    pub at: Timestamp,
+    /// The hash of the call that they were shown.
+    pub call: String,
+    /// The channel that carried the code they gave, if they gave one.
+    pub code_from: Option<String>,
+    /// The digest of the approving process's policy.
+    pub policy: String,
+    /// The keys of that policy's rules, which a yes never stands over.
+    #[serde(default)]
+    pub rules: Vec<String>,
+}
+
+impl Approval {
+    fn was_under_the_rule_of(&self, finding: &Finding) -> bool {
+        self.rules.iter().any(|key| finding.key.starts_with(key))
+    }
+}
+
+impl Policy {
+    pub fn rule_keys(&self) -> Vec<String> {
+        self.rules.iter().map(|rule| rule.label.key.clone()).collect()
+    }
+
+    pub fn needs_code(&self, actor: &Actor) -> bool {
+        match actor {
+            Actor::Terminal(_) => !self.channels.is_empty(),
+            Actor::Chat(..) => !self.approval.one_click,
+            Actor::Console(..) => true,
+        }
+    }
+
+    /// Whether someone may add their yes to an intent.
+    pub fn may_approve(&self, actor: &Actor, intent: &Intent) -> Result<(), Unfit> {
+        self.may_be_one_of(people_needed(&intent.findings), actor, &intent.request)?;
+        let name = self.person(actor).name;
+        if intent.approvals.iter().any(|earlier| earlier.by.name == name) {
+            return Err(Unfit::SamePerson);
+        }
+        Ok(())
+    }
+
+    fn may_be_one_of(&self, people: usize, actor: &Actor, request: &Request) -> Result<(), Unfit> {
+        match actor {
+            Actor::Terminal(_) if !self.bots.is_empty() && !self.approval.terminal => {
+                Err(Unfit::TerminalOff)
+            }
+            Actor::Terminal(_) if people > 1 => Err(Unfit::TerminalNotOneOfTwo),
+            _ => self.may_decide(actor, request.amount),
+        }
+    }
+
+    /// Decides whether an approved intent may be sent now. `request` and `inspected` are its stored
+    /// call, examined afresh.
+    pub fn recheck(
+        &self,
+        intent: &Intent,
+        request: &Request,
+        inspected: Vec<Finding>,
+        history: &History,
+        now: Timestamp,
+    ) -> Decision {
+        let mut findings = self.decide(request, inspected, history, now).findings;
+        let has_changed = intent.approvals.iter().any(|it| it.policy != self.digest);
+        if has_changed && !self.approval.recheck {
+            findings.retain(|finding| match finding.source {
+                Source::Rule => intent.approvals.iter().all(|it| it.was_under_the_rule_of(finding)),
+                Source::Budget => finding.verdict == Verdict::Refuse || finding.is_unsure(),
+                _ => true,
+            });
+        }
+        let was_shown = |finding: &Finding| {
+            intent
+                .findings
+                .iter()
+                .any(|shown| shown.verdict == Verdict::Ask && shown.key == finding.key)
+        };
+        let fault = self.fault_in_grant(intent, request, people_needed(&findings));
+        // A twin that is only held has cost nothing. Whichever is sent second meets the first here.
+        let standing = findings.iter().filter(|it| {
+            it.verdict == Verdict::Refuse || (it.source != Source::HeldTwin && !was_shown(it))
+        });
+        let verdict = standing.chain(&fault).map(|it| it.verdict).max().unwrap_or(Verdict::Allow);
+        findings.extend(fault);
+        Decision { verdict, findings }
+    }
+
+    /// The approving process may have run under a laxer configuration than this one.
+    fn fault_in_grant(&self, intent: &Intent, request: &Request, people: usize) -> Option<Finding> {
+        let fault = |verdict, why: &str| {
+            Some(Finding::new(verdict, Source::Grant, "grant", why.to_owned()))
+        };
+        let hash = request.call.hash();
+        if hash != intent.request.hash || intent.approvals.iter().any(|it| it.call != hash) {
+            return fault(Verdict::Refuse, "the stored call is not the one that was approved");
+        }
+        if request.is_priced && request.can_state_amount && request.amount.is_none() {
+            return fault(
+                Verdict::Refuse,
+                "what it would take still cannot be had, so no limit can hold; state the amount",
+            );
+        }
+        if request.amount != intent.request.amount {
+            let [then, now] = [intent.request.amount, request.amount]
+                .map(|it| it.map_or("unknown".to_owned(), |it| it.to_string()));
+            return fault(
+                Verdict::Ask,
+                &format!("its amount was {then} when it was approved, and is now {now}"),
+            );
+        }
+        let is_good = |approval: &&Approval| {
+            let actor = approval.by.actor();
+            let has_our_code =
+                approval.code_from.as_ref().is_some_and(|from| self.channels.contains(from));
+            (has_our_code || !self.needs_code(&actor))
+                && self.may_be_one_of(people, &actor, request).is_ok()
+        };
+        let names: BTreeSet<String> = intent
+            .approvals
+            .iter()
+            .filter(is_good)
+            .map(|it| self.person(&it.by.actor()).name)
+            .collect();
+        if names.len() < people {
+            let why = "the earlier approval lacked the code, or the approvers, that this gateway requires";
+            return fault(Verdict::Ask, why);
+        }
+        None
+    }
+}
+
+/// How many different people must approve a call with these findings.
+pub fn people_needed(findings: &[Finding]) -> usize {
+    1 + usize::from(
+        findings.iter().any(|it| it.source == Source::TwoPeople && it.verdict == Verdict::Ask),
+    )
+}

@@ -1,0 +1,165 @@
+//! Who may decide.
+
+use std::{fmt, str::FromStr};
+
+use serde::{Deserialize, Serialize};
+
+use super::Policy;
+use crate::domain::{
+    money::{Limit, Money},
+    parse::{keywords, serde_as_text},
+    problem::Problem,
+    text::quoted,
+};
+
+keywords! {
+    /// A chat service, which vouches for who its users are.
+    pub enum Service {
+        Slack = "slack",
+        Discord = "discord",
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Approver {
+    pub name: String,
+    slack: Option<ChatId>,
+    discord: Option<ChatId>,
+    pub up_to: Option<Limit>,
+}
+
+impl Approver {
+    pub fn id_on(&self, service: Service) -> Option<&ChatId> {
+        match service {
+            Service::Slack => self.slack.as_ref(),
+            Service::Discord => self.discord.as_ref(),
+        }
+    }
+}
+
+/// A chat service's id for a user or a channel. Names will not do: anyone can change theirs.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ChatId(pub String);
+
+impl FromStr for ChatId {
+    type Err = Problem;
+
+    fn from_str(text: &str) -> Result<Self, Problem> {
+        let id = text.trim().to_ascii_uppercase();
+        if !(5..=32).contains(&id.len())
+            || !id.bytes().all(|b| b.is_ascii_alphanumeric())
+            || !id.contains(|c: char| c.is_ascii_digit())
+        {
+            return Err(Problem::new(
+                format!("{} is not an id", quoted(text)),
+                "use the id and not the name: \"Copy member ID\" or the channel's details in Slack, \
+                 \"Copy ID\" in Discord's developer mode",
+            ));
+        }
+        Ok(Self(id))
+    }
+}
+
+impl fmt::Display for ChatId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+serde_as_text!(ChatId);
+
+/// Someone who asks to act, before it is known whether they may.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Actor {
+    /// Named by their own account.
+    Terminal(String),
+    Chat(Service, String),
+    /// Signed in to the console by a link that they got in chat.
+    Console(Service, String),
+}
+
+/// Someone who acted, as the log names them.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Person {
+    pub name: String,
+    /// `terminal`, or a chat service's name.
+    pub via: String,
+    /// Their id on that service.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub id: Option<String>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub in_console: bool,
+    /// Whether a chat service vouched that they are this approver.
+    pub verified: bool,
+    /// Their limit at the time.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub up_to: Option<String>,
+}
+
+impl Person {
+    pub fn actor(&self) -> Actor {
+        match (self.via.parse(), &self.id) {
+            (Ok(service), Some(id)) if self.in_console => Actor::Console(service, id.clone()),
+            (Ok(service), Some(id)) => Actor::Chat(service, id.clone()),
+            _ => Actor::Terminal(self.name.clone()),
+        }
+    }
+}
+
+/// Why someone may not decide.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum Unfit {
+    #[error("only the approvers named in gateway.toml can do this, and you are not one")]
+    Stranger,
+    #[error("{0} is above your limit of {1}; someone with a higher limit must decide")]
+    OverLimit(Money, String),
+    #[error("approvals are made in chat; to allow them here, set terminal = true under [approval]")]
+    TerminalOff,
+    #[error("this needs two named approvers in chat, and a terminal is not one")]
+    TerminalNotOneOfTwo,
+    #[error("you have approved this already; it now needs a second person")]
+    SamePerson,
+}
+
+impl Policy {
+    pub fn person(&self, actor: &Actor) -> Person {
+        let (name, via, id) = match actor {
+            Actor::Terminal(user) => (user.as_str(), "terminal", None),
+            Actor::Chat(service, id) | Actor::Console(service, id) => {
+                ("an unlisted user", service.as_str(), Some(id.clone()))
+            }
+        };
+        let approver = self.approver(actor);
+        Person {
+            name: approver.map_or(name, |it| &it.name).to_owned(),
+            via: via.to_owned(),
+            id,
+            in_console: matches!(actor, Actor::Console(..)),
+            verified: approver.is_some(),
+            up_to: approver.and_then(|it| it.up_to.as_ref()).map(Limit::to_string),
+        }
+    }
+
+    /// Whether someone may approve or deny a call for this amount.
+    pub fn may_decide(&self, actor: &Actor, amount: Option<Money>) -> Result<(), Unfit> {
+        if let Actor::Terminal(_) = actor {
+            return Ok(());
+        }
+        let approver = self.approver(actor).ok_or(Unfit::Stranger)?;
+        match (amount, &approver.up_to) {
+            (Some(amount), Some(limit))
+                if !limit.amounts().iter().any(|it| amount.is_within(*it)) =>
+            {
+                Err(Unfit::OverLimit(amount, limit.to_string()))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn approver(&self, actor: &Actor) -> Option<&Approver> {
+        let (Actor::Chat(service, id) | Actor::Console(service, id)) = actor else { return None };
+        let has_id = |approver: &&Approver| approver.id_on(*service).is_some_and(|it| it.0 == *id);
+        self.approvers.iter().find(has_id).filter(|_| self.bots.contains(service))
+    }
+}

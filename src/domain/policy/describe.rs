@@ -1,0 +1,105 @@
+//! Says in words what a policy does to a tool.
+
+use serde_json::json;
+
+use super::{Budget, Policy, Rule, Service, Verdict};
+use crate::domain::profile::ToolTraits;
+
+impl Policy {
+    pub fn treatment(&self, agent: &str, upstream: &str, tool: &ToolTraits) -> String {
+        if self.always_refuses(agent, upstream, tool) {
+            return "refused".to_owned();
+        }
+        let rules: Vec<&Rule> = self.rules_about(agent, upstream, tool).collect();
+        let mut parts: Vec<String> = rules.iter().map(|rule| rule.describe()).collect();
+        if tool.always_asks {
+            parts.insert(0, "always needs a person, whatever the rules let pass".to_owned());
+        } else if !rules.iter().any(|rule| rule.gives_a_verdict()) {
+            parts.insert(
+                0,
+                fate(self.unmatched(upstream, tool.access).min(Verdict::Ask)).to_owned(),
+            );
+        }
+        let applies = |budget: &&Budget| {
+            budget.scope().covers(upstream, tool.names(), agent)
+                && budget.can_count(tool.access, tool.has_amount)
+        };
+        parts.extend(self.budgets.iter().filter(applies).map(Budget::describe));
+        parts.join("; ")
+    }
+
+    /// What was removed and added since `old`, a line each.
+    pub fn changes_from(&self, old: &Self) -> Vec<String> {
+        let (before, after) = (old.outline(), self.outline());
+        let removed =
+            before.iter().filter(|line| !after.contains(line)).map(|line| format!("Was: {line}"));
+        removed
+            .chain(
+                after
+                    .iter()
+                    .filter(|line| !before.contains(line))
+                    .map(|line| format!("Now: {line}")),
+            )
+            .collect()
+    }
+
+    fn outline(&self) -> Vec<String> {
+        let rules = self.rules.iter().map(|rule| format!("{} {}", rule.scope(), rule.describe()));
+        let budgets =
+            self.budgets.iter().map(|budget| format!("{} {}", budget.scope(), budget.describe()));
+        let approvers = self.approvers.iter().map(|approver| {
+            let ids: Vec<_> = Service::ALL
+                .iter()
+                .filter_map(|service| Some(approver.id_on(*service)?.0.as_str()))
+                .collect();
+            let limit =
+                approver.up_to.as_ref().map_or("any amount".to_owned(), ToString::to_string);
+            format!("{} ({}) approves up to {limit}", approver.name, ids.join(", "))
+        });
+        let tables = [("limits", json!(self.limits)), ("approval", json!(self.approval))];
+        let settings = tables.iter().flat_map(|(table, keys)| {
+            let set = keys.as_object().into_iter().flatten().filter(|(_, value)| !value.is_null());
+            set.map(move |(key, value)| format!("{table}.{key} = {value}"))
+        });
+        let strict = self
+            .strict_upstreams
+            .iter()
+            .map(|name| format!("{name} refuses writes that no rule matches"));
+        let payees =
+            self.payees.iter().map(|payee| format!("payee {} is {}", payee.name, payee.address()));
+        rules.chain(budgets).chain(approvers).chain(payees).chain(settings).chain(strict).collect()
+    }
+}
+
+impl Rule {
+    fn describe(&self) -> String {
+        let parts = [
+            self.action.map(|action| fate(action).to_owned()),
+            self.allow_up_to
+                .as_ref()
+                .map(|limit| format!("passes up to {limit}, then needs a person")),
+            self.two_people_above.as_ref().map(|limit| format!("needs two people above {limit}")),
+            self.refuse_above.as_ref().map(|limit| format!("refused above {limit}")),
+        ];
+        let fates = parts.into_iter().flatten().collect::<Vec<_>>().join("; ");
+        self.when
+            .as_ref()
+            .map_or(fates.clone(), |condition| format!("if {}: {fates}", condition.describe()))
+    }
+}
+
+impl Budget {
+    fn describe(&self) -> String {
+        let calls = || format!("{} calls", self.calls.unwrap_or(0));
+        let limit = self.amount.as_ref().map_or_else(calls, ToString::to_string);
+        format!("{} past {limit} {}", fate(self.over), self.span())
+    }
+}
+
+fn fate(verdict: Verdict) -> &'static str {
+    match verdict {
+        Verdict::Allow => "passes",
+        Verdict::Ask => "needs a person",
+        Verdict::Refuse => "refused",
+    }
+}

@@ -1,0 +1,238 @@
+//! Finds rules and budgets that contradict themselves or can never match.
+
+use super::{Approver, Budget, Condition, Per, Policy, Rule, Service, Verdict, scope::Scope};
+use crate::domain::{
+    call::Access, facts::Lookup, parse::Glob, problem::Problem, profile::ToolTraits,
+};
+
+/// An upstream's tools, or `None` while they are not known.
+pub struct Inventory<'a> {
+    pub upstream: &'a str,
+    pub tools: Option<Vec<ToolTraits>>,
+}
+
+/// A problem at one key of one `[[table]]`.
+#[derive(Debug)]
+pub struct Lint {
+    pub table: &'static str,
+    pub index: usize,
+    pub key: &'static str,
+    pub problem: Problem,
+}
+
+type Checked = Result<(), (&'static str, Problem)>;
+
+/// Something that a rule or budget needs of its tools, and how to say that one lacks it.
+struct Need<'a> {
+    key: &'static str,
+    is_met: Box<dyn Fn(&ToolTraits) -> bool + 'a>,
+    lack: &'static str,
+    fix: &'static str,
+}
+
+impl Policy {
+    pub fn lint(&self, inventories: &[Inventory]) -> Result<(), Lint> {
+        let at = |table, index| move |(key, problem)| Lint { table, index, key, problem };
+        for (index, rule) in self.rules.iter().enumerate() {
+            lint_rule(rule, inventories).and(self.lint_pair(rule)).map_err(at("rules", index))?;
+        }
+        for (index, budget) in self.budgets.iter().enumerate() {
+            lint_budget(budget, inventories).map_err(at("budgets", index))?;
+        }
+        for (index, payee) in self.payees.iter().enumerate() {
+            payee
+                .fault(&self.payees[..index])
+                .map_or(Ok(()), |problem| Err(at("payees", index)(("name", problem))))?;
+        }
+        for (index, approver) in self.approvers.iter().enumerate() {
+            lint_approver(approver, &self.approvers[..index]).map_err(at("approvers", index))?;
+        }
+        Ok(())
+    }
+
+    fn lint_pair(&self, rule: &Rule) -> Checked {
+        let can_act =
+            |approver: &&Approver| self.bots.iter().any(|bot| approver.id_on(*bot).is_some());
+        if rule.two_people_above.is_some() && self.approvers.iter().filter(can_act).count() < 2 {
+            let fix = "set up a Slack or Discord bot, and list two [[approvers]] on it";
+            return wrong("two_people_above", "there are not two people who could approve", fix);
+        }
+        Ok(())
+    }
+}
+
+fn wrong(key: &'static str, cause: impl Into<String>, fix: &str) -> Checked {
+    Err((key, Problem::new(cause, fix)))
+}
+
+fn lint_rule(rule: &Rule, inventories: &[Inventory]) -> Checked {
+    if rule.action.is_none() && !rule.has_amounts() {
+        return wrong(
+            "tool",
+            "this rule decides nothing",
+            "add action, allow_up_to or refuse_above",
+        );
+    }
+    if rule.action.is_some() && rule.allow_up_to.is_some() {
+        return wrong("action", "action and allow_up_to both say what passes", "keep one of them");
+    }
+    if rule.action == Some(Verdict::Refuse) && rule.has_amounts() {
+        return wrong("action", "this rule refuses every amount", "remove action, or the amounts");
+    }
+    if let (Some(band), Some(cap)) = (&rule.allow_up_to, &rule.refuse_above) {
+        let fits = |amount: &&crate::domain::money::Money| {
+            cap.in_currency(amount.currency()).is_some_and(|cap| amount.is_within(cap))
+        };
+        if !band.amounts().iter().all(|it| fits(&it)) || band.amounts().len() != cap.amounts().len()
+        {
+            let cause = format!("allow_up_to ({band}) does not fit under refuse_above ({cap})");
+            return wrong(
+                "allow_up_to",
+                cause,
+                "name the same currencies in both, lower here than there",
+            );
+        }
+    }
+    let key = match (&rule.allow_up_to, &rule.refuse_above) {
+        (Some(_), _) => "allow_up_to",
+        (_, Some(_)) => "refuse_above",
+        _ => "two_people_above",
+    };
+    let mut needs = Vec::from_iter(
+        rule.has_amounts().then(|| an_amount(key, "use action for this tool instead")),
+    );
+    if let Some(condition) = &rule.when {
+        if rule.action == Some(Verdict::Allow) || rule.allow_up_to.is_some() {
+            return wrong(
+                "when",
+                "a condition can hold or refuse a call, but not let it pass",
+                "allow in a rule of its own",
+            );
+        }
+        condition.fault().map_or(Ok(()), |problem| Err(("when", problem)))?;
+        needs.extend(needs_of(condition));
+    }
+    lint_scope(rule.scope(), &needs, inventories)
+}
+
+fn needs_of(condition: &Condition) -> impl Iterator<Item = Need<'_>> {
+    let capture = condition.needs_capture().then(|| Need {
+        key: "when",
+        is_met: Box::new(|tool| tool.lookup == Some(Lookup::Capture)),
+        lack: "is not about a capture, so it has no age and no disputes",
+        fix: "name a refund tool",
+    });
+    let argument = condition.argument.as_ref().map(|path| Need {
+        key: "when",
+        is_met: Box::new(|tool| tool.schema.as_ref().is_none_or(|schema| path.may_be_in(schema))),
+        lack: "has no such argument",
+        fix: "check the path against the tool's schema",
+    });
+    capture.into_iter().chain(argument)
+}
+
+fn lint_approver(approver: &Approver, earlier: &[Approver]) -> Checked {
+    let one_entry = "give each person one entry, with both their slack and discord ids";
+    let name = &approver.name;
+    if name.trim().is_empty()
+        || name.len() > 64
+        || earlier.iter().any(|it| it.name.eq_ignore_ascii_case(name))
+    {
+        return wrong(
+            "name",
+            "each approver needs a name of their own, of up to 64 characters",
+            one_entry,
+        );
+    }
+    for service in Service::ALL {
+        let id = approver.id_on(*service);
+        if id.is_some() && earlier.iter().any(|it| it.id_on(*service) == id) {
+            return wrong(service.as_str(), "another approver has this id", one_entry);
+        }
+    }
+    if Service::ALL.iter().all(|service| approver.id_on(*service).is_none()) {
+        return wrong(
+            "name",
+            "this approver has no id",
+            "add slack = \"U0123456789\" or discord = \"123456789\"",
+        );
+    }
+    Ok(())
+}
+
+fn lint_budget(budget: &Budget, inventories: &[Inventory]) -> Checked {
+    if budget.amount.is_some() == budget.calls.is_some() {
+        let fix =
+            "give it either amount = \"200.00 USD\" or calls = 20; for both, write two budgets";
+        return wrong("window", "a budget needs exactly one limit", fix);
+    }
+    if budget.over == Verdict::Allow {
+        return wrong(
+            "over",
+            "a budget that allows going over limits nothing",
+            "use \"ask\" or \"refuse\"",
+        );
+    }
+    let mut needs = vec![Need {
+        key: "tool",
+        is_met: Box::new(|tool| tool.access == Access::Write),
+        lack: "is a read, and budgets count writes",
+        fix: "name a write",
+    }];
+    needs.extend(budget.amount.is_some().then(|| an_amount("amount", "count its calls instead")));
+    needs.extend((budget.per == Per::Target).then_some(Need {
+        key: "per",
+        is_met: Box::new(|tool| tool.has_target),
+        lack: "has no target",
+        fix: "count per \"agent\" or \"gateway\"",
+    }));
+    needs.extend((budget.per == Per::Customer).then_some(Need {
+        key: "per",
+        is_met: Box::new(|tool| matches!(tool.lookup, Some(Lookup::Capture | Lookup::Order))),
+        lack: "has no customer that the gateway can look up",
+        fix: "count per \"target\", \"agent\" or \"gateway\"",
+    }));
+    lint_scope(budget.scope(), &needs, inventories)
+}
+
+fn an_amount(key: &'static str, fix: &'static str) -> Need<'static> {
+    Need {
+        key,
+        is_met: Box::new(|tool| tool.has_amount),
+        lack: "has no amount that the gateway can read",
+        fix,
+    }
+}
+
+fn lint_scope(scope: Scope, needs: &[Need], inventories: &[Inventory]) -> Checked {
+    let upstreams = || inventories.iter().map(|inventory| inventory.upstream);
+    if let Some(glob) = scope.upstream.iter().find(|glob| !upstreams().any(|it| glob.matches(it))) {
+        let cause = format!("no upstream is named \"{glob}\"");
+        return Err(("upstream", Problem::unknown_word(cause, &glob.to_string(), upstreams())));
+    }
+    let in_scope = inventories.iter().filter(|it| scope.upstream.admits(it.upstream));
+    let Some(tools) = in_scope.map(|it| it.tools.as_deref()).collect::<Option<Vec<_>>>() else {
+        return Ok(());
+    };
+    let tools = tools.concat();
+    let everything: Vec<Glob> = "*".parse().into_iter().collect();
+    for glob in if scope.tool.is_empty() { &everything[..] } else { &scope.tool[..] } {
+        let matched: Vec<_> = tools
+            .iter()
+            .filter(|tool| tool.names().each().any(|name| glob.matches(name)))
+            .collect();
+        if matched.is_empty() {
+            let (cause, names) = (
+                format!("no tool is named \"{glob}\""),
+                tools.iter().flat_map(|it| it.names().each()),
+            );
+            return Err(("tool", Problem::unknown_word(cause, &glob.to_string(), names)));
+        }
+        if let Some(need) =
+            needs.iter().find(|need| !matched.iter().any(|tool| (need.is_met)(tool)))
+        {
+            return wrong(need.key, format!("\"{glob}\" {}", need.lack), need.fix);
+        }
+    }
+    Ok(())
+}

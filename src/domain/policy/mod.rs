@@ -1,0 +1,172 @@
+//! Decides on a call: every rule, budget and safeguard speaks, and the strictest wins.
+
+mod approval;
+mod approver;
+mod budget;
+mod condition;
+mod describe;
+mod finding;
+mod history;
+mod lint;
+mod payee;
+mod rule;
+mod safeguards;
+mod scope;
+
+use jiff::Timestamp;
+
+pub use self::{
+    approval::{Approval, ApprovalSettings, people_needed},
+    approver::{Actor, Approver, ChatId, Person, Service, Unfit},
+    budget::{Budget, Counts, Per, Usage},
+    condition::Condition,
+    finding::{Decision, Finding, Source, Verdict, decisive},
+    history::{Earlier, Halt, History},
+    lint::{Inventory, Lint},
+    payee::Payee,
+    rule::Rule,
+    safeguards::Limits,
+};
+use crate::domain::{
+    audit,
+    call::{Access, Request},
+    profile::ToolTraits,
+};
+
+#[derive(Clone, Debug, Default)]
+pub struct Policy {
+    /// The configuration as it was written, which the ledger keeps under `digest`.
+    pub text: String,
+    pub digest: String,
+    pub rules: Vec<Rule>,
+    pub budgets: Vec<Budget>,
+    pub limits: Limits,
+    pub approval: ApprovalSettings,
+    /// The names of the channels that are set up.
+    pub channels: Vec<String>,
+    /// The channels on which approvers can act.
+    pub bots: Vec<Service>,
+    pub approvers: Vec<Approver>,
+    pub payees: Vec<Payee>,
+    /// The upstreams that refuse a write which no rule matches.
+    pub strict_upstreams: Vec<String>,
+}
+
+impl Policy {
+    pub fn new(text: String, mut rules: Vec<Rule>, mut budgets: Vec<Budget>) -> Self {
+        for (index, rule) in rules.iter_mut().enumerate() {
+            rule.label = scope::Label::new(Source::Rule, index, rule);
+        }
+        for (index, budget) in budgets.iter_mut().enumerate() {
+            budget.label = scope::Label::new(Source::Budget, index, budget);
+        }
+        Self { digest: audit::sha256(text.as_bytes()), text, rules, budgets, ..Self::default() }
+    }
+
+    /// `inspected` holds what examining the call itself has found.
+    pub fn decide(
+        &self,
+        request: &Request,
+        inspected: Vec<Finding>,
+        history: &History,
+        now: Timestamp,
+    ) -> Decision {
+        let mut findings = inspected;
+        findings.extend(self.limits.rate_finding(history.calls_this_minute));
+        // Rules about a call that is malformed, or one too many, would only bury the reason.
+        if findings.iter().any(|finding| matches!(finding.source, Source::Arguments | Source::Rate))
+        {
+            return Decision::from_findings(findings);
+        }
+        findings.extend(self.rule_findings(request, now));
+        findings.extend(safeguards::fact_findings(request));
+        findings.extend(safeguards::input_finding(request));
+        findings.extend(self.budget_findings(request, history, Counts::All));
+        findings.extend(history.findings(request));
+        // A call that goes to a person anyway will not be unattended.
+        if !history.is_attended && findings.iter().all(|finding| finding.verdict == Verdict::Allow)
+        {
+            findings.extend(self.budget_findings(request, history, Counts::Unattended));
+        }
+        if findings.iter().map(|finding| finding.verdict).max() == Some(Verdict::Ask) {
+            findings.extend(self.limits.flood_finding(history));
+        }
+        Decision::from_findings(findings)
+    }
+
+    fn budget_findings(
+        &self,
+        request: &Request,
+        history: &History,
+        counts: Counts,
+    ) -> Vec<Finding> {
+        let finding = |(index, budget): (usize, &Budget)| match history.usage.get(index) {
+            Some(usage) => budget.finding(request, *usage),
+            None => budget.label.finding(Verdict::Refuse, "what has been spent is not known"),
+        };
+        self.budgets_for(request)
+            .enumerate()
+            .filter(|(_, budget)| budget.counts == counts)
+            .map(finding)
+            .collect()
+    }
+
+    pub fn budgets_for<'a>(&'a self, request: &'a Request) -> impl Iterator<Item = &'a Budget> {
+        self.budgets.iter().filter(|budget| budget.applies_to(request))
+    }
+
+    /// Whether this agent's every call of a tool would be refused, whatever the arguments.
+    pub fn always_refuses(&self, agent: &str, upstream: &str, tool: &ToolTraits) -> bool {
+        let mut rules =
+            self.rules_about(agent, upstream, tool).filter(|rule| rule.when.is_none()).peekable();
+        match rules.peek() {
+            None => self.unmatched(upstream, tool.access) == Verdict::Refuse,
+            Some(_) => rules.any(|rule| rule.action == Some(Verdict::Refuse)),
+        }
+    }
+
+    /// The rules that can bear on an agent's calls of a tool.
+    pub fn rules_about(
+        &self,
+        agent: &str,
+        upstream: &str,
+        tool: &ToolTraits,
+    ) -> impl Iterator<Item = &Rule> {
+        self.rules.iter().filter(move |rule| {
+            rule.scope().covers(upstream, tool.names(), agent)
+                && (tool.has_amount || !rule.has_amounts())
+        })
+    }
+
+    /// The verdict when no rule matches.
+    pub fn unmatched(&self, upstream: &str, access: Access) -> Verdict {
+        match access {
+            Access::Read => Verdict::Allow,
+            Access::Write if self.strict_upstreams.iter().any(|it| it == upstream) => {
+                Verdict::Refuse
+            }
+            Access::Write => Verdict::Ask,
+        }
+    }
+
+    fn rule_findings(&self, request: &Request, now: Timestamp) -> Vec<Finding> {
+        let rules: Vec<&Rule> = self.rules.iter().filter(|rule| rule.applies_to(request)).collect();
+        let mut findings: Vec<_> =
+            rules.iter().flat_map(|rule| rule.findings(request, now)).collect();
+        if !rules.iter().any(|rule| rule.gives_a_verdict()) {
+            let unmatched = self.unmatched(&request.call.upstream, request.access);
+            let verdict = if rules.iter().all(|rule| rule.when.is_some()) {
+                unmatched
+            } else {
+                unmatched.min(Verdict::Ask)
+            };
+            let message = match verdict {
+                Verdict::Allow => "reads are allowed",
+                Verdict::Ask => "no rule lets this write pass without a person",
+                Verdict::Refuse => "no rule permits this write",
+            };
+            findings.push(Finding::new(verdict, Source::Rule, "unmatched", message.to_owned()));
+        }
+        findings
+    }
+}

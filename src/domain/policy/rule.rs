@@ -1,0 +1,107 @@
+//! Rules: allow, ask or refuse, outright or by amount.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::{
+    Condition, Finding, Source, Verdict, people_needed,
+    scope::{Label, Scope},
+};
+use crate::domain::{
+    call::Request,
+    money::Limit,
+    parse::{Glob, List},
+};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Rule {
+    pub tool: List<Glob>,
+    #[serde(default)]
+    pub upstream: List<Glob>,
+    #[serde(default)]
+    pub agent: List<Glob>,
+    pub when: Option<Condition>,
+    pub action: Option<Verdict>,
+    pub allow_up_to: Option<Limit>,
+    pub refuse_above: Option<Limit>,
+    pub two_people_above: Option<Limit>,
+    #[serde(skip)]
+    pub label: Label,
+}
+
+impl Rule {
+    pub fn scope(&self) -> Scope<'_> {
+        Scope { tool: &self.tool, upstream: &self.upstream, agent: &self.agent }
+    }
+
+    pub fn has_amounts(&self) -> bool {
+        self.allow_up_to.is_some() || self.refuse_above.is_some() || self.two_people_above.is_some()
+    }
+
+    /// An amount rule whose glob also takes in tools without amounts says nothing about those.
+    pub fn applies_to(&self, request: &Request) -> bool {
+        self.scope().covers_request(request) && (request.moves_money || !self.has_amounts())
+    }
+
+    /// Whether it can let a call through. A cap or a condition only ever stops one.
+    pub fn gives_a_verdict(&self) -> bool {
+        self.when.is_none() && (self.action.is_some() || self.allow_up_to.is_some())
+    }
+
+    pub fn findings(&self, request: &Request, now: Timestamp) -> Vec<Finding> {
+        let Some(condition) = &self.when else { return self.verdicts(request) };
+        let because = |finding: Finding| Finding {
+            message: format!("{}, so {}", condition.describe(), finding.message),
+            ..finding
+        };
+        match condition.holds(request, now) {
+            Ok(true) => self.verdicts(request).into_iter().map(because).collect(),
+            Ok(false) => Vec::new(),
+            // It may hold, so as many people decide as if it did.
+            Err(why) if people_needed(&self.verdicts(request)) > 1 => {
+                vec![Finding { source: Source::TwoPeople, ..self.label.unsure(&why) }]
+            }
+            Err(why) => vec![self.label.unsure(&why)],
+        }
+    }
+
+    fn verdicts(&self, request: &Request) -> Vec<Finding> {
+        let action = self.action.map(|verdict| {
+            let tool = &request.call.tool;
+            let message = match verdict {
+                Verdict::Allow => format!("{tool} is allowed"),
+                Verdict::Ask => format!("{tool} needs a person's approval"),
+                Verdict::Refuse => format!("{tool} is not permitted"),
+            };
+            self.label.finding(verdict, &message)
+        });
+        let bands = [
+            (&self.allow_up_to, Verdict::Ask, "that may pass without a person"),
+            (&self.refuse_above, Verdict::Refuse, "that may be paid at all"),
+        ];
+        let bands = bands.into_iter().filter_map(|(limit, over, meaning)| {
+            Some(self.band(request, limit.as_ref()?, over, meaning))
+        });
+        let pair = self.two_people_above.as_ref().map(|limit| Finding {
+            source: Source::TwoPeople,
+            ..self.band(request, limit, Verdict::Ask, "that one approver may grant alone")
+        });
+        let mut findings: Vec<Finding> = action.into_iter().chain(bands).chain(pair).collect();
+        findings.dedup_by(|a, b| (a.source, &a.message) == (b.source, &b.message));
+        findings
+    }
+
+    fn band(&self, request: &Request, limit: &Limit, over: Verdict, meaning: &str) -> Finding {
+        let (amount, limit) = match self.label.measure(request, limit) {
+            Ok(measured) => measured,
+            Err(finding) => return finding,
+        };
+        let (verdict, relation) =
+            if amount.is_within(limit) { (Verdict::Allow, "within") } else { (over, "above") };
+        self.label
+            .finding(verdict, &format!("{amount} is {relation} the {limit} {meaning}"))
+            .comparing("amount", amount)
+            .comparing("limit", limit)
+    }
+}

@@ -1,0 +1,89 @@
+//! What holds whatever the rules say: the provider's facts, halts, and the limits on each agent.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Finding, History, Source, Verdict, finding::RATE};
+use crate::domain::{
+    call::{Access, Request},
+    facts::Facts,
+    parse::Period,
+};
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Limits {
+    pub held_per_agent: Option<u32>,
+    pub calls_per_minute: Option<u32>,
+    /// How long an agent's writes go to a person after one was denied, or refused for its amount.
+    pub breaker: Option<Period>,
+}
+
+impl Limits {
+    pub fn rate_finding(&self, calls_this_minute: i64) -> Option<Finding> {
+        let limit = self.calls_per_minute.filter(|limit| calls_this_minute >= i64::from(*limit))?;
+        let message = format!(
+            "this agent has made its {limit} calls for the minute; wait before calling again"
+        );
+        Some(Finding::new(Verdict::Refuse, Source::Rate, RATE, message).comparing("limit", limit))
+    }
+
+    /// For a call that would otherwise be held. Cancelling makes room, but not without end.
+    pub fn flood_finding(&self, history: &History) -> Option<Finding> {
+        let (limit, History { held, cancelled, .. }) = (i64::from(self.held_per_agent?), history);
+        let message = if *held >= limit {
+            format!(
+                "this agent already has {held} calls waiting for a person; cancel some, or wait"
+            )
+        } else if held + cancelled >= 2 * limit {
+            format!("this agent has cancelled {cancelled} held calls within the hour; wait")
+        } else {
+            return None;
+        };
+        Some(Finding::new(Verdict::Refuse, Source::Rate, "held", message).comparing("limit", limit))
+    }
+}
+
+pub fn input_finding(request: &Request) -> Option<Finding> {
+    let message = "the call brings input besides its arguments, which no rule can judge";
+    (request.access == Access::Write && !request.call.input.is_empty())
+        .then(|| Finding::new(Verdict::Ask, Source::Input, "input", message.to_owned()))
+}
+
+pub fn fact_findings(request: &Request) -> Vec<Finding> {
+    let Some(facts) = &request.facts else { return Vec::new() };
+    let is_open_ended = request.is_priced && request.can_state_amount;
+    beyond_capture(request, facts)
+        .into_iter()
+        .chain(is_open_ended.then(|| open_ended(request, facts)))
+        .collect()
+}
+
+/// If only the captured amount is known, that still bounds what is left.
+fn beyond_capture(request: &Request, facts: &Facts) -> Option<Finding> {
+    let (amount, left) = (request.amount?, facts.left().or(facts.captured)?);
+    let refusal = |message| {
+        Finding::new(Verdict::Refuse, Source::Facts, "left", message).comparing("left", left)
+    };
+    let message = match left.minor() {
+        0 => "nothing is left of the capture".to_owned(),
+        _ if amount.is_within(left) => return None,
+        // The agent asked for no amount, so this does not trip its breaker.
+        _ if request.is_priced => {
+            return Some(refusal(format!(
+                "another refund of this capture is unsettled, so one with no amount could take \
+                 more than the {left} that seems to be left; state the amount"
+            )));
+        }
+        _ => format!("{amount} does not fit in the {left} that is left of the capture"),
+    };
+    Some(refusal(message).comparing("amount", amount))
+}
+
+fn open_ended(request: &Request, facts: &Facts) -> Finding {
+    let price = request.amount.map_or_else(
+        || format!("which could not be had: {}", facts.why_missing()),
+        |it| format!("which is {}{it}", if facts.left().is_some() { "" } else { "at most " }),
+    );
+    let message = format!("the call states no amount, so it takes all that is left, {price}");
+    Finding::new(Verdict::Ask, Source::Facts, "open-ended", message)
+}

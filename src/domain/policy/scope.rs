@@ -1,0 +1,96 @@
+//! What rules and budgets share: which calls they cover, and how they meet an amount.
+
+use std::fmt;
+
+use serde::Serialize;
+
+use super::{Finding, Source, Verdict, finding::UNSURE};
+use crate::domain::{
+    call::{Names, Request},
+    money::{Limit, Money},
+    parse::{Glob, List},
+};
+
+#[derive(Clone, Copy)]
+pub struct Scope<'a> {
+    pub tool: &'a List<Glob>,
+    pub upstream: &'a List<Glob>,
+    pub agent: &'a List<Glob>,
+}
+
+impl Scope<'_> {
+    pub fn covers(&self, upstream: &str, names: Names, agent: &str) -> bool {
+        self.upstream.admits(upstream)
+            && names.each().any(|name| self.tool.admits(name))
+            && self.agent.admits(agent)
+    }
+
+    pub fn covers_request(&self, request: &Request) -> bool {
+        self.covers(&request.call.upstream, request.names(), &request.agent)
+    }
+}
+
+impl fmt::Display for Scope<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let names =
+            |globs: &[Glob]| globs.iter().map(Glob::to_string).collect::<Vec<_>>().join(", ");
+        f.write_str(&if self.tool.is_empty() { "any write".to_owned() } else { names(self.tool) })?;
+        let narrowed = [("on", self.upstream), ("by", self.agent)]
+            .into_iter()
+            .filter(|(_, globs)| !globs.is_empty());
+        narrowed.into_iter().try_for_each(|(word, globs)| write!(f, " {word} {}", names(globs)))
+    }
+}
+
+/// How findings refer to one rule or budget.
+#[derive(Clone, Debug)]
+pub struct Label {
+    source: Source,
+    pub name: String,
+    /// Follows the contents and not the position, so that an edit elsewhere voids no approval.
+    pub key: String,
+}
+
+impl Default for Label {
+    fn default() -> Self {
+        Self { source: Source::Rule, name: String::new(), key: String::new() }
+    }
+}
+
+impl Label {
+    pub fn new(source: Source, index: usize, contents: &impl Serialize) -> Self {
+        let digest = blake3::hash(serde_json::json!(contents).to_string().as_bytes()).to_hex();
+        let name = format!("{source} {}", index + 1);
+        Self { source, name, key: format!("{source}:{}", &digest[..12]) }
+    }
+
+    pub fn finding(&self, verdict: Verdict, message: &str) -> Finding {
+        Finding::new(verdict, self.source, &self.key, format!("{message} ({})", self.name))
+    }
+
+    /// It cannot be evaluated, so a person decides. A yes to this is no yes to what it would find.
+    pub fn unsure(&self, why: &str) -> Finding {
+        Finding { key: format!("{}{UNSURE}", self.key), ..self.finding(Verdict::Ask, why) }
+    }
+
+    /// The call's amount and the limit in its currency, or the finding for lacking either.
+    pub fn measure(&self, request: &Request, limit: &Limit) -> Result<(Money, Money), Finding> {
+        let Some(amount) = request.amount else {
+            if let Some(facts) = &request.facts {
+                let why = format!(
+                    "the amount could not be had, so the limit of {limit} is unchecked: {}",
+                    facts.why_missing()
+                );
+                return Err(self.unsure(&why));
+            }
+            let why = "the call has no amount, so it could take everything; state the amount";
+            return Err(self.finding(Verdict::Refuse, why).comparing("limit", limit));
+        };
+        limit.in_currency(amount.currency()).map(|limit| (amount, limit)).ok_or_else(|| {
+            let why = format!("the limit of {limit} says nothing about {}", amount.currency());
+            self.finding(Verdict::Refuse, &why)
+                .comparing("amount", amount)
+                .comparing("limit", limit)
+        })
+    }
+}

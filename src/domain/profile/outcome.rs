@@ -1,0 +1,97 @@
+//! Tells from a tool result what happened at the provider.
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::{Profile, all_match};
+use crate::domain::{
+    call::Call,
+    intent::Outcome,
+    json::Path,
+    parse::Pattern,
+    text::{clipped, visible},
+};
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct OutcomeRule {
+    /// Paths start at `is_error`, `text` (the first text block) or `json` (that text, parsed).
+    when: BTreeMap<Path, Pattern>,
+    is: Outcome,
+    /// Where the provider's id for what it made is.
+    id: Option<Path>,
+    note: Option<String>,
+    /// The result says that the child's token is no longer good.
+    #[serde(default)]
+    renew_token: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Reading {
+    pub outcome: Outcome,
+    pub provider_id: Option<String>,
+    pub note: Option<String>,
+    pub renew_token: bool,
+}
+
+impl Reading {
+    pub fn new(outcome: Outcome, note: Option<String>) -> Self {
+        Self { outcome, provider_id: None, note, renew_token: false }
+    }
+}
+
+impl Profile {
+    /// What the profile's own rules make of a result, if any of them fits.
+    pub fn recognise(&self, call: &Call, result: &Value) -> Option<Reading> {
+        let own = self.spec(call).map_or(&[][..], |spec| &spec.outcomes);
+        if self.outcomes.is_empty() && own.is_empty() {
+            return None;
+        }
+        let view = view_of(result);
+        let rule = self.outcomes.iter().chain(own).find(|rule| all_match(&rule.when, &view))?;
+        let provider_id = rule.id.as_ref().and_then(|path| path.text(&view));
+        Some(Reading {
+            outcome: rule.is,
+            provider_id: provider_id.map(|id| visible(&clipped(&id, 255))),
+            note: rule.note.clone(),
+            renew_token: rule.renew_token,
+        })
+    }
+
+    /// The outcome of a claimed call. Where the profile knows what proof looks like, only proof
+    /// will do. Elsewhere MCP's own success is taken, but an error may have come after the act.
+    pub fn read_outcome(&self, call: &Call, result: &Value) -> Reading {
+        if result["resultType"] == "input_required" {
+            let note = "the upstream asked for input instead; a call that brings input is decided afresh, by a person";
+            return Reading::new(Outcome::Failed, Some(note.to_owned()));
+        }
+        self.recognise(call, result).unwrap_or_else(|| {
+            let is_read = self.access(call) == crate::domain::call::Access::Read;
+            let needs_proof =
+                self.spec(call).map_or(!self.outcomes.is_empty(), |spec| !spec.outcomes.is_empty());
+            match (result["isError"] == true, is_read) {
+                (true, true) => Reading::new(Outcome::Failed, None),
+                (false, _) if is_read || (!needs_proof && result["content"].is_array()) => {
+                    Reading::new(Outcome::Confirmed, None)
+                }
+                _ => {
+                    let note = "the upstream's answer proves neither success nor failure";
+                    Reading::new(Outcome::Unknown, Some(note.to_owned()))
+                }
+            }
+        })
+    }
+}
+
+fn view_of(result: &Value) -> Value {
+    let blocks = result["content"].as_array().into_iter().flatten();
+    let text = blocks.filter_map(|block| block["text"].as_str()).next();
+    let parsed = text.and_then(|text| serde_json::from_str::<Value>(text).ok());
+    json!({
+        "is_error": result["isError"] == true,
+        "text": text,
+        "json": parsed.as_ref().unwrap_or(&result["structuredContent"]),
+    })
+}
