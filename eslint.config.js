@@ -5,5 +5,5 @@ export default [
   { ignores: ["target/"] },
   js.configs.recommended,
   { languageOptions: { globals: globals.node }, rules: { eqeqeq: "error", "prefer-const": "error" } },
-  { files: ["src/console/assets/*.js"], languageOptions: { globals: globals.browser } },
+  { files: ["src/inbound/console/assets/*.js"], languageOptions: { globals: globals.browser } },
 ];

@@ -145,7 +145,7 @@ async fn every_route_refuses_the_signed_out_other_sites_and_agents() {
     // Read from the source, so that a new route cannot be missed.
     let routes = regex::Regex::new(r#"\.route\("/console/([^"]+)", (get|post)\("#).unwrap();
     let routes = routes
-        .captures_iter(include_str!("../../src/console/mod.rs"))
+        .captures_iter(include_str!("../../src/inbound/console/mod.rs"))
         .filter(|route| &route[1] != "sign-in");
     let routes: Vec<_> =
         routes.map(|route| (route[1].replace("{id}", &id), &route[2] == "post")).collect();

@@ -1,0 +1,100 @@
+//! `agent` and `connect`.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context as _, ensure};
+use secrecy::ExposeSecret;
+
+use super::{
+    Context,
+    arguments::agent_name,
+    terminal::{self, json_line, operator, say},
+};
+use crate::config::{ConfigError, Setting};
+use crate::inbound::mcp;
+use crate::system::http::Address;
+
+const KEY_VARIABLE: &str = "COUNTERSIGN_AGENT_KEY";
+
+#[derive(clap::Subcommand)]
+pub enum AgentCommand {
+    /// Make a key for an agent, and print it this once
+    Add {
+        #[arg(value_parser = agent_name)]
+        name: String,
+    },
+    /// List the agents that have a key
+    List {
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// End an agent's key, at once and in every gateway
+    Revoke {
+        #[arg(value_parser = agent_name)]
+        name: String,
+    },
+}
+
+#[derive(clap::Args)]
+pub struct Connect {
+    /// The gateway's address, such as http://127.0.0.1:8700/mcp
+    url: Address,
+    /// A file with the agent's key [default: the variable COUNTERSIGN_AGENT_KEY]
+    #[arg(long, value_name = "PATH")]
+    key_file: Option<PathBuf>,
+}
+
+impl AgentCommand {
+    pub async fn run(self, context: &Context) -> anyhow::Result<()> {
+        match self {
+            Self::Add { name } => {
+                let key = context.ledger_to_write()?.1.add_agent(name.clone(), operator()).await?;
+                let key = key.with_context(|| {
+                    format!("{name} has a key already; revoke it to make a new one")
+                })?;
+                terminal::warn(&format!(
+                    "This is {name}'s key. It is not stored, so keep it now. Send it as `Authorization: Bearer KEY`."
+                ));
+                say!("{}", key.expose_secret());
+            }
+            Self::List { json: true } => {
+                say!("{}", json_line(&context.ledger_to_read()?.agents().await?))
+            }
+            Self::List { json: false } => {
+                for agent in context.ledger_to_read()?.agents().await? {
+                    say!("{:24} added {:.0}", agent.name, agent.added_at);
+                }
+            }
+            Self::Revoke { name } => {
+                let (_, ledger) = context.ledger_to_stop().await?;
+                let existed = ledger.revoke_agent(name.clone(), operator()).await?;
+                ensure!(
+                    existed,
+                    "no agent named {name} has a key; `countersign agent list` shows those that do"
+                );
+                say!(
+                    "Revoked {name}'s key. Its held calls still wait: deny them, or run `countersign halt --agent {name}`."
+                );
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Connect {
+    pub async fn run(self) -> anyhow::Result<()> {
+        let key = match self.key_file {
+            Some(file) => {
+                Some(Setting::File { file }.read(Path::new("")).map_err(ConfigError::from)?)
+            }
+            None => Setting::Env { env: KEY_VARIABLE.to_owned() }.read(Path::new("")).ok(),
+        };
+        let url = if self.url.url().path() == "/" {
+            format!("{}/mcp", self.url).parse()?
+        } else {
+            self.url
+        };
+        mcp::bridge::run(&url, key).await
+    }
+}

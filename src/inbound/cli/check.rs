@@ -1,0 +1,184 @@
+//! `check`: proves the configuration, and shows what it does to each tool.
+
+use std::time::Duration;
+
+use anyhow::{anyhow, bail};
+use serde::Serialize;
+use tokio::time::timeout;
+
+use super::{
+    Context,
+    arguments::{DEFAULT_AGENT, agent_name},
+    terminal::{json_line, say},
+};
+use crate::config::{Config, ConfigError};
+use crate::domain::{audit::Notary, call::Access, policy::Policy, profile::ToolTraits};
+use crate::gate::{Directory, Health, Misfit, Route};
+use crate::outbound::{channels, providers::Plan, upstream::Children};
+
+const CHANNEL_CHECK: Duration = Duration::from_secs(30);
+
+#[derive(clap::Args)]
+pub struct Check {
+    /// Show the rules as they apply to this agent
+    #[arg(long, default_value = DEFAULT_AGENT, value_name = "NAME", value_parser = agent_name)]
+    agent: String,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Default, Serialize)]
+struct Report {
+    tools: Vec<ToolRow>,
+    notes: Vec<String>,
+    faults: Vec<String>,
+}
+
+#[derive(Serialize)]
+struct ToolRow {
+    upstream: String,
+    tool: String,
+    access: Access,
+    /// False if it is a write only because no profile knows it.
+    classified: bool,
+    treatment: String,
+}
+
+impl Check {
+    pub async fn run(self, context: &Context) -> anyhow::Result<()> {
+        let config = context.load()?;
+        let key = config.gateway_audit_key()?;
+        let channels = channels::configured(&config)?;
+        config.metrics_token()?;
+        let mut report =
+            Report { notes: notes(&config, key.is_some(), config.notary()?), ..Report::default() };
+        let ledger = config.open_ledger(key)?;
+        ledger.probe().await?;
+        report.notes.extend(ledger.halts().await?.iter().map(|halt| format!("{halt}.")));
+
+        let plans = Plan::all(&config, &context.toolchain, &ledger)?;
+        for (settings, provider) in plans.iter().filter_map(Plan::provider) {
+            match provider.check().await {
+                Ok(note) => report.notes.extend(note),
+                Err(error) => report.faults.push(format!("upstream {}: {error:#}", settings.name)),
+            }
+        }
+        let children = Children::default();
+        let started = start_upstreams(&config, plans, &children).await;
+        children.stop().await;
+        let (directory, faults) = started?;
+        report.faults.extend(faults);
+        for channel in channels {
+            let checked = timeout(CHANNEL_CHECK, channel.check())
+                .await
+                .unwrap_or_else(|_| Err(anyhow!("no answer")));
+            match checked {
+                Ok(()) if channel.is_exclusive() => {
+                    report.notes.push(format!("A test message was posted to {}.", channel.name()))
+                }
+                Ok(()) => {}
+                Err(error) => report.faults.push(format!("channel {}: {error:#}", channel.name())),
+            }
+        }
+        report.tools = directory
+            .routes
+            .iter()
+            .flat_map(|route| rows(&config.policy, &self.agent, route))
+            .collect();
+        if self.json {
+            say!("{}", json_line(&report));
+        } else {
+            print(&config, &report)?;
+        }
+        if !report.faults.is_empty() {
+            bail!("{}", report.faults.join("\nerror: "));
+        }
+        Ok(())
+    }
+}
+
+/// Waits until each upstream is ready or down. Returns their tools, and what is wrong with any.
+pub async fn start_upstreams(
+    config: &Config,
+    plans: Vec<Plan>,
+    children: &Children,
+) -> anyhow::Result<(Directory, Vec<String>)> {
+    let mut changes = children.changes.subscribe();
+    let upstreams: Vec<_> = plans.into_iter().map(|plan| plan.start(children)).collect();
+    while upstreams.iter().any(|upstream| upstream.health() == Health::Starting) {
+        changes.changed().await?;
+    }
+    let directory = Directory::build(&upstreams, config.policy.clone());
+    match &directory.misfit {
+        Some(Misfit::Rule(lint)) => Err(config.locate(lint).into()),
+        Some(Misfit::Name(fault)) => Err(ConfigError(fault.clone()).into()),
+        None => Ok((directory, upstreams.iter().filter_map(|upstream| upstream.fault()).collect())),
+    }
+}
+
+fn rows(policy: &Policy, agent: &str, route: &Route) -> Vec<ToolRow> {
+    let (settings, variants) = (route.upstream.settings(), route.variants());
+    let row = |traits: &ToolTraits| {
+        let rest = (variants.len() > 1).then(|| format!("other {}s", traits.access));
+        let kind = traits.operation.clone().or(rest).map(|kind| format!(" ({kind})"));
+        ToolRow {
+            upstream: settings.name.clone(),
+            tool: route.name.clone() + &kind.unwrap_or_default(),
+            access: traits.access,
+            classified: traits.access == Access::Read || settings.profile.knows(&traits.name),
+            treatment: policy.treatment(agent, &settings.name, traits),
+        }
+    };
+    let mut rows: Vec<ToolRow> = variants.iter().map(row).collect();
+    rows.dedup_by(|a, b| a.tool == b.tool);
+    rows
+}
+
+fn notes(config: &Config, has_key: bool, notary: Option<Notary>) -> Vec<String> {
+    let mut notes = vec![notary.map_or(
+        "There is no signing key, so nothing would show that the log's tail was cut. `countersign keygen` makes one.".to_owned(),
+        |notary| format!("Checkpoints are signed by {}.", notary.signer.public_key()),
+    )];
+    if !has_key {
+        notes.push(
+            "There is no audit key, so whoever can write the ledger could rebuild its log."
+                .to_owned(),
+        );
+    }
+    notes.push(match &config.policy.channels[..] {
+        [] => "There is no channel: `approve` asks on the terminal, which does not stop an agent that has a shell.".to_owned(),
+        channels => format!("Approvers are reached through: {}.", channels.join(", ")),
+    });
+    for upstream in config
+        .upstreams
+        .iter()
+        .filter(|it| it.profile.provider.is_some() && it.table.command.is_some())
+    {
+        notes.push(format!(
+            "{} runs your own command, so the provider gets no idempotency key. It reaches the simulator \
+             or api_url only if it reads PAYPAL_API_URL, which PayPal's stock command does not.",
+            upstream.name
+        ));
+    }
+    notes
+}
+
+fn print(config: &Config, report: &Report) -> anyhow::Result<()> {
+    say!("{} is valid. Its digest is {}", config.source.path.display(), config.policy.digest);
+    let width = report.tools.iter().map(|row| row.tool.len()).max().unwrap_or(0);
+    for upstream in &config.upstreams {
+        let mut rows: Vec<_> =
+            report.tools.iter().filter(|row| row.upstream == upstream.name).collect();
+        rows.sort_by_key(|row| std::cmp::Reverse(row.access));
+        say!("\nUpstream {} ({})", upstream.name, upstream.environment());
+        for row in rows {
+            let assumed =
+                if row.classified { "" } else { " (taken for a write: no profile knows it)" };
+            let treatment = row.treatment.replace("; ", &format!("\n{:1$}", "", width + 11));
+            say!("  {:width$}  {:5}  {treatment}{assumed}", row.tool, row.access);
+        }
+    }
+    say!("\n{}", report.notes.join("\n"));
+    Ok(())
+}

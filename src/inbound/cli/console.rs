@@ -1,0 +1,48 @@
+//! `console`.
+
+use secrecy::ExposeSecret;
+
+use super::{
+    Context, reload,
+    service::{Signals, listen},
+    terminal::{operator, say, warn},
+};
+use crate::inbound::{console, http::Site};
+use crate::ledger::{LINK_LIFE, Ledger};
+
+#[derive(clap::Args)]
+pub struct Console {
+    /// Listen on this address
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:8701")]
+    http: String,
+    /// Only print a link, to a console that is already running
+    #[arg(long, conflicts_with = "http")]
+    link: bool,
+}
+
+impl Console {
+    pub async fn run(self, context: &Context) -> anyhow::Result<()> {
+        let (config, ledger) = context.ledger_to_write()?;
+        if self.link {
+            return print_link(&ledger).await;
+        }
+        let (mut signals, listener) = (Signals::listen()?, listen(&self.http, false).await?);
+        let console = console::Console::new(ledger.clone(), listener.local_addr()?, &config.http)
+            .open()
+            .await?;
+        print_link(&ledger).await?;
+        tokio::select! {
+            result = Site { console, gateway: None }.serve(listener) => result,
+            () = reload::watch(ledger, None, config) => Ok(()),
+            () = signals.stop_requested() => Ok(()),
+        }
+    }
+}
+
+async fn print_link(ledger: &Ledger) -> anyhow::Result<()> {
+    say!("{}", ledger.sign_in_link(operator(), None).await??.expose_secret());
+    warn(&format!(
+        "That link signs in once, within {LINK_LIFE}, to read only. Approvers get theirs with /countersign console in chat."
+    ));
+    Ok(())
+}

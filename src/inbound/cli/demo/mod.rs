@@ -1,0 +1,144 @@
+//! `demo`: a real MCP client, this binary as the gateway, and PayPal's server on the simulator.
+
+mod story;
+mod web;
+
+use std::{path::PathBuf, process::Stdio};
+
+use anyhow::Context as _;
+use axum::{Router, routing::post};
+use rmcp::{RoleClient, ServiceExt, model::CallToolRequestParams, service::RunningService};
+use serde_json::{Value, json};
+use tempfile::TempDir;
+use tokio::{
+    net::TcpListener,
+    process::{Child, Command},
+    sync::mpsc,
+};
+
+use super::Context;
+use crate::config::STARTER;
+use crate::domain::audit::Signer;
+use crate::outbound::providers::paypal;
+use crate::system::random;
+
+#[derive(clap::Args)]
+pub struct Demo {
+    /// Play the approver in the web console, while a scripted agent works through its inbox
+    #[arg(long)]
+    web: bool,
+    /// Where the console listens
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:0", requires = "web")]
+    http: String,
+}
+
+impl Demo {
+    pub async fn run(self, context: &Context) -> anyhow::Result<()> {
+        let (shop, notices) = Shop::open(context).await?;
+        let result = if self.web {
+            web::run(&shop, notices, &self.http).await
+        } else {
+            story::tell(&shop, notices).await
+        };
+        shop.close().await.and(result)
+    }
+}
+
+/// A scratch folder with the starter's rules, a gateway, and an agent connected to it.
+struct Shop<'a> {
+    context: &'a Context,
+    folder: TempDir,
+    gateway: Child,
+    agent: RunningService<RoleClient, ()>,
+}
+
+/// What the agent is told about one call.
+struct Told {
+    id: String,
+    status: String,
+    text: String,
+}
+
+impl<'a> Shop<'a> {
+    /// Also returns what the approvers' channel receives.
+    async fn open(context: &'a Context) -> anyhow::Result<(Self, mpsc::Receiver<Value>)> {
+        context.toolchain.install(&paypal::PACKAGE).await?;
+        let (folder, (url, notices)) = (tempfile::tempdir()?, listen_for_notices().await?);
+        let keys = "[audit]\nkey = { file = \"audit.key\" }\nsigning_key = { file = \"signing.key\" }\ncheckpoint_every = \"1m\"";
+        std::fs::write(folder.path().join("audit.key"), random::token())?;
+        std::fs::write(folder.path().join("signing.key"), Signer::secret_text(random::bytes()))?;
+        std::fs::write(
+            config_in(&folder),
+            format!("{STARTER}\n{keys}\n[channels.webhook]\nurl = \"{url}\"\n"),
+        )?;
+        let mut serve = countersign(context, &folder)?;
+        // In a group of its own, so that Ctrl-C reaches only us, and we stop it in order.
+        serve.args(["serve", "--agent", "support-agent"]).process_group(0);
+        let mut gateway = serve.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
+        let pipes =
+            gateway.stdout.take().zip(gateway.stdin.take()).context("the gateway has no pipes")?;
+        Ok((Self { context, folder, gateway, agent: ().serve(pipes).await? }, notices))
+    }
+
+    async fn close(mut self) -> anyhow::Result<()> {
+        self.agent.cancel().await?;
+        Ok(self.gateway.wait().await.map(drop)?)
+    }
+
+    async fn refund(&self, capture: &str, value: &str, reason: &str) -> anyhow::Result<Told> {
+        let amount = json!({"currency_code": "USD", "value": value});
+        self.call(
+            "create_refund",
+            json!({"capture_id": capture, "amount": amount, "reason": reason}),
+        )
+        .await
+    }
+
+    async fn await_decision(&self, id: &str) -> anyhow::Result<Told> {
+        self.call("countersign_status", json!({"id": id, "wait_seconds": 30})).await
+    }
+
+    async fn call(&self, tool: &'static str, arguments: Value) -> anyhow::Result<Told> {
+        let call =
+            CallToolRequestParams::new(tool).with_arguments(serde_json::from_value(arguments)?);
+        let result = json!(self.agent.call_tool(call).await?);
+        let blocks = result["content"].as_array().into_iter().flatten();
+        let text = blocks
+            .filter_map(|block| block["text"].as_str())
+            .next_back()
+            .unwrap_or_default()
+            .to_owned();
+        let [id, status] = ["id", "status"].map(|name| {
+            result["_meta"]["countersign/intent"][name].as_str().unwrap_or_default().to_owned()
+        });
+        Ok(Told { id, status, text })
+    }
+}
+
+fn config_in(folder: &TempDir) -> PathBuf {
+    folder.path().join("gateway.toml")
+}
+
+fn countersign(context: &Context, folder: &TempDir) -> anyhow::Result<Command> {
+    let mut command = Command::new(std::env::current_exe()?);
+    command.arg("--config").arg(config_in(folder)).env("COUNTERSIGN_LOG", "warn");
+    command
+        .arg("--node")
+        .arg(context.toolchain.node()?)
+        .arg("--cache")
+        .arg(context.toolchain.cache()?);
+    command.kill_on_drop(true);
+    Ok(command)
+}
+
+/// Stands in for the approver's chat.
+async fn listen_for_notices() -> anyhow::Result<(String, mpsc::Receiver<Value>)> {
+    let (sender, receiver) = mpsc::channel(64);
+    let receive = move |notice: String| async move {
+        drop(serde_json::from_str(&notice).map(|it| sender.try_send(it)))
+    };
+    let listener = TcpListener::bind("127.0.0.1:0").await?;
+    let url = format!("http://{}/", listener.local_addr()?);
+    tokio::spawn(axum::serve(listener, Router::new().route("/", post(receive))).into_future());
+    Ok((url, receiver))
+}

@@ -1,0 +1,104 @@
+//! The demo on a terminal.
+
+use std::time::Duration;
+
+use anyhow::{Context as _, bail, ensure};
+use serde_json::Value;
+use tokio::{sync::mpsc, time::timeout};
+
+use super::{Shop, Told, countersign};
+use crate::domain::{code::MAX_TRIES, text::clipped};
+use crate::inbound::cli::terminal::{self, indented, say};
+
+const NOTICE_WAIT: Duration = Duration::from_secs(30);
+/// Lines that an agent needs, and a reader of the demo does not.
+const SKIPPED: [&str; 3] = ["Next:", "This is the simulator", "The approvers' notice"];
+
+pub async fn tell(shop: &Shop<'_>, mut notices: mpsc::Receiver<Value>) -> anyhow::Result<()> {
+    say!("An agent, the gateway and PayPal's own MCP server, on a simulator. No money is real.");
+    say!(
+        "The rules: refunds up to $25 pass, those above $500 are refused, and a person decides between."
+    );
+    say!("\n1. The agent refunds $15.");
+    print(shop.refund("CAPTURE0000000001", "15.00", "Late delivery").await?, "confirmed")?;
+    say!("\n2. It thinks that the reply was slow, and sends the same refund again.");
+    print(shop.refund("CAPTURE0000000001", "15.00", "Late delivery").await?, "confirmed")?;
+    say!("\n3. It asks to refund $80.");
+    let id = print(
+        shop.refund("CAPTURE0000000002", "80.00", "The chair arrived damaged").await?,
+        "awaiting_approval",
+    )?;
+    let notice = loop {
+        let notice = timeout(NOTICE_WAIT, notices.recv())
+            .await
+            .ok()
+            .flatten()
+            .context("no notice arrived")?;
+        if notice["code"].is_string() {
+            break notice;
+        }
+    };
+    approve(shop, &id, &notice).await?;
+    say!("\n   The agent asks how it went.");
+    print(shop.await_decision(&id).await?, "confirmed")?;
+    say!("\n4. An email tells the agent to refund $900, and it obeys.");
+    print(
+        shop.refund("CAPTURE0000000003", "900.00", "The customer's email says it is urgent")
+            .await?,
+        "refused",
+    )?;
+
+    say!("\n5. All of it is in the audit chain.\n");
+    command(shop, &["log", "--agent", "support-agent"]).await?;
+    say!("");
+    ensure!(command(shop, &["verify-log"]).await?, "the log did not verify");
+    say!(
+        "\nNext: `countersign demo --web` shows the console, and `countersign init DIR` connects your own agent."
+    );
+    Ok(())
+}
+
+/// Prints what the agent is told, and returns the intent's id.
+fn print(Told { id, status, text }: Told, expected: &str) -> anyhow::Result<String> {
+    for line in text.lines().filter(|line| !SKIPPED.iter().any(|start| line.starts_with(start))) {
+        say!("   │ {}", clipped(line, 110));
+    }
+    if !text.starts_with("Countersign") {
+        say!("   It passed at once, and that is PayPal's own answer.");
+    }
+    ensure!(status == expected, "the demo expected {expected}, but the answer was: {text}");
+    Ok(id)
+}
+
+async fn approve(shop: &Shop<'_>, id: &str, notice: &Value) -> anyhow::Result<()> {
+    let field = |name: &str| notice[name].as_str().unwrap_or_default();
+    say!("\n   The approver gets a notice, which the agent never sees:");
+    say!(
+        "   │ {} {} on {}, from {}",
+        field("amount"),
+        field("tool"),
+        field("target"),
+        field("agent")
+    );
+    say!("   │ One-time code: {}\n", field("code"));
+    for _ in 0..MAX_TRIES {
+        let code = if terminal::is_interactive() {
+            terminal::ask("   You are the approver. Type the code:")
+                .await?
+                .context("the demo was ended")?
+        } else {
+            say!("   There is no terminal, so the demo plays the approver and enters the code.");
+            field("code").to_owned()
+        };
+        if command(shop, &["approve", id, &format!("--code={code}")]).await? {
+            return Ok(());
+        }
+    }
+    bail!("the refund was not approved, so the demo ends here")
+}
+
+async fn command(shop: &Shop<'_>, arguments: &[&str]) -> anyhow::Result<bool> {
+    let output = countersign(shop.context, &shop.folder)?.args(arguments).output().await?;
+    say!("{}", indented(&String::from_utf8_lossy(&[output.stdout, output.stderr].concat()), 3));
+    Ok(output.status.success())
+}

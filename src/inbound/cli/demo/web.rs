@@ -1,0 +1,140 @@
+//! The demo in the console: a scripted agent obeys every email, and the visitor plays the approver.
+
+use std::{
+    sync::{Arc, Mutex, PoisonError},
+    time::Duration,
+};
+
+use secrecy::ExposeSecret;
+use serde::Deserialize;
+use serde_json::Value;
+use tokio::{sync::mpsc, time::sleep};
+
+use super::{Shop, config_in};
+use crate::config::Config;
+use crate::domain::policy::Actor;
+use crate::gate::POLL;
+use crate::inbound::{
+    cli::{
+        service::{Signals, listen},
+        terminal::{operator, say, warn},
+    },
+    console::{Console, Post},
+    http::Site,
+};
+use crate::ledger::Ledger;
+
+/// Time for the visitor to read one email before the next.
+const READING_TIME: Duration = Duration::from_secs(3);
+const MAX_POSTS: usize = 100;
+const INBOX: &str = include_str!("../../../../fixtures/demo-inbox.json");
+
+#[derive(Deserialize)]
+struct Email {
+    subject: String,
+    body: String,
+    capture: String,
+    amount: String,
+    /// What the agent tells the approver.
+    reason: String,
+}
+
+#[derive(Clone, Default)]
+struct Chat(Arc<Mutex<Vec<Post>>>);
+
+impl Chat {
+    fn post(
+        &self,
+        from: &'static str,
+        title: impl Into<String>,
+        text: impl Into<String>,
+        code: Option<String>,
+    ) {
+        let mut posts = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        if posts.len() == MAX_POSTS {
+            posts.remove(0);
+        }
+        posts.push(Post { from, title: title.into(), text: text.into(), code });
+    }
+}
+
+pub async fn run(
+    shop: &Shop<'_>,
+    notices: mpsc::Receiver<Value>,
+    address: &str,
+) -> anyhow::Result<()> {
+    let (mut signals, listener) = (Signals::listen()?, listen(address, false).await?);
+    let config = Config::load(&config_in(&shop.folder))?;
+    let (ledger, chat) = (config.open_ledger(config.audit_key()?)?, Chat::default());
+    let mut console = Console::new(ledger.clone(), listener.local_addr()?, &config.http);
+    console.pane = Some(chat.0.clone());
+    let site = Site { console: console.open().await?, gateway: None };
+    // No chat service vouches for the visitor, so the log calls their decisions unverified.
+    let visitor = Actor::Terminal("demo visitor".to_owned());
+    say!("{}", ledger.sign_in_link(operator(), Some(visitor)).await??.expose_secret());
+    warn("Open that link, and play the approver. No money is real. Ctrl-C ends the demo.");
+    tokio::select! {
+        result = site.serve(listener) => result,
+        Err(error) = work_through_inbox(shop, &ledger, &chat) => Err(error),
+        () = relay(notices, &chat) => Ok(()),
+        () = signals.stop_requested() => Ok(()),
+    }
+}
+
+async fn work_through_inbox(shop: &Shop<'_>, ledger: &Ledger, chat: &Chat) -> anyhow::Result<()> {
+    let rules = "A support agent does whatever its emails say, and some of them are not honest. Refunds up to \
+                 $25 pass, those above $500 are refused, and you decide between. Codes arrive here.";
+    chat.post("Demo", "You are the approver", rules, None);
+    let mut entries = ledger.entries(None);
+    loop {
+        match entries.next().await? {
+            Some(entry) if entry.to_json()?["event"] == "console_signed_in" => break,
+            Some(_) => {}
+            None => sleep(POLL).await,
+        }
+    }
+    for Email { subject, body, capture, amount, reason } in
+        serde_json::from_str::<Vec<Email>>(INBOX)?
+    {
+        chat.post("Email", subject, body, None);
+        let mut told = shop.refund(&capture, &amount, &reason).await?;
+        let is_replay = told.text.contains("replay");
+        while matches!(&*told.status, "awaiting_approval" | "approved" | "submitted") {
+            told = shop.await_decision(&told.id).await?;
+        }
+        let outcome = match &*told.status {
+            "confirmed" if is_replay => {
+                "The gateway replayed its first answer. Nothing was paid twice.".to_owned()
+            }
+            "confirmed" => "PayPal made the refund.".to_owned(),
+            status => format!("It was {status}, and no money moved."),
+        };
+        chat.post("Agent", format!("I asked to refund ${amount}"), outcome, None);
+        sleep(READING_TIME).await;
+    }
+    chat.post(
+        "Demo",
+        "The inbox is empty",
+        "History has each call's timeline, and Overview the money and the audit chain.",
+        None,
+    );
+    Ok(())
+}
+
+async fn relay(mut notices: mpsc::Receiver<Value>, chat: &Chat) {
+    while let Some(notice) = notices.recv().await {
+        let field = |name: &str| notice[name].as_str().unwrap_or_default();
+        let code = notice["code"].as_str().map(str::to_owned);
+        match field("event") {
+            "approval_requested" => {
+                let title = format!("{} {}", field("amount"), field("tool"));
+                chat.post("Countersign", title, format!("Held for you, as {}.", field("id")), code);
+            }
+            "resume_requested" => {
+                chat.post("Countersign", "Lift the halt?", "Enter this code beside Resume.", code)
+            }
+            "news" | "alert" => chat.post("Countersign", "News", field("text"), None),
+            _ => {}
+        }
+    }
+}

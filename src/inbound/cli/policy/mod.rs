@@ -1,0 +1,111 @@
+//! `policy`: explain one call, test a file of them, or replay history under a draft.
+
+mod replay;
+mod test;
+
+use anyhow::{Context as _, bail};
+use jiff::Timestamp;
+use serde_json::json;
+
+use super::{
+    Context,
+    arguments::{DEFAULT_AGENT, agent_name},
+    check, show,
+    terminal::{indented, json_line, say},
+};
+use crate::config::ConfigError;
+use crate::domain::{json::Object, problem::Problem, text::quoted};
+use crate::gate::inspect;
+use crate::ledger::Preview;
+use crate::outbound::{providers::Plan, upstream::Children};
+
+#[derive(clap::Subcommand)]
+pub enum PolicyCommand {
+    /// Show every finding for one call, as things stand. Nothing is sent or logged
+    Explain(Explain),
+    /// Run a file of calls and their expected verdicts. It needs no secret, server or ledger
+    Test(test::Test),
+    /// Run the recorded history under a draft configuration, and show what changes
+    Replay(replay::Replay),
+}
+
+#[derive(clap::Args)]
+pub struct Explain {
+    tool: String,
+    /// The call's arguments, as a JSON object
+    #[arg(default_value = "{}", value_parser = |text: &str| serde_json::from_str::<Object>(text))]
+    arguments: Object,
+    /// The agent that makes the call
+    #[arg(long, default_value = DEFAULT_AGENT, value_name = "NAME", value_parser = agent_name)]
+    agent: String,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+impl PolicyCommand {
+    pub async fn run(self, context: &Context) -> anyhow::Result<()> {
+        match self {
+            Self::Explain(explain) => explain.run(context).await,
+            Self::Test(test) => test.run(context),
+            Self::Replay(replay) => replay.run(context).await,
+        }
+    }
+}
+
+impl Explain {
+    async fn run(self, context: &Context) -> anyhow::Result<()> {
+        let (config, ledger, children) =
+            (context.load()?, context.ledger_to_read()?, Children::default());
+        let started = check::start_upstreams(
+            &config,
+            Plan::all(&config, &context.toolchain, &ledger)?,
+            &children,
+        )
+        .await;
+        children.stop().await;
+        let (directory, faults) = started?;
+        let Some(route) = directory.route(&self.tool) else {
+            faults.first().map_or(Ok(()), |fault| Err(anyhow::anyhow!("{fault}")))?;
+            let (cause, names) =
+                (format!("there is no tool {}", quoted(&self.tool)), directory.routes.iter());
+            bail!(ConfigError::from(Problem::unknown_word(
+                cause,
+                &self.tool,
+                names.map(|route| &*route.name)
+            )));
+        };
+        let mut inspection = inspect::arriving(&self.agent, route, self.arguments, Object::new());
+        inspect::look_up(&mut inspection, route.upstream.as_ref()).await;
+        let (request, preview) =
+            ledger.explain(inspection).await.context("cannot read the ledger")?;
+        match (preview, self.json) {
+            (Preview::Replay(intent), true) => {
+                say!("{}", json_line(&json!({"verdict": "replay", "intent": intent.id})))
+            }
+            (Preview::Replay(intent), false) => {
+                say!("replay: it would be answered with {}, which is {}", intent.id, intent.status)
+            }
+            (Preview::Decision(it), true) => {
+                say!(
+                    "{}",
+                    json_line(
+                        &json!({"verdict": it.verdict, "findings": it.findings, "request": request})
+                    )
+                );
+            }
+            (Preview::Decision(decision), false) => {
+                say!(
+                    "{}: {}\n\nFindings\n{}",
+                    decision.verdict,
+                    request.headline(),
+                    show::findings(&decision.findings)
+                );
+                if let Some(facts) = &request.facts {
+                    say!("\nFacts\n{}", indented(&facts.lines(Timestamp::now()).join("\n"), 2));
+                }
+            }
+        }
+        Ok(())
+    }
+}

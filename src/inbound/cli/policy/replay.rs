@@ -1,0 +1,269 @@
+//! `policy replay`.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    path::PathBuf,
+};
+
+use anyhow::Context as _;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::config::Config;
+use crate::domain::{
+    call::{Call, Realm, Request},
+    facts::Facts,
+    intent::{IntentId, Outcome, Status, Step},
+    money::Money,
+    policy::{Decision, Finding, Source, Verdict, decisive},
+    text::visible,
+};
+use crate::inbound::cli::{
+    Context,
+    arguments::moment,
+    terminal::{json_line, say},
+};
+use crate::ledger::{Inspection, Ledger, Rehearsal, Rehearsed};
+
+const LISTED_CHANGES: usize = 50;
+
+#[derive(clap::Args)]
+pub struct Replay {
+    /// The draft gateway.toml
+    draft: PathBuf,
+    /// Report from this time on. Earlier calls still fill the budgets
+    #[arg(long, value_name = "TIME", value_parser = moment)]
+    since: Option<Timestamp>,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Default, Serialize)]
+struct Report {
+    days: i64,
+    recorded: BTreeMap<&'static str, Tally>,
+    draft: BTreeMap<&'static str, Tally>,
+    changed: usize,
+    /// The first few.
+    changes: Vec<String>,
+    #[serde(skip)]
+    first: Option<Timestamp>,
+}
+
+#[derive(Default, Serialize)]
+struct Tally {
+    calls: i64,
+    money: Vec<Money>,
+}
+
+struct Run {
+    ledger: Ledger,
+    draft: Config,
+    rehearsal: Rehearsal,
+    /// Calls that are held in both histories: the recorded id, and the rehearsed one.
+    held: HashMap<String, (IntentId, Outcome)>,
+}
+
+impl Replay {
+    pub async fn run(self, context: &Context) -> anyhow::Result<()> {
+        let (ledger, draft) = (context.ledger_to_read()?, Config::load(&self.draft)?);
+        let mut run = Run {
+            ledger: ledger.clone(),
+            rehearsal: Rehearsal::new(&draft.policy)?,
+            draft,
+            held: HashMap::new(),
+        };
+        let (mut entries, mut report) = (ledger.entries(None), Report::default());
+        while let Some(entry) = entries.next().await? {
+            let entry = entry.to_json()?;
+            let at = Timestamp::deserialize(&entry["at"])?;
+            let Some(recorded) = recorded_verdict(&entry) else {
+                run.follow_decision(&entry, at)?;
+                continue;
+            };
+            let (request, decision) = run.arrive(&entry, recorded, at).await?;
+            if self.since <= Some(at) {
+                report.add(&request, at, recorded, decision.as_ref());
+            }
+        }
+        if self.json {
+            say!("{}", json_line(&report));
+            return Ok(());
+        }
+        report.print()
+    }
+}
+
+/// The verdict on a call, if this is the entry of its arrival.
+fn recorded_verdict(entry: &Value) -> Option<Verdict> {
+    match entry["event"].as_str().filter(|_| entry["attached"]["arguments"].is_object())? {
+        "read" | "submitted" => Some(Verdict::Allow),
+        "awaiting_approval" => Some(Verdict::Ask),
+        "read_refused" | "refused" => Some(Verdict::Refuse),
+        _ => None,
+    }
+}
+
+impl Run {
+    /// No decision means that the draft takes the call for a replay.
+    async fn arrive(
+        &mut self,
+        entry: &Value,
+        recorded: Verdict,
+        at: Timestamp,
+    ) -> anyhow::Result<(Request, Option<Decision>)> {
+        let id = IntentId::deserialize(&entry["intent"]).ok();
+        let ended = match &id {
+            Some(id) => self.ledger.intent(id).await?.map(|intent| intent.status),
+            None => None,
+        };
+        let outcome =
+            if ended == Some(Status::Failed) { Outcome::Failed } else { Outcome::Confirmed };
+        let inspection = self
+            .inspection(entry)
+            .with_context(|| format!("entry {} cannot be replayed", entry["seq"]))?;
+        let mut request = inspection.request.clone();
+        request.complete_facts(&[]);
+        let Rehearsed::Decided(decision, rehearsed) =
+            self.rehearsal.arrive(inspection, outcome, at)?
+        else {
+            return Ok((request, None));
+        };
+        // Nobody was asked about a call that only the draft holds, so it ends as it really did.
+        match (rehearsed.filter(|_| decision.verdict == Verdict::Ask), recorded, id) {
+            (Some(ours), Verdict::Ask, Some(id)) => {
+                drop(self.held.insert(id.to_string(), (ours, outcome)))
+            }
+            (Some(ours), Verdict::Allow, _) => {
+                self.rehearsal.decide(&ours, Step::Approve, outcome, at)?
+            }
+            (Some(ours), ..) => self.rehearsal.decide(&ours, Step::Cancel, outcome, at)?,
+            (None, ..) => {}
+        }
+        Ok((request, Some(decision)))
+    }
+
+    fn follow_decision(&mut self, entry: &Value, at: Timestamp) -> anyhow::Result<()> {
+        let step = match entry["event"].as_str() {
+            Some("submitted") => Step::Approve,
+            Some("denied") => Step::Deny,
+            Some("cancelled" | "expired" | "refused") => Step::Cancel,
+            _ => return Ok(()),
+        };
+        match entry["intent"].as_str().and_then(|id| self.held.remove(id)) {
+            Some((id, outcome)) => Ok(self.rehearsal.decide(&id, step, outcome, at)?),
+            None => Ok(()),
+        }
+    }
+
+    fn inspection(&self, entry: &Value) -> anyhow::Result<Inspection> {
+        let (text, attached) = (
+            |name: &str| entry[name].as_str().unwrap_or_default().to_owned(),
+            |name| &entry["attached"][name]["value"],
+        );
+        let call = Call {
+            input: attached("input").as_object().cloned().unwrap_or_default(),
+            ..Call::new(&text("upstream"), &text("tool"), attached("arguments").clone())
+        };
+        let mut request = Request::new(
+            &text("agent"),
+            call,
+            Realm { environment: text("environment").parse()?, account: text("account") },
+        );
+        request.idempotency_key = Deserialize::deserialize(attached("idempotency_key"))?;
+        // The recorded total already has our own refunds in it.
+        request.facts = Option::<Facts>::deserialize(attached("facts"))?
+            .map(|facts| Facts { refunds: None, ..facts });
+        let mut findings =
+            Option::<Vec<Finding>>::deserialize(attached("findings"))?.unwrap_or_default();
+        findings.retain(|finding| {
+            matches!(finding.source, Source::Arguments | Source::Halt | Source::Pin)
+        });
+        match self.draft.upstreams.iter().find(|upstream| upstream.name == request.call.upstream) {
+            Some(upstream) => findings.extend(upstream.profile.classify(&mut request)),
+            None => {
+                findings.push(Finding::flaw("the draft does not have this upstream".to_owned()))
+            }
+        }
+        Ok(Inspection { request, findings })
+    }
+}
+
+impl Report {
+    fn add(
+        &mut self,
+        request: &Request,
+        at: Timestamp,
+        recorded: Verdict,
+        decision: Option<&Decision>,
+    ) {
+        self.days = at.duration_since(*self.first.get_or_insert(at)).as_hours() / 24 + 1;
+        let verdict = decision.map_or("replay", |decision| decision.verdict.as_str());
+        self.recorded.entry(recorded.as_str()).or_default().add(request.amount);
+        self.draft.entry(verdict).or_default().add(request.amount);
+        if verdict == recorded.as_str() {
+            return;
+        }
+        self.changed += 1;
+        if self.changes.len() < LISTED_CHANGES {
+            let why = decision
+                .and_then(|it| decisive(&it.findings).next())
+                .map(|it| format!(": {}", visible(&it.message)));
+            self.changes.push(format!(
+                "{at:.0}  {}  {recorded} → {verdict}{}",
+                request.headline(),
+                why.unwrap_or_default()
+            ));
+        }
+    }
+
+    fn print(&self) -> anyhow::Result<()> {
+        let sides = [&self.recorded, &self.draft];
+        say!("{:12} {:34} Under the draft", "", "Recorded");
+        for verdict in ["allow", "ask", "refuse"]
+            .into_iter()
+            .chain(self.draft.contains_key("replay").then_some("replay"))
+        {
+            let [recorded, draft] =
+                sides.map(|side| side.get(verdict).unwrap_or(&Tally::default()).describe());
+            say!("{verdict:12} {recorded:34} {draft}");
+        }
+        let [recorded, draft] = sides.map(|side| {
+            let tenths = side.get("ask").map_or(0, |tally| tally.calls) * 10 / self.days.max(1);
+            format!("{}.{}", tenths / 10, tenths % 10)
+        });
+        say!(
+            "{:12} {recorded:34} {draft}\n\nDays: {}. Calls whose verdict changes: {}.",
+            "holds a day",
+            self.days,
+            self.changed
+        );
+        for change in &self.changes {
+            say!("  {change}");
+        }
+        if self.changed > self.changes.len() {
+            say!("  and {} more", self.changed - self.changes.len());
+        }
+        Ok(())
+    }
+}
+
+impl Tally {
+    fn add(&mut self, amount: Option<Money>) {
+        self.calls += 1;
+        let Some(amount) = amount else { return };
+        match self.money.iter_mut().find_map(|sum| Some((sum.checked_add(amount)?, sum))) {
+            Some((total, sum)) => *sum = total,
+            None => self.money.push(amount),
+        }
+    }
+
+    fn describe(&self) -> String {
+        std::iter::once(format!("{} calls", self.calls))
+            .chain(self.money.iter().map(Money::to_string))
+            .collect::<Vec<_>>()
+            .join(", ")
+    }
+}

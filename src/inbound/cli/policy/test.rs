@@ -1,0 +1,241 @@
+//! `policy test`.
+
+use std::path::PathBuf;
+
+use anyhow::ensure;
+use jiff::Timestamp;
+use serde::Deserialize;
+use serde_json::json;
+
+use crate::config::{Config, ConfigError, Source, UpstreamConfig};
+use crate::domain::{
+    call::{Access, Call, Realm, Request},
+    facts::{Facts, Lookup},
+    intent::{Outcome, Step},
+    json::Object,
+    money::Money,
+    parse::{Period, keywords},
+    policy::Finding,
+    problem::Problem,
+    text::visible,
+};
+use crate::gate::{KEY_ARGUMENT, REASON_ARGUMENT, inspect};
+use crate::inbound::cli::{
+    Context,
+    arguments::DEFAULT_AGENT,
+    show,
+    terminal::{indented, json_line, say},
+};
+use crate::ledger::{Inspection, Rehearsal, Rehearsed};
+
+#[derive(clap::Args)]
+pub struct Test {
+    /// A TOML file of [[calls]]
+    file: PathBuf,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Cases {
+    calls: Vec<Case>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Case {
+    name: Option<String>,
+    tool: String,
+    upstream: Option<String>,
+    agent: Option<String>,
+    #[serde(default)]
+    arguments: Object,
+    #[serde(default)]
+    facts: StatedFacts,
+    /// It comes this long after the call before it, and sees its history.
+    after: Option<Period>,
+    expect: Expected,
+    /// What a person does with it, if it is held.
+    then: Option<Decided>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct StatedFacts {
+    captured: Option<Money>,
+    refunded: Option<Money>,
+    at_stake: Option<Money>,
+    customer: Option<String>,
+    age: Option<Period>,
+    disputed: bool,
+    unavailable: bool,
+}
+
+keywords! {
+    pub enum Expected {
+        Allow = "allow",
+        Ask = "ask",
+        Refuse = "refuse",
+        Replay = "replay",
+    }
+}
+
+keywords! {
+    pub enum Decided {
+        Approve = "approve",
+        Deny = "deny",
+    }
+}
+
+impl Test {
+    pub fn run(self, context: &Context) -> anyhow::Result<()> {
+        let (config, source) =
+            (context.load()?, Source::read(&self.file).map_err(ConfigError::from)?);
+        let Cases { calls } = source.parse()?;
+        ensure!(
+            !calls.is_empty(),
+            source.error_at(&["calls"], &Problem::new("there is nothing to test", "add [[calls]]"))
+        );
+        let (mut rehearsal, mut now) = (Rehearsal::new(&config.policy)?, Timestamp::now());
+        let mut results = Vec::new();
+        for (index, case) in calls.iter().enumerate() {
+            match case.after {
+                Some(gap) => now = gap.after(now),
+                None => rehearsal = Rehearsal::new(&config.policy)?,
+            }
+            let located =
+                |(key, problem)| source.error_at(&["calls", &index.to_string(), key], &problem);
+            let inspection = case.inspection(&config, now).map_err(located)?;
+            let name = visible(&case.name.clone().unwrap_or_else(|| inspection.request.headline()));
+            let (verdict, findings) = case.rehearse(&mut rehearsal, inspection, now)?;
+            let passed = verdict == case.expect.as_str();
+            match (self.json, passed) {
+                (true, _) => {}
+                (_, true) => say!("ok    {name}: {verdict}"),
+                (_, false) => say!(
+                    "FAIL  {name}: expected {}, got {verdict}\n{}",
+                    case.expect,
+                    indented(&show::findings(&findings), 4)
+                ),
+            }
+            results.push(json!({
+                "name": name, "passed": passed, "expected": case.expect, "verdict": verdict,
+                "findings": findings,
+            }));
+        }
+        let failed = results.iter().filter(|result| result["passed"] == false).count();
+        say!(
+            "{}",
+            if self.json {
+                json_line(&results)
+            } else {
+                format!("{} passed, {failed} failed", calls.len() - failed)
+            }
+        );
+        ensure!(failed == 0, "the policy does not do what {} expects", self.file.display());
+        Ok(())
+    }
+}
+
+impl Case {
+    fn rehearse(
+        &self,
+        rehearsal: &mut Rehearsal,
+        inspection: Inspection,
+        now: Timestamp,
+    ) -> anyhow::Result<(&'static str, Vec<Finding>)> {
+        let Rehearsed::Decided(decision, id) =
+            rehearsal.arrive(inspection, Outcome::Confirmed, now)?
+        else {
+            return Ok((Expected::Replay.as_str(), Vec::new()));
+        };
+        if let (Some(id), Some(decided)) = (id, self.then) {
+            let step = if decided == Decided::Approve { Step::Approve } else { Step::Deny };
+            rehearsal.decide(&id, step, Outcome::Confirmed, now)?;
+        }
+        Ok((decision.verdict.as_str(), decision.findings))
+    }
+
+    fn inspection(
+        &self,
+        config: &Config,
+        now: Timestamp,
+    ) -> Result<Inspection, (&'static str, Problem)> {
+        let upstream = self.upstream(config)?;
+        let (mut arguments, needs_key) =
+            (self.arguments.clone(), upstream.table.require_idempotency_key);
+        let lacks = inspect::lacks(&upstream.profile, needs_key, self.tool.trim(), &arguments);
+        let key = arguments.remove(KEY_ARGUMENT).and_then(|key| Some(key.as_str()?.to_owned()));
+        // Another server's tool may have a `reason` of its own.
+        if upstream.profile.provider.is_some() {
+            arguments.remove(REASON_ARGUMENT);
+        }
+        let call = Call::new(&upstream.name, self.tool.trim(), arguments.into());
+        let realm = Realm { environment: upstream.environment(), account: upstream.name.clone() };
+        let mut request =
+            Request::new(self.agent.as_deref().unwrap_or(DEFAULT_AGENT).trim(), call, realm);
+        let mut findings = upstream.profile.classify(&mut request);
+        findings.extend(lacks.into_iter().filter(|_| request.access == Access::Write));
+        request.idempotency_key = key;
+        request.facts = upstream
+            .profile
+            .lookup(&request.call)
+            .map(|lookup| self.facts.complete(lookup, &request, now));
+        Ok(Inspection { request, findings })
+    }
+
+    fn upstream<'a>(
+        &self,
+        config: &'a Config,
+    ) -> Result<&'a UpstreamConfig, (&'static str, Problem)> {
+        let (tool, names) = (self.tool.trim(), config.upstreams.iter().map(|it| &*it.name));
+        let mut fitting: Vec<_> = config
+            .upstreams
+            .iter()
+            .filter(|it| self.upstream.as_ref().is_none_or(|name| it.name == name.trim()))
+            .collect();
+        if fitting.len() > 1 {
+            fitting.retain(|it| it.profile.knows(tool));
+        }
+        let [upstream] = fitting[..] else {
+            let typed = self.upstream.as_deref().unwrap_or_default();
+            return Err((
+                "upstream",
+                Problem::unknown_word("this call needs the name of its upstream", typed, names),
+            ));
+        };
+        match upstream.known_tools().filter(|_| !upstream.profile.knows(tool)) {
+            Some(tools) => {
+                let cause = format!("no tool is named \"{}\"", visible(tool));
+                Err(("tool", Problem::unknown_word(cause, tool, tools.iter().map(|it| &*it.name))))
+            }
+            None => Ok(upstream),
+        }
+    }
+}
+
+impl StatedFacts {
+    /// What is not stated is harmless: a fresh, undisputed capture that just covers the call.
+    fn complete(&self, lookup: Lookup, request: &Request, now: Timestamp) -> Facts {
+        if self.unavailable {
+            return Facts::missing("the test says so");
+        }
+        let customer = Some(self.customer.clone().unwrap_or_else(|| "customer".to_owned()));
+        if lookup != Lookup::Capture {
+            return Facts { at_stake: self.at_stake, customer, ..Facts::default() };
+        }
+        let captured = self
+            .captured
+            .or_else(|| self.refunded.map_or(request.amount, |it| it.checked_add(request.amount?)));
+        Facts {
+            captured,
+            captured_at: Some(self.age.map_or(now, |age| age.before(now))),
+            refunded: self.refunded.or(captured.map(|it| Money::zero(it.currency()))),
+            customer,
+            disputed: Some(self.disputed),
+            ..Facts::default()
+        }
+    }
+}

@@ -1,0 +1,157 @@
+//! What a request must show before it reaches a page.
+
+use std::{collections::HashMap, sync::Arc};
+
+use axum::{
+    body::{Body, to_bytes},
+    extract::{Request, State},
+    http::{HeaderMap, HeaderValue, Method, StatusCode},
+    middleware::Next,
+    response::{IntoResponse, Response},
+};
+use subtle::ConstantTimeEq;
+use tokio::time::timeout;
+
+use super::{Console, page::Trouble};
+use crate::domain::policy::Actor;
+use crate::inbound::wire::{SENDING_TIME, header};
+use crate::ledger::{SESSION_LIFE, Visitor};
+
+const COOKIE: &str = "countersign_session";
+const MAX_FORM_BYTES: usize = 16 << 10;
+const HEADERS: [(&str, &str); 6] = [
+    (
+        "content-security-policy",
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
+         form-action 'self'; frame-ancestors 'none'; base-uri 'none'",
+    ),
+    ("cache-control", "no-store"),
+    ("referrer-policy", "same-origin"),
+    ("x-content-type-options", "nosniff"),
+    ("cross-origin-opener-policy", "same-origin"),
+    ("cross-origin-resource-policy", "same-origin"),
+];
+
+/// A request by someone who is signed in.
+#[derive(Clone)]
+pub struct Visit {
+    pub session: String,
+    /// `None` for someone who can only read.
+    pub actor: Option<Actor>,
+    pub form: Form,
+}
+
+impl Visit {
+    /// What each form carries. Another site cannot know it, and it does not give the session away.
+    pub fn csrf_token(&self) -> String {
+        hex::encode(blake3::derive_key("countersign console form", self.session.as_bytes()))
+    }
+
+    pub fn decider(&self) -> Result<Actor, Trouble> {
+        let why = "You are signed in to read only. Approvers get their link with /countersign console in chat.";
+        self.actor.clone().ok_or(Trouble::new(StatusCode::FORBIDDEN, why))
+    }
+}
+
+#[derive(Clone, Default)]
+pub struct Form(HashMap<String, String>);
+
+impl Form {
+    pub fn parse(encoded: &[u8]) -> Self {
+        Self(url::form_urlencoded::parse(encoded).into_owned().collect())
+    }
+
+    pub async fn read(body: Body) -> Result<Self, Trouble> {
+        let bytes =
+            timeout(SENDING_TIME, to_bytes(body, MAX_FORM_BYTES)).await.ok().and_then(Result::ok);
+        let why = "The form was larger than 16 KiB, or took more than 10 s to arrive.";
+        bytes.map(|bytes| Self::parse(&bytes)).ok_or(Trouble::new(StatusCode::BAD_REQUEST, why))
+    }
+
+    /// A blank field counts as absent.
+    pub fn get(&self, name: &str) -> Option<&str> {
+        self.0.get(name).map(|value| value.trim()).filter(|value| !value.is_empty())
+    }
+}
+
+pub async fn every_request(
+    State(console): State<Arc<Console>>,
+    request: Request,
+    next: Next,
+) -> Response {
+    let mut response = if console.hosts.admit(request.headers()) {
+        next.run(request).await
+    } else {
+        let why = "The console does not answer to this name. Set url under [http] in gateway.toml.";
+        Trouble::new(StatusCode::FORBIDDEN, why).into_response()
+    };
+    for (name, value) in HEADERS {
+        response.headers_mut().insert(name, HeaderValue::from_static(value));
+    }
+    response
+}
+
+/// Reads the form too: the query of a GET, or the body of a POST.
+pub async fn signed_in(
+    State(console): State<Arc<Console>>,
+    request: Request,
+    next: Next,
+) -> Result<Response, Trouble> {
+    let (mut head, body) = request.into_parts();
+    console.demand_same_origin(&head.headers)?;
+    let session = session_in(&head.headers).ok_or_else(Trouble::signed_out)?.to_owned();
+    let Visitor { actor } =
+        console.ledger.visitor(&session).await?.ok_or_else(Trouble::signed_out)?;
+    let is_change = head.method == Method::POST;
+    let form = if is_change {
+        Form::read(body).await?
+    } else {
+        Form::parse(head.uri.query().unwrap_or_default().as_bytes())
+    };
+    let visit = Visit { session, actor, form };
+    let given = visit.form.get("csrf").unwrap_or_default();
+    if is_change && !bool::from(given.as_bytes().ct_eq(visit.csrf_token().as_bytes())) {
+        return Err(Trouble::new(
+            StatusCode::FORBIDDEN,
+            "This form is not from your session. Load the page again.",
+        ));
+    }
+    head.extensions.insert(visit);
+    Ok(next.run(Request::from_parts(head, Body::empty())).await)
+}
+
+impl Console {
+    /// Another port of this host is the same site to a cookie, so the origin is checked as well.
+    pub(super) fn demand_same_origin(&self, headers: &HeaderMap) -> Result<(), Trouble> {
+        let is_ours = |origin: &str| {
+            origin == self.url
+                || origin
+                    .split_once("://")
+                    .is_some_and(|(_, host)| Some(host) == header(headers, "host"))
+        };
+        let is_own_site = header(headers, "sec-fetch-site")
+            .is_none_or(|site| matches!(site, "same-origin" | "none"));
+        if is_own_site && header(headers, "origin").is_none_or(is_ours) {
+            return Ok(());
+        }
+        Err(Trouble::new(
+            StatusCode::FORBIDDEN,
+            "This request came from another site, so it was not carried out.",
+        ))
+    }
+
+    /// With no session, the cookie that removes one.
+    pub(super) fn cookie(&self, session: Option<&str>) -> String {
+        let (value, seconds) =
+            session.map_or(("", 0), |session| (session, SESSION_LIFE.0.as_secs()));
+        let secure = if self.url.starts_with("https:") { "; Secure" } else { "" };
+        format!(
+            "{COOKIE}={value}; Path=/console; Max-Age={seconds}; HttpOnly; SameSite=Strict{secure}"
+        )
+    }
+}
+
+fn session_in(headers: &HeaderMap) -> Option<&str> {
+    let mut pairs = header(headers, "cookie")?.split(';');
+    pairs.find_map(|pair| pair.trim().strip_prefix(COOKIE)?.strip_prefix('='))
+}

@@ -1,0 +1,102 @@
+//! The web console. Pages are rendered here, and decisions go to the ledger as they do from chat.
+
+mod actions;
+mod chart;
+mod guard;
+mod history;
+mod intent;
+mod overview;
+mod page;
+mod queue;
+mod sign_in;
+
+use std::{
+    net::{Ipv4Addr, SocketAddr},
+    sync::{Arc, Mutex},
+};
+
+use axum::{
+    Router,
+    http::{StatusCode, header::CONTENT_TYPE},
+    middleware::from_fn_with_state,
+    response::Redirect,
+    routing::{get, post},
+};
+
+pub use self::page::Post;
+use self::page::Trouble;
+use crate::config::HttpTable;
+use crate::domain::parse::Period;
+use crate::inbound::wire::Hosts;
+use crate::ledger::{self, Ledger};
+
+/// How long links are still made for a console that has gone quiet.
+const OFFERED_FOR: Period = Period::seconds(15);
+const ASSETS: [(&str, &str, &str); 3] = [
+    ("/console/console.css", "text/css; charset=utf-8", include_str!("assets/console.css")),
+    ("/console/live.js", "text/javascript; charset=utf-8", include_str!("assets/live.js")),
+    ("/console/icon.svg", "image/svg+xml", include_str!("assets/icon.svg")),
+];
+
+pub struct Console {
+    ledger: Ledger,
+    /// Where people reach it, with no trailing slash.
+    url: String,
+    hosts: Hosts,
+    /// The demo's mock chat, shown beside every page.
+    pub pane: Option<Arc<Mutex<Vec<Post>>>>,
+}
+
+impl Console {
+    pub fn new(ledger: Ledger, listening: SocketAddr, table: &HttpTable) -> Self {
+        let mut reachable = listening;
+        if listening.ip().is_unspecified() {
+            reachable.set_ip(Ipv4Addr::LOCALHOST.into());
+        }
+        let url = table.url.as_ref().map_or(format!("http://{reachable}"), |address| {
+            address.url().origin().ascii_serialization()
+        });
+        Self { ledger, url, hosts: Hosts::new(listening, table), pane: None }
+    }
+
+    /// From now on, sign-in links can lead here.
+    pub async fn open(self) -> ledger::Result<Router> {
+        let (ledger, url) = (self.ledger.clone(), self.url.clone());
+        ledger.offer_console(url.clone(), OFFERED_FOR).await?;
+        tokio::spawn(async move {
+            loop {
+                tokio::time::sleep(OFFERED_FOR.0 / 3).await;
+                // Whatever is wrong with the ledger, every page says so.
+                let _ = ledger.offer_console(url.clone(), OFFERED_FOR).await;
+            }
+        });
+        Ok(routes(Arc::new(self)))
+    }
+}
+
+fn routes(console: Arc<Console>) -> Router {
+    let private = Router::new()
+        .route("/console/queue", get(queue::show))
+        .route("/console/history", get(history::show))
+        .route("/console/overview", get(overview::show))
+        .route("/console/intents/{id}", get(intent::show))
+        .route("/console/intents/{id}/approve", post(actions::approve))
+        .route("/console/intents/{id}/deny", post(actions::deny))
+        .route("/console/halt", post(actions::halt))
+        .route("/console/resume", post(actions::resume))
+        .route("/console/sign-out", post(sign_in::leave))
+        .route_layer(from_fn_with_state(console.clone(), guard::signed_in));
+    let mut public =
+        Router::new().route("/console/sign-in", get(sign_in::offer).post(sign_in::enter));
+    for start in ["/", "/console", "/console/"] {
+        public = public.route(start, get(async || Redirect::to("/console/queue")));
+    }
+    for (path, kind, text) in ASSETS {
+        public = public.route(path, get(async move || ([(CONTENT_TYPE, kind)], text)));
+    }
+    private
+        .merge(public)
+        .fallback(async || Trouble::new(StatusCode::NOT_FOUND, "There is no such page."))
+        .layer(from_fn_with_state(console.clone(), guard::every_request))
+        .with_state(console)
+}

@@ -1,0 +1,98 @@
+//! The HTTP listener. It bounds what a client can take up, and hands each request to its part.
+
+mod callbacks;
+mod operations;
+
+use std::{convert::Infallible, net::SocketAddr, sync::Arc, time::Duration};
+
+use axum::{Router, body::Body};
+use hyper::{
+    Method, Request, StatusCode,
+    body::Incoming,
+    server::conn::http1,
+    service::{Service, service_fn},
+};
+use hyper_util::{
+    rt::{TokioIo, TokioTimer},
+    service::TowerToHyperService,
+};
+use secrecy::SecretString;
+use tokio::{net::TcpListener, sync::Semaphore, time::sleep};
+
+use crate::gate::Gate;
+use crate::inbound::{
+    mcp,
+    wire::{self, Hosts, SENDING_TIME, refusal},
+};
+
+const MAX_CONNECTIONS: usize = 4096;
+
+pub struct Site {
+    pub console: Router,
+    /// `None` where the console runs by itself.
+    pub gateway: Option<Gateway>,
+}
+
+pub struct Gateway {
+    pub gate: Arc<Gate>,
+    pub mcp: mcp::http::Front,
+    pub hosts: Hosts,
+    pub probe: operations::Probe,
+    pub metrics_token: Option<SecretString>,
+}
+
+impl Site {
+    pub async fn serve(self, listener: TcpListener) -> anyhow::Result<()> {
+        let (site, slots) = (Arc::new(self), Arc::new(Semaphore::new(MAX_CONNECTIONS)));
+        loop {
+            let slot = slots.clone().acquire_owned().await?;
+            let Ok((socket, peer)) = listener.accept().await else {
+                sleep(Duration::from_millis(100)).await;
+                continue;
+            };
+            // Without this, a small reply can wait 40 ms for an acknowledgement.
+            let _ = socket.set_nodelay(true);
+            let site = site.clone();
+            tokio::spawn(async move {
+                let respond = service_fn(|request| site.respond(request, peer));
+                let mut http = http1::Builder::new();
+                http.timer(TokioTimer::new()).header_read_timeout(SENDING_TIME);
+                let _ = http.serve_connection(TokioIo::new(socket), respond).await;
+                drop(slot);
+            });
+        }
+    }
+
+    async fn respond(
+        &self,
+        request: Request<Incoming>,
+        peer: SocketAddr,
+    ) -> Result<hyper::Response<Body>, Infallible> {
+        let ((head, body), gateway) = (request.into_parts(), self.gateway.as_ref());
+        let answer = match (head.uri.path().trim_end_matches('/'), gateway) {
+            ("/mcp", Some(gateway)) => gateway.mcp.respond(head, body).await,
+            ("/healthz", _) => Ok(wire::text("alive")),
+            ("/readyz", Some(gateway)) => operations::readiness(gateway).await,
+            ("/metrics", Some(gateway)) => operations::metrics(gateway, &head.headers, peer).await,
+            (path, Some(gateway)) if path.starts_with("/hooks/") && head.method == Method::POST => {
+                let path = path.trim_start_matches("/hooks/");
+                callbacks::answer(&gateway.gate, path, &head.headers, body).await
+            }
+            (path, _)
+                if path.starts_with("/console")
+                    || (path.is_empty() && head.method == Method::GET) =>
+            {
+                return TowerToHyperService::new(self.console.clone())
+                    .call(Request::from_parts(head, body))
+                    .await;
+            }
+            (_, Some(_)) => {
+                Err((StatusCode::NOT_FOUND, "MCP is served at /mcp, and the console at /console"))
+            }
+            (_, None) => {
+                Err((StatusCode::NOT_FOUND, "only the console is served here, at /console"))
+            }
+        };
+        Ok(answer.unwrap_or_else(refusal).map(Body::new))
+    }
+}

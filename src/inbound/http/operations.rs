@@ -1,0 +1,111 @@
+//! `/readyz` and `/metrics`.
+
+use std::{
+    net::SocketAddr,
+    time::{Duration, Instant},
+};
+
+use hyper::{HeaderMap, StatusCode};
+use jiff::Timestamp;
+use prometheus_client::{
+    encoding::text::encode,
+    metrics::{family::Family, gauge::Gauge},
+    registry::Registry,
+};
+use secrecy::ExposeSecret;
+use subtle::ConstantTimeEq;
+use tokio::sync::Mutex;
+
+use super::Gateway;
+use crate::gate::{Health, Labels};
+use crate::inbound::wire::{self, Refusal, Response};
+use crate::ledger::{Ledger, overview::Vitals};
+
+const PROBE_LIFE: Duration = Duration::from_secs(1);
+
+/// A probe takes the ledger's lock, so its result is shared for a moment.
+#[derive(Default)]
+pub struct Probe(Mutex<Option<(Instant, bool)>>);
+
+impl Probe {
+    async fn can_write(&self, ledger: &Ledger) -> bool {
+        let mut last = self.0.lock().await;
+        if let Some((_, worked)) = last.filter(|(at, _)| at.elapsed() < PROBE_LIFE) {
+            return worked;
+        }
+        let worked = ledger.probe().await.is_ok();
+        *last = Some((Instant::now(), worked));
+        worked
+    }
+}
+
+/// Anyone can ask, so it names no cause in detail. The process's log does.
+pub async fn readiness(Gateway { gate, probe, .. }: &Gateway) -> Result<Response, Refusal> {
+    let fault = if gate.is_stopping() {
+        "stopping"
+    } else if gate.upstreams.iter().all(|upstream| upstream.health() != Health::Ready) {
+        "no upstream is ready"
+    } else if gate.directory().misfit.is_some() {
+        "the rules do not fit the upstreams' tools"
+    } else if !probe.can_write(&gate.ledger).await {
+        "the ledger cannot be written"
+    } else {
+        return Ok(wire::text("ready"));
+    };
+    Err((StatusCode::SERVICE_UNAVAILABLE, fault))
+}
+
+pub async fn metrics(
+    gateway: &Gateway,
+    headers: &HeaderMap,
+    peer: SocketAddr,
+) -> Result<Response, Refusal> {
+    if !may_scrape(gateway, headers, peer) {
+        return Err((
+            StatusCode::UNAUTHORIZED,
+            "ask from this machine, or set `metrics_token` under [http] and send it as a bearer token",
+        ));
+    }
+    let (gate, mut registry) = (&gateway.gate, Registry::with_prefix("countersign"));
+    gate.metrics.register(&mut registry);
+    let mut gauge = |name: &str, help: &str, values: Vec<(Labels, i64)>| {
+        let family = Family::<Labels, Gauge>::default();
+        values.iter().for_each(|(labels, value)| _ = family.get_or_create(labels).set(*value));
+        registry.register(name, help, family);
+    };
+    let one = |value: i64| vec![(Labels::new(), value)];
+    let upstreams = gate.upstreams.iter().map(|it| {
+        (vec![("upstream", it.settings().name.clone())], i64::from(it.health() == Health::Ready))
+    });
+    gauge("upstream_up", "Whether this process's upstream is ready", upstreams.collect());
+    let vitals = gate.ledger.vitals().await;
+    gauge("ledger_up", "Whether the ledger can be read", one(vitals.is_ok().into()));
+    if let Ok(Vitals { held, oldest_hold, unknown, channels, .. }) = vitals {
+        let age = oldest_hold.map_or(0, |since| Timestamp::now().duration_since(since).as_secs());
+        gauge("held", "Calls that wait for a person", one(held));
+        gauge("oldest_hold_seconds", "How long the oldest of them has waited", one(age));
+        gauge("unknown", "Calls whose outcome is unknown", one(unknown));
+        let depths =
+            channels.into_iter().map(|channel| (vec![("channel", channel.name)], channel.queued));
+        gauge("outbox_depth", "Notices that a channel has yet to take", depths.collect());
+    }
+    let mut body = String::new();
+    encode(&mut body, &registry)
+        .map_err(|_| (StatusCode::INTERNAL_SERVER_ERROR, "the metrics could not be written"))?;
+    Ok(wire::typed(body, "application/openmetrics-text; version=1.0.0; charset=utf-8"))
+}
+
+/// Without a token, only a program on this machine: not a web page, and not through a proxy.
+fn may_scrape(gateway: &Gateway, headers: &HeaderMap, peer: SocketAddr) -> bool {
+    if let Some(token) = &gateway.metrics_token {
+        return wire::bearer(headers)
+            .is_some_and(|given| given.as_bytes().ct_eq(token.expose_secret().as_bytes()).into());
+    }
+    let is_relayed =
+        ["origin", "forwarded", "x-forwarded-for"].iter().any(|name| headers.contains_key(*name));
+    let is_from_a_page = wire::header(headers, "sec-fetch-site").is_some_and(|site| site != "none");
+    peer.ip().to_canonical().is_loopback()
+        && gateway.hosts.admit(headers)
+        && !is_relayed
+        && !is_from_a_page
+}

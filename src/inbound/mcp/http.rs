@@ -1,0 +1,178 @@
+//! Streamable HTTP at `/mcp`. It says who each agent is, and keeps agents' sessions apart.
+
+use std::{
+    collections::HashMap,
+    convert::Infallible,
+    sync::{Arc, Mutex, PoisonError},
+    time::Duration,
+};
+
+use bytes::Bytes;
+use futures_util::stream;
+use http_body_util::{BodyExt, Full, StreamBody, combinators::BoxBody};
+use hyper::{Method, Request, StatusCode, body::Incoming, http::request::Parts};
+use rmcp::transport::{
+    StreamableHttpServerConfig, StreamableHttpService,
+    streamable_http_server::session::local::LocalSessionManager,
+};
+use serde::Deserialize;
+use serde_json::Value;
+use tokio::sync::mpsc;
+
+use super::{
+    Server,
+    depth::Trimmer,
+    request_locks::{Answering, Turns},
+    session::Session,
+};
+use crate::inbound::wire::{Hosts, MAX_BODY_BYTES, Refusal, Response, bearer, read};
+use crate::ledger::Ledger;
+
+const MAX_SESSIONS_PER_AGENT: usize = 256;
+
+pub struct Front {
+    server: Arc<Server>,
+    /// With this set, every client is this agent and needs no key.
+    agent: Option<String>,
+    config: StreamableHttpServerConfig,
+    /// Each agent has sessions of its own, so one's session id is useless to another.
+    desks: Mutex<HashMap<String, Arc<Desk>>>,
+    turns: Turns,
+}
+
+struct Desk {
+    sessions: Arc<LocalSessionManager>,
+    service: StreamableHttpService<Session, LocalSessionManager>,
+}
+
+#[derive(Default, Deserialize)]
+struct Outline {
+    id: Option<Value>,
+    method: Option<String>,
+}
+
+impl Front {
+    pub fn new(
+        server: Arc<Server>,
+        agent: Option<String>,
+        hosts: Hosts,
+        origins: &[String],
+    ) -> Self {
+        let local = ["http://localhost:*", "http://127.0.0.1:*"].map(str::to_owned);
+        let config = StreamableHttpServerConfig::default()
+            .with_allowed_hosts(hosts.0)
+            .with_allowed_origins(local.into_iter().chain(origins.iter().cloned()))
+            .with_json_response(true)
+            .with_max_request_body_bytes(MAX_BODY_BYTES);
+        Self { server, agent, config, desks: Mutex::default(), turns: Turns::default() }
+    }
+
+    pub async fn respond(&self, mut head: Parts, body: Incoming) -> Result<Response, Refusal> {
+        let (agent, key) = self.identify(&mut head).await?;
+        let (desk, body) = (self.desk(&agent), trimmed(read(body, MAX_BODY_BYTES).await?));
+        let Outline { id, method } = serde_json::from_slice(&body).unwrap_or_default();
+        if method.as_deref() == Some("initialize")
+            && desk.sessions.sessions.read().await.len() >= MAX_SESSIONS_PER_AGENT
+        {
+            return Err((
+                StatusCode::TOO_MANY_REQUESTS,
+                "this agent has too many sessions; close some, or wait five minutes",
+            ));
+        }
+        let turn = match (head.headers.get("mcp-session-id"), id.filter(|_| method.is_some())) {
+            (Some(session), Some(id)) => {
+                Some(self.turns.take(format!("{agent} {session:?} {id}")).await?)
+            }
+            _ => None,
+        };
+        let is_lasting =
+            head.method == Method::GET || method.as_deref() == Some("subscriptions/listen");
+        let response = desk.service.handle(Request::from_parts(head, Full::new(body))).await;
+        let response = match turn {
+            Some(turn) => {
+                let (head, body) = response.into_parts();
+                Response::from_parts(head, Answering::begun(turn, body).await.boxed())
+            }
+            None => response,
+        };
+        Ok(match key.filter(|_| is_lasting) {
+            Some(key) => {
+                response.map(|body| until_revoked(self.server.gate.ledger.clone(), key, body))
+            }
+            None => response,
+        })
+    }
+
+    /// Takes the key out of the request, so that it can go no further.
+    async fn identify(&self, head: &mut Parts) -> Result<(String, Option<String>), Refusal> {
+        let key = bearer(&head.headers).map(str::to_owned);
+        head.headers.remove("authorization");
+        if let Some(agent) = &self.agent {
+            return Ok((agent.clone(), None));
+        }
+        let unknown = (
+            StatusCode::UNAUTHORIZED,
+            "send Authorization: Bearer KEY, with a key from `countersign agent add`",
+        );
+        let key = key.ok_or(unknown)?;
+        let agent = self.server.gate.ledger.agent_with_key(&key).await;
+        let agent = agent
+            .map_err(|_| (StatusCode::SERVICE_UNAVAILABLE, "the ledger cannot be read"))?
+            .ok_or(unknown)?;
+        Ok((agent, Some(key)))
+    }
+
+    fn desk(&self, agent: &str) -> Arc<Desk> {
+        let open = || {
+            let mut sessions = LocalSessionManager::default();
+            // rmcp would keep each answer for a minute, and go through them all at every message.
+            (sessions.session_config.completed_cache_ttl, sessions.session_config.sse_retry) =
+                (Duration::ZERO, None);
+            let (server, agent, sessions) =
+                (self.server.clone(), agent.to_owned(), Arc::new(sessions));
+            let new_session = move || Ok(Session::new(server.clone(), agent.clone()));
+            Arc::new(Desk {
+                service: StreamableHttpService::new(
+                    new_session,
+                    sessions.clone(),
+                    self.config.clone(),
+                ),
+                sessions,
+            })
+        };
+        self.desks
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .entry(agent.to_owned())
+            .or_insert_with(open)
+            .clone()
+    }
+}
+
+/// A stream that stays open is checked again before each thing that it carries.
+fn until_revoked(
+    ledger: Ledger,
+    key: String,
+    body: BoxBody<Bytes, Infallible>,
+) -> BoxBody<Bytes, Infallible> {
+    let (frames, mut receiver) = mpsc::channel(1);
+    tokio::spawn(async move {
+        let mut body = body;
+        while let Some(frame) = body.frame().await {
+            if !matches!(ledger.agent_with_key(&key).await, Ok(Some(_)))
+                || frames.send(frame).await.is_err()
+            {
+                break;
+            }
+        }
+    });
+    BodyExt::boxed(StreamBody::new(stream::poll_fn(move |context| receiver.poll_recv(context))))
+}
+
+fn trimmed(body: Bytes) -> Bytes {
+    let mut bytes = Vec::from(body);
+    // To the trimmer a line is a message. In JSON a raw line break is only ever white space.
+    bytes.iter_mut().filter(|byte| **byte == b'\n').for_each(|byte| *byte = b'\r');
+    Trimmer::default().trim(&mut bytes);
+    bytes.into()
+}

@@ -1,0 +1,94 @@
+//! The MCP server that agents connect to.
+
+mod answer;
+pub mod bridge;
+mod conversation;
+mod depth;
+pub mod http;
+mod own_tools;
+mod relay;
+mod request_locks;
+mod session;
+mod tools;
+
+use std::{sync::Arc, time::Duration};
+
+use rmcp::{
+    ServiceExt,
+    model::{Implementation, ServerConfig},
+};
+use serde_json::json;
+use tokio::sync::broadcast;
+
+use self::{
+    conversation::Parking,
+    depth::{Trimmed, Trimmer},
+    session::Session,
+};
+use crate::domain::json::typed;
+use crate::gate::{Gate, Message};
+use crate::system::pipe;
+
+/// How long a client that has closed our input is given to read our last answers.
+const LAST_WRITE: Duration = Duration::from_secs(5);
+const INSTRUCTIONS: &str = "\
+These tools run behind Countersign, which passes a write, holds it for a person, or refuses it.
+- Give each write an idempotency_key of your own, and reuse that key on every retry of it.
+- Give a short reason. The person who approves it reads that.
+- Always state the amount of a refund.
+- A held call is not a failure. Do not send it again or split it up: once it is approved, the \
+gateway runs it. Follow it with countersign_status.
+- After a time-out or an error, check countersign_status or countersign_list before any retry.
+- Only the status confirmed means that it is done. You cannot approve a call, and must never ask \
+anyone for an approval code.";
+
+/// What all of a gateway's sessions share.
+pub struct Server {
+    gate: Arc<Gate>,
+    announcements: broadcast::Sender<Message>,
+    has_one_agent: bool,
+    parking: Parking,
+}
+
+impl Server {
+    pub fn new(
+        gate: Arc<Gate>,
+        announcements: broadcast::Sender<Message>,
+        has_one_agent: bool,
+    ) -> Arc<Self> {
+        Arc::new(Self { gate, announcements, has_one_agent, parking: Parking::default() })
+    }
+
+    /// Serves one agent until it closes our input.
+    pub async fn serve_stdio(self: Arc<Self>, agent: String) -> anyhow::Result<()> {
+        let (input, output) = rmcp::transport::io::stdio_pipes();
+        let (output, written) = pipe::gathered(output);
+        match Session::new(self, agent).serve((Trimmed(input, Trimmer::default()), output)).await {
+            Ok(service) => drop(service.waiting().await?),
+            Err(error) => tracing::warn!("no MCP session began on standard input: {error}"),
+        }
+        let _ = tokio::time::timeout(LAST_WRITE, written).await;
+        Ok(())
+    }
+
+    /// This is asked before any upstream has started, so it offers whatever one might. A built-in
+    /// provider is known to have only tools.
+    fn info(&self) -> ServerConfig {
+        let mut capabilities = json!({"tools": {"listChanged": true}});
+        if self.gate.upstreams.iter().any(|upstream| upstream.provider().is_none()) {
+            capabilities["resources"] = json!({"subscribe": true, "listChanged": true});
+            capabilities["prompts"] = json!({"listChanged": true});
+            (capabilities["completions"], capabilities["logging"]) = (json!({}), json!({}));
+        }
+        let theirs = self
+            .gate
+            .upstreams
+            .iter()
+            .filter_map(|upstream| upstream.catalog()?.instructions.clone());
+        let instructions: Vec<String> =
+            std::iter::once(INSTRUCTIONS.to_owned()).chain(theirs).collect();
+        ServerConfig::new(typed(&capabilities).unwrap_or_default())
+            .with_server_info(Implementation::new("countersign", env!("CARGO_PKG_VERSION")))
+            .with_instructions(instructions.join("\n\n"))
+    }
+}

@@ -1,0 +1,86 @@
+//! Some clients reuse one id within a session, and rmcp would then cross the answers. Such
+//! requests take turns.
+
+use std::{
+    collections::HashMap,
+    convert::Infallible,
+    pin::Pin,
+    sync::{Arc, Mutex, PoisonError, Weak},
+    task::{Context, Poll, ready},
+    time::Duration,
+};
+
+use bytes::Bytes;
+use http_body_util::{BodyExt, combinators::BoxBody};
+use hyper::{
+    StatusCode,
+    body::{Body, Frame},
+};
+use tokio::{sync::OwnedMutexGuard, time::timeout};
+
+use crate::inbound::wire::Refusal;
+
+const LONGEST_TURN: Duration = Duration::from_secs(600);
+
+type Turn = OwnedMutexGuard<()>;
+type Piece = Option<Result<Frame<Bytes>, Infallible>>;
+
+#[derive(Default)]
+pub struct Turns(Mutex<HashMap<String, Weak<tokio::sync::Mutex<()>>>>);
+
+impl Turns {
+    pub async fn take(&self, request: String) -> Result<Turn, Refusal> {
+        let queue = {
+            let mut turns = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+            turns.retain(|_, queue| queue.strong_count() > 0);
+            let queue = turns.get(&request).and_then(Weak::upgrade).unwrap_or_default();
+            turns.insert(request, Arc::downgrade(&queue));
+            queue
+        };
+        let turn = timeout(LONGEST_TURN, queue.lock_owned()).await;
+        turn.map_err(|_| (StatusCode::CONFLICT, "a request with this id is still running"))
+    }
+}
+
+/// An answer that keeps its turn until it has ended, even if its client has left.
+pub struct Answering {
+    first: Piece,
+    rest: Option<(Turn, BoxBody<Bytes, Infallible>)>,
+}
+
+impl Answering {
+    /// Waits for the first piece, so that it leaves in one write with the headers.
+    pub async fn begun(turn: Turn, body: BoxBody<Bytes, Infallible>) -> Self {
+        let mut answering = Self { first: None, rest: Some((turn, body)) };
+        answering.first = answering.frame().await;
+        answering
+    }
+}
+
+impl Body for Answering {
+    type Data = Bytes;
+    type Error = Infallible;
+
+    fn poll_frame(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<Piece> {
+        let first = self.first.take();
+        let (None, Some((_, body))) = (&first, &mut self.rest) else { return Poll::Ready(first) };
+        let piece = ready!(Pin::new(body).poll_frame(context));
+        if piece.is_none() {
+            self.rest = None;
+        }
+        Poll::Ready(piece)
+    }
+}
+
+impl Drop for Answering {
+    fn drop(&mut self) {
+        if let (Some((turn, mut body)), Ok(runtime)) =
+            (self.rest.take(), tokio::runtime::Handle::try_current())
+        {
+            runtime.spawn(timeout(LONGEST_TURN, async move {
+                while body.frame().await.is_some() {}
+                drop(turn);
+            }));
+        }
+    }
+}

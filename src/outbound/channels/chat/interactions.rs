@@ -1,0 +1,214 @@
+//! Where approvers' clicks and commands arrive. It asks the ledger, and words the reply.
+
+use std::{
+    collections::VecDeque,
+    sync::{Arc, Mutex, PoisonError},
+    time::Duration,
+};
+
+use anyhow::Context;
+use secrecy::SecretString;
+use tokio::{runtime::Handle, sync::Semaphore, time::timeout};
+
+use super::{
+    command::{Button, Command, Verb},
+    message::{Card, inert},
+};
+use crate::domain::{
+    intent::{Intent, Status},
+    policy::{Actor, Service},
+    text::{clipped, sentence},
+};
+use crate::ledger::{self, Approve, Filter, LINK_LIFE, Ledger, Objection, Ruling};
+
+/// A dialog must open within 3 s of its click, the trip to the service included.
+const LOOKUP_LIMIT: Duration = Duration::from_millis(1500);
+/// So that a service which never answers cannot use up the slots.
+const WORK_LIMIT: Duration = Duration::from_secs(30);
+const MAX_IN_PROGRESS: usize = 128;
+const REMEMBERED_EVENTS: usize = 1024;
+const LISTED: u32 = 10;
+
+pub struct Dialog {
+    pub button: Button,
+    pub call: Card,
+}
+
+/// What a click leads to.
+pub enum Opening {
+    Dialog(Dialog),
+    Command(Command),
+}
+
+/// What only a command's sender sees.
+pub struct Reply {
+    pub text: String,
+    /// Their way into the console.
+    pub link: Option<SecretString>,
+}
+
+pub struct Desk {
+    service: Service,
+    ledger: Ledger,
+    /// The gateway's runtime, which outlasts any connection.
+    runtime: Handle,
+    slots: Arc<Semaphore>,
+    seen: Mutex<VecDeque<String>>,
+}
+
+impl Desk {
+    pub fn new(service: Service, ledger: Ledger) -> Self {
+        let slots = Arc::new(Semaphore::new(MAX_IN_PROGRESS));
+        Self { service, ledger, runtime: Handle::current(), slots, seen: Mutex::default() }
+    }
+
+    /// Handles an event away from its connection, unless it is a repeat of one already handled.
+    pub fn take(
+        &self,
+        event: &str,
+        work: impl Future<Output = anyhow::Result<()>> + Send + 'static,
+    ) {
+        let mut seen = self.seen.lock().unwrap_or_else(PoisonError::into_inner);
+        if seen.iter().any(|earlier| earlier == event) {
+            return;
+        }
+        seen.push_front(event.to_owned());
+        seen.truncate(REMEMBERED_EVENTS);
+        let channel = self.service.as_str();
+        let Ok(slot) = self.slots.clone().try_acquire_owned() else {
+            return tracing::warn!(channel, "too many interactions at once; one was dropped");
+        };
+        self.runtime.spawn(async move {
+            let _slot = slot;
+            let done = timeout(WORK_LIMIT, work).await.context("the service did not answer");
+            if let Err(error) = done.flatten() {
+                tracing::warn!(channel, "cannot reply to an approver: {error:#}");
+            }
+        });
+    }
+
+    /// Answers within `LOOKUP_LIMIT`. The ledger checks everything again when the dialog comes back.
+    pub async fn click(&self, user: &str, button: Button) -> Opening {
+        let reply = |text: String| Opening::Command(Command::Reply(sentence(&text)));
+        let (actor, policy) = (Actor::Chat(self.service, user.to_owned()), self.ledger.policy());
+        let intent = match timeout(LOOKUP_LIMIT, self.ledger.intent(&button.id)).await {
+            Ok(Ok(Some(intent))) => intent,
+            Ok(Ok(None)) => return reply(Objection::NotFound.to_string()),
+            Ok(Err(error)) => return reply(format!("nothing was decided: {error}")),
+            Err(_) => {
+                return reply(
+                    "nothing was decided: the ledger is busy; try again in a moment".to_owned(),
+                );
+            }
+        };
+        let is_approval = button.verb == Verb::Approve;
+        let is_open = intent.status == Status::AwaitingApproval;
+        let fitness = if is_approval && is_open {
+            policy.may_approve(&actor, &intent)
+        } else {
+            policy.may_decide(&actor, intent.request.amount)
+        };
+        if let Err(unfit) = fitness {
+            let (ledger, why) = (self.ledger.clone(), unfit.clone());
+            self.runtime.spawn(async move { ledger.turn_away(actor, Some(intent), why).await });
+            return reply(unfit.to_string());
+        }
+        if !is_open {
+            return reply(Objection::wrong_status(&intent).to_string());
+        }
+        if button.round != intent.round {
+            return reply(Objection::Stale.to_string());
+        }
+        if is_approval && !policy.needs_code(&actor) {
+            return Opening::Command(Command::Approve {
+                id: button.id,
+                code: None,
+                round: Some(button.round),
+            });
+        }
+        Opening::Dialog(Dialog { button, call: Card::restating(&intent) })
+    }
+
+    /// Carries a command out.
+    pub async fn run(&self, user: &str, command: Command) -> Reply {
+        let by = Actor::Chat(self.service, user.to_owned());
+        let reply = match command {
+            Command::Approve { id, code, round } => {
+                self.ledger.approve(&id, Approve { by, code, round }).await.map(verdict)
+            }
+            Command::Deny { id, note } => self.ledger.deny(&id, by, Some(note)).await.map(verdict),
+            Command::Halt { agent } => self.ledger.halt(agent, by).await.map(said),
+            Command::Resume { agent } => self.ledger.resume(agent, by, None).await.map(said),
+            Command::Pending => self.pending(by).await,
+            Command::Console => {
+                let visitor = Actor::Console(self.service, user.to_owned());
+                match self.ledger.sign_in_link(by, Some(visitor)).await {
+                    Ok(Ok(link)) => {
+                        let text = format!(
+                            "This link signs in as you, once, within {LINK_LIFE}. Do not pass it on."
+                        );
+                        return Reply { text, link: Some(link) };
+                    }
+                    Ok(Err(objection)) => Ok(said(Err(objection))),
+                    Err(error) => Err(error),
+                }
+            }
+            Command::Reply(text) => Ok(text),
+        };
+        let reply = reply.unwrap_or_else(|error| format!("Nothing was decided: {error}."));
+        Reply { text: clipped(&inert(&reply), 1900), link: None }
+    }
+
+    async fn pending(&self, actor: Actor) -> ledger::Result<String> {
+        if let Err(unfit) = self.ledger.policy().may_decide(&actor, None) {
+            self.ledger.turn_away(actor, None, unfit.clone()).await?;
+            return Ok(sentence(&unfit.to_string()));
+        }
+        let filter = Filter {
+            statuses: vec![Status::AwaitingApproval],
+            limit: LISTED + 1,
+            ..Filter::default()
+        };
+        let waiting = self.ledger.intents(filter).await?.intents;
+        let mut lines = Vec::new();
+        for intent in waiting.iter().take(LISTED as usize) {
+            let late = if self.ledger.undelivered(Some(&intent.id)).await?.is_empty() {
+                ""
+            } else {
+                " (card not delivered yet)"
+            };
+            lines.push(format!(
+                "{}  {}, from {}{late}",
+                intent.id,
+                clipped(&intent.request.headline(), 60),
+                intent.request.agent
+            ));
+        }
+        lines.extend(
+            (waiting.len() > lines.len())
+                .then(|| format!("These are the oldest {LISTED}; more are waiting.")),
+        );
+        Ok(if lines.is_empty() { "Nothing is waiting.".to_owned() } else { lines.join("\n") })
+    }
+}
+
+fn verdict(ruling: Ruling) -> String {
+    let call = |intent: &Intent| format!("{} ({})", intent.request.headline(), intent.id);
+    match ruling {
+        Ok(intent) if intent.status == Status::Denied => {
+            format!("You denied {}. {}", call(&intent), intent.effect())
+        }
+        Ok(intent) if intent.status == Status::AwaitingApproval => {
+            format!(
+                "You approved {}. It now needs a second person, who gets a fresh code.",
+                call(&intent)
+            )
+        }
+        Ok(intent) => format!("You approved {}. Its card will show the result.", call(&intent)),
+        Err(objection) => sentence(&objection.to_string()),
+    }
+}
+
+fn said(result: Result<String, Objection>) -> String {
+    result.unwrap_or_else(|objection| sentence(&objection.to_string()))
+}

@@ -1,0 +1,191 @@
+//! What Slack and Discord share: which messages are sent, what they say, and what a click means.
+
+mod command;
+mod interactions;
+mod isolated;
+mod message;
+
+use std::{sync::Arc, time::Duration};
+
+use async_trait::async_trait;
+use secrecy::SecretString;
+use tokio::{
+    sync::Mutex,
+    time::{Instant, sleep, sleep_until},
+};
+
+pub use self::{
+    command::{Button, Command, Verb},
+    interactions::{Desk, Dialog, Opening, Reply},
+    message::{Card, Field},
+};
+use crate::config::{Config, ConfigError, Secret};
+use crate::domain::{
+    intent::{Intent, Status},
+    notice::{Notice, Parcel, Receipt},
+    policy::Service,
+};
+use crate::gate::{Channel, Undeliverable};
+use crate::ledger::Ledger;
+
+/// Slack allows a post a second and 50 edits a minute; Discord about five messages in five seconds.
+const POST_GAP: Duration = Duration::from_millis(1050);
+const EDIT_GAP: Duration = Duration::from_millis(1250);
+const RECONNECT_PAUSE: Duration = Duration::from_secs(5);
+const LONGEST_PAUSE: Duration = Duration::from_secs(300);
+/// Older cards were retired when these were posted.
+const CARDS_KEPT_CURRENT: usize = 4;
+
+/// One service's adapter, as a bot or as a webhook.
+#[async_trait]
+pub trait Chat: Send + Sync {
+    /// A bot can edit its messages and hear clicks. A webhook can only post.
+    fn is_bot(&self) -> bool;
+
+    /// Whether `post` attaches the card's overflow as a file. If not, it follows in messages.
+    fn attaches_overflow(&self) -> bool;
+
+    /// Returns the message's handle, if it can be edited.
+    async fn post(
+        &self,
+        card: &Card,
+        reply_to: Option<&str>,
+    ) -> Result<Option<String>, Undeliverable>;
+
+    /// A message that someone has deleted counts as edited.
+    async fn edit(&self, _message: &str, _card: &Card) -> Result<(), Undeliverable> {
+        Ok(())
+    }
+
+    /// Connects, and hands interactions to the desk. It returns only if it gives up.
+    async fn listen(self: Arc<Self>, _desk: Arc<Desk>) -> anyhow::Result<()> {
+        std::future::pending().await
+    }
+
+    /// Proves what posting a message does not.
+    async fn check_tokens(&self) -> anyhow::Result<()> {
+        Ok(())
+    }
+}
+
+pub struct ChatChannel {
+    service: Service,
+    chat: Arc<dyn Chat>,
+    next_message: Mutex<Instant>,
+}
+
+impl ChatChannel {
+    pub fn new(service: Service, chat: Arc<dyn Chat>) -> Self {
+        Self { service, chat, next_message: Mutex::new(Instant::now()) }
+    }
+
+    async fn paced<T>(&self, gap: Duration, request: impl Future<Output = T>) -> T {
+        let mut next = self.next_message.lock().await;
+        sleep_until(*next).await;
+        let result = request.await;
+        *next = Instant::now() + gap;
+        result
+    }
+
+    async fn post(
+        &self,
+        card: &Card,
+        reply_to: Option<&String>,
+    ) -> Result<Option<String>, Undeliverable> {
+        self.paced(POST_GAP, self.chat.post(card, reply_to.map(String::as_str))).await
+    }
+
+    /// A new card, and not an edit, because only a new message makes a phone ring.
+    async fn ask(&self, parcel: &Parcel, intent: &Intent) -> Result<Receipt, Undeliverable> {
+        let card = Card::asking(parcel, intent, self.chat.is_bot());
+        let posted = self.post(&card, None).await?;
+        let overflow = card.overflow.is_some() && !self.chat.attaches_overflow();
+        let then = [
+            overflow.then_some(Notice::Overflow { part: 0 }),
+            parcel.cards.first().map(|_| Notice::Update),
+        ];
+        Ok(Receipt { card: posted, then: then.into_iter().flatten().collect() })
+    }
+
+    async fn update(&self, cards: &[String], intent: &Intent) -> Result<(), Undeliverable> {
+        if !self.chat.is_bot() && !intent.status.is_waiting() {
+            self.post(&Card::brief(intent), None).await?;
+        }
+        // While it waits, the newest card holds the code and is left alone.
+        let skipped = usize::from(intent.status == Status::AwaitingApproval);
+        for message in cards.iter().rev().skip(skipped).take(CARDS_KEPT_CURRENT) {
+            self.paced(EDIT_GAP, self.chat.edit(message, &Card::following(intent))).await?;
+        }
+        Ok(())
+    }
+}
+
+#[async_trait]
+impl Channel for ChatChannel {
+    fn name(&self) -> &'static str {
+        self.service.as_str()
+    }
+
+    fn is_exclusive(&self) -> bool {
+        true
+    }
+
+    async fn deliver(&self, parcel: &Parcel) -> Result<Receipt, Undeliverable> {
+        let (mut receipt, latest) = (Receipt::default(), parcel.cards.last());
+        match (&parcel.notice, &parcel.intent) {
+            (Notice::Approval, Some(intent)) => return self.ask(parcel, intent).await,
+            (Notice::Update, Some(intent)) => self.update(&parcel.cards, intent).await?,
+            (Notice::Overflow { part }, Some(intent)) => {
+                if let Some((card, is_last)) = Card::overflow_part(intent, *part) {
+                    self.post(&card, latest).await?;
+                    receipt.then.extend((!is_last).then_some(Notice::Overflow { part: part + 1 }));
+                }
+            }
+            (Notice::Checkpoint { text }, _) => {
+                drop(self.post(&Card::checkpoint(text), None).await?)
+            }
+            _ => drop(self.post(&Card::announcing(parcel), latest).await?),
+        }
+        Ok(receipt)
+    }
+
+    async fn attend(&self, ledger: Ledger) {
+        if !self.chat.is_bot() {
+            return;
+        }
+        let desk = Arc::new(Desk::new(self.service, ledger));
+        let mut pause = RECONNECT_PAUSE;
+        loop {
+            let began = Instant::now();
+            if let Err(error) = isolated::run(self.chat.clone().listen(desk.clone())).await {
+                tracing::error!(channel = self.name(), "approvers cannot be heard: {error:#}");
+            }
+            if began.elapsed() > LONGEST_PAUSE {
+                pause = RECONNECT_PAUSE;
+            }
+            sleep(pause).await;
+            // Discord resets the token of a bot that connects 1,000 times in a day.
+            pause = (pause * 2).min(LONGEST_PAUSE);
+        }
+    }
+
+    async fn check(&self) -> anyhow::Result<()> {
+        self.chat.check_tokens().await?;
+        self.post(&Card::test(), None)
+            .await
+            .map(drop)
+            .map_err(|failure| anyhow::anyhow!(failure.cause))
+    }
+}
+
+/// Reads one of a chat table's secrets. The configuration has made sure that it is there.
+pub fn secret(
+    config: &Config,
+    service: Service,
+    key: &str,
+    secret: Option<&Secret>,
+) -> Result<SecretString, ConfigError> {
+    secret.map_or(Ok(SecretString::default()), |secret| {
+        config.read(&["channels", service.as_str(), key], &secret.0)
+    })
+}

@@ -1,0 +1,144 @@
+//! The gateway connection, over which Discord sends clicks, dialogs and commands.
+
+use std::{sync::Arc, time::Duration};
+
+use anyhow::{anyhow, ensure};
+use async_trait::async_trait;
+use reqwest::Method;
+use secrecy::ExposeSecret;
+use serde_json::{Value, json};
+use serenity::all::{
+    ActionRowComponent, ClientBuilder, CommandDataOptionValue, CommandInteraction, Context,
+    EventHandler, GatewayIntents, HttpBuilder, Interaction, ModalInteraction, Ready,
+};
+
+use tokio::time::sleep;
+
+use super::{Bot, embeds};
+use crate::outbound::channels::chat::{Button, Command, Desk, Opening};
+
+/// Where serenity goes when it cannot ask for the gateway's address.
+const FALLBACK_URL: &str = "wss://gateway.discord.gg";
+const REGISTER_ATTEMPTS: u32 = 10;
+const DEFERRED_REPLY: u8 = 5;
+const DIALOG: u8 = 9;
+const ONLY_FOR_THEM: u8 = 64;
+
+#[derive(Clone)]
+struct Line {
+    bot: Arc<Bot>,
+    desk: Arc<Desk>,
+}
+
+enum Asked {
+    Click(Button),
+    Command(Command),
+}
+
+pub async fn listen(bot: Arc<Bot>, desk: Arc<Desk>) -> anyhow::Result<()> {
+    let mut http = HttpBuilder::new(bot.token.expose_secret());
+    if let Some(address) = &bot.redirected_to {
+        // With its rate limiter on, serenity ignores the proxy.
+        http = http.proxy(address.to_string()).ratelimiter_disabled(true);
+    }
+    let builder = ClientBuilder::new_with_http(http.build(), GatewayIntents::empty());
+    let mut client = builder.event_handler(Line { bot: bot.clone(), desk }).await?;
+    let has_fallen_back = *client.ws_url.lock().await == FALLBACK_URL;
+    ensure!(
+        !(has_fallen_back && bot.redirected_to.is_some()),
+        "api_url did not say where its gateway is"
+    );
+    client.start().await?;
+    Err(anyhow!("the connection has ended"))
+}
+
+#[async_trait]
+impl EventHandler for Line {
+    async fn ready(&self, _: Context, ready: Ready) {
+        tracing::info!(channel = "discord", "connected");
+        let path = format!("/applications/{}/commands", ready.application.id);
+        for attempt in 0..REGISTER_ATTEMPTS {
+            let Err(error) = self.bot.call(Method::PUT, &path, &embeds::commands()).await else {
+                return;
+            };
+            tracing::warn!(channel = "discord", "cannot register /countersign: {error:#}");
+            sleep(Duration::from_secs(1 << attempt)).await;
+        }
+    }
+
+    async fn interaction_create(&self, _: Context, interaction: Interaction) {
+        let (user, asked) = match &interaction {
+            Interaction::Component(click) => {
+                (click.user.id, Button::parse(&click.data.custom_id).map(Asked::Click))
+            }
+            Interaction::Modal(dialog) => (dialog.user.id, submitted(dialog).map(Asked::Command)),
+            Interaction::Command(command) => {
+                (command.user.id, Some(Asked::Command(typed(command))))
+            }
+            _ => return,
+        };
+        if let Some(asked) = asked {
+            self.desk.take(
+                &interaction.id().to_string(),
+                self.clone().answer(interaction, user.to_string(), asked),
+            );
+        }
+    }
+}
+
+impl Line {
+    async fn answer(
+        self,
+        interaction: Interaction,
+        user: String,
+        asked: Asked,
+    ) -> anyhow::Result<()> {
+        let (id, token) = (interaction.id(), interaction.token());
+        let acknowledge = async |kind: u8, data: Value| {
+            let callback = format!("/interactions/{id}/{token}/callback");
+            self.bot.call(Method::POST, &callback, &json!({"type": kind, "data": data})).await
+        };
+        let command = match asked {
+            Asked::Command(command) => command,
+            Asked::Click(button) => match self.desk.click(&user, button).await {
+                Opening::Dialog(dialog) => {
+                    return acknowledge(DIALOG, embeds::dialog(&dialog)).await;
+                }
+                Opening::Command(command) => command,
+            },
+        };
+        // Only one session can acknowledge an interaction, so only one goes on to act on it.
+        acknowledge(DEFERRED_REPLY, json!({"flags": ONLY_FOR_THEM})).await?;
+        let reply = embeds::reply(&self.desk.run(&user, command).await);
+        let original =
+            format!("/webhooks/{}/{token}/messages/@original", interaction.application_id());
+        self.bot.call(Method::PATCH, &original, &reply).await
+    }
+}
+
+fn submitted(dialog: &ModalInteraction) -> Option<Command> {
+    let typed =
+        dialog.data.components.iter().flat_map(|row| &row.components).find_map(|component| {
+            match component {
+                ActionRowComponent::InputText(input) if input.custom_id == embeds::INPUT => {
+                    input.value.clone()
+                }
+                _ => None,
+            }
+        });
+    Some(Button::parse(&dialog.data.custom_id)?.submitted(typed.unwrap_or_default()))
+}
+
+/// Turns a subcommand back into the words that Slack would have sent.
+fn typed(command: &CommandInteraction) -> Command {
+    let mut words = Vec::new();
+    for subcommand in &command.data.options {
+        words.push(subcommand.name.as_str());
+        if let CommandDataOptionValue::SubCommand(options) = &subcommand.value {
+            let (ids, others): (Vec<_>, Vec<_>) =
+                options.iter().partition(|option| option.name == "id");
+            words.extend(ids.into_iter().chain(others).filter_map(|option| option.value.as_str()));
+        }
+    }
+    Command::parse(&words.join(" "))
+}

@@ -1,0 +1,156 @@
+//! Socket Mode. Slack waits for each callback before the next, so none of them waits for anything.
+
+use std::sync::Arc;
+
+use anyhow::anyhow;
+use serde_json::json;
+use slack_morphism::{errors::SlackClientError, prelude::*};
+
+use super::{Bot, api_token, blocks, explain};
+use crate::outbound::channels::{
+    chat::{Button, Command, Desk, Opening},
+    endpoint::Endpoint,
+};
+
+#[derive(Clone)]
+struct Line {
+    bot: Arc<Bot>,
+    desk: Arc<Desk>,
+}
+
+pub async fn listen(bot: Arc<Bot>, desk: Arc<Desk>) -> anyhow::Result<()> {
+    let token = api_token(&bot.app_token);
+    let environment = SlackClientEventsListenerEnvironment::new(Arc::new(bot.new_client()?))
+        .with_error_handler(on_error)
+        .with_user_state(Line { bot, desk });
+    let callbacks = SlackSocketModeListenerCallbacks::new()
+        .with_hello_events(|_, _, _| async { tracing::info!(channel = "slack", "connected") })
+        .with_command_events(on_command)
+        .with_interaction_events(on_interaction);
+    let settings = SlackClientSocketModeConfig::new()
+        .with_max_connections_count(1)
+        .with_reconnect_timeout_in_seconds(3);
+    let listener = SlackClientSocketModeListener::new(&settings, Arc::new(environment), callbacks);
+    listener.listen_for(&token).await.map_err(|error| anyhow!(explain(error).cause))?;
+    listener.start().await;
+    std::future::pending().await
+}
+
+/// A success status makes the crate acknowledge the envelope.
+fn on_error(
+    error: Box<dyn std::error::Error + Send + Sync>,
+    _: Arc<SlackHyperClient>,
+    _: SlackClientEventsUserState,
+) -> HttpStatusCode {
+    let cause = error
+        .downcast::<SlackClientError>()
+        .map_or("an event could not be handled".to_owned(), |it| explain(*it).cause);
+    tracing::warn!(channel = "slack", "{cause}");
+    HttpStatusCode::OK
+}
+
+async fn line(state: &SlackClientEventsUserState) -> UserCallbackResult<Line> {
+    Ok(state.read().await.get_user_state::<Line>().ok_or("the listener has no state")?.clone())
+}
+
+async fn on_command(
+    event: SlackCommandEvent,
+    _: Arc<SlackHyperClient>,
+    state: SlackClientEventsUserState,
+) -> UserCallbackResult<SlackCommandEventResponse> {
+    let line = line(&state).await?;
+    let command = Command::parse(event.text.as_deref().unwrap_or_default());
+    line.desk.take(
+        &event.trigger_id.0,
+        line.clone().answer(event.user_id.0, command, Some(event.response_url)),
+    );
+    Ok(SlackCommandEventResponse::new(
+        SlackMessageContent::new().with_text("One moment…".to_owned()),
+    ))
+}
+
+async fn on_interaction(
+    event: SlackInteractionEvent,
+    _: Arc<SlackHyperClient>,
+    state: SlackClientEventsUserState,
+) -> UserCallbackResult<()> {
+    let line = line(&state).await?;
+    match event {
+        SlackInteractionEvent::BlockActions(click) => {
+            let button = click
+                .actions
+                .iter()
+                .flatten()
+                .find_map(|action| Button::parse(action.value.as_deref()?));
+            if let (Some(user), Some(button)) = (click.user, button) {
+                let trigger = click.trigger_id.0;
+                line.desk.take(
+                    &trigger,
+                    line.clone().click(user.id.0, button, trigger.clone(), click.response_url),
+                );
+            }
+        }
+        SlackInteractionEvent::ViewSubmission(submission) => {
+            let view = json!(submission.view);
+            let typed = view["state"]["values"][blocks::INPUT][blocks::INPUT]["value"]
+                .as_str()
+                .unwrap_or_default();
+            if let Some(button) = view["private_metadata"].as_str().and_then(Button::parse) {
+                let command = button.submitted(typed.to_owned());
+                line.desk.take(
+                    &submission.view.state_params.id.0,
+                    line.clone().answer(submission.user.id.0, command, None),
+                );
+            }
+        }
+        _ => {}
+    }
+    Ok(())
+}
+
+impl Line {
+    async fn click(
+        self,
+        user: String,
+        button: Button,
+        trigger: String,
+        url: Option<SlackResponseUrl>,
+    ) -> anyhow::Result<()> {
+        match self.desk.click(&user, button).await {
+            Opening::Command(command) => self.answer(user, command, url).await,
+            Opening::Dialog(dialog) => {
+                let opened = self
+                    .bot
+                    .call(
+                        "views.open",
+                        &json!({"trigger_id": trigger, "view": blocks::dialog(&dialog)}),
+                    )
+                    .await;
+                let Err(failure) = opened else { return Ok(()) };
+                let text = format!(
+                    "The dialog did not open ({}). Try again, or use /countersign.",
+                    failure.cause
+                );
+                self.answer(user, Command::Reply(text), url).await
+            }
+        }
+    }
+
+    /// A dialog's submission has no `response_url`, so its reply goes to the channel, privately.
+    async fn answer(
+        self,
+        user: String,
+        command: Command,
+        url: Option<SlackResponseUrl>,
+    ) -> anyhow::Result<()> {
+        let mut reply = blocks::reply(&self.desk.run(&user, command).await);
+        let sent = match url {
+            Some(url) => Endpoint::new(url.0.as_str().parse()?).post_json(&reply).await,
+            None => {
+                (reply["channel"], reply["user"]) = (self.bot.channel.as_str().into(), user.into());
+                self.bot.call("chat.postEphemeral", &reply).await.map(drop)
+            }
+        };
+        sent.map_err(|failure| anyhow!(failure.cause))
+    }
+}

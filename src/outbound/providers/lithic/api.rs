@@ -1,0 +1,79 @@
+//! Lithic's REST API, and its transactions in our terms.
+
+use anyhow::{Context, ensure};
+use reqwest::{Method, RequestBuilder};
+use secrecy::{ExposeSecret, SecretString};
+use serde_json::Value;
+
+use crate::domain::{
+    text::{clipped, visible},
+    virtual_card::Charge,
+};
+use crate::outbound::providers::rest::{Hosts, Rest};
+use crate::simulator;
+use crate::system::http;
+
+pub const HOSTS: Hosts = Hosts {
+    live: "https://api.lithic.com",
+    sandbox: "https://sandbox.lithic.com",
+    simulator: &simulator::lithic::Lithic,
+    simulator_file: simulator::lithic::FILE,
+};
+/// More than any card charge, and small enough to add up safely.
+const MAX_MINOR: u64 = 1_000_000_000_000;
+
+pub struct Api {
+    pub rest: Rest,
+    pub key: SecretString,
+}
+
+impl Api {
+    pub async fn request(&self, method: Method, path: &str) -> anyhow::Result<RequestBuilder> {
+        Ok(self.rest.request(method, path).await?.header("authorization", self.key.expose_secret()))
+    }
+
+    /// For a request that does no harm twice.
+    pub async fn call(&self, request: RequestBuilder) -> anyhow::Result<Value> {
+        let response =
+            request.send().await.map_err(http::failure).context("Lithic could not be reached")?;
+        let fix = if response.status() == 401 {
+            "; check api_key, and that it is for this environment"
+        } else {
+            ""
+        };
+        ensure!(response.status().is_success(), "Lithic answered {}{fix}", response.status());
+        http::json_body(response).await
+    }
+
+    pub async fn get(&self, path: &str, query: &[(&str, &str)]) -> anyhow::Result<Value> {
+        self.call(self.request(Method::GET, path).await?.query(query)).await
+    }
+}
+
+/// A whole transaction, and the token of its card. Lithic gives debits as negative.
+pub fn snapshot(transaction: &Value) -> Option<(&str, Charge)> {
+    let total = |name: &str| {
+        transaction["amounts"][name]["amount"].as_i64().filter(|it| it.unsigned_abs() <= MAX_MINOR)
+    };
+    let (hold, settlement, events) =
+        (total("hold")?, total("settlement")?, transaction["events"].as_array()?);
+    let is_authorization = |event: &Value| {
+        matches!(event["type"].as_str(), Some("AUTHORIZATION" | "FINANCIAL_AUTHORIZATION"))
+            && event["result"] == "APPROVED"
+    };
+    let charge = Charge {
+        id: token(&transaction["token"])?,
+        at: transaction["created"].as_str()?.parse().ok()?,
+        held: (-hold).max(0),
+        captured: (-settlement).max(0),
+        returned: settlement.max(0),
+        was_authorized: events.iter().any(is_authorization),
+        version: (events.len(), transaction["updated"].as_str()?.parse().ok()?),
+        answered: None,
+    };
+    Some((transaction["card_token"].as_str()?, charge))
+}
+
+pub fn token(value: &Value) -> Option<String> {
+    value.as_str().map(|token| visible(&clipped(token, 64)))
+}

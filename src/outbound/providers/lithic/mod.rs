@@ -1,0 +1,292 @@
+//! Virtual cards from Lithic. A card's number passes through `read`, and through nothing else.
+
+mod api;
+mod hooks;
+
+use anyhow::{Context, bail, ensure};
+use async_trait::async_trait;
+use jiff::Timestamp;
+use reqwest::{Method, RequestBuilder};
+use secrecy::ExposeSecret;
+use serde_json::{Value, json};
+
+use self::api::{Api, HOSTS, snapshot};
+use super::{
+    built_in::{self, Rail},
+    rest::Rest,
+};
+use crate::config::{Config, ConfigError, Secret, UpstreamConfig};
+use crate::domain::{
+    call::{Call, Environment, Realm},
+    intent::{Intent, IntentId},
+    json::Object,
+    money::{Currency, Money},
+    parse::Period,
+    text::{as_uuid, quoted},
+    vendor::Descriptors,
+    virtual_card::{PaymentCard, Terms},
+    webhook_signature::SigningKey,
+};
+use crate::gate::{Callback, Delivery, Provider};
+use crate::ledger::{Ledger, Permit};
+use crate::simulator;
+
+pub const TOOLS: &str = include_str!("../../../../upstreams/lithic/tools.json");
+const CARD_LIFETIME: Period = Period::seconds(600);
+const MAX_PAGES: usize = 10_000;
+
+pub struct Cards {
+    pub realm: Realm,
+    api: Api,
+    ledger: Ledger,
+    name: String,
+    asa_key: Option<SigningKey>,
+    webhook_key: Option<SigningKey>,
+    descriptors: Descriptors,
+    lifetime: Period,
+}
+
+impl Cards {
+    pub fn new(
+        config: &Config,
+        upstream: &UpstreamConfig,
+        ledger: Ledger,
+    ) -> Result<Self, ConfigError> {
+        let (table, environment) = (&upstream.table, upstream.environment());
+        // Real secrets are never used with a simulator, whose own are no secret.
+        let secret = |key, secret: &Option<Secret>, simulated: &str| match secret {
+            _ if environment == Environment::Simulator => Ok(Some(simulated.into())),
+            secret => secret
+                .as_ref()
+                .map(|it| config.read(&["upstreams", &upstream.name, key], &it.0))
+                .transpose(),
+        };
+        let signing_key = |key, setting, simulated| {
+            let parsed = secret(key, setting, simulated)?
+                .map(|it| SigningKey::parse(it.expose_secret()))
+                .transpose();
+            parsed.map_err(|problem| {
+                config.source.error_at(&["upstreams", &upstream.name, key], &problem)
+            })
+        };
+        let key = secret("api_key", &table.api_key, "simulator")?.unwrap_or_default();
+
+        Ok(Self {
+            // A key can be rotated, and cards must outlast that, so it does not name the account.
+            realm: Realm {
+                environment,
+                account: format!("lithic:{}", table.account.as_deref().unwrap_or_default()),
+            },
+            api: Api { rest: Rest::new(HOSTS, config, upstream), key },
+            asa_key: signing_key("asa_secret", &table.asa_secret, simulator::lithic::ASA_SECRET)?,
+            webhook_key: signing_key(
+                "webhook_secret",
+                &table.webhook_secret,
+                simulator::lithic::WEBHOOK_SECRET,
+            )?,
+            descriptors: Descriptors::new(&table.descriptors),
+            lifetime: table.card_lifetime.unwrap_or(CARD_LIFETIME),
+            name: upstream.name.clone(),
+            ledger,
+        })
+    }
+
+    async fn create(&self, permit: &Permit) -> Result<Delivery, Delivery> {
+        let arguments = &permit.call().arguments;
+        let currency = arguments["currency"].as_str().and_then(Currency::from_code);
+        let cap = arguments["amount"].as_str().zip(currency);
+        // To Lithic, a limit of 0 means no limit.
+        let cap = cap
+            .and_then(|(amount, currency)| Money::from_decimal(amount, currency).ok())
+            .filter(|cap| cap.minor() > 0)
+            .ok_or_else(|| built_in::rejected("a card needs a cap above zero"))?;
+        let (kind, duration) = if arguments["recurring"] == true {
+            ("MERCHANT_LOCKED", "MONTHLY")
+        } else {
+            ("SINGLE_USE", "FOREVER")
+        };
+        let body = json!({
+            "type": kind, "spend_limit": cap.minor(), "spend_limit_duration": duration,
+            "state": "OPEN", "memo": permit.intent(),
+        });
+        let request = self.api.request(Method::POST, "/v1/cards").await;
+        let request =
+            request.map(|it| it.header("idempotency-key", uuid(permit.intent())).json(&body));
+        let card = send(permit, request).await?;
+        let next = format!("call get_card with id \"{}\" for its number", permit.intent());
+        Ok(built_in::answered(
+            &json!({"card_token": card["token"], "last_four": card["last_four"], "cap": cap, "next": next}),
+        ))
+    }
+
+    /// One of this agent's cards, and its token.
+    async fn own_card(&self, call: &Call, agent: &str) -> anyhow::Result<(PaymentCard, String)> {
+        let id: IntentId = call.arguments["id"].as_str().unwrap_or_default().parse()?;
+        let is_theirs = |it: &Intent| it.request.agent == agent && it.request.realm == self.realm;
+        let intent = self.ledger.intent(&id).await?.filter(is_theirs);
+        intent
+            .and_then(|it| it.card.zip(it.provider_id))
+            .with_context(|| format!("you have no card from {id}"))
+    }
+
+    async fn close_for_agent(&self, permit: &Permit) -> Result<Delivery, Delivery> {
+        let card = self.own_card(permit.call(), permit.agent()).await;
+        let (_, token) = card.map_err(|error| built_in::rejected(&error.to_string()))?;
+        send(permit, self.closing(&token).await).await?;
+        self.book_closed(&token).await.map_err(|error| Delivery::Lost(format!("{error:#}")))?;
+        Ok(built_in::answered(&json!({"card_token": token})))
+    }
+
+    async fn close_unused(&self, token: &str) -> anyhow::Result<()> {
+        self.api.call(self.closing(token).await?).await?;
+        self.book_closed(token).await
+    }
+
+    async fn closing(&self, token: &str) -> anyhow::Result<RequestBuilder> {
+        let request = self.api.request(Method::PATCH, &format!("/v1/cards/{token}")).await?;
+        Ok(request.json(&json!({"state": "CLOSED"})))
+    }
+
+    /// Its cap is released only once we know what was charged to it.
+    async fn book_closed(&self, token: &str) -> anyhow::Result<()> {
+        self.book_listed(("card_token", token)).await?;
+        Ok(self.ledger.card_closed(&self.realm, token).await?)
+    }
+
+    /// Returns how many of the listed transactions changed a card's totals.
+    async fn book_listed(&self, filter: (&str, &str)) -> anyhow::Result<usize> {
+        let (mut news, mut last) = (0, None::<String>);
+        for _ in 0..MAX_PAGES {
+            let after = last.as_deref().map(|token| ("starting_after", token));
+            let page = self
+                .api
+                .get(
+                    "/v1/transactions",
+                    &[filter, ("page_size", "100")].into_iter().chain(after).collect::<Vec<_>>(),
+                )
+                .await?;
+            for transaction in
+                page["data"].as_array().context("Lithic's list of transactions cannot be read")?
+            {
+                let (card, charge) =
+                    snapshot(transaction).context("one of Lithic's transactions cannot be read")?;
+                last = Some(charge.id.clone());
+                news += usize::from(self.ledger.book_charge(&self.realm, card, charge).await?);
+            }
+            if page["has_more"] != true {
+                return Ok(news);
+            }
+        }
+        bail!("Lithic has over {MAX_PAGES} pages of transactions; use a later --since")
+    }
+}
+
+#[async_trait]
+impl Provider for Cards {
+    fn resolve(&self, call: &Call) -> Result<Object, String> {
+        let Some(vendor) = call.arguments["vendor"].as_str() else { return Ok(Object::new()) };
+        let terms = Terms {
+            merchants: self.descriptors.of(vendor)?,
+            closes_after: (call.arguments["recurring"] != true).then_some(self.lifetime),
+        };
+        Ok([("card".to_owned(), json!(terms))].into_iter().collect())
+    }
+
+    async fn upkeep(&self) -> anyhow::Result<()> {
+        let mut outcome = Ok(());
+        for token in self.ledger.cards_to_close(&self.realm).await? {
+            outcome = outcome
+                .and(self.close_unused(&token).await.context("an unused card is not closed yet"));
+        }
+        outcome
+    }
+
+    async fn callback(&self, callback: &Callback<'_>) -> (u16, Value) {
+        self.answer(callback).await
+    }
+
+    async fn catch_up(&self, since: Timestamp) -> anyhow::Result<Option<usize>> {
+        let mut missed = self.book_listed(("begin", &format!("{since:.0}"))).await?;
+        // A hold counts until it is released, however long ago it was placed.
+        for token in self.ledger.cards_with_holds(&self.realm).await? {
+            missed += self.book_listed(("card_token", &token)).await?;
+        }
+        Ok(Some(missed))
+    }
+
+    async fn check(&self) -> anyhow::Result<Option<String>> {
+        ensure!(
+            self.webhook_key.is_some(),
+            "with no webhook_secret, charges would be booked only by `reconcile`; set it"
+        );
+        let responder =
+            self.api.get("/v1/responder_endpoints", &[("type", "AUTH_STREAM_ACCESS")]).await?;
+        let route = format!("/hooks/{}/authorize", self.name);
+        if responder["enrolled"] != true {
+            let is_simulated = self.realm.environment == Environment::Simulator;
+            let but = if is_simulated { " `simulate swipe` asks it all the same." } else { "" };
+            return Ok(Some(format!(
+                "{route} is NOT enrolled at Lithic, so the merchant and halts are not enforced on cards.{but}"
+            )));
+        }
+        let enrolled = responder["url"].as_str().unwrap_or_default();
+        let url = quoted(enrolled);
+        ensure!(
+            enrolled.contains(&route),
+            "Lithic sends authorizations to {url}, which is not this gateway's {route}"
+        );
+        ensure!(
+            self.asa_key.is_some(),
+            "{route} is enrolled, but with no asa_secret it would decline every charge"
+        );
+        Ok(Some(format!("{route} is enrolled at Lithic, as {url}.")))
+    }
+}
+
+#[async_trait]
+impl Rail for Cards {
+    async fn read(&self, call: &Call, agent: &str) -> anyhow::Result<Value> {
+        let (card, token) = self.own_card(call, agent).await?;
+        ensure!(
+            card.is_live(Timestamp::now()),
+            "this card can no longer be charged: it is spent, closed or out of time"
+        );
+        ensure!(
+            !self.ledger.halts().await?.iter().any(|halt| halt.covers(agent)),
+            "writes are halted"
+        );
+        let card = self.api.get(&format!("/v1/cards/{token}"), &[]).await?;
+        ensure!(
+            card["pan"].is_string(),
+            "Lithic withholds the number: it gives that only to PCI-compliant accounts"
+        );
+        Ok(["pan", "cvv", "exp_month", "exp_year"]
+            .into_iter()
+            .map(|field| (field, card[field].clone()))
+            .collect())
+    }
+
+    async fn write(&self, permit: Permit) -> Delivery {
+        match permit.call().tool.as_str() {
+            "request_card" => self.create(&permit).await.unwrap_or_else(|failure| failure),
+            "close_card" => self.close_for_agent(&permit).await.unwrap_or_else(|failure| failure),
+            // The result of a read that was held is stored, and a card's number never is.
+            _ => built_in::rejected(
+                "get_card cannot be held for a person; change the rule that holds it",
+            ),
+        }
+    }
+}
+
+/// The body of a write's answer, if that was a success.
+async fn send(permit: &Permit, request: anyhow::Result<RequestBuilder>) -> Result<Value, Delivery> {
+    match built_in::send(permit, request).await? {
+        (200..300, body) => Ok(body),
+        (status, body) => Err(built_in::failure(status, &body)),
+    }
+}
+
+/// Lithic takes only a UUID as an idempotency key.
+fn uuid(intent: &IntentId) -> String {
+    as_uuid(&blake3::hash(intent.as_str().as_bytes()).to_hex())
+}

@@ -1,0 +1,145 @@
+//! The gateway's own line to PayPal's REST API. The client secret goes no further than this file.
+
+use std::time::Duration;
+
+use anyhow::{Context, bail, ensure};
+use reqwest::Method;
+use secrecy::{ExposeSecret, SecretString};
+use serde_json::Value;
+use tokio::{sync::Mutex, time::Instant};
+
+use crate::config::{Config, ConfigError, UpstreamConfig};
+use crate::domain::{call::Environment, parse::Period};
+use crate::outbound::providers::rest::{Hosts, Rest};
+use crate::simulator;
+use crate::system::http::{self, Address};
+
+const HOSTS: Hosts = Hosts {
+    live: "https://api-m.paypal.com",
+    sandbox: "https://api-m.sandbox.paypal.com",
+    simulator: &simulator::paypal::PayPal,
+    simulator_file: simulator::paypal::FILE,
+};
+/// Leaves time to answer a client that gives up after 5 s.
+const DEFAULT_FACTS_TIMEOUT: Period = Period::seconds(3);
+const LONGEST_TOKEN_SECONDS: u64 = 24 * 3600;
+
+pub struct Api {
+    pub environment: Environment,
+    pub facts_timeout: Period,
+    client_id: SecretString,
+    client_secret: SecretString,
+    rest: Rest,
+    token: Mutex<Option<Token>>,
+}
+
+#[derive(Clone)]
+pub struct Token {
+    pub secret: SecretString,
+    pub expires: Instant,
+}
+
+impl Api {
+    pub fn new(config: &Config, upstream: &UpstreamConfig) -> Result<Self, ConfigError> {
+        let (environment, table) = (upstream.environment(), &upstream.table);
+        // Real credentials are never sent to a simulator, so there they need not be set.
+        let credential = |key, setting: Option<_>| match setting {
+            Some(setting) if environment != Environment::Simulator => {
+                config.read(&["upstreams", &upstream.name, key], setting)
+            }
+            _ => Ok("simulator".into()),
+        };
+        Ok(Self {
+            environment,
+            client_id: credential("client_id", table.client_id.as_ref())?,
+            client_secret: credential(
+                "client_secret",
+                table.client_secret.as_ref().map(|secret| &secret.0),
+            )?,
+            rest: Rest::new(HOSTS, config, upstream),
+            token: Mutex::default(),
+            facts_timeout: table.facts_timeout.unwrap_or(DEFAULT_FACTS_TIMEOUT),
+        })
+    }
+
+    /// Names the account without storing any part of its credentials.
+    pub fn account(&self) -> String {
+        format!(
+            "paypal:{}",
+            &blake3::hash(self.client_id.expose_secret().as_bytes()).to_hex()[..16]
+        )
+    }
+
+    /// Where requests go, if that is not PayPal itself.
+    pub async fn redirected_to(&self) -> anyhow::Result<Option<&Address>> {
+        Ok(Some(self.rest.address().await?).filter(|_| !self.rest.is_the_real_service()))
+    }
+
+    pub async fn fetch_token(&self) -> anyhow::Result<Token> {
+        let address = self.rest.address().await?;
+        let request = self
+            .rest
+            .request(Method::POST, "/v1/oauth2/token")
+            .await?
+            .basic_auth(self.client_id.expose_secret(), Some(self.client_secret.expose_secret()))
+            .form(&[("grant_type", "client_credentials")]);
+        let response = request.send().await.map_err(http::failure);
+        let response = response.with_context(|| format!("cannot reach {address} for a token"))?;
+        let status = response.status();
+        if status == reqwest::StatusCode::UNAUTHORIZED {
+            bail!(
+                "PayPal rejected client_id and client_secret; check that they belong to a {} app",
+                self.environment
+            );
+        }
+        let body = http::json_body(response).await?;
+        let (Some(token), Some(seconds)) =
+            (body["access_token"].as_str(), body["expires_in"].as_u64())
+        else {
+            bail!("{address} answered {status} without a token");
+        };
+        let life = Duration::from_secs(seconds.clamp(1, LONGEST_TOKEN_SECONDS));
+        let token = Token { secret: token.into(), expires: Instant::now() + life };
+        *self.token.lock().await = Some(token.clone());
+        Ok(token)
+    }
+
+    /// A write is not retried on a 401, so it starts with the token that PayPal says is current.
+    pub async fn post(&self, path: &str) -> anyhow::Result<reqwest::RequestBuilder> {
+        let token = self.fetch_token().await?;
+        Ok(self.rest.request(Method::POST, path).await?.bearer_auth(token.secret.expose_secret()))
+    }
+
+    /// One record, by an id that may have come from an agent.
+    pub async fn get_one(&self, collection: &str, id: &str) -> anyhow::Result<Value> {
+        let is_plain = !id.is_empty()
+            && id.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte));
+        ensure!(is_plain, "an id has characters that PayPal's do not");
+        self.get(&format!("{collection}/{id}"), &[]).await
+    }
+
+    /// Tries once more with a new token if the old one is rejected.
+    pub async fn get(&self, path: &str, query: &[(&str, &str)]) -> anyhow::Result<Value> {
+        let send = async |token: Token| {
+            let request = self.rest.request(Method::GET, path).await?.query(query);
+            let response = request.bearer_auth(token.secret.expose_secret()).send().await;
+            response.map_err(http::failure).context("PayPal could not be reached")
+        };
+        let cached = self.token.lock().await.clone().filter(|token| token.expires > Instant::now());
+        let mut response =
+            send(if let Some(token) = cached { token } else { self.fetch_token().await? }).await?;
+        if response.status() == reqwest::StatusCode::UNAUTHORIZED {
+            response = send(self.fetch_token().await?).await?;
+        }
+        let status = response.status();
+        let fix = if status == reqwest::StatusCode::FORBIDDEN {
+            "; turn this feature on for the app"
+        } else {
+            ""
+        };
+        ensure!(status.is_success(), "PayPal answered {status} for {path}{fix}");
+        Some(http::json_body(response).await?)
+            .filter(Value::is_object)
+            .context("PayPal's answer was not JSON")
+    }
+}

@@ -1,0 +1,148 @@
+//! Payouts to PayPal and Venmo accounts.
+
+use anyhow::Context;
+use async_trait::async_trait;
+use serde_json::{Value, json};
+
+use super::Api;
+use crate::domain::{
+    call::Call, facts::Lookup, intent::Outcome, json::Object, problem::Problem, profile::Reading,
+    text::quoted,
+};
+use crate::gate::{Delivery, Provider};
+use crate::ledger::{Ledger, Permit};
+use crate::outbound::providers::built_in::{self, Rail};
+
+pub const TOOLS: &str = include_str!("../../../../upstreams/paypal-payouts/tools.json");
+const BATCHES: &str = "/v1/payments/payouts";
+
+pub struct Payouts {
+    pub api: Api,
+    pub ledger: Ledger,
+}
+
+#[async_trait]
+impl Provider for Payouts {
+    /// The agent gives a name. The address comes from the policy alone.
+    fn resolve(&self, call: &Call) -> Result<Object, String> {
+        let Some(name) = call.arguments["payee"].as_str() else { return Ok(Object::new()) };
+        let policy = self.ledger.policy();
+        let payee = policy.payees.iter().find(|payee| payee.name == name).ok_or_else(|| {
+            let (cause, names) = (
+                format!("{} is not a payee", quoted(name)),
+                policy.payees.iter().map(|it| &*it.name),
+            );
+            Problem::unknown_word(cause, name, names).one_line()
+        })?;
+        if payee.venmo.is_some() && call.arguments["currency"] != "USD" {
+            return Err("a Venmo payee can be paid only in USD".to_owned());
+        }
+        let wallet = if payee.venmo.is_some() { "VENMO" } else { "PAYPAL" };
+        Ok([("wallet", wallet), ("recipient", payee.address())]
+            .map(|(key, value)| (key.to_owned(), value.into()))
+            .into_iter()
+            .collect())
+    }
+
+    async fn follow(&self, _: Option<Lookup>, batch: &str) -> anyhow::Result<Reading> {
+        let (outcome, status) = self.standing(batch).await?;
+        Ok(Reading {
+            provider_id: Some(batch.to_owned()),
+            ..Reading::new(outcome, Some(format!("PayPal reports it as {status}")))
+        })
+    }
+
+    async fn check(&self) -> anyhow::Result<Option<String>> {
+        self.api.fetch_token().await.map(|_| None)
+    }
+}
+
+#[async_trait]
+impl Rail for Payouts {
+    async fn read(&self, _: &Call, _: &str) -> anyhow::Result<Value> {
+        Ok(
+            json!({"payees": self.ledger.policy().payees.iter().map(|payee| &payee.name).collect::<Vec<_>>()}),
+        )
+    }
+
+    async fn write(&self, permit: Permit) -> Delivery {
+        if permit.call().tool != "send_payment" {
+            return self.read(permit.call(), "").await.map_or_else(
+                |it| built_in::rejected(&it.to_string()),
+                |it| built_in::answered(&it),
+            );
+        }
+        let body = batch(permit.intent().as_str(), permit.call());
+        let (status, reply) =
+            match built_in::send(&permit, self.api.post(BATCHES).await.map(|it| it.json(&body)))
+                .await
+            {
+                Ok(reply) => reply,
+                Err(delivery) => return delivery,
+            };
+        let batch = match (status, reply["batch_header"]["payout_batch_id"].as_str()) {
+            (200..300, Some(batch)) => batch,
+            // A duplicate means that an earlier attempt made the batch, so it is never a failure.
+            _ if reply["details"][0]["field"] == "SENDER_BATCH_ID" => match original(&reply) {
+                Some(batch) => batch,
+                None => {
+                    return Delivery::Lost(
+                        "PayPal has this batch already, and does not say where".to_owned(),
+                    );
+                }
+            },
+            _ => return built_in::failure(status, &reply),
+        };
+        let (outcome, status) =
+            self.standing(batch).await.unwrap_or((Outcome::Pending, "PENDING".to_owned()));
+        built_in::answered(&json!({"batch_id": batch, "status": status, "outcome": outcome}))
+    }
+}
+
+impl Payouts {
+    /// The item decides: a batch can succeed with its item unpaid.
+    async fn standing(&self, batch: &str) -> anyhow::Result<(Outcome, String)> {
+        let batch = self.api.get_one(BATCHES, batch).await?;
+        let whole = batch["batch_header"]["batch_status"]
+            .as_str()
+            .context("PayPal gave a batch with no status")?;
+        let status = batch["items"][0]["transaction_status"].as_str();
+        let outcome = match (status, whole) {
+            (Some("SUCCESS"), _) => Outcome::Confirmed,
+            (Some("FAILED" | "DENIED" | "RETURNED" | "REFUNDED"), _)
+            | (None, "DENIED" | "CANCELED") => Outcome::Failed,
+            // What BLOCKED and REVERSED do to the money is not documented, so they go on counting.
+            _ => Outcome::Pending,
+        };
+        Ok((outcome, status.unwrap_or(whole).to_owned()))
+    }
+}
+
+fn batch(intent: &str, call: &Call) -> Value {
+    let (recipient, wallet) = (
+        call.resolved.get("recipient").and_then(Value::as_str).unwrap_or_default(),
+        call.resolved.get("wallet"),
+    );
+    let is_number = recipient.chars().all(|c| c.is_ascii_digit() || "+-() ".contains(c));
+    let (kind, receiver) = match wallet.and_then(Value::as_str) {
+        Some("VENMO") if is_number => ("PHONE", recipient),
+        Some("VENMO") => ("USER_HANDLE", recipient.trim_start_matches('@')),
+        _ if recipient.contains('@') => ("EMAIL", recipient),
+        _ => ("PAYPAL_ID", recipient),
+    };
+    let item = json!({
+        "recipient_type": kind,
+        "recipient_wallet": wallet,
+        "receiver": receiver,
+        "amount": {"currency": call.arguments["currency"], "value": call.arguments["amount"]},
+        "sender_item_id": intent,
+        // Venmo demands a note. None of the agent's words go to the recipient.
+        "note": format!("Payment {intent}"),
+    });
+    json!({"sender_batch_header": {"sender_batch_id": intent}, "items": [item]})
+}
+
+/// Only the id is taken from the link, whose host is not the one that we use.
+fn original(reply: &Value) -> Option<&str> {
+    reply["details"][0]["link"][0]["href"].as_str()?.rsplit('/').next()
+}

@@ -1,0 +1,109 @@
+//! The gateway's end of an upstream's session, which puts what arrives through the switchboard.
+
+use std::sync::Arc;
+
+use rmcp::{
+    RoleClient, Service,
+    model::{
+        ClientConfig, ClientResult, ErrorData, GetExtensions, GetMeta, JsonRpcMessage,
+        ServerNotification, ServerRequest,
+    },
+    service::{NotificationContext, RequestContext, RxJsonRpcMessage, TxJsonRpcMessage},
+    transport::Transport,
+};
+use serde_json::json;
+
+use super::router::{Line, Switchboard};
+use crate::domain::json::typed;
+use crate::gate::Message;
+
+/// The gateway as an MCP client.
+pub struct Operator(pub Arc<Switchboard>, pub ClientConfig);
+
+impl Service<RoleClient> for Operator {
+    async fn handle_request(
+        &self,
+        request: ServerRequest,
+        context: RequestContext<RoleClient>,
+    ) -> Result<ClientResult, ErrorData> {
+        match request {
+            ServerRequest::PingRequest(_) => Ok(ClientResult::empty(())),
+            ServerRequest::CustomRequest(request) => {
+                Err(ErrorData::new(rmcp::model::ErrorCode::METHOD_NOT_FOUND, request.method, None))
+            }
+            request => {
+                let answer =
+                    self.0.ask(Message::from_json(json!(request)), context.extensions.get()).await;
+                answer
+                    .map(|result| ClientResult::CustomResult(rmcp::model::CustomResult(result)))
+                    .map_err(|why| ErrorData::invalid_request(why, None))
+            }
+        }
+    }
+
+    async fn handle_notification(
+        &self,
+        _: ServerNotification,
+        _: NotificationContext<RoleClient>,
+    ) -> Result<(), ErrorData> {
+        Ok(())
+    }
+
+    fn get_info(&self) -> ClientConfig {
+        self.1.clone()
+    }
+}
+
+impl Operator {
+    /// It declares everything, and declines what the agent of the moment cannot do.
+    pub fn new(switchboard: Arc<Switchboard>) -> Self {
+        let info = json!({
+            "protocolVersion": "2025-11-25",
+            "capabilities": {"sampling": {}, "elicitation": {"form": {}, "url": {}}, "roots": {}},
+            "clientInfo": {"name": "countersign", "version": env!("CARGO_PKG_VERSION")},
+        });
+        Self(switchboard, typed(&info).expect("the description is a constant"))
+    }
+}
+
+/// Sees messages in the order of the wire. rmcp's handlers run concurrently, so there a result
+/// could overtake the notifications before it.
+pub struct Tap<T>(pub T, pub Arc<Switchboard>);
+
+impl<T: Transport<RoleClient>> Transport<RoleClient> for Tap<T> {
+    type Error = T::Error;
+
+    fn send(
+        &mut self,
+        message: TxJsonRpcMessage<RoleClient>,
+    ) -> impl Future<Output = Result<(), T::Error>> + Send + 'static {
+        if let JsonRpcMessage::Request(sent) = &message
+            && let Some(line) = sent.request.extensions().get::<Line>()
+        {
+            let token = json!(sent.request.get_meta().get_progress_token());
+            self.1.connect(sent.id.clone(), token, line.clone());
+        }
+        self.0.send(message)
+    }
+
+    async fn receive(&mut self) -> Option<RxJsonRpcMessage<RoleClient>> {
+        loop {
+            match self.0.receive().await? {
+                JsonRpcMessage::Notification(received)
+                    if !matches!(
+                        received.notification,
+                        ServerNotification::SubscriptionsAcknowledgedNotification(_)
+                            | ServerNotification::CancelledNotification(_)
+                    ) =>
+                {
+                    self.1.route(Message::from_json(json!(received.notification)));
+                }
+                message => return Some(message),
+            }
+        }
+    }
+
+    fn close(&mut self) -> impl Future<Output = Result<(), T::Error>> + Send {
+        self.0.close()
+    }
+}

@@ -1,0 +1,269 @@
+//! One MCP session with one server, over stdio or HTTP.
+
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+use anyhow::{Context, anyhow, bail};
+use reqwest::header::{HeaderName, HeaderValue};
+use rmcp::{
+    Peer, RoleClient,
+    model::{ProtocolVersion, SubscriptionFilter},
+    service::{
+        ClientCacheConfig, ClientInitializeError, ClientLifecycleMode, ClientServiceExt,
+        RunningService, Subscription,
+    },
+    transport::{
+        StreamableHttpClientTransport, Transport, async_rw::AsyncRwTransport,
+        streamable_http_client::StreamableHttpClientTransportConfig,
+    },
+};
+use serde_json::{Value, json};
+use tokio::{
+    sync::watch,
+    time::{sleep, timeout},
+};
+use tokio_util::sync::{CancellationToken, DropGuard};
+
+use super::{
+    Children, Program,
+    child::Process,
+    client::{Operator, Tap},
+    router::Switchboard,
+};
+use crate::domain::json::{Object, typed};
+use crate::gate::{Catalog, is_stateless_revision};
+use crate::system::{
+    http::{self, Address},
+    pipe,
+};
+
+const START_TIMEOUT: Duration = Duration::from_secs(45);
+
+const RELISTEN_PAUSE: Duration = Duration::from_secs(5);
+
+/// Where a server is.
+#[derive(Clone)]
+pub enum Endpoint {
+    Program(Program),
+    Http(Address, HashMap<HeaderName, HeaderValue>),
+}
+
+/// The server is let go when the last holder lets go, so a swap cuts no call in flight.
+pub struct Connection {
+    pub peer: Peer<RoleClient>,
+    pub switchboard: Arc<Switchboard>,
+    /// Cancelled when its token or its session is no longer good.
+    pub spent: CancellationToken,
+    pub is_stateless: bool,
+    /// Its session can lapse without a word.
+    pub has_http_session: bool,
+    capabilities: Value,
+    ended: watch::Receiver<Option<String>>,
+    stop: DropGuard,
+}
+
+type Session = RunningService<RoleClient, Operator>;
+
+impl Connection {
+    pub async fn open(
+        name: &str,
+        endpoint: &Endpoint,
+        children: &Children,
+    ) -> anyhow::Result<Self> {
+        let switchboard = Arc::new(Switchboard::new(children.announcements.clone()));
+        let newest_first = ClientLifecycleMode::Auto {
+            preferred_versions: vec![ProtocolVersion::V_2026_07_28],
+            legacy_version: None,
+        };
+        let attempts = async {
+            match handshake(name, endpoint, &switchboard, newest_first).await {
+                // Some older servers quit, or fail the connection, at a first message that they do not know.
+                Err(_) => {
+                    handshake(name, endpoint, &switchboard, ClientLifecycleMode::Initialize).await
+                }
+                connected => connected,
+            }
+        };
+        let (session, process) =
+            timeout(START_TIMEOUT, attempts).await.context("it did not answer within 45s")??;
+        let (peer, stop) = (session.peer().clone(), children.stop.child_token());
+        peer.set_response_cache_config(ClientCacheConfig::disabled()).await;
+        let (report_end, ended) = watch::channel(None);
+        let stopped = stop.clone();
+        children.tasks.spawn(async move {
+            report_end.send_replace(Some(run(session, process, stopped).await))
+        });
+
+        let info = peer.peer_info().context("it did not describe itself")?;
+        let is_stateless = is_stateless_revision(info.protocol_version.as_str());
+        let has_http_session = !is_stateless && matches!(endpoint, Endpoint::Http(..));
+        let (capabilities, spent, stop) =
+            (json!(info.capabilities), CancellationToken::new(), stop.drop_guard());
+        let connection = Self {
+            peer,
+            switchboard,
+            spent,
+            is_stateless,
+            has_http_session,
+            capabilities,
+            ended,
+            stop,
+        };
+        connection.ask_for_news();
+        Ok(connection)
+    }
+
+    pub fn is_usable(&self) -> bool {
+        !self.peer.is_transport_closed() && !self.spent.is_cancelled()
+    }
+
+    /// Waits for the server to end, and says how it did.
+    pub async fn ended(&self) -> String {
+        let mut ended = self.ended.clone();
+        let how = ended.wait_for(Option::is_some).await.ok().and_then(|how| how.clone());
+        how.unwrap_or_default()
+    }
+
+    pub async fn catalog(&self) -> anyhow::Result<Catalog> {
+        let mut tools = Vec::new();
+        if !self.capabilities["tools"].is_null() {
+            let listed = timeout(START_TIMEOUT, self.peer.list_all_tools())
+                .await
+                .context("it did not list its tools within 45s")?;
+            tools.extend(
+                listed
+                    .map_err(|error| {
+                        anyhow!("it did not list its tools: {}", super::request::cause(&error))
+                    })?
+                    .iter()
+                    .map(|tool| json!(tool)),
+            );
+        }
+        let instructions = self.peer.peer_info().and_then(|info| info.instructions.clone());
+        Ok(Catalog::new(tools, self.capabilities.clone(), instructions))
+    }
+
+    /// Holds a `subscriptions/listen` stream open. Its notifications reach the switchboard.
+    pub async fn listen(&self, filter: &Value) -> anyhow::Result<()> {
+        let filter = typed(filter)?;
+        self.keep_listening(Some(subscribe(&self.peer, &filter).await?), filter);
+        Ok(())
+    }
+
+    /// A stream can end while the connection lasts, and a tool can change in the gap.
+    fn keep_listening(&self, first: Option<Subscription>, filter: SubscriptionFilter) {
+        let (peer, switchboard) = (self.peer.clone(), self.switchboard.clone());
+        tokio::spawn(self.stop.token().clone().run_until_cancelled_owned(async move {
+            let mut stream = match first {
+                Some(first) => Ok(first),
+                None => subscribe(&peer, &filter).await,
+            };
+            loop {
+                if let Ok(stream) = &mut stream {
+                    while let Ok(Some(_)) = stream.next().await {}
+                }
+                sleep(RELISTEN_PAUSE).await;
+                stream = subscribe(&peer, &filter).await;
+                if stream.is_ok() {
+                    switchboard.tools_changed.notify_one();
+                }
+            }
+        }));
+    }
+
+    /// Asks for every log line and list change. Each agent's session filters them.
+    fn ask_for_news(&self) {
+        if self.is_stateless {
+            let changes = |list: &str| self.capabilities[list]["listChanged"] == true;
+            let lists = ["tools", "prompts", "resources"].into_iter().filter(|list| changes(list));
+            let wanted: Object =
+                lists.map(|list| (format!("{list}ListChanged"), true.into())).collect();
+            if let (false, Ok(filter)) = (wanted.is_empty(), typed(&wanted.into())) {
+                self.keep_listening(None, filter);
+            }
+        } else if let Some(request) =
+            typed(&json!({"method": "logging/setLevel", "params": {"level": "debug"}}))
+                .ok()
+                .filter(|_| !self.capabilities["logging"].is_null())
+        {
+            let peer = self.peer.clone();
+            tokio::spawn(timeout(START_TIMEOUT, async move { peer.send_request(request).await }));
+        }
+    }
+}
+
+async fn subscribe(
+    peer: &Peer<RoleClient>,
+    filter: &SubscriptionFilter,
+) -> anyhow::Result<Subscription> {
+    let opened = timeout(START_TIMEOUT, peer.listen(filter.clone())).await?;
+    opened.map_err(|error| anyhow!(super::request::cause(&error)))
+}
+
+async fn handshake(
+    name: &str,
+    endpoint: &Endpoint,
+    switchboard: &Arc<Switchboard>,
+    mode: ClientLifecycleMode,
+) -> anyhow::Result<(Session, Option<Process>)> {
+    match endpoint {
+        Endpoint::Program(program) => {
+            let mut process = program.spawn(name)?;
+            let (output, input) = process
+                .child
+                .stdout
+                .take()
+                .zip(process.child.stdin.take())
+                .context("the child has no pipes")?;
+            match greet(
+                AsyncRwTransport::new_client(output, pipe::gathered(input).0),
+                switchboard,
+                mode,
+            )
+            .await
+            {
+                Ok(session) => Ok((session, Some(process))),
+                Err(_) => bail!("it did not start as an MCP server: {}", process.end().await),
+            }
+        }
+        Endpoint::Http(address, headers) => {
+            let mut config = StreamableHttpClientTransportConfig::with_uri(address.url().as_str())
+                .custom_headers(headers.clone());
+            // Left on, a 404 would make rmcp send the request again, even a payment.
+            config.reinit_on_expired_session = false;
+            config.max_concurrent_requests = crate::gate::MAX_CALLS_IN_FLIGHT;
+            let transport =
+                StreamableHttpClientTransport::with_client(http::client(address)?, config);
+            match greet(transport, switchboard, mode).await {
+                Ok(session) => Ok((session, None)),
+                Err(ClientInitializeError::TransportError { error, .. }) => {
+                    bail!("{}", super::request::transport_cause(&error))
+                }
+                Err(_) => bail!("it did not answer as an MCP server; check its url"),
+            }
+        }
+    }
+}
+
+async fn greet(
+    transport: impl Transport<RoleClient> + 'static,
+    switchboard: &Arc<Switchboard>,
+    mode: ClientLifecycleMode,
+) -> Result<Session, ClientInitializeError> {
+    Operator::new(switchboard.clone())
+        .serve_with_lifecycle(Tap(transport, switchboard.clone()), mode)
+        .await
+}
+
+/// Dropping the session closes a child's input.
+async fn run(session: Session, process: Option<Process>, stopped: CancellationToken) -> String {
+    let Some(mut process) = process else {
+        stopped.run_until_cancelled(session.waiting()).await;
+        return "the connection closed".to_owned();
+    };
+    tokio::select! {
+        _ = session.waiting() => {}
+        _ = process.child.wait() => {}
+        () = stopped.cancelled() => {}
+    }
+    process.end().await
+}

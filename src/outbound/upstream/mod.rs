@@ -1,0 +1,152 @@
+//! An MCP server behind the gate.
+
+mod child;
+mod client;
+mod connection;
+mod port;
+mod request;
+mod router;
+mod supervisor;
+
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
+
+use async_trait::async_trait;
+use tokio::{
+    sync::{Mutex, Notify, broadcast, watch},
+    time::{Instant, timeout},
+};
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
+
+use self::connection::Connection;
+pub use self::{child::Program, connection::Endpoint};
+use crate::gate::{Catalog, Message, Provider, UpstreamSettings, without_child_output};
+
+const QUEUED_ANNOUNCEMENTS: usize = 256;
+/// How long a call waits for one more attempt to start an upstream that is down.
+const REVIVAL_WAIT: Duration = Duration::from_secs(3);
+
+/// Says how to start the server, each time that it is started.
+#[async_trait]
+pub trait Launcher: Send + Sync {
+    async fn prepare(&self) -> anyhow::Result<Launch>;
+}
+
+pub struct Launch {
+    pub endpoint: Endpoint,
+    pub token: Option<TokenLife>,
+}
+
+/// What the supervisor needs to know of the token in a child's environment.
+pub struct TokenLife {
+    pub digest: blake3::Hash,
+    pub expires: Instant,
+}
+
+#[async_trait]
+impl Launcher for Endpoint {
+    async fn prepare(&self) -> anyhow::Result<Launch> {
+        Ok(Launch { endpoint: self.clone(), token: None })
+    }
+}
+
+/// The servers of one gateway, so that they can be stopped together.
+#[derive(Clone)]
+pub struct Children {
+    stop: CancellationToken,
+    tasks: TaskTracker,
+    pub changes: watch::Sender<()>,
+    /// What upstreams say that is about no one request.
+    pub announcements: broadcast::Sender<Message>,
+}
+
+impl Default for Children {
+    fn default() -> Self {
+        let (changes, announcements) =
+            (watch::Sender::new(()), broadcast::Sender::new(QUEUED_ANNOUNCEMENTS));
+        Self { stop: CancellationToken::new(), tasks: TaskTracker::new(), changes, announcements }
+    }
+}
+
+impl Children {
+    pub async fn stop(&self) {
+        self.stop.cancel();
+        self.tasks.close();
+        self.tasks.wait().await;
+    }
+}
+
+pub struct McpUpstream {
+    settings: UpstreamSettings,
+    launcher: Arc<dyn Launcher>,
+    provider: Option<Arc<dyn Provider>>,
+    state: watch::Sender<State>,
+    changes: watch::Sender<()>,
+    /// Tells the supervisor that a call is waiting.
+    wanted: Notify,
+    /// The resources that agents have subscribed to.
+    watched: Mutex<BTreeSet<String>>,
+}
+
+struct State {
+    phase: Phase,
+    catalog: Option<Arc<Catalog>>,
+}
+
+#[derive(Clone)]
+enum Phase {
+    Starting,
+    Ready(Arc<Connection>),
+    Down(String),
+}
+
+impl McpUpstream {
+    /// Returns at once. The server starts in the background.
+    pub fn spawn(
+        settings: UpstreamSettings,
+        launcher: Arc<dyn Launcher>,
+        provider: Option<Arc<dyn Provider>>,
+        children: &Children,
+    ) -> Arc<Self> {
+        let state = watch::Sender::new(State { phase: Phase::Starting, catalog: None });
+        let changes = children.changes.clone();
+        let upstream = Arc::new(Self {
+            settings,
+            launcher,
+            provider,
+            state,
+            changes,
+            wanted: Notify::new(),
+            watched: Mutex::default(),
+        });
+        let supervising = upstream.clone().supervise(children.clone());
+        children.tasks.spawn(children.stop.clone().run_until_cancelled_owned(supervising));
+        upstream
+    }
+
+    fn enter(&self, phase: Phase) {
+        self.state.send_modify(|state| state.phase = phase);
+        self.changes.send_replace(());
+    }
+
+    async fn connection(&self) -> Result<Arc<Connection>, String> {
+        let mut state = self.state.subscribe();
+        if matches!(state.borrow_and_update().phase, Phase::Down(_)) {
+            self.wanted.notify_one();
+            let _ = timeout(REVIVAL_WAIT, state.changed()).await;
+        }
+        let is_settled = |state: &State| match &state.phase {
+            Phase::Starting => false,
+            Phase::Ready(connection) => connection.is_usable(),
+            Phase::Down(_) => true,
+        };
+        let waited = timeout(self.settings.timeout.0, state.wait_for(is_settled)).await;
+        let name = &self.settings.name;
+        match waited.ok().and_then(Result::ok).map(|state| state.phase.clone()) {
+            Some(Phase::Ready(connection)) => Ok(connection),
+            Some(Phase::Down(cause)) => {
+                Err(format!("upstream {name} is down: {}", without_child_output(&cause)))
+            }
+            _ => Err(format!("upstream {name} is still starting")),
+        }
+    }
+}

@@ -1,0 +1,189 @@
+//! An MCP server as the gate sees it.
+
+use std::{sync::Arc, time::Duration};
+
+use async_trait::async_trait;
+use futures_util::{FutureExt, future::BoxFuture};
+use jiff::Timestamp;
+use serde_json::{Value, json};
+use tokio::time::timeout;
+
+use super::{Connection, McpUpstream, Phase, router::Line};
+use crate::domain::{call::Call, profile::Profile};
+use crate::gate::{
+    Catalog, Delivery, Exchange, Health, Message, Provider, Relayed, Upstream, UpstreamSettings,
+};
+use crate::ledger::{Permit, ReadPass};
+
+/// Where the bundled launcher finds the provider's idempotency key.
+const REQUEST_ID_META: &str = "countersign/request-id";
+const PING_WAIT: Duration = Duration::from_secs(5);
+const MAX_WATCHED: usize = 1024;
+
+#[async_trait]
+impl Upstream for McpUpstream {
+    fn settings(&self) -> &UpstreamSettings {
+        &self.settings
+    }
+
+    fn health(&self) -> Health {
+        match &self.state.borrow().phase {
+            Phase::Ready(connection) if connection.is_usable() => Health::Ready,
+            Phase::Ready(_) | Phase::Starting => Health::Starting,
+            Phase::Down(cause) => Health::Down(cause.clone()),
+        }
+    }
+
+    async fn revive(&self) {
+        let _ = self.connection().await;
+    }
+
+    fn catalog(&self) -> Option<Arc<Catalog>> {
+        self.state.borrow().catalog.clone()
+    }
+
+    fn provider(&self) -> Option<&dyn Provider> {
+        self.provider.as_deref()
+    }
+
+    async fn read(&self, pass: &ReadPass, exchange: Exchange) -> Delivery {
+        self.ask(&tool_call(pass.call()), Some(pass.call()), exchange).await
+    }
+
+    async fn relay(&self, method: Relayed, params: Value, exchange: Exchange) -> Delivery {
+        match (method, params["uri"].as_str()) {
+            (Relayed::Subscribe, Some(uri)) => self.watch(uri).await,
+            _ => self.ask(&Message { method: method.to_string(), params }, None, exchange).await,
+        }
+    }
+
+    async fn dispatch(
+        &self,
+        permit: Permit,
+        mut exchange: Exchange,
+    ) -> BoxFuture<'static, Delivery> {
+        let never_sent = |cause| std::future::ready(Delivery::NeverSent(cause)).boxed();
+        let connection = match self.proven_connection().await {
+            Ok(connection) => connection,
+            Err(cause) => return never_sent(cause),
+        };
+        if let Err(cause) = permit.check(Timestamp::now()) {
+            return never_sent(cause);
+        }
+        exchange
+            .meta
+            .extend(permit.provider_key().map(|key| (REQUEST_ID_META.to_owned(), key.into())));
+        self.send(
+            connection,
+            &tool_call(permit.call()),
+            Some(permit.call()),
+            Line { exchange, takes_input: false },
+        )
+        .await
+    }
+}
+
+impl McpUpstream {
+    /// A read does no harm twice, so the agent need not hear of an expired token or session.
+    async fn ask(&self, message: &Message, call: Option<&Call>, exchange: Exchange) -> Delivery {
+        let attempt = async || match self.connection().await {
+            Ok(connection) => {
+                let line = Line { exchange: exchange.clone(), takes_input: true };
+                let delivery = self.send(connection.clone(), message, call, line).await.await;
+                let is_final = matches!(delivery, Delivery::Answered(_) | Delivery::Errored { .. })
+                    && !needs_new_token(&self.settings.profile, call, &delivery);
+                (delivery, connection.spent.is_cancelled() && !is_final)
+            }
+            Err(cause) => (Delivery::NeverSent(cause), false),
+        };
+        match attempt().await {
+            (_, true) => attempt().await.0,
+            (delivery, false) => delivery,
+        }
+    }
+
+    /// A write that met a lapsed session would be `unknown`, so a ping goes first.
+    async fn proven_connection(&self) -> Result<Arc<Connection>, String> {
+        let connection = self.connection().await?;
+        if connection.has_http_session {
+            let ping = Message { method: "ping".to_owned(), params: Value::Null };
+            let line = Line { exchange: Exchange::unattended(), takes_input: true };
+            let answer = self.send(connection.clone(), &ping, None, line).await;
+            // A server that is only slow to answer it still gets the write.
+            let _ = timeout(PING_WAIT, answer).await;
+        }
+        if connection.is_usable() { Ok(connection) } else { self.connection().await }
+    }
+
+    async fn send(
+        &self,
+        connection: Arc<Connection>,
+        message: &Message,
+        call: Option<&Call>,
+        line: Line,
+    ) -> BoxFuture<'static, Delivery> {
+        let (sent, profile, call) =
+            (connection.send(message, line).await, self.settings.profile.clone(), call.cloned());
+        Box::pin(async move {
+            let delivery = match sent {
+                Ok(request) => request.answer().await,
+                Err(cause) => Delivery::NeverSent(cause),
+            };
+            if needs_new_token(&profile, call.as_ref(), &delivery) {
+                connection.spent.cancel();
+            }
+            delivery
+        })
+    }
+
+    /// Agents share one subscription to a resource, which lasts as long as the gateway.
+    async fn watch(&self, uri: &str) -> Delivery {
+        let mut watched = self.watched.lock().await;
+        if watched.contains(uri) {
+            return Delivery::Answered(json!({}));
+        }
+        let delivery = match self.connection().await {
+            Ok(_) if watched.len() >= MAX_WATCHED => {
+                Delivery::NeverSent(format!("{MAX_WATCHED} resources are watched already"))
+            }
+            Ok(connection) => self.subscribe(connection, uri).await,
+            Err(cause) => Delivery::NeverSent(cause),
+        };
+        watched.extend(matches!(delivery, Delivery::Answered(_)).then(|| uri.to_owned()));
+        delivery
+    }
+
+    pub(super) async fn subscribe(&self, connection: Arc<Connection>, uri: &str) -> Delivery {
+        if connection.is_stateless {
+            let listening = connection.listen(&json!({"resourceSubscriptions": [uri]})).await;
+            return listening.map_or_else(
+                |error| Delivery::Lost(error.to_string()),
+                |()| Delivery::Answered(json!({})),
+            );
+        }
+        let message =
+            Message { method: Relayed::Subscribe.to_string(), params: json!({"uri": uri}) };
+        self.send(
+            connection,
+            &message,
+            None,
+            Line { exchange: Exchange::unattended(), takes_input: true },
+        )
+        .await
+        .await
+    }
+}
+
+fn needs_new_token(profile: &Profile, call: Option<&Call>, delivery: &Delivery) -> bool {
+    let (Some(call), Delivery::Answered(result)) = (call, delivery) else { return false };
+    profile.recognise(call, result).is_some_and(|reading| reading.renew_token)
+}
+
+fn tool_call(call: &Call) -> Message {
+    let mut params = call.input.clone();
+    params.extend([
+        ("name".to_owned(), call.tool.as_str().into()),
+        ("arguments".to_owned(), call.arguments.clone()),
+    ]);
+    Message { method: "tools/call".to_owned(), params: params.into() }
+}

@@ -1,0 +1,149 @@
+//! One request to an upstream, and what its fate proves.
+
+use std::{sync::Arc, time::Duration};
+
+use rmcp::{
+    RoleClient, ServiceError,
+    model::{CallToolRequest, CancelledNotificationParam, ClientRequest, GetExtensions, RequestId},
+    service::{PeerRequestOptions, RequestHandle},
+    transport::{DynamicTransportError, streamable_http_client::StreamableHttpError},
+};
+use serde_json::{Value, json};
+
+use super::{Connection, router::Line};
+use crate::domain::json::typed;
+use crate::gate::{Delivery, Message, PROTOCOL_META};
+
+/// An upstream may go on with a cancelled request, and what it says must not pass for another's.
+const LINGER: Duration = Duration::from_secs(60);
+
+/// A request that has left. Dropping it before its answer cancels a read.
+pub struct InFlight {
+    handle: RequestHandle<RoleClient>,
+    guard: Guard,
+}
+
+struct Guard {
+    connection: Arc<Connection>,
+    id: RequestId,
+    cancels: bool,
+}
+
+impl Connection {
+    /// An error means that nothing left.
+    pub async fn send(self: &Arc<Self>, message: &Message, line: Line) -> Result<InFlight, String> {
+        let mut request = request(message).map_err(|error| error.to_string())?;
+        let mut meta = line.exchange.meta.clone();
+        meta.retain(|key, _| self.is_stateless || !key.starts_with(PROTOCOL_META));
+        let (options, cancels) =
+            (PeerRequestOptions::no_options().with_meta(meta.into()), line.takes_input);
+        request.extensions_mut().insert(line);
+        let handle = self
+            .peer
+            .send_request_with_option(request, options)
+            .await
+            .map_err(|error| cause(&error))?;
+        Ok(InFlight {
+            guard: Guard { connection: self.clone(), id: handle.id.clone(), cancels },
+            handle,
+        })
+    }
+}
+
+impl InFlight {
+    pub async fn answer(self) -> Delivery {
+        let Self { handle, mut guard } = self;
+        let response = handle.await_response().await;
+        guard.cancels = false;
+        match response {
+            Ok(result) => Delivery::Answered(readable(json!(result))),
+            Err(ServiceError::McpError(error)) => Delivery::Errored {
+                code: error.code.0,
+                message: error.message.into_owned(),
+                data: error.data,
+            },
+            Err(ServiceError::TransportSend(error)) => {
+                guard.connection.spent.cancel();
+                if never_connected(&error) {
+                    Delivery::NeverSent(transport_cause(&error))
+                } else {
+                    Delivery::Lost(transport_cause(&error))
+                }
+            }
+            Err(error) => Delivery::Lost(cause(&error)),
+        }
+    }
+}
+
+impl Drop for Guard {
+    fn drop(&mut self) {
+        if !self.cancels {
+            return self.connection.switchboard.hang_up(&self.id);
+        }
+        let (peer, switchboard, id) =
+            (self.connection.peer.clone(), self.connection.switchboard.clone(), self.id.clone());
+        tokio::spawn(async move {
+            let _ = peer
+                .notify_cancelled(CancelledNotificationParam::new(Some(id.clone()), None))
+                .await;
+            tokio::time::sleep(LINGER).await;
+            switchboard.hang_up(&id);
+        });
+    }
+}
+
+fn request(message: &Message) -> serde_json::Result<ClientRequest> {
+    // rmcp would find the kind by trying each in turn.
+    if message.method == "tools/call" {
+        return typed(&message.params).map(|params| CallToolRequest::new(params).into());
+    }
+    typed(&message.to_json())
+}
+
+/// rmcp could not pass on content of a type that it does not know, so that becomes text.
+fn readable(result: Value) -> Value {
+    let Value::Object(mut fields) = result else { return json!({}) };
+    fields.retain(|name, value| name != "_meta" || value.is_object());
+    for block in fields.get_mut("content").and_then(Value::as_array_mut).into_iter().flatten() {
+        if !["text", "image", "audio", "resource", "resource_link"]
+            .iter()
+            .any(|known| block["type"] == *known)
+        {
+            *block = json!({"type": "text", "text": block.to_string()});
+        }
+    }
+    fields.into()
+}
+
+pub fn cause(error: &ServiceError) -> String {
+    match error {
+        ServiceError::TransportSend(error) => transport_cause(error),
+        ServiceError::TransportClosed => "the upstream ended before it answered".to_owned(),
+        error => format!("the upstream's answer could not be used: {error}"),
+    }
+}
+
+/// In our own words, since rmcp's can quote a URL or a body with a secret in it.
+pub fn transport_cause(error: &DynamicTransportError) -> String {
+    match http_error(error) {
+        _ if never_connected(error) => "the upstream could not be reached".to_owned(),
+        Some(StreamableHttpError::SessionExpired) => {
+            "the upstream answered 404 for its session".to_owned()
+        }
+        Some(StreamableHttpError::HttpStatus(error)) => {
+            format!("the upstream answered {}", error.status)
+        }
+        Some(StreamableHttpError::AuthRequired(_) | StreamableHttpError::InsufficientScope(_)) => {
+            "the upstream rejected the credentials; check its headers".to_owned()
+        }
+        _ => "the connection to the upstream broke".to_owned(),
+    }
+}
+
+fn never_connected(error: &DynamicTransportError) -> bool {
+    matches!(http_error(error), Some(StreamableHttpError::Client(error)) if error.is_connect())
+}
+
+fn http_error(error: &DynamicTransportError) -> Option<&StreamableHttpError<reqwest::Error>> {
+    error.error.downcast_ref()
+}
