@@ -1,56 +1,38 @@
 //! The ledger: the only place where state changes. Each command is one transaction, with its
 //! audit entries and its notices.
 
-mod admit;
-mod agents;
-mod approve;
-mod budgets;
-mod cards;
-mod chain;
-mod checkpoints;
-mod claim;
-mod codes;
-mod copy;
-mod error;
-mod halts;
-mod history;
-mod holders;
-mod intents;
-mod outbox;
-pub mod overview;
-mod pins;
-mod policies;
-mod processes;
-mod prune;
-mod recovery;
-mod rehearsal;
-mod search;
-mod settle;
-mod store;
-mod tx;
-mod visits;
-mod writer;
+mod admin;
+mod audit;
+mod db;
+mod payments;
+mod queries;
 
 use std::sync::Arc;
 
 use tokio::sync::watch;
 
+use self::db::{Mode, Writer};
 pub use self::{
-    admit::{Admission, Inspection, Preview, ReadPass},
-    approve::{Approve, Objection, Ruling},
-    claim::{Claimant, Permit},
-    copy::{Mover, back_up, move_ledger},
-    error::{LedgerError, Result},
-    outbox::Undelivered,
-    pins::Drift,
-    processes::Lease,
-    rehearsal::{Rehearsal, Rehearsed},
-    search::{Filter, Page},
-    settle::Report,
-    store::{Location, Server, open_shared},
-    visits::{LINK_LIFE, SESSION_LIFE, Visitor},
+    admin::{
+        console_sessions::{LINK_LIFE, SESSION_LIFE, Visitor},
+        copy::{Mover, back_up, move_ledger},
+        pins::Drift,
+    },
+    db::{LedgerError, Location, Result, Server, open_shared},
+    payments::{
+        admit::{Admission, Inspection, Preview, ReadPass},
+        approve::{Approve, Objection, Ruling},
+        claim::{Claimant, Permit},
+        leases::Lease,
+        outbox::Undelivered,
+        scratch::{Rehearsal, Rehearsed},
+        settle::Report,
+    },
+    queries::{
+        overview,
+        search::{Filter, Page},
+    },
 };
-use self::{store::Mode, writer::Writer};
 use crate::domain::{audit::AuditKey, policy::Policy};
 
 #[derive(Clone)]

@@ -1,0 +1,134 @@
+//! The console's sign-in links, and the sessions that they become. Both are kept as digests.
+
+use secrecy::SecretString;
+
+use crate::domain::{audit::Draft, parse::Period, policy::Actor};
+use crate::ledger::{
+    Ledger, Objection, Result,
+    db::{Mode, Tx, params},
+};
+use crate::system::random;
+
+pub const LINK_LIFE: Period = Period::seconds(10 * 60);
+pub const SESSION_LIFE: Period = Period::hours(8);
+const MAX_VISITS: i64 = 4096;
+const LINK: &str = "countersign console link";
+const SESSION: &str = "countersign console session";
+
+/// Someone who is signed in. One with no `actor` can only read.
+pub struct Visitor {
+    pub actor: Option<Actor>,
+}
+
+impl Ledger {
+    /// Says that links may lead to `url`, for the time given.
+    pub async fn offer_console(&self, url: String, time: Period) -> Result<()> {
+        self.writer
+            .run(Mode::Write, move |tx| {
+                tx.execute(
+                    "DELETE FROM consoles WHERE url = ?1 OR alive_until < ?2",
+                    params![&url, tx.now],
+                )?;
+                tx.execute(
+                    "INSERT INTO consoles VALUES (?1, ?2)",
+                    params![&url, time.after(tx.now)],
+                )
+                .map(drop)
+            })
+            .await
+    }
+
+    /// A link that signs in once, as `actor`. It is logged under the name of whoever asked, `by`.
+    pub async fn sign_in_link(
+        &self,
+        by: Actor,
+        actor: Option<Actor>,
+    ) -> Result<std::result::Result<SecretString, Objection>> {
+        self.writer
+            .run(Mode::Write, move |tx| {
+                if let Err(unfit) = tx.policy.may_decide(&by, None) {
+                    return tx.turn_away(&by, None, unfit).map(Err);
+                }
+                let sql = "SELECT url FROM consoles WHERE alive_until > ?1
+                ORDER BY alive_until DESC LIMIT 1";
+                let Some(console) = tx.query_one(sql, params![tx.now])? else {
+                    return Ok(Err(Objection::NoConsole));
+                };
+                tx.execute("DELETE FROM visits WHERE expires_at <= ?1", params![tx.now])?;
+                if tx.query_int("SELECT COUNT(*) FROM visits", &[])? >= Some(MAX_VISITS) {
+                    return Ok(Err(Objection::TooManyVisits));
+                }
+                let token = tx.start_visit(LINK, actor.as_ref(), LINK_LIFE)?;
+                tx.record_act(
+                    &by,
+                    None,
+                    "console_link",
+                    Draft::default().with("read_only", actor.is_none()),
+                )?;
+                Ok(Ok(format!("{}/console/sign-in?token={token}", console.text(0)?).into()))
+            })
+            .await
+    }
+
+    /// Spends a link's token, and returns a session's.
+    pub async fn sign_in(&self, token: &str) -> Result<Option<SecretString>> {
+        let digest = digest(LINK, token);
+        // Anyone can send a guess, so a wrong one must not take the lock.
+        if self.find_visit(digest.clone()).await?.is_none() {
+            return Ok(None);
+        }
+        self.writer
+            .run(Mode::Durable, move |tx| {
+                let Some(Visitor { actor }) = tx.visitor(&digest)? else { return Ok(None) };
+                tx.execute("DELETE FROM visits WHERE digest = ?1", params![&digest])?;
+                let by = actor.as_ref().map(|actor| tx.policy.person(actor));
+                tx.record(
+                    "console_signed_in",
+                    Draft::default().with("read_only", by.is_none()).with("by", by),
+                )?;
+                Ok(Some(tx.start_visit(SESSION, actor.as_ref(), SESSION_LIFE)?.into()))
+            })
+            .await
+    }
+
+    pub async fn visitor(&self, session: &str) -> Result<Option<Visitor>> {
+        self.find_visit(digest(SESSION, session)).await
+    }
+
+    pub async fn sign_out(&self, session: &str) -> Result<()> {
+        let digest = digest(SESSION, session);
+        self.writer
+            .run(Mode::Durable, move |tx| {
+                tx.execute("DELETE FROM visits WHERE digest = ?1", params![&digest]).map(drop)
+            })
+            .await
+    }
+
+    async fn find_visit(&self, digest: String) -> Result<Option<Visitor>> {
+        self.writer.run(Mode::Read, move |tx| tx.visitor(&digest)).await
+    }
+}
+
+impl Tx<'_> {
+    fn start_visit(&mut self, kind: &str, actor: Option<&Actor>, life: Period) -> Result<String> {
+        let (token, actor) = (hex::encode(random::bytes::<32>()), serde_json::to_string(&actor)?);
+        self.execute(
+            "INSERT INTO visits VALUES (?1, ?2, ?3)",
+            params![&digest(kind, &token), &actor, life.after(self.now)],
+        )?;
+        Ok(token)
+    }
+
+    /// Someone who is no longer an approver is no longer signed in.
+    fn visitor(&mut self, digest: &str) -> Result<Option<Visitor>> {
+        let sql = "SELECT actor FROM visits WHERE digest = ?1 AND expires_at > ?2";
+        let Some(row) = self.query_one(sql, params![digest, self.now])? else { return Ok(None) };
+        let actor: Option<Actor> = row.json(0)?;
+        let is_fit = actor.iter().all(|actor| self.policy.may_decide(actor, None).is_ok());
+        Ok(is_fit.then_some(Visitor { actor }))
+    }
+}
+
+fn digest(kind: &str, token: &str) -> String {
+    hex::encode(blake3::derive_key(kind, token.as_bytes()))
+}

@@ -1,0 +1,185 @@
+//! Copies a whole ledger from one store into another: `backup` and `migrate-store`.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+
+use crate::domain::{
+    audit::{AuditKey, Draft},
+    intent::{Claim, Step},
+    policy::{Actor, Policy},
+};
+use crate::ledger::{
+    LedgerError, Location, Result,
+    db::{Mode, Param, Row, Store, Tx, params},
+    payments::leases::LIVING_GATEWAYS,
+};
+use crate::system::random;
+
+/// Every table but `schema_version`, and those that only say which processes are alive.
+const TABLES: [&str; 20] = [
+    "head",
+    "entries",
+    "policies",
+    "checkpoints",
+    "intents",
+    "charges",
+    "windows",
+    "totals",
+    "daily",
+    "idempotency_keys",
+    "codes",
+    "wrong_codes",
+    "outbox",
+    "chat_cards",
+    "halts",
+    "call_counts",
+    "last_edit",
+    "agents",
+    "pins",
+    "visits",
+];
+const MOVING: &str = "it is being moved, in attempt";
+const ROWS_PER_INSERT: usize = 32;
+
+#[derive(Debug, thiserror::Error)]
+pub enum CopyError {
+    #[error("{0} already holds a ledger; use an empty database")]
+    Occupied(String),
+    #[error("a gateway is running on {0}; stop it first")]
+    InUse(String),
+    #[error("another `migrate-store` of {0} began meanwhile; use only that one's ledger")]
+    Overtaken(String),
+    #[error(transparent)]
+    Ledger(#[from] LedgerError),
+}
+
+type Copied<T> = std::result::Result<T, CopyError>;
+
+/// Who moves a ledger, and what its next entry is written under.
+pub struct Mover {
+    pub by: Actor,
+    pub key: Option<AuditKey>,
+    pub policy: Arc<Policy>,
+}
+
+/// Copies one snapshot, while gateways go on. Returns the number of entries. It blocks.
+pub fn back_up(from: &Location, to: &Location, progress: &mut dyn FnMut()) -> Copied<i64> {
+    let (mut source, mut target) = (from.open()?, open_empty(to)?);
+    copy(source.as_mut(), target.as_mut(), progress)?;
+    let why = "it is a backup; restore it into a new store with `countersign migrate-store`";
+    let head = target.query("UPDATE head SET retired = ?1 RETURNING seq", params![why])?;
+    target.execute_script("COMMIT")?;
+    target.tidy()?;
+    Ok(head.first().and_then(|row| row.maybe_int(0)).unwrap_or(0))
+}
+
+/// The source is retired first, since two ledgers in use could each make the same payment. One that
+/// was retired already may be out of date, and then this returns true. It blocks.
+pub fn move_ledger(
+    from: &Location,
+    to: &Location,
+    mover: Mover,
+    progress: &mut dyn FnMut(),
+) -> Copied<bool> {
+    let (mut source, mut target) = (from.open()?, open_empty(to)?);
+    source.begin(Mode::Durable)?;
+    if !source.query(LIVING_GATEWAYS, params![Timestamp::now()])?.is_empty() {
+        return Err(CopyError::InUse(from.to_string()));
+    }
+    // After a move that broke off, nothing can have run anywhere, so another can take its place.
+    let moving =
+        format!("{MOVING} {}; if that broke off, run `migrate-store` again", random::token());
+    let retire = "UPDATE head SET retired = ?1 WHERE retired IS NULL OR retired LIKE ?2";
+    let is_stale = source.execute(retire, params![&moving, &format!("{MOVING}%")])? == 0;
+    source.execute_script("COMMIT")?;
+    copy(source.as_mut(), target.as_mut(), progress)?;
+    source.execute_script("COMMIT")?;
+    source.begin(Mode::Durable)?;
+    let moved = format!("it was moved to {to}; point `url` under [store] there");
+    let finish = "UPDATE head SET retired = ?1 WHERE retired = ?2";
+    if source.execute(finish, params![&moved, &moving])? == 0 && !is_stale {
+        return Err(CopyError::Overtaken(from.to_string()));
+    }
+    source.execute_script("COMMIT")?;
+    target.execute("UPDATE head SET retired = NULL", &[])?;
+    let mut tx = Tx::join(target.as_mut(), Mode::Durable, mover.key.as_ref(), &mover.policy)?;
+    tx.atomically(Mode::Durable, |tx| {
+        tx.record_act(
+            &mover.by,
+            None,
+            if is_stale { "restored" } else { "store_migrated" },
+            Draft::default(),
+        )?;
+        if is_stale { tx.doubt_the_present(&mover.by) } else { Ok(()) }
+    })?;
+    tx.commit()?;
+    Ok(is_stale)
+}
+
+impl Tx<'_> {
+    /// A copy does not know what happened after it was made. What waited then may have been paid.
+    fn doubt_the_present(&mut self, by: &Actor) -> Result<()> {
+        self.impose_halt(None, by)?;
+        self.execute("DELETE FROM visits", &[])?;
+        let note =
+            "it was waiting in a backup that was restored, and may have been carried out since";
+        for mut intent in self.intents_where("status IN ('awaiting_approval', 'approved')", &[])? {
+            let at = intent.changed_at;
+            intent.claim = Some(Claim { owner: String::new(), at, deadline: at, keyed: false });
+            intent.note = Some(note.to_owned());
+            self.advance(&mut intent, Step::Doubt, Draft::default().with("note", note))?;
+        }
+        Ok(())
+    }
+}
+
+/// With a transaction begun.
+fn open_empty(location: &Location) -> Copied<Box<dyn Store>> {
+    let mut store = location.open()?;
+    store.begin(Mode::Durable)?;
+    if !store.query("SELECT 1 FROM entries LIMIT 1", &[])?.is_empty() {
+        return Err(CopyError::Occupied(location.to_string()));
+    }
+    Ok(store)
+}
+
+fn copy(source: &mut dyn Store, target: &mut dyn Store, progress: &mut dyn FnMut()) -> Result<()> {
+    source.begin(Mode::Read)?;
+    for table in TABLES {
+        target.execute(&format!("DELETE FROM {table}"), &[])?;
+        let mut rows = Vec::new();
+        source.scan(&format!("SELECT * FROM {table}"), &[], &mut |row| {
+            progress();
+            rows.push(row);
+            if rows.len() < ROWS_PER_INSERT {
+                Ok(())
+            } else {
+                insert(target, table, &std::mem::take(&mut rows))
+            }
+        })?;
+        rows.chunks(1).try_for_each(|row| insert(target, table, row))?;
+    }
+    Ok(())
+}
+
+fn insert(target: &mut dyn Store, table: &str, rows: &[Row]) -> Result<()> {
+    let (mut tuples, mut values) = (Vec::new(), Vec::<Param>::new());
+    for Row(cells) in rows {
+        let places: Vec<_> = (1..=cells.len()).map(|n| format!("?{}", values.len() + n)).collect();
+        tuples.push(format!("({})", places.join(", ")));
+        values.extend(cells.iter().map(|cell| cell.as_param()));
+    }
+    target.execute(&format!("INSERT INTO {table} VALUES {}", tuples.join(", ")), &values).map(drop)
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn every_table_is_copied_or_left_out_on_purpose() {
+        let created = include_str!("../db/schema.sql").split("CREATE TABLE ").skip(1);
+        let names = created.filter_map(|rest| rest.split(' ').next());
+        let left_out: Vec<_> = names.filter(|name| !super::TABLES.contains(name)).collect();
+        assert_eq!(left_out, ["schema_version", "processes", "channel_holders", "consoles"]);
+    }
+}

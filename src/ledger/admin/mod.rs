@@ -1,0 +1,7 @@
+//! What operators manage: keys, pins, sessions and copies of the ledger.
+
+pub mod agents;
+pub mod channel_leases;
+pub mod console_sessions;
+pub mod copy;
+pub mod pins;

@@ -1,0 +1,113 @@
+//! Reads the audit chain, and adds the entries that change no intent.
+
+use jiff::Timestamp;
+
+use crate::domain::{
+    audit::{Draft, Entry, Head},
+    intent::IntentId,
+};
+use crate::ledger::{
+    Ledger, Result,
+    db::{Mode, Row, Tx, params},
+};
+
+/// An entry can carry a result of 16 MiB, so pages stay short.
+const PAGE: i64 = 64;
+
+pub struct Entries {
+    ledger: Ledger,
+    about: Option<IntentId>,
+    page: std::vec::IntoIter<Entry>,
+    last: i64,
+}
+
+impl Entries {
+    pub fn after(self, seq: i64) -> Self {
+        Self { last: seq, ..self }
+    }
+
+    pub async fn next(&mut self) -> Result<Option<Entry>> {
+        if self.page.len() == 0 {
+            let (last, about) = (self.last, self.about.clone());
+            let page = self
+                .ledger
+                .writer
+                .run(Mode::Read, move |tx| tx.entries_after(last, about.as_ref()));
+            self.page = page.await?.into_iter();
+        }
+        Ok(self.page.next().inspect(|entry| self.last = entry.seq))
+    }
+}
+
+impl Ledger {
+    pub async fn head(&self) -> Result<Head> {
+        self.writer.run(Mode::Read, |tx| Ok(tx.head().clone())).await
+    }
+
+    /// Names the audit key that the chain is under.
+    pub async fn key_id(&self) -> Result<Option<String>> {
+        self.writer.run(Mode::Read, |tx| Ok(tx.key_id().map(str::to_owned))).await
+    }
+
+    /// Streams the whole chain, or one intent's entries, oldest first.
+    pub fn entries(&self, about: Option<&IntentId>) -> Entries {
+        Entries {
+            ledger: self.clone(),
+            about: about.cloned(),
+            page: Vec::new().into_iter(),
+            last: i64::MIN,
+        }
+    }
+
+    pub async fn record(&self, event: &'static str, draft: Draft) -> Result<()> {
+        self.writer.run(Mode::Write, move |tx| tx.record(event, draft)).await
+    }
+
+    /// Puts a chain under our key, if it was verified up to `verified` and has not grown since.
+    pub async fn seal(&self, verified: Head, draft: Draft) -> Result<()> {
+        self.writer.run(Mode::Durable, move |tx| tx.seal(&verified, draft)).await
+    }
+}
+
+impl Tx<'_> {
+    /// The next page after `seq`. It is empty at the end.
+    pub fn entries_after(&mut self, seq: i64, about: Option<&IntentId>) -> Result<Vec<Entry>> {
+        let select = "SELECT seq, intent, body, hash, attached FROM entries WHERE seq > ?1";
+        let rows = match about {
+            Some(id) => self.query(
+                &format!("{select} AND intent = ?3 ORDER BY seq LIMIT ?2"),
+                params![seq, PAGE, id],
+            ),
+            None => self.query(&format!("{select} ORDER BY seq LIMIT ?2"), params![seq, PAGE]),
+        };
+        rows?.iter().map(entry).collect()
+    }
+
+    /// The first number whose time is `time` or later. Times run in the numbers' order, so halving finds it.
+    pub fn first_seq_from(
+        &mut self,
+        time: Timestamp,
+        time_of: impl Fn(&mut Self, i64) -> Result<Option<Timestamp>>,
+    ) -> Result<i64> {
+        let (mut low, mut high) = (1, self.head().seq + 1);
+        while low < high {
+            let middle = low.midpoint(high);
+            match time_of(self, middle)? {
+                Some(at) if at < time => low = middle + 1,
+                _ => high = middle,
+            }
+        }
+        Ok(low)
+    }
+}
+
+fn entry(row: &Row) -> Result<Entry> {
+    let text = |column| row.maybe_text(column).map(str::to_owned);
+    Ok(Entry {
+        seq: row.int(0)?,
+        intent: text(1),
+        body: text(2).unwrap_or_default(),
+        hash: text(3).unwrap_or_default(),
+        attached: text(4),
+    })
+}

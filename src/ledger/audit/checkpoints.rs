@@ -1,0 +1,108 @@
+//! Signs the chain's head. Nothing is signed that has not just been verified.
+
+use jiff::Timestamp;
+use serde::Deserialize;
+
+use crate::domain::{
+    audit::{Break, CHECKPOINT, Checkpoint, Draft, Notary, Tree, Verifier},
+    notice::Notice,
+};
+use crate::ledger::{
+    Ledger, LedgerError, Result,
+    db::{Mode, Tx, params},
+};
+
+/// What a `checkpoint` entry holds.
+#[derive(Deserialize)]
+struct Kept {
+    checkpoint: Checkpoint,
+    /// The tree that it signs, from which the next one goes on.
+    tree: Tree,
+}
+
+impl Ledger {
+    pub async fn last_checkpoint(&self) -> Result<Option<Checkpoint>> {
+        self.writer.run(Mode::Read, |tx| Ok(tx.last_kept()?.map(|kept| kept.checkpoint))).await
+    }
+
+    /// Signs and announces the head, unless nothing is new or the last was signed after `recent`.
+    pub async fn checkpoint(
+        &self,
+        notary: &Notary,
+        recent: Option<Timestamp>,
+    ) -> Result<Option<Checkpoint>> {
+        let key = notary.signer.public_key();
+        let is_needless = move |tx: &mut Tx| {
+            let last = tx.last_kept()?.map(|kept| kept.checkpoint).filter(|last| last.key == key);
+            let is_current = |last: Checkpoint| {
+                last.head.seq + 1 == tx.head().seq || recent.is_some_and(|it| last.at > it)
+            };
+            Ok(last.map_or(tx.head().seq == 0, is_current))
+        };
+        if self.writer.run(Mode::Read, is_needless).await? {
+            return Ok(None);
+        }
+        let mut verifier = match self.writer.run(Mode::Read, |tx| tx.last_kept()).await? {
+            Some(Kept { checkpoint, tree })
+                if checkpoint.key == key && checkpoint.covers(&tree) =>
+            {
+                Verifier::resume(notary.keys.clone(), checkpoint.head, tree)
+            }
+            _ => Verifier::new(notary.keys.clone().into()),
+        };
+        // Most of the work is done without the lock, which is then held only for what came since.
+        let (near, mut entries) =
+            (self.head().await?.seq, self.entries(None).after(verifier.head().seq));
+        while let Some(entry) = entries.next().await?.filter(|entry| entry.seq <= near) {
+            verifier.push_stored(&entry)?;
+        }
+        let notary = notary.clone();
+        self.writer
+            .run(Mode::Durable, move |tx| {
+                if is_needless(tx)? { Ok(None) } else { tx.sign(&notary, verifier).map(Some) }
+            })
+            .await
+    }
+
+    pub async fn report_unsigned(&self, cause: String) -> Result<()> {
+        let text = format!("The audit log could not be signed: {cause}");
+        self.writer.run(Mode::Write, move |tx| tx.announce(None, &Notice::Alert { text })).await
+    }
+}
+
+impl Tx<'_> {
+    fn sign(&mut self, notary: &Notary, mut verifier: Verifier) -> Result<Checkpoint> {
+        // The checkpoint's own entry must come straight after the last that it covers.
+        self.keep_policy()?;
+        while let page @ [_, ..] = &self.entries_after(verifier.head().seq, None)?[..] {
+            page.iter().try_for_each(|entry| verifier.push_stored(entry))?;
+        }
+        let verified = verifier.finish()?;
+        if verified.head != *self.head() {
+            return Err(Break::new(
+                verified.head.seq + 1,
+                "the chain does not end where the ledger says",
+            )
+            .into());
+        }
+        let checkpoint = notary.signer.sign(verified.head, &verified.tree, self.now);
+        self.record(
+            CHECKPOINT,
+            Draft::default().with("checkpoint", &checkpoint).with("tree", &verified.tree),
+        )?;
+        self.execute("INSERT INTO checkpoints VALUES (?1)", params![self.head().seq])?;
+        self.announce(None, &Notice::Checkpoint { text: checkpoint.to_string() })?;
+        Ok(checkpoint)
+    }
+
+    fn last_kept(&mut self) -> Result<Option<Kept>> {
+        let sql = "SELECT body FROM entries WHERE seq = (SELECT MAX(seq) FROM checkpoints)";
+        self.query_one(sql, &[])?.map(|row| row.json(0)).transpose()
+    }
+}
+
+impl From<Break> for LedgerError {
+    fn from(broken: Break) -> Self {
+        Self::Damaged(broken.to_string())
+    }
+}

@@ -1,0 +1,6 @@
+//! The audit chain in the ledger.
+
+pub mod chain;
+pub mod checkpoints;
+pub mod policies;
+pub mod prune;

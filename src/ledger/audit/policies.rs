@@ -1,0 +1,75 @@
+//! Records and announces changes of policy.
+
+use std::sync::Arc;
+
+use crate::domain::{audit::Draft, notice::Notice, parse::Period, policy::Policy};
+use crate::ledger::{
+    Ledger, Result,
+    db::{Mode, Tx, params},
+};
+
+/// Every process sees the same edit within this time, and only the first announces it.
+const SAME_EDIT: Period = Period::seconds(10);
+
+impl Ledger {
+    pub fn policy(&self) -> Arc<Policy> {
+        self.policy.borrow().clone()
+    }
+
+    /// `waiting` names the tables whose changes need a restart.
+    pub async fn change_policy(
+        &self,
+        policy: Arc<Policy>,
+        waiting: Vec<&'static str>,
+    ) -> Result<()> {
+        let previous = self.policy.send_replace(policy);
+        let old = previous.clone();
+        let recorded = self.writer.run(Mode::Durable, move |tx| {
+            let draft =
+                Draft::default().with("previous", &old.digest).with("needs_restart", &waiting);
+            tx.record("policy_changed", draft)?;
+            let mut lines =
+                vec![format!("gateway.toml was edited. The policy is now {}.", tx.policy.digest)];
+            lines.extend(tx.policy.changes_from(&old));
+            lines.extend(
+                waiting
+                    .iter()
+                    .map(|table| format!("[{table}] has changed too, and waits for a restart.")),
+            );
+            tx.announce_once(&Notice::News { text: lines.join("\n") })
+        });
+        // A change that is not on record is not made.
+        recorded.await.inspect_err(|_| drop(self.policy.send_replace(previous)))
+    }
+
+    pub async fn reject_policy(&self, error: String) -> Result<()> {
+        self.writer
+            .run(Mode::Durable, move |tx| {
+                tx.record("policy_rejected", Draft::default().with("note", &error))?;
+                let text = format!(
+                    "gateway.toml was edited and is broken, \
+                so the last good policy stays in force.\n{error}"
+                );
+                tx.announce_once(&Notice::Alert { text })
+            })
+            .await
+    }
+}
+
+impl Tx<'_> {
+    fn announce_once(&mut self, notice: &Notice) -> Result<()> {
+        let (text, recent) = (serde_json::to_string(notice)?, SAME_EDIT.before(self.now));
+        if self
+            .query_one(
+                "SELECT 1 FROM last_edit WHERE notice = ?1 AND at > ?2",
+                params![&text, recent],
+            )?
+            .is_some()
+        {
+            return Ok(());
+        }
+        self.execute("DELETE FROM last_edit", &[])?;
+        self.execute("INSERT INTO last_edit VALUES (?1, ?2)", params![&text, self.now])?;
+        self.announce(None, notice)
+    }
+}

@@ -1,0 +1,137 @@
+//! Erases what old calls said, in short steps between which payments go on.
+
+use std::{collections::HashMap, ops::Range};
+
+use jiff::Timestamp;
+use serde::Deserialize;
+
+use crate::domain::{
+    audit::{Draft, PRUNED},
+    intent::Intent,
+    notice::Notice,
+    policy::Actor,
+};
+use crate::ledger::{
+    Ledger, Result,
+    db::{Mode, Tx, params},
+};
+
+const STEP: i64 = 256;
+
+#[derive(Default, serde::Serialize)]
+pub struct Pruned {
+    pub intents: u64,
+    pub entries: u64,
+    /// Intents that began before the time, and had not ended by then.
+    pub kept: u64,
+}
+
+/// The time up to which calls are erased, and the last entry before it.
+#[derive(Clone, Copy)]
+struct Cut {
+    before: Timestamp,
+    through: i64,
+}
+
+#[derive(Deserialize)]
+struct Dated {
+    at: Timestamp,
+}
+
+impl Ledger {
+    /// The entry that permits the erasure comes first, so the chain verifies at every step.
+    pub async fn prune(
+        &self,
+        before: Timestamp,
+        by: Actor,
+        mut progress: impl FnMut(i64),
+    ) -> Result<Pruned> {
+        let permit = move |tx: &mut Tx| {
+            let through = tx.last_entry_before(before)?;
+            tx.record_act(
+                &by,
+                None,
+                PRUNED,
+                Draft::default().with("before", before).with("through", through),
+            )?;
+            let name = tx.policy.person(&by).name;
+            let text = format!(
+                "{name} is erasing the arguments and results of calls that ended before {before:.0}."
+            );
+            tx.announce(None, &Notice::News { text }).map(|()| through)
+        };
+        let (through, mut pruned) =
+            (self.writer.run(Mode::Durable, permit).await?, Pruned::default());
+        for after in (0..through).step_by(STEP as usize) {
+            let last = through.min(after + STEP);
+            pruned = self
+                .writer
+                .run(Mode::Write, move |tx| {
+                    tx.prune_step(after..last, Cut { before, through }, pruned)
+                })
+                .await?;
+            progress(last);
+        }
+        Ok(pruned)
+    }
+}
+
+impl Tx<'_> {
+    fn last_entry_before(&mut self, time: Timestamp) -> Result<i64> {
+        let next = self.first_seq_from(time, |tx, seq| {
+            let row = tx.query_one("SELECT body FROM entries WHERE seq = ?1", params![seq])?;
+            row.map(|row| row.json(0).map(|Dated { at }| at)).transpose()
+        })?;
+        Ok(next - 1)
+    }
+
+    fn prune_step(&mut self, step: Range<i64>, cut: Cut, mut pruned: Pruned) -> Result<Pruned> {
+        let sql = "SELECT seq, intent FROM entries
+            WHERE seq > ?1 AND seq <= ?2 AND attached IS NOT NULL ORDER BY seq";
+        let mut is_erased = HashMap::new();
+        for row in self.query(sql, params![step.start, step.end])? {
+            let seq = row.int(0)?;
+            if let Some(id) = row.maybe_text(1) {
+                if !is_erased.contains_key(id) {
+                    is_erased.insert(id.to_owned(), self.prune_intent(id, seq, cut, &mut pruned)?);
+                }
+                if !is_erased[id] {
+                    continue;
+                }
+            }
+            pruned.entries +=
+                self.execute("UPDATE entries SET attached = NULL WHERE seq = ?1", params![seq])?;
+        }
+        Ok(pruned)
+    }
+
+    /// A verifier goes by the ending's number, which a wrong clock can put past `through`.
+    fn has_ended_before(&mut self, intent: &Intent, cut: Cut) -> Result<bool> {
+        if !intent.has_ended(self.now) || intent.changed_at >= cut.before {
+            return Ok(false);
+        }
+        let sql = "SELECT 1 FROM entries WHERE intent = ?1 AND seq <= ?2 AND body LIKE ?3 LIMIT 1";
+        let ending = format!(r#"%"event":"{}"%"#, intent.status);
+        Ok(self.query_one(sql, params![&intent.id, cut.through, &ending])?.is_some())
+    }
+
+    /// Whether the intent's entries may be erased. `seq` is the one at which it was met.
+    fn prune_intent(&mut self, id: &str, seq: i64, cut: Cut, pruned: &mut Pruned) -> Result<bool> {
+        let sql = "SELECT record, seq FROM intents WHERE id = ?1";
+        let Some(row) = self.query_one(sql, params![id])? else { return Ok(true) };
+        let mut intent: Intent = row.json(0)?;
+        if intent.is_pruned {
+            return Ok(true);
+        }
+        if !self.has_ended_before(&intent, cut)? {
+            pruned.kept += u64::from(row.int(1)? == seq);
+            return Ok(false);
+        }
+        intent.prune();
+        // Only the record: the columns by which repeats and budgets find it stay as they are.
+        let (sql, record) =
+            ("UPDATE intents SET record = ?2 WHERE id = ?1", serde_json::to_string(&intent)?);
+        pruned.intents += self.execute(sql, params![id, &record])?;
+        Ok(true)
+    }
+}

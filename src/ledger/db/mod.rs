@@ -1,0 +1,203 @@
+//! The little that the ledger needs from a database.
+
+mod error;
+mod postgres;
+mod server;
+mod sqlite;
+mod tx;
+mod writer;
+
+use std::{fmt, path::PathBuf, str::FromStr, time::Duration};
+
+use jiff::Timestamp;
+use serde::de::DeserializeOwned;
+
+pub use self::{
+    error::{LedgerError, Result},
+    server::Server,
+    sqlite::{Sqlite, open_shared},
+    tx::Tx,
+    writer::Writer,
+};
+
+const FORMAT: i64 = 1;
+/// Short enough that a client which gives up after 5 s still hears why.
+const LOCK_WAIT: Duration = Duration::from_secs(3);
+
+/// Where a ledger is kept.
+#[derive(Clone)]
+pub enum Location {
+    File(PathBuf),
+    Postgres(Box<Server>),
+}
+
+impl Location {
+    /// Overwrites what has been erased, where the store lets us. It blocks.
+    pub fn tidy(&self) -> Result<()> {
+        self.open()?.tidy()
+    }
+
+    /// Blocks, as every use of a store does. An empty database gets the schema.
+    pub(super) fn open(&self) -> Result<Box<dyn Store>> {
+        let mut store: Box<dyn Store> = match self {
+            Self::File(path) => Box::new(Sqlite::open(path)?),
+            Self::Postgres(server) => Box::new(postgres::Postgres::connect(Server::clone(server))?),
+        };
+        migrate(store.as_mut()).map(|()| store)
+    }
+}
+
+impl fmt::Display for Location {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::File(path) => path.display().fmt(f),
+            Self::Postgres(server) => server.fmt(f),
+        }
+    }
+}
+
+pub fn migrate(store: &mut dyn Store) -> Result<()> {
+    store.create_once(include_str!("schema.sql"))?;
+    match store.query("SELECT version FROM schema_version", &[])?.first().map(|row| row.int(0)) {
+        Some(Ok(FORMAT)) => Ok(()),
+        Some(Ok(version)) if version > FORMAT => Err(LedgerError::Newer(version)),
+        _ => Err(LedgerError::Damaged("its format number is missing".to_owned())),
+    }
+}
+
+/// What a transaction does, in rising order of cost.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Mode {
+    Read,
+    /// Survives a crash of the process, but perhaps not of the machine.
+    Write,
+    /// On disk when the commit returns.
+    Durable,
+}
+
+/// Statements name their parameters `?1`, `?2` and so on.
+pub trait Store: Send {
+    /// A writing transaction excludes every other writer, in every process.
+    fn begin(&mut self, mode: Mode) -> Result<()>;
+    fn execute(&mut self, sql: &str, params: &[Param]) -> Result<u64>;
+    /// Hands over each row as it arrives.
+    fn scan(
+        &mut self,
+        sql: &str,
+        params: &[Param],
+        each: &mut dyn FnMut(Row) -> Result<()>,
+    ) -> Result<()>;
+    fn execute_script(&mut self, sql: &str) -> Result<()>;
+    /// Runs `schema` if there is no `schema_version` table. Two processes may race to do it.
+    fn create_once(&mut self, schema: &str) -> Result<()>;
+
+    /// Leaves nothing in files on the side, where old copies of rows would linger.
+    fn tidy(&mut self) -> Result<()> {
+        Ok(())
+    }
+
+    fn query(&mut self, sql: &str, params: &[Param]) -> Result<Vec<Row>> {
+        let mut rows = Vec::new();
+        self.scan(sql, params, &mut |row| {
+            rows.push(row);
+            Ok(())
+        })?;
+        Ok(rows)
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Param<'a> {
+    Null,
+    Int(i64),
+    Text(&'a str),
+}
+
+macro_rules! params {
+    ($($value:expr),* $(,)?) => { &[$($crate::ledger::db::Param::from($value)),*] };
+}
+pub(in crate::ledger) use params;
+
+macro_rules! param_from {
+    ($($type:ty => |$value:ident| $param:expr;)+) => {
+        $(impl<'a> From<$type> for Param<'a> {
+            fn from($value: $type) -> Self {
+                $param
+            }
+        })+
+    };
+}
+
+param_from! {
+    i64 => |number| Self::Int(number);
+    Timestamp => |time| Self::Int(time.as_millisecond());
+    &'a str => |text| Self::Text(text);
+    &'a String => |text| Self::Text(text);
+    &'a crate::domain::intent::IntentId => |id| Self::Text(id.as_str());
+}
+
+impl<T: Into<Self>> From<Option<T>> for Param<'_> {
+    fn from(value: Option<T>) -> Self {
+        value.map_or(Self::Null, Into::into)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Cell {
+    Null,
+    Int(i64),
+    Text(String),
+}
+
+impl Cell {
+    pub fn as_param(&self) -> Param<'_> {
+        match self {
+            Self::Null => Param::Null,
+            Self::Int(number) => Param::Int(*number),
+            Self::Text(text) => Param::Text(text),
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Row(pub Vec<Cell>);
+
+impl Row {
+    pub fn maybe_int(&self, column: usize) -> Option<i64> {
+        match self.0.get(column) {
+            Some(Cell::Int(number)) => Some(*number),
+            _ => None,
+        }
+    }
+
+    pub fn int(&self, column: usize) -> Result<i64> {
+        self.maybe_int(column).ok_or_else(misshapen)
+    }
+
+    pub fn maybe_text(&self, column: usize) -> Option<&str> {
+        match self.0.get(column) {
+            Some(Cell::Text(text)) => Some(text),
+            _ => None,
+        }
+    }
+
+    pub fn text(&self, column: usize) -> Result<&str> {
+        self.maybe_text(column).ok_or_else(misshapen)
+    }
+
+    pub fn time(&self, column: usize) -> Result<Timestamp> {
+        Timestamp::from_millisecond(self.int(column)?).map_err(|_| misshapen())
+    }
+
+    pub fn parse<T: FromStr>(&self, column: usize) -> Result<T> {
+        self.text(column)?.parse().map_err(|_| misshapen())
+    }
+
+    pub fn json<T: DeserializeOwned>(&self, column: usize) -> Result<T> {
+        Ok(serde_json::from_str(self.text(column)?)?)
+    }
+}
+
+fn misshapen() -> LedgerError {
+    LedgerError::Damaged("a column holds the wrong kind of value".to_owned())
+}

@@ -1,0 +1,251 @@
+//! One transaction, and its end of the audit chain.
+
+use std::time::{Duration, Instant};
+
+use jiff::Timestamp;
+
+use super::{Mode, Param, Row, Store, params};
+use crate::domain::{
+    audit::{self, AuditKey, Draft, Head, Place},
+    parse::Period,
+    policy::Policy,
+};
+use crate::ledger::{LedgerError, Result};
+use crate::system::random;
+
+/// Longer than the database lets a lost connection keep the lock.
+const REREAD_WAIT: Duration = Duration::from_secs(15);
+const REREAD_PAUSE: Duration = Duration::from_millis(100);
+
+/// A clock up to this far behind the last entry takes that entry's time. An entry that is further
+/// ahead came from a wrong clock, and must not hold every later one to it.
+const CLOCK_SKEW: Period = Period::seconds(5);
+
+pub struct Tx<'a> {
+    store: &'a mut dyn Store,
+    key: Option<&'a AuditKey>,
+    pub policy: &'a Policy,
+    pub mode: Mode,
+    /// Read after the lock was won, so that entries' times run in their order.
+    pub now: Timestamp,
+    pub done: Done,
+    chain: Chain,
+    stored_seq: i64,
+    /// Set when the database has abandoned the transaction. Nothing more may run in it.
+    broken: Option<LedgerError>,
+}
+
+#[derive(Clone)]
+struct Chain {
+    head: Head,
+    key_id: Option<String>,
+    has_policy: bool,
+}
+
+/// Upkeep that the commands of one transaction need to do only once.
+#[derive(Default)]
+pub struct Done {
+    pub renewed: Option<String>,
+    pub moved_windows: Vec<i64>,
+}
+
+impl<'a> Tx<'a> {
+    pub fn begin(
+        store: &'a mut dyn Store,
+        mode: Mode,
+        key: Option<&'a AuditKey>,
+        policy: &'a Policy,
+    ) -> Result<Self> {
+        store.begin(mode)?;
+        Self::join(store, mode, key, policy)
+    }
+
+    /// Takes over a transaction that has begun.
+    pub fn join(
+        store: &'a mut dyn Store,
+        mode: Mode,
+        key: Option<&'a AuditKey>,
+        policy: &'a Policy,
+    ) -> Result<Self> {
+        let rows = store.query("SELECT seq, hash, key_id, retired, at FROM head", &[])?;
+        let [row] = &rows[..] else {
+            return Err(LedgerError::Damaged("its head is missing".into()));
+        };
+        if let Some(why) = row.maybe_text(3).filter(|_| mode != Mode::Read) {
+            return Err(LedgerError::Retired(why.to_owned()));
+        }
+        let head = Head { seq: row.int(0)?, hash: row.text(1)?.to_owned() };
+        let (clock, last) = (Timestamp::now(), row.time(4)?);
+        let now = if last <= CLOCK_SKEW.after(clock) { clock.max(last) } else { clock };
+        let stored_seq = head.seq;
+        let chain = Chain { head, key_id: row.maybe_text(2).map(str::to_owned), has_policy: false };
+        Ok(Self {
+            store,
+            key,
+            policy,
+            mode,
+            now,
+            done: Done::default(),
+            chain,
+            stored_seq,
+            broken: None,
+        })
+    }
+
+    pub fn commit(self) -> Result<()> {
+        if let Some(error) = self.broken {
+            return Err(error);
+        }
+        let Chain { head, key_id, .. } = &self.chain;
+        if head.seq != self.stored_seq {
+            let sql = "UPDATE head SET seq = ?1, hash = ?2, key_id = ?3, at = ?4";
+            self.store.execute(sql, params![head.seq, &head.hash, key_id.as_deref(), self.now])?;
+        }
+        match self.store.execute_script("COMMIT") {
+            Err(lost @ LedgerError::Disconnected(_)) if head.seq != self.stored_seq => {
+                if was_committed(self.store, head)? {
+                    Ok(())
+                } else {
+                    Err(lost)
+                }
+            }
+            committed => committed,
+        }
+    }
+
+    /// Runs one command. If it fails, it leaves no trace and the others in its batch go on.
+    pub fn atomically<T>(
+        &mut self,
+        mode: Mode,
+        command: impl FnOnce(&mut Self) -> Result<T>,
+    ) -> Result<T> {
+        if let Some(error) = &self.broken {
+            return Err(error.clone());
+        }
+        let before = self.chain.clone();
+        let result =
+            self.execute("SAVEPOINT command", &[]).and_then(|_| command(self)).and_then(|value| {
+                // Checked last, so that `seal` can pass.
+                if mode != Mode::Read {
+                    self.check_key()?;
+                }
+                self.execute("RELEASE command", &[])?;
+                Ok(value)
+            });
+        if let Err(error) = &result {
+            (self.chain, self.done) = (before, Done::default());
+            if self.store.execute_script("ROLLBACK TO command; RELEASE command").is_err() {
+                self.broken = Some(error.clone());
+            }
+        }
+        result
+    }
+
+    pub fn execute(&mut self, sql: &str, params: &[Param]) -> Result<u64> {
+        self.store.execute(sql, params)
+    }
+
+    pub fn query(&mut self, sql: &str, params: &[Param]) -> Result<Vec<Row>> {
+        self.store.query(sql, params)
+    }
+
+    pub fn query_one(&mut self, sql: &str, params: &[Param]) -> Result<Option<Row>> {
+        Ok(self.store.query(sql, params)?.pop())
+    }
+
+    /// The one number that `sql` selects, or `None` if it is null or there is no row.
+    pub fn query_int(&mut self, sql: &str, params: &[Param]) -> Result<Option<i64>> {
+        Ok(self.query_one(sql, params)?.and_then(|row| row.maybe_int(0)))
+    }
+
+    pub fn head(&self) -> &Head {
+        &self.chain.head
+    }
+
+    pub fn key_id(&self) -> Option<&str> {
+        self.chain.key_id.as_deref()
+    }
+
+    /// Adds an entry to the chain, after the policy's text if the chain does not hold it yet.
+    pub fn record(&mut self, event: &str, draft: Draft) -> Result<()> {
+        self.keep_policy()?;
+        self.append(event, draft)
+    }
+
+    /// Puts the chain under our key, provided that it still ends at `verified`.
+    pub fn seal(&mut self, verified: &Head, draft: Draft) -> Result<()> {
+        if self.chain.head != *verified {
+            return Err(LedgerError::Locked);
+        }
+        self.chain.key_id = Some(self.key.ok_or(LedgerError::KeyMissing)?.id());
+        self.append(audit::SEALED, draft)?;
+        // The seal must be the first keyed entry, so here the policy's text comes after.
+        self.keep_policy()
+    }
+
+    pub fn keep_policy(&mut self) -> Result<()> {
+        let Policy { digest, text, .. } = self.policy;
+        let is_kept = "SELECT 1 FROM policies WHERE digest = ?1";
+        if !self.chain.has_policy && self.query_one(is_kept, params![digest])?.is_none() {
+            self.append("policy", Draft::default().with("text", text))?;
+            let seq = self.chain.head.seq;
+            self.execute("INSERT INTO policies VALUES (?1, ?2)", params![digest, seq])?;
+        }
+        self.chain.has_policy = true;
+        Ok(())
+    }
+
+    fn append(&mut self, event: &str, draft: Draft) -> Result<()> {
+        if self.chain.head.seq == 0 {
+            self.chain.key_id = self.key.map(AuditKey::id);
+        }
+        let place = Place {
+            after: &self.chain.head,
+            at: self.now,
+            policy: &self.policy.digest,
+            key: self.key,
+        };
+        let entry = draft.link(event, &place, random::token);
+        self.execute(
+            "INSERT INTO entries VALUES (?1, ?2, ?3, ?4, ?5)",
+            params![
+                entry.seq,
+                entry.intent.as_deref(),
+                &entry.body,
+                &entry.hash,
+                entry.attached.as_deref()
+            ],
+        )?;
+        self.chain.head = Head { seq: entry.seq, hash: entry.hash };
+        Ok(())
+    }
+
+    fn check_key(&self) -> Result<()> {
+        match (&self.chain.key_id, self.key) {
+            (Some(id), Some(key)) if *id != key.id() => Err(LedgerError::WrongKey),
+            (Some(_), None) => Err(LedgerError::KeyMissing),
+            (None, Some(_)) if self.chain.head.seq > 0 => Err(LedgerError::NotSealed),
+            _ => Ok(()),
+        }
+    }
+}
+
+/// Looks for a transaction's last entry. Taking the lock first waits out a commit still under way.
+fn was_committed(store: &mut dyn Store, last: &Head) -> Result<bool> {
+    let deadline = Instant::now() + REREAD_WAIT;
+    while Instant::now() < deadline {
+        let sql = "SELECT 1 FROM entries WHERE seq = ?1 AND hash = ?2";
+        let found =
+            store.begin(Mode::Write).and_then(|()| store.query(sql, params![last.seq, &last.hash]));
+        let _ = store.execute("ROLLBACK", &[]);
+        if let Ok(found) = found {
+            tracing::warn!(
+                committed = !found.is_empty(),
+                "a commit's answer was lost, so it was reread"
+            );
+            return Ok(!found.is_empty());
+        }
+        std::thread::sleep(REREAD_PAUSE);
+    }
+    Err(LedgerError::Unclear)
+}

@@ -1,0 +1,273 @@
+//! What people, and the agent, can do to an intent: approve, deny, resolve and cancel.
+
+use super::codes::{Question, Redemption};
+use crate::domain::{
+    audit::Draft,
+    code::{Code, MAX_TRIES},
+    intent::{Intent, IntentId, Outcome, Status, Step},
+    notice::Notice,
+    policy::{Actor, Approval, Unfit, people_needed},
+    text::clipped,
+};
+use crate::ledger::{
+    Ledger, Result,
+    db::{Mode, Tx},
+};
+
+const MAX_NOTE_CHARS: usize = 1000;
+
+/// Why an action was not taken. The attempt itself may still have been recorded.
+#[derive(Debug, thiserror::Error)]
+pub enum Objection {
+    #[error("there is no such intent")]
+    NotFound,
+    #[error("nothing was changed, because its status is {0}. {1}")]
+    WrongStatus(Status, String),
+    #[error("it has changed since you were shown it; look at it again")]
+    Stale,
+    #[error("there is no such halt to lift.{0}")]
+    NotHalted(String),
+    #[error(
+        "no console is running; start one with `countersign console` or `countersign serve --http`"
+    )]
+    NoConsole,
+    #[error("too many sign-in links are unused; try again in ten minutes")]
+    TooManyVisits,
+    #[error(transparent)]
+    Unfit(#[from] Unfit),
+    #[error("the first approver has used that code; use the fresh one that was sent since")]
+    CodeSpent,
+    #[error("this needs a one-time code")]
+    CodeSent,
+    #[error("that code is wrong; tries left: {0}")]
+    WrongCode(u32),
+    #[error("that code is wrong, and it was the last try; every code sent for this is now void")]
+    OutOfTries,
+    #[error("that code is wrong, and it was the last try; the call is denied")]
+    DeniedByTries,
+}
+
+impl Objection {
+    pub fn wrong_status(intent: &Intent) -> Self {
+        let approvers = intent.approvers().map(|names| format!(" (approved by {names})"));
+        Self::WrongStatus(intent.status, intent.standing() + &approvers.unwrap_or_default())
+    }
+}
+
+pub type Ruling = std::result::Result<Intent, Objection>;
+
+pub struct Approve {
+    pub by: Actor,
+    pub code: Option<Code>,
+    /// The round that the person was shown. A code stands in for it: each round has its own.
+    pub round: Option<u32>,
+}
+
+impl Ledger {
+    /// Adds one person's yes. The intent still waits if it needs a second.
+    pub async fn approve(&self, id: &IntentId, approve: Approve) -> Result<Ruling> {
+        self.act(id, Step::Approve, Some(approve.by.clone()), move |tx, intent| {
+            tx.approve(intent, approve)
+        })
+        .await
+    }
+
+    pub async fn deny(&self, id: &IntentId, by: Actor, note: Option<String>) -> Result<Ruling> {
+        self.act(id, Step::Deny, Some(by.clone()), move |tx, intent| {
+            tx.end_by(intent, Step::Deny, &by, note).map(Ok)
+        })
+        .await
+    }
+
+    /// Declares what became of a call. `failed` frees money, so it needs a code where codes exist.
+    pub async fn resolve(
+        &self,
+        id: &IntentId,
+        outcome: Outcome,
+        by: Actor,
+        code: Option<Code>,
+        note: Option<String>,
+    ) -> Result<Ruling> {
+        let step = Step::Declare(outcome);
+        self.act(id, step, Some(by.clone()), move |tx, intent| {
+            if outcome == Outcome::Failed
+                && tx.policy.needs_code(&by)
+                && let Err(objection) =
+                    tx.demand_code(Some(&intent), &Notice::Resolution, &by, code.as_ref())?
+            {
+                return Ok(Err(objection));
+            }
+            tx.end_by(intent, step, &by, note).map(Ok)
+        })
+        .await
+    }
+
+    /// The caller has checked that the intent is this agent's own.
+    pub async fn cancel(&self, id: &IntentId) -> Result<Ruling> {
+        self.act(id, Step::Cancel, None, |tx, mut intent| {
+            tx.advance(&mut intent, Step::Cancel, Draft::default())?;
+            Ok(Ok(intent))
+        })
+        .await
+    }
+
+    /// Logs that someone was turned away before they could ask for any change.
+    pub async fn turn_away(&self, actor: Actor, about: Option<Intent>, why: Unfit) -> Result<()> {
+        self.writer
+            .run(Mode::Write, move |tx| tx.turn_away(&actor, about.as_ref(), why).map(drop))
+            .await
+    }
+
+    async fn act(
+        &self,
+        id: &IntentId,
+        step: Step,
+        actor: Option<Actor>,
+        action: impl FnOnce(&mut Tx, Intent) -> Result<Ruling> + Send + 'static,
+    ) -> Result<Ruling> {
+        let id = id.clone();
+        self.writer
+            .run(Mode::Durable, move |tx| {
+                let intent = tx.current_intent(&id)?;
+                let amount = intent.as_ref().and_then(|intent| intent.request.amount);
+                if let Some(actor) = &actor
+                    && let Err(unfit) = tx.policy.may_decide(actor, amount)
+                {
+                    return tx.turn_away(actor, intent.as_ref(), unfit).map(Err);
+                }
+                match intent {
+                    None => Ok(Err(Objection::NotFound)),
+                    Some(intent) if intent.after(step).is_none() => {
+                        Ok(Err(Objection::wrong_status(&intent)))
+                    }
+                    Some(intent) => action(tx, intent),
+                }
+            })
+            .await
+    }
+}
+
+impl Tx<'_> {
+    fn approve(&mut self, mut intent: Intent, approve: Approve) -> Result<Ruling> {
+        let Approve { by, code, round } = approve;
+        if let Err(unfit) = self.policy.may_approve(&by, &intent) {
+            return self.turn_away(&by, Some(&intent), unfit).map(Err);
+        }
+        let mut code_from = None;
+        if code.is_some() || self.policy.needs_code(&by) {
+            match self.demand_code(Some(&intent), &Notice::Approval, &by, code.as_ref())? {
+                Ok(channel) => code_from = Some(channel),
+                Err(Objection::OutOfTries) => {
+                    let note = format!("{MAX_TRIES} wrong codes were entered");
+                    intent.note = Some(note.clone());
+                    self.advance(&mut intent, Step::Deny, Draft::default().with("note", note))?;
+                    return Ok(Err(Objection::DeniedByTries));
+                }
+                Err(objection) => return Ok(Err(objection)),
+            }
+        } else if round != Some(intent.round) {
+            return Ok(Err(Objection::Stale));
+        }
+        let by = self.policy.person(&by);
+        let details = Draft::default()
+            .with("by", &by)
+            .with("code_from", &code_from)
+            .attach("shown", &intent.findings)
+            .attach("facts", &intent.request.facts);
+        intent.approvals.push(Approval {
+            by,
+            at: self.now,
+            call: intent.request.call.hash(),
+            code_from,
+            policy: self.policy.digest.clone(),
+            rules: self.policy.rule_keys(),
+        });
+        if intent.approvals.len() >= people_needed(&intent.findings) {
+            self.advance(&mut intent, Step::Approve, details)?;
+        } else {
+            self.record_about(&intent, "first_approval", details)?;
+            self.save(&intent)?;
+            self.spend_codes(&Question::approve(&intent.id))?;
+            self.announce(Some(&intent.id), &Notice::Approval)?;
+        }
+        Ok(Ok(intent))
+    }
+
+    pub fn turn_away(
+        &mut self,
+        actor: &Actor,
+        about: Option<&Intent>,
+        why: Unfit,
+    ) -> Result<Objection> {
+        self.record_act(
+            actor,
+            about,
+            "turned_away",
+            Draft::default().with("note", why.to_string()),
+        )?;
+        Ok(why.into())
+    }
+
+    pub fn record_act(
+        &mut self,
+        by: &Actor,
+        about: Option<&Intent>,
+        event: &str,
+        details: Draft,
+    ) -> Result<()> {
+        let details = details.with("by", self.policy.person(by));
+        match about {
+            Some(intent) => self.record_about(intent, event, details),
+            None => self.record(event, details),
+        }
+    }
+
+    /// Checks a code and returns the channel that carried it. With no code, sends a fresh one.
+    pub fn demand_code(
+        &mut self,
+        about: Option<&Intent>,
+        notice: &Notice,
+        by: &Actor,
+        code: Option<&Code>,
+    ) -> Result<std::result::Result<String, Objection>> {
+        let id = about.map(|intent| &intent.id);
+        let (Some(code), Some(question)) = (code, Question::of(notice, id)) else {
+            self.record_act(by, about, "code_requested", Draft::default())?;
+            self.announce(id, notice)?;
+            return Ok(Err(Objection::CodeSent));
+        };
+        Ok(match self.redeem(&question, code)? {
+            Redemption::Right(channel) => Ok(channel),
+            Redemption::Spent => Err(Objection::CodeSpent),
+            Redemption::Wrong { tries_left } => {
+                self.record_act(
+                    by,
+                    about,
+                    "wrong_code",
+                    Draft::default().with("tries_left", tries_left),
+                )?;
+                Err(if tries_left == 0 {
+                    Objection::OutOfTries
+                } else {
+                    Objection::WrongCode(tries_left)
+                })
+            }
+        })
+    }
+
+    fn end_by(
+        &mut self,
+        mut intent: Intent,
+        step: Step,
+        by: &Actor,
+        note: Option<String>,
+    ) -> Result<Intent> {
+        let by = self.policy.person(by);
+        intent.ended_by = Some(by.name.clone());
+        intent.note =
+            note.filter(|note| !note.trim().is_empty()).map(|note| clipped(&note, MAX_NOTE_CHARS));
+        let details = Draft::default().with("by", by).attach("note", &intent.note);
+        self.advance(&mut intent, step, details)?;
+        Ok(intent)
+    }
+}

@@ -1,0 +1,270 @@
+//! What budgets' windows hold. Running totals keep the cost the same however full a window is.
+
+use serde::{Deserialize, Serialize};
+
+use super::intents::comparable_target;
+use crate::domain::{
+    call::{Names, Realm, Request},
+    intent::Intent,
+    money::Currency,
+    parse::Period,
+    policy::{Budget, Counts, Per, Usage},
+};
+use crate::ledger::{
+    Result,
+    db::{Mode, Param, Row, Tx, params},
+};
+
+/// Writes that no budget can tell apart, except by their target or their customer.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Pool {
+    pub realm: Realm,
+    pub upstream: String,
+    tool: String,
+    operation: Option<String>,
+    pub agent: String,
+    attended: bool,
+    pub currency: Option<Currency>,
+}
+
+impl Pool {
+    pub fn new(request: &Request, attended: bool) -> Self {
+        Self {
+            realm: request.realm.clone(),
+            upstream: request.call.upstream.clone(),
+            tool: request.call.tool.clone(),
+            operation: request.operation.clone(),
+            agent: request.agent.clone(),
+            attended,
+            currency: request.amount.map(|amount| amount.currency()),
+        }
+    }
+
+    /// As it is stored.
+    pub fn of(intent: &Intent) -> Result<String> {
+        Ok(serde_json::to_string(&Self::new(&intent.request, !intent.approvals.is_empty()))?)
+    }
+
+    pub fn is_counted_by(&self, budget: &Budget) -> bool {
+        let names = Names { tool: &self.tool, operation: self.operation.as_deref() };
+        budget.scope().covers(&self.upstream, names, &self.agent)
+            && (budget.counts == Counts::All || !self.attended)
+    }
+
+    /// A budget may span upstreams, but not environments, nor two accounts on one upstream.
+    fn shares(&self, budget: &Budget, other: &Self) -> bool {
+        self.realm.environment == other.realm.environment
+            && (self.upstream != other.upstream || self.realm.account == other.realm.account)
+            && (budget.per != Per::Agent || self.agent == other.agent)
+    }
+}
+
+#[derive(PartialEq)]
+pub struct Sum {
+    pub pool: String,
+    pub calls: i64,
+    pub minor: i64,
+}
+
+impl Sum {
+    pub fn from_row(row: &Row) -> Result<Self> {
+        Ok(Self { pool: row.text(0)?.to_owned(), calls: row.int(1)?, minor: row.int(2)? })
+    }
+
+    pub fn negated(self) -> Self {
+        Self { calls: -self.calls, minor: self.minor.saturating_neg(), ..self }
+    }
+}
+
+/// The target or the customer whose own budget this is, if it is such a budget.
+pub fn holder(budget: &Budget, request: &Request) -> Option<String> {
+    match budget.per {
+        Per::Gateway | Per::Agent => None,
+        Per::Target => comparable_target(request),
+        Per::Customer => request.customer().map(str::to_owned),
+    }
+}
+
+impl Tx<'_> {
+    /// What `budget` holds, as a call from the pool `own` meets it.
+    pub fn usage(&mut self, budget: &Budget, own: &Pool, holder: Option<&str>) -> Result<Usage> {
+        let of_holder = params![holder, budget.window.before(self.now)];
+        let sums = match budget.per {
+            Per::Gateway | Per::Agent => self.window(budget.window)?,
+            Per::Target => self.sums("target = ?1 AND counted_at > ?2", of_holder)?,
+            Per::Customer => self.sums("customer = ?1 AND counted_at > ?2", of_holder)?,
+        };
+        let mut usage = Usage::default();
+        for sum in sums {
+            let pool: Pool = serde_json::from_str(&sum.pool)?;
+            if pool.is_counted_by(budget) && pool.shares(budget, own) {
+                let minor = if pool.currency == own.currency { sum.minor } else { 0 };
+                usage.calls = usage.calls.saturating_add(sum.calls);
+                usage.minor = usage.minor.saturating_add(minor);
+            }
+        }
+        Ok(usage)
+    }
+
+    /// Adds to the totals of each window that holds the time `at`.
+    pub fn count(&mut self, sum: &Sum, at: Option<i64>) -> Result<()> {
+        let Some(at) = at else { return Ok(()) };
+        self.forget_moves_past(at);
+        self.add_to_totals(sum, "start < ?4", params![at])
+    }
+
+    /// Puts one sum and its time in the place of another.
+    pub fn recount(&mut self, old: (Sum, Option<i64>), new: (Sum, Option<i64>)) -> Result<()> {
+        match (old, new) {
+            // A write that settles stays in nearly every window, so nearly no total changes.
+            ((old, Some(was)), (new, Some(at))) if old == new && at <= was => {
+                self.forget_moves_past(at);
+                self.add_to_totals(&old.negated(), "start >= ?4 AND start < ?5", params![at, was])
+            }
+            ((old, was), (new, at)) => {
+                self.count(&old.negated(), was)?;
+                self.count(&new, at)
+            }
+        }
+    }
+
+    /// The time `at` may fall between a window's kept start and its true one.
+    fn forget_moves_past(&mut self, at: i64) {
+        let now = self.now.as_millisecond();
+        self.done.moved_windows.retain(|length| at > now - length);
+    }
+
+    /// Sums that add up to what a window of this length holds now.
+    pub fn window(&mut self, length: Period) -> Result<Vec<Sum>> {
+        let length = self.now.as_millisecond() - length.before(self.now).as_millisecond();
+        let mut sums = if self.done.moved_windows.contains(&length) {
+            Vec::new()
+        } else {
+            self.move_window(length)?
+        };
+        for row in
+            self.query("SELECT pool, calls, minor FROM totals WHERE length = ?1", params![length])?
+        {
+            sums.push(Sum::from_row(&row)?);
+        }
+        Ok(sums)
+    }
+
+    /// Brings a window's totals up to now. A reader cannot, and gets the difference instead.
+    fn move_window(&mut self, length: i64) -> Result<Vec<Sum>> {
+        let kept =
+            self.query_int("SELECT start FROM windows WHERE length = ?1", params![length])?;
+        // A window that is not kept yet starts after everything, so its totals are empty.
+        let (from, start) = (kept.unwrap_or(i64::MAX), self.now.as_millisecond() - length);
+        let between = self.sums(
+            "counted_at > ?1 AND counted_at <= ?2",
+            params![from.min(start), from.max(start)],
+        )?;
+        let change: Vec<Sum> =
+            between.into_iter().map(|sum| if from < start { sum.negated() } else { sum }).collect();
+        if self.mode == Mode::Read {
+            return Ok(change);
+        }
+        // Its kept start may lag by a minute while that changes nothing, and may never lead.
+        if !change.is_empty() || !(start - 60_000..=start).contains(&from) {
+            let sql =
+                "INSERT INTO windows VALUES (?1, ?2) ON CONFLICT (length) DO UPDATE SET start = ?2";
+            self.execute(sql, params![length, start])?;
+            change
+                .iter()
+                .try_for_each(|sum| self.add_to_totals(sum, "length = ?4", params![length]))?;
+        }
+        self.done.moved_windows.push(length);
+        Ok(Vec::new())
+    }
+
+    /// Keeps this policy's windows current, so that no call meets a long backlog.
+    pub fn move_windows(&mut self) -> Result<()> {
+        let mut totalled =
+            self.policy.budgets.iter().filter(|it| matches!(it.per, Per::Gateway | Per::Agent));
+        totalled.try_for_each(|budget| self.window(budget.window).map(drop))?;
+        // No gateway has moved these for a month. One that wants them sums them again.
+        let unused = Period::hours(24 * 30).before(self.now);
+        let sql = "DELETE FROM totals
+            WHERE length IN (SELECT length FROM windows WHERE start + length < ?1)";
+        self.execute(sql, params![unused])?;
+        self.execute("DELETE FROM windows WHERE start + length < ?1", params![unused]).map(drop)
+    }
+
+    fn add_to_totals(&mut self, sum: &Sum, windows: &str, values: &[Param]) -> Result<()> {
+        let sql = format!(
+            "INSERT INTO totals SELECT length, ?1, ?2, ?3 FROM windows WHERE {windows}
+             ON CONFLICT (length, pool)
+             DO UPDATE SET calls = totals.calls + ?2, minor = totals.minor + ?3"
+        );
+        self.execute(&sql, &[params![&sum.pool, sum.calls, sum.minor], values].concat()).map(drop)
+    }
+
+    fn sums(&mut self, clause: &str, values: &[Param]) -> Result<Vec<Sum>> {
+        let sql = format!(
+            "SELECT pool, COUNT(*), CAST(SUM(counted) AS BIGINT) FROM intents WHERE {clause} GROUP BY pool
+             UNION ALL
+             SELECT pool, 0, CAST(SUM(counted) AS BIGINT) FROM charges WHERE {clause} GROUP BY pool"
+        );
+        self.query(&sql, values)?.iter().map(Sum::from_row).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use jiff::Timestamp;
+    use proptest::{prelude::*, test_runner::Config};
+
+    use super::*;
+    use crate::{
+        domain::policy::Policy,
+        ledger::db::{Sqlite, migrate},
+    };
+
+    fn total(sums: Vec<Sum>) -> i64 {
+        sums.iter().map(|sum| sum.minor).sum()
+    }
+
+    /// A move of the clock, and a charge that is booked or rebooked some time ago.
+    type Step = (i64, u8, i64, i64, bool);
+
+    fn steps() -> impl Strategy<Value = Vec<Step>> {
+        let step = (-20..40_i64, 0..6_u8, -10..150_i64, 1..4_i64, any::<bool>());
+        prop::collection::vec(step, 1..40)
+    }
+
+    fn rebook(tx: &mut Tx, charge: &str, minor: i64, at: i64) -> Result<()> {
+        let sql = "DELETE FROM charges WHERE intent = ?1 RETURNING pool, 0, counted, counted_at";
+        let (old, new) =
+            (tx.query_one(sql, params![charge])?, Sum { pool: "pool".to_owned(), calls: 0, minor });
+        let sql = "INSERT INTO charges VALUES (?1, NULL, NULL, 'pool', ?2, ?3)";
+        tx.execute(sql, params![charge, minor, at])?;
+        match old {
+            Some(old) => tx.recount((Sum::from_row(&old)?, old.maybe_int(3)), (new, Some(at))),
+            None => tx.count(&new, Some(at)),
+        }
+    }
+
+    proptest! {
+        #![proptest_config(Config { cases: 100, ..crate::domain::testing::seeded() })]
+
+        #[test]
+        fn running_totals_equal_the_plain_sum(steps in steps()) {
+            let (mut store, policy, mut now) = (Sqlite::scratch()?, Policy::default(), 1_000_000_000);
+            migrate(&mut store)?;
+            for (tick, charge, age, minor, is_reader) in steps {
+                now += tick;
+                let mode = if is_reader { Mode::Read } else { Mode::Write };
+                let mut tx = Tx::begin(&mut store, mode, None, &policy)?;
+                tx.now = Timestamp::from_second(now)?;
+                tx.window(Period::seconds(30))?;
+                rebook(&mut tx, &charge.to_string(), minor, (now - age) * 1000)?;
+                for length in [30, 100].map(Period::seconds) {
+                    let plain = tx.sums("counted_at > ?1", params![length.before(tx.now)])?;
+                    prop_assert_eq!(total(tx.window(length)?), total(plain));
+                }
+                tx.commit()?;
+            }
+        }
+    }
+}

@@ -1,0 +1,171 @@
+//! Payment cards: authorizing, booking and closing.
+
+use std::time::Instant;
+
+use serde::Deserialize;
+
+use super::{
+    budgets::{Pool, Sum},
+    intents::comparable_target,
+};
+use crate::domain::{
+    audit::Draft,
+    call::Realm,
+    intent::{Intent, Status},
+    virtual_card::{Authorization, Charge, PaymentCard, Response, Terms},
+};
+use crate::ledger::{
+    Ledger, Result,
+    db::{Mode, Tx, params},
+};
+
+const MAX_LISTED_HOLDS: u32 = 100_000;
+
+impl Ledger {
+    /// The answer is on disk before it is given. It is `None` for a card that we did not open.
+    /// After the `deadline` the provider has been told no, so that is what is booked.
+    pub async fn authorize(
+        &self,
+        realm: &Realm,
+        card: &str,
+        id: String,
+        asked: Authorization,
+        deadline: Instant,
+    ) -> Result<Option<Response>> {
+        self.change_card(realm, card, move |tx, intent, card| {
+            let halted = tx.halt_on(&intent.request.agent)?.map(|_| Response::Halted);
+            let obstacle = halted.or((Instant::now() >= deadline).then_some(Response::TooLate));
+            let draft = Draft::default().with("charge", &id).with("asked", &asked);
+            let response = card.authorize(&id, asked, obstacle, tx.now);
+            tx.record_about(intent, "card_authorization", draft.with("note", response))?;
+            Ok(response)
+        })
+        .await
+    }
+
+    /// Whether it changed what is held, captured or returned on a card of ours.
+    pub async fn book_charge(&self, realm: &Realm, card: &str, snapshot: Charge) -> Result<bool> {
+        let booked = self.change_card(realm, card, move |tx, intent, card| {
+            let (draft, before) = (Draft::default().with("charge", &snapshot), card.totals());
+            if !card.book(snapshot) {
+                return Ok(false);
+            }
+            tx.record_about(intent, "card_charge", draft.with("note", card.describe()))?;
+            for text in card.new_alerts(tx.now) {
+                tx.record_about(intent, "alert", Draft::default().with("note", &text))?;
+                tx.alert(intent, text)?;
+            }
+            Ok(card.totals() != before)
+        });
+        Ok(booked.await? == Some(true))
+    }
+
+    /// For when the provider has closed it, and its charges have been booked.
+    pub async fn card_closed(&self, realm: &Realm, card: &str) -> Result<()> {
+        let closed = self.change_card(realm, card, |tx, intent, card| {
+            if std::mem::replace(&mut card.is_closed, true) {
+                return Ok(());
+            }
+            tx.record_about(intent, "card_closed", Draft::default().with("note", card.describe()))
+        });
+        closed.await.map(drop)
+    }
+
+    /// The provider's ids of cards whose time has run out unused.
+    pub async fn cards_to_close(&self, realm: &Realm) -> Result<Vec<String>> {
+        self.card_ids(realm, "due_at <= ?1", |tx| tx.now.as_millisecond(), 32).await
+    }
+
+    /// The provider's ids of cards on which money is held.
+    pub async fn cards_with_holds(&self, realm: &Realm) -> Result<Vec<String>> {
+        let clause = "id IN (SELECT intent FROM charges WHERE counted_at = ?1)";
+        self.card_ids(realm, clause, |_| i64::MAX, MAX_LISTED_HOLDS).await
+    }
+
+    /// `clause` compares with `time` as its first parameter.
+    async fn card_ids(
+        &self,
+        realm: &Realm,
+        clause: &str,
+        time: fn(&Tx) -> i64,
+        limit: u32,
+    ) -> Result<Vec<String>> {
+        let realm = realm.clone();
+        let sql = format!(
+            "SELECT provider_id FROM intents
+             WHERE {clause} AND has_card = 1 AND environment = ?2 AND account = ?3 LIMIT {limit}"
+        );
+        self.writer
+            .run(Mode::Read, move |tx| {
+                let rows =
+                    tx.query(&sql, params![time(tx), realm.environment.as_str(), &realm.account])?;
+                rows.iter().map(|row| row.text(0).map(str::to_owned)).collect()
+            })
+            .await
+    }
+
+    async fn change_card<T: Send + 'static>(
+        &self,
+        realm: &Realm,
+        card: &str,
+        change: impl FnOnce(&mut Tx, &Intent, &mut PaymentCard) -> Result<T> + Send + 'static,
+    ) -> Result<Option<T>> {
+        let (realm, card) = (realm.clone(), card.to_owned());
+        self.writer
+            .run(Mode::Durable, move |tx| {
+                let clause =
+                    "provider_id = ?1 AND has_card = 1 AND environment = ?2 AND account = ?3";
+                let found = tx
+                    .intents_where(
+                        clause,
+                        params![&card, realm.environment.as_str(), &realm.account],
+                    )?
+                    .pop();
+                let Some((mut card, mut intent)) =
+                    found.and_then(|mut intent| Some((intent.card.take()?, intent)))
+                else {
+                    return Ok(None);
+                };
+                let value = change(tx, &intent, &mut card)?;
+                tx.count_charges(&intent, &card)?;
+                intent.card = Some(card);
+                tx.save(&intent)?;
+                Ok(Some(value))
+            })
+            .await
+    }
+}
+
+impl Tx<'_> {
+    fn count_charges(&mut self, intent: &Intent, card: &PaymentCard) -> Result<()> {
+        let sql = "DELETE FROM charges WHERE intent = ?1 RETURNING pool, 0, counted, counted_at";
+        for old in self.query(sql, params![&intent.id])? {
+            self.count(&Sum::from_row(&old)?.negated(), old.maybe_int(3))?;
+        }
+        let (pool, target) = (Pool::of(intent)?, comparable_target(&intent.request));
+        for (charge, minor) in card.counted().filter(|(_, minor)| *minor > 0) {
+            let at = if charge.held > 0 { i64::MAX } else { charge.at.as_millisecond() };
+            self.execute(
+                "INSERT INTO charges VALUES (?1, ?2, ?3, ?4, ?5, ?6)",
+                params![&intent.id, target.as_deref(), intent.request.customer(), &pool, minor, at],
+            )?;
+            self.count(&Sum { pool: pool.clone(), calls: 0, minor }, Some(at))?;
+        }
+        Ok(())
+    }
+
+    /// A confirmed call whose hash covers a card's terms has opened that card.
+    pub fn open_card(&self, intent: &mut Intent) {
+        let terms = intent
+            .request
+            .call
+            .resolved
+            .get("card")
+            .and_then(|terms| Terms::deserialize(terms).ok());
+        if let (Status::Confirmed, Some(terms), Some(cap), Some(_)) =
+            (intent.status, terms, intent.request.amount, &intent.provider_id)
+        {
+            intent.card = Some(PaymentCard::open(terms, cap, self.now));
+        }
+    }
+}

@@ -1,0 +1,103 @@
+//! Keeps one-time codes as salted digests, and counts wrong tries.
+
+use crate::domain::{
+    code::{Code, MAX_TRIES},
+    intent::IntentId,
+    notice::Notice,
+};
+use crate::ledger::{
+    Result,
+    db::{Tx, params},
+};
+use crate::system::random;
+
+/// The one decision that a code can make.
+pub struct Question(String);
+
+impl Question {
+    pub fn approve(id: &IntentId) -> Self {
+        Self(format!("approve {id}"))
+    }
+
+    pub fn resolve(id: &IntentId) -> Self {
+        Self(format!("resolve {id}"))
+    }
+
+    pub fn resume(agent: Option<&str>) -> Self {
+        Self(format!("resume {}", agent.unwrap_or_default()))
+    }
+
+    /// The decision whose code a notice carries, if it carries one.
+    pub fn of(notice: &Notice, id: Option<&IntentId>) -> Option<Self> {
+        match notice {
+            Notice::Approval => id.map(Self::approve),
+            Notice::Resolution => id.map(Self::resolve),
+            Notice::Resumption { agent } => Some(Self::resume(agent.as_deref())),
+            _ => None,
+        }
+    }
+}
+
+pub enum Redemption {
+    /// The code was right, and came through this channel.
+    Right(String),
+    /// It was right, until someone else's approval used the decision's codes up.
+    Spent,
+    Wrong {
+        tries_left: u32,
+    },
+}
+
+impl Tx<'_> {
+    pub fn issue_code(&mut self, question: &Question, channel: &str) -> Result<Code> {
+        let (code, salt) = (Code::from_random(random::bytes()), random::token());
+        let digest = code.digest(&salt, &question.0);
+        let sql = "INSERT INTO codes VALUES (?1, ?2, ?3, ?4, 0)";
+        self.execute(sql, params![&question.0, &salt, &digest, channel])?;
+        Ok(code)
+    }
+
+    /// The last wrong try voids every code for the decision.
+    pub fn redeem(&mut self, question: &Question, code: &Code) -> Result<Redemption> {
+        let sql = "SELECT salt, digest, channel, spent FROM codes WHERE decision = ?1";
+        for row in self.query(sql, params![&question.0])? {
+            if code.matches(row.text(0)?, &question.0, row.text(1)?) {
+                if row.int(3)? != 0 {
+                    return Ok(Redemption::Spent);
+                }
+                return Ok(Redemption::Right(row.text(2)?.to_owned()));
+            }
+        }
+        let counted = self.query_one(
+            "INSERT INTO wrong_codes VALUES (?1, 1)
+             ON CONFLICT (decision) DO UPDATE SET tries = wrong_codes.tries + 1 RETURNING tries",
+            params![&question.0],
+        )?;
+        let tries = counted.map_or(Ok(i64::MAX), |row| row.int(0))?;
+        let tries_left = MAX_TRIES.saturating_sub(u32::try_from(tries).unwrap_or(u32::MAX));
+        if tries_left == 0 {
+            self.void_codes(question)?;
+        }
+        Ok(Redemption::Wrong { tries_left })
+    }
+
+    /// The second of two approvers needs a code that the first has not used.
+    pub fn spend_codes(&mut self, question: &Question) -> Result<()> {
+        self.execute("UPDATE codes SET spent = 1 WHERE decision = ?1", params![&question.0])
+            .map(drop)
+    }
+
+    /// A change of status ends whatever was being asked about an intent.
+    pub fn close_decisions(&mut self, id: &IntentId) -> Result<()> {
+        self.void_codes(&Question::approve(id))?;
+        self.void_codes(&Question::resolve(id))?;
+        self.withdraw(Some(id), &Notice::Approval)?;
+        self.withdraw(Some(id), &Notice::Reminder)?;
+        self.withdraw(Some(id), &Notice::Resolution)
+    }
+
+    pub fn void_codes(&mut self, question: &Question) -> Result<()> {
+        self.execute("DELETE FROM codes WHERE decision = ?1", params![&question.0])?;
+        self.execute("DELETE FROM wrong_codes WHERE decision = ?1", params![&question.0]).map(drop)
+    }
+}

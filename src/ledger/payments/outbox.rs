@@ -1,0 +1,158 @@
+//! Notices wait here, written with the change that caused them, until a channel has taken them.
+
+use std::time::Duration;
+
+use serde::Serialize;
+
+use super::codes::Question;
+use crate::domain::{
+    audit::Draft,
+    intent::{Intent, IntentId},
+    notice::{Notice, Parcel, Receipt},
+    parse::Period,
+};
+use crate::ledger::{
+    Ledger, Result,
+    db::{Mode, Row, Tx, params},
+};
+use crate::system::random;
+
+/// How long a sender has before another may try. Longer than any channel's own time-out.
+const SENDING_TIME: Period = Period::seconds(20);
+
+/// A notice that a channel has not taken yet.
+#[derive(Clone, Debug, Serialize)]
+pub struct Undelivered {
+    pub channel: String,
+    pub last_error: Option<String>,
+}
+
+impl Ledger {
+    /// Takes a channel's next notice. Its code, if it has one, is made now and never stored.
+    pub async fn next_parcel(&self, channel: &str) -> Result<Option<Parcel>> {
+        let (peeked, channel) = (channel.to_owned(), channel.to_owned());
+        if self.writer.run(Mode::Read, move |tx| tx.next_due(&peeked)).await?.is_none() {
+            return Ok(None);
+        }
+        self.writer.run(Mode::Durable, move |tx| tx.take_parcel(&channel)).await
+    }
+
+    pub async fn delivered(
+        &self,
+        channel: &'static str,
+        parcel: Parcel,
+        receipt: Receipt,
+    ) -> Result<()> {
+        self.writer
+            .run(Mode::Durable, move |tx| {
+                tx.execute("DELETE FROM outbox WHERE id = ?1", params![&parcel.id])?;
+                let Some(intent) = &parcel.intent else { return Ok(()) };
+                if parcel.code.is_some() {
+                    tx.record_about(
+                        intent,
+                        "code_sent",
+                        Draft::default().with("channel", channel),
+                    )?;
+                }
+                if let Some(card) = &receipt.card {
+                    let seq = tx.head().seq;
+                    tx.execute(
+                        "INSERT INTO chat_cards VALUES (?1, ?2, ?3, ?4)",
+                        params![&intent.id, channel, seq, card],
+                    )?;
+                }
+                receipt
+                    .then
+                    .iter()
+                    .try_for_each(|notice| tx.queue(channel, Some(&intent.id), notice))
+            })
+            .await
+    }
+
+    pub async fn retry_later(&self, parcel: Parcel, error: String, wait: Duration) -> Result<()> {
+        self.writer
+            .run(Mode::Write, move |tx| {
+                let sql = "UPDATE outbox SET due_at = ?2, last_error = ?3 WHERE id = ?1";
+                tx.execute(sql, params![&parcel.id, Period(wait).after(tx.now), &error]).map(drop)
+            })
+            .await
+    }
+
+    /// The channels that have yet to get a code about this intent, or about none.
+    pub async fn undelivered(&self, about: Option<&IntentId>) -> Result<Vec<Undelivered>> {
+        let id = about.cloned();
+        self.writer
+            .run(Mode::Read, move |tx| {
+                let sql = "SELECT channel, last_error, notice FROM outbox
+                WHERE intent = ?1 ORDER BY channel";
+                let mut waiting = Vec::new();
+                for row in tx.query(sql, params![subject(id.as_ref())])? {
+                    if Question::of(&row.json(2)?, id.as_ref()).is_some() {
+                        let last_error = row.maybe_text(1).map(str::to_owned);
+                        waiting.push(Undelivered { channel: row.text(0)?.to_owned(), last_error });
+                    }
+                }
+                Ok(waiting)
+            })
+            .await
+    }
+}
+
+impl Tx<'_> {
+    /// Queues a notice for every channel, in place of the same one if that is still waiting.
+    pub fn announce(&mut self, about: Option<&IntentId>, notice: &Notice) -> Result<()> {
+        self.withdraw(about, notice)?;
+        self.policy.channels.iter().try_for_each(|channel| self.queue(channel, about, notice))
+    }
+
+    fn queue(&mut self, channel: &str, about: Option<&IntentId>, notice: &Notice) -> Result<()> {
+        let (notice, seq, now) = (serde_json::to_string(notice)?, self.head().seq, self.now);
+        self.execute(
+            "INSERT INTO outbox VALUES (?1, ?2, ?3, ?4, ?5, 0, ?6, NULL)",
+            params![&random::token(), seq, channel, subject(about), &notice, now],
+        )
+        .map(drop)
+    }
+
+    pub fn alert(&mut self, intent: &Intent, text: String) -> Result<()> {
+        tracing::warn!(intent = %intent.id, "{text}");
+        self.announce(Some(&intent.id), &Notice::Alert { text })
+    }
+
+    pub fn withdraw(&mut self, about: Option<&IntentId>, notice: &Notice) -> Result<()> {
+        let sql = "DELETE FROM outbox WHERE intent = ?1 AND notice = ?2";
+        self.execute(sql, params![subject(about), &serde_json::to_string(notice)?]).map(drop)
+    }
+
+    fn next_due(&mut self, channel: &str) -> Result<Option<Row>> {
+        self.query_one(
+            "SELECT id, intent, notice, attempts FROM outbox
+             WHERE channel = ?1 AND due_at <= ?2 ORDER BY due_at, seq LIMIT 1",
+            params![channel, self.now],
+        )
+    }
+
+    fn take_parcel(&mut self, channel: &str) -> Result<Option<Parcel>> {
+        let Some(row) = self.next_due(channel)? else { return Ok(None) };
+        let (id, notice) = (row.text(0)?.to_owned(), row.json(2)?);
+        let sql = "UPDATE outbox SET due_at = ?2, attempts = attempts + 1 WHERE id = ?1";
+        self.execute(sql, params![&id, SENDING_TIME.after(self.now)])?;
+        let intent = match row.text(1)? {
+            "" => None,
+            _ => self.intent(&row.parse(1)?)?,
+        };
+        let question = Question::of(&notice, intent.as_ref().map(|intent| &intent.id));
+        let code = question.map(|question| self.issue_code(&question, channel)).transpose()?;
+        let attempt = u32::try_from(row.int(3)?).unwrap_or(u32::MAX).saturating_add(1);
+        let sql = "SELECT message FROM chat_cards WHERE intent = ?1 AND channel = ?2 ORDER BY seq";
+        let cards = self.query(sql, params![row.maybe_text(1), channel])?;
+        let cards =
+            cards.iter().map(|card| card.text(0).map(str::to_owned)).collect::<Result<_>>()?;
+        Ok(Some(Parcel { id, attempt, notice, intent, code, cards }))
+    }
+}
+
+/// The `intent` column is empty for a notice that is about none.
+fn subject(about: Option<&IntentId>) -> &str {
+    about.map_or("", IntentId::as_str)
+}

@@ -1,0 +1,117 @@
+//! A scratch ledger with a clock that the caller sets, for trying a policy out. It runs the real
+//! ledger's logic, and what it would send is dropped.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+
+use crate::domain::{
+    audit::Draft,
+    intent::{Claim, Intent, IntentId, Outcome, Step},
+    parse::Period,
+    policy::{Actor, Approval, Decision, Policy},
+    profile::Reading,
+};
+use crate::ledger::{
+    Admission, Claimant, Inspection, Lease, Report, Result,
+    db::{Mode, Sqlite, Tx, migrate},
+};
+
+pub struct Rehearsal {
+    store: Sqlite,
+    policy: Arc<Policy>,
+    claimant: Claimant,
+}
+
+pub enum Rehearsed {
+    Replay,
+    Decided(Decision, Option<IntentId>),
+}
+
+impl Rehearsal {
+    pub fn new(policy: &Policy) -> Result<Self> {
+        let mut store = Sqlite::scratch()?;
+        migrate(&mut store)?;
+        let claimant = Claimant {
+            lease: Lease::new(Period::seconds(1), &[]),
+            timeout: Period::seconds(1),
+            keyed: false,
+        };
+        Ok(Self {
+            store,
+            policy: Arc::new(Policy { channels: Vec::new(), ..policy.clone() }),
+            claimant,
+        })
+    }
+
+    /// A write that passes ends at once, as `outcome`.
+    pub fn arrive(
+        &mut self,
+        inspection: Inspection,
+        outcome: Outcome,
+        at: Timestamp,
+    ) -> Result<Rehearsed> {
+        let claimant = self.claimant.clone();
+        let decided = |intent: Intent| {
+            Rehearsed::Decided(Decision::from_findings(intent.findings), Some(intent.id))
+        };
+        self.at(at, |tx| {
+            tx.sweep()?;
+            Ok(match tx.admit(inspection, &claimant)? {
+                Admission::Replay(_) => Rehearsed::Replay,
+                Admission::Read(_, decision) | Admission::ReadRefused(decision) => {
+                    Rehearsed::Decided(decision, None)
+                }
+                Admission::Stopped(intent) => decided(intent),
+                Admission::Claimed(mut intent, _) => {
+                    finish(tx, &mut intent, outcome)?;
+                    decided(intent)
+                }
+            })
+        })
+    }
+
+    /// Does to a held call what a person or its agent did. An approved one ends as `outcome`.
+    pub fn decide(
+        &mut self,
+        id: &IntentId,
+        step: Step,
+        outcome: Outcome,
+        at: Timestamp,
+    ) -> Result<()> {
+        self.at(at, |tx| {
+            let Some(mut intent) = tx.current_intent(id)?.filter(|it| it.after(step).is_some())
+            else {
+                return Ok(());
+            };
+            tx.advance(&mut intent, step, Draft::default())?;
+            if step != Step::Approve {
+                return Ok(());
+            }
+            let (by, call) =
+                (tx.policy.person(&Actor::Terminal(String::new())), intent.request.hash.clone());
+            intent.approvals.push(Approval {
+                by,
+                at,
+                call,
+                code_from: None,
+                policy: String::new(),
+                rules: Vec::new(),
+            });
+            intent.claim = Some(Claim { owner: String::new(), at, deadline: at, keyed: false });
+            tx.advance(&mut intent, Step::Claim, Draft::default())?;
+            finish(tx, &mut intent, outcome)
+        })
+    }
+
+    fn at<T>(&mut self, now: Timestamp, command: impl FnOnce(&mut Tx) -> Result<T>) -> Result<T> {
+        let mut tx = Tx::begin(&mut self.store, Mode::Write, None, &self.policy)?;
+        tx.now = now;
+        let value = command(&mut tx)?;
+        tx.commit().map(|()| value)
+    }
+}
+
+fn finish(tx: &mut Tx, intent: &mut Intent, outcome: Outcome) -> Result<()> {
+    tx.settle(intent, Report { reading: Reading::new(outcome, None), result: None })
+}

@@ -1,0 +1,241 @@
+//! Figures for the console and for metrics. None costs more as the ledger grows.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use jiff::Timestamp;
+
+use crate::domain::{
+    call::{Environment, Realm, Request},
+    intent::Intent,
+    money::Money,
+    policy::{Budget, Per, Usage, Verdict},
+};
+use crate::ledger::{
+    Ledger, Result,
+    db::{Mode, Row, Tx, params},
+    payments::budgets::Pool,
+};
+
+pub const DAY_SECONDS: i64 = 86_400;
+pub const CHARTED_DAYS: i64 = 14;
+/// How many of the latest decisions, cards and payments the figures rest on.
+pub const RECENT: i64 = 50;
+
+pub struct Overview {
+    pub days: Vec<Day>,
+    pub budgets: Vec<BudgetUse>,
+    /// The latest intents that opened cards.
+    pub cards: Vec<Intent>,
+    /// How long the latest decisions took, in milliseconds, shortest first.
+    pub waits: Vec<i64>,
+}
+
+pub struct Day {
+    /// Since 1970, in UTC.
+    pub day: i64,
+    pub environment: Environment,
+    pub verdict: Verdict,
+    pub calls: i64,
+    pub money: Money,
+}
+
+pub struct BudgetUse {
+    pub budget: Budget,
+    pub pool: Option<Pool>,
+    /// The agent, target or customer that it is kept for.
+    pub holder: Option<String>,
+    pub usage: Usage,
+}
+
+/// What needs attention now.
+pub struct Vitals {
+    pub held: i64,
+    pub oldest_hold: Option<Timestamp>,
+    pub unknown: i64,
+    pub channels: Vec<ChannelState>,
+    /// One for each upstream of each living gateway.
+    pub upstreams: Vec<UpstreamState>,
+}
+
+pub struct ChannelState {
+    pub name: String,
+    pub queued: i64,
+    pub last_error: Option<String>,
+}
+
+pub struct UpstreamState {
+    pub name: String,
+    pub environment: Environment,
+    pub fault: Option<String>,
+}
+
+impl Ledger {
+    pub async fn overview(&self) -> Result<Overview> {
+        self.writer
+            .run(Mode::Read, |tx| {
+                let sql = "SELECT waited FROM intents WHERE waited IS NOT NULL
+                ORDER BY seq DESC LIMIT ?1";
+                let mut waits: Vec<i64> = tx
+                    .query(sql, params![RECENT])?
+                    .iter()
+                    .filter_map(|row| row.maybe_int(0))
+                    .collect();
+                waits.sort_unstable();
+                let cards =
+                    tx.intents_where("has_card = 1 ORDER BY seq DESC LIMIT ?1", params![RECENT])?;
+                Ok(Overview { days: tx.days()?, budgets: tx.budget_uses()?, cards, waits })
+            })
+            .await
+    }
+
+    pub async fn vitals(&self) -> Result<Vitals> {
+        self.writer
+            .run(Mode::Read, |tx| {
+                let sql = "SELECT COUNT(*) FROM intents WHERE status = ?1";
+                let mut count = |status: &str| {
+                    tx.query_int(sql, params![status]).map(Option::unwrap_or_default)
+                };
+                let (held, unknown) = (count("awaiting_approval")?, count("unknown")?);
+                let sql = "SELECT created_at FROM intents
+                    WHERE status = 'awaiting_approval' ORDER BY seq LIMIT 1";
+                let oldest = tx.query_one(sql, &[])?;
+                let oldest_hold = oldest.map(|row| row.time(0)).transpose()?;
+                Ok(Vitals {
+                    held,
+                    oldest_hold,
+                    unknown,
+                    channels: tx.channel_states()?,
+                    upstreams: tx.upstream_states()?,
+                })
+            })
+            .await
+    }
+}
+
+impl Tx<'_> {
+    pub fn count_arrival(&mut self, request: &Request, verdict: Verdict) -> Result<()> {
+        let Some(amount) = request.amount else { return Ok(()) };
+        // Refused amounts have no limit, so the sum stops short of overflowing.
+        self.execute(
+            "INSERT INTO daily VALUES (?1, ?2, ?3, ?4, 1, ?5)
+             ON CONFLICT (day, environment, currency, verdict)
+             DO UPDATE SET calls = daily.calls + 1, minor = daily.minor + ?5
+             WHERE daily.minor < 100000000000000000",
+            params![
+                self.now.as_second() / DAY_SECONDS,
+                request.realm.environment.as_str(),
+                amount.currency().code(),
+                verdict.as_str(),
+                amount.minor()
+            ],
+        )
+        .map(drop)
+    }
+
+    fn days(&mut self) -> Result<Vec<Day>> {
+        let day = |row: &Row| {
+            let currency = row.parse(4)?;
+            let money = Money::at_least_zero(row.int(5)?, currency);
+            Ok(Day {
+                day: row.int(0)?,
+                environment: row.parse(1)?,
+                verdict: row.parse(2)?,
+                calls: row.int(3)?,
+                money,
+            })
+        };
+        let sql =
+            "SELECT day, environment, verdict, calls, currency, minor FROM daily WHERE day > ?1";
+        self.query(sql, params![self.now.as_second() / DAY_SECONDS - CHARTED_DAYS])?
+            .iter()
+            .map(day)
+            .collect()
+    }
+
+    /// A budget for each target or customer is shown for the fullest among the latest payments.
+    fn budget_uses(&mut self) -> Result<Vec<BudgetUse>> {
+        let sql = "SELECT pool, target, customer FROM intents
+            WHERE counted_at IS NOT NULL ORDER BY counted_at DESC LIMIT ?1";
+        let (recent, mut uses) = (self.query(sql, params![RECENT])?, Vec::new());
+        for budget in &self.policy.budgets {
+            let candidates: Vec<(String, Option<&str>)> = match budget.per {
+                Per::Gateway | Per::Agent => {
+                    self.window(budget.window)?.into_iter().map(|sum| (sum.pool, None)).collect()
+                }
+                per => {
+                    let column = if per == Per::Target { 1 } else { 2 };
+                    recent
+                        .iter()
+                        .filter_map(|row| {
+                            Some((row.maybe_text(0)?.to_owned(), Some(row.maybe_text(column)?)))
+                        })
+                        .collect()
+                }
+            };
+            let mut fullest: BTreeMap<_, BudgetUse> = BTreeMap::new();
+            for (pool, holder) in BTreeSet::from_iter(candidates) {
+                let pool: Pool = serde_json::from_str(&pool)?;
+                let (usage, currency) =
+                    (self.usage(budget, &pool, holder)?, budget.amount.as_ref().and(pool.currency));
+                let key = (pool.realm.environment, currency.map(|currency| currency.code()));
+                let is_fuller = fullest
+                    .get(&key)
+                    .is_none_or(|other| budget.measure(usage) > budget.measure(other.usage));
+                if pool.is_counted_by(budget) && budget.measure(usage) > 0 && is_fuller {
+                    let holder = holder
+                        .or((budget.per == Per::Agent).then_some(&pool.agent))
+                        .map(str::to_owned);
+                    fullest.insert(
+                        key,
+                        BudgetUse { budget: budget.clone(), pool: Some(pool), holder, usage },
+                    );
+                }
+            }
+            if fullest.is_empty() {
+                uses.push(BudgetUse {
+                    budget: budget.clone(),
+                    pool: None,
+                    holder: None,
+                    usage: Usage::default(),
+                });
+            }
+            uses.extend(fullest.into_values());
+        }
+        Ok(uses)
+    }
+
+    fn channel_states(&mut self) -> Result<Vec<ChannelState>> {
+        let channels = &self.policy.channels;
+        let state = |name: &String| {
+            let row = self.query_one(
+                "SELECT COUNT(*), MAX(last_error) FROM outbox WHERE channel = ?1",
+                params![name],
+            )?;
+            let last_error = row.as_ref().and_then(|row| row.maybe_text(1)).map(str::to_owned);
+            Ok(ChannelState {
+                name: name.clone(),
+                queued: row.and_then(|row| row.maybe_int(0)).unwrap_or(0),
+                last_error,
+            })
+        };
+        channels.iter().map(state).collect()
+    }
+
+    fn upstream_states(&mut self) -> Result<Vec<UpstreamState>> {
+        let mut states = Vec::new();
+        for row in self.query(
+            "SELECT upstreams, faults FROM processes WHERE lease_until > ?1",
+            params![self.now],
+        )? {
+            let mut faults: BTreeMap<String, String> = row.json(1)?;
+            for (name, realm) in row.json::<Vec<(String, Realm)>>(0)? {
+                states.push(UpstreamState {
+                    fault: faults.remove(&name),
+                    name,
+                    environment: realm.environment,
+                });
+            }
+        }
+        Ok(states)
+    }
+}

@@ -1,0 +1,111 @@
+//! Lists intents. Payments wait while the ledger reads, so one page looks at few rows.
+
+use jiff::Timestamp;
+
+use crate::domain::intent::{Intent, Status};
+use crate::ledger::{
+    Ledger, Result,
+    db::{Mode, Param, Tx, params},
+};
+
+/// The most that a page looks at, when no one index covers its filter.
+const MAX_CANDIDATES: i64 = 2000;
+const FOUND_BY: &str =
+    "(id = LOWER(?) OR target IN (?, UPPER(?)) OR provider_id = ? OR customer = ?)";
+
+/// Which intents to list. Each field that is set narrows the list.
+#[derive(Clone, Debug, Default)]
+pub struct Filter {
+    /// The whole id of an intent, a target, a customer, or of what the provider made.
+    pub id: Option<String>,
+    pub statuses: Vec<Status>,
+    pub agent: Option<String>,
+    pub tool: Option<String>,
+    pub since: Option<Timestamp>,
+    pub until: Option<Timestamp>,
+    pub newest_first: bool,
+    pub limit: u32,
+    /// The `next` of the page before.
+    pub from: Option<i64>,
+}
+
+pub struct Page {
+    pub intents: Vec<Intent>,
+    /// Where to go on, if there may be more. A page can be short, or empty, and still have it.
+    pub next: Option<i64>,
+}
+
+impl Ledger {
+    pub async fn intents(&self, filter: Filter) -> Result<Page> {
+        self.writer.run(Mode::Read, move |tx| tx.page(&filter)).await
+    }
+}
+
+impl Tx<'_> {
+    fn page(&mut self, filter: &Filter) -> Result<Page> {
+        let mut low = filter.since.map_or(Ok(0), |time| self.first_intent_from(time))?;
+        let mut high = filter.until.map_or(Ok(i64::MAX), |time| self.first_intent_from(time))? - 1;
+        match filter.from {
+            Some(from) if filter.newest_first => high = high.min(from),
+            Some(from) => low = low.max(from),
+            None => {}
+        }
+        let (clauses, values) = conditions(filter);
+        let order = if filter.newest_first { "DESC" } else { "ASC" };
+        let select = |columns: &str, clauses: &[String], rest: &str| {
+            let clauses: String = clauses.iter().map(|clause| format!(" AND {clause}")).collect();
+            format!(
+                "SELECT {columns} FROM intents WHERE seq >= ?1 AND seq <= ?2{clauses} ORDER BY seq {order} {rest}"
+            )
+        };
+        let mut next = None;
+        if clauses.len() > 1 {
+            // The first condition is the narrowest, and its index finds the candidates.
+            let used = usize::from(clauses[0].contains("?4"));
+            let all = [params![low, high, MAX_CANDIDATES].as_slice(), &values[..used]].concat();
+            next = self.query_int(&select("seq", &clauses[..1], "LIMIT 1 OFFSET ?3"), &all)?;
+        }
+        match next {
+            Some(beyond) if filter.newest_first => low = beyond + 1,
+            Some(beyond) => high = beyond - 1,
+            None => {}
+        }
+        let all = [params![low, high, i64::from(filter.limit) + 1].as_slice(), &values].concat();
+        let mut rows = self.query(&select("record, seq", &clauses, "LIMIT ?3"), &all)?;
+        if rows.len() > filter.limit as usize {
+            next = rows.pop().and_then(|row| row.maybe_int(1));
+        }
+        Ok(Page { intents: rows.iter().map(|row| row.json(0)).collect::<Result<_>>()?, next })
+    }
+
+    fn first_intent_from(&mut self, time: Timestamp) -> Result<i64> {
+        self.first_seq_from(time, |tx, seq| {
+            let sql = "SELECT created_at FROM intents WHERE seq >= ?1 ORDER BY seq LIMIT 1";
+            tx.query_one(sql, params![seq])?.map(|row| row.time(0)).transpose()
+        })
+    }
+}
+
+/// Their parameters are numbered from 4.
+fn conditions(filter: &Filter) -> (Vec<String>, Vec<Param<'_>>) {
+    let (mut clauses, mut values) = (Vec::new(), Vec::new());
+    for (clause, value) in
+        [(FOUND_BY, &filter.id), ("agent = ?", &filter.agent), ("tool = ?", &filter.tool)]
+    {
+        if let Some(value) = value {
+            clauses.push(clause.replace('?', &format!("?{}", values.len() + 4)));
+            values.push(value.into());
+        }
+    }
+    if !filter.statuses.is_empty() {
+        let words: Vec<_> = filter.statuses.iter().map(|status| format!("'{status}'")).collect();
+        clauses
+            .insert(usize::from(filter.id.is_some()), format!("status IN ({})", words.join(", ")));
+    }
+    // Hidden from the planner, so that it goes by the first one's index and no other.
+    clauses
+        .iter_mut()
+        .skip(1)
+        .for_each(|clause| *clause = format!("CASE WHEN {clause} THEN 1 END = 1"));
+    (clauses, values)
+}
