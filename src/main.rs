@@ -1,5 +1,6 @@
 //! Countersign: an MCP gateway in front of payment tools. `docs/architecture.md` is the map.
 
+mod app;
 mod config;
 mod domain;
 mod gate;
@@ -13,5 +14,5 @@ mod system;
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> std::process::ExitCode {
-    inbound::cli::main()
+    app::main()
 }

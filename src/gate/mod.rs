@@ -1,16 +1,13 @@
 //! The gate: every call passes through it, and it does the background work.
 
-mod background;
 mod call;
 mod catalog;
-mod courier;
 mod directory;
 mod exchange;
 pub mod inspect;
 mod metrics;
 mod ports;
-mod recovery;
-mod signing;
+mod workers;
 
 use std::{
     sync::{Arc, Mutex, OnceLock, PoisonError},
@@ -25,10 +22,8 @@ use tokio::{
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 pub use self::{
-    background::POLL,
     call::{Answer, Asked, GateError, Standing},
     catalog::{Catalog, Tool},
-    courier::deliver_due,
     directory::{Directory, Misfit, OWN_PREFIX, Route},
     exchange::{Event, Exchange, Message, PROTOCOL_META, Relayed, is_stateless_revision},
     inspect::{KEY_ARGUMENT, MAX_KEY_CHARS, MAX_REASON_CHARS, REASON_ARGUMENT},
@@ -37,6 +32,7 @@ pub use self::{
         CHILD_OUTPUT, Callback, Channel, Delivery, Health, Provider, Undeliverable, Upstream,
         UpstreamSettings, without_child_output,
     },
+    workers::{POLL, outbox::deliver_due},
 };
 use crate::domain::{
     audit::{Draft, Notary},

@@ -3,11 +3,11 @@
 use secrecy::ExposeSecret;
 
 use super::{
-    Context, reload,
+    Context,
     service::{Signals, listen},
     terminal::{operator, say, warn},
 };
-use crate::inbound::{console, http::Site};
+use crate::inbound::{console, http::Site, reload};
 use crate::ledger::{LINK_LIFE, Ledger};
 
 #[derive(clap::Args)]

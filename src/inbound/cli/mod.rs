@@ -1,52 +1,51 @@
 //! The command line.
 
-mod agents;
-mod arguments;
+pub mod agents;
+pub mod arguments;
 mod bundle;
-mod check;
-mod console;
+pub mod check;
+pub mod console;
 mod csv;
-mod decide;
-mod demo;
-mod evidence;
-mod init;
-mod keys;
-mod log;
-mod logging;
-mod pin;
-mod policy;
+pub mod decide;
+pub mod demo;
+pub mod evidence;
+pub mod init;
+pub mod keys;
+pub mod log;
+pub mod logging;
+pub mod pin;
+pub mod policy;
 mod progress;
-mod reconcile;
-mod reload;
-mod serve;
-mod service;
-mod show;
-mod simulate;
-mod terminal;
-mod upkeep;
-mod verify;
+pub mod reconcile;
+pub mod service;
+pub mod show;
+pub mod simulate;
+pub mod terminal;
+pub mod upkeep;
+pub mod verify;
 
-use std::{path::PathBuf, process::ExitCode};
+use std::path::PathBuf;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
+use self::arguments::agent_name;
 use crate::config::{Config, ConfigError};
-use crate::ledger::{Ledger, LedgerError};
+use crate::ledger::Ledger;
 use crate::outbound::providers::node::Toolchain;
 
 /// An MCP gateway that puts rules, human approval and an audit chain in front of payment tools.
 #[derive(Parser)]
 #[command(name = "countersign", version)]
-struct Cli {
+pub struct Cli {
     #[command(flatten, next_help_heading = "Global options")]
-    context: Context,
+    pub context: Context,
     #[command(subcommand, next_help_heading = None)]
-    command: Command,
+    pub command: Command,
 }
 
 /// What every command can be told.
 #[derive(clap::Args)]
-struct Context {
+pub struct Context {
     /// The configuration file
     #[arg(
         long,
@@ -65,13 +64,13 @@ struct Context {
         value_name = "FORMAT",
         ignore_case = true
     )]
-    log_format: logging::Format,
+    pub log_format: logging::Format,
     #[command(flatten)]
-    toolchain: Toolchain,
+    pub toolchain: Toolchain,
 }
 
 #[derive(Subcommand)]
-enum Command {
+pub enum Command {
     /// Watch refunds pass, wait and be refused, on the simulator, in a scratch folder
     Demo(demo::Demo),
     /// Write a gateway.toml, install PayPal's server, and print how to connect an agent
@@ -82,7 +81,7 @@ enum Command {
     /// Validate the configuration, start the upstreams, and show what happens to each tool
     Check(check::Check),
     /// Serve an agent over standard input and output, or agents over HTTP
-    Serve(serve::Serve),
+    Serve(Serve),
     /// Send notices and run approved calls, with no agent connected
     Worker,
     /// Serve the web console by itself, and print a read-only sign-in link
@@ -138,75 +137,18 @@ enum Command {
     Completions { shell: clap_complete::Shell },
 }
 
-pub fn main() -> ExitCode {
-    let cli = Cli::parse();
-    logging::start(
-        cli.context.log_format,
-        matches!(cli.command, Command::Serve(_) | Command::Worker | Command::Console(_)),
-    );
-    // Unless a backend is chosen, rustls can panic at the first TLS connection.
-    let _ = crate::system::http::tls_backend().install_default();
-    // One thread beside the ledger's. Handing a call from thread to thread costs more than it gains.
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-    let result = runtime.map_err(Into::into).and_then(|runtime| {
-        let result = runtime.block_on(run(cli.command, &cli.context));
-        // A thread may still be blocked on standard input.
-        runtime.shutdown_background();
-        result
-    });
-    let Err(error) = result else { return ExitCode::SUCCESS };
-    if error.is::<terminal::ReaderLeft>() {
-        return ExitCode::SUCCESS;
-    }
-    match cli.context.log_format {
-        logging::Format::Json => tracing::error!("{error:#}"),
-        logging::Format::Text => terminal::warn(&format!("error: {error:#}")),
-    }
-    let is_configuration = error.is::<ConfigError>()
-        || error.downcast_ref().is_some_and(LedgerError::is_about_the_key);
-    ExitCode::from(if is_configuration { 2 } else { 1 })
-}
-
-async fn run(command: Command, context: &Context) -> anyhow::Result<()> {
-    match command {
-        Command::Demo(demo) => demo.run(context).await,
-        Command::Init { dir } => init::run(context, &dir).await,
-        Command::Check(check) => check.run(context).await,
-        Command::Serve(serve) => serve.run(context).await,
-        Command::Worker => serve::worker(context).await,
-        Command::Pending(pending) => pending.run(context).await,
-        Command::Show(show) => show.run(context).await,
-        Command::Approve(approve) => approve.run(context).await,
-        Command::Deny(deny) => deny.run(context).await,
-        Command::Resolve(resolve) => resolve.run(context).await,
-        Command::Log(log) => log.run(context).await,
-        Command::VerifyLog(verify) => verify.run(context).await,
-        Command::Halt(halt) => halt.run(context).await,
-        Command::Resume(resume) => resume.run(context).await,
-        Command::Reconcile(reconcile) => reconcile.run(context).await,
-        Command::Policy(policy) => policy.run(context).await,
-        Command::Connect(connect) => connect.run().await,
-        Command::Agent(agent) => agent.run(context).await,
-        Command::Pin(pin) => pin.run(context).await,
-        Command::Console(console) => console.run(context).await,
-        Command::Evidence(evidence) => evidence.run(context).await,
-        Command::Keygen(keygen) => keygen.run(),
-        Command::Checkpoint => keys::checkpoint(context).await,
-        Command::Seal => keys::seal(context).await,
-        Command::Prune(prune) => prune.run(context).await,
-        Command::Backup(backup) => backup.run(context).await,
-        Command::MigrateStore(migrate) => migrate.run(context).await,
-        Command::Completions { shell } => {
-            let mut script = Vec::new();
-            clap_complete::generate(shell, &mut Cli::command(), "countersign", &mut script);
-            terminal::stream(&String::from_utf8_lossy(&script))
-        }
-        Command::Simulate(simulate) => simulate.run(context).await,
-    }
+#[derive(clap::Args)]
+pub struct Serve {
+    /// The agent's name in rules, budgets and the log [default: agent; over HTTP, its key's]
+    #[arg(long, value_name = "NAME", value_parser = agent_name)]
+    pub agent: Option<String>,
+    /// Serve Streamable HTTP at /mcp, and the console, on this address, such as 127.0.0.1:8700
+    #[arg(long, value_name = "ADDR")]
+    pub http: Option<String>,
 }
 
 impl Context {
-    fn load(&self) -> Result<Config, ConfigError> {
+    pub fn load(&self) -> Result<Config, ConfigError> {
         Config::load(&self.config)
     }
 

@@ -13,7 +13,7 @@ pub struct ReaderLeft;
 macro_rules! say {
     ($($format:tt)*) => { $crate::inbound::cli::terminal::print_line(format_args!($($format)*))? };
 }
-pub(super) use say;
+pub(crate) use say;
 
 /// A command runs to its end even if its reader has left, so that its status stays true.
 pub fn print_line(line: std::fmt::Arguments) -> anyhow::Result<()> {

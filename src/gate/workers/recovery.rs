@@ -4,17 +4,17 @@ use std::{collections::HashMap, sync::Arc};
 
 use tokio::{sync::Mutex, task::JoinHandle};
 
-use super::{Exchange, Gate, Health, Upstream};
 use crate::domain::{
     facts::Lookup,
     intent::{Intent, IntentId, Outcome, Status},
 };
+use crate::gate::{Exchange, Gate, Health, Upstream};
 use crate::ledger::{self, Report};
 
 const MAX_UNDER_WAY: usize = 4;
 
 impl Gate {
-    pub(super) async fn recover_due(
+    pub(in crate::gate) async fn recover_due(
         self: Arc<Self>,
         upstream: Arc<dyn Upstream>,
         under_way: Arc<Mutex<HashMap<IntentId, JoinHandle<()>>>>,

@@ -1,13 +1,17 @@
 //! The work that goes on with no agent: the lease, the sweep, and approved calls.
 
+mod checkpoints;
+pub mod outbox;
+mod recovery;
+
 use std::{sync::Arc, time::Duration};
 
 use futures_util::future::OptionFuture;
 use jiff::Timestamp;
 use tokio::{sync::Semaphore, time::sleep};
 
-use super::{Exchange, Gate, Health, Upstream, inspect};
 use crate::domain::parse::Period;
+use crate::gate::{Exchange, Gate, Health, Upstream, inspect};
 use crate::ledger;
 
 /// Other processes change the ledger too, so it is polled.
@@ -21,7 +25,7 @@ const UPKEEP: Duration = Duration::from_secs(1);
 const RELOAD_GRACE: Period = Period::seconds(2);
 
 impl Gate {
-    pub(super) fn start_background(self: &Arc<Self>) {
+    pub(in crate::gate) fn start_background(self: &Arc<Self>) {
         let renewal = self.lease.length.0 / 4;
         self.repeat("renew the lease", renewal, |gate| async move {
             let fault = |it: &Arc<dyn Upstream>| Some((it.settings().name.clone(), it.fault()?));
@@ -50,7 +54,7 @@ impl Gate {
     }
 
     /// Runs `step` until the gateway stops.
-    pub(super) fn repeat<Step>(
+    pub(in crate::gate) fn repeat<Step>(
         self: &Arc<Self>,
         what: &'static str,
         pause: Duration,
@@ -63,7 +67,10 @@ impl Gate {
     }
 
     /// Holds each new list of tools against its pins, before any call is decided under it.
-    pub(super) async fn observe_tools(&self, upstream: &dyn Upstream) -> ledger::Result<()> {
+    pub(in crate::gate) async fn observe_tools(
+        &self,
+        upstream: &dyn Upstream,
+    ) -> ledger::Result<()> {
         let Some(catalog) = upstream.catalog().filter(|_| upstream.settings().pins) else {
             return Ok(());
         };

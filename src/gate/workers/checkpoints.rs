@@ -6,15 +6,15 @@ use futures_util::future::join_all;
 use jiff::Timestamp;
 use tokio::time::{sleep, timeout};
 
-use super::{Gate, deliver_due};
 use crate::domain::{audit::Notary, parse::Period};
+use crate::gate::{Gate, deliver_due};
 use crate::ledger::{self, LedgerError};
 
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 const LAST_DELIVERY: Duration = Duration::from_secs(5);
 
 impl Gate {
-    pub(super) fn start_signing(self: &Arc<Self>, notary: Notary, every: Period) {
+    pub(in crate::gate) fn start_signing(self: &Arc<Self>, notary: Notary, every: Period) {
         let ledger = self.ledger.clone();
         self.in_background(async move {
             loop {
@@ -33,7 +33,7 @@ impl Gate {
     }
 
     /// The last gateway to stop sees the checkpoint off the machine itself.
-    pub(super) async fn sign_off(&self) -> ledger::Result<()> {
+    pub(in crate::gate) async fn sign_off(&self) -> ledger::Result<()> {
         let Some(notary) = &self.notary else { return Ok(()) };
         self.ledger.checkpoint(notary, None).await?;
         if !self.ledger.has_gateway_for(None).await? {

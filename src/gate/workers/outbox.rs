@@ -7,11 +7,12 @@ use tokio::{
     time::{Instant, sleep, timeout},
 };
 
-use super::{Channel, Gate, POLL, Undeliverable, background::keep_doing};
+use super::keep_doing;
 use crate::domain::{
     notice::Parcel,
     text::{clipped, visible},
 };
+use crate::gate::{Channel, Gate, POLL, Undeliverable};
 use crate::ledger::{self, Ledger};
 
 const DELIVERY_TIMEOUT: Duration = Duration::from_secs(15);
@@ -21,7 +22,7 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(600);
 
 impl Gate {
     /// Serves a channel for as long as this process is the one to do so.
-    pub(super) fn start_courier(self: &Arc<Self>, channel: Arc<dyn Channel>) {
+    pub(in crate::gate) fn start_courier(self: &Arc<Self>, channel: Arc<dyn Channel>) {
         let (is_ours, mut turn) = watch::channel(!channel.is_exclusive());
         if channel.is_exclusive() {
             self.in_background(self.clone().contend_for(channel.name(), is_ours));

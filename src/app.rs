@@ -1,0 +1,178 @@
+//! The wiring: from the command line to a command, and from the configuration to a running gateway.
+
+use std::{collections::BTreeMap, pin::pin, process::ExitCode, sync::Arc, time::Duration};
+
+use clap::{CommandFactory, Parser};
+use futures_util::FutureExt;
+use tokio::time::sleep;
+
+use crate::config::{Config, ConfigError};
+use crate::domain::audit::{Draft, sha256};
+use crate::gate::{Gate, Setup};
+use crate::inbound::{
+    cli::{
+        Cli, Command, Context, Serve,
+        arguments::DEFAULT_AGENT,
+        init, keys, logging,
+        service::{Signals, listen},
+        terminal::{self, say},
+    },
+    console::Console,
+    http::{Gateway, Site},
+    mcp, reload,
+    wire::Hosts,
+};
+use crate::ledger::LedgerError;
+use crate::outbound::{channels, providers::Plan, upstream::Children};
+
+/// Time for the last answers to leave, once their calls have settled.
+const LAST_WORDS: Duration = Duration::from_millis(200);
+
+pub fn main() -> ExitCode {
+    let cli = Cli::parse();
+    logging::start(
+        cli.context.log_format,
+        matches!(cli.command, Command::Serve(_) | Command::Worker | Command::Console(_)),
+    );
+    // Unless a backend is chosen, rustls can panic at the first TLS connection.
+    let _ = crate::system::http::tls_backend().install_default();
+    // One thread beside the ledger's. Handing a call from thread to thread costs more than it gains.
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    let result = runtime.map_err(Into::into).and_then(|runtime| {
+        let result = runtime.block_on(run(cli.command, &cli.context));
+        // A thread may still be blocked on standard input.
+        runtime.shutdown_background();
+        result
+    });
+    let Err(error) = result else { return ExitCode::SUCCESS };
+    if error.is::<terminal::ReaderLeft>() {
+        return ExitCode::SUCCESS;
+    }
+    match cli.context.log_format {
+        logging::Format::Json => tracing::error!("{error:#}"),
+        logging::Format::Text => terminal::warn(&format!("error: {error:#}")),
+    }
+    let is_configuration = error.is::<ConfigError>()
+        || error.downcast_ref().is_some_and(LedgerError::is_about_the_key);
+    ExitCode::from(if is_configuration { 2 } else { 1 })
+}
+
+async fn run(command: Command, context: &Context) -> anyhow::Result<()> {
+    match command {
+        Command::Demo(demo) => demo.run(context).await,
+        Command::Init { dir } => init::run(context, &dir).await,
+        Command::Check(check) => check.run(context).await,
+        Command::Serve(options) => serve(options, context).await,
+        Command::Worker => worker(context).await,
+        Command::Pending(pending) => pending.run(context).await,
+        Command::Show(show) => show.run(context).await,
+        Command::Approve(approve) => approve.run(context).await,
+        Command::Deny(deny) => deny.run(context).await,
+        Command::Resolve(resolve) => resolve.run(context).await,
+        Command::Log(log) => log.run(context).await,
+        Command::VerifyLog(verify) => verify.run(context).await,
+        Command::Halt(halt) => halt.run(context).await,
+        Command::Resume(resume) => resume.run(context).await,
+        Command::Reconcile(reconcile) => reconcile.run(context).await,
+        Command::Policy(policy) => policy.run(context).await,
+        Command::Connect(connect) => connect.run().await,
+        Command::Agent(agent) => agent.run(context).await,
+        Command::Pin(pin) => pin.run(context).await,
+        Command::Console(console) => console.run(context).await,
+        Command::Evidence(evidence) => evidence.run(context).await,
+        Command::Keygen(keygen) => keygen.run(),
+        Command::Checkpoint => keys::checkpoint(context).await,
+        Command::Seal => keys::seal(context).await,
+        Command::Prune(prune) => prune.run(context).await,
+        Command::Backup(backup) => backup.run(context).await,
+        Command::MigrateStore(migrate) => migrate.run(context).await,
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "countersign", &mut script);
+            terminal::stream(&String::from_utf8_lossy(&script))
+        }
+        Command::Simulate(simulate) => simulate.run(context).await,
+    }
+}
+
+async fn serve(options: Serve, context: &Context) -> anyhow::Result<()> {
+    let Some(address) = &options.http else {
+        let agent = options.agent.unwrap_or_else(|| DEFAULT_AGENT.to_owned());
+        return run_gateway(context, true, async |server, _, _| server.serve_stdio(agent).await)
+            .await;
+    };
+    let listener = listen(address, options.agent.is_some()).await?;
+    run_gateway(context, options.agent.is_some(), async |server, gate, config| {
+        let (address, table) = (listener.local_addr()?, &config.http);
+        let metrics_token = config.metrics_token()?;
+        let console = Console::new(gate.ledger.clone(), address, table).open().await?;
+        let hosts = Hosts::new(address, table);
+        let mcp = mcp::http::Front::new(server, options.agent, hosts.clone(), &table.origins);
+        say!("http://{address}/mcp");
+        tracing::info!("the console is at /console; `countersign console --link` prints a way in");
+        let gateway = Gateway { gate, mcp, hosts, probe: Default::default(), metrics_token };
+        Site { console, gateway: Some(gateway) }.serve(listener).await
+    })
+    .await
+}
+
+async fn worker(context: &Context) -> anyhow::Result<()> {
+    run_gateway(context, false, async |_, _, _| {
+        tracing::info!("sending notices and running approved calls; stop with Ctrl-C");
+        std::future::pending().await
+    })
+    .await
+}
+
+/// Runs a gateway until `front` ends or a signal comes, then lets calls in flight settle.
+async fn run_gateway(
+    context: &Context,
+    has_one_agent: bool,
+    front: impl AsyncFnOnce(Arc<mcp::Server>, Arc<Gate>, &Config) -> anyhow::Result<()>,
+) -> anyhow::Result<()> {
+    let mut signals = Signals::listen()?;
+    let config = context.load()?;
+    let (key, notary) = (config.gateway_audit_key()?, config.notary()?);
+    let ledger = config.open_ledger(key)?;
+    let (plans, channels) =
+        (Plan::all(&config, &context.toolchain, &ledger)?, channels::configured(&config)?);
+
+    let children = Children::default();
+    let upstreams = plans.into_iter().map(|plan| plan.start(&children)).collect();
+    let profiles: BTreeMap<_, _> =
+        config.upstreams.iter().map(|it| (&it.name, sha256(it.profile_text.as_bytes()))).collect();
+    let started =
+        Draft::default().with("version", env!("CARGO_PKG_VERSION")).with("profiles", profiles);
+    let (changes, lease, checkpoint_every) =
+        (children.changes.clone(), config.store.lease, config.audit.checkpoint_every);
+    let gate = Gate::open(
+        ledger,
+        Setup { upstreams, channels, changes, lease, notary, checkpoint_every, started },
+    )
+    .await?;
+    gate.in_background(reload::watch(gate.ledger.clone(), Some(gate.clone()), config.clone()));
+
+    let server = mcp::Server::new(gate.clone(), children.announcements.clone(), has_one_agent);
+    let mut front = pin!(front(server, gate.clone(), &config));
+    let stop = async {
+        gate.close().await;
+        children.stop().await;
+    };
+    tokio::select! {
+        result = &mut front => {
+            stop.await;
+            return result;
+        }
+        () = signals.stop_requested() => {}
+    }
+    // The front goes on meanwhile: it answers the calls in flight, and turns new ones away.
+    let answering = async {
+        let _ = front.await;
+        std::future::pending().await
+    };
+    tokio::select! {
+        () = answering => {}
+        () = stop.then(|()| sleep(LAST_WORDS)) => {}
+    }
+    Ok(())
+}
