@@ -19,7 +19,7 @@ pub enum Notice {
     Update,
     /// An intent has waited a long time.
     Reminder,
-    /// One part of what did not fit on an intent's card.
+    /// One part of what did not fit on an intent's message.
     Overflow { part: usize },
     /// Something needs a person's attention.
     Alert { text: String },
@@ -36,15 +36,15 @@ pub struct Parcel {
     pub notice: Notice,
     pub intent: Option<Intent>,
     pub code: Option<Code>,
-    /// This channel's cards for the intent, oldest first.
-    pub cards: Vec<String>,
+    /// This channel's messages for the intent, oldest first.
+    pub messages: Vec<String>,
 }
 
 /// What a channel reports when it has taken a parcel.
 #[derive(Debug, Default)]
 pub struct Receipt {
-    /// The handle of a new card, which is to follow the intent.
-    pub card: Option<String>,
+    /// The handle of a new message, which is to follow the intent.
+    pub message: Option<String>,
     /// What this channel is to send next. Each step is retried alone, so none is sent twice.
     pub then: Vec<Notice>,
 }

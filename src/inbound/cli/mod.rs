@@ -26,7 +26,7 @@ pub mod verify;
 
 use std::path::PathBuf;
 
-use clap::{CommandFactory, Parser, Subcommand};
+use clap::{Parser, Subcommand};
 
 use self::arguments::agent_name;
 use crate::config::{Config, ConfigError};

@@ -11,9 +11,9 @@ use axum::{
 
 use super::{
     Console,
-    guard::Visit,
+    guard::SignedIn,
     intent::{self, parse_id},
-    page::{Shown, Trouble},
+    page::{ErrorPage, Shown},
     queue,
 };
 use crate::config::is_plain_name;
@@ -23,41 +23,41 @@ use crate::ledger::{Approve, Objection, Ruling};
 /// With no code, a fresh one goes to the channels.
 pub async fn approve(
     State(console): State<Arc<Console>>,
-    Extension(visit): Extension<Visit>,
+    Extension(user): Extension<SignedIn>,
     Path(id): Path<String>,
 ) -> Shown {
-    let (id, code) = (parse_id(&id)?, visit.form.get("code").map(Code::from_typed));
+    let (id, code) = (parse_id(&id)?, user.form.get("code").map(Code::from_typed));
     let ruling =
-        console.ledger.approve(&id, Approve { by: visit.decider()?, code, round: None }).await?;
-    after_ruling(&console, &visit, &id, ruling).await
+        console.ledger.approve(&id, Approve { by: user.decider()?, code, round: None }).await?;
+    after_ruling(&console, &user, &id, ruling).await
 }
 
 pub async fn deny(
     State(console): State<Arc<Console>>,
-    Extension(visit): Extension<Visit>,
+    Extension(user): Extension<SignedIn>,
     Path(id): Path<String>,
 ) -> Shown {
-    let (id, note) = (parse_id(&id)?, visit.form.get("note").map(str::to_owned));
-    let ruling = console.ledger.deny(&id, visit.decider()?, note).await?;
-    after_ruling(&console, &visit, &id, ruling).await
+    let (id, note) = (parse_id(&id)?, user.form.get("note").map(str::to_owned));
+    let ruling = console.ledger.deny(&id, user.decider()?, note).await?;
+    after_ruling(&console, &user, &id, ruling).await
 }
 
 pub async fn halt(
     State(console): State<Arc<Console>>,
-    Extension(visit): Extension<Visit>,
+    Extension(user): Extension<SignedIn>,
 ) -> Shown {
-    after_switch(console.ledger.halt(agent(&visit)?, visit.decider()?).await?)
+    after_switch(console.ledger.halt(agent(&user)?, user.decider()?).await?)
 }
 
 pub async fn resume(
     State(console): State<Arc<Console>>,
-    Extension(visit): Extension<Visit>,
+    Extension(user): Extension<SignedIn>,
 ) -> Shown {
-    let code = visit.form.get("code").map(Code::from_typed);
-    after_switch(console.ledger.resume(agent(&visit)?, visit.decider()?, code).await?)
+    let code = user.form.get("code").map(Code::from_typed);
+    after_switch(console.ledger.resume(agent(&user)?, user.decider()?, code).await?)
 }
 
-async fn after_ruling(console: &Console, visit: &Visit, id: &IntentId, ruling: Ruling) -> Shown {
+async fn after_ruling(console: &Console, user: &SignedIn, id: &IntentId, ruling: Ruling) -> Shown {
     let (status, message) = match ruling {
         Ok(_) => return Ok(Redirect::to(&queue::address(Some(id))).into_response()),
         Err(Objection::CodeSent) => (
@@ -66,14 +66,14 @@ async fn after_ruling(console: &Console, visit: &Visit, id: &IntentId, ruling: R
         ),
         Err(objection) => (status_of(&objection), sentence(&objection.to_string())),
     };
-    Ok((status, intent::page(console, visit, id, Some(message)).await?).into_response())
+    Ok((status, intent::page(console, user, id, Some(message)).await?).into_response())
 }
 
 fn after_switch(result: Result<String, Objection>) -> Shown {
     match result {
         Ok(_) | Err(Objection::CodeSent) => Ok(Redirect::to("/console/overview").into_response()),
         Err(objection) => {
-            Err(Trouble::new(status_of(&objection), sentence(&objection.to_string())))
+            Err(ErrorPage::new(status_of(&objection), sentence(&objection.to_string())))
         }
     }
 }
@@ -86,9 +86,9 @@ fn status_of(objection: &Objection) -> StatusCode {
     }
 }
 
-fn agent(visit: &Visit) -> Result<Option<String>, Trouble> {
-    match visit.form.get("agent") {
-        Some(name) if !is_plain_name(name) => Err(Trouble::new(
+fn agent(user: &SignedIn) -> Result<Option<String>, ErrorPage> {
+    match user.form.get("agent") {
+        Some(name) if !is_plain_name(name) => Err(ErrorPage::new(
             StatusCode::BAD_REQUEST,
             "An agent's name has up to 64 letters, digits, _ and -.",
         )),

@@ -12,7 +12,7 @@ use axum::{
 use subtle::ConstantTimeEq;
 use tokio::time::timeout;
 
-use super::{Console, page::Trouble};
+use super::{Console, page::ErrorPage};
 use crate::domain::policy::Actor;
 use crate::inbound::wire::{SENDING_TIME, header};
 use crate::ledger::{SESSION_LIFE, Visitor};
@@ -34,22 +34,22 @@ const HEADERS: [(&str, &str); 6] = [
 
 /// A request by someone who is signed in.
 #[derive(Clone)]
-pub struct Visit {
+pub struct SignedIn {
     pub session: String,
     /// `None` for someone who can only read.
     pub actor: Option<Actor>,
     pub form: Form,
 }
 
-impl Visit {
+impl SignedIn {
     /// What each form carries. Another site cannot know it, and it does not give the session away.
     pub fn csrf_token(&self) -> String {
         hex::encode(blake3::derive_key("countersign console form", self.session.as_bytes()))
     }
 
-    pub fn decider(&self) -> Result<Actor, Trouble> {
+    pub fn decider(&self) -> Result<Actor, ErrorPage> {
         let why = "You are signed in to read only. Approvers get their link with /countersign console in chat.";
-        self.actor.clone().ok_or(Trouble::new(StatusCode::FORBIDDEN, why))
+        self.actor.clone().ok_or(ErrorPage::new(StatusCode::FORBIDDEN, why))
     }
 }
 
@@ -61,11 +61,11 @@ impl Form {
         Self(url::form_urlencoded::parse(encoded).into_owned().collect())
     }
 
-    pub async fn read(body: Body) -> Result<Self, Trouble> {
+    pub async fn read(body: Body) -> Result<Self, ErrorPage> {
         let bytes =
             timeout(SENDING_TIME, to_bytes(body, MAX_FORM_BYTES)).await.ok().and_then(Result::ok);
         let why = "The form was larger than 16 KiB, or took more than 10 s to arrive.";
-        bytes.map(|bytes| Self::parse(&bytes)).ok_or(Trouble::new(StatusCode::BAD_REQUEST, why))
+        bytes.map(|bytes| Self::parse(&bytes)).ok_or(ErrorPage::new(StatusCode::BAD_REQUEST, why))
     }
 
     /// A blank field counts as absent.
@@ -83,7 +83,7 @@ pub async fn every_request(
         next.run(request).await
     } else {
         let why = "The console does not answer to this name. Set url under [http] in gateway.toml.";
-        Trouble::new(StatusCode::FORBIDDEN, why).into_response()
+        ErrorPage::new(StatusCode::FORBIDDEN, why).into_response()
     };
     for (name, value) in HEADERS {
         response.headers_mut().insert(name, HeaderValue::from_static(value));
@@ -96,33 +96,33 @@ pub async fn signed_in(
     State(console): State<Arc<Console>>,
     request: Request,
     next: Next,
-) -> Result<Response, Trouble> {
+) -> Result<Response, ErrorPage> {
     let (mut head, body) = request.into_parts();
     console.demand_same_origin(&head.headers)?;
-    let session = session_in(&head.headers).ok_or_else(Trouble::signed_out)?.to_owned();
+    let session = session_in(&head.headers).ok_or_else(ErrorPage::signed_out)?.to_owned();
     let Visitor { actor } =
-        console.ledger.visitor(&session).await?.ok_or_else(Trouble::signed_out)?;
+        console.ledger.visitor(&session).await?.ok_or_else(ErrorPage::signed_out)?;
     let is_change = head.method == Method::POST;
     let form = if is_change {
         Form::read(body).await?
     } else {
         Form::parse(head.uri.query().unwrap_or_default().as_bytes())
     };
-    let visit = Visit { session, actor, form };
-    let given = visit.form.get("csrf").unwrap_or_default();
-    if is_change && !bool::from(given.as_bytes().ct_eq(visit.csrf_token().as_bytes())) {
-        return Err(Trouble::new(
+    let user = SignedIn { session, actor, form };
+    let given = user.form.get("csrf").unwrap_or_default();
+    if is_change && !bool::from(given.as_bytes().ct_eq(user.csrf_token().as_bytes())) {
+        return Err(ErrorPage::new(
             StatusCode::FORBIDDEN,
             "This form is not from your session. Load the page again.",
         ));
     }
-    head.extensions.insert(visit);
+    head.extensions.insert(user);
     Ok(next.run(Request::from_parts(head, Body::empty())).await)
 }
 
 impl Console {
     /// Another port of this host is the same site to a cookie, so the origin is checked as well.
-    pub(super) fn demand_same_origin(&self, headers: &HeaderMap) -> Result<(), Trouble> {
+    pub(super) fn demand_same_origin(&self, headers: &HeaderMap) -> Result<(), ErrorPage> {
         let is_ours = |origin: &str| {
             origin == self.url
                 || origin
@@ -134,7 +134,7 @@ impl Console {
         if is_own_site && header(headers, "origin").is_none_or(is_ours) {
             return Ok(());
         }
-        Err(Trouble::new(
+        Err(ErrorPage::new(
             StatusCode::FORBIDDEN,
             "This request came from another site, so it was not carried out.",
         ))

@@ -8,9 +8,9 @@ use jiff::{Timestamp, civil::Date};
 
 use super::{
     Console,
-    guard::{Form, Visit},
+    guard::{Form, SignedIn},
     intent::{Row, label},
-    page::{Frame, Shown, Trouble, render},
+    page::{ErrorPage, Frame, Shown, render},
 };
 use crate::domain::{intent::Status, text::quoted};
 use crate::ledger::Filter;
@@ -41,9 +41,9 @@ impl Page<'_> {
 
 pub async fn show(
     State(console): State<Arc<Console>>,
-    Extension(visit): Extension<Visit>,
+    Extension(user): Extension<SignedIn>,
 ) -> Shown {
-    let (form, from) = (&visit.form, visit.form.get("from").and_then(|from| from.parse().ok()));
+    let (form, from) = (&user.form, user.form.get("from").and_then(|from| from.parse().ok()));
     let text = |name| form.get(name).map(str::to_owned);
     let filter = Filter {
         id: text("q"),
@@ -58,7 +58,7 @@ pub async fn show(
     };
     let page = console.ledger.intents(filter).await?;
     render(&Page {
-        frame: console.frame(&visit, "History", String::new()).await?,
+        frame: console.frame(&user, "History", String::new()).await?,
         form,
         rows: page.intents.iter().map(Row::of).collect(),
         older: page.next.map(|next| address(form, Some(next))),
@@ -70,9 +70,9 @@ fn field<T>(
     form: &Form,
     name: &str,
     read: impl Fn(&str) -> Option<T>,
-) -> Result<Option<T>, Trouble> {
+) -> Result<Option<T>, ErrorPage> {
     let wrong = |value| {
-        Trouble::new(
+        ErrorPage::new(
             StatusCode::BAD_REQUEST,
             format!("{} cannot be the search's {name}. Dates go as 2026-12-01.", quoted(value)),
         )

@@ -1,4 +1,4 @@
-//! One intent: as a row, as a card to decide on, and as a timeline.
+//! One intent: as a row, as a panel to decide on, and as a timeline.
 
 use std::sync::Arc;
 
@@ -14,8 +14,8 @@ use serde_json::Value;
 
 use super::{
     Console,
-    guard::Visit,
-    page::{Frame, Shown, Trouble, age, render, time},
+    guard::SignedIn,
+    page::{ErrorPage, Frame, Shown, age, render, time},
 };
 use crate::domain::{
     audit::describe::{facts_of, findings_of, particulars, short_policy, text_of},
@@ -42,8 +42,8 @@ pub struct Row {
     pub received: String,
     pub approvers: Option<String>,
     /// Where no money is real.
-    pub rehearsal: Option<Environment>,
-    pub standing: String,
+    pub test_environment: Option<Environment>,
+    pub summary: String,
 }
 
 impl Row {
@@ -59,8 +59,8 @@ impl Row {
             agent: request.agent.clone(),
             received: time(intent.created_at),
             approvers: intent.approvers(),
-            rehearsal: Some(request.realm.environment).filter(|it| *it != Environment::Live),
-            standing: format!("{}. {}", intent.standing(), intent.effect()),
+            test_environment: Some(request.realm.environment).filter(|it| *it != Environment::Live),
+            summary: format!("{}. {}", intent.standing(), intent.effect()),
         }
     }
 }
@@ -69,9 +69,9 @@ pub fn label(status: Status) -> &'static str {
     if status == Status::AwaitingApproval { "waiting" } else { status.as_str() }
 }
 
-pub struct Card {
+pub struct IntentPanel {
     pub row: Row,
-    /// Changes whenever the card must be drawn afresh.
+    /// Changes whenever the panel must be drawn afresh.
     pub key: String,
     pub age: String,
     pub details: Vec<(&'static str, String)>,
@@ -89,13 +89,13 @@ pub struct Card {
     pub bar: Option<String>,
 }
 
-impl Card {
+impl IntentPanel {
     /// Arguments of more than `room` bytes are left to the intent's own page.
-    pub fn of(intent: &Intent, visit: &Visit, policy: &Policy, room: usize) -> Self {
+    pub fn of(intent: &Intent, user: &SignedIn, policy: &Policy, room: usize) -> Self {
         let contents = intent.request.call.contents();
         let is_too_long = canonical(&contents).len() > room;
         let (request, is_held) = (&intent.request, intent.status == Status::AwaitingApproval);
-        let actor = visit.actor.as_ref();
+        let actor = user.actor.as_ref();
         let fitness = actor.filter(|_| is_held).map(|actor| policy.may_approve(actor, intent));
         let details = [
             ("Approved by", intent.approvers()),
@@ -183,7 +183,7 @@ impl Step {
 #[template(path = "intent.html")]
 struct Page {
     frame: Frame,
-    card: Card,
+    panel: IntentPanel,
     steps: Vec<Step>,
     is_cut: bool,
     result: Option<String>,
@@ -193,23 +193,23 @@ struct Page {
 
 pub async fn show(
     State(console): State<Arc<Console>>,
-    Extension(visit): Extension<Visit>,
+    Extension(user): Extension<SignedIn>,
     Path(id): Path<String>,
 ) -> Shown {
-    page(&console, &visit, &parse_id(&id)?, None).await
+    page(&console, &user, &parse_id(&id)?, None).await
 }
 
-pub fn parse_id(id: &str) -> Result<IntentId, Trouble> {
+pub fn parse_id(id: &str) -> Result<IntentId, ErrorPage> {
     id.parse().map_err(|_| not_found())
 }
 
-fn not_found() -> Trouble {
-    Trouble::new(StatusCode::NOT_FOUND, "There is no such intent.")
+fn not_found() -> ErrorPage {
+    ErrorPage::new(StatusCode::NOT_FOUND, "There is no such intent.")
 }
 
 pub async fn page(
     console: &Console,
-    visit: &Visit,
+    user: &SignedIn,
     id: &IntentId,
     message: Option<String>,
 ) -> Shown {
@@ -219,8 +219,8 @@ pub async fn page(
         steps.push(Step::of(&entry.to_json().map_err(LedgerError::from)?));
     }
     render(&Page {
-        frame: console.frame(visit, "History", format!("/console/intents/{id}")).await?,
-        card: Card::of(&intent, visit, &console.ledger.policy(), usize::MAX),
+        frame: console.frame(user, "History", format!("/console/intents/{id}")).await?,
+        panel: IntentPanel::of(&intent, user, &console.ledger.policy(), usize::MAX),
         is_cut: steps.len() == MAX_STEPS,
         steps,
         result: intent.result.as_ref().map(pretty_json),

@@ -23,8 +23,8 @@ use axum::{
     routing::{get, post},
 };
 
+use self::page::ErrorPage;
 pub use self::page::Post;
-use self::page::Trouble;
 use crate::config::HttpTable;
 use crate::domain::parse::Period;
 use crate::inbound::wire::Hosts;
@@ -96,7 +96,7 @@ fn routes(console: Arc<Console>) -> Router {
     }
     private
         .merge(public)
-        .fallback(async || Trouble::new(StatusCode::NOT_FOUND, "There is no such page."))
+        .fallback(async || ErrorPage::new(StatusCode::NOT_FOUND, "There is no such page."))
         .layer(from_fn_with_state(console.clone(), guard::every_request))
         .with_state(console)
 }

@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use super::{
     Console,
     chart::{Chart, charts},
-    guard::Visit,
+    guard::SignedIn,
     page::{Frame, Shown, age, render, span},
 };
 use crate::domain::{
@@ -60,10 +60,10 @@ struct Health {
 
 pub async fn show(
     State(console): State<Arc<Console>>,
-    Extension(visit): Extension<Visit>,
+    Extension(user): Extension<SignedIn>,
 ) -> Shown {
     let ledger = &console.ledger;
-    let frame = console.frame(&visit, "Overview", "/console/overview".to_owned());
+    let frame = console.frame(&user, "Overview", "/console/overview".to_owned());
     let (frame, overview, head, signed) =
         tokio::try_join!(frame, ledger.overview(), ledger.head(), ledger.last_checkpoint())?;
     let Overview { days, budgets, cards, waits } = overview;

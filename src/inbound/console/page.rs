@@ -9,30 +9,30 @@ use axum::{
 };
 use jiff::Timestamp;
 
-use super::{Console, guard::Visit};
+use super::{Console, guard::SignedIn};
 use crate::domain::{
     policy::Halt,
     text::{sentence, visible},
 };
 use crate::ledger::{self, LedgerError, overview::Vitals};
 
-pub type Shown = Result<Response, Trouble>;
+pub type Shown = Result<Response, ErrorPage>;
 
 pub fn render(page: &impl Template) -> Shown {
     let html = page.render().map_err(|_| {
-        Trouble::new(StatusCode::INTERNAL_SERVER_ERROR, "The page could not be made.")
+        ErrorPage::new(StatusCode::INTERNAL_SERVER_ERROR, "The page could not be made.")
     })?;
     Ok(Html(html).into_response())
 }
 
 #[derive(Template)]
-#[template(path = "trouble.html")]
-pub struct Trouble {
+#[template(path = "error.html")]
+pub struct ErrorPage {
     status: StatusCode,
     text: String,
 }
 
-impl Trouble {
+impl ErrorPage {
     pub fn new(status: StatusCode, text: impl Into<String>) -> Self {
         Self { status, text: text.into() }
     }
@@ -43,7 +43,7 @@ impl Trouble {
 }
 
 /// The cause can name the database, and this may be anyone, so it goes to the log.
-impl From<LedgerError> for Trouble {
+impl From<LedgerError> for ErrorPage {
     fn from(error: LedgerError) -> Self {
         tracing::error!("the console cannot use the ledger: {error}");
         let text = match error {
@@ -54,7 +54,7 @@ impl From<LedgerError> for Trouble {
     }
 }
 
-impl IntoResponse for Trouble {
+impl IntoResponse for ErrorPage {
     fn into_response(self) -> Response {
         (self.status, Html(self.render().unwrap_or_default())).into_response()
     }
@@ -86,11 +86,11 @@ pub struct Frame {
 impl Console {
     pub(super) async fn frame(
         &self,
-        visit: &Visit,
+        user: &SignedIn,
         section: &'static str,
         live: String,
     ) -> ledger::Result<Frame> {
-        let person = visit.actor.as_ref().map(|actor| self.ledger.policy().person(actor));
+        let person = user.actor.as_ref().map(|actor| self.ledger.policy().person(actor));
         let (vitals, halts) = tokio::try_join!(self.ledger.vitals(), self.ledger.halts())?;
         let pane = self.pane.as_ref().map(|pane| {
             pane.lock().unwrap_or_else(PoisonError::into_inner).iter().rev().cloned().collect()
@@ -101,7 +101,7 @@ impl Console {
             name: person.as_ref().map_or("Read only".to_owned(), |person| visible(&person.name)),
             can_decide: person.is_some(),
             limit: person.and_then(|person| person.up_to),
-            csrf: visit.csrf_token(),
+            csrf: user.csrf_token(),
             vitals,
             halts,
             pane,

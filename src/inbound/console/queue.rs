@@ -8,8 +8,8 @@ use jiff::Timestamp;
 
 use super::{
     Console,
-    guard::Visit,
-    intent::{Card, Row},
+    guard::SignedIn,
+    intent::{IntentPanel, Row},
     page::{Frame, Shown, render},
 };
 use crate::domain::intent::{IntentId, Status};
@@ -23,34 +23,36 @@ const MAX_ARGUMENT_BYTES: usize = 16 << 10;
 #[template(path = "queue.html")]
 struct Page {
     frame: Frame,
-    held: Vec<Card>,
-    unknown: Vec<Card>,
+    held: Vec<IntentPanel>,
+    unknown: Vec<IntentPanel>,
     /// The intent that this person has just decided on.
     decided: Option<Row>,
 }
 
 pub async fn show(
     State(console): State<Arc<Console>>,
-    Extension(visit): Extension<Visit>,
+    Extension(user): Extension<SignedIn>,
 ) -> Shown {
-    let cards = async |status| -> ledger::Result<Vec<Card>> {
+    let panels = async |status| -> ledger::Result<Vec<IntentPanel>> {
         let page = console
             .ledger
             .intents(Filter { statuses: vec![status], limit: SHOWN, ..Filter::default() })
             .await?;
         let current = page.intents.iter().filter(|intent| !intent.is_overdue(Timestamp::now()));
         let policy = console.ledger.policy();
-        Ok(current.map(|intent| Card::of(intent, &visit, &policy, MAX_ARGUMENT_BYTES)).collect())
+        Ok(current
+            .map(|intent| IntentPanel::of(intent, &user, &policy, MAX_ARGUMENT_BYTES))
+            .collect())
     };
     let (id, mut decided) =
-        (visit.form.get("decided").and_then(|id| id.parse::<IntentId>().ok()), None);
+        (user.form.get("decided").and_then(|id| id.parse::<IntentId>().ok()), None);
     if let Some(id) = &id {
         decided = console.ledger.intent(id).await?.as_ref().map(Row::of);
     }
     render(&Page {
-        frame: console.frame(&visit, "Queue", address(id.as_ref())).await?,
-        held: cards(Status::AwaitingApproval).await?,
-        unknown: cards(Status::Unknown).await?,
+        frame: console.frame(&user, "Queue", address(id.as_ref())).await?,
+        held: panels(Status::AwaitingApproval).await?,
+        unknown: panels(Status::Unknown).await?,
         decided,
     })
 }

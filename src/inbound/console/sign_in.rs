@@ -13,8 +13,8 @@ use secrecy::ExposeSecret;
 
 use super::{
     Console,
-    guard::{Form, Visit},
-    page::{Shown, Trouble, render},
+    guard::{Form, SignedIn},
+    page::{ErrorPage, Shown, render},
 };
 
 #[derive(Template)]
@@ -26,14 +26,14 @@ struct SignIn<'a> {
 /// Chat services and mail scanners fetch links, so fetching one does not spend it.
 pub async fn offer(RawQuery(query): RawQuery) -> Shown {
     let form = Form::parse(query.unwrap_or_default().as_bytes());
-    render(&SignIn { token: form.get("token").ok_or_else(Trouble::signed_out)? })
+    render(&SignIn { token: form.get("token").ok_or_else(ErrorPage::signed_out)? })
 }
 
 pub async fn enter(State(console): State<Arc<Console>>, request: Request) -> Shown {
     console.demand_same_origin(request.headers())?;
     let form = Form::read(request.into_body()).await?;
     let session = console.ledger.sign_in(form.get("token").unwrap_or_default()).await?;
-    let session = session.ok_or(Trouble::new(
+    let session = session.ok_or(ErrorPage::new(
         StatusCode::UNAUTHORIZED,
         "This link has been used, or has expired.",
     ))?;
@@ -46,8 +46,8 @@ pub async fn enter(State(console): State<Arc<Console>>, request: Request) -> Sho
 
 pub async fn leave(
     State(console): State<Arc<Console>>,
-    Extension(visit): Extension<Visit>,
+    Extension(user): Extension<SignedIn>,
 ) -> Shown {
-    console.ledger.sign_out(&visit.session).await?;
+    console.ledger.sign_out(&user.session).await?;
     Ok(([(SET_COOKIE, console.cookie(None))], Redirect::to("/console/queue")).into_response())
 }

@@ -22,7 +22,7 @@ use tokio::sync::mpsc;
 use super::{
     Server,
     depth::Trimmer,
-    request_locks::{Answering, Turns},
+    request_locks::{LockedAnswer, RequestLocks},
     session::Session,
 };
 use crate::inbound::wire::{Hosts, MAX_BODY_BYTES, Refusal, Response, bearer, read};
@@ -36,11 +36,11 @@ pub struct Front {
     agent: Option<String>,
     config: StreamableHttpServerConfig,
     /// Each agent has sessions of its own, so one's session id is useless to another.
-    desks: Mutex<HashMap<String, Arc<Desk>>>,
-    turns: Turns,
+    by_agent: Mutex<HashMap<String, Arc<AgentSessions>>>,
+    locks: RequestLocks,
 }
 
-struct Desk {
+struct AgentSessions {
     sessions: Arc<LocalSessionManager>,
     service: StreamableHttpService<Session, LocalSessionManager>,
 }
@@ -64,34 +64,34 @@ impl Front {
             .with_allowed_origins(local.into_iter().chain(origins.iter().cloned()))
             .with_json_response(true)
             .with_max_request_body_bytes(MAX_BODY_BYTES);
-        Self { server, agent, config, desks: Mutex::default(), turns: Turns::default() }
+        Self { server, agent, config, by_agent: Mutex::default(), locks: RequestLocks::default() }
     }
 
     pub async fn respond(&self, mut head: Parts, body: Incoming) -> Result<Response, Refusal> {
         let (agent, key) = self.identify(&mut head).await?;
-        let (desk, body) = (self.desk(&agent), trimmed(read(body, MAX_BODY_BYTES).await?));
+        let (own, body) = (self.sessions_of(&agent), trimmed(read(body, MAX_BODY_BYTES).await?));
         let Outline { id, method } = serde_json::from_slice(&body).unwrap_or_default();
         if method.as_deref() == Some("initialize")
-            && desk.sessions.sessions.read().await.len() >= MAX_SESSIONS_PER_AGENT
+            && own.sessions.sessions.read().await.len() >= MAX_SESSIONS_PER_AGENT
         {
             return Err((
                 StatusCode::TOO_MANY_REQUESTS,
                 "this agent has too many sessions; close some, or wait five minutes",
             ));
         }
-        let turn = match (head.headers.get("mcp-session-id"), id.filter(|_| method.is_some())) {
+        let lock = match (head.headers.get("mcp-session-id"), id.filter(|_| method.is_some())) {
             (Some(session), Some(id)) => {
-                Some(self.turns.take(format!("{agent} {session:?} {id}")).await?)
+                Some(self.locks.take(format!("{agent} {session:?} {id}")).await?)
             }
             _ => None,
         };
         let is_lasting =
             head.method == Method::GET || method.as_deref() == Some("subscriptions/listen");
-        let response = desk.service.handle(Request::from_parts(head, Full::new(body))).await;
-        let response = match turn {
-            Some(turn) => {
+        let response = own.service.handle(Request::from_parts(head, Full::new(body))).await;
+        let response = match lock {
+            Some(lock) => {
                 let (head, body) = response.into_parts();
-                Response::from_parts(head, Answering::begun(turn, body).await.boxed())
+                Response::from_parts(head, LockedAnswer::begun(lock, body).await.boxed())
             }
             None => response,
         };
@@ -122,7 +122,7 @@ impl Front {
         Ok((agent, Some(key)))
     }
 
-    fn desk(&self, agent: &str) -> Arc<Desk> {
+    fn sessions_of(&self, agent: &str) -> Arc<AgentSessions> {
         let open = || {
             let mut sessions = LocalSessionManager::default();
             // rmcp would keep each answer for a minute, and go through them all at every message.
@@ -131,7 +131,7 @@ impl Front {
             let (server, agent, sessions) =
                 (self.server.clone(), agent.to_owned(), Arc::new(sessions));
             let new_session = move || Ok(Session::new(server.clone(), agent.clone()));
-            Arc::new(Desk {
+            Arc::new(AgentSessions {
                 service: StreamableHttpService::new(
                     new_session,
                     sessions.clone(),
@@ -140,7 +140,7 @@ impl Front {
                 sessions,
             })
         };
-        self.desks
+        self.by_agent
             .lock()
             .unwrap_or_else(PoisonError::into_inner)
             .entry(agent.to_owned())

@@ -20,44 +20,44 @@ use tokio::{sync::OwnedMutexGuard, time::timeout};
 
 use crate::inbound::wire::Refusal;
 
-const LONGEST_TURN: Duration = Duration::from_secs(600);
+const LONGEST_LOCK: Duration = Duration::from_secs(600);
 
-type Turn = OwnedMutexGuard<()>;
+type RequestLock = OwnedMutexGuard<()>;
 type Piece = Option<Result<Frame<Bytes>, Infallible>>;
 
 #[derive(Default)]
-pub struct Turns(Mutex<HashMap<String, Weak<tokio::sync::Mutex<()>>>>);
+pub struct RequestLocks(Mutex<HashMap<String, Weak<tokio::sync::Mutex<()>>>>);
 
-impl Turns {
-    pub async fn take(&self, request: String) -> Result<Turn, Refusal> {
+impl RequestLocks {
+    pub async fn take(&self, request: String) -> Result<RequestLock, Refusal> {
         let queue = {
-            let mut turns = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-            turns.retain(|_, queue| queue.strong_count() > 0);
-            let queue = turns.get(&request).and_then(Weak::upgrade).unwrap_or_default();
-            turns.insert(request, Arc::downgrade(&queue));
+            let mut locks = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+            locks.retain(|_, queue| queue.strong_count() > 0);
+            let queue = locks.get(&request).and_then(Weak::upgrade).unwrap_or_default();
+            locks.insert(request, Arc::downgrade(&queue));
             queue
         };
-        let turn = timeout(LONGEST_TURN, queue.lock_owned()).await;
-        turn.map_err(|_| (StatusCode::CONFLICT, "a request with this id is still running"))
+        let lock = timeout(LONGEST_LOCK, queue.lock_owned()).await;
+        lock.map_err(|_| (StatusCode::CONFLICT, "a request with this id is still running"))
     }
 }
 
 /// An answer that keeps its turn until it has ended, even if its client has left.
-pub struct Answering {
+pub struct LockedAnswer {
     first: Piece,
-    rest: Option<(Turn, BoxBody<Bytes, Infallible>)>,
+    rest: Option<(RequestLock, BoxBody<Bytes, Infallible>)>,
 }
 
-impl Answering {
+impl LockedAnswer {
     /// Waits for the first piece, so that it leaves in one write with the headers.
-    pub async fn begun(turn: Turn, body: BoxBody<Bytes, Infallible>) -> Self {
-        let mut answering = Self { first: None, rest: Some((turn, body)) };
-        answering.first = answering.frame().await;
-        answering
+    pub async fn begun(lock: RequestLock, body: BoxBody<Bytes, Infallible>) -> Self {
+        let mut answer = Self { first: None, rest: Some((lock, body)) };
+        answer.first = answer.frame().await;
+        answer
     }
 }
 
-impl Body for Answering {
+impl Body for LockedAnswer {
     type Data = Bytes;
     type Error = Infallible;
 
@@ -72,14 +72,14 @@ impl Body for Answering {
     }
 }
 
-impl Drop for Answering {
+impl Drop for LockedAnswer {
     fn drop(&mut self) {
-        if let (Some((turn, mut body)), Ok(runtime)) =
+        if let (Some((lock, mut body)), Ok(runtime)) =
             (self.rest.take(), tokio::runtime::Handle::try_current())
         {
-            runtime.spawn(timeout(LONGEST_TURN, async move {
+            runtime.spawn(timeout(LONGEST_LOCK, async move {
                 while body.frame().await.is_some() {}
-                drop(turn);
+                drop(lock);
             }));
         }
     }

@@ -42,12 +42,12 @@ pub struct Session {
 struct Watcher {
     server: Arc<Server>,
     agent: String,
-    wishes: Arc<Mutex<Wishes>>,
+    subscriptions: Arc<Mutex<Subscriptions>>,
 }
 
 #[derive(Default)]
-struct Wishes {
-    gets_news: bool,
+struct Subscriptions {
+    wants_notifications: bool,
     log_level: Option<String>,
     resources: BTreeSet<String>,
     /// A digest of the tools that this client was last shown.
@@ -56,7 +56,7 @@ struct Wishes {
 
 impl Session {
     pub fn new(server: Arc<Server>, agent: String) -> Self {
-        let watcher = Watcher { server, agent, wishes: Arc::default() };
+        let watcher = Watcher { server, agent, subscriptions: Arc::default() };
         Self { watcher, id: random::token(), closed: CancellationToken::new().drop_guard() }
     }
 
@@ -112,7 +112,7 @@ impl Session {
     }
 
     async fn watch(&self, uri: &str, context: &Context) -> Result<(), ErrorData> {
-        if self.watcher.wishes().resources.len() >= MAX_SUBSCRIPTIONS
+        if self.watcher.subscriptions().resources.len() >= MAX_SUBSCRIPTIONS
             || uri.len() > MAX_WATCHED_URI_BYTES
         {
             return Err(ErrorData::invalid_params(
@@ -123,30 +123,31 @@ impl Session {
             ));
         }
         self.relay(Relayed::Subscribe, json!({"uri": uri}), context).await?;
-        self.watcher.wishes().resources.insert(uri.to_owned());
+        self.watcher.subscriptions().resources.insert(uri.to_owned());
         Ok(())
     }
 }
 
 impl Watcher {
-    fn wishes(&self) -> MutexGuard<'_, Wishes> {
-        self.wishes.lock().unwrap_or_else(PoisonError::into_inner)
+    fn subscriptions(&self) -> MutexGuard<'_, Subscriptions> {
+        self.subscriptions.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     fn log_level(&self) -> String {
-        self.wishes().log_level.clone().unwrap_or_else(|| "debug".to_owned())
+        self.subscriptions().log_level.clone().unwrap_or_else(|| "debug".to_owned())
     }
 
     /// Lists the tools, and says whether they differ from those last listed.
     async fn tools(&self) -> Result<(Value, bool), ErrorData> {
         let tools = Value::from(tools::list(&self.server.gate, &self.agent).await?);
         let digest = blake3::hash(tools.to_string().as_bytes());
-        let has_changed = self.wishes().tools.replace(digest).is_some_and(|last| last != digest);
+        let has_changed =
+            self.subscriptions().tools.replace(digest).is_some_and(|last| last != digest);
         Ok((tools, has_changed))
     }
 
     async fn news_of_tools(&self) -> Option<Message> {
-        self.wishes().tools?;
+        self.subscriptions().tools?;
         let (_, has_changed) = self.tools().await.ok()?;
         let method = "notifications/tools/list_changed".to_owned();
         has_changed.then_some(Message { method, params: Value::Null })
@@ -183,7 +184,7 @@ impl Watcher {
             }
             "notifications/resources/updated" => message.params["uri"]
                 .as_str()
-                .is_some_and(|uri| self.wishes().resources.contains(uri)),
+                .is_some_and(|uri| self.subscriptions().resources.contains(uri)),
             _ => true,
         }
     }
@@ -200,7 +201,7 @@ impl ServerHandler for Session {
     }
 
     async fn on_initialized(&self, context: NotificationContext<RoleServer>) {
-        if std::mem::replace(&mut self.watcher.wishes().gets_news, true) {
+        if std::mem::replace(&mut self.watcher.subscriptions().wants_notifications, true) {
             return;
         }
         let news = self.watcher.clone().news(move |notification| {
@@ -292,7 +293,7 @@ impl ServerHandler for Session {
         params: UnsubscribeRequestParams,
         _: Context,
     ) -> Result<(), ErrorData> {
-        self.watcher.wishes().resources.remove(&params.uri);
+        self.watcher.subscriptions().resources.remove(&params.uri);
         Ok(())
     }
 
@@ -322,7 +323,7 @@ impl ServerHandler for Session {
     }
 
     async fn set_level(&self, params: SetLevelRequestParams, _: Context) -> Result<(), ErrorData> {
-        self.watcher.wishes().log_level = json!(params.level).as_str().map(str::to_owned);
+        self.watcher.subscriptions().log_level = json!(params.level).as_str().map(str::to_owned);
         Ok(())
     }
 }

@@ -54,11 +54,11 @@ impl Ledger {
                         Draft::default().with("channel", channel),
                     )?;
                 }
-                if let Some(card) = &receipt.card {
+                if let Some(message) = &receipt.message {
                     let seq = tx.head().seq;
                     tx.execute(
                         "INSERT INTO chat_cards VALUES (?1, ?2, ?3, ?4)",
-                        params![&intent.id, channel, seq, card],
+                        params![&intent.id, channel, seq, message],
                     )?;
                 }
                 receipt
@@ -145,10 +145,12 @@ impl Tx<'_> {
         let code = question.map(|question| self.issue_code(&question, channel)).transpose()?;
         let attempt = u32::try_from(row.int(3)?).unwrap_or(u32::MAX).saturating_add(1);
         let sql = "SELECT message FROM chat_cards WHERE intent = ?1 AND channel = ?2 ORDER BY seq";
-        let cards = self.query(sql, params![row.maybe_text(1), channel])?;
-        let cards =
-            cards.iter().map(|card| card.text(0).map(str::to_owned)).collect::<Result<_>>()?;
-        Ok(Some(Parcel { id, attempt, notice, intent, code, cards }))
+        let messages = self.query(sql, params![row.maybe_text(1), channel])?;
+        let messages = messages
+            .iter()
+            .map(|message| message.text(0).map(str::to_owned))
+            .collect::<Result<_>>()?;
+        Ok(Some(Parcel { id, attempt, notice, intent, code, messages }))
     }
 }
 

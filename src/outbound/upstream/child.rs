@@ -37,7 +37,7 @@ const INHERITED: &[&str] = &[
 ];
 /// Leads the child's process group. Its input ends when we do, even by `kill -9`, and it then
 /// kills the whole group.
-const KEEPER: &str = "read -r line; kill -s KILL 0";
+const WATCHDOG: &str = "read -r line; kill -s KILL 0";
 const MAX_LINE_BYTES: u64 = 8192;
 const KEPT_LINES: usize = 6;
 const EXIT_GRACE: Duration = Duration::from_secs(2);
@@ -54,19 +54,19 @@ pub struct Program {
 
 pub struct Process {
     pub child: Child,
-    keeper: Child,
+    watchdog: Child,
     last_lines: Arc<Mutex<VecDeque<String>>>,
     stderr: tokio::task::JoinHandle<()>,
 }
 
 impl Program {
     pub fn spawn(&self, label: &str) -> anyhow::Result<Process> {
-        let mut keeper = Command::new("/bin/sh");
-        keeper.args(["-c", KEEPER]).env_clear().process_group(0);
-        keeper.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
-        let keeper = keeper.spawn().context("cannot start /bin/sh")?;
+        let mut watchdog = Command::new("/bin/sh");
+        watchdog.args(["-c", WATCHDOG]).env_clear().process_group(0);
+        watchdog.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
+        let watchdog = watchdog.spawn().context("cannot start /bin/sh")?;
         let group =
-            keeper.id().and_then(|id| i32::try_from(id).ok()).context("/bin/sh ended at once")?;
+            watchdog.id().and_then(|id| i32::try_from(id).ok()).context("/bin/sh ended at once")?;
 
         let mut command = Command::new(&self.path);
         command.args(&self.arguments).current_dir(&self.folder).process_group(group).env_clear();
@@ -86,7 +86,7 @@ impl Program {
         let stderr = child.stderr.take().context("the child has no stderr")?;
         let stderr =
             tokio::spawn(drain(stderr, label.to_owned(), secrets, Arc::clone(&last_lines)));
-        Ok(Process { child, keeper, last_lines, stderr })
+        Ok(Process { child, watchdog, last_lines, stderr })
     }
 }
 
@@ -94,8 +94,8 @@ impl Process {
     /// Gives it a moment to exit, kills its whole group, and says how it ended.
     pub async fn end(mut self) -> String {
         let status = tokio::time::timeout(EXIT_GRACE, self.child.wait()).await;
-        // Waiting closes the keeper's input. There is nothing to do about a failure to wait.
-        let _ = self.keeper.wait().await;
+        // Waiting closes the watchdog's input. There is nothing to do about a failure to wait.
+        let _ = self.watchdog.wait().await;
         let _ = self.child.kill().await;
         let _ = tokio::time::timeout(EXIT_GRACE, self.stderr).await;
         let how = match status {

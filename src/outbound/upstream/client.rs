@@ -1,4 +1,4 @@
-//! The gateway's end of an upstream's session, which puts what arrives through the switchboard.
+//! The gateway's end of an upstream's session, which puts what arrives through the router.
 
 use std::sync::Arc;
 
@@ -13,14 +13,14 @@ use rmcp::{
 };
 use serde_json::json;
 
-use super::router::{Line, Switchboard};
+use super::router::{ReplyPath, Router};
 use crate::domain::json::typed;
 use crate::gate::Message;
 
 /// The gateway as an MCP client.
-pub struct Operator(pub Arc<Switchboard>, pub ClientConfig);
+pub struct Client(pub Arc<Router>, pub ClientConfig);
 
-impl Service<RoleClient> for Operator {
+impl Service<RoleClient> for Client {
     async fn handle_request(
         &self,
         request: ServerRequest,
@@ -54,23 +54,23 @@ impl Service<RoleClient> for Operator {
     }
 }
 
-impl Operator {
+impl Client {
     /// It declares everything, and declines what the agent of the moment cannot do.
-    pub fn new(switchboard: Arc<Switchboard>) -> Self {
+    pub fn new(router: Arc<Router>) -> Self {
         let info = json!({
             "protocolVersion": "2025-11-25",
             "capabilities": {"sampling": {}, "elicitation": {"form": {}, "url": {}}, "roots": {}},
             "clientInfo": {"name": "countersign", "version": env!("CARGO_PKG_VERSION")},
         });
-        Self(switchboard, typed(&info).expect("the description is a constant"))
+        Self(router, typed(&info).expect("the description is a constant"))
     }
 }
 
 /// Sees messages in the order of the wire. rmcp's handlers run concurrently, so there a result
 /// could overtake the notifications before it.
-pub struct Tap<T>(pub T, pub Arc<Switchboard>);
+pub struct RoutingTransport<T>(pub T, pub Arc<Router>);
 
-impl<T: Transport<RoleClient>> Transport<RoleClient> for Tap<T> {
+impl<T: Transport<RoleClient>> Transport<RoleClient> for RoutingTransport<T> {
     type Error = T::Error;
 
     fn send(
@@ -78,10 +78,10 @@ impl<T: Transport<RoleClient>> Transport<RoleClient> for Tap<T> {
         message: TxJsonRpcMessage<RoleClient>,
     ) -> impl Future<Output = Result<(), T::Error>> + Send + 'static {
         if let JsonRpcMessage::Request(sent) = &message
-            && let Some(line) = sent.request.extensions().get::<Line>()
+            && let Some(path) = sent.request.extensions().get::<ReplyPath>()
         {
             let token = json!(sent.request.get_meta().get_progress_token());
-            self.1.connect(sent.id.clone(), token, line.clone());
+            self.1.connect(sent.id.clone(), token, path.clone());
         }
         self.0.send(message)
     }

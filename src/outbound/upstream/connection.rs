@@ -26,8 +26,8 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use super::{
     Children, Program,
     child::Process,
-    client::{Operator, Tap},
-    router::Switchboard,
+    client::{Client, RoutingTransport},
+    router::Router,
 };
 use crate::domain::json::{Object, typed};
 use crate::gate::{Catalog, is_stateless_revision};
@@ -50,7 +50,7 @@ pub enum Endpoint {
 /// The server is let go when the last holder lets go, so a swap cuts no call in flight.
 pub struct Connection {
     pub peer: Peer<RoleClient>,
-    pub switchboard: Arc<Switchboard>,
+    pub router: Arc<Router>,
     /// Cancelled when its token or its session is no longer good.
     pub spent: CancellationToken,
     pub is_stateless: bool,
@@ -61,7 +61,7 @@ pub struct Connection {
     stop: DropGuard,
 }
 
-type Session = RunningService<RoleClient, Operator>;
+type Session = RunningService<RoleClient, Client>;
 
 impl Connection {
     pub async fn open(
@@ -69,17 +69,15 @@ impl Connection {
         endpoint: &Endpoint,
         children: &Children,
     ) -> anyhow::Result<Self> {
-        let switchboard = Arc::new(Switchboard::new(children.announcements.clone()));
+        let router = Arc::new(Router::new(children.announcements.clone()));
         let newest_first = ClientLifecycleMode::Auto {
             preferred_versions: vec![ProtocolVersion::V_2026_07_28],
             legacy_version: None,
         };
         let attempts = async {
-            match handshake(name, endpoint, &switchboard, newest_first).await {
+            match handshake(name, endpoint, &router, newest_first).await {
                 // Some older servers quit, or fail the connection, at a first message that they do not know.
-                Err(_) => {
-                    handshake(name, endpoint, &switchboard, ClientLifecycleMode::Initialize).await
-                }
+                Err(_) => handshake(name, endpoint, &router, ClientLifecycleMode::Initialize).await,
                 connected => connected,
             }
         };
@@ -98,17 +96,9 @@ impl Connection {
         let has_http_session = !is_stateless && matches!(endpoint, Endpoint::Http(..));
         let (capabilities, spent, stop) =
             (json!(info.capabilities), CancellationToken::new(), stop.drop_guard());
-        let connection = Self {
-            peer,
-            switchboard,
-            spent,
-            is_stateless,
-            has_http_session,
-            capabilities,
-            ended,
-            stop,
-        };
-        connection.ask_for_news();
+        let connection =
+            Self { peer, router, spent, is_stateless, has_http_session, capabilities, ended, stop };
+        connection.subscribe_to_changes();
         Ok(connection)
     }
 
@@ -142,7 +132,7 @@ impl Connection {
         Ok(Catalog::new(tools, self.capabilities.clone(), instructions))
     }
 
-    /// Holds a `subscriptions/listen` stream open. Its notifications reach the switchboard.
+    /// Holds a `subscriptions/listen` stream open. Its notifications reach the router.
     pub async fn listen(&self, filter: &Value) -> anyhow::Result<()> {
         let filter = typed(filter)?;
         self.keep_listening(Some(subscribe(&self.peer, &filter).await?), filter);
@@ -151,7 +141,7 @@ impl Connection {
 
     /// A stream can end while the connection lasts, and a tool can change in the gap.
     fn keep_listening(&self, first: Option<Subscription>, filter: SubscriptionFilter) {
-        let (peer, switchboard) = (self.peer.clone(), self.switchboard.clone());
+        let (peer, router) = (self.peer.clone(), self.router.clone());
         tokio::spawn(self.stop.token().clone().run_until_cancelled_owned(async move {
             let mut stream = match first {
                 Some(first) => Ok(first),
@@ -164,14 +154,14 @@ impl Connection {
                 sleep(RELISTEN_PAUSE).await;
                 stream = subscribe(&peer, &filter).await;
                 if stream.is_ok() {
-                    switchboard.tools_changed.notify_one();
+                    router.tools_changed.notify_one();
                 }
             }
         }));
     }
 
     /// Asks for every log line and list change. Each agent's session filters them.
-    fn ask_for_news(&self) {
+    fn subscribe_to_changes(&self) {
         if self.is_stateless {
             let changes = |list: &str| self.capabilities[list]["listChanged"] == true;
             let lists = ["tools", "prompts", "resources"].into_iter().filter(|list| changes(list));
@@ -202,7 +192,7 @@ async fn subscribe(
 async fn handshake(
     name: &str,
     endpoint: &Endpoint,
-    switchboard: &Arc<Switchboard>,
+    router: &Arc<Router>,
     mode: ClientLifecycleMode,
 ) -> anyhow::Result<(Session, Option<Process>)> {
     match endpoint {
@@ -214,12 +204,8 @@ async fn handshake(
                 .take()
                 .zip(process.child.stdin.take())
                 .context("the child has no pipes")?;
-            match greet(
-                AsyncRwTransport::new_client(output, pipe::gathered(input).0),
-                switchboard,
-                mode,
-            )
-            .await
+            match greet(AsyncRwTransport::new_client(output, pipe::gathered(input).0), router, mode)
+                .await
             {
                 Ok(session) => Ok((session, Some(process))),
                 Err(_) => bail!("it did not start as an MCP server: {}", process.end().await),
@@ -233,7 +219,7 @@ async fn handshake(
             config.max_concurrent_requests = crate::gate::MAX_CALLS_IN_FLIGHT;
             let transport =
                 StreamableHttpClientTransport::with_client(http::client(address)?, config);
-            match greet(transport, switchboard, mode).await {
+            match greet(transport, router, mode).await {
                 Ok(session) => Ok((session, None)),
                 Err(ClientInitializeError::TransportError { error, .. }) => {
                     bail!("{}", super::request::transport_cause(&error))
@@ -246,11 +232,11 @@ async fn handshake(
 
 async fn greet(
     transport: impl Transport<RoleClient> + 'static,
-    switchboard: &Arc<Switchboard>,
+    router: &Arc<Router>,
     mode: ClientLifecycleMode,
 ) -> Result<Session, ClientInitializeError> {
-    Operator::new(switchboard.clone())
-        .serve_with_lifecycle(Tap(transport, switchboard.clone()), mode)
+    Client::new(router.clone())
+        .serve_with_lifecycle(RoutingTransport(transport, router.clone()), mode)
         .await
 }
 

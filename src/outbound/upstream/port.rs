@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 use tokio::time::timeout;
 
-use super::{Connection, McpUpstream, Phase, router::Line};
+use super::{Connection, McpUpstream, Phase, router::ReplyPath};
 use crate::domain::{call::Call, profile::Profile};
 use crate::gate::{
     Catalog, Delivery, Exchange, Health, Message, Provider, Relayed, Upstream, UpstreamSettings,
@@ -77,7 +77,7 @@ impl Upstream for McpUpstream {
             connection,
             &tool_call(permit.call()),
             Some(permit.call()),
-            Line { exchange, takes_input: false },
+            ReplyPath { exchange, takes_input: false },
         )
         .await
     }
@@ -88,8 +88,8 @@ impl McpUpstream {
     async fn ask(&self, message: &Message, call: Option<&Call>, exchange: Exchange) -> Delivery {
         let attempt = async || match self.connection().await {
             Ok(connection) => {
-                let line = Line { exchange: exchange.clone(), takes_input: true };
-                let delivery = self.send(connection.clone(), message, call, line).await.await;
+                let path = ReplyPath { exchange: exchange.clone(), takes_input: true };
+                let delivery = self.send(connection.clone(), message, call, path).await.await;
                 let is_final = matches!(delivery, Delivery::Answered(_) | Delivery::Errored { .. })
                     && !needs_new_token(&self.settings.profile, call, &delivery);
                 (delivery, connection.spent.is_cancelled() && !is_final)
@@ -107,8 +107,8 @@ impl McpUpstream {
         let connection = self.connection().await?;
         if connection.has_http_session {
             let ping = Message { method: "ping".to_owned(), params: Value::Null };
-            let line = Line { exchange: Exchange::unattended(), takes_input: true };
-            let answer = self.send(connection.clone(), &ping, None, line).await;
+            let path = ReplyPath { exchange: Exchange::unattended(), takes_input: true };
+            let answer = self.send(connection.clone(), &ping, None, path).await;
             // A server that is only slow to answer it still gets the write.
             let _ = timeout(PING_WAIT, answer).await;
         }
@@ -120,10 +120,10 @@ impl McpUpstream {
         connection: Arc<Connection>,
         message: &Message,
         call: Option<&Call>,
-        line: Line,
+        path: ReplyPath,
     ) -> BoxFuture<'static, Delivery> {
         let (sent, profile, call) =
-            (connection.send(message, line).await, self.settings.profile.clone(), call.cloned());
+            (connection.send(message, path).await, self.settings.profile.clone(), call.cloned());
         Box::pin(async move {
             let delivery = match sent {
                 Ok(request) => request.answer().await,
@@ -167,7 +167,7 @@ impl McpUpstream {
             connection,
             &message,
             None,
-            Line { exchange: Exchange::unattended(), takes_input: true },
+            ReplyPath { exchange: Exchange::unattended(), takes_input: true },
         )
         .await
         .await

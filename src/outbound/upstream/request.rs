@@ -10,7 +10,7 @@ use rmcp::{
 };
 use serde_json::{Value, json};
 
-use super::{Connection, router::Line};
+use super::{Connection, router::ReplyPath};
 use crate::domain::json::typed;
 use crate::gate::{Delivery, Message, PROTOCOL_META};
 
@@ -31,13 +31,17 @@ struct Guard {
 
 impl Connection {
     /// An error means that nothing left.
-    pub async fn send(self: &Arc<Self>, message: &Message, line: Line) -> Result<InFlight, String> {
+    pub async fn send(
+        self: &Arc<Self>,
+        message: &Message,
+        path: ReplyPath,
+    ) -> Result<InFlight, String> {
         let mut request = request(message).map_err(|error| error.to_string())?;
-        let mut meta = line.exchange.meta.clone();
+        let mut meta = path.exchange.meta.clone();
         meta.retain(|key, _| self.is_stateless || !key.starts_with(PROTOCOL_META));
         let (options, cancels) =
-            (PeerRequestOptions::no_options().with_meta(meta.into()), line.takes_input);
-        request.extensions_mut().insert(line);
+            (PeerRequestOptions::no_options().with_meta(meta.into()), path.takes_input);
+        request.extensions_mut().insert(path);
         let handle = self
             .peer
             .send_request_with_option(request, options)
@@ -78,16 +82,16 @@ impl InFlight {
 impl Drop for Guard {
     fn drop(&mut self) {
         if !self.cancels {
-            return self.connection.switchboard.hang_up(&self.id);
+            return self.connection.router.forget(&self.id);
         }
-        let (peer, switchboard, id) =
-            (self.connection.peer.clone(), self.connection.switchboard.clone(), self.id.clone());
+        let (peer, router, id) =
+            (self.connection.peer.clone(), self.connection.router.clone(), self.id.clone());
         tokio::spawn(async move {
             let _ = peer
                 .notify_cancelled(CancelledNotificationParam::new(Some(id.clone()), None))
                 .await;
             tokio::time::sleep(LINGER).await;
-            switchboard.hang_up(&id);
+            router.forget(&id);
         });
     }
 }

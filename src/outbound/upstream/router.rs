@@ -13,62 +13,62 @@ use crate::gate::{Event, Exchange, Message};
 
 /// Put into a request's extensions, to connect it as it leaves.
 #[derive(Clone)]
-pub struct Line {
+pub struct ReplyPath {
     pub exchange: Exchange,
     /// False for a write: input could change what was decided on.
     pub takes_input: bool,
 }
 
-pub struct Switchboard {
+pub struct Router {
     /// The requests in flight, each with the progress token that rmcp gave it.
-    lines: Mutex<HashMap<RequestId, (Value, Line)>>,
+    paths: Mutex<HashMap<RequestId, (Value, ReplyPath)>>,
     announcements: broadcast::Sender<Message>,
     pub tools_changed: Notify,
 }
 
-impl Switchboard {
+impl Router {
     pub fn new(announcements: broadcast::Sender<Message>) -> Self {
-        Self { lines: Mutex::default(), announcements, tools_changed: Notify::new() }
+        Self { paths: Mutex::default(), announcements, tools_changed: Notify::new() }
     }
 
-    pub fn connect(&self, id: RequestId, progress_token: Value, line: Line) {
-        self.lines().insert(id, (progress_token, line));
+    pub fn connect(&self, id: RequestId, progress_token: Value, path: ReplyPath) {
+        self.paths().insert(id, (progress_token, path));
     }
 
-    pub fn hang_up(&self, id: &RequestId) {
-        self.lines().remove(id);
+    pub fn forget(&self, id: &RequestId) {
+        self.paths().remove(id);
     }
 
-    fn lines(&self) -> MutexGuard<'_, HashMap<RequestId, (Value, Line)>> {
-        self.lines.lock().unwrap_or_else(PoisonError::into_inner)
+    fn paths(&self) -> MutexGuard<'_, HashMap<RequestId, (Value, ReplyPath)>> {
+        self.paths.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Over stdio nothing says which request a message is about, so it is routed only when all
     /// those in flight are one client's.
-    fn sole_line(&self) -> Option<Line> {
-        let lines = self.lines();
-        let (_, first) = lines.values().next()?;
-        let is_sole = lines.values().all(|(_, line)| line.exchange.caller == first.exchange.caller);
-        let takes_input = lines.values().all(|(_, line)| line.takes_input);
-        is_sole.then(|| Line { takes_input, ..first.clone() })
+    fn sole_path(&self) -> Option<ReplyPath> {
+        let paths = self.paths();
+        let (_, first) = paths.values().next()?;
+        let is_sole = paths.values().all(|(_, path)| path.exchange.caller == first.exchange.caller);
+        let takes_input = paths.values().all(|(_, path)| path.takes_input);
+        is_sole.then(|| ReplyPath { takes_input, ..first.clone() })
     }
 
     pub fn route(&self, mut message: Message) {
-        let line = match message.method.as_str() {
+        let path = match message.method.as_str() {
             "notifications/tools/list_changed" => return self.tools_changed.notify_one(),
             "notifications/progress" => {
-                let lines = self.lines();
-                let line =
-                    lines.values().find(|(token, _)| *token == message.params["progressToken"]);
-                let Some((line, token)) =
-                    line.and_then(|(_, it)| Some((it, it.exchange.meta.get("progressToken")?)))
+                let paths = self.paths();
+                let path =
+                    paths.values().find(|(token, _)| *token == message.params["progressToken"]);
+                let Some((path, token)) =
+                    path.and_then(|(_, it)| Some((it, it.exchange.meta.get("progressToken")?)))
                 else {
                     return;
                 };
                 message.params["progressToken"] = token.clone();
-                Some(line.clone())
+                Some(path.clone())
             }
-            "notifications/message" if !self.lines().is_empty() => self.sole_line(),
+            "notifications/message" if !self.paths().is_empty() => self.sole_path(),
             "notifications/message"
             | "notifications/resources/updated"
             | "notifications/resources/list_changed"
@@ -80,7 +80,7 @@ impl Switchboard {
             }
             _ => None,
         };
-        line.map(|line| line.exchange.events.try_send(Event::Notify(message)));
+        path.map(|path| path.exchange.events.try_send(Event::Notify(message)));
     }
 
     pub async fn ask(
@@ -88,14 +88,14 @@ impl Switchboard {
         request: Message,
         origin: Option<&InboundStreamOrigin>,
     ) -> Result<Value, String> {
-        let line = match origin {
+        let path = match origin {
             Some(InboundStreamOrigin::OutboundRequest(id)) => {
-                self.lines().get(id).map(|(_, line)| line.clone())
+                self.paths().get(id).map(|(_, path)| path.clone())
             }
-            _ => self.sole_line(),
+            _ => self.sole_path(),
         };
-        let line = line.ok_or("the gateway cannot tell which agent this request is for")?;
-        if !line.takes_input {
+        let path = path.ok_or("the gateway cannot tell which agent this request is for")?;
+        if !path.takes_input {
             return Err(
                 "the gateway takes no input during a write, since it could change what was decided"
                     .to_owned(),
@@ -103,7 +103,7 @@ impl Switchboard {
         }
         let (reply, answer) = oneshot::channel();
         let gone = || "the agent is no longer listening".to_owned();
-        line.exchange.events.try_send(Event::Ask(request, reply)).map_err(|_| gone())?;
+        path.exchange.events.try_send(Event::Ask(request, reply)).map_err(|_| gone())?;
         answer.await.map_err(|_| gone())?
     }
 }

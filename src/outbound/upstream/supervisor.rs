@@ -100,7 +100,7 @@ impl McpUpstream {
                     self.enter(Phase::Starting);
                     return None;
                 }
-                () = connection.switchboard.tools_changed.notified() => {
+                () = connection.router.tools_changed.notified() => {
                     if let Err(error) = self.publish(&connection).await {
                         return Some(format!("{error:#}"));
                     }

@@ -12,7 +12,7 @@ use tokio::{runtime::Handle, sync::Semaphore, time::timeout};
 
 use super::{
     command::{Button, Command, Verb},
-    message::{Card, inert},
+    message::{ApprovalMessage, inert},
 };
 use crate::domain::{
     intent::{Intent, Status},
@@ -31,7 +31,7 @@ const LISTED: u32 = 10;
 
 pub struct Dialog {
     pub button: Button,
-    pub call: Card,
+    pub call: ApprovalMessage,
 }
 
 /// What a click leads to.
@@ -47,7 +47,7 @@ pub struct Reply {
     pub link: Option<SecretString>,
 }
 
-pub struct Desk {
+pub struct InteractionHandler {
     service: Service,
     ledger: Ledger,
     /// The gateway's runtime, which outlasts any connection.
@@ -56,7 +56,7 @@ pub struct Desk {
     seen: Mutex<VecDeque<String>>,
 }
 
-impl Desk {
+impl InteractionHandler {
     pub fn new(service: Service, ledger: Ledger) -> Self {
         let slots = Arc::new(Semaphore::new(MAX_IN_PROGRESS));
         Self { service, ledger, runtime: Handle::current(), slots, seen: Mutex::default() }
@@ -126,7 +126,7 @@ impl Desk {
                 round: Some(button.round),
             });
         }
-        Opening::Dialog(Dialog { button, call: Card::restating(&intent) })
+        Opening::Dialog(Dialog { button, call: ApprovalMessage::restating(&intent) })
     }
 
     /// Carries a command out.

@@ -24,7 +24,7 @@ const CONTINUED: &str =
     "\n… CUT SHORT HERE. The whole text comes with this card, in its thread or a file.";
 
 #[derive(Clone, Debug, Default)]
-pub struct Card {
+pub struct ApprovalMessage {
     pub title: String,
     pub fields: Vec<Field>,
     /// The intent, and the round of asking, that the buttons decide.
@@ -41,71 +41,72 @@ pub struct Field {
     pub text: String,
 }
 
-impl Card {
+impl ApprovalMessage {
     pub fn asking(parcel: &Parcel, intent: &Intent, has_buttons: bool) -> Self {
-        let mut card = Self::titled(intent, "");
-        card.add_call(intent);
-        card.add("Expires", format!("{:.0}", intent.expires_at));
-        card.add("Id and hash", identity(intent));
+        let mut message = Self::titled(intent, "");
+        message.add_call(intent);
+        message.add("Expires", format!("{:.0}", intent.expires_at));
+        message.add("Id and hash", identity(intent));
         if people_needed(&intent.findings) > 1 {
             let so_far = intent.approvers().map_or("Nobody has approved yet".to_owned(), |names| {
                 format!("Approved by {names}")
             });
-            card.add("Needs two people", so_far);
+            message.add("Needs two people", so_far);
         }
         if has_buttons {
-            card.add(
+            message.add(
                 "One-time code (copy it first)",
                 parcel.code.as_ref().map(|code| code.reveal()),
             );
-            card.buttons = Some((intent.id.clone(), intent.round));
+            message.buttons = Some((intent.id.clone(), intent.round));
         } else if people_needed(&intent.findings) > 1 {
-            card.add(
+            message.add(
                 "To approve",
                 "Use the bot's card: a terminal cannot be one of two.".to_owned(),
             );
         } else {
-            card.add("To approve, run this with its one-time code", parcel.command());
+            message.add("To approve, run this with its one-time code", parcel.command());
         }
-        card.add_reason(intent);
-        Self { needs_attention: true, ..card }
+        message.add_reason(intent);
+        Self { needs_attention: true, ..message }
     }
 
-    /// What a card becomes once it no longer asks: no buttons and no code.
+    /// What a message becomes once it no longer asks: no buttons and no code.
     pub fn following(intent: &Intent) -> Self {
         if intent.status == Status::AwaitingApproval {
-            let mut card = Self::titled(intent, "Replaced: ");
-            card.add("Status", "This card is out of date. Decide on the newer one.".to_owned());
-            card.add("Id and hash", identity(intent));
-            return card;
+            let mut message = Self::titled(intent, "Replaced: ");
+            message.add("Status", "This card is out of date. Decide on the newer one.".to_owned());
+            message.add("Id and hash", identity(intent));
+            return message;
         }
-        let mut card = Self::brief(intent);
-        card.add("Exact arguments", arguments(intent));
-        card.add_reason(intent);
-        card.without_overflow()
+        let mut message = Self::brief(intent);
+        message.add("Exact arguments", arguments(intent));
+        message.add_reason(intent);
+        message.without_overflow()
     }
 
     pub fn brief(intent: &Intent) -> Self {
-        let mut card = Self::titled(
+        let mut message = Self::titled(
             intent,
             &format!("{}: ", intent.status.as_str().to_uppercase().replace('_', " ")),
         );
         let approved =
             intent.approvers().map(|names| format!("Approved by {names}. ")).unwrap_or_default();
-        card.add("Status", format!("{approved}{}. {}", intent.standing(), intent.effect()));
-        card.add("Note", intent.note.as_deref().map(visible));
+        message.add("Status", format!("{approved}{}. {}", intent.standing(), intent.effect()));
+        message.add("Note", intent.note.as_deref().map(visible));
         if intent.status == Status::Refused {
-            card.add("Why", lines(intent, |finding| finding.verdict == Verdict::Refuse));
+            message.add("Why", lines(intent, |finding| finding.verdict == Verdict::Refuse));
         }
-        card.add("Target", intent.request.target.clone());
-        card.add("Id and hash", identity(intent));
-        card.without_overflow()
+        message.add("Target", intent.request.target.clone());
+        message.add("Id and hash", identity(intent));
+        message.without_overflow()
     }
 
     pub fn checkpoint(text: &str) -> Self {
-        let mut card = Self { title: "Audit checkpoint".to_owned(), ..Self::default() };
-        card.add("Nothing to do. An auditor can hold the log against this line", text.to_owned());
-        card
+        let mut message = Self { title: "Audit checkpoint".to_owned(), ..Self::default() };
+        message
+            .add("Nothing to do. An auditor can hold the log against this line", text.to_owned());
+        message
     }
 
     /// An alert, a reminder, or a code that is not for an approval.
@@ -126,21 +127,22 @@ impl Card {
             _ => ("Still waiting: ", "Nobody has decided on this yet."),
         };
         let untitled = || Self { title: format!("{prefix}Countersign"), ..Self::default() };
-        let mut card =
+        let mut message =
             parcel.intent.as_ref().map_or_else(untitled, |intent| Self::titled(intent, prefix));
         let text = text.split('\n').map(visible).collect::<Vec<_>>().join("\n");
         let (start, rest) = split_at_units(&text, NEWS_UNITS);
-        card.add(
+        message.add(
             "What happened",
             format!(
                 "{start}{}",
                 if rest.is_empty() { "" } else { "\n… The audit log has the rest." }
             ),
         );
-        card.add("Target", parcel.intent.as_ref().and_then(|intent| intent.request.target.clone()));
-        card.add("Id and hash", parcel.intent.as_ref().map(identity));
-        card.add("If you agree, run or pass on this command", parcel.command());
-        Self { needs_attention: true, ..card }
+        message
+            .add("Target", parcel.intent.as_ref().and_then(|intent| intent.request.target.clone()));
+        message.add("Id and hash", parcel.intent.as_ref().map(identity));
+        message.add("If you agree, run or pass on this command", parcel.command());
+        Self { needs_attention: true, ..message }
     }
 
     /// One message's share of the overflow, and whether it is the last.
@@ -165,22 +167,25 @@ impl Card {
     }
 
     pub fn test() -> Self {
-        let mut card = Self { title: "Countersign can post here".to_owned(), ..Self::default() };
-        card.add(
+        let mut message = Self { title: "Countersign can post here".to_owned(), ..Self::default() };
+        message.add(
             "What happened",
             "Someone ran countersign check. There is nothing to decide.".to_owned(),
         );
-        Self { overflow: Some("Long arguments arrive in a file like this one.".to_owned()), ..card }
+        Self {
+            overflow: Some("Long arguments arrive in a file like this one.".to_owned()),
+            ..message
+        }
     }
 
-    /// The call in a few lines, for a dialog that covers its card.
+    /// The call in a few lines, for a dialog that covers its message.
     pub fn restating(intent: &Intent) -> Self {
-        let mut card = Self::titled(intent, "");
-        card.add("Target", intent.request.target.clone());
-        card.add("Agent", intent.request.agent.clone());
-        card.add("Exact arguments", arguments(intent));
-        card.add("Id and hash", identity(intent));
-        card
+        let mut message = Self::titled(intent, "");
+        message.add("Target", intent.request.target.clone());
+        message.add("Agent", intent.request.agent.clone());
+        message.add("Exact arguments", arguments(intent));
+        message.add("Id and hash", identity(intent));
+        message
     }
 
     fn titled(intent: &Intent, prefix: &str) -> Self {

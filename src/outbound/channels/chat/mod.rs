@@ -16,8 +16,8 @@ use tokio::{
 
 pub use self::{
     command::{Button, Command, Verb},
-    interactions::{Desk, Dialog, Opening, Reply},
-    message::{Card, Field},
+    interactions::{Dialog, InteractionHandler, Opening, Reply},
+    message::{ApprovalMessage, Field},
 };
 use crate::config::{Config, ConfigError, Secret};
 use crate::domain::{
@@ -33,8 +33,8 @@ const POST_GAP: Duration = Duration::from_millis(1050);
 const EDIT_GAP: Duration = Duration::from_millis(1250);
 const RECONNECT_PAUSE: Duration = Duration::from_secs(5);
 const LONGEST_PAUSE: Duration = Duration::from_secs(300);
-/// Older cards were retired when these were posted.
-const CARDS_KEPT_CURRENT: usize = 4;
+/// Older messages were retired when these were posted.
+const MESSAGES_KEPT_CURRENT: usize = 4;
 
 /// One service's adapter, as a bot or as a webhook.
 #[async_trait]
@@ -42,23 +42,23 @@ pub trait Chat: Send + Sync {
     /// A bot can edit its messages and hear clicks. A webhook can only post.
     fn is_bot(&self) -> bool;
 
-    /// Whether `post` attaches the card's overflow as a file. If not, it follows in messages.
+    /// Whether `post` attaches the message's overflow as a file. If not, it follows in messages.
     fn attaches_overflow(&self) -> bool;
 
     /// Returns the message's handle, if it can be edited.
     async fn post(
         &self,
-        card: &Card,
+        message: &ApprovalMessage,
         reply_to: Option<&str>,
     ) -> Result<Option<String>, Undeliverable>;
 
     /// A message that someone has deleted counts as edited.
-    async fn edit(&self, _message: &str, _card: &Card) -> Result<(), Undeliverable> {
+    async fn edit(&self, _handle: &str, _card: &ApprovalMessage) -> Result<(), Undeliverable> {
         Ok(())
     }
 
-    /// Connects, and hands interactions to the desk. It returns only if it gives up.
-    async fn listen(self: Arc<Self>, _desk: Arc<Desk>) -> anyhow::Result<()> {
+    /// Connects, and hands interactions to the handler. It returns only if it gives up.
+    async fn listen(self: Arc<Self>, _handler: Arc<InteractionHandler>) -> anyhow::Result<()> {
         std::future::pending().await
     }
 
@@ -89,32 +89,33 @@ impl ChatChannel {
 
     async fn post(
         &self,
-        card: &Card,
+        message: &ApprovalMessage,
         reply_to: Option<&String>,
     ) -> Result<Option<String>, Undeliverable> {
-        self.paced(POST_GAP, self.chat.post(card, reply_to.map(String::as_str))).await
+        self.paced(POST_GAP, self.chat.post(message, reply_to.map(String::as_str))).await
     }
 
-    /// A new card, and not an edit, because only a new message makes a phone ring.
+    /// A new message, and not an edit, because only a new message makes a phone ring.
     async fn ask(&self, parcel: &Parcel, intent: &Intent) -> Result<Receipt, Undeliverable> {
-        let card = Card::asking(parcel, intent, self.chat.is_bot());
-        let posted = self.post(&card, None).await?;
-        let overflow = card.overflow.is_some() && !self.chat.attaches_overflow();
+        let message = ApprovalMessage::asking(parcel, intent, self.chat.is_bot());
+        let posted = self.post(&message, None).await?;
+        let overflow = message.overflow.is_some() && !self.chat.attaches_overflow();
         let then = [
             overflow.then_some(Notice::Overflow { part: 0 }),
-            parcel.cards.first().map(|_| Notice::Update),
+            parcel.messages.first().map(|_| Notice::Update),
         ];
-        Ok(Receipt { card: posted, then: then.into_iter().flatten().collect() })
+        Ok(Receipt { message: posted, then: then.into_iter().flatten().collect() })
     }
 
-    async fn update(&self, cards: &[String], intent: &Intent) -> Result<(), Undeliverable> {
+    async fn update(&self, messages: &[String], intent: &Intent) -> Result<(), Undeliverable> {
         if !self.chat.is_bot() && !intent.status.is_waiting() {
-            self.post(&Card::brief(intent), None).await?;
+            self.post(&ApprovalMessage::brief(intent), None).await?;
         }
-        // While it waits, the newest card holds the code and is left alone.
+        // While it waits, the newest message holds the code and is left alone.
         let skipped = usize::from(intent.status == Status::AwaitingApproval);
-        for message in cards.iter().rev().skip(skipped).take(CARDS_KEPT_CURRENT) {
-            self.paced(EDIT_GAP, self.chat.edit(message, &Card::following(intent))).await?;
+        for handle in messages.iter().rev().skip(skipped).take(MESSAGES_KEPT_CURRENT) {
+            self.paced(EDIT_GAP, self.chat.edit(handle, &ApprovalMessage::following(intent)))
+                .await?;
         }
         Ok(())
     }
@@ -131,20 +132,20 @@ impl Channel for ChatChannel {
     }
 
     async fn deliver(&self, parcel: &Parcel) -> Result<Receipt, Undeliverable> {
-        let (mut receipt, latest) = (Receipt::default(), parcel.cards.last());
+        let (mut receipt, latest) = (Receipt::default(), parcel.messages.last());
         match (&parcel.notice, &parcel.intent) {
             (Notice::Approval, Some(intent)) => return self.ask(parcel, intent).await,
-            (Notice::Update, Some(intent)) => self.update(&parcel.cards, intent).await?,
+            (Notice::Update, Some(intent)) => self.update(&parcel.messages, intent).await?,
             (Notice::Overflow { part }, Some(intent)) => {
-                if let Some((card, is_last)) = Card::overflow_part(intent, *part) {
-                    self.post(&card, latest).await?;
+                if let Some((message, is_last)) = ApprovalMessage::overflow_part(intent, *part) {
+                    self.post(&message, latest).await?;
                     receipt.then.extend((!is_last).then_some(Notice::Overflow { part: part + 1 }));
                 }
             }
             (Notice::Checkpoint { text }, _) => {
-                drop(self.post(&Card::checkpoint(text), None).await?)
+                drop(self.post(&ApprovalMessage::checkpoint(text), None).await?)
             }
-            _ => drop(self.post(&Card::announcing(parcel), latest).await?),
+            _ => drop(self.post(&ApprovalMessage::announcing(parcel), latest).await?),
         }
         Ok(receipt)
     }
@@ -153,11 +154,11 @@ impl Channel for ChatChannel {
         if !self.chat.is_bot() {
             return;
         }
-        let desk = Arc::new(Desk::new(self.service, ledger));
+        let handler = Arc::new(InteractionHandler::new(self.service, ledger));
         let mut pause = RECONNECT_PAUSE;
         loop {
             let began = Instant::now();
-            if let Err(error) = isolated::run(self.chat.clone().listen(desk.clone())).await {
+            if let Err(error) = isolated::run(self.chat.clone().listen(handler.clone())).await {
                 tracing::error!(channel = self.name(), "approvers cannot be heard: {error:#}");
             }
             if began.elapsed() > LONGEST_PAUSE {
@@ -171,7 +172,7 @@ impl Channel for ChatChannel {
 
     async fn check(&self) -> anyhow::Result<()> {
         self.chat.check_tokens().await?;
-        self.post(&Card::test(), None)
+        self.post(&ApprovalMessage::test(), None)
             .await
             .map(drop)
             .map_err(|failure| anyhow::anyhow!(failure.cause))

@@ -1,31 +1,31 @@
-//! Cards, dialogs and replies as Discord's JSON. All but the labels sits in code blocks, where
+//! Messages, dialogs and replies as Discord's JSON. All but the labels sits in code blocks, where
 //! nothing is markup, a mention or a link.
 
 use secrecy::ExposeSecret;
 use serde_json::{Value, json};
 
 use crate::domain::text::clipped;
-use crate::outbound::channels::chat::{Button, Card, Dialog, Field, Reply, Verb};
+use crate::outbound::channels::chat::{ApprovalMessage, Button, Dialog, Field, Reply, Verb};
 
 /// The id of a dialog's one real input.
 pub const INPUT: &str = "typed";
 const AMBER: u32 = 0x00e0_a030;
 const GREY: u32 = 0x0080_8890;
 
-pub fn message(card: &Card) -> Value {
+pub fn message(message: &ApprovalMessage) -> Value {
     let field = |Field { label, text }: &Field| json!({"name": label, "value": code_block(text)});
-    let rows = card.buttons.iter().map(|(id, round)| {
+    let rows = message.buttons.iter().map(|(id, round)| {
         let button = |verb, style: u8| {
             let button = Button { verb, id: id.clone(), round: *round };
             json!({"type": 2, "style": style, "label": button.label(), "custom_id": button.to_string()})
         };
         row(&[button(Verb::Approve, 3), button(Verb::Deny, 4)])
     });
-    let colour = if card.needs_attention { AMBER } else { GREY };
+    let colour = if message.needs_attention { AMBER } else { GREY };
     json!({
         // A phone's notification shows the content, and not the embed.
-        "content": format!("**{}**", escaped(&card.title)),
-        "embeds": [{"color": colour, "fields": card.fields.iter().map(field).collect::<Vec<_>>()}],
+        "content": format!("**{}**", escaped(&message.title)),
+        "embeds": [{"color": colour, "fields": message.fields.iter().map(field).collect::<Vec<_>>()}],
         "components": rows.collect::<Vec<_>>(),
         "allowed_mentions": {"parse": []},
     })
@@ -93,7 +93,7 @@ fn row(components: &[Value]) -> Value {
     json!({"type": 1, "components": components})
 }
 
-/// The text has no backticks: cards and replies spell them out.
+/// The text has no backticks: messages and replies spell them out.
 fn code_block(text: &str) -> String {
     format!("```\n{text}\n```")
 }

@@ -15,7 +15,7 @@ use serenity::all::{
 use tokio::time::sleep;
 
 use super::{Bot, embeds};
-use crate::outbound::channels::chat::{Button, Command, Desk, Opening};
+use crate::outbound::channels::chat::{Button, Command, InteractionHandler, Opening};
 
 /// Where serenity goes when it cannot ask for the gateway's address.
 const FALLBACK_URL: &str = "wss://gateway.discord.gg";
@@ -25,24 +25,24 @@ const DIALOG: u8 = 9;
 const ONLY_FOR_THEM: u8 = 64;
 
 #[derive(Clone)]
-struct Line {
+struct Listener {
     bot: Arc<Bot>,
-    desk: Arc<Desk>,
+    handler: Arc<InteractionHandler>,
 }
 
-enum Asked {
+enum Input {
     Click(Button),
     Command(Command),
 }
 
-pub async fn listen(bot: Arc<Bot>, desk: Arc<Desk>) -> anyhow::Result<()> {
+pub async fn listen(bot: Arc<Bot>, handler: Arc<InteractionHandler>) -> anyhow::Result<()> {
     let mut http = HttpBuilder::new(bot.token.expose_secret());
     if let Some(address) = &bot.redirected_to {
         // With its rate limiter on, serenity ignores the proxy.
         http = http.proxy(address.to_string()).ratelimiter_disabled(true);
     }
     let builder = ClientBuilder::new_with_http(http.build(), GatewayIntents::empty());
-    let mut client = builder.event_handler(Line { bot: bot.clone(), desk }).await?;
+    let mut client = builder.event_handler(Listener { bot: bot.clone(), handler }).await?;
     let has_fallen_back = *client.ws_url.lock().await == FALLBACK_URL;
     ensure!(
         !(has_fallen_back && bot.redirected_to.is_some()),
@@ -53,7 +53,7 @@ pub async fn listen(bot: Arc<Bot>, desk: Arc<Desk>) -> anyhow::Result<()> {
 }
 
 #[async_trait]
-impl EventHandler for Line {
+impl EventHandler for Listener {
     async fn ready(&self, _: Context, ready: Ready) {
         tracing::info!(channel = "discord", "connected");
         let path = format!("/applications/{}/commands", ready.application.id);
@@ -67,40 +67,40 @@ impl EventHandler for Line {
     }
 
     async fn interaction_create(&self, _: Context, interaction: Interaction) {
-        let (user, asked) = match &interaction {
+        let (user, input) = match &interaction {
             Interaction::Component(click) => {
-                (click.user.id, Button::parse(&click.data.custom_id).map(Asked::Click))
+                (click.user.id, Button::parse(&click.data.custom_id).map(Input::Click))
             }
-            Interaction::Modal(dialog) => (dialog.user.id, submitted(dialog).map(Asked::Command)),
+            Interaction::Modal(dialog) => (dialog.user.id, submitted(dialog).map(Input::Command)),
             Interaction::Command(command) => {
-                (command.user.id, Some(Asked::Command(typed(command))))
+                (command.user.id, Some(Input::Command(typed(command))))
             }
             _ => return,
         };
-        if let Some(asked) = asked {
-            self.desk.take(
+        if let Some(input) = input {
+            self.handler.take(
                 &interaction.id().to_string(),
-                self.clone().answer(interaction, user.to_string(), asked),
+                self.clone().answer(interaction, user.to_string(), input),
             );
         }
     }
 }
 
-impl Line {
+impl Listener {
     async fn answer(
         self,
         interaction: Interaction,
         user: String,
-        asked: Asked,
+        input: Input,
     ) -> anyhow::Result<()> {
         let (id, token) = (interaction.id(), interaction.token());
         let acknowledge = async |kind: u8, data: Value| {
             let callback = format!("/interactions/{id}/{token}/callback");
             self.bot.call(Method::POST, &callback, &json!({"type": kind, "data": data})).await
         };
-        let command = match asked {
-            Asked::Command(command) => command,
-            Asked::Click(button) => match self.desk.click(&user, button).await {
+        let command = match input {
+            Input::Command(command) => command,
+            Input::Click(button) => match self.handler.click(&user, button).await {
                 Opening::Dialog(dialog) => {
                     return acknowledge(DIALOG, embeds::dialog(&dialog)).await;
                 }
@@ -109,7 +109,7 @@ impl Line {
         };
         // Only one session can acknowledge an interaction, so only one goes on to act on it.
         acknowledge(DEFERRED_REPLY, json!({"flags": ONLY_FOR_THEM})).await?;
-        let reply = embeds::reply(&self.desk.run(&user, command).await);
+        let reply = embeds::reply(&self.handler.run(&user, command).await);
         let original =
             format!("/webhooks/{}/{token}/messages/@original", interaction.application_id());
         self.bot.call(Method::PATCH, &original, &reply).await

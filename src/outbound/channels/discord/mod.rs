@@ -18,7 +18,7 @@ use secrecy::{ExposeSecret, SecretString};
 use serde_json::{Value, json};
 
 use super::{
-    chat::{self, Card, Chat, Desk},
+    chat::{self, ApprovalMessage, Chat, InteractionHandler},
     endpoint::{Endpoint, send},
 };
 use crate::config::{ChatTable, Config, ConfigError};
@@ -60,10 +60,14 @@ impl Chat for Hook {
         true
     }
 
-    async fn post(&self, card: &Card, _: Option<&str>) -> Result<Option<String>, Undeliverable> {
+    async fn post(
+        &self,
+        message: &ApprovalMessage,
+        _: Option<&str>,
+    ) -> Result<Option<String>, Undeliverable> {
         // Without `wait`, Discord answers 204 even for a message that it then drops.
         let request = self.0.request(Method::POST, "").await?.query(&[("wait", "true")]);
-        exchange(with_message(request, embeds::message(card), card)).await.map(|_| None)
+        exchange(with_message(request, embeds::message(message), message)).await.map(|_| None)
     }
 }
 
@@ -102,16 +106,16 @@ impl Chat for Bot {
 
     async fn post(
         &self,
-        card: &Card,
+        message: &ApprovalMessage,
         reply_to: Option<&str>,
     ) -> Result<Option<String>, Undeliverable> {
-        let (messages, mut message) =
-            (format!("/channels/{}/messages", self.channel), embeds::message(card));
+        let (messages, mut body) =
+            (format!("/channels/{}/messages", self.channel), embeds::message(message));
         if let Some(id) = reply_to.and_then(|it| it.strip_prefix(&messages)?.strip_prefix('/')) {
-            message["message_reference"] = json!({"message_id": id, "fail_if_not_exists": false});
+            body["message_reference"] = json!({"message_id": id, "fail_if_not_exists": false});
         }
         let posted =
-            exchange(with_message(self.request(Method::POST, &messages).await?, message, card))
+            exchange(with_message(self.request(Method::POST, &messages).await?, body, message))
                 .await?;
         let id = posted["id"]
             .as_str()
@@ -119,8 +123,8 @@ impl Chat for Bot {
         Ok(Some(format!("{messages}/{id}")))
     }
 
-    async fn edit(&self, message: &str, card: &Card) -> Result<(), Undeliverable> {
-        match exchange(self.request(Method::PATCH, message).await?.json(&embeds::message(card)))
+    async fn edit(&self, handle: &str, message: &ApprovalMessage) -> Result<(), Undeliverable> {
+        match exchange(self.request(Method::PATCH, handle).await?.json(&embeds::message(message)))
             .await
         {
             Err(failure) if !failure.cause.contains(UNKNOWN_MESSAGE) => Err(failure),
@@ -128,8 +132,8 @@ impl Chat for Bot {
         }
     }
 
-    async fn listen(self: Arc<Self>, desk: Arc<Desk>) -> anyhow::Result<()> {
-        gateway::listen(self, desk).await
+    async fn listen(self: Arc<Self>, handler: Arc<InteractionHandler>) -> anyhow::Result<()> {
+        gateway::listen(self, handler).await
     }
 
     async fn check_tokens(&self) -> anyhow::Result<()> {
@@ -144,11 +148,15 @@ impl Chat for Bot {
     }
 }
 
-fn with_message(request: RequestBuilder, mut message: Value, card: &Card) -> RequestBuilder {
-    let Some(overflow) = &card.overflow else { return request.json(&message) };
-    message["attachments"] = json!([{"id": 0, "filename": "in-full.txt"}]);
+fn with_message(
+    request: RequestBuilder,
+    mut body: Value,
+    message: &ApprovalMessage,
+) -> RequestBuilder {
+    let Some(overflow) = &message.overflow else { return request.json(&body) };
+    body["attachments"] = json!([{"id": 0, "filename": "in-full.txt"}]);
     let file = Part::text(overflow.clone()).file_name("in-full.txt");
-    request.multipart(Form::new().text("payload_json", message.to_string()).part("files[0]", file))
+    request.multipart(Form::new().text("payload_json", body.to_string()).part("files[0]", file))
 }
 
 async fn exchange(request: RequestBuilder) -> Result<Value, Undeliverable> {

@@ -1,16 +1,16 @@
-//! Cards, dialogs and replies in Slack's Block Kit. Only labels are markup.
+//! Messages, dialogs and replies in Slack's Block Kit. Only labels are markup.
 
 use secrecy::ExposeSecret;
 use serde_json::{Value, json};
 
-use crate::outbound::channels::chat::{Button, Card, Dialog, Field, Reply, Verb};
+use crate::outbound::channels::chat::{ApprovalMessage, Button, Dialog, Field, Reply, Verb};
 
 /// The id of a dialog's one input, and of its block.
 pub const INPUT: &str = "typed";
 
-pub fn message(card: &Card) -> Value {
-    let mut blocks = card_blocks(card);
-    if let Some((id, round)) = &card.buttons {
+pub fn message(message: &ApprovalMessage) -> Value {
+    let mut blocks = message_blocks(message);
+    if let Some((id, round)) = &message.buttons {
         let button = |verb, style: &str| {
             let button = Button { verb, id: id.clone(), round: *round };
             json!({
@@ -23,7 +23,7 @@ pub fn message(card: &Card) -> Value {
             "elements": [button(Verb::Approve, "primary"), button(Verb::Deny, "danger")],
         }));
     }
-    envelope(&card.title, blocks)
+    envelope(&message.title, blocks)
 }
 
 pub fn reply(Reply { text, link }: &Reply) -> Value {
@@ -34,13 +34,13 @@ pub fn reply(Reply { text, link }: &Reply) -> Value {
     }));
     let mut reply = envelope("Countersign replied", blocks);
     reply["response_type"] = "ephemeral".into();
-    // A reply to a click would otherwise take the card's place.
+    // A reply to a click would otherwise take the message's place.
     reply["replace_original"] = false.into();
     reply
 }
 
 pub fn dialog(Dialog { button, call }: &Dialog) -> Value {
-    let mut blocks = card_blocks(call);
+    let mut blocks = message_blocks(call);
     // The input comes second, where a phone's keyboard does not cover it.
     blocks.insert(
         1,
@@ -62,7 +62,7 @@ pub fn dialog(Dialog { button, call }: &Dialog) -> Value {
     })
 }
 
-fn card_blocks(card: &Card) -> Vec<Value> {
+fn message_blocks(message: &ApprovalMessage) -> Vec<Value> {
     let field = |Field { label, text }: &Field| {
         [
             json!({
@@ -72,8 +72,8 @@ fn card_blocks(card: &Card) -> Vec<Value> {
             json!({"type": "section", "text": plain(text)}),
         ]
     };
-    let header = json!({"type": "header", "text": plain(&card.title)});
-    std::iter::once(header).chain(card.fields.iter().flat_map(field)).collect()
+    let header = json!({"type": "header", "text": plain(&message.title)});
+    std::iter::once(header).chain(message.fields.iter().flat_map(field)).collect()
 }
 
 /// `text` is what a phone's notification shows. Slack reads it as markup.

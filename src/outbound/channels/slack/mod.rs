@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use slack_morphism::{errors::SlackClientError, prelude::*};
 
 use super::{
-    chat::{self, Card, Chat, Desk},
+    chat::{self, ApprovalMessage, Chat, InteractionHandler},
     endpoint::Endpoint,
 };
 use crate::config::{ChatTable, Config, ConfigError};
@@ -52,8 +52,12 @@ impl Chat for Hook {
         false
     }
 
-    async fn post(&self, card: &Card, _: Option<&str>) -> Result<Option<String>, Undeliverable> {
-        self.0.post_json(&blocks::message(card)).await.map(|()| None)
+    async fn post(
+        &self,
+        message: &ApprovalMessage,
+        _: Option<&str>,
+    ) -> Result<Option<String>, Undeliverable> {
+        self.0.post_json(&blocks::message(message)).await.map(|()| None)
     }
 }
 
@@ -117,28 +121,28 @@ impl Chat for Bot {
 
     async fn post(
         &self,
-        card: &Card,
+        message: &ApprovalMessage,
         reply_to: Option<&str>,
     ) -> Result<Option<String>, Undeliverable> {
-        let mut message = blocks::message(card);
-        message["channel"] = self.channel.as_str().into();
+        let mut body = blocks::message(message);
+        body["channel"] = self.channel.as_str().into();
         if let Some((_, ts)) = reply_to
             .and_then(|it| it.split_once(' '))
             .filter(|(channel, _)| *channel == self.channel)
         {
-            message["thread_ts"] = ts.into();
-            message["reply_broadcast"] = card.needs_attention.into();
+            body["thread_ts"] = ts.into();
+            body["reply_broadcast"] = message.needs_attention.into();
         }
-        let posted = self.call("chat.postMessage", &message).await?;
+        let posted = self.call("chat.postMessage", &body).await?;
         Ok(posted["channel"]
             .as_str()
             .zip(posted["ts"].as_str())
             .map(|(channel, ts)| format!("{channel} {ts}")))
     }
 
-    async fn edit(&self, message: &str, card: &Card) -> Result<(), Undeliverable> {
+    async fn edit(&self, handle: &str, message: &ApprovalMessage) -> Result<(), Undeliverable> {
         let ((channel, ts), mut update) =
-            (message.split_once(' ').unwrap_or_default(), blocks::message(card));
+            (handle.split_once(' ').unwrap_or_default(), blocks::message(message));
         (update["channel"], update["ts"]) = (channel.into(), ts.into());
         match self.call("chat.update", &update).await {
             Err(failure) if !failure.cause.contains("message_not_found") => Err(failure),
@@ -146,8 +150,8 @@ impl Chat for Bot {
         }
     }
 
-    async fn listen(self: Arc<Self>, desk: Arc<Desk>) -> anyhow::Result<()> {
-        socket::listen(self, desk).await
+    async fn listen(self: Arc<Self>, handler: Arc<InteractionHandler>) -> anyhow::Result<()> {
+        socket::listen(self, handler).await
     }
 
     async fn check_tokens(&self) -> anyhow::Result<()> {

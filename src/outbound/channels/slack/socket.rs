@@ -8,21 +8,21 @@ use slack_morphism::{errors::SlackClientError, prelude::*};
 
 use super::{Bot, api_token, blocks, explain};
 use crate::outbound::channels::{
-    chat::{Button, Command, Desk, Opening},
+    chat::{Button, Command, InteractionHandler, Opening},
     endpoint::Endpoint,
 };
 
 #[derive(Clone)]
-struct Line {
+struct Listener {
     bot: Arc<Bot>,
-    desk: Arc<Desk>,
+    handler: Arc<InteractionHandler>,
 }
 
-pub async fn listen(bot: Arc<Bot>, desk: Arc<Desk>) -> anyhow::Result<()> {
+pub async fn listen(bot: Arc<Bot>, handler: Arc<InteractionHandler>) -> anyhow::Result<()> {
     let token = api_token(&bot.app_token);
     let environment = SlackClientEventsListenerEnvironment::new(Arc::new(bot.new_client()?))
         .with_error_handler(on_error)
-        .with_user_state(Line { bot, desk });
+        .with_user_state(Listener { bot, handler });
     let callbacks = SlackSocketModeListenerCallbacks::new()
         .with_hello_events(|_, _, _| async { tracing::info!(channel = "slack", "connected") })
         .with_command_events(on_command)
@@ -49,8 +49,8 @@ fn on_error(
     HttpStatusCode::OK
 }
 
-async fn line(state: &SlackClientEventsUserState) -> UserCallbackResult<Line> {
-    Ok(state.read().await.get_user_state::<Line>().ok_or("the listener has no state")?.clone())
+async fn line(state: &SlackClientEventsUserState) -> UserCallbackResult<Listener> {
+    Ok(state.read().await.get_user_state::<Listener>().ok_or("the listener has no state")?.clone())
 }
 
 async fn on_command(
@@ -60,7 +60,7 @@ async fn on_command(
 ) -> UserCallbackResult<SlackCommandEventResponse> {
     let line = line(&state).await?;
     let command = Command::parse(event.text.as_deref().unwrap_or_default());
-    line.desk.take(
+    line.handler.take(
         &event.trigger_id.0,
         line.clone().answer(event.user_id.0, command, Some(event.response_url)),
     );
@@ -84,7 +84,7 @@ async fn on_interaction(
                 .find_map(|action| Button::parse(action.value.as_deref()?));
             if let (Some(user), Some(button)) = (click.user, button) {
                 let trigger = click.trigger_id.0;
-                line.desk.take(
+                line.handler.take(
                     &trigger,
                     line.clone().click(user.id.0, button, trigger.clone(), click.response_url),
                 );
@@ -97,7 +97,7 @@ async fn on_interaction(
                 .unwrap_or_default();
             if let Some(button) = view["private_metadata"].as_str().and_then(Button::parse) {
                 let command = button.submitted(typed.to_owned());
-                line.desk.take(
+                line.handler.take(
                     &submission.view.state_params.id.0,
                     line.clone().answer(submission.user.id.0, command, None),
                 );
@@ -108,7 +108,7 @@ async fn on_interaction(
     Ok(())
 }
 
-impl Line {
+impl Listener {
     async fn click(
         self,
         user: String,
@@ -116,7 +116,7 @@ impl Line {
         trigger: String,
         url: Option<SlackResponseUrl>,
     ) -> anyhow::Result<()> {
-        match self.desk.click(&user, button).await {
+        match self.handler.click(&user, button).await {
             Opening::Command(command) => self.answer(user, command, url).await,
             Opening::Dialog(dialog) => {
                 let opened = self
@@ -143,7 +143,7 @@ impl Line {
         command: Command,
         url: Option<SlackResponseUrl>,
     ) -> anyhow::Result<()> {
-        let mut reply = blocks::reply(&self.desk.run(&user, command).await);
+        let mut reply = blocks::reply(&self.handler.run(&user, command).await);
         let sent = match url {
             Some(url) => Endpoint::new(url.0.as_str().parse()?).post_json(&reply).await,
             None => {
