@@ -132,7 +132,7 @@ async fn run_gateway(
 ) -> anyhow::Result<()> {
     let mut signals = Signals::listen()?;
     let config = context.load()?;
-    let (key, notary) = (config.gateway_audit_key()?, config.notary()?);
+    let (key, checkpoint_signer) = (config.gateway_audit_key()?, config.checkpoint_signer()?);
     let ledger = config.open_ledger(key)?;
     let (plans, channels) =
         (Plan::all(&config, &context.toolchain, &ledger)?, channels::configured(&config)?);
@@ -147,7 +147,7 @@ async fn run_gateway(
         (children.changes.clone(), config.store.lease, config.audit.checkpoint_every);
     let gate = Gate::open(
         ledger,
-        Setup { upstreams, channels, changes, lease, notary, checkpoint_every, started },
+        Setup { upstreams, channels, changes, lease, checkpoint_signer, checkpoint_every, started },
     )
     .await?;
     gate.in_background(reload::watch(gate.ledger.clone(), Some(gate.clone()), config.clone()));

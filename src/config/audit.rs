@@ -5,7 +5,7 @@ use serde::Deserialize;
 
 use super::{Config, ConfigError, Secret};
 use crate::domain::{
-    audit::{AuditKey, Keys, Notary, Signer},
+    audit::{AuditKey, CheckpointSigner, Keys, Signer},
     call::Environment,
     parse::Period,
     problem::Problem,
@@ -65,14 +65,14 @@ impl Config {
     }
 
     /// `None` if there is no signing key.
-    pub fn notary(&self) -> Result<Option<Notary>, ConfigError> {
+    pub fn checkpoint_signer(&self) -> Result<Option<CheckpointSigner>, ConfigError> {
         let (keys, Some(Secret(setting))) = (["audit", "signing_key"], &self.audit.signing_key)
         else {
             return Ok(None);
         };
         let signer = Signer::from_secret_text(self.read(&keys, setting)?.expose_secret());
         let signer = signer.map_err(|problem| self.source.error_at(&keys, &problem))?;
-        Ok(Some(Notary { signer, keys: self.audit_keys()? }))
+        Ok(Some(CheckpointSigner { signer, keys: self.audit_keys()? }))
     }
 }
 

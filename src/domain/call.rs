@@ -99,11 +99,12 @@ keywords! {
     }
 }
 
-/// Whose money a call is about. Keys, repeats and budgets never cross from one realm to another.
+/// Whose money a call is about. Keys, repeats and budgets never cross from one account to another.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Realm {
+pub struct Account {
     pub environment: Environment,
-    pub account: String,
+    #[serde(rename = "account")]
+    pub id: String,
 }
 
 /// The names by which a rule or a budget can pick a call out.
@@ -125,7 +126,8 @@ pub struct Request {
     pub agent: String,
     pub call: Call,
     pub hash: String,
-    pub realm: Realm,
+    #[serde(rename = "realm")]
+    pub account: Account,
     /// The name that the profile gives this kind of call, where one tool does many things.
     pub operation: Option<String>,
     /// The digest of the tool's definition, if the upstream's tools are pinned.
@@ -148,12 +150,12 @@ pub struct Request {
 
 impl Request {
     /// A write about which nothing more is known yet.
-    pub fn new(agent: &str, call: Call, realm: Realm) -> Self {
+    pub fn new(agent: &str, call: Call, account: Account) -> Self {
         Self {
             agent: agent.to_owned(),
             hash: call.hash(),
             call,
-            realm,
+            account,
             operation: None,
             definition: None,
             access: Access::Write,
@@ -177,7 +179,7 @@ impl Request {
     }
 
     pub fn is_simulated(&self) -> bool {
-        self.realm.environment == Environment::Simulator
+        self.account.environment == Environment::Simulator
     }
 
     /// The amount and the tool, as in `80.00 USD create_refund`.

@@ -29,7 +29,7 @@ pub enum Notice {
 
 /// A notice on its way to one channel.
 #[derive(Debug)]
-pub struct Parcel {
+pub struct OutgoingNotice {
     /// The same on every attempt, so that a receiver can tell a retry.
     pub id: String,
     pub attempt: u32,
@@ -40,7 +40,7 @@ pub struct Parcel {
     pub messages: Vec<String>,
 }
 
-/// What a channel reports when it has taken a parcel.
+/// What a channel reports when it has taken a notice.
 #[derive(Debug, Default)]
 pub struct Receipt {
     /// The handle of a new message, which is to follow the intent.
@@ -49,8 +49,8 @@ pub struct Receipt {
     pub then: Vec<Notice>,
 }
 
-impl Parcel {
-    /// The terminal command that uses this parcel's code.
+impl OutgoingNotice {
+    /// The terminal command that uses this notice's code.
     pub fn command(&self) -> Option<String> {
         let words = match (&self.notice, &self.intent) {
             (Notice::Approval, Some(intent)) => format!("approve {}", intent.id),

@@ -25,7 +25,7 @@ pub struct Terms {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct PaymentCard {
+pub struct VirtualCard {
     pub terms: Terms,
     pub cap: Money,
     pub closes_at: Option<Timestamp>,
@@ -75,7 +75,7 @@ pub struct Totals {
     pub returned: i64,
 }
 
-impl PaymentCard {
+impl VirtualCard {
     pub fn open(terms: Terms, cap: Money, now: Timestamp) -> Self {
         let closes_at = terms.closes_after.map(|life| life.after(now));
         Self {
@@ -227,9 +227,9 @@ mod tests {
 
     use super::*;
 
-    fn card() -> PaymentCard {
+    fn card() -> VirtualCard {
         let terms = Terms { merchants: List(vec!["ACME".parse().unwrap()]), closes_after: None };
-        PaymentCard::open(terms, "100 USD".parse().unwrap(), Timestamp::UNIX_EPOCH)
+        VirtualCard::open(terms, "100 USD".parse().unwrap(), Timestamp::UNIX_EPOCH)
     }
 
     /// Three transactions' snapshots, in the order in which they were made.

@@ -32,7 +32,7 @@ const MAX_RESULT_LEVELS: usize = 100;
 const NEVER_RUN: [i32; 4] = [-32700, -32600, -32601, -32602];
 
 /// A tool call as an agent sent it.
-pub struct Asked {
+pub struct ToolRequest {
     pub agent: String,
     pub tool: String,
     pub arguments: Object,
@@ -42,11 +42,11 @@ pub struct Asked {
 pub enum Answer {
     Read { delivery: Delivery, failed: bool, simulated: bool },
     ReadRefused(Decision),
-    Intent(Box<Standing>),
+    Intent(Box<IntentView>),
 }
 
 /// An intent as its agent is told of it.
-pub struct Standing {
+pub struct IntentView {
     pub intent: Intent,
     pub replayed: bool,
     pub undelivered: Vec<Undelivered>,
@@ -68,22 +68,22 @@ impl Gate {
     /// Runs in a task of its own, so that a client which goes away cannot stop settlement.
     pub async fn call(
         self: &Arc<Self>,
-        asked: Asked,
+        request: ToolRequest,
         exchange: Exchange,
     ) -> Result<Answer, GateError> {
         let slot = self.take_slot()?;
-        let route = self.find(&asked.agent, &asked.tool).await?;
+        let route = self.find(&request.agent, &request.tool).await?;
         let gate = self.clone();
         let task = self.calls.spawn(async move {
             let _slot = slot;
-            gate.pass_through(asked, route, exchange).await
+            gate.pass_through(request, route, exchange).await
         });
         task.await.unwrap_or_else(|panic| std::panic::resume_unwind(panic.into_panic()))
     }
 
-    pub async fn dry_run(&self, asked: Asked) -> Result<Preview, GateError> {
-        let route = self.find(&asked.agent, &asked.tool).await?;
-        Ok(self.ledger.dry_run(self.inspect(asked, &route).await?).await?)
+    pub async fn dry_run(&self, request: ToolRequest) -> Result<Preview, GateError> {
+        let route = self.find(&request.agent, &request.tool).await?;
+        Ok(self.ledger.dry_run(self.inspect(request, &route).await?).await?)
     }
 
     /// Passes on a request that is not a tool call. One that fetches content is counted and logged first.
@@ -116,18 +116,23 @@ impl Gate {
     }
 
     /// For the gateway's own tools. They have slots apart, so that they cannot crowd out payments.
-    pub fn take_enquiry_slot(&self) -> Result<SemaphorePermit<'_>, GateError> {
+    pub fn take_own_tool_slot(&self) -> Result<SemaphorePermit<'_>, GateError> {
         let busy = "too many calls of the gateway's own tools are in flight; try again in a moment";
-        self.enquiries.try_acquire().map_err(|_| GateError::Unavailable(busy.to_owned()))
+        self.own_tools.try_acquire().map_err(|_| GateError::Unavailable(busy.to_owned()))
     }
 
     pub fn take_waiting_slot(&self) -> Option<SemaphorePermit<'_>> {
         self.waits.try_acquire().ok()
     }
 
-    async fn inspect(&self, asked: Asked, route: &Route) -> Result<Inspection, LedgerError> {
+    async fn inspect(
+        &self,
+        request: ToolRequest,
+        route: &Route,
+    ) -> Result<Inspection, LedgerError> {
         self.observe_tools(route.upstream.as_ref()).await?;
-        let mut inspection = inspect::arriving(&asked.agent, route, asked.arguments, asked.input);
+        let mut inspection =
+            inspect::arriving(&request.agent, route, request.arguments, request.input);
         if inspection.request.facts.is_some()
             && self.ledger.needs_facts(&inspection.request).await?
         {
@@ -148,12 +153,12 @@ impl Gate {
 
     async fn pass_through(
         self: Arc<Self>,
-        asked: Asked,
+        request: ToolRequest,
         route: Route,
         exchange: Exchange,
     ) -> Result<Answer, GateError> {
         let upstream = route.upstream.clone();
-        let inspection = self.inspect(asked, &route).await?;
+        let inspection = self.inspect(request, &route).await?;
         let access = inspection.request.access;
         let admission = self.ledger.admit(inspection, self.claimant(upstream.as_ref())).await?;
         self.metrics.admitted(access, &admission);
@@ -167,7 +172,7 @@ impl Gate {
             Admission::Replay(intent) => (intent, true),
             Admission::Claimed(submitted, permit) => {
                 // Boxed, so that a read does not carry its size.
-                match Box::pin(self.carry_out(upstream, permit, exchange)).await {
+                match Box::pin(self.send_and_settle(upstream, permit, exchange)).await {
                     Ok(settled) => (settled, false),
                     Err(error) => (
                         Intent {
@@ -179,10 +184,10 @@ impl Gate {
                 }
             }
         };
-        Ok(Answer::Intent(Box::new(self.standing(intent, replayed).await)))
+        Ok(Answer::Intent(Box::new(self.view(intent, replayed).await)))
     }
 
-    pub async fn standing(&self, intent: Intent, replayed: bool) -> Standing {
+    pub async fn view(&self, intent: Intent, replayed: bool) -> IntentView {
         let undelivered = match intent.status {
             Status::AwaitingApproval => {
                 self.ledger.undelivered(Some(&intent.id)).await.unwrap_or_default()
@@ -197,11 +202,11 @@ impl Gate {
                 .unwrap_or_default()
                 .iter()
                 .any(|halt| halt.covers(&intent.request.agent));
-        Standing { intent, replayed, undelivered, is_halted }
+        IntentView { intent, replayed, undelivered, is_halted }
     }
 
     /// Sends a claimed call and books what comes of it.
-    pub(super) async fn carry_out(
+    pub(super) async fn send_and_settle(
         self: &Arc<Self>,
         upstream: Arc<dyn Upstream>,
         permit: Permit,
@@ -274,7 +279,7 @@ async fn read(upstream: &dyn Upstream, pass: ReadPass, exchange: Exchange) -> An
     Answer::Read {
         delivery,
         failed,
-        simulated: settings.realm.environment == crate::domain::call::Environment::Simulator,
+        simulated: settings.account.environment == crate::domain::call::Environment::Simulator,
     }
 }
 

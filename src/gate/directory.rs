@@ -29,7 +29,7 @@ impl Route {
 
 /// A fault in the configuration that shows only once the upstreams have listed their tools.
 #[derive(Debug, thiserror::Error)]
-pub enum Misfit {
+pub enum ConfigMismatch {
     #[error("{} {} in gateway.toml can never match: {}", .0.table.trim_end_matches('s'), .0.index + 1, .0.problem.one_line())]
     Rule(Lint),
     #[error("{0}")]
@@ -41,19 +41,19 @@ pub struct Directory {
     policy: Arc<Policy>,
     pub routes: Vec<Route>,
     by_name: BTreeMap<String, usize>,
-    pub misfit: Option<Misfit>,
+    pub mismatch: Option<ConfigMismatch>,
 }
 
 impl Directory {
     pub fn build(upstreams: &[Arc<dyn Upstream>], policy: Arc<Policy>) -> Self {
         let catalogs: Vec<_> = upstreams.iter().map(|upstream| upstream.catalog()).collect();
-        let misfit = lint(upstreams, &catalogs, &policy).err().map(Misfit::Rule);
+        let mismatch = lint(upstreams, &catalogs, &policy).err().map(ConfigMismatch::Rule);
         let mut directory = Self {
             catalogs: catalogs.clone(),
             policy,
             routes: Vec::new(),
             by_name: BTreeMap::new(),
-            misfit,
+            mismatch,
         };
         for (upstream, catalog) in upstreams.iter().zip(catalogs) {
             for tool in catalog.iter().flat_map(|catalog| &catalog.tools) {
@@ -93,7 +93,7 @@ impl Directory {
             self.by_name.insert(route.name.clone(), self.routes.len());
             return self.routes.push(route);
         };
-        self.misfit.get_or_insert(Misfit::Name(fault));
+        self.mismatch.get_or_insert(ConfigMismatch::Name(fault));
     }
 }
 

@@ -59,7 +59,7 @@ pub fn arriving(agent: &str, route: &Route, mut arguments: Object, input: Object
         flaws.push(flaw);
         Object::new()
     });
-    let mut request = Request::new(agent, call, settings.realm.clone());
+    let mut request = Request::new(agent, call, settings.account.clone());
     (request.idempotency_key, request.reason) =
         (key.map(|key| crate::domain::text::visible(&key)), reason);
     let mut inspection = examine(request, route.upstream.as_ref(), flaws);
@@ -90,7 +90,7 @@ fn demands(profile: &Profile, needs_key: bool, tool: &str, argument: &str) -> bo
 
 /// Examines a stored call again, under today's schema and profile.
 pub fn stored(intent: &Intent, upstream: &dyn Upstream) -> Inspection {
-    let Request { agent, call, realm, idempotency_key, reason, .. } = intent.request.clone();
+    let Request { agent, call, account, idempotency_key, reason, .. } = intent.request.clone();
     let flaw = match resolve(&call, upstream) {
         Ok(resolved) if resolved == call.resolved => None,
         Ok(_) => Some("the configuration now gives this call another recipient or other terms than were approved; \
@@ -98,7 +98,7 @@ pub fn stored(intent: &Intent, upstream: &dyn Upstream) -> Inspection {
         Err(flaw) => Some(flaw),
     };
     examine(
-        Request { idempotency_key, reason, ..Request::new(&agent, call, realm) },
+        Request { idempotency_key, reason, ..Request::new(&agent, call, account) },
         upstream,
         Vec::from_iter(flaw),
     )

@@ -22,9 +22,9 @@ use tokio::{
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 pub use self::{
-    call::{Answer, Asked, GateError, Standing},
+    call::{Answer, GateError, IntentView, ToolRequest},
     catalog::{Catalog, Tool},
-    directory::{Directory, Misfit, OWN_PREFIX, Route},
+    directory::{ConfigMismatch, Directory, OWN_PREFIX, Route},
     exchange::{Event, Exchange, Message, PROTOCOL_META, Relayed, is_stateless_revision},
     inspect::{KEY_ARGUMENT, MAX_KEY_CHARS, MAX_REASON_CHARS, REASON_ARGUMENT},
     metrics::{Labels, Metrics},
@@ -35,7 +35,7 @@ pub use self::{
     workers::{POLL, outbox::deliver_due},
 };
 use crate::domain::{
-    audit::{Draft, Notary},
+    audit::{CheckpointSigner, Draft},
     parse::Period,
     policy::{Lint, Policy},
     problem::Problem,
@@ -44,7 +44,7 @@ use crate::domain::{
 use crate::ledger::{self, Claimant, Lease, Ledger};
 
 pub const MAX_CALLS_IN_FLIGHT: usize = 1024;
-const MAX_ENQUIRIES: usize = 512;
+const MAX_OWN_TOOL_CALLS: usize = 512;
 const MAX_WAITS: usize = 256;
 /// How long a request waits for a first start, which may include an install. Clients allow 60 s.
 const FIRST_START_WAIT: Duration = Duration::from_secs(50);
@@ -57,7 +57,7 @@ pub struct Setup {
     pub channels: Vec<Arc<dyn Channel>>,
     pub changes: watch::Sender<()>,
     pub lease: Period,
-    pub notary: Option<Notary>,
+    pub checkpoint_signer: Option<CheckpointSigner>,
     pub checkpoint_every: Period,
     /// What the `gateway_started` entry says.
     pub started: Draft,
@@ -72,12 +72,12 @@ pub struct Gate {
     pub policy_checked: watch::Sender<Option<Timestamp>>,
     pub metrics: Metrics,
     channels: Vec<Arc<dyn Channel>>,
-    notary: Option<Notary>,
+    checkpoint_signer: Option<CheckpointSigner>,
     lease: Lease,
     directory: Mutex<Arc<Directory>>,
     stragglers_until: OnceLock<Instant>,
     slots: Arc<Semaphore>,
-    enquiries: Semaphore,
+    own_tools: Semaphore,
     waits: Semaphore,
     /// Calls that may be moving money. Stopping waits for them.
     calls: TaskTracker,
@@ -86,11 +86,18 @@ pub struct Gate {
 
 impl Gate {
     pub async fn open(ledger: Ledger, setup: Setup) -> ledger::Result<Arc<Self>> {
-        let Setup { upstreams, channels, changes, lease, notary, checkpoint_every, started } =
-            setup;
-        let realms: Vec<_> =
-            upstreams.iter().map(|it| (&*it.settings().name, &it.settings().realm)).collect();
-        let lease = Lease::new(lease, &realms);
+        let Setup {
+            upstreams,
+            channels,
+            changes,
+            lease,
+            checkpoint_signer,
+            checkpoint_every,
+            started,
+        } = setup;
+        let accounts: Vec<_> =
+            upstreams.iter().map(|it| (&*it.settings().name, &it.settings().account)).collect();
+        let lease = Lease::new(lease, &accounts);
         ledger.join(&lease, started).await?;
         let gate = Arc::new(Self {
             directory: Mutex::new(Arc::new(Directory::build(&upstreams, ledger.policy()))),
@@ -100,21 +107,21 @@ impl Gate {
             policy_checked: watch::Sender::default(),
             metrics: Metrics::default(),
             channels,
-            notary,
+            checkpoint_signer,
             lease,
             stragglers_until: OnceLock::new(),
             slots: Arc::new(Semaphore::new(MAX_CALLS_IN_FLIGHT)),
-            enquiries: Semaphore::new(MAX_ENQUIRIES),
+            own_tools: Semaphore::new(MAX_OWN_TOOL_CALLS),
             waits: Semaphore::new(MAX_WAITS),
             calls: TaskTracker::new(),
             stopped: CancellationToken::new(),
         });
         gate.start_background();
         for channel in &gate.channels {
-            gate.start_courier(channel.clone());
+            gate.start_outbox_worker(channel.clone());
         }
-        if let Some(notary) = gate.notary.clone() {
-            gate.start_signing(notary, checkpoint_every);
+        if let Some(checkpoint_signer) = gate.checkpoint_signer.clone() {
+            gate.start_signing(checkpoint_signer, checkpoint_every);
         }
         Ok(gate)
     }
@@ -182,8 +189,8 @@ impl Gate {
         let mut directory = self.directory.lock().unwrap_or_else(PoisonError::into_inner);
         if !directory.is_current(&self.upstreams, &policy) {
             *directory = Arc::new(Directory::build(&self.upstreams, policy));
-            if let Some(misfit) = &directory.misfit {
-                tracing::error!("no call will pass: {misfit}");
+            if let Some(mismatch) = &directory.mismatch {
+                tracing::error!("no call will pass: {mismatch}");
             }
         }
         directory.clone()
@@ -251,7 +258,7 @@ impl Gate {
 
 fn fitting(directory: &Directory) -> Result<(), GateError> {
     directory
-        .misfit
+        .mismatch
         .as_ref()
-        .map_or(Ok(()), |misfit| Err(GateError::Unavailable(misfit.to_string())))
+        .map_or(Ok(()), |mismatch| Err(GateError::Unavailable(mismatch.to_string())))
 }

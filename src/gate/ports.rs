@@ -9,11 +9,11 @@ use serde_json::Value;
 
 use super::{Catalog, Exchange, Relayed};
 use crate::domain::{
-    call::{Call, Realm},
+    call::{Account, Call},
     facts::{Facts, Lookup},
     intent::Outcome,
     json::Object,
-    notice::{Parcel, Receipt},
+    notice::{OutgoingNotice, Receipt},
     parse::Period,
     profile::{Profile, Reading},
     reconcile::Statement,
@@ -114,7 +114,7 @@ pub struct UpstreamSettings {
     pub name: String,
     pub prefix: String,
     pub profile: Arc<Profile>,
-    pub realm: Realm,
+    pub account: Account,
     pub timeout: Period,
     /// Whether it passes the intent's id to the provider as an idempotency key.
     pub keyed: bool,
@@ -161,10 +161,10 @@ pub trait Channel: Send + Sync {
         false
     }
 
-    async fn deliver(&self, parcel: &Parcel) -> Result<Receipt, Undeliverable>;
+    async fn deliver(&self, outgoing: &OutgoingNotice) -> Result<Receipt, Undeliverable>;
 
     /// Takes people's decisions to the ledger, until the future is dropped.
-    async fn attend(&self, _ledger: Ledger) {}
+    async fn receive_decisions(&self, _ledger: Ledger) {}
 
     /// Proves that it works, as far as that can be done without a person.
     async fn check(&self) -> anyhow::Result<()> {

@@ -14,8 +14,8 @@ use tokio::sync::watch;
 use self::db::{Mode, Writer};
 pub use self::{
     admin::{
-        console_sessions::{LINK_LIFE, SESSION_LIFE, Visitor},
-        copy::{Mover, back_up, move_ledger},
+        console_sessions::{ConsoleUser, LINK_LIFE, SESSION_LIFE},
+        copy::{MoveOptions, back_up, move_ledger},
         pins::Drift,
     },
     db::{LedgerError, Location, Result, Server, open_shared},
@@ -25,7 +25,7 @@ pub use self::{
         claim::{Claimant, Permit},
         leases::Lease,
         outbox::Undelivered,
-        scratch::{Rehearsal, Rehearsed},
+        scratch::{ScratchDecision, ScratchLedger},
         settle::Report,
     },
     queries::{

@@ -129,7 +129,7 @@ impl Signer {
 
 /// What it takes to verify a chain, and then to sign it.
 #[derive(Clone)]
-pub struct Notary {
+pub struct CheckpointSigner {
     pub signer: Signer,
     pub keys: Keys,
 }

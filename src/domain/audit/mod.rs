@@ -17,7 +17,7 @@ use sha2::{Digest, Sha256};
 
 pub use self::{
     bundle::{BUNDLE_FORMAT, BundleVerifier, Header, Proven, Subject},
-    checkpoint::{Checkpoint, Notary, PublicKey, Signer},
+    checkpoint::{Checkpoint, CheckpointSigner, PublicKey, Signer},
     line::Break,
     tree::{Subtree, Tree},
     verify::{Trust, Verified, Verifier},

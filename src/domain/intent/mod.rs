@@ -22,7 +22,7 @@ use crate::domain::{
     policy::{Approval, Finding},
     problem::Problem,
     text::quoted,
-    virtual_card::PaymentCard,
+    virtual_card::VirtualCard,
 };
 
 /// `cs_`, six symbols of the time and 50 random bits. It is also the idempotency key that the provider gets.
@@ -90,7 +90,7 @@ pub struct Intent {
     pub note: Option<String>,
     pub provider_id: Option<String>,
     /// The payment card that it opened.
-    pub card: Option<PaymentCard>,
+    pub card: Option<VirtualCard>,
     /// The upstream's tool result, as it came.
     pub result: Option<Value>,
     /// Whether `prune` has erased what the call said, and what came of it.
@@ -167,7 +167,7 @@ impl Intent {
     /// Whether nothing more is expected to happen to it, or to its card.
     pub fn has_ended(&self, now: Timestamp) -> bool {
         let is_in_use =
-            |card: &PaymentCard| card.is_reserving() || card.is_live(now) || card.totals().held > 0;
+            |card: &VirtualCard| card.is_reserving() || card.is_live(now) || card.totals().held > 0;
         !self.status.is_open()
             && self.status != Status::Unknown
             && !self.card.as_ref().is_some_and(is_in_use)

@@ -8,7 +8,7 @@ use crate::domain::{
 
 impl Intent {
     /// One sentence on where it stands.
-    pub fn standing(&self) -> String {
+    pub fn summary(&self) -> String {
         let by = self.ended_by.as_deref().map(|name| format!(" by {}", visible(name)));
         let by = by.unwrap_or_default();
         let id = self.provider_id.as_deref().map(|id| format!(" as {}", visible(&clipped(id, 80))));

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Actor, Decision, Finding, History, Person, Policy, Source, Unfit, Verdict};
+use super::{Actor, Decision, Finding, History, NotAllowed, Person, Policy, Source, Verdict};
 use crate::domain::{call::Request, intent::Intent, parse::Period};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -71,21 +71,26 @@ impl Policy {
     }
 
     /// Whether someone may add their yes to an intent.
-    pub fn may_approve(&self, actor: &Actor, intent: &Intent) -> Result<(), Unfit> {
+    pub fn may_approve(&self, actor: &Actor, intent: &Intent) -> Result<(), NotAllowed> {
         self.may_be_one_of(people_needed(&intent.findings), actor, &intent.request)?;
         let name = self.person(actor).name;
         if intent.approvals.iter().any(|earlier| earlier.by.name == name) {
-            return Err(Unfit::SamePerson);
+            return Err(NotAllowed::SamePerson);
         }
         Ok(())
     }
 
-    fn may_be_one_of(&self, people: usize, actor: &Actor, request: &Request) -> Result<(), Unfit> {
+    fn may_be_one_of(
+        &self,
+        people: usize,
+        actor: &Actor,
+        request: &Request,
+    ) -> Result<(), NotAllowed> {
         match actor {
             Actor::Terminal(_) if !self.bots.is_empty() && !self.approval.terminal => {
-                Err(Unfit::TerminalOff)
+                Err(NotAllowed::TerminalOff)
             }
-            Actor::Terminal(_) if people > 1 => Err(Unfit::TerminalNotOneOfTwo),
+            Actor::Terminal(_) if people > 1 => Err(NotAllowed::TerminalNotOneOfTwo),
             _ => self.may_decide(actor, request.amount),
         }
     }

@@ -109,7 +109,7 @@ impl Person {
 
 /// Why someone may not decide.
 #[derive(Clone, Debug, thiserror::Error)]
-pub enum Unfit {
+pub enum NotAllowed {
     #[error("only the approvers named in gateway.toml can do this, and you are not one")]
     Stranger,
     #[error("{0} is above your limit of {1}; someone with a higher limit must decide")]
@@ -142,16 +142,16 @@ impl Policy {
     }
 
     /// Whether someone may approve or deny a call for this amount.
-    pub fn may_decide(&self, actor: &Actor, amount: Option<Money>) -> Result<(), Unfit> {
+    pub fn may_decide(&self, actor: &Actor, amount: Option<Money>) -> Result<(), NotAllowed> {
         if let Actor::Terminal(_) = actor {
             return Ok(());
         }
-        let approver = self.approver(actor).ok_or(Unfit::Stranger)?;
+        let approver = self.approver(actor).ok_or(NotAllowed::Stranger)?;
         match (amount, &approver.up_to) {
             (Some(amount), Some(limit))
                 if !limit.amounts().iter().any(|it| amount.is_within(*it)) =>
             {
-                Err(Unfit::OverLimit(amount, limit.to_string()))
+                Err(NotAllowed::OverLimit(amount, limit.to_string()))
             }
             _ => Ok(()),
         }

@@ -17,7 +17,7 @@ use jiff::Timestamp;
 
 pub use self::{
     approval::{Approval, ApprovalSettings, people_needed},
-    approver::{Actor, Approver, ChatId, Person, Service, Unfit},
+    approver::{Actor, Approver, ChatId, NotAllowed, Person, Service},
     budget::{Budget, Counts, Per, Usage},
     condition::Condition,
     finding::{Decision, Finding, Source, Verdict, decisive},

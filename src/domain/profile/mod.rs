@@ -227,7 +227,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::domain::call::{Environment, Realm};
+    use crate::domain::call::{Account, Environment};
 
     const PROFILE: &str = r#"
         whole_currencies = ["HUF"]
@@ -242,8 +242,8 @@ mod tests {
     fn classified(arguments: Value) -> Request {
         let extra_reads = List(vec!["*".parse().unwrap()]);
         let profile = Profile { extra_reads, ..toml::from_str(PROFILE).unwrap() };
-        let realm = Realm { environment: Environment::Simulator, account: String::new() };
-        let mut request = Request::new("agent", Call::new("bank", "api", arguments), realm);
+        let account = Account { environment: Environment::Simulator, id: String::new() };
+        let mut request = Request::new("agent", Call::new("bank", "api", arguments), account);
         profile.classify(&mut request);
         request
     }

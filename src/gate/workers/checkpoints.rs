@@ -6,7 +6,7 @@ use futures_util::future::join_all;
 use jiff::Timestamp;
 use tokio::time::{sleep, timeout};
 
-use crate::domain::{audit::Notary, parse::Period};
+use crate::domain::{audit::CheckpointSigner, parse::Period};
 use crate::gate::{Gate, deliver_due};
 use crate::ledger::{self, LedgerError};
 
@@ -14,11 +14,18 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 const LAST_DELIVERY: Duration = Duration::from_secs(5);
 
 impl Gate {
-    pub(in crate::gate) fn start_signing(self: &Arc<Self>, notary: Notary, every: Period) {
+    pub(in crate::gate) fn start_signing(
+        self: &Arc<Self>,
+        checkpoint_signer: CheckpointSigner,
+        every: Period,
+    ) {
         let ledger = self.ledger.clone();
         self.in_background(async move {
             loop {
-                match ledger.checkpoint(&notary, Some(every.before(Timestamp::now()))).await {
+                match ledger
+                    .checkpoint(&checkpoint_signer, Some(every.before(Timestamp::now())))
+                    .await
+                {
                     Ok(_) => {}
                     Err(LedgerError::Damaged(cause)) => {
                         tracing::error!("the audit log cannot be signed: {cause}");
@@ -34,8 +41,8 @@ impl Gate {
 
     /// The last gateway to stop sees the checkpoint off the machine itself.
     pub(in crate::gate) async fn sign_off(&self) -> ledger::Result<()> {
-        let Some(notary) = &self.notary else { return Ok(()) };
-        self.ledger.checkpoint(notary, None).await?;
+        let Some(checkpoint_signer) = &self.checkpoint_signer else { return Ok(()) };
+        self.ledger.checkpoint(checkpoint_signer, None).await?;
         if !self.ledger.has_gateway_for(None).await? {
             let deliveries =
                 self.channels.iter().map(|channel| deliver_due(&self.ledger, channel.as_ref()));

@@ -35,7 +35,7 @@ impl Gate {
         for upstream in self.upstreams.clone() {
             let slots = Arc::new(Semaphore::new(APPROVED_IN_FLIGHT as usize));
             let kept = upstream.clone();
-            self.in_background(keep_doing("do a provider's upkeep", UPKEEP, move || {
+            self.in_background(repeat_forever("do a provider's upkeep", UPKEEP, move || {
                 let upstream = kept.clone();
                 async move {
                     OptionFuture::from(upstream.provider().map(|it| it.upkeep()))
@@ -63,7 +63,7 @@ impl Gate {
         Step: Future<Output = ledger::Result<()>> + Send + 'static,
     {
         let gate = self.clone();
-        self.in_background(keep_doing(what, pause, move || step(gate.clone())));
+        self.in_background(repeat_forever(what, pause, move || step(gate.clone())));
     }
 
     /// Holds each new list of tools against its pins, before any call is decided under it.
@@ -88,13 +88,13 @@ impl Gate {
         slots: Arc<Semaphore>,
     ) -> ledger::Result<()> {
         // A yes is spent by its claim, so it waits until the call has a chance.
-        if upstream.health() != Health::Ready || self.directory().misfit.is_some() {
+        if upstream.health() != Health::Ready || self.directory().mismatch.is_some() {
             return Ok(());
         }
         self.observe_tools(upstream.as_ref()).await?;
         let settings = upstream.settings();
         for intent in
-            self.ledger.approved(&settings.name, &settings.realm, APPROVED_IN_FLIGHT).await?
+            self.ledger.approved(&settings.name, &settings.account, APPROVED_IN_FLIGHT).await?
         {
             let is_foreign =
                 intent.approvals.iter().any(|it| it.policy != self.ledger.policy().digest);
@@ -117,7 +117,7 @@ impl Gate {
                 let _ = claimed.send(claim.as_ref().map(drop).map_err(Clone::clone));
                 if let Ok(Some(permit)) = claim {
                     // A failure to record the answer is logged and retried inside.
-                    let _ = gate.carry_out(upstream, permit, Exchange::unattended()).await;
+                    let _ = gate.send_and_settle(upstream, permit, Exchange::unattended()).await;
                 }
             });
             // Claims go in the order of their approvals.
@@ -128,7 +128,7 @@ impl Gate {
 }
 
 /// Never ends. A lasting failure is logged once.
-pub async fn keep_doing<Step, Failure>(what: &str, pause: Duration, step: impl Fn() -> Step)
+pub async fn repeat_forever<Step, Failure>(what: &str, pause: Duration, step: impl Fn() -> Step)
 where
     Step: Future<Output = Result<(), Failure>>,
     Failure: std::fmt::Display,

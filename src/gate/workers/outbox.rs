@@ -7,9 +7,9 @@ use tokio::{
     time::{Instant, sleep, timeout},
 };
 
-use super::keep_doing;
+use super::repeat_forever;
 use crate::domain::{
-    notice::Parcel,
+    notice::OutgoingNotice,
     text::{clipped, visible},
 };
 use crate::gate::{Channel, Gate, POLL, Undeliverable};
@@ -22,7 +22,7 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(600);
 
 impl Gate {
     /// Serves a channel for as long as this process is the one to do so.
-    pub(in crate::gate) fn start_courier(self: &Arc<Self>, channel: Arc<dyn Channel>) {
+    pub(in crate::gate) fn start_outbox_worker(self: &Arc<Self>, channel: Arc<dyn Channel>) {
         let (is_ours, mut turn) = watch::channel(!channel.is_exclusive());
         if channel.is_exclusive() {
             self.in_background(self.clone().contend_for(channel.name(), is_ours));
@@ -31,9 +31,9 @@ impl Gate {
         self.in_background(async move {
             while turn.wait_for(|is_ours| *is_ours).await.is_ok() {
                 let deliver =
-                    keep_doing("deliver notices", POLL, || deliver_due(&ledger, channel.as_ref()));
+                    repeat_forever("deliver notices", POLL, || deliver_due(&ledger, channel.as_ref()));
                 tokio::select! {
-                    _ = async { tokio::join!(deliver, channel.attend(ledger.clone())) } => {}
+                    _ = async { tokio::join!(deliver, channel.receive_decisions(ledger.clone())) } => {}
                     true = async { turn.wait_for(|is_ours| !is_ours).await.is_ok() } => {}
                 }
             }
@@ -53,17 +53,17 @@ impl Gate {
             }
             holds.map(drop)
         };
-        keep_doing("hold a channel", POLL * 2, step).await;
+        repeat_forever("hold a channel", POLL * 2, step).await;
     }
 }
 
 /// Tries every notice that is due, until none is left or one fails.
 pub async fn deliver_due(ledger: &Ledger, channel: &dyn Channel) -> ledger::Result<()> {
-    while let Some(parcel) = ledger.next_parcel(channel.name()).await? {
-        let attempt = timeout(DELIVERY_TIMEOUT, channel.deliver(&parcel)).await;
+    while let Some(outgoing) = ledger.next_notice(channel.name()).await? {
+        let attempt = timeout(DELIVERY_TIMEOUT, channel.deliver(&outgoing)).await;
         match attempt.unwrap_or_else(|_| Err(anyhow::anyhow!("no answer within 15s").into())) {
-            Ok(receipt) => ledger.delivered(channel.name(), parcel, receipt).await?,
-            Err(failure) => return put_back(ledger, channel.name(), parcel, failure).await,
+            Ok(receipt) => ledger.delivered(channel.name(), outgoing, receipt).await?,
+            Err(failure) => return put_back(ledger, channel.name(), outgoing, failure).await,
         }
     }
     Ok(())
@@ -72,19 +72,19 @@ pub async fn deliver_due(ledger: &Ledger, channel: &dyn Channel) -> ledger::Resu
 async fn put_back(
     ledger: &Ledger,
     channel: &str,
-    parcel: Parcel,
+    outgoing: OutgoingNotice,
     failure: Undeliverable,
 ) -> ledger::Result<()> {
     // A service may quote the message back in its error.
-    let cause = parcel
+    let cause = outgoing
         .code
         .iter()
         .fold(failure.cause, |cause, code| cause.replace(&code.reveal(), "[code]"));
     let cause = visible(&clipped(&cause, 300));
-    tracing::warn!(channel, attempt = parcel.attempt, "a notice was not delivered: {cause}");
-    let backoff = Duration::from_millis(250 << parcel.attempt.min(10)).min(LONGEST_BACKOFF);
+    tracing::warn!(channel, attempt = outgoing.attempt, "a notice was not delivered: {cause}");
+    let backoff = Duration::from_millis(250 << outgoing.attempt.min(10)).min(LONGEST_BACKOFF);
     let pause = failure.retry_after.map(|pause| pause.min(LONGEST_PAUSE));
-    ledger.retry_later(parcel, cause, pause.unwrap_or(backoff)).await?;
+    ledger.retry_later(outgoing, cause, pause.unwrap_or(backoff)).await?;
     // A rate limit covers the whole channel, not just this notice.
     sleep(pause.unwrap_or_default()).await;
     Ok(())

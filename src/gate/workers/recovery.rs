@@ -25,7 +25,8 @@ impl Gate {
             && upstream.health() == Health::Ready
             && !self.is_stopping()
         {
-            let Some(intent) = self.ledger.next_unsettled(&settings.name, &settings.realm).await?
+            let Some(intent) =
+                self.ledger.next_unsettled(&settings.name, &settings.account).await?
             else {
                 break;
             };
@@ -52,7 +53,7 @@ impl Gate {
             && let Some(permit) =
                 self.ledger.claim_resend(&intent.id, self.claimant(upstream.as_ref())).await?
         {
-            intent = self.carry_out(upstream.clone(), permit, Exchange::unattended()).await?;
+            intent = self.send_and_settle(upstream.clone(), permit, Exchange::unattended()).await?;
         }
         let lookup = settings.profile.lookup(&intent.request.call);
         let Some(provider) = upstream.provider() else { return Ok(()) };

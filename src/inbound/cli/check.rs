@@ -12,8 +12,8 @@ use super::{
     terminal::{json_line, say},
 };
 use crate::config::{Config, ConfigError};
-use crate::domain::{audit::Notary, call::Access, policy::Policy, profile::ToolTraits};
-use crate::gate::{Directory, Health, Misfit, Route};
+use crate::domain::{audit::CheckpointSigner, call::Access, policy::Policy, profile::ToolTraits};
+use crate::gate::{ConfigMismatch, Directory, Health, Route};
 use crate::outbound::{channels, providers::Plan, upstream::Children};
 
 const CHANNEL_CHECK: Duration = Duration::from_secs(30);
@@ -51,8 +51,10 @@ impl Check {
         let key = config.gateway_audit_key()?;
         let channels = channels::configured(&config)?;
         config.metrics_token()?;
-        let mut report =
-            Report { notes: notes(&config, key.is_some(), config.notary()?), ..Report::default() };
+        let mut report = Report {
+            notes: notes(&config, key.is_some(), config.checkpoint_signer()?),
+            ..Report::default()
+        };
         let ledger = config.open_ledger(key)?;
         ledger.probe().await?;
         report.notes.extend(ledger.halts().await?.iter().map(|halt| format!("{halt}.")));
@@ -110,9 +112,9 @@ pub async fn start_upstreams(
         changes.changed().await?;
     }
     let directory = Directory::build(&upstreams, config.policy.clone());
-    match &directory.misfit {
-        Some(Misfit::Rule(lint)) => Err(config.locate(lint).into()),
-        Some(Misfit::Name(fault)) => Err(ConfigError(fault.clone()).into()),
+    match &directory.mismatch {
+        Some(ConfigMismatch::Rule(lint)) => Err(config.locate(lint).into()),
+        Some(ConfigMismatch::Name(fault)) => Err(ConfigError(fault.clone()).into()),
         None => Ok((directory, upstreams.iter().filter_map(|upstream| upstream.fault()).collect())),
     }
 }
@@ -135,10 +137,14 @@ fn rows(policy: &Policy, agent: &str, route: &Route) -> Vec<ToolRow> {
     rows
 }
 
-fn notes(config: &Config, has_key: bool, notary: Option<Notary>) -> Vec<String> {
-    let mut notes = vec![notary.map_or(
+fn notes(
+    config: &Config,
+    has_key: bool,
+    checkpoint_signer: Option<CheckpointSigner>,
+) -> Vec<String> {
+    let mut notes = vec![checkpoint_signer.map_or(
         "There is no signing key, so nothing would show that the log's tail was cut. `countersign keygen` makes one.".to_owned(),
-        |notary| format!("Checkpoints are signed by {}.", notary.signer.public_key()),
+        |checkpoint_signer| format!("Checkpoints are signed by {}.", checkpoint_signer.signer.public_key()),
     )];
     if !has_key {
         notes.push(

@@ -19,7 +19,7 @@ const COLUMNS: [Column; 22] = [
     ("provider_id", |it| it.provider_id.clone()),
     ("agent", |it| Some(it.request.agent.clone())),
     ("upstream", |it| Some(it.request.call.upstream.clone())),
-    ("environment", |it| Some(it.request.realm.environment.to_string())),
+    ("environment", |it| Some(it.request.account.environment.to_string())),
     ("approved_by", Intent::approvers),
     ("approved_at", |it| time(it.approvals.last()?.at)),
     ("ended_by", |it| it.ended_by.clone()),

@@ -223,7 +223,7 @@ async fn follow(ledger: &Ledger, mut intent: Intent) -> anyhow::Result<()> {
         sleep(POLL).await;
         intent = show::find(ledger, &intent.id).await?;
     }
-    say!("{}. {}", intent.standing(), intent.effect());
+    say!("{}. {}", intent.summary(), intent.effect());
     if matches!(intent.status, Status::Refused | Status::AwaitingApproval) {
         say!("The check before sending found:\n{}", show::findings(&intent.findings));
     }

@@ -63,7 +63,7 @@ impl Evidence {
             None => {
                 let (config, ledger) = context.ledger_to_write()?;
                 // A period can reach only as far as its checkpoint, and a quiet log gets no new one.
-                if self.since.is_some() && config.notary()?.is_some() {
+                if self.since.is_some() && config.checkpoint_signer()?.is_some() {
                     match ledger.record("period_requested", Draft::default()).await {
                         Ok(()) | Err(LedgerError::Retired(_)) => {}
                         Err(error) => return Err(error.into()),

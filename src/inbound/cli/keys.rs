@@ -54,8 +54,8 @@ pub async fn sign_head(config: &Config, ledger: &Ledger) -> anyhow::Result<Check
         "there is no signing key",
         "run `countersign keygen`, and set `signing_key` under [audit]",
     );
-    let notary = config.notary()?.ok_or(ConfigError::from(unset))?;
-    ledger.checkpoint(&notary, None).await?;
+    let checkpoint_signer = config.checkpoint_signer()?.ok_or(ConfigError::from(unset))?;
+    ledger.checkpoint(&checkpoint_signer, None).await?;
     ledger.last_checkpoint().await?.context("the log has no entries to sign")
 }
 
@@ -86,8 +86,8 @@ pub async fn seal(context: &Context) -> anyhow::Result<()> {
     ledger
         .seal(head.clone(), Draft::default().with("by", config.policy.person(&operator())))
         .await?;
-    if let Some(notary) = config.notary()? {
-        ledger.checkpoint(&notary, None).await?;
+    if let Some(checkpoint_signer) = config.checkpoint_signer()? {
+        ledger.checkpoint(&checkpoint_signer, None).await?;
     }
     say!(
         "Sealed {} entries, ending in {}. From now on, every writer needs this key.",

@@ -68,7 +68,7 @@ impl Reconcile {
                 say!(
                     "{} ({}), from {:.0}. Its records reach {until:.0}.",
                     settings.name,
-                    settings.realm.environment,
+                    settings.account.environment,
                     self.since
                 );
                 print(&comparison)?;
@@ -98,7 +98,7 @@ async fn booked(
         |intent: &&Intent| settings.profile.lookup(&intent.request.call) == Some(Lookup::Capture);
     let (mut booked, mut after) = (Vec::new(), None);
     loop {
-        let page = ledger.counted_since(&settings.realm, from, after).await?;
+        let page = ledger.counted_since(&settings.account, from, after).await?;
         let Some(last) = page.last() else { return Ok(booked) };
         after = Some(last.id.clone());
         booked.extend(page.iter().filter(is_refund).filter_map(Booked::of));

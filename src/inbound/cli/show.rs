@@ -64,7 +64,7 @@ impl Pending {
                 "    from {} at {:.0}, {}",
                 request.agent,
                 intent.created_at,
-                request.realm.environment
+                request.account.environment
             );
             match intent.status {
                 Status::AwaitingApproval => decisive(&intent.findings)
@@ -121,14 +121,14 @@ pub async fn find(ledger: &Ledger, id: &IntentId) -> anyhow::Result<Intent> {
 pub fn outline(intent: &Intent) -> String {
     let request = &intent.request;
     let rows = [
-        ("Status", Some(format!("{}. {}. {}", intent.status, intent.standing(), intent.effect()))),
+        ("Status", Some(format!("{}. {}. {}", intent.status, intent.summary(), intent.effect()))),
         ("Approved", intent.approvers().map(|names| format!("by {names}"))),
         ("Note", intent.note.clone()),
         ("Card", intent.card.as_ref().map(|card| card.describe())),
         ("Evidence", intent.recovery.evidence.clone()),
         ("Target", request.target.clone()),
         ("Agent", Some(request.agent.clone())),
-        ("Upstream", Some(format!("{} ({})", request.call.upstream, request.realm.environment))),
+        ("Upstream", Some(format!("{} ({})", request.call.upstream, request.account.environment))),
         ("Received", Some(format!("{:.0}", intent.created_at))),
         ("Expires", intent.status.is_waiting().then(|| format!("{:.0}", intent.expires_at))),
         ("Key", request.idempotency_key.clone()),

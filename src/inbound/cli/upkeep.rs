@@ -16,7 +16,7 @@ use super::{
 };
 use crate::config::ConfigError;
 use crate::domain::{audit::Trust, problem::Problem};
-use crate::ledger::{self, Ledger, Location, Mover};
+use crate::ledger::{self, Ledger, Location, MoveOptions};
 
 const RESTORED: &str = "It knows nothing of what happened after it was made, so writes are HALTED, and the calls that \
     were waiting are now unknown. Run `reconcile`, `pending` and `agent list` before `resume`.";
@@ -52,15 +52,16 @@ impl Prune {
             )));
         }
         let (config, ledger) = context.ledger_to_write()?;
-        let (notary, mut progress) = (config.notary()?, Progress::new("Entries pruned", None));
+        let (checkpoint_signer, mut progress) =
+            (config.checkpoint_signer()?, Progress::new("Entries pruned", None));
         // Otherwise a prune would excuse whatever had been removed before it.
         verify_ledger(&ledger, config.audit_keys()?.into())
             .await
             .context("a broken chain is not pruned")?;
         let pruned = ledger.prune(self.before, operator(), |seq| progress.reach(seq)).await?;
         drop(progress);
-        if let Some(notary) = notary {
-            ledger.checkpoint(&notary, None).await?;
+        if let Some(checkpoint_signer) = checkpoint_signer {
+            ledger.checkpoint(&checkpoint_signer, None).await?;
         }
         let location = config.location()?;
         let tidied = spawn_blocking(move || location.tidy()).await?;
@@ -120,12 +121,16 @@ impl MigrateStore {
             .await
             .context("a broken chain is not moved")?
             .head;
-        let (place, mover) = (
+        let (place, options) = (
             to.to_string(),
-            Mover { by: operator(), key: keys.current.clone(), policy: config.policy.clone() },
+            MoveOptions {
+                by: operator(),
+                key: keys.current.clone(),
+                policy: config.policy.clone(),
+            },
         );
         let was_stale =
-            spawn_blocking(move || ledger::move_ledger(&from, &to, mover, &mut counting()))
+            spawn_blocking(move || ledger::move_ledger(&from, &to, options, &mut counting()))
                 .await??;
         let trust = Trust { head: Some(head.hash.clone()), ..keys.into() };
         verify_ledger(&config.open_ledger(None)?, trust).await?;

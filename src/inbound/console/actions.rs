@@ -79,7 +79,7 @@ fn after_switch(result: Result<String, Objection>) -> Shown {
 }
 
 fn status_of(objection: &Objection) -> StatusCode {
-    if matches!(objection, Objection::Unfit(_)) {
+    if matches!(objection, Objection::NotAllowed(_)) {
         StatusCode::FORBIDDEN
     } else {
         StatusCode::CONFLICT

@@ -15,7 +15,7 @@ use tokio::time::timeout;
 use super::{Console, page::ErrorPage};
 use crate::domain::policy::Actor;
 use crate::inbound::wire::{SENDING_TIME, header};
-use crate::ledger::{SESSION_LIFE, Visitor};
+use crate::ledger::{ConsoleUser, SESSION_LIFE};
 
 const COOKIE: &str = "countersign_session";
 const MAX_FORM_BYTES: usize = 16 << 10;
@@ -100,8 +100,8 @@ pub async fn signed_in(
     let (mut head, body) = request.into_parts();
     console.demand_same_origin(&head.headers)?;
     let session = session_in(&head.headers).ok_or_else(ErrorPage::signed_out)?.to_owned();
-    let Visitor { actor } =
-        console.ledger.visitor(&session).await?.ok_or_else(ErrorPage::signed_out)?;
+    let ConsoleUser { actor } =
+        console.ledger.console_user(&session).await?.ok_or_else(ErrorPage::signed_out)?;
     let is_change = head.method == Method::POST;
     let form = if is_change {
         Form::read(body).await?

@@ -59,8 +59,9 @@ impl Row {
             agent: request.agent.clone(),
             received: time(intent.created_at),
             approvers: intent.approvers(),
-            test_environment: Some(request.realm.environment).filter(|it| *it != Environment::Live),
-            summary: format!("{}. {}", intent.standing(), intent.effect()),
+            test_environment: Some(request.account.environment)
+                .filter(|it| *it != Environment::Live),
+            summary: format!("{}. {}", intent.summary(), intent.effect()),
         }
     }
 }
@@ -142,7 +143,9 @@ impl IntentPanel {
             can_approve: matches!(fitness, Some(Ok(()))) && !is_too_long,
             can_deny: intent.status.is_waiting()
                 && actor.is_some_and(|actor| policy.may_decide(actor, request.amount).is_ok()),
-            bar: fitness.and_then(Result::err).map(|unfit| sentence(&unfit.to_string())),
+            bar: fitness
+                .and_then(Result::err)
+                .map(|not_allowed| sentence(&not_allowed.to_string())),
         }
     }
 }

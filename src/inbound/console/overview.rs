@@ -18,7 +18,7 @@ use crate::domain::{
     money::Money,
     text::visible,
 };
-use crate::ledger::overview::{BudgetUse, CHARTED_DAYS, Overview, RECENT, Vitals};
+use crate::ledger::overview::{Backlog, BudgetUse, CHARTED_DAYS, Overview, RECENT};
 
 #[derive(Template)]
 #[template(path = "overview.html")]
@@ -68,7 +68,7 @@ pub async fn show(
         tokio::try_join!(frame, ledger.overview(), ledger.head(), ledger.last_checkpoint())?;
     let Overview { days, budgets, cards, waits } = overview;
     render(&Page {
-        oldest_hold: frame.vitals.oldest_hold.map(age),
+        oldest_hold: frame.backlog.oldest_hold.map(age),
         waits: waits.last().map(|slowest| {
             (
                 waits.len(),
@@ -79,7 +79,7 @@ pub async fn show(
         charts: charts(&days, Timestamp::now()),
         budgets: budgets.iter().map(meter).collect(),
         cards: card_sums(&cards),
-        health: health(&frame.vitals),
+        health: health(&frame.backlog),
         head,
         signed: signed.map(|checkpoint| (checkpoint.clone(), age(checkpoint.at))),
         days: CHARTED_DAYS,
@@ -88,8 +88,8 @@ pub async fn show(
     })
 }
 
-fn meter(BudgetUse { budget, pool, holder, usage }: &BudgetUse) -> Meter {
-    let currency = pool.as_ref().and_then(|pool| pool.currency);
+fn meter(BudgetUse { budget, scope, holder, usage }: &BudgetUse) -> Meter {
+    let currency = scope.as_ref().and_then(|scope| scope.currency);
     let (used, limit, whole) = match &budget.amount {
         None => (
             usage.calls.to_string(),
@@ -109,7 +109,7 @@ fn meter(BudgetUse { budget, pool, holder, usage }: &BudgetUse) -> Meter {
     let notes = [
         Some(budget.span()),
         holder.as_deref().map(|holder| format!("fullest: {}", visible(holder))),
-        pool.as_ref().map(|pool| pool.realm.environment.to_string()),
+        scope.as_ref().map(|scope| scope.account.environment.to_string()),
     ];
     Meter {
         scope: budget.scope().to_string(),
@@ -130,7 +130,7 @@ fn card_sums(intents: &[Intent]) -> Vec<CardSums> {
     {
         let (currency, totals) = (card.cap.currency(), card.totals());
         let (_, count, sums) = groups
-            .entry((intent.request.realm.environment, currency.code()))
+            .entry((intent.request.account.environment, currency.code()))
             .or_insert((currency, 0, [0_i64; 4]));
         let parts = [
             if card.is_reserving() { card.cap.minor() } else { 0 },
@@ -149,9 +149,9 @@ fn card_sums(intents: &[Intent]) -> Vec<CardSums> {
     rows.collect()
 }
 
-fn health(vitals: &Vitals) -> Vec<Health> {
+fn health(backlog: &Backlog) -> Vec<Health> {
     let mut upstreams: BTreeMap<_, Vec<_>> = BTreeMap::new();
-    for upstream in &vitals.upstreams {
+    for upstream in &backlog.upstreams {
         upstreams
             .entry(format!("{} ({})", upstream.name, upstream.environment))
             .or_default()
@@ -174,7 +174,7 @@ fn health(vitals: &Vitals) -> Vec<Health> {
             state: "None is running, so approved calls and notices wait".to_owned(),
         });
     }
-    rows.extend(vitals.channels.iter().map(|channel| Health {
+    rows.extend(backlog.channels.iter().map(|channel| Health {
         name: format!("{} (channel)", channel.name),
         is_well: channel.last_error.is_none(),
         state: match (&channel.last_error, channel.queued) {

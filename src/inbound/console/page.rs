@@ -14,7 +14,7 @@ use crate::domain::{
     policy::Halt,
     text::{sentence, visible},
 };
-use crate::ledger::{self, LedgerError, overview::Vitals};
+use crate::ledger::{self, LedgerError, overview::Backlog};
 
 pub type Shown = Result<Response, ErrorPage>;
 
@@ -77,7 +77,7 @@ pub struct Frame {
     pub limit: Option<String>,
     pub can_decide: bool,
     pub csrf: String,
-    pub vitals: Vitals,
+    pub backlog: Backlog,
     pub halts: Vec<Halt>,
     /// Newest first.
     pub pane: Option<Vec<Post>>,
@@ -91,7 +91,7 @@ impl Console {
         live: String,
     ) -> ledger::Result<Frame> {
         let person = user.actor.as_ref().map(|actor| self.ledger.policy().person(actor));
-        let (vitals, halts) = tokio::try_join!(self.ledger.vitals(), self.ledger.halts())?;
+        let (backlog, halts) = tokio::try_join!(self.ledger.backlog(), self.ledger.halts())?;
         let pane = self.pane.as_ref().map(|pane| {
             pane.lock().unwrap_or_else(PoisonError::into_inner).iter().rev().cloned().collect()
         });
@@ -102,7 +102,7 @@ impl Console {
             can_decide: person.is_some(),
             limit: person.and_then(|person| person.up_to),
             csrf: user.csrf_token(),
-            vitals,
+            backlog,
             halts,
             pane,
         })

@@ -19,7 +19,7 @@ use tokio::sync::Mutex;
 use super::Gateway;
 use crate::gate::{Health, Labels};
 use crate::inbound::wire::{self, Refusal, Response};
-use crate::ledger::{Ledger, overview::Vitals};
+use crate::ledger::{Ledger, overview::Backlog};
 
 const PROBE_LIFE: Duration = Duration::from_secs(1);
 
@@ -45,7 +45,7 @@ pub async fn readiness(Gateway { gate, probe, .. }: &Gateway) -> Result<Response
         "stopping"
     } else if gate.upstreams.iter().all(|upstream| upstream.health() != Health::Ready) {
         "no upstream is ready"
-    } else if gate.directory().misfit.is_some() {
+    } else if gate.directory().mismatch.is_some() {
         "the rules do not fit the upstreams' tools"
     } else if !probe.can_write(&gate.ledger).await {
         "the ledger cannot be written"
@@ -78,9 +78,9 @@ pub async fn metrics(
         (vec![("upstream", it.settings().name.clone())], i64::from(it.health() == Health::Ready))
     });
     gauge("upstream_up", "Whether this process's upstream is ready", upstreams.collect());
-    let vitals = gate.ledger.vitals().await;
-    gauge("ledger_up", "Whether the ledger can be read", one(vitals.is_ok().into()));
-    if let Ok(Vitals { held, oldest_hold, unknown, channels, .. }) = vitals {
+    let backlog = gate.ledger.backlog().await;
+    gauge("ledger_up", "Whether the ledger can be read", one(backlog.is_ok().into()));
+    if let Ok(Backlog { held, oldest_hold, unknown, channels, .. }) = backlog {
         let age = oldest_hold.map_or(0, |since| Timestamp::now().duration_since(since).as_secs());
         gauge("held", "Calls that wait for a person", one(held));
         gauge("oldest_hold_seconds", "How long the oldest of them has waited", one(age));

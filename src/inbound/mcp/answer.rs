@@ -7,7 +7,7 @@ use crate::domain::{
     policy::{Finding, decisive},
     text::visible,
 };
-use crate::gate::Standing;
+use crate::gate::IntentView;
 
 /// An answer in the upstream's place. It has no `structuredContent`, which clients would check
 /// against the tool's output schema.
@@ -26,25 +26,24 @@ pub fn reasons(findings: &[Finding]) -> String {
 }
 
 /// The answer to a write. A first, plain success is the upstream's own, with only `_meta` added.
-pub fn about_call(standing: &Standing) -> Value {
-    let intent = &standing.intent;
-    let is_plain =
-        intent.status == Status::Confirmed && !standing.replayed && intent.note.is_none();
+pub fn about_call(view: &IntentView) -> Value {
+    let intent = &view.intent;
+    let is_plain = intent.status == Status::Confirmed && !view.replayed && intent.note.is_none();
     match &intent.result {
         Some(question) if question["resultType"] == "input_required" => {
-            with_intent(question.clone(), standing)
+            with_intent(question.clone(), view)
         }
-        _ => shape(standing, !is_plain),
+        _ => shape(view, !is_plain),
     }
 }
 
-pub fn about_status(standing: &Standing) -> Value {
-    shape(standing, true)
+pub fn about_status(view: &IntentView) -> Value {
+    shape(view, true)
 }
 
-fn shape(standing: &Standing, explain: bool) -> Value {
-    let intent = &standing.intent;
-    let text = explanation(standing);
+fn shape(view: &IntentView, explain: bool) -> Value {
+    let intent = &view.intent;
+    let text = explanation(view);
     // A person's word on the outcome outdates whatever the upstream had said.
     let result = match intent
         .result
@@ -64,10 +63,10 @@ fn shape(standing: &Standing, explain: bool) -> Value {
             result
         }
     };
-    with_intent(result, standing)
+    with_intent(result, view)
 }
 
-fn with_intent(mut result: Value, Standing { intent, replayed, .. }: &Standing) -> Value {
+fn with_intent(mut result: Value, IntentView { intent, replayed, .. }: &IntentView) -> Value {
     result["_meta"]["countersign/intent"] = json!({
         "id": intent.id,
         "status": intent.status,
@@ -78,11 +77,11 @@ fn with_intent(mut result: Value, Standing { intent, replayed, .. }: &Standing) 
     result
 }
 
-fn explanation(standing: &Standing) -> String {
-    let Standing { intent, replayed, undelivered, is_halted } = standing;
+fn explanation(view: &IntentView) -> String {
+    let IntentView { intent, replayed, undelivered, is_halted } = view;
     let mut lines = vec![format!(
         "Countersign: {} (id {}, status {}).",
-        intent.standing(),
+        intent.summary(),
         intent.id,
         intent.status
     )];

@@ -13,7 +13,7 @@ use crate::domain::{
     policy::Verdict,
     text::{clipped, visible},
 };
-use crate::gate::{Asked, Gate, GateError, POLL};
+use crate::gate::{Gate, GateError, POLL, ToolRequest};
 use crate::ledger::{Filter, Preview};
 
 const LONGEST_WAIT_SECONDS: u64 = 50;
@@ -94,7 +94,7 @@ pub async fn call(
     name: &str,
     arguments: Object,
 ) -> Result<Value, GateError> {
-    let slot = gate.take_enquiry_slot()?;
+    let slot = gate.take_own_tool_slot()?;
     // As text, with the name first, so that serde need not buffer the arguments' numbers.
     let text = format!(r#"{{"name":{},"arguments":{}}}"#, json!(name), Value::Object(arguments));
     match serde_json::from_str(&text) {
@@ -137,7 +137,7 @@ async fn status(
     loop {
         let Some(intent) = own(gate, agent, id).await? else { return Ok(not_yours(id)) };
         if !intent.status.is_open() || Instant::now() >= deadline {
-            return Ok(answer::about_status(&gate.standing(intent, false).await));
+            return Ok(answer::about_status(&gate.view(intent, false).await));
         }
         sleep(POLL).await;
     }
@@ -189,9 +189,13 @@ async fn check(
     tool: &str,
     arguments: Object,
 ) -> Result<Value, GateError> {
-    let asked =
-        Asked { agent: agent.to_owned(), tool: tool.to_owned(), arguments, input: Object::new() };
-    let (verdict, text) = match gate.dry_run(asked).await? {
+    let request = ToolRequest {
+        agent: agent.to_owned(),
+        tool: tool.to_owned(),
+        arguments,
+        input: Object::new(),
+    };
+    let (verdict, text) = match gate.dry_run(request).await? {
         Preview::Replay(intent) => (
             "replay",
             format!("be answered as a replay of {}, which is {}.", intent.id, intent.status),

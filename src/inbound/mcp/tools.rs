@@ -8,8 +8,8 @@ use serde_json::{Value, json};
 use super::{answer, own_tools};
 use crate::domain::json::Object;
 use crate::gate::{
-    Answer, Asked, Delivery, Exchange, Gate, GateError, KEY_ARGUMENT, MAX_KEY_CHARS,
-    MAX_REASON_CHARS, OWN_PREFIX, REASON_ARGUMENT, Route,
+    Answer, Delivery, Exchange, Gate, GateError, KEY_ARGUMENT, MAX_KEY_CHARS, MAX_REASON_CHARS,
+    OWN_PREFIX, REASON_ARGUMENT, Route, ToolRequest,
 };
 use crate::ledger::LedgerError;
 
@@ -77,8 +77,9 @@ pub async fn call(
         let result = own_tools::call(gate, agent, &tool, arguments).await;
         return Ok(result.unwrap_or_else(|error| answer::error(&format!("Countersign: {error}"))));
     }
-    match gate.call(Asked { agent: agent.to_owned(), tool, arguments, input }, exchange).await {
-        Ok(Answer::Intent(standing)) => Ok(answer::about_call(&standing)),
+    match gate.call(ToolRequest { agent: agent.to_owned(), tool, arguments, input }, exchange).await
+    {
+        Ok(Answer::Intent(view)) => Ok(answer::about_call(&view)),
         Ok(Answer::Read { delivery, failed, simulated }) => {
             read_result(delivery, failed, simulated)
         }

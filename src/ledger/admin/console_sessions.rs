@@ -11,12 +11,12 @@ use crate::system::random;
 
 pub const LINK_LIFE: Period = Period::seconds(10 * 60);
 pub const SESSION_LIFE: Period = Period::hours(8);
-const MAX_VISITS: i64 = 4096;
+const MAX_SESSIONS: i64 = 4096;
 const LINK: &str = "countersign console link";
 const SESSION: &str = "countersign console session";
 
 /// Someone who is signed in. One with no `actor` can only read.
-pub struct Visitor {
+pub struct ConsoleUser {
     pub actor: Option<Actor>,
 }
 
@@ -46,8 +46,8 @@ impl Ledger {
     ) -> Result<std::result::Result<SecretString, Objection>> {
         self.writer
             .run(Mode::Write, move |tx| {
-                if let Err(unfit) = tx.policy.may_decide(&by, None) {
-                    return tx.turn_away(&by, None, unfit).map(Err);
+                if let Err(not_allowed) = tx.policy.may_decide(&by, None) {
+                    return tx.turn_away(&by, None, not_allowed).map(Err);
                 }
                 let sql = "SELECT url FROM consoles WHERE alive_until > ?1
                 ORDER BY alive_until DESC LIMIT 1";
@@ -55,10 +55,10 @@ impl Ledger {
                     return Ok(Err(Objection::NoConsole));
                 };
                 tx.execute("DELETE FROM visits WHERE expires_at <= ?1", params![tx.now])?;
-                if tx.query_int("SELECT COUNT(*) FROM visits", &[])? >= Some(MAX_VISITS) {
-                    return Ok(Err(Objection::TooManyVisits));
+                if tx.query_int("SELECT COUNT(*) FROM visits", &[])? >= Some(MAX_SESSIONS) {
+                    return Ok(Err(Objection::TooManyLinks));
                 }
-                let token = tx.start_visit(LINK, actor.as_ref(), LINK_LIFE)?;
+                let token = tx.start_session(LINK, actor.as_ref(), LINK_LIFE)?;
                 tx.record_act(
                     &by,
                     None,
@@ -74,25 +74,27 @@ impl Ledger {
     pub async fn sign_in(&self, token: &str) -> Result<Option<SecretString>> {
         let digest = digest(LINK, token);
         // Anyone can send a guess, so a wrong one must not take the lock.
-        if self.find_visit(digest.clone()).await?.is_none() {
+        if self.find_session(digest.clone()).await?.is_none() {
             return Ok(None);
         }
         self.writer
             .run(Mode::Durable, move |tx| {
-                let Some(Visitor { actor }) = tx.visitor(&digest)? else { return Ok(None) };
+                let Some(ConsoleUser { actor }) = tx.console_user(&digest)? else {
+                    return Ok(None);
+                };
                 tx.execute("DELETE FROM visits WHERE digest = ?1", params![&digest])?;
                 let by = actor.as_ref().map(|actor| tx.policy.person(actor));
                 tx.record(
                     "console_signed_in",
                     Draft::default().with("read_only", by.is_none()).with("by", by),
                 )?;
-                Ok(Some(tx.start_visit(SESSION, actor.as_ref(), SESSION_LIFE)?.into()))
+                Ok(Some(tx.start_session(SESSION, actor.as_ref(), SESSION_LIFE)?.into()))
             })
             .await
     }
 
-    pub async fn visitor(&self, session: &str) -> Result<Option<Visitor>> {
-        self.find_visit(digest(SESSION, session)).await
+    pub async fn console_user(&self, session: &str) -> Result<Option<ConsoleUser>> {
+        self.find_session(digest(SESSION, session)).await
     }
 
     pub async fn sign_out(&self, session: &str) -> Result<()> {
@@ -104,13 +106,13 @@ impl Ledger {
             .await
     }
 
-    async fn find_visit(&self, digest: String) -> Result<Option<Visitor>> {
-        self.writer.run(Mode::Read, move |tx| tx.visitor(&digest)).await
+    async fn find_session(&self, digest: String) -> Result<Option<ConsoleUser>> {
+        self.writer.run(Mode::Read, move |tx| tx.console_user(&digest)).await
     }
 }
 
 impl Tx<'_> {
-    fn start_visit(&mut self, kind: &str, actor: Option<&Actor>, life: Period) -> Result<String> {
+    fn start_session(&mut self, kind: &str, actor: Option<&Actor>, life: Period) -> Result<String> {
         let (token, actor) = (hex::encode(random::bytes::<32>()), serde_json::to_string(&actor)?);
         self.execute(
             "INSERT INTO visits VALUES (?1, ?2, ?3)",
@@ -120,12 +122,12 @@ impl Tx<'_> {
     }
 
     /// Someone who is no longer an approver is no longer signed in.
-    fn visitor(&mut self, digest: &str) -> Result<Option<Visitor>> {
+    fn console_user(&mut self, digest: &str) -> Result<Option<ConsoleUser>> {
         let sql = "SELECT actor FROM visits WHERE digest = ?1 AND expires_at > ?2";
         let Some(row) = self.query_one(sql, params![digest, self.now])? else { return Ok(None) };
         let actor: Option<Actor> = row.json(0)?;
         let is_fit = actor.iter().all(|actor| self.policy.may_decide(actor, None).is_ok());
-        Ok(is_fit.then_some(Visitor { actor }))
+        Ok(is_fit.then_some(ConsoleUser { actor }))
     }
 }
 

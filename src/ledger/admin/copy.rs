@@ -57,7 +57,7 @@ pub enum CopyError {
 type Copied<T> = std::result::Result<T, CopyError>;
 
 /// Who moves a ledger, and what its next entry is written under.
-pub struct Mover {
+pub struct MoveOptions {
     pub by: Actor,
     pub key: Option<AuditKey>,
     pub policy: Arc<Policy>,
@@ -79,7 +79,7 @@ pub fn back_up(from: &Location, to: &Location, progress: &mut dyn FnMut()) -> Co
 pub fn move_ledger(
     from: &Location,
     to: &Location,
-    mover: Mover,
+    options: MoveOptions,
     progress: &mut dyn FnMut(),
 ) -> Copied<bool> {
     let (mut source, mut target) = (from.open()?, open_empty(to)?);
@@ -103,15 +103,15 @@ pub fn move_ledger(
     }
     source.execute_script("COMMIT")?;
     target.execute("UPDATE head SET retired = NULL", &[])?;
-    let mut tx = Tx::join(target.as_mut(), Mode::Durable, mover.key.as_ref(), &mover.policy)?;
+    let mut tx = Tx::join(target.as_mut(), Mode::Durable, options.key.as_ref(), &options.policy)?;
     tx.atomically(Mode::Durable, |tx| {
         tx.record_act(
-            &mover.by,
+            &options.by,
             None,
             if is_stale { "restored" } else { "store_migrated" },
             Draft::default(),
         )?;
-        if is_stale { tx.doubt_the_present(&mover.by) } else { Ok(()) }
+        if is_stale { tx.distrust_the_copy(&options.by) } else { Ok(()) }
     })?;
     tx.commit()?;
     Ok(is_stale)
@@ -119,7 +119,7 @@ pub fn move_ledger(
 
 impl Tx<'_> {
     /// A copy does not know what happened after it was made. What waited then may have been paid.
-    fn doubt_the_present(&mut self, by: &Actor) -> Result<()> {
+    fn distrust_the_copy(&mut self, by: &Actor) -> Result<()> {
         self.impose_halt(None, by)?;
         self.execute("DELETE FROM visits", &[])?;
         let note =

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use serde::Deserialize;
 
 use crate::domain::{
-    audit::{Break, CHECKPOINT, Checkpoint, Draft, Notary, Tree, Verifier},
+    audit::{Break, CHECKPOINT, Checkpoint, CheckpointSigner, Draft, Tree, Verifier},
     notice::Notice,
 };
 use crate::ledger::{
@@ -28,10 +28,10 @@ impl Ledger {
     /// Signs and announces the head, unless nothing is new or the last was signed after `recent`.
     pub async fn checkpoint(
         &self,
-        notary: &Notary,
+        checkpoint_signer: &CheckpointSigner,
         recent: Option<Timestamp>,
     ) -> Result<Option<Checkpoint>> {
-        let key = notary.signer.public_key();
+        let key = checkpoint_signer.signer.public_key();
         let is_needless = move |tx: &mut Tx| {
             let last = tx.last_kept()?.map(|kept| kept.checkpoint).filter(|last| last.key == key);
             let is_current = |last: Checkpoint| {
@@ -46,9 +46,9 @@ impl Ledger {
             Some(Kept { checkpoint, tree })
                 if checkpoint.key == key && checkpoint.covers(&tree) =>
             {
-                Verifier::resume(notary.keys.clone(), checkpoint.head, tree)
+                Verifier::resume(checkpoint_signer.keys.clone(), checkpoint.head, tree)
             }
-            _ => Verifier::new(notary.keys.clone().into()),
+            _ => Verifier::new(checkpoint_signer.keys.clone().into()),
         };
         // Most of the work is done without the lock, which is then held only for what came since.
         let (near, mut entries) =
@@ -56,10 +56,14 @@ impl Ledger {
         while let Some(entry) = entries.next().await?.filter(|entry| entry.seq <= near) {
             verifier.push_stored(&entry)?;
         }
-        let notary = notary.clone();
+        let checkpoint_signer = checkpoint_signer.clone();
         self.writer
             .run(Mode::Durable, move |tx| {
-                if is_needless(tx)? { Ok(None) } else { tx.sign(&notary, verifier).map(Some) }
+                if is_needless(tx)? {
+                    Ok(None)
+                } else {
+                    tx.sign(&checkpoint_signer, verifier).map(Some)
+                }
             })
             .await
     }
@@ -71,7 +75,11 @@ impl Ledger {
 }
 
 impl Tx<'_> {
-    fn sign(&mut self, notary: &Notary, mut verifier: Verifier) -> Result<Checkpoint> {
+    fn sign(
+        &mut self,
+        checkpoint_signer: &CheckpointSigner,
+        mut verifier: Verifier,
+    ) -> Result<Checkpoint> {
         // The checkpoint's own entry must come straight after the last that it covers.
         self.keep_policy()?;
         while let page @ [_, ..] = &self.entries_after(verifier.head().seq, None)?[..] {
@@ -85,7 +93,7 @@ impl Tx<'_> {
             )
             .into());
         }
-        let checkpoint = notary.signer.sign(verified.head, &verified.tree, self.now);
+        let checkpoint = checkpoint_signer.signer.sign(verified.head, &verified.tree, self.now);
         self.record(
             CHECKPOINT,
             Draft::default().with("checkpoint", &checkpoint).with("tree", &verified.tree),

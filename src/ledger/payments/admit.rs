@@ -193,14 +193,14 @@ impl Tx<'_> {
 
     /// The intent that holds the request's key or, with no key, the latest like it that may replay.
     fn earlier(&mut self, request: &Request) -> Result<Option<Intent>> {
-        let Request { realm, agent, .. } = request;
-        let (environment, account) = (realm.environment.as_str(), &realm.account);
+        let Request { account, agent, .. } = request;
+        let (environment, account_id) = (account.environment.as_str(), &account.id);
         let since = self.policy.approval.retry_window.before(self.now);
         let mut found = match &request.idempotency_key {
             Some(key) => self.intents_where(
                 "id = (SELECT intent FROM idempotency_keys
                        WHERE environment = ?1 AND account = ?2 AND agent = ?3 AND name = ?4)",
-                params![environment, account, agent, key],
+                params![environment, account_id, agent, key],
             ),
             // Of several, the agent must hear of one that moved money before one that did not.
             None => self.intents_where(
@@ -208,7 +208,7 @@ impl Tx<'_> {
                  AND status NOT IN ('failed', 'refused', 'expired', 'cancelled')
                  AND (status NOT IN ('confirmed', 'denied') OR changed_at >= ?5)
                  ORDER BY CASE WHEN counted_at IS NULL THEN 1 ELSE 0 END, changed_at DESC LIMIT 1",
-                params![environment, account, agent, &request.hash, since],
+                params![environment, account_id, agent, &request.hash, since],
             ),
         }?;
         Ok(found.pop())
@@ -222,7 +222,7 @@ impl Tx<'_> {
         claimant: &Claimant,
     ) -> Result<Admission> {
         let details = details
-            .with("account", &request.realm.account)
+            .with("account", &request.account.id)
             .attach("idempotency_key", &request.idempotency_key)
             .attach("reason", &request.reason)
             .attach("facts", &request.facts)
@@ -248,7 +248,7 @@ impl Tx<'_> {
 
     /// A malformed call takes no key, so that the agent can mend it and keep the key.
     fn take_key(&mut self, intent: &Intent) -> Result<()> {
-        let Request { realm, agent, idempotency_key: Some(key), .. } = &intent.request else {
+        let Request { account, agent, idempotency_key: Some(key), .. } = &intent.request else {
             return Ok(());
         };
         let lacks_amount = intent.request.moves_money && intent.request.amount.is_none();
@@ -260,7 +260,7 @@ impl Tx<'_> {
         self.execute(
             "INSERT INTO idempotency_keys VALUES (?1, ?2, ?3, ?4, ?5)
              ON CONFLICT (environment, account, agent, name) DO UPDATE SET intent = ?5",
-            params![realm.environment.as_str(), &realm.account, agent, key, &intent.id],
+            params![account.environment.as_str(), &account.id, agent, key, &intent.id],
         )
         .map(drop)
     }

@@ -6,7 +6,7 @@ use crate::domain::{
     code::{Code, MAX_TRIES},
     intent::{Intent, IntentId, Outcome, Status, Step},
     notice::Notice,
-    policy::{Actor, Approval, Unfit, people_needed},
+    policy::{Actor, Approval, NotAllowed, people_needed},
     text::clipped,
 };
 use crate::ledger::{
@@ -32,9 +32,9 @@ pub enum Objection {
     )]
     NoConsole,
     #[error("too many sign-in links are unused; try again in ten minutes")]
-    TooManyVisits,
+    TooManyLinks,
     #[error(transparent)]
-    Unfit(#[from] Unfit),
+    NotAllowed(#[from] NotAllowed),
     #[error("the first approver has used that code; use the fresh one that was sent since")]
     CodeSpent,
     #[error("this needs a one-time code")]
@@ -50,7 +50,7 @@ pub enum Objection {
 impl Objection {
     pub fn wrong_status(intent: &Intent) -> Self {
         let approvers = intent.approvers().map(|names| format!(" (approved by {names})"));
-        Self::WrongStatus(intent.status, intent.standing() + &approvers.unwrap_or_default())
+        Self::WrongStatus(intent.status, intent.summary() + &approvers.unwrap_or_default())
     }
 }
 
@@ -112,7 +112,12 @@ impl Ledger {
     }
 
     /// Logs that someone was turned away before they could ask for any change.
-    pub async fn turn_away(&self, actor: Actor, about: Option<Intent>, why: Unfit) -> Result<()> {
+    pub async fn turn_away(
+        &self,
+        actor: Actor,
+        about: Option<Intent>,
+        why: NotAllowed,
+    ) -> Result<()> {
         self.writer
             .run(Mode::Write, move |tx| tx.turn_away(&actor, about.as_ref(), why).map(drop))
             .await
@@ -131,9 +136,9 @@ impl Ledger {
                 let intent = tx.current_intent(&id)?;
                 let amount = intent.as_ref().and_then(|intent| intent.request.amount);
                 if let Some(actor) = &actor
-                    && let Err(unfit) = tx.policy.may_decide(actor, amount)
+                    && let Err(not_allowed) = tx.policy.may_decide(actor, amount)
                 {
-                    return tx.turn_away(actor, intent.as_ref(), unfit).map(Err);
+                    return tx.turn_away(actor, intent.as_ref(), not_allowed).map(Err);
                 }
                 match intent {
                     None => Ok(Err(Objection::NotFound)),
@@ -150,8 +155,8 @@ impl Ledger {
 impl Tx<'_> {
     fn approve(&mut self, mut intent: Intent, approve: Approve) -> Result<Ruling> {
         let Approve { by, code, round } = approve;
-        if let Err(unfit) = self.policy.may_approve(&by, &intent) {
-            return self.turn_away(&by, Some(&intent), unfit).map(Err);
+        if let Err(not_allowed) = self.policy.may_approve(&by, &intent) {
+            return self.turn_away(&by, Some(&intent), not_allowed).map(Err);
         }
         let mut code_from = None;
         if code.is_some() || self.policy.needs_code(&by) {
@@ -197,7 +202,7 @@ impl Tx<'_> {
         &mut self,
         actor: &Actor,
         about: Option<&Intent>,
-        why: Unfit,
+        why: NotAllowed,
     ) -> Result<Objection> {
         self.record_act(
             actor,

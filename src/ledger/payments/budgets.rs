@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::intents::comparable_target;
 use crate::domain::{
-    call::{Names, Realm, Request},
+    call::{Account, Names, Request},
     intent::Intent,
     money::Currency,
     parse::Period,
@@ -17,8 +17,9 @@ use crate::ledger::{
 
 /// Writes that no budget can tell apart, except by their target or their customer.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Pool {
-    pub realm: Realm,
+pub struct BudgetScope {
+    #[serde(rename = "realm")]
+    pub account: Account,
     pub upstream: String,
     tool: String,
     operation: Option<String>,
@@ -27,10 +28,10 @@ pub struct Pool {
     pub currency: Option<Currency>,
 }
 
-impl Pool {
+impl BudgetScope {
     pub fn new(request: &Request, attended: bool) -> Self {
         Self {
-            realm: request.realm.clone(),
+            account: request.account.clone(),
             upstream: request.call.upstream.clone(),
             tool: request.call.tool.clone(),
             operation: request.operation.clone(),
@@ -53,22 +54,22 @@ impl Pool {
 
     /// A budget may span upstreams, but not environments, nor two accounts on one upstream.
     fn shares(&self, budget: &Budget, other: &Self) -> bool {
-        self.realm.environment == other.realm.environment
-            && (self.upstream != other.upstream || self.realm.account == other.realm.account)
+        self.account.environment == other.account.environment
+            && (self.upstream != other.upstream || self.account.id == other.account.id)
             && (budget.per != Per::Agent || self.agent == other.agent)
     }
 }
 
 #[derive(PartialEq)]
 pub struct Sum {
-    pub pool: String,
+    pub scope: String,
     pub calls: i64,
     pub minor: i64,
 }
 
 impl Sum {
     pub fn from_row(row: &Row) -> Result<Self> {
-        Ok(Self { pool: row.text(0)?.to_owned(), calls: row.int(1)?, minor: row.int(2)? })
+        Ok(Self { scope: row.text(0)?.to_owned(), calls: row.int(1)?, minor: row.int(2)? })
     }
 
     pub fn negated(self) -> Self {
@@ -86,8 +87,13 @@ pub fn holder(budget: &Budget, request: &Request) -> Option<String> {
 }
 
 impl Tx<'_> {
-    /// What `budget` holds, as a call from the pool `own` meets it.
-    pub fn usage(&mut self, budget: &Budget, own: &Pool, holder: Option<&str>) -> Result<Usage> {
+    /// What `budget` holds, as a call from the scope `own` meets it.
+    pub fn usage(
+        &mut self,
+        budget: &Budget,
+        own: &BudgetScope,
+        holder: Option<&str>,
+    ) -> Result<Usage> {
         let of_holder = params![holder, budget.window.before(self.now)];
         let sums = match budget.per {
             Per::Gateway | Per::Agent => self.window(budget.window)?,
@@ -96,9 +102,9 @@ impl Tx<'_> {
         };
         let mut usage = Usage::default();
         for sum in sums {
-            let pool: Pool = serde_json::from_str(&sum.pool)?;
-            if pool.is_counted_by(budget) && pool.shares(budget, own) {
-                let minor = if pool.currency == own.currency { sum.minor } else { 0 };
+            let scope: BudgetScope = serde_json::from_str(&sum.scope)?;
+            if scope.is_counted_by(budget) && scope.shares(budget, own) {
+                let minor = if scope.currency == own.currency { sum.minor } else { 0 };
                 usage.calls = usage.calls.saturating_add(sum.calls);
                 usage.minor = usage.minor.saturating_add(minor);
             }
@@ -197,7 +203,7 @@ impl Tx<'_> {
              ON CONFLICT (length, pool)
              DO UPDATE SET calls = totals.calls + ?2, minor = totals.minor + ?3"
         );
-        self.execute(&sql, &[params![&sum.pool, sum.calls, sum.minor], values].concat()).map(drop)
+        self.execute(&sql, &[params![&sum.scope, sum.calls, sum.minor], values].concat()).map(drop)
     }
 
     fn sums(&mut self, clause: &str, values: &[Param]) -> Result<Vec<Sum>> {
@@ -235,8 +241,10 @@ mod tests {
 
     fn rebook(tx: &mut Tx, charge: &str, minor: i64, at: i64) -> Result<()> {
         let sql = "DELETE FROM charges WHERE intent = ?1 RETURNING pool, 0, counted, counted_at";
-        let (old, new) =
-            (tx.query_one(sql, params![charge])?, Sum { pool: "pool".to_owned(), calls: 0, minor });
+        let (old, new) = (
+            tx.query_one(sql, params![charge])?,
+            Sum { scope: "pool".to_owned(), calls: 0, minor },
+        );
         let sql = "INSERT INTO charges VALUES (?1, NULL, NULL, 'pool', ?2, ?3)";
         tx.execute(sql, params![charge, minor, at])?;
         match old {

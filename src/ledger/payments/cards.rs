@@ -5,14 +5,14 @@ use std::time::Instant;
 use serde::Deserialize;
 
 use super::{
-    budgets::{Pool, Sum},
+    budgets::{BudgetScope, Sum},
     intents::comparable_target,
 };
 use crate::domain::{
     audit::Draft,
-    call::Realm,
+    call::Account,
     intent::{Intent, Status},
-    virtual_card::{Authorization, Charge, PaymentCard, Response, Terms},
+    virtual_card::{Authorization, Charge, Response, Terms, VirtualCard},
 };
 use crate::ledger::{
     Ledger, Result,
@@ -26,13 +26,13 @@ impl Ledger {
     /// After the `deadline` the provider has been told no, so that is what is booked.
     pub async fn authorize(
         &self,
-        realm: &Realm,
+        account: &Account,
         card: &str,
         id: String,
         asked: Authorization,
         deadline: Instant,
     ) -> Result<Option<Response>> {
-        self.change_card(realm, card, move |tx, intent, card| {
+        self.change_card(account, card, move |tx, intent, card| {
             let halted = tx.halt_on(&intent.request.agent)?.map(|_| Response::Halted);
             let obstacle = halted.or((Instant::now() >= deadline).then_some(Response::TooLate));
             let draft = Draft::default().with("charge", &id).with("asked", &asked);
@@ -44,8 +44,13 @@ impl Ledger {
     }
 
     /// Whether it changed what is held, captured or returned on a card of ours.
-    pub async fn book_charge(&self, realm: &Realm, card: &str, snapshot: Charge) -> Result<bool> {
-        let booked = self.change_card(realm, card, move |tx, intent, card| {
+    pub async fn book_charge(
+        &self,
+        account: &Account,
+        card: &str,
+        snapshot: Charge,
+    ) -> Result<bool> {
+        let booked = self.change_card(account, card, move |tx, intent, card| {
             let (draft, before) = (Draft::default().with("charge", &snapshot), card.totals());
             if !card.book(snapshot) {
                 return Ok(false);
@@ -61,8 +66,8 @@ impl Ledger {
     }
 
     /// For when the provider has closed it, and its charges have been booked.
-    pub async fn card_closed(&self, realm: &Realm, card: &str) -> Result<()> {
-        let closed = self.change_card(realm, card, |tx, intent, card| {
+    pub async fn card_closed(&self, account: &Account, card: &str) -> Result<()> {
+        let closed = self.change_card(account, card, |tx, intent, card| {
             if std::mem::replace(&mut card.is_closed, true) {
                 return Ok(());
             }
@@ -72,25 +77,25 @@ impl Ledger {
     }
 
     /// The provider's ids of cards whose time has run out unused.
-    pub async fn cards_to_close(&self, realm: &Realm) -> Result<Vec<String>> {
-        self.card_ids(realm, "due_at <= ?1", |tx| tx.now.as_millisecond(), 32).await
+    pub async fn cards_to_close(&self, account: &Account) -> Result<Vec<String>> {
+        self.card_ids(account, "due_at <= ?1", |tx| tx.now.as_millisecond(), 32).await
     }
 
     /// The provider's ids of cards on which money is held.
-    pub async fn cards_with_holds(&self, realm: &Realm) -> Result<Vec<String>> {
+    pub async fn cards_with_holds(&self, account: &Account) -> Result<Vec<String>> {
         let clause = "id IN (SELECT intent FROM charges WHERE counted_at = ?1)";
-        self.card_ids(realm, clause, |_| i64::MAX, MAX_LISTED_HOLDS).await
+        self.card_ids(account, clause, |_| i64::MAX, MAX_LISTED_HOLDS).await
     }
 
     /// `clause` compares with `time` as its first parameter.
     async fn card_ids(
         &self,
-        realm: &Realm,
+        account: &Account,
         clause: &str,
         time: fn(&Tx) -> i64,
         limit: u32,
     ) -> Result<Vec<String>> {
-        let realm = realm.clone();
+        let account = account.clone();
         let sql = format!(
             "SELECT provider_id FROM intents
              WHERE {clause} AND has_card = 1 AND environment = ?2 AND account = ?3 LIMIT {limit}"
@@ -98,7 +103,7 @@ impl Ledger {
         self.writer
             .run(Mode::Read, move |tx| {
                 let rows =
-                    tx.query(&sql, params![time(tx), realm.environment.as_str(), &realm.account])?;
+                    tx.query(&sql, params![time(tx), account.environment.as_str(), &account.id])?;
                 rows.iter().map(|row| row.text(0).map(str::to_owned)).collect()
             })
             .await
@@ -106,11 +111,11 @@ impl Ledger {
 
     async fn change_card<T: Send + 'static>(
         &self,
-        realm: &Realm,
+        account: &Account,
         card: &str,
-        change: impl FnOnce(&mut Tx, &Intent, &mut PaymentCard) -> Result<T> + Send + 'static,
+        change: impl FnOnce(&mut Tx, &Intent, &mut VirtualCard) -> Result<T> + Send + 'static,
     ) -> Result<Option<T>> {
-        let (realm, card) = (realm.clone(), card.to_owned());
+        let (account, card) = (account.clone(), card.to_owned());
         self.writer
             .run(Mode::Durable, move |tx| {
                 let clause =
@@ -118,7 +123,7 @@ impl Ledger {
                 let found = tx
                     .intents_where(
                         clause,
-                        params![&card, realm.environment.as_str(), &realm.account],
+                        params![&card, account.environment.as_str(), &account.id],
                     )?
                     .pop();
                 let Some((mut card, mut intent)) =
@@ -137,19 +142,26 @@ impl Ledger {
 }
 
 impl Tx<'_> {
-    fn count_charges(&mut self, intent: &Intent, card: &PaymentCard) -> Result<()> {
+    fn count_charges(&mut self, intent: &Intent, card: &VirtualCard) -> Result<()> {
         let sql = "DELETE FROM charges WHERE intent = ?1 RETURNING pool, 0, counted, counted_at";
         for old in self.query(sql, params![&intent.id])? {
             self.count(&Sum::from_row(&old)?.negated(), old.maybe_int(3))?;
         }
-        let (pool, target) = (Pool::of(intent)?, comparable_target(&intent.request));
+        let (scope, target) = (BudgetScope::of(intent)?, comparable_target(&intent.request));
         for (charge, minor) in card.counted().filter(|(_, minor)| *minor > 0) {
             let at = if charge.held > 0 { i64::MAX } else { charge.at.as_millisecond() };
             self.execute(
                 "INSERT INTO charges VALUES (?1, ?2, ?3, ?4, ?5, ?6)",
-                params![&intent.id, target.as_deref(), intent.request.customer(), &pool, minor, at],
+                params![
+                    &intent.id,
+                    target.as_deref(),
+                    intent.request.customer(),
+                    &scope,
+                    minor,
+                    at
+                ],
             )?;
-            self.count(&Sum { pool: pool.clone(), calls: 0, minor }, Some(at))?;
+            self.count(&Sum { scope: scope.clone(), calls: 0, minor }, Some(at))?;
         }
         Ok(())
     }
@@ -165,7 +177,7 @@ impl Tx<'_> {
         if let (Status::Confirmed, Some(terms), Some(cap), Some(_)) =
             (intent.status, terms, intent.request.amount, &intent.provider_id)
         {
-            intent.card = Some(PaymentCard::open(terms, cap, self.now));
+            intent.card = Some(VirtualCard::open(terms, cap, self.now));
         }
     }
 }

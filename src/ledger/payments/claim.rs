@@ -4,7 +4,7 @@ use jiff::Timestamp;
 
 use crate::domain::{
     audit::Draft,
-    call::{Call, Realm, Request},
+    call::{Account, Call, Request},
     intent::{Claim, Intent, IntentId, Status, Step},
     parse::Period,
     policy::Verdict,
@@ -73,21 +73,21 @@ impl Permit {
 }
 
 impl Ledger {
-    /// The oldest approved intents that an upstream in this realm could run.
-    pub async fn approved(&self, upstream: &str, realm: &Realm, limit: u32) -> Result<Vec<Intent>> {
-        let (upstream, realm) = (upstream.to_owned(), realm.clone());
+    /// The oldest approved intents that an upstream in this account could run.
+    pub async fn approved(
+        &self,
+        upstream: &str,
+        account: &Account,
+        limit: u32,
+    ) -> Result<Vec<Intent>> {
+        let (upstream, account) = (upstream.to_owned(), account.clone());
         self.writer
             .run(Mode::Read, move |tx| {
                 tx.intents_where(
                     "status = 'approved' AND upstream = ?1 AND environment = ?2 AND account = ?3
                  AND NOT EXISTS (SELECT 1 FROM halts WHERE halts.agent IN ('*', intents.agent))
                  ORDER BY changed_at, seq LIMIT ?4",
-                    params![
-                        &upstream,
-                        realm.environment.as_str(),
-                        &realm.account,
-                        i64::from(limit)
-                    ],
+                    params![&upstream, account.environment.as_str(), &account.id, i64::from(limit)],
                 )
             })
             .await
@@ -139,7 +139,7 @@ impl Tx<'_> {
     ) -> Result<Option<Permit>> {
         let Inspection { mut request, findings } = fresh;
         let is_ours =
-            |it: &Intent| it.status == Status::Approved && it.request.realm == request.realm;
+            |it: &Intent| it.status == Status::Approved && it.request.account == request.account;
         let Some(mut intent) = self.current_intent(id)?.filter(is_ours) else { return Ok(None) };
         // A halt leaves it approved, to be checked again after the halt.
         if self.halt_on(&request.agent)?.is_some() {

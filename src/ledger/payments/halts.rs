@@ -28,8 +28,8 @@ impl Ledger {
     ) -> Result<std::result::Result<String, Objection>> {
         self.writer
             .run(Mode::Durable, move |tx| {
-                if let Err(unfit) = tx.policy.may_decide(&by, None) {
-                    return tx.turn_away(&by, None, unfit).map(Err);
+                if let Err(not_allowed) = tx.policy.may_decide(&by, None) {
+                    return tx.turn_away(&by, None, not_allowed).map(Err);
                 }
                 tx.impose_halt(agent, &by).map(Ok)
             })
@@ -45,8 +45,8 @@ impl Ledger {
     ) -> Result<std::result::Result<String, Objection>> {
         self.writer
             .run(Mode::Durable, move |tx| {
-                if let Err(unfit) = tx.policy.may_decide(&by, None) {
-                    return tx.turn_away(&by, None, unfit).map(Err);
+                if let Err(not_allowed) = tx.policy.may_decide(&by, None) {
+                    return tx.turn_away(&by, None, not_allowed).map(Err);
                 }
                 let (lifted, others): (Vec<Halt>, Vec<Halt>) =
                     tx.halts()?.into_iter().partition(|it| it.agent == agent);

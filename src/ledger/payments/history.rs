@@ -1,7 +1,7 @@
 //! Gathers what the ledger knows that bears on a call.
 
 use super::{
-    budgets::{Pool, holder},
+    budgets::{BudgetScope, holder},
     intents::comparable_target,
 };
 use crate::domain::{
@@ -38,11 +38,11 @@ impl Tx<'_> {
             self.add_conduct(&mut history, request)?;
         }
         if request.access == Access::Write {
-            let pool = Pool::new(request, false);
+            let scope = BudgetScope::new(request, false);
             for budget in self.policy.budgets_for(request) {
                 history.usage.push(self.usage(
                     budget,
-                    &pool,
+                    &scope,
                     holder(budget, request).as_deref(),
                 )?);
             }
@@ -88,16 +88,16 @@ impl Tx<'_> {
         request: &Request,
         own: Option<&IntentId>,
     ) -> Result<Vec<Intent>> {
-        let (target, own, realm) =
-            (comparable_target(request), own.map_or("", IntentId::as_str), &request.realm);
+        let (target, own, account) =
+            (comparable_target(request), own.map_or("", IntentId::as_str), &request.account);
         self.intents_where(
             "target = ?1 AND tool = ?2 AND environment = ?3 AND account = ?4
              AND id <> ?5 AND counted_at IS NOT NULL",
             params![
                 target.as_deref(),
                 &request.call.tool,
-                realm.environment.as_str(),
-                &realm.account,
+                account.environment.as_str(),
+                &account.id,
                 own
             ],
         )
@@ -133,7 +133,7 @@ impl Tx<'_> {
         if limits.held_per_agent.is_some() {
             let sql = "SELECT COUNT(*) FROM intents
                 WHERE status = 'awaiting_approval' AND agent = ?1 AND environment = ?2";
-            let environment = request.realm.environment.as_str();
+            let environment = request.account.environment.as_str();
             history.held = self.query_int(sql, params![agent, environment])?.unwrap_or(0);
             let sql = "SELECT COUNT(*) FROM intents
                 WHERE status = 'cancelled' AND agent = ?1 AND environment = ?2 AND changed_at >= ?3";
@@ -146,7 +146,7 @@ impl Tx<'_> {
                 "SELECT id, status, agent, created_at FROM intents
                  WHERE agent = ?1 AND trips_breaker = 1 AND changed_at >= ?2 AND environment = ?3
                  ORDER BY changed_at DESC LIMIT 1",
-                params![agent, breaker.before(self.now), request.realm.environment.as_str()],
+                params![agent, breaker.before(self.now), request.account.environment.as_str()],
             )?;
             history.tripped_by = row.as_ref().map(earlier).transpose()?;
         }
@@ -175,7 +175,7 @@ impl Tx<'_> {
         self.others(request, own, &format!("{alike} AND {live}"), values)
     }
 
-    /// Other intents in the request's realm. `clause` numbers its parameters from 4.
+    /// Other intents in the request's account. `clause` numbers its parameters from 4.
     fn others(
         &mut self,
         request: &Request,
@@ -187,8 +187,8 @@ impl Tx<'_> {
             "SELECT id, status, agent, created_at FROM intents
              WHERE environment = ?1 AND account = ?2 AND id <> ?3 AND {clause} {SHOWN_FIRST}"
         );
-        let realm = params![request.realm.environment.as_str(), &request.realm.account, own];
-        let rows = self.query(&sql, &[realm, more].concat())?;
+        let account = params![request.account.environment.as_str(), &request.account.id, own];
+        let rows = self.query(&sql, &[account, more].concat())?;
         rows.iter().map(earlier).collect()
     }
 }

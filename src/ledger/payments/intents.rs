@@ -2,10 +2,10 @@
 
 use jiff::Timestamp;
 
-use super::budgets::{Pool, Sum};
+use super::budgets::{BudgetScope, Sum};
 use crate::domain::{
     audit::Draft,
-    call::{Access, Realm, Request},
+    call::{Access, Account, Request},
     intent::{Intent, IntentId, Status, Step},
     notice::Notice,
 };
@@ -23,18 +23,18 @@ impl Ledger {
     /// One page of the writes that count from `since` on, in the order of their ids.
     pub async fn counted_since(
         &self,
-        realm: &Realm,
+        account: &Account,
         since: Timestamp,
         after: Option<IntentId>,
     ) -> Result<Vec<Intent>> {
-        let realm = realm.clone();
+        let account = account.clone();
         self.writer
             .run(Mode::Read, move |tx| {
                 let after = after.as_ref().map_or("", IntentId::as_str);
                 tx.intents_where(
                     "id > ?1 AND counted_at >= ?2 AND environment = ?3 AND account = ?4
                  ORDER BY id LIMIT 256",
-                    params![after, since, realm.environment.as_str(), &realm.account],
+                    params![after, since, account.environment.as_str(), &account.id],
                 )
             })
             .await
@@ -124,7 +124,7 @@ impl Tx<'_> {
         let minor = request.amount.map(|amount| amount.minor());
         let is_spent_by_charges = card.as_ref().is_some_and(|card| !card.is_reserving());
         let sum = Sum {
-            pool: Pool::of(intent)?,
+            scope: BudgetScope::of(intent)?,
             calls: 1,
             minor: minor.filter(|_| !is_spent_by_charges).unwrap_or(0),
         };
@@ -140,7 +140,7 @@ impl Tx<'_> {
             intent.provider_id.as_deref(),
             i64::from(card.is_some()),
             intent.waited_millis(),
-            &sum.pool,
+            &sum.scope,
             sum.minor,
             counted_at(intent),
             &record,
@@ -158,15 +158,15 @@ impl Tx<'_> {
             }
             self.recount((Sum::from_row(&old)?, old.maybe_int(3)), (sum, counted_at(intent)))
         } else {
-            let Request { agent, call, realm, hash, .. } = request;
-            let (seq, environment) = (self.head().seq, realm.environment.as_str());
+            let Request { agent, call, account, hash, .. } = request;
+            let (seq, environment) = (self.head().seq, account.environment.as_str());
             let fixed = params![
                 seq,
                 &intent.id,
                 agent,
                 &call.upstream,
                 environment,
-                &realm.account,
+                &account.id,
                 &call.tool,
                 hash,
                 intent.created_at
@@ -215,7 +215,7 @@ pub fn describe(request: &Request, details: Draft) -> Draft {
     details
         .with("agent", &request.agent)
         .with("upstream", &request.call.upstream)
-        .with("environment", request.realm.environment)
+        .with("environment", request.account.environment)
         .with("tool", &request.call.tool)
         .with("operation", &request.operation)
         .with("call", &request.hash)

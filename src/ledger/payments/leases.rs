@@ -6,7 +6,7 @@ use jiff::Timestamp;
 
 use crate::domain::{
     audit::Draft,
-    call::{Realm, Request},
+    call::{Account, Request},
     intent::{Intent, Outcome, Status, Step},
     notice::Notice,
     parse::Period,
@@ -29,7 +29,7 @@ pub struct Lease {
 }
 
 impl Lease {
-    pub fn new(length: Period, upstreams: &[(&str, &Realm)]) -> Self {
+    pub fn new(length: Period, upstreams: &[(&str, &Account)]) -> Self {
         let process = format!("{}-{}", std::process::id(), &random::token()[..12]);
         Self { process, length, upstreams: serde_json::json!(upstreams).to_string().into() }
     }
@@ -77,11 +77,12 @@ impl Ledger {
 
     /// Whether a living gateway could run this request, or, with none, whether any is alive.
     pub async fn has_gateway_for(&self, request: Option<&Request>) -> Result<bool> {
-        let wanted = request.map(|request| (request.call.upstream.clone(), request.realm.clone()));
+        let wanted =
+            request.map(|request| (request.call.upstream.clone(), request.account.clone()));
         self.writer
             .run(Mode::Read, move |tx| {
                 for row in tx.query(LIVING_GATEWAYS, params![tx.now])? {
-                    let upstreams: Vec<(String, Realm)> = row.json(0)?;
+                    let upstreams: Vec<(String, Account)> = row.json(0)?;
                     if wanted.as_ref().is_none_or(|wanted| upstreams.contains(wanted)) {
                         return Ok(true);
                     }

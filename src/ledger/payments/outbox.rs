@@ -8,7 +8,7 @@ use super::codes::Question;
 use crate::domain::{
     audit::Draft,
     intent::{Intent, IntentId},
-    notice::{Notice, Parcel, Receipt},
+    notice::{Notice, OutgoingNotice, Receipt},
     parse::Period,
 };
 use crate::ledger::{
@@ -29,25 +29,25 @@ pub struct Undelivered {
 
 impl Ledger {
     /// Takes a channel's next notice. Its code, if it has one, is made now and never stored.
-    pub async fn next_parcel(&self, channel: &str) -> Result<Option<Parcel>> {
+    pub async fn next_notice(&self, channel: &str) -> Result<Option<OutgoingNotice>> {
         let (peeked, channel) = (channel.to_owned(), channel.to_owned());
         if self.writer.run(Mode::Read, move |tx| tx.next_due(&peeked)).await?.is_none() {
             return Ok(None);
         }
-        self.writer.run(Mode::Durable, move |tx| tx.take_parcel(&channel)).await
+        self.writer.run(Mode::Durable, move |tx| tx.take_notice(&channel)).await
     }
 
     pub async fn delivered(
         &self,
         channel: &'static str,
-        parcel: Parcel,
+        outgoing: OutgoingNotice,
         receipt: Receipt,
     ) -> Result<()> {
         self.writer
             .run(Mode::Durable, move |tx| {
-                tx.execute("DELETE FROM outbox WHERE id = ?1", params![&parcel.id])?;
-                let Some(intent) = &parcel.intent else { return Ok(()) };
-                if parcel.code.is_some() {
+                tx.execute("DELETE FROM outbox WHERE id = ?1", params![&outgoing.id])?;
+                let Some(intent) = &outgoing.intent else { return Ok(()) };
+                if outgoing.code.is_some() {
                     tx.record_about(
                         intent,
                         "code_sent",
@@ -69,11 +69,16 @@ impl Ledger {
             .await
     }
 
-    pub async fn retry_later(&self, parcel: Parcel, error: String, wait: Duration) -> Result<()> {
+    pub async fn retry_later(
+        &self,
+        outgoing: OutgoingNotice,
+        error: String,
+        wait: Duration,
+    ) -> Result<()> {
         self.writer
             .run(Mode::Write, move |tx| {
                 let sql = "UPDATE outbox SET due_at = ?2, last_error = ?3 WHERE id = ?1";
-                tx.execute(sql, params![&parcel.id, Period(wait).after(tx.now), &error]).map(drop)
+                tx.execute(sql, params![&outgoing.id, Period(wait).after(tx.now), &error]).map(drop)
             })
             .await
     }
@@ -132,7 +137,7 @@ impl Tx<'_> {
         )
     }
 
-    fn take_parcel(&mut self, channel: &str) -> Result<Option<Parcel>> {
+    fn take_notice(&mut self, channel: &str) -> Result<Option<OutgoingNotice>> {
         let Some(row) = self.next_due(channel)? else { return Ok(None) };
         let (id, notice) = (row.text(0)?.to_owned(), row.json(2)?);
         let sql = "UPDATE outbox SET due_at = ?2, attempts = attempts + 1 WHERE id = ?1";
@@ -150,7 +155,7 @@ impl Tx<'_> {
             .iter()
             .map(|message| message.text(0).map(str::to_owned))
             .collect::<Result<_>>()?;
-        Ok(Some(Parcel { id, attempt, notice, intent, code, messages }))
+        Ok(Some(OutgoingNotice { id, attempt, notice, intent, code, messages }))
     }
 }
 

@@ -2,7 +2,7 @@
 
 use crate::domain::{
     audit::Draft,
-    call::Realm,
+    call::Account,
     facts::{Match, Refund, find_match},
     intent::{Intent, IntentId, Status},
     profile::Reading,
@@ -20,13 +20,17 @@ const AMBIGUOUS: &str = "these refunds have this amount, but none is certainly t
 impl Ledger {
     /// Takes the next intent that is due for another look. No other process gets it until the look
     /// after that is due.
-    pub async fn next_unsettled(&self, upstream: &str, realm: &Realm) -> Result<Option<Intent>> {
-        let (upstream, realm) = (upstream.to_owned(), realm.clone());
+    pub async fn next_unsettled(
+        &self,
+        upstream: &str,
+        account: &Account,
+    ) -> Result<Option<Intent>> {
+        let (upstream, account) = (upstream.to_owned(), account.clone());
         let due = move |tx: &mut Tx| {
             let found = tx.intents_where(
                 "status IN ('unknown', 'pending') AND due_at <= ?1
                  AND upstream = ?2 AND environment = ?3 AND account = ?4 ORDER BY due_at LIMIT 1",
-                params![tx.now, &upstream, realm.environment.as_str(), &realm.account],
+                params![tx.now, &upstream, account.environment.as_str(), &account.id],
             );
             Ok(found?.pop())
         };

@@ -17,18 +17,18 @@ use crate::ledger::{
     db::{Mode, Sqlite, Tx, migrate},
 };
 
-pub struct Rehearsal {
+pub struct ScratchLedger {
     store: Sqlite,
     policy: Arc<Policy>,
     claimant: Claimant,
 }
 
-pub enum Rehearsed {
+pub enum ScratchDecision {
     Replay,
     Decided(Decision, Option<IntentId>),
 }
 
-impl Rehearsal {
+impl ScratchLedger {
     pub fn new(policy: &Policy) -> Result<Self> {
         let mut store = Sqlite::scratch()?;
         migrate(&mut store)?;
@@ -50,17 +50,17 @@ impl Rehearsal {
         inspection: Inspection,
         outcome: Outcome,
         at: Timestamp,
-    ) -> Result<Rehearsed> {
+    ) -> Result<ScratchDecision> {
         let claimant = self.claimant.clone();
         let decided = |intent: Intent| {
-            Rehearsed::Decided(Decision::from_findings(intent.findings), Some(intent.id))
+            ScratchDecision::Decided(Decision::from_findings(intent.findings), Some(intent.id))
         };
         self.at(at, |tx| {
             tx.sweep()?;
             Ok(match tx.admit(inspection, &claimant)? {
-                Admission::Replay(_) => Rehearsed::Replay,
+                Admission::Replay(_) => ScratchDecision::Replay,
                 Admission::Read(_, decision) | Admission::ReadRefused(decision) => {
-                    Rehearsed::Decided(decision, None)
+                    ScratchDecision::Decided(decision, None)
                 }
                 Admission::Stopped(intent) => decided(intent),
                 Admission::Claimed(mut intent, _) => {

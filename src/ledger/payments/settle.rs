@@ -67,7 +67,7 @@ impl Tx<'_> {
         self.advance(intent, step, details)?;
         if was_unknown {
             let text =
-                format!("It is no longer unknown. {}. {}", intent.standing(), intent.effect());
+                format!("It is no longer unknown. {}. {}", intent.summary(), intent.effect());
             self.announce(Some(&intent.id), &Notice::News { text })?;
         }
         if overrides_a_person {

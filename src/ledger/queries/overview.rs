@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::Timestamp;
 
 use crate::domain::{
-    call::{Environment, Realm, Request},
+    call::{Account, Environment, Request},
     intent::Intent,
     money::Money,
     policy::{Budget, Per, Usage, Verdict},
@@ -13,7 +13,7 @@ use crate::domain::{
 use crate::ledger::{
     Ledger, Result,
     db::{Mode, Row, Tx, params},
-    payments::budgets::Pool,
+    payments::budgets::BudgetScope,
 };
 
 pub const DAY_SECONDS: i64 = 86_400;
@@ -41,14 +41,14 @@ pub struct Day {
 
 pub struct BudgetUse {
     pub budget: Budget,
-    pub pool: Option<Pool>,
+    pub scope: Option<BudgetScope>,
     /// The agent, target or customer that it is kept for.
     pub holder: Option<String>,
     pub usage: Usage,
 }
 
 /// What needs attention now.
-pub struct Vitals {
+pub struct Backlog {
     pub held: i64,
     pub oldest_hold: Option<Timestamp>,
     pub unknown: i64,
@@ -88,7 +88,7 @@ impl Ledger {
             .await
     }
 
-    pub async fn vitals(&self) -> Result<Vitals> {
+    pub async fn backlog(&self) -> Result<Backlog> {
         self.writer
             .run(Mode::Read, |tx| {
                 let sql = "SELECT COUNT(*) FROM intents WHERE status = ?1";
@@ -100,7 +100,7 @@ impl Ledger {
                     WHERE status = 'awaiting_approval' ORDER BY seq LIMIT 1";
                 let oldest = tx.query_one(sql, &[])?;
                 let oldest_hold = oldest.map(|row| row.time(0)).transpose()?;
-                Ok(Vitals {
+                Ok(Backlog {
                     held,
                     oldest_hold,
                     unknown,
@@ -123,7 +123,7 @@ impl Tx<'_> {
              WHERE daily.minor < 100000000000000000",
             params![
                 self.now.as_second() / DAY_SECONDS,
-                request.realm.environment.as_str(),
+                request.account.environment.as_str(),
                 amount.currency().code(),
                 verdict.as_str(),
                 amount.minor()
@@ -160,7 +160,7 @@ impl Tx<'_> {
         for budget in &self.policy.budgets {
             let candidates: Vec<(String, Option<&str>)> = match budget.per {
                 Per::Gateway | Per::Agent => {
-                    self.window(budget.window)?.into_iter().map(|sum| (sum.pool, None)).collect()
+                    self.window(budget.window)?.into_iter().map(|sum| (sum.scope, None)).collect()
                 }
                 per => {
                     let column = if per == Per::Target { 1 } else { 2 };
@@ -173,28 +173,30 @@ impl Tx<'_> {
                 }
             };
             let mut fullest: BTreeMap<_, BudgetUse> = BTreeMap::new();
-            for (pool, holder) in BTreeSet::from_iter(candidates) {
-                let pool: Pool = serde_json::from_str(&pool)?;
-                let (usage, currency) =
-                    (self.usage(budget, &pool, holder)?, budget.amount.as_ref().and(pool.currency));
-                let key = (pool.realm.environment, currency.map(|currency| currency.code()));
+            for (scope, holder) in BTreeSet::from_iter(candidates) {
+                let scope: BudgetScope = serde_json::from_str(&scope)?;
+                let (usage, currency) = (
+                    self.usage(budget, &scope, holder)?,
+                    budget.amount.as_ref().and(scope.currency),
+                );
+                let key = (scope.account.environment, currency.map(|currency| currency.code()));
                 let is_fuller = fullest
                     .get(&key)
                     .is_none_or(|other| budget.measure(usage) > budget.measure(other.usage));
-                if pool.is_counted_by(budget) && budget.measure(usage) > 0 && is_fuller {
+                if scope.is_counted_by(budget) && budget.measure(usage) > 0 && is_fuller {
                     let holder = holder
-                        .or((budget.per == Per::Agent).then_some(&pool.agent))
+                        .or((budget.per == Per::Agent).then_some(&scope.agent))
                         .map(str::to_owned);
                     fullest.insert(
                         key,
-                        BudgetUse { budget: budget.clone(), pool: Some(pool), holder, usage },
+                        BudgetUse { budget: budget.clone(), scope: Some(scope), holder, usage },
                     );
                 }
             }
             if fullest.is_empty() {
                 uses.push(BudgetUse {
                     budget: budget.clone(),
-                    pool: None,
+                    scope: None,
                     holder: None,
                     usage: Usage::default(),
                 });
@@ -228,11 +230,11 @@ impl Tx<'_> {
             params![self.now],
         )? {
             let mut faults: BTreeMap<String, String> = row.json(1)?;
-            for (name, realm) in row.json::<Vec<(String, Realm)>>(0)? {
+            for (name, account) in row.json::<Vec<(String, Account)>>(0)? {
                 states.push(UpstreamState {
                     fault: faults.remove(&name),
                     name,
-                    environment: realm.environment,
+                    environment: account.environment,
                 });
             }
         }

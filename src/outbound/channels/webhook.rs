@@ -10,7 +10,7 @@ use super::endpoint::{Endpoint, send};
 use crate::config::{Config, ConfigError, WebhookTable};
 use crate::domain::{
     code::Code,
-    notice::{Notice, Parcel, Receipt},
+    notice::{Notice, OutgoingNotice, Receipt},
     webhook_signature::SigningKey,
 };
 use crate::gate::{Channel, Undeliverable};
@@ -41,12 +41,13 @@ impl Channel for Webhook {
         "webhook"
     }
 
-    async fn deliver(&self, parcel: &Parcel) -> Result<Receipt, Undeliverable> {
-        let (body, sent) = (payload(parcel).to_string(), Timestamp::now().as_second().to_string());
+    async fn deliver(&self, outgoing: &OutgoingNotice) -> Result<Receipt, Undeliverable> {
+        let (body, sent) =
+            (payload(outgoing).to_string(), Timestamp::now().as_second().to_string());
         let mut headers =
-            vec![("webhook-id", parcel.id.clone()), ("webhook-timestamp", sent.clone())];
+            vec![("webhook-id", outgoing.id.clone()), ("webhook-timestamp", sent.clone())];
         if let Some(key) = &self.key {
-            headers.push(("webhook-signature", key.sign(&parcel.id, &sent, body.as_bytes())));
+            headers.push(("webhook-signature", key.sign(&outgoing.id, &sent, body.as_bytes())));
         }
         let mut request = self
             .endpoint
@@ -61,8 +62,8 @@ impl Channel for Webhook {
     }
 }
 
-fn payload(parcel: &Parcel) -> Value {
-    let (event, text) = match &parcel.notice {
+fn payload(outgoing: &OutgoingNotice) -> Value {
+    let (event, text) = match &outgoing.notice {
         Notice::Approval => ("approval_requested", None),
         Notice::Resolution => ("resolution_requested", None),
         Notice::Update | Notice::Overflow { .. } => ("intent_updated", None),
@@ -72,13 +73,13 @@ fn payload(parcel: &Parcel) -> Value {
         Notice::Reminder => ("reminder", None),
         Notice::Alert { text } => ("alert", Some(text)),
     };
-    let intent = parcel.intent.as_ref();
+    let intent = outgoing.intent.as_ref();
     let request = intent.map(|intent| &intent.request);
     json!({
         "event": event,
         "text": text,
-        "code": parcel.code.as_ref().map(Code::reveal),
-        "command": parcel.command(),
+        "code": outgoing.code.as_ref().map(Code::reveal),
+        "command": outgoing.command(),
         "id": intent.map(|it| &it.id),
         "status": intent.map(|it| it.status),
         "facts": request.map(|it| &it.facts),
@@ -87,7 +88,7 @@ fn payload(parcel: &Parcel) -> Value {
         "provider_id": intent.map(|it| &it.provider_id),
         "agent": request.map(|it| &it.agent),
         "upstream": request.map(|it| &it.call.upstream),
-        "environment": request.map(|it| it.realm.environment),
+        "environment": request.map(|it| it.account.environment),
         "tool": request.map(|it| &it.call.tool),
         "arguments": request.map(|it| &it.call.arguments),
         "input": request.map(|it| &it.call.input),

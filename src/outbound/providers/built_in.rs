@@ -16,7 +16,7 @@ use crate::ledger::{Permit, ReadPass};
 use crate::system::http;
 
 #[async_trait]
-pub trait Rail: Provider + 'static {
+pub trait BuiltInTools: Provider + 'static {
     /// An error is shown to the agent.
     async fn read(&self, call: &Call, agent: &str) -> anyhow::Result<Value>;
 
@@ -27,24 +27,24 @@ pub trait Rail: Provider + 'static {
 pub struct BuiltIn<R> {
     settings: UpstreamSettings,
     catalog: Arc<Catalog>,
-    rail: Arc<R>,
+    tools: Arc<R>,
 }
 
-impl<R: Rail> BuiltIn<R> {
-    /// `tools` is a JSON list of tool definitions.
-    pub fn upstream(settings: UpstreamSettings, tools: &str, rail: R) -> Arc<dyn Upstream> {
+impl<R: BuiltInTools> BuiltIn<R> {
+    /// `definitions` is a JSON list of tool definitions.
+    pub fn upstream(settings: UpstreamSettings, definitions: &str, tools: R) -> Arc<dyn Upstream> {
         let settings = UpstreamSettings { keyed: true, pins: false, ..settings };
         let catalog = Catalog::new(
-            serde_json::from_str(tools).expect("the list is a constant"),
+            serde_json::from_str(definitions).expect("the list is a constant"),
             json!({"tools": {}}),
             None,
         );
-        Arc::new(Self { settings, catalog: Arc::new(catalog), rail: Arc::new(rail) })
+        Arc::new(Self { settings, catalog: Arc::new(catalog), tools: Arc::new(tools) })
     }
 }
 
 #[async_trait]
-impl<R: Rail> Upstream for BuiltIn<R> {
+impl<R: BuiltInTools> Upstream for BuiltIn<R> {
     fn settings(&self) -> &UpstreamSettings {
         &self.settings
     }
@@ -58,13 +58,13 @@ impl<R: Rail> Upstream for BuiltIn<R> {
     }
 
     fn provider(&self) -> Option<&dyn Provider> {
-        Some(self.rail.as_ref())
+        Some(self.tools.as_ref())
     }
 
     async fn revive(&self) {}
 
     async fn read(&self, pass: &ReadPass, _: Exchange) -> Delivery {
-        self.rail
+        self.tools
             .read(pass.call(), pass.agent())
             .await
             .map_or_else(|error| rejected(&format!("{error:#}")), |body| answered(&body))
@@ -75,8 +75,8 @@ impl<R: Rail> Upstream for BuiltIn<R> {
     }
 
     async fn dispatch(&self, permit: Permit, _: Exchange) -> BoxFuture<'static, Delivery> {
-        let rail = self.rail.clone();
-        async move { rail.write(permit).await }.boxed()
+        let tools = self.tools.clone();
+        async move { tools.write(permit).await }.boxed()
     }
 }
 

@@ -13,7 +13,7 @@ use secrecy::ExposeSecret;
 
 use self::{built_in::BuiltIn, node::Toolchain, paypal::payouts};
 use crate::config::{Config, ConfigError, Setting, UpstreamConfig};
-use crate::domain::{call::Realm, parse::Period, problem::Problem};
+use crate::domain::{call::Account, parse::Period, problem::Problem};
 use crate::gate::{Provider, Upstream, UpstreamSettings};
 use crate::ledger::Ledger;
 use crate::outbound::upstream::{Children, Endpoint, Launcher, McpUpstream, Program};
@@ -78,12 +78,12 @@ impl Plan {
             }
             Some("lithic") => {
                 let cards = lithic::Cards::new(config, upstream, ledger)?;
-                settings.realm = cards.realm.clone();
+                settings.account = cards.account.clone();
                 Self::BuiltIn(BuiltIn::upstream(settings, lithic::TOOLS, cards))
             }
             Some("paypal-payouts") => {
                 let api = paypal::Api::new(config, upstream)?;
-                settings.realm.account = api.account();
+                settings.account.id = api.account();
                 Self::BuiltIn(BuiltIn::upstream(
                     settings,
                     payouts::TOOLS,
@@ -92,7 +92,7 @@ impl Plan {
             }
             Some(_) => {
                 let api = Arc::new(paypal::Api::new(config, upstream)?);
-                (settings.realm.account, settings.keyed) = (api.account(), table.command.is_none());
+                (settings.account.id, settings.keyed) = (api.account(), table.command.is_none());
                 let bundled = settings.keyed.then(|| toolchain.clone());
                 Self::Server {
                     settings,
@@ -110,9 +110,9 @@ fn settings(upstream: &UpstreamConfig) -> UpstreamSettings {
         name: upstream.name.clone(),
         prefix: table.prefix.clone(),
         profile: upstream.profile.clone(),
-        realm: Realm {
+        account: Account {
             environment: upstream.environment(),
-            account: table.account.clone().unwrap_or_default(),
+            id: table.account.clone().unwrap_or_default(),
         },
         timeout: table.timeout.unwrap_or(DEFAULT_TIMEOUT),
         keyed: false,

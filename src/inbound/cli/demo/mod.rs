@@ -53,7 +53,7 @@ struct Shop<'a> {
 }
 
 /// What the agent is told about one call.
-struct Told {
+struct AgentAnswer {
     id: String,
     status: String,
     text: String,
@@ -85,7 +85,12 @@ impl<'a> Shop<'a> {
         Ok(self.gateway.wait().await.map(drop)?)
     }
 
-    async fn refund(&self, capture: &str, value: &str, reason: &str) -> anyhow::Result<Told> {
+    async fn refund(
+        &self,
+        capture: &str,
+        value: &str,
+        reason: &str,
+    ) -> anyhow::Result<AgentAnswer> {
         let amount = json!({"currency_code": "USD", "value": value});
         self.call(
             "create_refund",
@@ -94,11 +99,11 @@ impl<'a> Shop<'a> {
         .await
     }
 
-    async fn await_decision(&self, id: &str) -> anyhow::Result<Told> {
+    async fn await_decision(&self, id: &str) -> anyhow::Result<AgentAnswer> {
         self.call("countersign_status", json!({"id": id, "wait_seconds": 30})).await
     }
 
-    async fn call(&self, tool: &'static str, arguments: Value) -> anyhow::Result<Told> {
+    async fn call(&self, tool: &'static str, arguments: Value) -> anyhow::Result<AgentAnswer> {
         let call =
             CallToolRequestParams::new(tool).with_arguments(serde_json::from_value(arguments)?);
         let result = json!(self.agent.call_tool(call).await?);
@@ -111,7 +116,7 @@ impl<'a> Shop<'a> {
         let [id, status] = ["id", "status"].map(|name| {
             result["_meta"]["countersign/intent"][name].as_str().unwrap_or_default().to_owned()
         });
-        Ok(Told { id, status, text })
+        Ok(AgentAnswer { id, status, text })
     }
 }
 

@@ -6,7 +6,7 @@ use anyhow::{Context as _, bail, ensure};
 use serde_json::Value;
 use tokio::{sync::mpsc, time::timeout};
 
-use super::{Shop, Told, countersign};
+use super::{AgentAnswer, Shop, countersign};
 use crate::domain::{code::MAX_TRIES, text::clipped};
 use crate::inbound::cli::terminal::{self, indented, say};
 
@@ -59,7 +59,7 @@ pub async fn tell(shop: &Shop<'_>, mut notices: mpsc::Receiver<Value>) -> anyhow
 }
 
 /// Prints what the agent is told, and returns the intent's id.
-fn print(Told { id, status, text }: Told, expected: &str) -> anyhow::Result<String> {
+fn print(AgentAnswer { id, status, text }: AgentAnswer, expected: &str) -> anyhow::Result<String> {
     for line in text.lines().filter(|line| !SKIPPED.iter().any(|start| line.starts_with(start))) {
         say!("   │ {}", clipped(line, 110));
     }

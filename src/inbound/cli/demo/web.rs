@@ -70,8 +70,8 @@ pub async fn run(
     console.pane = Some(chat.0.clone());
     let site = Site { console: console.open().await?, gateway: None };
     // No chat service vouches for the visitor, so the log calls their decisions unverified.
-    let visitor = Actor::Terminal("demo visitor".to_owned());
-    say!("{}", ledger.sign_in_link(operator(), Some(visitor)).await??.expose_secret());
+    let console_user = Actor::Terminal("demo visitor".to_owned());
+    say!("{}", ledger.sign_in_link(operator(), Some(console_user)).await??.expose_secret());
     warn("Open that link, and play the approver. No money is real. Ctrl-C ends the demo.");
     tokio::select! {
         result = site.serve(listener) => result,

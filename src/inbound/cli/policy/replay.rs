@@ -12,7 +12,7 @@ use serde_json::Value;
 
 use crate::config::Config;
 use crate::domain::{
-    call::{Call, Realm, Request},
+    call::{Account, Call, Request},
     facts::Facts,
     intent::{IntentId, Outcome, Status, Step},
     money::Money,
@@ -24,7 +24,7 @@ use crate::inbound::cli::{
     arguments::moment,
     terminal::{json_line, say},
 };
-use crate::ledger::{Inspection, Ledger, Rehearsal, Rehearsed};
+use crate::ledger::{Inspection, Ledger, ScratchDecision, ScratchLedger};
 
 const LISTED_CHANGES: usize = 50;
 
@@ -61,8 +61,8 @@ struct Tally {
 struct Run {
     ledger: Ledger,
     draft: Config,
-    rehearsal: Rehearsal,
-    /// Calls that are held in both histories: the recorded id, and the rehearsed one.
+    scratch: ScratchLedger,
+    /// Calls that are held in both histories: the recorded id, and the scratch one.
     held: HashMap<String, (IntentId, Outcome)>,
 }
 
@@ -71,7 +71,7 @@ impl Replay {
         let (ledger, draft) = (context.ledger_to_read()?, Config::load(&self.draft)?);
         let mut run = Run {
             ledger: ledger.clone(),
-            rehearsal: Rehearsal::new(&draft.policy)?,
+            scratch: ScratchLedger::new(&draft.policy)?,
             draft,
             held: HashMap::new(),
         };
@@ -126,20 +126,20 @@ impl Run {
             .with_context(|| format!("entry {} cannot be replayed", entry["seq"]))?;
         let mut request = inspection.request.clone();
         request.complete_facts(&[]);
-        let Rehearsed::Decided(decision, rehearsed) =
-            self.rehearsal.arrive(inspection, outcome, at)?
+        let ScratchDecision::Decided(decision, scratch_id) =
+            self.scratch.arrive(inspection, outcome, at)?
         else {
             return Ok((request, None));
         };
         // Nobody was asked about a call that only the draft holds, so it ends as it really did.
-        match (rehearsed.filter(|_| decision.verdict == Verdict::Ask), recorded, id) {
+        match (scratch_id.filter(|_| decision.verdict == Verdict::Ask), recorded, id) {
             (Some(ours), Verdict::Ask, Some(id)) => {
                 drop(self.held.insert(id.to_string(), (ours, outcome)))
             }
             (Some(ours), Verdict::Allow, _) => {
-                self.rehearsal.decide(&ours, Step::Approve, outcome, at)?
+                self.scratch.decide(&ours, Step::Approve, outcome, at)?
             }
-            (Some(ours), ..) => self.rehearsal.decide(&ours, Step::Cancel, outcome, at)?,
+            (Some(ours), ..) => self.scratch.decide(&ours, Step::Cancel, outcome, at)?,
             (None, ..) => {}
         }
         Ok((request, Some(decision)))
@@ -153,7 +153,7 @@ impl Run {
             _ => return Ok(()),
         };
         match entry["intent"].as_str().and_then(|id| self.held.remove(id)) {
-            Some((id, outcome)) => Ok(self.rehearsal.decide(&id, step, outcome, at)?),
+            Some((id, outcome)) => Ok(self.scratch.decide(&id, step, outcome, at)?),
             None => Ok(()),
         }
     }
@@ -170,7 +170,7 @@ impl Run {
         let mut request = Request::new(
             &text("agent"),
             call,
-            Realm { environment: text("environment").parse()?, account: text("account") },
+            Account { environment: text("environment").parse()?, id: text("account") },
         );
         request.idempotency_key = Deserialize::deserialize(attached("idempotency_key"))?;
         // The recorded total already has our own refunds in it.

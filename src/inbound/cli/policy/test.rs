@@ -9,7 +9,7 @@ use serde_json::json;
 
 use crate::config::{Config, ConfigError, Source, UpstreamConfig};
 use crate::domain::{
-    call::{Access, Call, Realm, Request},
+    call::{Access, Account, Call, Request},
     facts::{Facts, Lookup},
     intent::{Outcome, Step},
     json::Object,
@@ -26,7 +26,7 @@ use crate::inbound::cli::{
     show,
     terminal::{indented, json_line, say},
 };
-use crate::ledger::{Inspection, Rehearsal, Rehearsed};
+use crate::ledger::{Inspection, ScratchDecision, ScratchLedger};
 
 #[derive(clap::Args)]
 pub struct Test {
@@ -98,18 +98,18 @@ impl Test {
             !calls.is_empty(),
             source.error_at(&["calls"], &Problem::new("there is nothing to test", "add [[calls]]"))
         );
-        let (mut rehearsal, mut now) = (Rehearsal::new(&config.policy)?, Timestamp::now());
+        let (mut scratch, mut now) = (ScratchLedger::new(&config.policy)?, Timestamp::now());
         let mut results = Vec::new();
         for (index, case) in calls.iter().enumerate() {
             match case.after {
                 Some(gap) => now = gap.after(now),
-                None => rehearsal = Rehearsal::new(&config.policy)?,
+                None => scratch = ScratchLedger::new(&config.policy)?,
             }
             let located =
                 |(key, problem)| source.error_at(&["calls", &index.to_string(), key], &problem);
             let inspection = case.inspection(&config, now).map_err(located)?;
             let name = visible(&case.name.clone().unwrap_or_else(|| inspection.request.headline()));
-            let (verdict, findings) = case.rehearse(&mut rehearsal, inspection, now)?;
+            let (verdict, findings) = case.rehearse(&mut scratch, inspection, now)?;
             let passed = verdict == case.expect.as_str();
             match (self.json, passed) {
                 (true, _) => {}
@@ -142,18 +142,18 @@ impl Test {
 impl Case {
     fn rehearse(
         &self,
-        rehearsal: &mut Rehearsal,
+        scratch: &mut ScratchLedger,
         inspection: Inspection,
         now: Timestamp,
     ) -> anyhow::Result<(&'static str, Vec<Finding>)> {
-        let Rehearsed::Decided(decision, id) =
-            rehearsal.arrive(inspection, Outcome::Confirmed, now)?
+        let ScratchDecision::Decided(decision, id) =
+            scratch.arrive(inspection, Outcome::Confirmed, now)?
         else {
             return Ok((Expected::Replay.as_str(), Vec::new()));
         };
         if let (Some(id), Some(decided)) = (id, self.then) {
             let step = if decided == Decided::Approve { Step::Approve } else { Step::Deny };
-            rehearsal.decide(&id, step, Outcome::Confirmed, now)?;
+            scratch.decide(&id, step, Outcome::Confirmed, now)?;
         }
         Ok((decision.verdict.as_str(), decision.findings))
     }
@@ -173,9 +173,9 @@ impl Case {
             arguments.remove(REASON_ARGUMENT);
         }
         let call = Call::new(&upstream.name, self.tool.trim(), arguments.into());
-        let realm = Realm { environment: upstream.environment(), account: upstream.name.clone() };
+        let account = Account { environment: upstream.environment(), id: upstream.name.clone() };
         let mut request =
-            Request::new(self.agent.as_deref().unwrap_or(DEFAULT_AGENT).trim(), call, realm);
+            Request::new(self.agent.as_deref().unwrap_or(DEFAULT_AGENT).trim(), call, account);
         let mut findings = upstream.profile.classify(&mut request);
         findings.extend(lacks.into_iter().filter(|_| request.access == Access::Write));
         request.idempotency_key = key;

@@ -108,10 +108,10 @@ impl InteractionHandler {
         } else {
             policy.may_decide(&actor, intent.request.amount)
         };
-        if let Err(unfit) = fitness {
-            let (ledger, why) = (self.ledger.clone(), unfit.clone());
+        if let Err(not_allowed) = fitness {
+            let (ledger, why) = (self.ledger.clone(), not_allowed.clone());
             self.runtime.spawn(async move { ledger.turn_away(actor, Some(intent), why).await });
-            return reply(unfit.to_string());
+            return reply(not_allowed.to_string());
         }
         if !is_open {
             return reply(Objection::wrong_status(&intent).to_string());
@@ -141,8 +141,8 @@ impl InteractionHandler {
             Command::Resume { agent } => self.ledger.resume(agent, by, None).await.map(said),
             Command::Pending => self.pending(by).await,
             Command::Console => {
-                let visitor = Actor::Console(self.service, user.to_owned());
-                match self.ledger.sign_in_link(by, Some(visitor)).await {
+                let console_user = Actor::Console(self.service, user.to_owned());
+                match self.ledger.sign_in_link(by, Some(console_user)).await {
                     Ok(Ok(link)) => {
                         let text = format!(
                             "This link signs in as you, once, within {LINK_LIFE}. Do not pass it on."
@@ -160,9 +160,9 @@ impl InteractionHandler {
     }
 
     async fn pending(&self, actor: Actor) -> ledger::Result<String> {
-        if let Err(unfit) = self.ledger.policy().may_decide(&actor, None) {
-            self.ledger.turn_away(actor, None, unfit.clone()).await?;
-            return Ok(sentence(&unfit.to_string()));
+        if let Err(not_allowed) = self.ledger.policy().may_decide(&actor, None) {
+            self.ledger.turn_away(actor, None, not_allowed.clone()).await?;
+            return Ok(sentence(&not_allowed.to_string()));
         }
         let filter = Filter {
             statuses: vec![Status::AwaitingApproval],

@@ -6,7 +6,7 @@ use serde_json::Value;
 use crate::domain::{
     call::Environment,
     intent::{Intent, IntentId, Status},
-    notice::{Notice, Parcel},
+    notice::{Notice, OutgoingNotice},
     policy::{Finding, Source, Verdict, people_needed},
     text::{clipped, pretty_json, visible},
 };
@@ -42,7 +42,7 @@ pub struct Field {
 }
 
 impl ApprovalMessage {
-    pub fn asking(parcel: &Parcel, intent: &Intent, has_buttons: bool) -> Self {
+    pub fn asking(outgoing: &OutgoingNotice, intent: &Intent, has_buttons: bool) -> Self {
         let mut message = Self::titled(intent, "");
         message.add_call(intent);
         message.add("Expires", format!("{:.0}", intent.expires_at));
@@ -56,7 +56,7 @@ impl ApprovalMessage {
         if has_buttons {
             message.add(
                 "One-time code (copy it first)",
-                parcel.code.as_ref().map(|code| code.reveal()),
+                outgoing.code.as_ref().map(|code| code.reveal()),
             );
             message.buttons = Some((intent.id.clone(), intent.round));
         } else if people_needed(&intent.findings) > 1 {
@@ -65,7 +65,7 @@ impl ApprovalMessage {
                 "Use the bot's card: a terminal cannot be one of two.".to_owned(),
             );
         } else {
-            message.add("To approve, run this with its one-time code", parcel.command());
+            message.add("To approve, run this with its one-time code", outgoing.command());
         }
         message.add_reason(intent);
         Self { needs_attention: true, ..message }
@@ -92,7 +92,7 @@ impl ApprovalMessage {
         );
         let approved =
             intent.approvers().map(|names| format!("Approved by {names}. ")).unwrap_or_default();
-        message.add("Status", format!("{approved}{}. {}", intent.standing(), intent.effect()));
+        message.add("Status", format!("{approved}{}. {}", intent.summary(), intent.effect()));
         message.add("Note", intent.note.as_deref().map(visible));
         if intent.status == Status::Refused {
             message.add("Why", lines(intent, |finding| finding.verdict == Verdict::Refuse));
@@ -110,8 +110,8 @@ impl ApprovalMessage {
     }
 
     /// An alert, a reminder, or a code that is not for an approval.
-    pub fn announcing(parcel: &Parcel) -> Self {
-        let (prefix, text) = match &parcel.notice {
+    pub fn announcing(outgoing: &OutgoingNotice) -> Self {
+        let (prefix, text) = match &outgoing.notice {
             Notice::Alert { text } => ("ALERT: ", text.as_str()),
             Notice::News { text } => ("News: ", text.as_str()),
             Notice::Resumption { .. } => {
@@ -121,14 +121,14 @@ impl ApprovalMessage {
                 "Declare failed? ",
                 "Someone at a terminal says that this did not happen. If it did, it could be paid twice.",
             ),
-            _ if parcel.intent.as_ref().is_some_and(|intent| !intent.approvals.is_empty()) => {
+            _ if outgoing.intent.as_ref().is_some_and(|intent| !intent.approvals.is_empty()) => {
                 ("Still waiting: ", "One person has approved this, and it needs a second.")
             }
             _ => ("Still waiting: ", "Nobody has decided on this yet."),
         };
         let untitled = || Self { title: format!("{prefix}Countersign"), ..Self::default() };
         let mut message =
-            parcel.intent.as_ref().map_or_else(untitled, |intent| Self::titled(intent, prefix));
+            outgoing.intent.as_ref().map_or_else(untitled, |intent| Self::titled(intent, prefix));
         let text = text.split('\n').map(visible).collect::<Vec<_>>().join("\n");
         let (start, rest) = split_at_units(&text, NEWS_UNITS);
         message.add(
@@ -138,10 +138,12 @@ impl ApprovalMessage {
                 if rest.is_empty() { "" } else { "\n… The audit log has the rest." }
             ),
         );
-        message
-            .add("Target", parcel.intent.as_ref().and_then(|intent| intent.request.target.clone()));
-        message.add("Id and hash", parcel.intent.as_ref().map(identity));
-        message.add("If you agree, run or pass on this command", parcel.command());
+        message.add(
+            "Target",
+            outgoing.intent.as_ref().and_then(|intent| intent.request.target.clone()),
+        );
+        message.add("Id and hash", outgoing.intent.as_ref().map(identity));
+        message.add("If you agree, run or pass on this command", outgoing.command());
         Self { needs_attention: true, ..message }
     }
 
@@ -189,13 +191,13 @@ impl ApprovalMessage {
     }
 
     fn titled(intent: &Intent, prefix: &str) -> Self {
-        let realm = match intent.request.realm.environment {
+        let warning = match intent.request.account.environment {
             Environment::Live => "",
             Environment::Sandbox => " (SANDBOX, no real money)",
             Environment::Simulator => " (SIMULATOR, no real money)",
         };
         let call = clipped(&inert(&intent.request.headline()), 48);
-        Self { title: format!("{prefix}{call}{realm}"), ..Self::default() }
+        Self { title: format!("{prefix}{call}{warning}"), ..Self::default() }
     }
 
     fn add_call(&mut self, intent: &Intent) {

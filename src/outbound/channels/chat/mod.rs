@@ -22,7 +22,7 @@ pub use self::{
 use crate::config::{Config, ConfigError, Secret};
 use crate::domain::{
     intent::{Intent, Status},
-    notice::{Notice, Parcel, Receipt},
+    notice::{Notice, OutgoingNotice, Receipt},
     policy::Service,
 };
 use crate::gate::{Channel, Undeliverable};
@@ -96,13 +96,17 @@ impl ChatChannel {
     }
 
     /// A new message, and not an edit, because only a new message makes a phone ring.
-    async fn ask(&self, parcel: &Parcel, intent: &Intent) -> Result<Receipt, Undeliverable> {
-        let message = ApprovalMessage::asking(parcel, intent, self.chat.is_bot());
+    async fn ask(
+        &self,
+        outgoing: &OutgoingNotice,
+        intent: &Intent,
+    ) -> Result<Receipt, Undeliverable> {
+        let message = ApprovalMessage::asking(outgoing, intent, self.chat.is_bot());
         let posted = self.post(&message, None).await?;
         let overflow = message.overflow.is_some() && !self.chat.attaches_overflow();
         let then = [
             overflow.then_some(Notice::Overflow { part: 0 }),
-            parcel.messages.first().map(|_| Notice::Update),
+            outgoing.messages.first().map(|_| Notice::Update),
         ];
         Ok(Receipt { message: posted, then: then.into_iter().flatten().collect() })
     }
@@ -131,11 +135,11 @@ impl Channel for ChatChannel {
         true
     }
 
-    async fn deliver(&self, parcel: &Parcel) -> Result<Receipt, Undeliverable> {
-        let (mut receipt, latest) = (Receipt::default(), parcel.messages.last());
-        match (&parcel.notice, &parcel.intent) {
-            (Notice::Approval, Some(intent)) => return self.ask(parcel, intent).await,
-            (Notice::Update, Some(intent)) => self.update(&parcel.messages, intent).await?,
+    async fn deliver(&self, outgoing: &OutgoingNotice) -> Result<Receipt, Undeliverable> {
+        let (mut receipt, latest) = (Receipt::default(), outgoing.messages.last());
+        match (&outgoing.notice, &outgoing.intent) {
+            (Notice::Approval, Some(intent)) => return self.ask(outgoing, intent).await,
+            (Notice::Update, Some(intent)) => self.update(&outgoing.messages, intent).await?,
             (Notice::Overflow { part }, Some(intent)) => {
                 if let Some((message, is_last)) = ApprovalMessage::overflow_part(intent, *part) {
                     self.post(&message, latest).await?;
@@ -145,12 +149,12 @@ impl Channel for ChatChannel {
             (Notice::Checkpoint { text }, _) => {
                 drop(self.post(&ApprovalMessage::checkpoint(text), None).await?)
             }
-            _ => drop(self.post(&ApprovalMessage::announcing(parcel), latest).await?),
+            _ => drop(self.post(&ApprovalMessage::announcing(outgoing), latest).await?),
         }
         Ok(receipt)
     }
 
-    async fn attend(&self, ledger: Ledger) {
+    async fn receive_decisions(&self, ledger: Ledger) {
         if !self.chat.is_bot() {
             return;
         }

@@ -64,7 +64,7 @@ impl Cards {
         let why = match (&card, id.clone(), purchase(request)) {
             (Some(card), Some(id), Some(asked)) => {
                 let deadline = Instant::now() + DECIDE_WITHIN;
-                match self.ledger.authorize(&self.realm, card, id, asked, deadline).await? {
+                match self.ledger.authorize(&self.account, card, id, asked, deadline).await? {
                     Some(response) => return Ok(response),
                     None => "the gateway did not open this card",
                 }
@@ -82,7 +82,7 @@ impl Cards {
             return 200;
         }
         let Some((card, charge)) = snapshot(event) else { return 400 };
-        self.ledger.book_charge(&self.realm, card, charge).await.map_or(503, |_| 200)
+        self.ledger.book_charge(&self.account, card, charge).await.map_or(503, |_| 200)
     }
 }
 

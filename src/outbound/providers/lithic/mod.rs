@@ -12,19 +12,19 @@ use serde_json::{Value, json};
 
 use self::api::{Api, HOSTS, snapshot};
 use super::{
-    built_in::{self, Rail},
+    built_in::{self, BuiltInTools},
     rest::Rest,
 };
 use crate::config::{Config, ConfigError, Secret, UpstreamConfig};
 use crate::domain::{
-    call::{Call, Environment, Realm},
+    call::{Account, Call, Environment},
     intent::{Intent, IntentId},
     json::Object,
     money::{Currency, Money},
     parse::Period,
     text::{as_uuid, quoted},
     vendor::Descriptors,
-    virtual_card::{PaymentCard, Terms},
+    virtual_card::{Terms, VirtualCard},
     webhook_signature::SigningKey,
 };
 use crate::gate::{Callback, Delivery, Provider};
@@ -36,7 +36,7 @@ const CARD_LIFETIME: Period = Period::seconds(600);
 const MAX_PAGES: usize = 10_000;
 
 pub struct Cards {
-    pub realm: Realm,
+    pub account: Account,
     api: Api,
     ledger: Ledger,
     name: String,
@@ -73,9 +73,9 @@ impl Cards {
 
         Ok(Self {
             // A key can be rotated, and cards must outlast that, so it does not name the account.
-            realm: Realm {
+            account: Account {
                 environment,
-                account: format!("lithic:{}", table.account.as_deref().unwrap_or_default()),
+                id: format!("lithic:{}", table.account.as_deref().unwrap_or_default()),
             },
             api: Api { rest: Rest::new(HOSTS, config, upstream), key },
             asa_key: signing_key("asa_secret", &table.asa_secret, simulator::lithic::ASA_SECRET)?,
@@ -120,9 +120,10 @@ impl Cards {
     }
 
     /// One of this agent's cards, and its token.
-    async fn own_card(&self, call: &Call, agent: &str) -> anyhow::Result<(PaymentCard, String)> {
+    async fn own_card(&self, call: &Call, agent: &str) -> anyhow::Result<(VirtualCard, String)> {
         let id: IntentId = call.arguments["id"].as_str().unwrap_or_default().parse()?;
-        let is_theirs = |it: &Intent| it.request.agent == agent && it.request.realm == self.realm;
+        let is_theirs =
+            |it: &Intent| it.request.agent == agent && it.request.account == self.account;
         let intent = self.ledger.intent(&id).await?.filter(is_theirs);
         intent
             .and_then(|it| it.card.zip(it.provider_id))
@@ -150,7 +151,7 @@ impl Cards {
     /// Its cap is released only once we know what was charged to it.
     async fn book_closed(&self, token: &str) -> anyhow::Result<()> {
         self.book_listed(("card_token", token)).await?;
-        Ok(self.ledger.card_closed(&self.realm, token).await?)
+        Ok(self.ledger.card_closed(&self.account, token).await?)
     }
 
     /// Returns how many of the listed transactions changed a card's totals.
@@ -171,7 +172,7 @@ impl Cards {
                 let (card, charge) =
                     snapshot(transaction).context("one of Lithic's transactions cannot be read")?;
                 last = Some(charge.id.clone());
-                news += usize::from(self.ledger.book_charge(&self.realm, card, charge).await?);
+                news += usize::from(self.ledger.book_charge(&self.account, card, charge).await?);
             }
             if page["has_more"] != true {
                 return Ok(news);
@@ -194,7 +195,7 @@ impl Provider for Cards {
 
     async fn upkeep(&self) -> anyhow::Result<()> {
         let mut outcome = Ok(());
-        for token in self.ledger.cards_to_close(&self.realm).await? {
+        for token in self.ledger.cards_to_close(&self.account).await? {
             outcome = outcome
                 .and(self.close_unused(&token).await.context("an unused card is not closed yet"));
         }
@@ -208,7 +209,7 @@ impl Provider for Cards {
     async fn catch_up(&self, since: Timestamp) -> anyhow::Result<Option<usize>> {
         let mut missed = self.book_listed(("begin", &format!("{since:.0}"))).await?;
         // A hold counts until it is released, however long ago it was placed.
-        for token in self.ledger.cards_with_holds(&self.realm).await? {
+        for token in self.ledger.cards_with_holds(&self.account).await? {
             missed += self.book_listed(("card_token", &token)).await?;
         }
         Ok(Some(missed))
@@ -223,7 +224,7 @@ impl Provider for Cards {
             self.api.get("/v1/responder_endpoints", &[("type", "AUTH_STREAM_ACCESS")]).await?;
         let route = format!("/hooks/{}/authorize", self.name);
         if responder["enrolled"] != true {
-            let is_simulated = self.realm.environment == Environment::Simulator;
+            let is_simulated = self.account.environment == Environment::Simulator;
             let but = if is_simulated { " `simulate swipe` asks it all the same." } else { "" };
             return Ok(Some(format!(
                 "{route} is NOT enrolled at Lithic, so the merchant and halts are not enforced on cards.{but}"
@@ -244,7 +245,7 @@ impl Provider for Cards {
 }
 
 #[async_trait]
-impl Rail for Cards {
+impl BuiltInTools for Cards {
     async fn read(&self, call: &Call, agent: &str) -> anyhow::Result<Value> {
         let (card, token) = self.own_card(call, agent).await?;
         ensure!(

@@ -11,7 +11,7 @@ use crate::domain::{
 };
 use crate::gate::{Delivery, Provider};
 use crate::ledger::{Ledger, Permit};
-use crate::outbound::providers::built_in::{self, Rail};
+use crate::outbound::providers::built_in::{self, BuiltInTools};
 
 pub const TOOLS: &str = include_str!("../../../../upstreams/paypal-payouts/tools.json");
 const BATCHES: &str = "/v1/payments/payouts";
@@ -45,7 +45,7 @@ impl Provider for Payouts {
     }
 
     async fn follow(&self, _: Option<Lookup>, batch: &str) -> anyhow::Result<Reading> {
-        let (outcome, status) = self.standing(batch).await?;
+        let (outcome, status) = self.payout_status(batch).await?;
         Ok(Reading {
             provider_id: Some(batch.to_owned()),
             ..Reading::new(outcome, Some(format!("PayPal reports it as {status}")))
@@ -58,7 +58,7 @@ impl Provider for Payouts {
 }
 
 #[async_trait]
-impl Rail for Payouts {
+impl BuiltInTools for Payouts {
     async fn read(&self, _: &Call, _: &str) -> anyhow::Result<Value> {
         Ok(
             json!({"payees": self.ledger.policy().payees.iter().map(|payee| &payee.name).collect::<Vec<_>>()}),
@@ -94,14 +94,14 @@ impl Rail for Payouts {
             _ => return built_in::failure(status, &reply),
         };
         let (outcome, status) =
-            self.standing(batch).await.unwrap_or((Outcome::Pending, "PENDING".to_owned()));
+            self.payout_status(batch).await.unwrap_or((Outcome::Pending, "PENDING".to_owned()));
         built_in::answered(&json!({"batch_id": batch, "status": status, "outcome": outcome}))
     }
 }
 
 impl Payouts {
     /// The item decides: a batch can succeed with its item unpaid.
-    async fn standing(&self, batch: &str) -> anyhow::Result<(Outcome, String)> {
+    async fn payout_status(&self, batch: &str) -> anyhow::Result<(Outcome, String)> {
         let batch = self.api.get_one(BATCHES, batch).await?;
         let whole = batch["batch_header"]["batch_status"]
             .as_str()
