@@ -8,7 +8,7 @@ mod domain;
 
 use std::sync::LazyLock;
 
-use domain::{code, intent};
+use domain::{code, intent_id::IntentId};
 
 static SYMBOLS: LazyLock<regex::Regex> = LazyLock::new(|| {
     regex::Regex::new(r"(?si)[0o].*[1il].*a.*b.*[0o].*[1il].*z.*z.*2.*3.*4.*5").unwrap()
@@ -23,7 +23,7 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
         assert_eq!(matches, typed.reveal() == code.reveal());
         assert!(!matches || SYMBOLS.is_match(text));
     }
-    if let Ok(id) = text.parse::<intent::IntentId>() {
+    if let Ok(id) = text.parse::<IntentId>() {
         assert!(id.as_str().len() == 19 && id.as_str().eq_ignore_ascii_case(text.trim()));
     }
 });

@@ -5,8 +5,8 @@ use serde::Deserialize;
 
 use super::{Config, ConfigError, Secret};
 use crate::domain::{
+    account::Environment,
     audit::{AuditKey, CheckpointSigner, Keys, Signer},
-    call::Environment,
     parse::Period,
     problem::Problem,
 };

@@ -4,7 +4,8 @@ use serde::Deserialize;
 
 use super::{ConfigError, Secret, Setting, Source};
 use crate::domain::{
-    policy::{Approver, ChatId, Service},
+    person::Service,
+    policy::{Approver, ChatId},
     problem::Problem,
 };
 use crate::system::http::Address;

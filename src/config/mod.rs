@@ -25,9 +25,8 @@ pub use self::{
     upstream::{UpstreamConfig, is_plain_name},
 };
 use crate::domain::{
-    policy::{
-        ApprovalSettings, Approver, Budget, Inventory, Limits, Lint, Payee, Policy, Rule, Verdict,
-    },
+    finding::Verdict,
+    policy::{ApprovalSettings, Approver, Budget, Inventory, Limits, Lint, Payee, Policy, Rule},
     problem::Problem,
 };
 use crate::system::http::Address;

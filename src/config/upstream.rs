@@ -6,10 +6,10 @@ use serde::Deserialize;
 
 use super::{ConfigError, Secret, Setting, Source};
 use crate::domain::{
-    call::Environment,
+    account::Environment,
+    finding::Verdict,
     money::Currency,
     parse::{Glob, List, Period},
-    policy::Verdict,
     problem::Problem,
     profile::{Profile, ToolTraits},
 };

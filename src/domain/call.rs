@@ -4,7 +4,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::domain::{
-    audit,
+    account::{Account, Environment},
+    digest::sha256,
     facts::Facts,
     json::{self, Object},
     money::Money,
@@ -54,7 +55,7 @@ impl Call {
     }
 
     pub fn hash(&self) -> String {
-        audit::sha256(json::canonical(&self.to_json()).as_bytes())
+        sha256(json::canonical(&self.to_json()).as_bytes())
     }
 
     /// The first field in which `other` differs.
@@ -89,22 +90,6 @@ keywords! {
         Read = "read",
         Write = "write",
     }
-}
-
-keywords! {
-    pub enum Environment {
-        Simulator = "simulator",
-        Sandbox = "sandbox",
-        Live = "live",
-    }
-}
-
-/// Whose money a call is about. Keys, repeats and budgets never cross from one account to another.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Account {
-    pub environment: Environment,
-    #[serde(rename = "account")]
-    pub id: String,
 }
 
 /// The names by which a rule or a budget can pick a call out.

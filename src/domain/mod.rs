@@ -1,19 +1,26 @@
 //! The pure core. It does no I/O, has no async code, and takes the time as an argument.
 
+pub mod account;
 pub mod audit;
 pub mod call;
 pub mod code;
+pub mod digest;
 pub mod facts;
+pub mod finding;
 pub mod intent;
+pub mod intent_id;
 pub mod json;
 pub mod money;
 pub mod notice;
+pub mod outcome;
 pub mod parse;
+pub mod person;
 pub mod pin;
 pub mod policy;
 pub mod problem;
 pub mod profile;
 pub mod reconcile;
+pub mod summary;
 pub mod text;
 pub mod vendor;
 pub mod virtual_card;

@@ -7,8 +7,10 @@ use serde::Serialize;
 
 use crate::domain::{
     facts::{PROVIDER_SKEW, Refund},
-    intent::{Intent, IntentId, Outcome, Status},
+    intent::{Intent, Status},
+    intent_id::IntentId,
     money::Money,
+    outcome::Outcome,
     parse::keywords,
 };
 

@@ -5,7 +5,7 @@ use jiff::Timestamp;
 use secrecy::{ExposeSecret, SecretSlice};
 use subtle::ConstantTimeEq;
 
-use crate::domain::{audit::hmac_sha256, problem::Problem};
+use crate::domain::{digest::hmac_sha256, problem::Problem};
 
 const TOLERANCE_SECONDS: u64 = 300;
 

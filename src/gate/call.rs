@@ -9,13 +9,15 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
-use super::{Delivery, Exchange, Gate, Relayed, Route, Upstream, UpstreamSettings, inspect};
+use super::{Exchange, Gate, Relayed, Route, Upstream, UpstreamSettings, inspect};
 use crate::domain::{
     audit::Draft,
     call::Call,
-    intent::{Intent, IntentId, Outcome, Status},
+    finding::Decision,
+    intent::{Intent, Status},
+    intent_id::IntentId,
     json::{self, Object},
-    policy::Decision,
+    outcome::{Delivery, Outcome},
     profile::{Profile, Reading},
     text::{clipped, visible},
 };
@@ -279,7 +281,7 @@ async fn read(upstream: &dyn Upstream, pass: ReadPass, exchange: Exchange) -> An
     Answer::Read {
         delivery,
         failed,
-        simulated: settings.account.environment == crate::domain::call::Environment::Simulator,
+        simulated: settings.account.environment == crate::domain::account::Environment::Simulator,
     }
 }
 

@@ -6,9 +6,9 @@ use super::{Route, Upstream};
 use crate::domain::{
     call::{Access, Call, Request},
     facts::Facts,
+    finding::{Finding, Source},
     intent::Intent,
     json::Object,
-    policy::{Finding, Source},
     profile::Profile,
 };
 use crate::ledger::Inspection;

@@ -29,7 +29,7 @@ pub use self::{
     inspect::{KEY_ARGUMENT, MAX_KEY_CHARS, MAX_REASON_CHARS, REASON_ARGUMENT},
     metrics::{Labels, Metrics},
     ports::{
-        CHILD_OUTPUT, Callback, Channel, Delivery, Health, Provider, Undeliverable, Upstream,
+        CHILD_OUTPUT, Callback, Channel, Health, Provider, Undeliverable, Upstream,
         UpstreamSettings, without_child_output,
     },
     workers::{POLL, outbox::deliver_due},

@@ -9,11 +9,12 @@ use serde_json::Value;
 
 use super::{Catalog, Exchange, Relayed};
 use crate::domain::{
-    call::{Account, Call},
+    account::Account,
+    call::Call,
     facts::{Facts, Lookup},
-    intent::Outcome,
     json::Object,
     notice::{OutgoingNotice, Receipt},
+    outcome::{Delivery, Outcome},
     parse::Period,
     profile::{Profile, Reading},
     reconcile::Statement,
@@ -135,21 +136,6 @@ pub enum Health {
     Starting,
     Ready,
     Down(String),
-}
-
-#[derive(Debug)]
-pub enum Delivery {
-    /// A result.
-    Answered(Value),
-    /// A JSON-RPC error.
-    Errored {
-        code: i32,
-        message: String,
-        data: Option<Value>,
-    },
-    NeverSent(String),
-    /// It left, and no usable answer came.
-    Lost(String),
 }
 
 #[async_trait]

@@ -11,10 +11,9 @@ use super::{
     Break, Checkpoint, Tree, Trust,
     erasures::Erasures,
     line::{Line, Link},
-    sha256,
     tree::Subtree,
 };
-use crate::domain::{intent::IntentId, json::canonical};
+use crate::domain::{digest::sha256, intent_id::IntentId, json::canonical};
 
 pub const BUNDLE_FORMAT: u32 = 1;
 

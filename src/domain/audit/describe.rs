@@ -3,7 +3,7 @@
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::domain::{facts::Facts, json::scalar_text, policy::Finding, text::visible};
+use crate::domain::{facts::Facts, finding::Finding, json::scalar_text, text::visible};
 
 pub fn text_of(value: &Value) -> Option<String> {
     scalar_text(value).map(|text| visible(&text))

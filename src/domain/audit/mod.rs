@@ -8,12 +8,10 @@ mod line;
 mod tree;
 mod verify;
 
-use hmac::{Hmac, KeyInit, Mac};
 use jiff::Timestamp;
 use secrecy::{ExposeSecret, SecretString};
 use serde::Serialize;
 use serde_json::{Value, json};
-use sha2::{Digest, Sha256};
 
 pub use self::{
     bundle::{BUNDLE_FORMAT, BundleVerifier, Header, Proven, Subject},
@@ -22,7 +20,10 @@ pub use self::{
     tree::{Subtree, Tree},
     verify::{Trust, Verified, Verifier},
 };
-use crate::domain::json::{Object, canonical};
+use crate::domain::{
+    digest::{hmac_sha256, sha256},
+    json::{Object, canonical},
+};
 
 /// The `prev` of the first entry.
 pub const GENESIS: &str = "sha256:0000000000000000000000000000000000000000000000000000000000000000";
@@ -31,16 +32,6 @@ pub const SEALED: &str = "sealed";
 pub const CHECKPOINT: &str = "checkpoint";
 pub const PRUNED: &str = "pruned";
 const KEYED_PREFIX: &str = "hmac-sha256:";
-
-pub fn sha256(bytes: &[u8]) -> String {
-    format!("sha256:{}", hex::encode(Sha256::digest(bytes)))
-}
-
-pub fn hmac_sha256(key: &[u8], message: &[u8]) -> Vec<u8> {
-    let mut mac = Hmac::<Sha256>::new_from_slice(key).expect("HMAC takes a key of any length");
-    mac.update(message);
-    mac.finalize().into_bytes().to_vec()
-}
 
 #[derive(Clone, Debug)]
 pub struct AuditKey(pub SecretString);

@@ -1,6 +1,6 @@
 //! The statuses of an intent, and the only ways between them.
 
-use crate::domain::parse::keywords;
+use crate::domain::{outcome::Outcome, parse::keywords};
 
 keywords! {
     pub enum Status {
@@ -13,16 +13,6 @@ keywords! {
         Submitted = "submitted",
         Pending = "pending",
         Confirmed = "confirmed",
-        Failed = "failed",
-        Unknown = "unknown",
-    }
-}
-
-keywords! {
-    /// What is known about a call that was claimed.
-    pub enum Outcome {
-        Confirmed = "confirmed",
-        Pending = "pending",
         Failed = "failed",
         Unknown = "unknown",
     }

@@ -5,8 +5,14 @@ use std::collections::BTreeSet;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Actor, Decision, Finding, History, NotAllowed, Person, Policy, Source, Verdict};
-use crate::domain::{call::Request, intent::Intent, parse::Period};
+use super::{History, NotAllowed, Policy};
+use crate::domain::{
+    call::Request,
+    finding::{Decision, Finding, Source, Verdict},
+    intent::Intent,
+    parse::Period,
+    person::{Actor, Approval},
+};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -34,21 +40,6 @@ impl Default for ApprovalSettings {
             lookalike_window: Period::hours(24),
         }
     }
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Approval {
-    pub by: Person,
-    pub at: Timestamp,
-    /// The hash of the call that they were shown.
-    pub call: String,
-    /// The channel that carried the code they gave, if they gave one.
-    pub code_from: Option<String>,
-    /// The digest of the approving process's policy.
-    pub policy: String,
-    /// The keys of that policy's rules, which a yes never stands over.
-    #[serde(default)]
-    pub rules: Vec<String>,
 }
 
 impl Approval {

@@ -2,23 +2,16 @@
 
 use std::{fmt, str::FromStr};
 
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 
 use super::Policy;
 use crate::domain::{
     money::{Limit, Money},
-    parse::{keywords, serde_as_text},
+    parse::serde_as_text,
+    person::{Actor, Person, Service},
     problem::Problem,
     text::quoted,
 };
-
-keywords! {
-    /// A chat service, which vouches for who its users are.
-    pub enum Service {
-        Slack = "slack",
-        Discord = "discord",
-    }
-}
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -67,45 +60,6 @@ impl fmt::Display for ChatId {
     }
 }
 serde_as_text!(ChatId);
-
-/// Someone who asks to act, before it is known whether they may.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Actor {
-    /// Named by their own account.
-    Terminal(String),
-    Chat(Service, String),
-    /// Signed in to the console by a link that they got in chat.
-    Console(Service, String),
-}
-
-/// Someone who acted, as the log names them.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Person {
-    pub name: String,
-    /// `terminal`, or a chat service's name.
-    pub via: String,
-    /// Their id on that service.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub id: Option<String>,
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub in_console: bool,
-    /// Whether a chat service vouched that they are this approver.
-    pub verified: bool,
-    /// Their limit at the time.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub up_to: Option<String>,
-}
-
-impl Person {
-    pub fn actor(&self) -> Actor {
-        match (self.via.parse(), &self.id) {
-            (Ok(service), Some(id)) if self.in_console => Actor::Console(service, id.clone()),
-            (Ok(service), Some(id)) => Actor::Chat(service, id.clone()),
-            _ => Actor::Terminal(self.name.clone()),
-        }
-    }
-}
 
 /// Why someone may not decide.
 #[derive(Clone, Debug, thiserror::Error)]

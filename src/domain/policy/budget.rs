@@ -2,13 +2,11 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{
-    Finding, Verdict,
-    scope::{Label, Scope},
-};
+use super::scope::{Label, Scope};
 use crate::domain::{
     call::{Access, Request},
     facts::{Facts, NOT_SAID},
+    finding::{Finding, Verdict},
     money::{Limit, Money},
     parse::{Glob, List, Period, keywords},
 };

@@ -2,8 +2,8 @@
 
 use serde_json::json;
 
-use super::{Budget, Policy, Rule, Service, Verdict};
-use crate::domain::profile::ToolTraits;
+use super::{Budget, Policy, Rule};
+use crate::domain::{finding::Verdict, person::Service, profile::ToolTraits};
 
 impl Policy {
     pub fn treatment(&self, agent: &str, upstream: &str, tool: &ToolTraits) -> String {

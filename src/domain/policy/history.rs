@@ -5,10 +5,12 @@ use std::fmt;
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::{Finding, Source, Usage, Verdict};
+use super::Usage;
 use crate::domain::{
     call::Request,
-    intent::{IntentId, Status},
+    finding::{Finding, Source, Verdict},
+    intent::Status,
+    intent_id::IntentId,
 };
 
 #[derive(Clone, Debug, Default)]

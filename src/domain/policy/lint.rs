@@ -1,8 +1,9 @@
 //! Finds rules and budgets that contradict themselves or can never match.
 
-use super::{Approver, Budget, Condition, Per, Policy, Rule, Service, Verdict, scope::Scope};
+use super::{Approver, Budget, Condition, Per, Policy, Rule, scope::Scope};
 use crate::domain::{
-    call::Access, facts::Lookup, parse::Glob, problem::Problem, profile::ToolTraits,
+    call::Access, facts::Lookup, finding::Verdict, parse::Glob, person::Service, problem::Problem,
+    profile::ToolTraits,
 };
 
 /// An upstream's tools, or `None` while they are not known.

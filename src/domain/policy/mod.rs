@@ -5,7 +5,6 @@ mod approver;
 mod budget;
 mod condition;
 mod describe;
-mod finding;
 mod history;
 mod lint;
 mod payee;
@@ -16,11 +15,10 @@ mod scope;
 use jiff::Timestamp;
 
 pub use self::{
-    approval::{Approval, ApprovalSettings, people_needed},
-    approver::{Actor, Approver, ChatId, NotAllowed, Person, Service},
+    approval::{ApprovalSettings, people_needed},
+    approver::{Approver, ChatId, NotAllowed},
     budget::{Budget, Counts, Per, Usage},
     condition::Condition,
-    finding::{Decision, Finding, Source, Verdict, decisive},
     history::{Earlier, Halt, History},
     lint::{Inventory, Lint},
     payee::Payee,
@@ -28,8 +26,10 @@ pub use self::{
     safeguards::Limits,
 };
 use crate::domain::{
-    audit,
     call::{Access, Request},
+    digest::sha256,
+    finding::{Decision, Finding, Source, Verdict},
+    person::Service,
     profile::ToolTraits,
 };
 
@@ -60,7 +60,7 @@ impl Policy {
         for (index, budget) in budgets.iter_mut().enumerate() {
             budget.label = scope::Label::new(Source::Budget, index, budget);
         }
-        Self { digest: audit::sha256(text.as_bytes()), text, rules, budgets, ..Self::default() }
+        Self { digest: sha256(text.as_bytes()), text, rules, budgets, ..Self::default() }
     }
 
     /// `inspected` holds what examining the call itself has found.

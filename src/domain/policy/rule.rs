@@ -4,11 +4,12 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Condition, Finding, Source, Verdict, people_needed,
+    Condition, people_needed,
     scope::{Label, Scope},
 };
 use crate::domain::{
     call::Request,
+    finding::{Finding, Source, Verdict},
     money::Limit,
     parse::{Glob, List},
 };

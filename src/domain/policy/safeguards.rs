@@ -2,10 +2,11 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Finding, History, Source, Verdict, finding::RATE};
+use super::History;
 use crate::domain::{
     call::{Access, Request},
     facts::Facts,
+    finding::{Finding, RATE, Source, Verdict},
     parse::Period,
 };
 

@@ -4,9 +4,9 @@ use std::fmt;
 
 use serde::Serialize;
 
-use super::{Finding, Source, Verdict, finding::UNSURE};
 use crate::domain::{
     call::{Names, Request},
+    finding::{Finding, Source, UNSURE, Verdict},
     money::{Limit, Money},
     parse::{Glob, List},
 };

@@ -13,10 +13,10 @@ use self::{amount::AmountSpec, outcome::OutcomeRule};
 use crate::domain::{
     call::{Access, Call, Names, Request},
     facts::Lookup,
+    finding::{Finding, Source, Verdict},
     json::{Path, scalar_text},
     money::Currency,
     parse::{Glob, List, Pattern, keywords},
-    policy::{Finding, Source, Verdict},
     text::{clipped, quoted, visible},
 };
 
@@ -227,7 +227,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::domain::call::{Account, Environment};
+    use crate::domain::account::{Account, Environment};
 
     const PROFILE: &str = r#"
         whole_currencies = ["HUF"]

@@ -8,8 +8,8 @@ use serde_json::{Value, json};
 use super::{Profile, all_match};
 use crate::domain::{
     call::Call,
-    intent::Outcome,
     json::Path,
+    outcome::Outcome,
     parse::Pattern,
     text::{clipped, visible},
 };

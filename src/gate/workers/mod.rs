@@ -10,8 +10,8 @@ use futures_util::future::OptionFuture;
 use jiff::Timestamp;
 use tokio::{sync::Semaphore, time::sleep};
 
+use super::{Exchange, Gate, Health, Upstream, inspect};
 use crate::domain::parse::Period;
-use crate::gate::{Exchange, Gate, Health, Upstream, inspect};
 use crate::ledger;
 
 /// Other processes change the ledger too, so it is polled.

@@ -6,7 +6,9 @@ use tokio::{sync::Mutex, task::JoinHandle};
 
 use crate::domain::{
     facts::Lookup,
-    intent::{Intent, IntentId, Outcome, Status},
+    intent::{Intent, Status},
+    intent_id::IntentId,
+    outcome::Outcome,
 };
 use crate::gate::{Exchange, Gate, Health, Upstream};
 use crate::ledger::{self, Report};

@@ -14,7 +14,9 @@ use super::{
 use crate::config::Config;
 use crate::domain::{
     code::Code,
-    intent::{Intent, IntentId, Outcome, Status},
+    intent::{Intent, Status},
+    intent_id::IntentId,
+    outcome::Outcome,
 };
 use crate::gate::{POLL, deliver_due};
 use crate::ledger::{self, Ledger, Objection};

@@ -19,7 +19,7 @@ use crate::domain::{
         BUNDLE_FORMAT, BundleVerifier, Checkpoint, Draft, Entry, Header, PRUNED, Subject, Tree,
         Trust,
     },
-    intent::IntentId,
+    intent_id::IntentId,
 };
 use crate::ledger::{Ledger, LedgerError};
 

@@ -12,7 +12,8 @@ use super::{
 };
 use crate::domain::{
     audit::describe::{particulars, text_of},
-    intent::{Intent, IntentId, Status},
+    intent::{Intent, Status},
+    intent_id::IntentId,
     parse::Glob,
 };
 use crate::ledger::{Filter, Ledger};

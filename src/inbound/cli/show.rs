@@ -10,8 +10,9 @@ use super::{
 };
 use crate::domain::{
     audit::describe::{facts_of, findings_of, short_policy, text_of},
-    intent::{Intent, IntentId, Status},
-    policy::{Finding, decisive},
+    finding::{Finding, decisive},
+    intent::{Intent, Status},
+    intent_id::IntentId,
     text::{pretty_json, visible},
 };
 use crate::ledger::{Filter, Ledger, Page, Undelivered};

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 
-use crate::domain::{money::Money, policy::Verdict};
+use crate::domain::{finding::Verdict, money::Money};
 use crate::ledger::overview::{CHARTED_DAYS, DAY_SECONDS, Day};
 
 const MAX_CHARTS: usize = 4;

@@ -18,12 +18,14 @@ use super::{
     page::{ErrorPage, Frame, Shown, age, render, time},
 };
 use crate::domain::{
+    account::Environment,
     audit::describe::{facts_of, findings_of, particulars, short_policy, text_of},
-    call::Environment,
     facts::Facts,
-    intent::{Intent, IntentId, Status},
+    finding::{Finding, Verdict},
+    intent::{Intent, Status},
+    intent_id::IntentId,
     json::canonical,
-    policy::{Finding, Policy, Verdict, people_needed},
+    policy::{Policy, people_needed},
     text::{pretty_json, sentence, visible},
 };
 use crate::ledger::LedgerError;

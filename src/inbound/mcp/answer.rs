@@ -3,8 +3,8 @@
 use serde_json::{Value, json};
 
 use crate::domain::{
+    finding::{Finding, decisive},
     intent::{Intent, Status},
-    policy::{Finding, decisive},
     text::visible,
 };
 use crate::gate::IntentView;

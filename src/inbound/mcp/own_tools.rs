@@ -8,9 +8,10 @@ use tokio::time::{Instant, sleep};
 
 use super::answer::{self, error, reasons, success};
 use crate::domain::{
-    intent::{Intent, IntentId},
+    finding::Verdict,
+    intent::Intent,
+    intent_id::IntentId,
     json::Object,
-    policy::Verdict,
     text::{clipped, visible},
 };
 use crate::gate::{Gate, GateError, POLL, ToolRequest};

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use rmcp::model::{ErrorCode, ErrorData};
 use serde_json::{Value, json};
 
-use crate::gate::{Delivery, Exchange, Gate, Relayed, Upstream};
+use crate::domain::outcome::Delivery;
+use crate::gate::{Exchange, Gate, Relayed, Upstream};
 
 pub struct Relay {
     pub gate: Arc<Gate>,

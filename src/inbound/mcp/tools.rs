@@ -6,10 +6,10 @@ use rmcp::model::{ErrorCode, ErrorData};
 use serde_json::{Value, json};
 
 use super::{answer, own_tools};
-use crate::domain::json::Object;
+use crate::domain::{json::Object, outcome::Delivery};
 use crate::gate::{
-    Answer, Delivery, Exchange, Gate, GateError, KEY_ARGUMENT, MAX_KEY_CHARS, MAX_REASON_CHARS,
-    OWN_PREFIX, REASON_ARGUMENT, Route, ToolRequest,
+    Answer, Exchange, Gate, GateError, KEY_ARGUMENT, MAX_KEY_CHARS, MAX_REASON_CHARS, OWN_PREFIX,
+    REASON_ARGUMENT, Route, ToolRequest,
 };
 use crate::ledger::LedgerError;
 

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use secrecy::SecretString;
 use serde::Serialize;
 
-use crate::domain::{audit::Draft, notice::Notice, policy::Actor};
+use crate::domain::{audit::Draft, notice::Notice, person::Actor};
 use crate::ledger::{
     Ledger, Result,
     db::{Mode, params},

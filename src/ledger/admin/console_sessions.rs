@@ -2,7 +2,7 @@
 
 use secrecy::SecretString;
 
-use crate::domain::{audit::Draft, parse::Period, policy::Actor};
+use crate::domain::{audit::Draft, parse::Period, person::Actor};
 use crate::ledger::{
     Ledger, Objection, Result,
     db::{Mode, Tx, params},

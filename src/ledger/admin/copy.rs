@@ -7,7 +7,8 @@ use jiff::Timestamp;
 use crate::domain::{
     audit::{AuditKey, Draft},
     intent::{Claim, Step},
-    policy::{Actor, Policy},
+    person::Actor,
+    policy::Policy,
 };
 use crate::ledger::{
     LedgerError, Location, Result,

@@ -6,9 +6,10 @@ use serde_json::Value;
 use crate::domain::{
     audit::Draft,
     call::Request,
+    finding::{Finding, Source, Verdict},
     notice::Notice,
+    person::Actor,
     pin::Pin,
-    policy::{Actor, Finding, Source, Verdict},
     text::quoted,
 };
 use crate::ledger::{

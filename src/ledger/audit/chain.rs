@@ -4,7 +4,7 @@ use jiff::Timestamp;
 
 use crate::domain::{
     audit::{Draft, Entry, Head},
-    intent::IntentId,
+    intent_id::IntentId,
 };
 use crate::ledger::{
     Ledger, Result,

@@ -9,7 +9,7 @@ use crate::domain::{
     audit::{Draft, PRUNED},
     intent::Intent,
     notice::Notice,
-    policy::Actor,
+    person::Actor,
 };
 use crate::ledger::{
     Ledger, Result,

@@ -133,7 +133,7 @@ param_from! {
     Timestamp => |time| Self::Int(time.as_millisecond());
     &'a str => |text| Self::Text(text);
     &'a String => |text| Self::Text(text);
-    &'a crate::domain::intent::IntentId => |id| Self::Text(id.as_str());
+    &'a crate::domain::intent_id::IntentId => |id| Self::Text(id.as_str());
 }
 
 impl<T: Into<Self>> From<Option<T>> for Param<'_> {

@@ -4,8 +4,9 @@ use super::intents::describe;
 use crate::domain::{
     audit::Draft,
     call::{Access, Call, Request},
-    intent::{Intent, IntentId, Repeat, Status},
-    policy::{Decision, Finding, Source, Verdict},
+    finding::{Decision, Finding, Source, Verdict},
+    intent::{Intent, Repeat, Status},
+    intent_id::IntentId,
     text::quoted,
 };
 use crate::ledger::{

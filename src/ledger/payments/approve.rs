@@ -4,9 +4,12 @@ use super::codes::{Question, Redemption};
 use crate::domain::{
     audit::Draft,
     code::{Code, MAX_TRIES},
-    intent::{Intent, IntentId, Outcome, Status, Step},
+    intent::{Intent, Status, Step},
+    intent_id::IntentId,
     notice::Notice,
-    policy::{Actor, Approval, NotAllowed, people_needed},
+    outcome::Outcome,
+    person::{Actor, Approval},
+    policy::{NotAllowed, people_needed},
     text::clipped,
 };
 use crate::ledger::{

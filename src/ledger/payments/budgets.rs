@@ -4,7 +4,8 @@ use serde::{Deserialize, Serialize};
 
 use super::intents::comparable_target;
 use crate::domain::{
-    call::{Account, Names, Request},
+    account::Account,
+    call::{Names, Request},
     intent::Intent,
     money::Currency,
     parse::Period,

@@ -9,8 +9,8 @@ use super::{
     intents::comparable_target,
 };
 use crate::domain::{
+    account::Account,
     audit::Draft,
-    call::Account,
     intent::{Intent, Status},
     virtual_card::{Authorization, Charge, Response, Terms, VirtualCard},
 };

@@ -3,11 +3,13 @@
 use jiff::Timestamp;
 
 use crate::domain::{
+    account::Account,
     audit::Draft,
-    call::{Account, Call, Request},
-    intent::{Claim, Intent, IntentId, Status, Step},
+    call::{Call, Request},
+    finding::Verdict,
+    intent::{Claim, Intent, Status, Step},
+    intent_id::IntentId,
     parse::Period,
-    policy::Verdict,
 };
 use crate::ledger::{
     Inspection, Lease, Ledger, Result,

@@ -2,7 +2,7 @@
 
 use crate::domain::{
     code::{Code, MAX_TRIES},
-    intent::IntentId,
+    intent_id::IntentId,
     notice::Notice,
 };
 use crate::ledger::{

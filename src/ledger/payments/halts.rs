@@ -1,12 +1,7 @@
 //! A halt stops writes in every process, for one agent or for all.
 
 use super::codes::Question;
-use crate::domain::{
-    audit::Draft,
-    code::Code,
-    notice::Notice,
-    policy::{Actor, Halt},
-};
+use crate::domain::{audit::Draft, code::Code, notice::Notice, person::Actor, policy::Halt};
 use crate::ledger::{
     Ledger, Objection, Result,
     db::{Mode, Tx, params},

@@ -6,7 +6,8 @@ use super::{
 };
 use crate::domain::{
     call::{Access, Request},
-    intent::{Intent, IntentId},
+    intent::Intent,
+    intent_id::IntentId,
     parse::Period,
     policy::{Earlier, History},
 };

@@ -4,9 +4,11 @@ use jiff::Timestamp;
 
 use super::budgets::{BudgetScope, Sum};
 use crate::domain::{
+    account::Account,
     audit::Draft,
-    call::{Access, Account, Request},
-    intent::{Intent, IntentId, Status, Step},
+    call::{Access, Request},
+    intent::{Intent, Status, Step},
+    intent_id::IntentId,
     notice::Notice,
 };
 use crate::ledger::{

@@ -5,10 +5,12 @@ use std::{collections::BTreeMap, sync::Arc};
 use jiff::Timestamp;
 
 use crate::domain::{
+    account::Account,
     audit::Draft,
-    call::{Account, Request},
-    intent::{Intent, Outcome, Status, Step},
+    call::Request,
+    intent::{Intent, Status, Step},
     notice::Notice,
+    outcome::Outcome,
     parse::Period,
     profile::Reading,
 };

@@ -7,7 +7,8 @@ use serde::Serialize;
 use super::codes::Question;
 use crate::domain::{
     audit::Draft,
-    intent::{Intent, IntentId},
+    intent::Intent,
+    intent_id::IntentId,
     notice::{Notice, OutgoingNotice, Receipt},
     parse::Period,
 };

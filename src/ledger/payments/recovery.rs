@@ -1,10 +1,11 @@
 //! Bookkeeping for calls that were sent and have not ended: `unknown` and `pending`.
 
 use crate::domain::{
+    account::Account,
     audit::Draft,
-    call::Account,
-    facts::{Match, Refund, find_match},
-    intent::{Intent, IntentId, Status},
+    facts::Refund,
+    intent::{Intent, Match, Status, find_match},
+    intent_id::IntentId,
     profile::Reading,
 };
 use crate::ledger::{

@@ -7,9 +7,13 @@ use jiff::Timestamp;
 
 use crate::domain::{
     audit::Draft,
-    intent::{Claim, Intent, IntentId, Outcome, Step},
+    finding::Decision,
+    intent::{Claim, Intent, Step},
+    intent_id::IntentId,
+    outcome::Outcome,
     parse::Period,
-    policy::{Actor, Approval, Decision, Policy},
+    person::{Actor, Approval},
+    policy::Policy,
     profile::Reading,
 };
 use crate::ledger::{

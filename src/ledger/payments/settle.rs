@@ -5,8 +5,10 @@ use serde_json::Value;
 use crate::domain::{
     audit::Draft,
     call::Access,
-    intent::{Intent, IntentId, Outcome, Status, Step},
+    intent::{Intent, Status, Step},
+    intent_id::IntentId,
     notice::Notice,
+    outcome::Outcome,
     profile::Reading,
 };
 use crate::ledger::{

@@ -5,10 +5,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::Timestamp;
 
 use crate::domain::{
-    call::{Account, Environment, Request},
+    account::{Account, Environment},
+    call::Request,
+    finding::Verdict,
     intent::Intent,
     money::Money,
-    policy::{Budget, Per, Usage, Verdict},
+    policy::{Budget, Per, Usage},
 };
 use crate::ledger::{
     Ledger, Result,

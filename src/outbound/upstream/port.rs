@@ -9,9 +9,9 @@ use serde_json::{Value, json};
 use tokio::time::timeout;
 
 use super::{Connection, McpUpstream, Phase, router::ReplyPath};
-use crate::domain::{call::Call, profile::Profile};
+use crate::domain::{call::Call, outcome::Delivery, profile::Profile};
 use crate::gate::{
-    Catalog, Delivery, Exchange, Health, Message, Provider, Relayed, Upstream, UpstreamSettings,
+    Catalog, Exchange, Health, Message, Provider, Relayed, Upstream, UpstreamSettings,
 };
 use crate::ledger::{Permit, ReadPass};
 

@@ -11,8 +11,8 @@ use rmcp::{
 use serde_json::{Value, json};
 
 use super::{Connection, router::ReplyPath};
-use crate::domain::json::typed;
-use crate::gate::{Delivery, Message, PROTOCOL_META};
+use crate::domain::{json::typed, outcome::Delivery};
+use crate::gate::{Message, PROTOCOL_META};
 
 /// An upstream may go on with a cancelled request, and what it says must not pass for another's.
 const LINGER: Duration = Duration::from_secs(60);

@@ -12,7 +12,7 @@ use tokio::{sync::mpsc, time::sleep};
 
 use super::{Shop, config_in};
 use crate::config::Config;
-use crate::domain::policy::Actor;
+use crate::domain::person::Actor;
 use crate::gate::POLL;
 use crate::inbound::{
     cli::{

@@ -12,11 +12,14 @@ use serde_json::Value;
 
 use crate::config::Config;
 use crate::domain::{
-    call::{Account, Call, Request},
+    account::Account,
+    call::{Call, Request},
     facts::Facts,
-    intent::{IntentId, Outcome, Status, Step},
+    finding::{Decision, Finding, Source, Verdict, decisive},
+    intent::{Status, Step},
+    intent_id::IntentId,
     money::Money,
-    policy::{Decision, Finding, Source, Verdict, decisive},
+    outcome::Outcome,
     text::visible,
 };
 use crate::inbound::cli::{

@@ -9,13 +9,15 @@ use serde_json::json;
 
 use crate::config::{Config, ConfigError, Source, UpstreamConfig};
 use crate::domain::{
-    call::{Access, Account, Call, Request},
+    account::Account,
+    call::{Access, Call, Request},
     facts::{Facts, Lookup},
-    intent::{Outcome, Step},
+    finding::Finding,
+    intent::Step,
     json::Object,
     money::Money,
+    outcome::Outcome,
     parse::{Period, keywords},
-    policy::Finding,
     problem::Problem,
     text::visible,
 };

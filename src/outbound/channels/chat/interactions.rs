@@ -16,7 +16,7 @@ use super::{
 };
 use crate::domain::{
     intent::{Intent, Status},
-    policy::{Actor, Service},
+    person::{Actor, Service},
     text::{clipped, sentence},
 };
 use crate::ledger::{self, Approve, Filter, LINK_LIFE, Ledger, Objection, Ruling};

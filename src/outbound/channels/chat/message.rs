@@ -4,10 +4,12 @@ use serde::{Serialize, Serializer};
 use serde_json::Value;
 
 use crate::domain::{
-    call::Environment,
-    intent::{Intent, IntentId, Status},
+    account::Environment,
+    finding::{Finding, Source, Verdict},
+    intent::{Intent, Status},
+    intent_id::IntentId,
     notice::{Notice, OutgoingNotice},
-    policy::{Finding, Source, Verdict, people_needed},
+    policy::people_needed,
     text::{clipped, pretty_json, visible},
 };
 

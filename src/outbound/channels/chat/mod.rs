@@ -23,7 +23,7 @@ use crate::config::{Config, ConfigError, Secret};
 use crate::domain::{
     intent::{Intent, Status},
     notice::{Notice, OutgoingNotice, Receipt},
-    policy::Service,
+    person::Service,
 };
 use crate::gate::{Channel, Undeliverable};
 use crate::ledger::Ledger;

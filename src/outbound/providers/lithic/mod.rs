@@ -17,17 +17,20 @@ use super::{
 };
 use crate::config::{Config, ConfigError, Secret, UpstreamConfig};
 use crate::domain::{
-    call::{Account, Call, Environment},
-    intent::{Intent, IntentId},
+    account::{Account, Environment},
+    call::Call,
+    intent::Intent,
+    intent_id::IntentId,
     json::Object,
     money::{Currency, Money},
+    outcome::Delivery,
     parse::Period,
     text::{as_uuid, quoted},
     vendor::Descriptors,
     virtual_card::{Terms, VirtualCard},
     webhook_signature::SigningKey,
 };
-use crate::gate::{Callback, Delivery, Provider};
+use crate::gate::{Callback, Provider};
 use crate::ledger::{Ledger, Permit};
 use crate::simulator;
 

@@ -11,8 +11,8 @@ use tokio::time::{Instant, timeout_at};
 use super::Api;
 use crate::domain::{
     facts::{Facts, Lookup, Refund},
-    intent::Outcome,
     money::Money,
+    outcome::Outcome,
     profile::Reading,
     reconcile::Statement,
     text::{clipped, visible},

@@ -6,10 +6,15 @@ use serde_json::{Value, json};
 
 use super::Api;
 use crate::domain::{
-    call::Call, facts::Lookup, intent::Outcome, json::Object, problem::Problem, profile::Reading,
+    call::Call,
+    facts::Lookup,
+    json::Object,
+    outcome::{Delivery, Outcome},
+    problem::Problem,
+    profile::Reading,
     text::quoted,
 };
-use crate::gate::{Delivery, Provider};
+use crate::gate::Provider;
 use crate::ledger::{Ledger, Permit};
 use crate::outbound::providers::built_in::{self, BuiltInTools};
 

@@ -1,8 +1,8 @@
 //! An intent's state in plain words, the same for agents, chat and terminals.
 
-use super::{Intent, Status};
 use crate::domain::{
-    policy::Approval,
+    intent::{Intent, Status},
+    person::Approval,
     text::{clipped, visible},
 };
 

@@ -1,0 +1,30 @@
+//! What can come of a call that is sent.
+
+use serde_json::Value;
+
+use crate::domain::parse::keywords;
+
+#[derive(Debug)]
+pub enum Delivery {
+    /// A result.
+    Answered(Value),
+    /// A JSON-RPC error.
+    Errored {
+        code: i32,
+        message: String,
+        data: Option<Value>,
+    },
+    NeverSent(String),
+    /// It left, and no usable answer came.
+    Lost(String),
+}
+
+keywords! {
+    /// What is known about a call that was claimed.
+    pub enum Outcome {
+        Confirmed = "confirmed",
+        Pending = "pending",
+        Failed = "failed",
+        Unknown = "unknown",
+    }
+}
