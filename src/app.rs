@@ -22,7 +22,7 @@ use crate::inbound::{
     mcp, reload,
     wire::Hosts,
 };
-use crate::ledger::LedgerError;
+use crate::ledger::{Ledger, LedgerError};
 use crate::outbound::{channels, providers::Plan, upstream::Children};
 
 /// Time for the last answers to leave, once their calls have settled.
@@ -98,14 +98,17 @@ async fn run(command: Command, context: &Context) -> anyhow::Result<()> {
 async fn serve(options: Serve, context: &Context) -> anyhow::Result<()> {
     let Some(address) = &options.http else {
         let agent = options.agent.unwrap_or_else(|| DEFAULT_AGENT.to_owned());
-        return run_gateway(context, true, async |server, _, _| server.serve_stdio(agent).await)
+        return run_gateway(context, true, async |server, _, _, _| server.serve_stdio(agent).await)
             .await;
     };
     let listener = listen(address, options.agent.is_some()).await?;
-    run_gateway(context, options.agent.is_some(), async |server, gate, config| {
+    run_gateway(context, options.agent.is_some(), async |server, gate, ledger, config| {
         let (address, table) = (listener.local_addr()?, &config.http);
         let metrics_token = config.metrics_token()?;
-        let console = Console::new(gate.ledger.clone(), address, table).open().await?;
+        let console =
+            Console::new(ledger.queries.clone(), ledger.decisions.clone(), address, table)
+                .open()
+                .await?;
         let hosts = Hosts::new(address, table);
         let mcp = mcp::http::Front::new(server, options.agent, hosts.clone(), &table.origins);
         say!("http://{address}/mcp");
@@ -117,7 +120,7 @@ async fn serve(options: Serve, context: &Context) -> anyhow::Result<()> {
 }
 
 async fn worker(context: &Context) -> anyhow::Result<()> {
-    run_gateway(context, false, async |_, _, _| {
+    run_gateway(context, false, async |_, _, _, _| {
         tracing::info!("sending notices and running approved calls; stop with Ctrl-C");
         std::future::pending().await
     })
@@ -128,7 +131,7 @@ async fn worker(context: &Context) -> anyhow::Result<()> {
 async fn run_gateway(
     context: &Context,
     has_one_agent: bool,
-    front: impl AsyncFnOnce(Arc<mcp::Server>, Arc<Gate>, &Config) -> anyhow::Result<()>,
+    front: impl AsyncFnOnce(Arc<mcp::Server>, Arc<Gate>, &Ledger, &Config) -> anyhow::Result<()>,
 ) -> anyhow::Result<()> {
     let mut signals = Signals::listen()?;
     let config = context.load()?;
@@ -146,14 +149,14 @@ async fn run_gateway(
     let (changes, lease, checkpoint_every) =
         (children.changes.clone(), config.store.lease, config.audit.checkpoint_every);
     let gate = Gate::open(
-        ledger,
+        ledger.clone(),
         Setup { upstreams, channels, changes, lease, checkpoint_signer, checkpoint_every, started },
     )
     .await?;
-    gate.in_background(reload::watch(gate.ledger.clone(), Some(gate.clone()), config.clone()));
+    gate.in_background(reload::watch(ledger.clone(), Some(gate.clone()), config.clone()));
 
     let server = mcp::Server::new(gate.clone(), children.announcements.clone(), has_one_agent);
-    let mut front = pin!(front(server, gate.clone(), &config));
+    let mut front = pin!(front(server, gate.clone(), &ledger, &config));
     let stop = async {
         gate.close().await;
         children.stop().await;

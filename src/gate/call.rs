@@ -192,13 +192,13 @@ impl Gate {
     pub async fn view(&self, intent: Intent, replayed: bool) -> IntentView {
         let undelivered = match intent.status {
             Status::AwaitingApproval => {
-                self.ledger.undelivered(Some(&intent.id)).await.unwrap_or_default()
+                self.queries.undelivered(Some(&intent.id)).await.unwrap_or_default()
             }
             _ => Vec::new(),
         };
         let is_halted = intent.status == Status::Approved
             && self
-                .ledger
+                .queries
                 .halts()
                 .await
                 .unwrap_or_default()

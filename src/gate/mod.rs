@@ -36,12 +36,13 @@ pub use self::{
 };
 use crate::domain::{
     audit::{CheckpointSigner, Draft},
+    intent_id::IntentId,
     parse::Period,
     policy::{Lint, Policy},
     problem::Problem,
     text::{clipped, quoted},
 };
-use crate::ledger::{self, Claimant, Lease, Ledger};
+use crate::ledger::{self, Claimant, Lease, Ledger, Queries, Ruling};
 
 pub const MAX_CALLS_IN_FLIGHT: usize = 1024;
 const MAX_OWN_TOOL_CALLS: usize = 512;
@@ -64,7 +65,8 @@ pub struct Setup {
 }
 
 pub struct Gate {
-    pub ledger: Ledger,
+    pub queries: Queries,
+    ledger: Ledger,
     pub upstreams: Vec<Arc<dyn Upstream>>,
     /// Ticks when an upstream's health or tools change.
     pub changes: watch::Sender<()>,
@@ -101,6 +103,7 @@ impl Gate {
         ledger.join(&lease, started).await?;
         let gate = Arc::new(Self {
             directory: Mutex::new(Arc::new(Directory::build(&upstreams, ledger.policy()))),
+            queries: ledger.queries.clone(),
             ledger,
             upstreams,
             changes,
@@ -138,6 +141,15 @@ impl Gate {
         } else if let Err(error) = self.sign_off().await {
             tracing::error!("cannot sign the audit log: {error}");
         }
+    }
+
+    pub async fn can_write(&self) -> bool {
+        self.ledger.probe().await.is_ok()
+    }
+
+    /// The caller has checked that the intent is this agent's own.
+    pub async fn cancel(&self, id: &IntentId) -> ledger::Result<Ruling> {
+        self.ledger.cancel(id).await
     }
 
     pub fn is_stopping(&self) -> bool {

@@ -19,7 +19,7 @@ use crate::domain::{
     profile::{Profile, Reading},
     reconcile::Statement,
 };
-use crate::ledger::{Ledger, Permit, ReadPass};
+use crate::ledger::{Decisions, Permit, Queries, ReadPass};
 
 #[async_trait]
 pub trait Upstream: Send + Sync {
@@ -150,7 +150,7 @@ pub trait Channel: Send + Sync {
     async fn deliver(&self, outgoing: &OutgoingNotice) -> Result<Receipt, Undeliverable>;
 
     /// Takes people's decisions to the ledger, until the future is dropped.
-    async fn receive_decisions(&self, _ledger: Ledger) {}
+    async fn receive_decisions(&self, _: Queries, _: Decisions) {}
 
     /// Proves that it works, as far as that can be done without a person.
     async fn check(&self) -> anyhow::Result<()> {

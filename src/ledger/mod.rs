@@ -3,15 +3,13 @@
 
 mod admin;
 mod audit;
-mod db;
+pub mod db;
 mod payments;
 mod queries;
 
-use std::sync::Arc;
+use std::{ops::Deref, sync::Arc};
 
-use tokio::sync::watch;
-
-use self::db::{Mode, Writer};
+use self::db::Db;
 pub use self::{
     admin::{
         console_sessions::{ConsoleUser, LINK_LIFE, SESSION_LIFE},
@@ -35,20 +33,60 @@ pub use self::{
 };
 use crate::domain::{audit::AuditKey, policy::Policy};
 
+/// The whole ledger, for the gate and the command line. The edges get only the handles in it.
 #[derive(Clone)]
 pub struct Ledger {
-    writer: Writer,
-    policy: watch::Sender<Arc<Policy>>,
+    db: Db,
+    pub queries: Queries,
+    pub decisions: Decisions,
+    pub cards: Cards,
+}
+
+/// Reads the ledger, and can change nothing.
+#[derive(Clone)]
+pub struct Queries {
+    db: Db,
+}
+
+/// Submits what a person asks for: to decide on a call, to halt or resume, or to sign in.
+#[derive(Clone)]
+pub struct Decisions {
+    db: Db,
+}
+
+/// Books what a card issuer reports.
+#[derive(Clone)]
+pub struct Cards {
+    db: Db,
 }
 
 impl Ledger {
     pub fn open(location: Location, key: Option<AuditKey>, policy: Arc<Policy>) -> Result<Self> {
-        let (policy, in_force) = watch::channel(policy);
-        Ok(Self { writer: Writer::spawn(location, key, in_force)?, policy })
+        let (db, writer) = Db::new(key, policy);
+        writer.spawn(location).map(|()| Self::new(db))
+    }
+
+    pub fn new(db: Db) -> Self {
+        let (queries, decisions) = (Queries { db: db.clone() }, Decisions { db: db.clone() });
+        Self { queries, decisions, cards: Cards { db: db.clone() }, db }
     }
 
     /// Fails in whatever way a write would.
     pub async fn probe(&self) -> Result<()> {
-        self.writer.run(Mode::Write, |_| Ok(())).await
+        self.write(|_| Ok(())).await
     }
 }
+
+/// Outside the ledger, all that a `Db` offers is the policy in force.
+macro_rules! deref_to_db {
+    ($($handle:ty),+) => {$(
+        impl Deref for $handle {
+            type Target = Db;
+
+            fn deref(&self) -> &Db {
+                &self.db
+            }
+        }
+    )+};
+}
+deref_to_db!(Ledger, Queries, Decisions, Cards);

@@ -43,7 +43,7 @@ impl Gate {
     pub(in crate::gate) async fn sign_off(&self) -> ledger::Result<()> {
         let Some(checkpoint_signer) = &self.checkpoint_signer else { return Ok(()) };
         self.ledger.checkpoint(checkpoint_signer, None).await?;
-        if !self.ledger.has_gateway_for(None).await? {
+        if !self.queries.has_gateway_for(None).await? {
             let deliveries =
                 self.channels.iter().map(|channel| deliver_due(&self.ledger, channel.as_ref()));
             // What is not delivered stays in the outbox for the next gateway.

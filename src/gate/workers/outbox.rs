@@ -33,7 +33,7 @@ impl Gate {
                 let deliver =
                     repeat_forever("deliver notices", POLL, || deliver_due(&ledger, channel.as_ref()));
                 tokio::select! {
-                    _ = async { tokio::join!(deliver, channel.receive_decisions(ledger.clone())) } => {}
+                    _ = async { tokio::join!(deliver, channel.receive_decisions(ledger.queries.clone(), ledger.decisions.clone())) } => {}
                     true = async { turn.wait_for(|is_ours| !is_ours).await.is_ok() } => {}
                 }
             }

@@ -59,10 +59,10 @@ impl AgentCommand {
                 say!("{}", key.expose_secret());
             }
             Self::List { json: true } => {
-                say!("{}", json_line(&context.ledger_to_read()?.agents().await?))
+                say!("{}", json_line(&context.ledger_to_read()?.queries.agents().await?))
             }
             Self::List { json: false } => {
-                for agent in context.ledger_to_read()?.agents().await? {
+                for agent in context.ledger_to_read()?.queries.agents().await? {
                     say!("{:24} added {:.0}", agent.name, agent.added_at);
                 }
             }

@@ -57,7 +57,7 @@ impl Check {
         };
         let ledger = config.open_ledger(key)?;
         ledger.probe().await?;
-        report.notes.extend(ledger.halts().await?.iter().map(|halt| format!("{halt}.")));
+        report.notes.extend(ledger.queries.halts().await?.iter().map(|halt| format!("{halt}.")));
 
         let plans = Plan::all(&config, &context.toolchain, &ledger)?;
         for (settings, provider) in plans.iter().filter_map(Plan::provider) {

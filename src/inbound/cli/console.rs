@@ -27,9 +27,14 @@ impl Console {
             return print_link(&ledger).await;
         }
         let (mut signals, listener) = (Signals::listen()?, listen(&self.http, false).await?);
-        let console = console::Console::new(ledger.clone(), listener.local_addr()?, &config.http)
-            .open()
-            .await?;
+        let console = console::Console::new(
+            ledger.queries.clone(),
+            ledger.decisions.clone(),
+            listener.local_addr()?,
+            &config.http,
+        )
+        .open()
+        .await?;
         print_link(&ledger).await?;
         tokio::select! {
             result = Site { console, gateway: None }.serve(listener) => result,
@@ -40,7 +45,7 @@ impl Console {
 }
 
 async fn print_link(ledger: &Ledger) -> anyhow::Result<()> {
-    say!("{}", ledger.sign_in_link(operator(), None).await??.expose_secret());
+    say!("{}", ledger.decisions.sign_in_link(operator(), None).await??.expose_secret());
     warn(&format!(
         "That link signs in once, within {LINK_LIFE}, to read only. Approvers get theirs with /countersign console in chat."
     ));

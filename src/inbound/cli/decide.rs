@@ -75,10 +75,10 @@ pub struct Resume {
 impl Halt {
     pub async fn run(self, context: &Context) -> anyhow::Result<()> {
         let (config, ledger) = context.ledger_to_stop().await?;
-        if ledger.head().await?.seq == 0 {
+        if ledger.queries.head().await?.seq == 0 {
             terminal::warn(&format!("warning: no gateway has ever used {}", config.location()?));
         }
-        say!("{}", ledger.halt(self.agent, operator()).await??);
+        say!("{}", ledger.decisions.halt(self.agent, operator()).await??);
         Ok(())
     }
 }
@@ -87,6 +87,7 @@ impl Resume {
     pub async fn run(self, context: &Context) -> anyhow::Result<()> {
         let (config, ledger) = context.ledger_to_write()?;
         let ruling = ledger
+            .decisions
             .resume(self.agent, operator(), self.code.as_deref().map(Code::from_typed))
             .await?;
         say!("{}", accepted(&config, &ledger, None, ruling).await?);
@@ -106,16 +107,16 @@ impl Approve {
             code: self.code.as_deref().map(Code::from_typed),
             round,
         };
-        let ruling = ledger.approve(&self.id, approve).await?;
+        let ruling = ledger.decisions.approve(&self.id, approve).await?;
         let intent = accepted(&config, &ledger, Some(&self.id), ruling).await?;
         say!("Approved {}: {}.", intent.id, intent.request.headline());
         if let Some(halt) =
-            ledger.halts().await?.iter().find(|halt| halt.covers(&intent.request.agent))
+            ledger.queries.halts().await?.iter().find(|halt| halt.covers(&intent.request.agent))
         {
             terminal::warn(&format!("warning: {halt}, so it waits for `countersign resume`."));
             return Ok(());
         }
-        if !ledger.has_gateway_for(Some(&intent.request)).await? {
+        if !ledger.queries.has_gateway_for(Some(&intent.request)).await? {
             terminal::warn(&format!(
                 "warning: no gateway is running for this call, so it waits. Start `countersign worker`, \
                  or the agent, before {:.0}.",
@@ -130,7 +131,7 @@ impl Approve {
 impl Deny {
     pub async fn run(self, context: &Context) -> anyhow::Result<()> {
         let (config, ledger) = context.ledger_to_write()?;
-        let ruling = ledger.deny(&self.id, operator(), self.reason).await?;
+        let ruling = ledger.decisions.deny(&self.id, operator(), self.reason).await?;
         let intent = accepted(&config, &ledger, Some(&self.id), ruling).await?;
         say!("Denied {}: {}. {}", intent.id, intent.request.headline(), intent.effect());
         Ok(())
@@ -144,7 +145,8 @@ impl Resolve {
             (self.outcome.parse()?, self.code.as_deref().map(Code::from_typed));
         // With no gateway alive, nothing else would have noticed that the call's owner is gone.
         ledger.sweep().await?;
-        let ruling = ledger.resolve(&self.id, outcome, operator(), code, self.reason).await?;
+        let ruling =
+            ledger.decisions.resolve(&self.id, outcome, operator(), code, self.reason).await?;
         let intent = accepted(&config, &ledger, Some(&self.id), ruling).await?;
         let budget = if intent.status.counts() {
             "It stays in its budgets"
@@ -197,14 +199,14 @@ async fn send_code(
     ledger: &Ledger,
     id: Option<&IntentId>,
 ) -> anyhow::Result<String> {
-    if !ledger.has_gateway_for(None).await? {
+    if !ledger.queries.has_gateway_for(None).await? {
         for channel in channels::configured(config).unwrap_or_default() {
             timeout(LINGER, deliver_due(ledger, channel.as_ref())).await.unwrap_or(Ok(()))?;
         }
     }
     let deadline = Instant::now() + LINGER;
     loop {
-        let waiting = ledger.undelivered(id).await?;
+        let waiting = ledger.queries.undelivered(id).await?;
         if waiting.is_empty() {
             return Ok(format!("A fresh code was sent to: {}.", config.policy.channels.join(", ")));
         }

@@ -85,7 +85,7 @@ impl Evidence {
         let (since, until) =
             (self.since.unwrap_or(Timestamp::MIN), self.until.unwrap_or(Timestamp::MAX));
         let (mut entries, mut wanted, mut range) =
-            (ledger.entries(self.id.as_ref()), Wanted::default(), None);
+            (ledger.queries.entries(self.id.as_ref()), Wanted::default(), None);
         let mut progress = Progress::new("Entries searched", Some(checkpoint.head.seq));
         while let Some(entry) =
             entries.next().await?.filter(|entry| entry.seq <= checkpoint.head.seq)
@@ -135,7 +135,7 @@ async fn write(ledger: &Ledger, header: Header, wanted: &Wanted) -> anyhow::Resu
         stream(&json_line(&line))?;
         anyhow::Ok(verifier.push(line)?)
     };
-    let (mut entries, mut omitted) = (ledger.entries(None), Tree::default());
+    let (mut entries, mut omitted) = (ledger.queries.entries(None), Tree::default());
     let mut progress = Progress::beside_output("Entries read", Some(size));
     while let Some(entry) = entries.next().await?.filter(|entry| entry.seq <= size) {
         progress.iter_mut().for_each(|progress| progress.reach(entry.seq));

@@ -56,7 +56,7 @@ pub async fn sign_head(config: &Config, ledger: &Ledger) -> anyhow::Result<Check
     );
     let checkpoint_signer = config.checkpoint_signer()?.ok_or(ConfigError::from(unset))?;
     ledger.checkpoint(&checkpoint_signer, None).await?;
-    ledger.last_checkpoint().await?.context("the log has no entries to sign")
+    ledger.queries.last_checkpoint().await?.context("the log has no entries to sign")
 }
 
 pub async fn seal(context: &Context) -> anyhow::Result<()> {
@@ -78,7 +78,7 @@ pub async fn seal(context: &Context) -> anyhow::Result<()> {
         }
     }
     ensure!(
-        !ledger.has_gateway_for(None).await?,
+        !ledger.queries.has_gateway_for(None).await?,
         "a gateway is running without this key; stop it, then seal"
     );
     let trust = Trust::from(keys_in_force(&ledger, keys).await?);
@@ -99,7 +99,7 @@ pub async fn seal(context: &Context) -> anyhow::Result<()> {
 
 /// The same keys, with the one that this ledger is under as the current one, or none if it is unkeyed.
 pub async fn keys_in_force(ledger: &Ledger, keys: Keys) -> anyhow::Result<Keys> {
-    let Some(id) = ledger.key_id().await? else { return Ok(Keys::default()) };
+    let Some(id) = ledger.queries.key_id().await? else { return Ok(Keys::default()) };
     let missing =
         if keys.current.is_some() { LedgerError::WrongKey } else { LedgerError::KeyMissing };
     let current = keys.current.iter().chain(&keys.former).find(|key| key.id() == id);

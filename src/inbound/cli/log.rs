@@ -72,8 +72,9 @@ impl Log {
     }
 
     async fn print_entries(&self, ledger: &Ledger) -> anyhow::Result<bool> {
-        let (mut entries, mut matched) = (ledger.entries(self.intent.as_ref()), false);
-        let mut progress = Progress::beside_output("Entries read", Some(ledger.head().await?.seq));
+        let (mut entries, mut matched) = (ledger.queries.entries(self.intent.as_ref()), false);
+        let mut progress =
+            Progress::beside_output("Entries read", Some(ledger.queries.head().await?.seq));
         while let Some(entry) = entries.next().await? {
             progress.iter_mut().for_each(|progress| progress.reach(entry.seq));
             let entry = entry.to_json()?;
@@ -101,12 +102,14 @@ impl Log {
             from: Some(0),
             ..Filter::default()
         };
-        let (mut progress, mut matched) =
-            (Progress::beside_output("Entries read", Some(ledger.head().await?.seq)), false);
+        let (mut progress, mut matched) = (
+            Progress::beside_output("Entries read", Some(ledger.queries.head().await?.seq)),
+            false,
+        );
         stream(&csv::header()?)?;
         while let Some(from) = filter.from {
             progress.iter_mut().for_each(|progress| progress.reach(from));
-            let page = ledger.intents(filter.clone()).await?;
+            let page = ledger.queries.intents(filter.clone()).await?;
             for intent @ Intent { request, status, .. } in &page.intents {
                 let names = [
                     Some(&*request.agent),

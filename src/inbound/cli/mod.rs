@@ -165,7 +165,7 @@ impl Context {
         };
         let (config, ledger) = with_ledger(Config::load_ledger_tables(&self.config)?)?;
         // What could be read of the file may have led to another ledger than the gateways'.
-        if ledger.head().await?.seq == 0 {
+        if ledger.queries.head().await?.seq == 0 {
             return Err(broken.into());
         }
         terminal::warn(&format!("warning: the channels are not told, because of {broken}"));

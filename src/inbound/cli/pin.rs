@@ -31,7 +31,7 @@ pub struct Pin {
 impl Pin {
     pub async fn run(self, context: &Context) -> anyhow::Result<()> {
         let (_, ledger) = context.ledger_to_write()?;
-        let mut drifts = ledger.drifts().await?;
+        let mut drifts = ledger.queries.drifts().await?;
         drifts.retain(|drift| self.tool.matches(&drift.tool));
         if self.json {
             say!("{}", json_line(&drifts));

@@ -98,7 +98,7 @@ async fn booked(
         |intent: &&Intent| settings.profile.lookup(&intent.request.call) == Some(Lookup::Capture);
     let (mut booked, mut after) = (Vec::new(), None);
     loop {
-        let page = ledger.counted_since(&settings.account, from, after).await?;
+        let page = ledger.queries.counted_since(&settings.account, from, after).await?;
         let Some(last) = page.last() else { return Ok(booked) };
         after = Some(last.id.clone());
         booked.extend(page.iter().filter(is_refund).filter_map(Booked::of));

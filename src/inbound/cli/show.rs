@@ -40,12 +40,14 @@ impl Pending {
         let ledger = context.ledger_to_read()?;
         let statuses =
             vec![Status::AwaitingApproval, Status::Approved, Status::Pending, Status::Unknown];
-        let Page { intents, next } =
-            ledger.intents(Filter { statuses, limit: self.limit, ..Filter::default() }).await?;
+        let Page { intents, next } = ledger
+            .queries
+            .intents(Filter { statuses, limit: self.limit, ..Filter::default() })
+            .await?;
         let (is_cut, now) = (next.is_some(), jiff::Timestamp::now());
         let mut rows = Vec::new();
         for intent in intents.into_iter().filter(|intent| !intent.is_overdue(now)) {
-            rows.push((ledger.undelivered(Some(&intent.id)).await?, intent));
+            rows.push((ledger.queries.undelivered(Some(&intent.id)).await?, intent));
         }
         if self.json {
             let row =
@@ -53,7 +55,7 @@ impl Pending {
             say!("{}", json_line(&rows.iter().map(row).collect::<Vec<_>>()));
             return Ok(());
         }
-        for halt in ledger.halts().await? {
+        for halt in ledger.queries.halts().await? {
             say!("{halt}.");
         }
         for (waiting, intent) in &rows {
@@ -96,7 +98,7 @@ impl Show {
     pub async fn run(self, context: &Context) -> anyhow::Result<()> {
         let ledger = context.ledger_to_read()?;
         let intent = find(&ledger, &self.id).await?;
-        let (mut reader, mut entries) = (ledger.entries(Some(&self.id)), Vec::new());
+        let (mut reader, mut entries) = (ledger.queries.entries(Some(&self.id)), Vec::new());
         while let Some(entry) = reader.next().await? {
             entries.push(entry.to_json()?);
         }
@@ -113,7 +115,7 @@ impl Show {
 }
 
 pub async fn find(ledger: &Ledger, id: &IntentId) -> anyhow::Result<Intent> {
-    ledger.intent(id).await?.with_context(|| {
+    ledger.queries.intent(id).await?.with_context(|| {
         format!("there is no intent {id}; `countersign pending` lists those that wait")
     })
 }

@@ -141,7 +141,7 @@ impl MigrateStore {
         if was_stale {
             say!("{RESTORED}");
         }
-        if source.key_id().await? != config.audit_key()?.map(|key| key.id()) {
+        if source.queries.key_id().await? != config.audit_key()?.map(|key| key.id()) {
             say!("It is older than the audit key, so run `countersign seal` first.");
         }
         Ok(())

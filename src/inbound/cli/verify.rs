@@ -140,12 +140,12 @@ pub fn erasures(count: u64) -> Option<String> {
 
 pub async fn verify_ledger(ledger: &Ledger, trust: Trust) -> anyhow::Result<Verified> {
     // Read first: a running gateway may add entries while we go.
-    let recorded = ledger.head().await?;
+    let recorded = ledger.queries.head().await?;
     ensure!(
-        recorded.seq > 0 || ledger.entries(None).next().await?.is_some(),
+        recorded.seq > 0 || ledger.queries.entries(None).next().await?.is_some(),
         "the log has no entries yet"
     );
-    let (mut verifier, mut entries) = (Verifier::new(trust), ledger.entries(None));
+    let (mut verifier, mut entries) = (Verifier::new(trust), ledger.queries.entries(None));
     let (mut has_recorded, mut progress) =
         (recorded.seq == 0, Progress::new("Entries verified", Some(recorded.seq)));
     while let Some(entry) = entries.next().await? {
@@ -153,7 +153,7 @@ pub async fn verify_ledger(ledger: &Ledger, trust: Trust) -> anyhow::Result<Veri
         progress.reach(entry.seq);
         has_recorded |= *verifier.head() == recorded;
     }
-    let (last, latest) = (verifier.head().seq, ledger.head().await?.seq);
+    let (last, latest) = (verifier.head().seq, ledger.queries.head().await?.seq);
     ensure!(
         has_recorded,
         Break::new(

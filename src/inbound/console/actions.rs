@@ -28,7 +28,7 @@ pub async fn approve(
 ) -> Shown {
     let (id, code) = (parse_id(&id)?, user.form.get("code").map(Code::from_typed));
     let ruling =
-        console.ledger.approve(&id, Approve { by: user.decider()?, code, round: None }).await?;
+        console.decisions.approve(&id, Approve { by: user.decider()?, code, round: None }).await?;
     after_ruling(&console, &user, &id, ruling).await
 }
 
@@ -38,7 +38,7 @@ pub async fn deny(
     Path(id): Path<String>,
 ) -> Shown {
     let (id, note) = (parse_id(&id)?, user.form.get("note").map(str::to_owned));
-    let ruling = console.ledger.deny(&id, user.decider()?, note).await?;
+    let ruling = console.decisions.deny(&id, user.decider()?, note).await?;
     after_ruling(&console, &user, &id, ruling).await
 }
 
@@ -46,7 +46,7 @@ pub async fn halt(
     State(console): State<Arc<Console>>,
     Extension(user): Extension<SignedIn>,
 ) -> Shown {
-    after_switch(console.ledger.halt(agent(&user)?, user.decider()?).await?)
+    after_switch(console.decisions.halt(agent(&user)?, user.decider()?).await?)
 }
 
 pub async fn resume(
@@ -54,7 +54,7 @@ pub async fn resume(
     Extension(user): Extension<SignedIn>,
 ) -> Shown {
     let code = user.form.get("code").map(Code::from_typed);
-    after_switch(console.ledger.resume(agent(&user)?, user.decider()?, code).await?)
+    after_switch(console.decisions.resume(agent(&user)?, user.decider()?, code).await?)
 }
 
 async fn after_ruling(console: &Console, user: &SignedIn, id: &IntentId, ruling: Ruling) -> Shown {

@@ -101,7 +101,7 @@ pub async fn signed_in(
     console.demand_same_origin(&head.headers)?;
     let session = session_in(&head.headers).ok_or_else(ErrorPage::signed_out)?.to_owned();
     let ConsoleUser { actor } =
-        console.ledger.console_user(&session).await?.ok_or_else(ErrorPage::signed_out)?;
+        console.decisions.console_user(&session).await?.ok_or_else(ErrorPage::signed_out)?;
     let is_change = head.method == Method::POST;
     let form = if is_change {
         Form::read(body).await?

@@ -56,7 +56,7 @@ pub async fn show(
         limit: PAGE,
         from,
     };
-    let page = console.ledger.intents(filter).await?;
+    let page = console.queries.intents(filter).await?;
     render(&Page {
         frame: console.frame(&user, "History", String::new()).await?,
         form,

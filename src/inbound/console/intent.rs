@@ -218,14 +218,14 @@ pub async fn page(
     id: &IntentId,
     message: Option<String>,
 ) -> Shown {
-    let intent = console.ledger.intent(id).await?.ok_or_else(not_found)?;
-    let (mut entries, mut steps) = (console.ledger.entries(Some(id)), Vec::new());
+    let intent = console.queries.intent(id).await?.ok_or_else(not_found)?;
+    let (mut entries, mut steps) = (console.queries.entries(Some(id)), Vec::new());
     while let Some(entry) = entries.next().await?.filter(|_| steps.len() < MAX_STEPS) {
         steps.push(Step::of(&entry.to_json().map_err(LedgerError::from)?));
     }
     render(&Page {
         frame: console.frame(user, "History", format!("/console/intents/{id}")).await?,
-        panel: IntentPanel::of(&intent, user, &console.ledger.policy(), usize::MAX),
+        panel: IntentPanel::of(&intent, user, &console.queries.policy(), usize::MAX),
         is_cut: steps.len() == MAX_STEPS,
         steps,
         result: intent.result.as_ref().map(pretty_json),

@@ -28,7 +28,7 @@ pub use self::page::Post;
 use crate::config::HttpTable;
 use crate::domain::parse::Period;
 use crate::inbound::wire::Hosts;
-use crate::ledger::{self, Ledger};
+use crate::ledger::{self, Decisions, Queries};
 
 /// How long links are still made for a console that has gone quiet.
 const OFFERED_FOR: Period = Period::seconds(15);
@@ -39,7 +39,8 @@ const ASSETS: [(&str, &str, &str); 3] = [
 ];
 
 pub struct Console {
-    ledger: Ledger,
+    queries: Queries,
+    decisions: Decisions,
     /// Where people reach it, with no trailing slash.
     url: String,
     hosts: Hosts,
@@ -48,7 +49,12 @@ pub struct Console {
 }
 
 impl Console {
-    pub fn new(ledger: Ledger, listening: SocketAddr, table: &HttpTable) -> Self {
+    pub fn new(
+        queries: Queries,
+        decisions: Decisions,
+        listening: SocketAddr,
+        table: &HttpTable,
+    ) -> Self {
         let mut reachable = listening;
         if listening.ip().is_unspecified() {
             reachable.set_ip(Ipv4Addr::LOCALHOST.into());
@@ -56,18 +62,18 @@ impl Console {
         let url = table.url.as_ref().map_or(format!("http://{reachable}"), |address| {
             address.url().origin().ascii_serialization()
         });
-        Self { ledger, url, hosts: Hosts::new(listening, table), pane: None }
+        Self { queries, decisions, url, hosts: Hosts::new(listening, table), pane: None }
     }
 
     /// From now on, sign-in links can lead here.
     pub async fn open(self) -> ledger::Result<Router> {
-        let (ledger, url) = (self.ledger.clone(), self.url.clone());
-        ledger.offer_console(url.clone(), OFFERED_FOR).await?;
+        let (decisions, url) = (self.decisions.clone(), self.url.clone());
+        decisions.offer_console(url.clone(), OFFERED_FOR).await?;
         tokio::spawn(async move {
             loop {
                 tokio::time::sleep(OFFERED_FOR.0 / 3).await;
                 // Whatever is wrong with the ledger, every page says so.
-                let _ = ledger.offer_console(url.clone(), OFFERED_FOR).await;
+                let _ = decisions.offer_console(url.clone(), OFFERED_FOR).await;
             }
         });
         Ok(routes(Arc::new(self)))

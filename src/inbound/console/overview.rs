@@ -62,10 +62,10 @@ pub async fn show(
     State(console): State<Arc<Console>>,
     Extension(user): Extension<SignedIn>,
 ) -> Shown {
-    let ledger = &console.ledger;
+    let queries = &console.queries;
     let frame = console.frame(&user, "Overview", "/console/overview".to_owned());
     let (frame, overview, head, signed) =
-        tokio::try_join!(frame, ledger.overview(), ledger.head(), ledger.last_checkpoint())?;
+        tokio::try_join!(frame, queries.overview(), queries.head(), queries.last_checkpoint())?;
     let Overview { days, budgets, cards, waits } = overview;
     render(&Page {
         oldest_hold: frame.backlog.oldest_hold.map(age),

@@ -90,8 +90,8 @@ impl Console {
         section: &'static str,
         live: String,
     ) -> ledger::Result<Frame> {
-        let person = user.actor.as_ref().map(|actor| self.ledger.policy().person(actor));
-        let (backlog, halts) = tokio::try_join!(self.ledger.backlog(), self.ledger.halts())?;
+        let person = user.actor.as_ref().map(|actor| self.queries.policy().person(actor));
+        let (backlog, halts) = tokio::try_join!(self.queries.backlog(), self.queries.halts())?;
         let pane = self.pane.as_ref().map(|pane| {
             pane.lock().unwrap_or_else(PoisonError::into_inner).iter().rev().cloned().collect()
         });

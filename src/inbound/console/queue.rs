@@ -35,11 +35,11 @@ pub async fn show(
 ) -> Shown {
     let panels = async |status| -> ledger::Result<Vec<IntentPanel>> {
         let page = console
-            .ledger
+            .queries
             .intents(Filter { statuses: vec![status], limit: SHOWN, ..Filter::default() })
             .await?;
         let current = page.intents.iter().filter(|intent| !intent.is_overdue(Timestamp::now()));
-        let policy = console.ledger.policy();
+        let policy = console.queries.policy();
         Ok(current
             .map(|intent| IntentPanel::of(intent, &user, &policy, MAX_ARGUMENT_BYTES))
             .collect())
@@ -47,7 +47,7 @@ pub async fn show(
     let (id, mut decided) =
         (user.form.get("decided").and_then(|id| id.parse::<IntentId>().ok()), None);
     if let Some(id) = &id {
-        decided = console.ledger.intent(id).await?.as_ref().map(Row::of);
+        decided = console.queries.intent(id).await?.as_ref().map(Row::of);
     }
     render(&Page {
         frame: console.frame(&user, "Queue", address(id.as_ref())).await?,

@@ -32,7 +32,7 @@ pub async fn offer(RawQuery(query): RawQuery) -> Shown {
 pub async fn enter(State(console): State<Arc<Console>>, request: Request) -> Shown {
     console.demand_same_origin(request.headers())?;
     let form = Form::read(request.into_body()).await?;
-    let session = console.ledger.sign_in(form.get("token").unwrap_or_default()).await?;
+    let session = console.decisions.sign_in(form.get("token").unwrap_or_default()).await?;
     let session = session.ok_or(ErrorPage::new(
         StatusCode::UNAUTHORIZED,
         "This link has been used, or has expired.",
@@ -48,6 +48,6 @@ pub async fn leave(
     State(console): State<Arc<Console>>,
     Extension(user): Extension<SignedIn>,
 ) -> Shown {
-    console.ledger.sign_out(&user.session).await?;
+    console.decisions.sign_out(&user.session).await?;
     Ok(([(SET_COOKIE, console.cookie(None))], Redirect::to("/console/queue")).into_response())
 }

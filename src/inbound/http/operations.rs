@@ -17,9 +17,9 @@ use subtle::ConstantTimeEq;
 use tokio::sync::Mutex;
 
 use super::Gateway;
-use crate::gate::{Health, Labels};
+use crate::gate::{Gate, Health, Labels};
 use crate::inbound::wire::{self, Refusal, Response};
-use crate::ledger::{Ledger, overview::Backlog};
+use crate::ledger::overview::Backlog;
 
 const PROBE_LIFE: Duration = Duration::from_secs(1);
 
@@ -28,12 +28,12 @@ const PROBE_LIFE: Duration = Duration::from_secs(1);
 pub struct Probe(Mutex<Option<(Instant, bool)>>);
 
 impl Probe {
-    async fn can_write(&self, ledger: &Ledger) -> bool {
+    async fn can_write(&self, gate: &Gate) -> bool {
         let mut last = self.0.lock().await;
         if let Some((_, worked)) = last.filter(|(at, _)| at.elapsed() < PROBE_LIFE) {
             return worked;
         }
-        let worked = ledger.probe().await.is_ok();
+        let worked = gate.can_write().await;
         *last = Some((Instant::now(), worked));
         worked
     }
@@ -47,7 +47,7 @@ pub async fn readiness(Gateway { gate, probe, .. }: &Gateway) -> Result<Response
         "no upstream is ready"
     } else if gate.directory().mismatch.is_some() {
         "the rules do not fit the upstreams' tools"
-    } else if !probe.can_write(&gate.ledger).await {
+    } else if !probe.can_write(gate).await {
         "the ledger cannot be written"
     } else {
         return Ok(wire::text("ready"));
@@ -78,7 +78,7 @@ pub async fn metrics(
         (vec![("upstream", it.settings().name.clone())], i64::from(it.health() == Health::Ready))
     });
     gauge("upstream_up", "Whether this process's upstream is ready", upstreams.collect());
-    let backlog = gate.ledger.backlog().await;
+    let backlog = gate.queries.backlog().await;
     gauge("ledger_up", "Whether the ledger can be read", one(backlog.is_ok().into()));
     if let Ok(Backlog { held, oldest_hold, unknown, channels, .. }) = backlog {
         let age = oldest_hold.map_or(0, |since| Timestamp::now().duration_since(since).as_secs());

@@ -26,7 +26,7 @@ use super::{
     session::Session,
 };
 use crate::inbound::wire::{Hosts, MAX_BODY_BYTES, Refusal, Response, bearer, read};
-use crate::ledger::Ledger;
+use crate::ledger::Queries;
 
 const MAX_SESSIONS_PER_AGENT: usize = 256;
 
@@ -97,7 +97,7 @@ impl Front {
         };
         Ok(match key.filter(|_| is_lasting) {
             Some(key) => {
-                response.map(|body| until_revoked(self.server.gate.ledger.clone(), key, body))
+                response.map(|body| until_revoked(self.server.gate.queries.clone(), key, body))
             }
             None => response,
         })
@@ -115,7 +115,7 @@ impl Front {
             "send Authorization: Bearer KEY, with a key from `countersign agent add`",
         );
         let key = key.ok_or(unknown)?;
-        let agent = self.server.gate.ledger.agent_with_key(&key).await;
+        let agent = self.server.gate.queries.agent_with_key(&key).await;
         let agent = agent
             .map_err(|_| (StatusCode::SERVICE_UNAVAILABLE, "the ledger cannot be read"))?
             .ok_or(unknown)?;
@@ -151,7 +151,7 @@ impl Front {
 
 /// A stream that stays open is checked again before each thing that it carries.
 fn until_revoked(
-    ledger: Ledger,
+    queries: Queries,
     key: String,
     body: BoxBody<Bytes, Infallible>,
 ) -> BoxBody<Bytes, Infallible> {
@@ -159,7 +159,7 @@ fn until_revoked(
     tokio::spawn(async move {
         let mut body = body;
         while let Some(frame) = body.frame().await {
-            if !matches!(ledger.agent_with_key(&key).await, Ok(Some(_)))
+            if !matches!(queries.agent_with_key(&key).await, Ok(Some(_)))
                 || frames.send(frame).await.is_err()
             {
                 break;

@@ -121,7 +121,7 @@ pub async fn call(
 
 /// Another agent's intent looks the same as none at all.
 async fn own(gate: &Gate, agent: &str, id: &IntentId) -> Result<Option<Intent>, GateError> {
-    Ok(gate.ledger.intent(id).await?.filter(|intent| intent.request.agent == agent))
+    Ok(gate.queries.intent(id).await?.filter(|intent| intent.request.agent == agent))
 }
 
 fn not_yours(id: &IntentId) -> Value {
@@ -164,7 +164,7 @@ async fn list(gate: &Gate, agent: &str) -> Result<Value, GateError> {
             "simulated": request.is_simulated(),
         })
     };
-    let rows: Vec<Value> = gate.ledger.intents(filter).await?.intents.iter().map(row).collect();
+    let rows: Vec<Value> = gate.queries.intents(filter).await?.intents.iter().map(row).collect();
     Ok(success(&json!({"intents": rows}).to_string()))
 }
 
@@ -172,7 +172,7 @@ async fn cancel(gate: &Gate, agent: &str, id: &IntentId) -> Result<Value, GateEr
     if own(gate, agent, id).await?.is_none() {
         return Ok(not_yours(id));
     }
-    let ruling = gate.ledger.cancel(id).await?;
+    let ruling = gate.cancel(id).await?;
     let mut result = status(gate, agent, id, 0).await?;
     result["isError"] = ruling.is_err().into();
     if let (Err(objection), Some(content)) = (ruling, result["content"].as_array_mut()) {

@@ -5,10 +5,7 @@ use secrecy::SecretString;
 use serde::Serialize;
 
 use crate::domain::{audit::Draft, notice::Notice, person::Actor};
-use crate::ledger::{
-    Ledger, Result,
-    db::{Mode, params},
-};
+use crate::ledger::{Ledger, Queries, Result, db::params};
 use crate::system::random;
 
 #[derive(Serialize)]
@@ -20,69 +17,62 @@ pub struct AgentRecord {
 impl Ledger {
     /// Returns the new key, or `None` if the agent has one already.
     pub async fn add_agent(&self, name: String, by: Actor) -> Result<Option<SecretString>> {
-        self.writer
-            .run(Mode::Durable, move |tx| {
-                let key = format!("csk_{}", hex::encode(random::bytes::<32>()));
-                let sql = "INSERT INTO agents VALUES (?1, ?2, ?3) ON CONFLICT (name) DO NOTHING";
-                if tx.execute(sql, params![&name, &digest(&key), tx.now])? == 0 {
-                    return Ok(None);
-                }
-                tx.record_act(&by, None, "agent_added", Draft::default().with("agent", &name))?;
-                tx.announce(
-                    None,
-                    &Notice::News {
-                        text: format!(
-                            "Agent {name} was given a key by {}.",
-                            tx.policy.person(&by).name
-                        ),
-                    },
-                )?;
-                Ok(Some(key.into()))
-            })
-            .await
+        self.write_durably(move |tx| {
+            let key = format!("csk_{}", hex::encode(random::bytes::<32>()));
+            let sql = "INSERT INTO agents VALUES (?1, ?2, ?3) ON CONFLICT (name) DO NOTHING";
+            if tx.execute(sql, params![&name, &digest(&key), tx.now])? == 0 {
+                return Ok(None);
+            }
+            tx.record_act(&by, None, "agent_added", Draft::default().with("agent", &name))?;
+            tx.announce(
+                None,
+                &Notice::News {
+                    text: format!(
+                        "Agent {name} was given a key by {}.",
+                        tx.policy.person(&by).name
+                    ),
+                },
+            )?;
+            Ok(Some(key.into()))
+        })
+        .await
     }
 
     /// False if there was no such agent.
     pub async fn revoke_agent(&self, name: String, by: Actor) -> Result<bool> {
-        self.writer
-            .run(Mode::Durable, move |tx| {
-                let existed = tx.execute("DELETE FROM agents WHERE name = ?1", params![&name])? > 0;
-                if existed {
-                    tx.record_act(
-                        &by,
-                        None,
-                        "agent_revoked",
-                        Draft::default().with("agent", &name),
-                    )?;
-                }
-                Ok(existed)
-            })
-            .await
+        self.write_durably(move |tx| {
+            let existed = tx.execute("DELETE FROM agents WHERE name = ?1", params![&name])? > 0;
+            if existed {
+                tx.record_act(&by, None, "agent_revoked", Draft::default().with("agent", &name))?;
+            }
+            Ok(existed)
+        })
+        .await
     }
+}
 
+impl Queries {
     pub async fn agents(&self) -> Result<Vec<AgentRecord>> {
-        self.writer
-            .run(Mode::Read, |tx| {
-                let rows = tx.query("SELECT name, added_at FROM agents ORDER BY name", &[])?;
-                rows.iter()
-                    .map(|row| {
-                        Ok(AgentRecord { name: row.text(0)?.to_owned(), added_at: row.time(1)? })
-                    })
-                    .collect()
-            })
-            .await
+        self.read(|tx| {
+            let rows = tx.query("SELECT name, added_at FROM agents ORDER BY name", &[])?;
+            rows.iter()
+                .map(|row| {
+                    Ok(AgentRecord { name: row.text(0)?.to_owned(), added_at: row.time(1)? })
+                })
+                .collect()
+        })
+        .await
     }
 
     /// Asked on every request, so that revoking takes effect at once in every process.
     pub async fn agent_with_key(&self, key: &str) -> Result<Option<String>> {
         let digest = digest(key);
-        self.writer
-            .run(Mode::Read, move |tx| {
-                let row =
-                    tx.query_one("SELECT name FROM agents WHERE digest = ?1", params![&digest])?;
-                row.map(|row| row.text(0).map(str::to_owned)).transpose()
-            })
-            .await
+        self.read(move |tx| {
+            let row =
+                tx.query_one("SELECT name FROM agents WHERE digest = ?1", params![&digest])?;
+            row.map(|row| row.text(0).map(str::to_owned)).transpose()
+        })
+        .await
     }
 }
 

@@ -2,28 +2,27 @@
 
 use crate::ledger::{
     Lease, Ledger, Result,
-    db::{Mode, Tx, params},
+    db::{Tx, params},
 };
 
 impl Ledger {
     /// Whether this process holds the channel. It takes one whose holder is gone.
     pub async fn hold_channel(&self, channel: &'static str, lease: &Lease) -> Result<bool> {
-        if let Some(holder) = self.writer.run(Mode::Read, move |tx| tx.holder(channel)).await? {
+        if let Some(holder) = self.read(move |tx| tx.holder(channel)).await? {
             return Ok(holder == lease.process);
         }
         let lease = lease.clone();
-        self.writer
-            .run(Mode::Write, move |tx| {
-                if let Some(holder) = tx.holder(channel)? {
-                    return Ok(holder == lease.process);
-                }
-                tx.renew(&lease)?;
-                let sql = "INSERT INTO channel_holders VALUES (?1, ?2)
+        self.write(move |tx| {
+            if let Some(holder) = tx.holder(channel)? {
+                return Ok(holder == lease.process);
+            }
+            tx.renew(&lease)?;
+            let sql = "INSERT INTO channel_holders VALUES (?1, ?2)
                 ON CONFLICT (channel) DO UPDATE SET process = ?2";
-                tx.execute(sql, params![channel, &lease.process])?;
-                Ok(true)
-            })
-            .await
+            tx.execute(sql, params![channel, &lease.process])?;
+            Ok(true)
+        })
+        .await
     }
 }
 

@@ -4,8 +4,8 @@ use secrecy::SecretString;
 
 use crate::domain::{audit::Draft, parse::Period, person::Actor};
 use crate::ledger::{
-    Ledger, Objection, Result,
-    db::{Mode, Tx, params},
+    Decisions, Objection, Result,
+    db::{Tx, params},
 };
 use crate::system::random;
 
@@ -20,22 +20,18 @@ pub struct ConsoleUser {
     pub actor: Option<Actor>,
 }
 
-impl Ledger {
+impl Decisions {
     /// Says that links may lead to `url`, for the time given.
     pub async fn offer_console(&self, url: String, time: Period) -> Result<()> {
-        self.writer
-            .run(Mode::Write, move |tx| {
-                tx.execute(
-                    "DELETE FROM consoles WHERE url = ?1 OR alive_until < ?2",
-                    params![&url, tx.now],
-                )?;
-                tx.execute(
-                    "INSERT INTO consoles VALUES (?1, ?2)",
-                    params![&url, time.after(tx.now)],
-                )
+        self.write(move |tx| {
+            tx.execute(
+                "DELETE FROM consoles WHERE url = ?1 OR alive_until < ?2",
+                params![&url, tx.now],
+            )?;
+            tx.execute("INSERT INTO consoles VALUES (?1, ?2)", params![&url, time.after(tx.now)])
                 .map(drop)
-            })
-            .await
+        })
+        .await
     }
 
     /// A link that signs in once, as `actor`. It is logged under the name of whoever asked, `by`.
@@ -44,30 +40,29 @@ impl Ledger {
         by: Actor,
         actor: Option<Actor>,
     ) -> Result<std::result::Result<SecretString, Objection>> {
-        self.writer
-            .run(Mode::Write, move |tx| {
-                if let Err(not_allowed) = tx.policy.may_decide(&by, None) {
-                    return tx.turn_away(&by, None, not_allowed).map(Err);
-                }
-                let sql = "SELECT url FROM consoles WHERE alive_until > ?1
+        self.write(move |tx| {
+            if let Err(not_allowed) = tx.policy.may_decide(&by, None) {
+                return tx.turn_away(&by, None, not_allowed).map(Err);
+            }
+            let sql = "SELECT url FROM consoles WHERE alive_until > ?1
                 ORDER BY alive_until DESC LIMIT 1";
-                let Some(console) = tx.query_one(sql, params![tx.now])? else {
-                    return Ok(Err(Objection::NoConsole));
-                };
-                tx.execute("DELETE FROM visits WHERE expires_at <= ?1", params![tx.now])?;
-                if tx.query_int("SELECT COUNT(*) FROM visits", &[])? >= Some(MAX_SESSIONS) {
-                    return Ok(Err(Objection::TooManyLinks));
-                }
-                let token = tx.start_session(LINK, actor.as_ref(), LINK_LIFE)?;
-                tx.record_act(
-                    &by,
-                    None,
-                    "console_link",
-                    Draft::default().with("read_only", actor.is_none()),
-                )?;
-                Ok(Ok(format!("{}/console/sign-in?token={token}", console.text(0)?).into()))
-            })
-            .await
+            let Some(console) = tx.query_one(sql, params![tx.now])? else {
+                return Ok(Err(Objection::NoConsole));
+            };
+            tx.execute("DELETE FROM visits WHERE expires_at <= ?1", params![tx.now])?;
+            if tx.query_int("SELECT COUNT(*) FROM visits", &[])? >= Some(MAX_SESSIONS) {
+                return Ok(Err(Objection::TooManyLinks));
+            }
+            let token = tx.start_session(LINK, actor.as_ref(), LINK_LIFE)?;
+            tx.record_act(
+                &by,
+                None,
+                "console_link",
+                Draft::default().with("read_only", actor.is_none()),
+            )?;
+            Ok(Ok(format!("{}/console/sign-in?token={token}", console.text(0)?).into()))
+        })
+        .await
     }
 
     /// Spends a link's token, and returns a session's.
@@ -77,20 +72,19 @@ impl Ledger {
         if self.find_session(digest.clone()).await?.is_none() {
             return Ok(None);
         }
-        self.writer
-            .run(Mode::Durable, move |tx| {
-                let Some(ConsoleUser { actor }) = tx.console_user(&digest)? else {
-                    return Ok(None);
-                };
-                tx.execute("DELETE FROM visits WHERE digest = ?1", params![&digest])?;
-                let by = actor.as_ref().map(|actor| tx.policy.person(actor));
-                tx.record(
-                    "console_signed_in",
-                    Draft::default().with("read_only", by.is_none()).with("by", by),
-                )?;
-                Ok(Some(tx.start_session(SESSION, actor.as_ref(), SESSION_LIFE)?.into()))
-            })
-            .await
+        self.write_durably(move |tx| {
+            let Some(ConsoleUser { actor }) = tx.console_user(&digest)? else {
+                return Ok(None);
+            };
+            tx.execute("DELETE FROM visits WHERE digest = ?1", params![&digest])?;
+            let by = actor.as_ref().map(|actor| tx.policy.person(actor));
+            tx.record(
+                "console_signed_in",
+                Draft::default().with("read_only", by.is_none()).with("by", by),
+            )?;
+            Ok(Some(tx.start_session(SESSION, actor.as_ref(), SESSION_LIFE)?.into()))
+        })
+        .await
     }
 
     pub async fn console_user(&self, session: &str) -> Result<Option<ConsoleUser>> {
@@ -99,15 +93,14 @@ impl Ledger {
 
     pub async fn sign_out(&self, session: &str) -> Result<()> {
         let digest = digest(SESSION, session);
-        self.writer
-            .run(Mode::Durable, move |tx| {
-                tx.execute("DELETE FROM visits WHERE digest = ?1", params![&digest]).map(drop)
-            })
-            .await
+        self.write_durably(move |tx| {
+            tx.execute("DELETE FROM visits WHERE digest = ?1", params![&digest]).map(drop)
+        })
+        .await
     }
 
     async fn find_session(&self, digest: String) -> Result<Option<ConsoleUser>> {
-        self.writer.run(Mode::Read, move |tx| tx.console_user(&digest)).await
+        self.read(move |tx| tx.console_user(&digest)).await
     }
 }
 

@@ -13,8 +13,8 @@ use crate::domain::{
     text::quoted,
 };
 use crate::ledger::{
-    Ledger, Result,
-    db::{Mode, Row, Tx, params},
+    Ledger, Queries, Result,
+    db::{Row, Tx, params},
 };
 
 /// Stands in the `tool` column to say that an upstream has been seen, even one with no tools.
@@ -34,73 +34,72 @@ impl Ledger {
     /// Pins an upstream's tools if it is new, and otherwise notes those that differ.
     pub async fn observe_tools(&self, upstream: &str, pins: Vec<Pin>) -> Result<()> {
         let upstream = upstream.to_owned();
-        self.writer
-            .run(Mode::Durable, move |tx| {
-                let sql = "INSERT INTO pins VALUES (?1, ?2, '', 'null', '', 'null')
+        self.write_durably(move |tx| {
+            let sql = "INSERT INTO pins VALUES (?1, ?2, '', 'null', '', 'null')
                 ON CONFLICT DO NOTHING";
-                let is_first = tx.execute(sql, params![&upstream, SEEN])? > 0;
-                let mut drifted = Vec::new();
-                for pin in &pins {
-                    if tx.note_tool(&upstream, pin, is_first)? {
-                        drifted.push(quoted(&pin.tool));
-                    }
+            let is_first = tx.execute(sql, params![&upstream, SEEN])? > 0;
+            let mut drifted = Vec::new();
+            for pin in &pins {
+                if tx.note_tool(&upstream, pin, is_first)? {
+                    drifted.push(quoted(&pin.tool));
                 }
-                if drifted.is_empty() {
-                    return Ok(());
-                }
-                let text = format!(
-                    "Upstream {upstream} has new or changed tools, \
+            }
+            if drifted.is_empty() {
+                return Ok(());
+            }
+            let text = format!(
+                "Upstream {upstream} has new or changed tools, \
                  whose calls go to a person until `countersign pin`: {}",
-                    drifted.join(", ")
-                );
-                tracing::warn!("{text}");
-                tx.record(
-                    "tools_changed",
-                    Draft::default().with("upstream", &upstream).with("note", &text),
-                )?;
-                tx.announce(None, &Notice::Alert { text })
-            })
-            .await
-    }
-
-    pub async fn drifts(&self) -> Result<Vec<Drift>> {
-        self.writer
-            .run(Mode::Read, |tx| {
-                let sql = "SELECT upstream, tool, pinned, seen, seen_digest FROM pins
-                WHERE pinned_digest <> seen_digest ORDER BY upstream, tool";
-                let drift = |row: &Row| {
-                    let (upstream, tool, digest) =
-                        (row.text(0)?.to_owned(), row.text(1)?.to_owned(), row.text(4)?.to_owned());
-                    Ok(Drift { upstream, tool, pinned: row.json(2)?, seen: row.json(3)?, digest })
-                };
-                tx.query(sql, &[])?.iter().map(drift).collect()
-            })
-            .await
+                drifted.join(", ")
+            );
+            tracing::warn!("{text}");
+            tx.record(
+                "tools_changed",
+                Draft::default().with("upstream", &upstream).with("note", &text),
+            )?;
+            tx.announce(None, &Notice::Alert { text })
+        })
+        .await
     }
 
     /// Accepts exactly the definition that was shown. False if it has changed again since.
     pub async fn accept_drift(&self, drift: Drift, by: Actor) -> Result<bool> {
-        self.writer
-            .run(Mode::Durable, move |tx| {
-                let Drift { upstream, tool, seen, digest, .. } = drift;
-                let sql = "UPDATE pins SET pinned_digest = seen_digest, pinned = seen
+        self.write_durably(move |tx| {
+            let Drift { upstream, tool, seen, digest, .. } = drift;
+            let sql = "UPDATE pins SET pinned_digest = seen_digest, pinned = seen
                 WHERE upstream = ?1 AND tool = ?2 AND seen_digest = ?3";
-                if tx.execute(sql, params![&upstream, &tool, &digest])? == 0 {
-                    return Ok(false);
-                }
-                let draft = Draft::default()
-                    .with("upstream", &upstream)
-                    .with("tool", &tool)
-                    .with("definition", seen.to_string());
-                tx.record_act(&by, None, "pinned", draft)?;
-                let text = format!(
-                    "{} accepted the new definition of {} on {upstream}.",
-                    tx.policy.person(&by).name,
-                    quoted(&tool)
-                );
-                tx.announce(None, &Notice::News { text }).map(|()| true)
-            })
-            .await
+            if tx.execute(sql, params![&upstream, &tool, &digest])? == 0 {
+                return Ok(false);
+            }
+            let draft = Draft::default()
+                .with("upstream", &upstream)
+                .with("tool", &tool)
+                .with("definition", seen.to_string());
+            tx.record_act(&by, None, "pinned", draft)?;
+            let text = format!(
+                "{} accepted the new definition of {} on {upstream}.",
+                tx.policy.person(&by).name,
+                quoted(&tool)
+            );
+            tx.announce(None, &Notice::News { text }).map(|()| true)
+        })
+        .await
+    }
+}
+
+impl Queries {
+    pub async fn drifts(&self) -> Result<Vec<Drift>> {
+        self.read(|tx| {
+            let sql = "SELECT upstream, tool, pinned, seen, seen_digest FROM pins
+                WHERE pinned_digest <> seen_digest ORDER BY upstream, tool";
+            let drift = |row: &Row| {
+                let (upstream, tool, digest) =
+                    (row.text(0)?.to_owned(), row.text(1)?.to_owned(), row.text(4)?.to_owned());
+                Ok(Drift { upstream, tool, pinned: row.json(2)?, seen: row.json(3)?, digest })
+            };
+            tx.query(sql, &[])?.iter().map(drift).collect()
+        })
+        .await
     }
 }
 

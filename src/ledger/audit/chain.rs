@@ -7,15 +7,15 @@ use crate::domain::{
     intent_id::IntentId,
 };
 use crate::ledger::{
-    Ledger, Result,
-    db::{Mode, Row, Tx, params},
+    Ledger, Queries, Result,
+    db::{Row, Tx, params},
 };
 
 /// An entry can carry a result of 16 MiB, so pages stay short.
 const PAGE: i64 = 64;
 
 pub struct Entries {
-    ledger: Ledger,
+    queries: Queries,
     about: Option<IntentId>,
     page: std::vec::IntoIter<Entry>,
     last: i64,
@@ -29,43 +29,42 @@ impl Entries {
     pub async fn next(&mut self) -> Result<Option<Entry>> {
         if self.page.len() == 0 {
             let (last, about) = (self.last, self.about.clone());
-            let page = self
-                .ledger
-                .writer
-                .run(Mode::Read, move |tx| tx.entries_after(last, about.as_ref()));
+            let page = self.queries.read(move |tx| tx.entries_after(last, about.as_ref()));
             self.page = page.await?.into_iter();
         }
         Ok(self.page.next().inspect(|entry| self.last = entry.seq))
     }
 }
 
-impl Ledger {
+impl Queries {
     pub async fn head(&self) -> Result<Head> {
-        self.writer.run(Mode::Read, |tx| Ok(tx.head().clone())).await
+        self.read(|tx| Ok(tx.head().clone())).await
     }
 
     /// Names the audit key that the chain is under.
     pub async fn key_id(&self) -> Result<Option<String>> {
-        self.writer.run(Mode::Read, |tx| Ok(tx.key_id().map(str::to_owned))).await
+        self.read(|tx| Ok(tx.key_id().map(str::to_owned))).await
     }
 
     /// Streams the whole chain, or one intent's entries, oldest first.
     pub fn entries(&self, about: Option<&IntentId>) -> Entries {
         Entries {
-            ledger: self.clone(),
+            queries: self.clone(),
             about: about.cloned(),
             page: Vec::new().into_iter(),
             last: i64::MIN,
         }
     }
+}
 
+impl Ledger {
     pub async fn record(&self, event: &'static str, draft: Draft) -> Result<()> {
-        self.writer.run(Mode::Write, move |tx| tx.record(event, draft)).await
+        self.write(move |tx| tx.record(event, draft)).await
     }
 
     /// Puts a chain under our key, if it was verified up to `verified` and has not grown since.
     pub async fn seal(&self, verified: Head, draft: Draft) -> Result<()> {
-        self.writer.run(Mode::Durable, move |tx| tx.seal(&verified, draft)).await
+        self.write_durably(move |tx| tx.seal(&verified, draft)).await
     }
 }
 

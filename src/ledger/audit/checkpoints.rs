@@ -8,8 +8,8 @@ use crate::domain::{
     notice::Notice,
 };
 use crate::ledger::{
-    Ledger, LedgerError, Result,
-    db::{Mode, Tx, params},
+    Ledger, LedgerError, Queries, Result,
+    db::{Tx, params},
 };
 
 /// What a `checkpoint` entry holds.
@@ -20,11 +20,13 @@ struct Kept {
     tree: Tree,
 }
 
-impl Ledger {
+impl Queries {
     pub async fn last_checkpoint(&self) -> Result<Option<Checkpoint>> {
-        self.writer.run(Mode::Read, |tx| Ok(tx.last_kept()?.map(|kept| kept.checkpoint))).await
+        self.read(|tx| Ok(tx.last_kept()?.map(|kept| kept.checkpoint))).await
     }
+}
 
+impl Ledger {
     /// Signs and announces the head, unless nothing is new or the last was signed after `recent`.
     pub async fn checkpoint(
         &self,
@@ -39,10 +41,10 @@ impl Ledger {
             };
             Ok(last.map_or(tx.head().seq == 0, is_current))
         };
-        if self.writer.run(Mode::Read, is_needless).await? {
+        if self.read(is_needless).await? {
             return Ok(None);
         }
-        let mut verifier = match self.writer.run(Mode::Read, |tx| tx.last_kept()).await? {
+        let mut verifier = match self.read(|tx| tx.last_kept()).await? {
             Some(Kept { checkpoint, tree })
                 if checkpoint.key == key && checkpoint.covers(&tree) =>
             {
@@ -52,25 +54,24 @@ impl Ledger {
         };
         // Most of the work is done without the lock, which is then held only for what came since.
         let (near, mut entries) =
-            (self.head().await?.seq, self.entries(None).after(verifier.head().seq));
+            (self.queries.head().await?.seq, self.queries.entries(None).after(verifier.head().seq));
         while let Some(entry) = entries.next().await?.filter(|entry| entry.seq <= near) {
             verifier.push_stored(&entry)?;
         }
         let checkpoint_signer = checkpoint_signer.clone();
-        self.writer
-            .run(Mode::Durable, move |tx| {
-                if is_needless(tx)? {
-                    Ok(None)
-                } else {
-                    tx.sign(&checkpoint_signer, verifier).map(Some)
-                }
-            })
-            .await
+        self.write_durably(move |tx| {
+            if is_needless(tx)? {
+                Ok(None)
+            } else {
+                tx.sign(&checkpoint_signer, verifier).map(Some)
+            }
+        })
+        .await
     }
 
     pub async fn report_unsigned(&self, cause: String) -> Result<()> {
         let text = format!("The audit log could not be signed: {cause}");
-        self.writer.run(Mode::Write, move |tx| tx.announce(None, &Notice::Alert { text })).await
+        self.write(move |tx| tx.announce(None, &Notice::Alert { text })).await
     }
 }
 

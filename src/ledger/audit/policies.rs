@@ -5,17 +5,13 @@ use std::sync::Arc;
 use crate::domain::{audit::Draft, notice::Notice, parse::Period, policy::Policy};
 use crate::ledger::{
     Ledger, Result,
-    db::{Mode, Tx, params},
+    db::{Tx, params},
 };
 
 /// Every process sees the same edit within this time, and only the first announces it.
 const SAME_EDIT: Period = Period::seconds(10);
 
 impl Ledger {
-    pub fn policy(&self) -> Arc<Policy> {
-        self.policy.borrow().clone()
-    }
-
     /// `waiting` names the tables whose changes need a restart.
     pub async fn change_policy(
         &self,
@@ -24,7 +20,7 @@ impl Ledger {
     ) -> Result<()> {
         let previous = self.policy.send_replace(policy);
         let old = previous.clone();
-        let recorded = self.writer.run(Mode::Durable, move |tx| {
+        let recorded = self.write_durably(move |tx| {
             let draft =
                 Draft::default().with("previous", &old.digest).with("needs_restart", &waiting);
             tx.record("policy_changed", draft)?;
@@ -43,16 +39,15 @@ impl Ledger {
     }
 
     pub async fn reject_policy(&self, error: String) -> Result<()> {
-        self.writer
-            .run(Mode::Durable, move |tx| {
-                tx.record("policy_rejected", Draft::default().with("note", &error))?;
-                let text = format!(
-                    "gateway.toml was edited and is broken, \
+        self.write_durably(move |tx| {
+            tx.record("policy_rejected", Draft::default().with("note", &error))?;
+            let text = format!(
+                "gateway.toml was edited and is broken, \
                 so the last good policy stays in force.\n{error}"
-                );
-                tx.announce_once(&Notice::Alert { text })
-            })
-            .await
+            );
+            tx.announce_once(&Notice::Alert { text })
+        })
+        .await
     }
 }
 

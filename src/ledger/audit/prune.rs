@@ -13,7 +13,7 @@ use crate::domain::{
 };
 use crate::ledger::{
     Ledger, Result,
-    db::{Mode, Tx, params},
+    db::{Tx, params},
 };
 
 const STEP: i64 = 256;
@@ -60,15 +60,11 @@ impl Ledger {
             );
             tx.announce(None, &Notice::News { text }).map(|()| through)
         };
-        let (through, mut pruned) =
-            (self.writer.run(Mode::Durable, permit).await?, Pruned::default());
+        let (through, mut pruned) = (self.write_durably(permit).await?, Pruned::default());
         for after in (0..through).step_by(STEP as usize) {
             let last = through.min(after + STEP);
             pruned = self
-                .writer
-                .run(Mode::Write, move |tx| {
-                    tx.prune_step(after..last, Cut { before, through }, pruned)
-                })
+                .write(move |tx| tx.prune_step(after..last, Cut { before, through }, pruned))
                 .await?;
             progress(last);
         }

@@ -17,7 +17,7 @@ pub use self::{
     server::Server,
     sqlite::{Sqlite, open_shared},
     tx::Tx,
-    writer::Writer,
+    writer::Db,
 };
 
 const FORMAT: i64 = 1;

@@ -16,38 +16,61 @@ const BATCH_LIMIT: usize = 256;
 type Reply = Box<dyn FnOnce(Result<()>)>;
 type Work = Box<dyn FnOnce(Result<&mut Tx>) -> Reply + Send>;
 
+/// The end of the queue at which commands are submitted.
 #[derive(Clone)]
-pub struct Writer(mpsc::SyncSender<(Mode, Work)>);
+pub struct Db {
+    commands: mpsc::SyncSender<(Mode, Work)>,
+    pub(in crate::ledger) policy: watch::Sender<Arc<Policy>>,
+}
 
-impl Writer {
-    pub fn spawn(
-        location: Location,
-        key: Option<AuditKey>,
-        policy: watch::Receiver<Arc<Policy>>,
-    ) -> Result<Self> {
-        let (sender, queue) = mpsc::sync_channel(QUEUE_LIMIT);
-        let (report, opened) = mpsc::sync_channel(1);
-        let serve = move || {
-            let store = location.open();
-            let _ = report.send(store.as_ref().map(drop).map_err(Clone::clone));
-            let Ok(mut store) = store else { return };
-            while let Ok(first) = queue.recv() {
-                let batch =
-                    std::iter::once(first).chain(queue.try_iter()).take(BATCH_LIMIT).collect();
-                let policy = policy.borrow().clone();
-                run_batch(store.as_mut(), key.as_ref(), &policy, batch);
-            }
-        };
-        let thread = std::thread::Builder::new().name("ledger".to_owned()).spawn(serve);
-        thread.map_err(|error| LedgerError::Unavailable(error.to_string()))?;
-        opened.recv().map_err(|_| stopped())?.map(|()| Self(sender))
+/// The end at which they are run.
+pub struct Writer {
+    queue: mpsc::Receiver<(Mode, Work)>,
+    key: Option<AuditKey>,
+    policy: watch::Receiver<Arc<Policy>>,
+}
+
+/// What runs inside a transaction, on the ledger's thread.
+pub trait Command<T>: FnOnce(&mut Tx) -> Result<T> + Send + 'static {}
+impl<T, F: FnOnce(&mut Tx) -> Result<T> + Send + 'static> Command<T> for F {}
+
+impl Db {
+    pub fn new(key: Option<AuditKey>, policy: Arc<Policy>) -> (Self, Writer) {
+        let (commands, queue) = mpsc::sync_channel(QUEUE_LIMIT);
+        let (policy, in_force) = watch::channel(policy);
+        (Self { commands, policy }, Writer { queue, key, policy: in_force })
+    }
+
+    pub fn policy(&self) -> Arc<Policy> {
+        self.policy.borrow().clone()
+    }
+
+    pub(in crate::ledger) async fn read<T: Send + 'static>(
+        &self,
+        it: impl Command<T>,
+    ) -> Result<T> {
+        self.run(Mode::Read, it).await
+    }
+
+    pub(in crate::ledger) async fn write<T: Send + 'static>(
+        &self,
+        it: impl Command<T>,
+    ) -> Result<T> {
+        self.run(Mode::Write, it).await
+    }
+
+    pub(in crate::ledger) async fn write_durably<T: Send + 'static>(
+        &self,
+        it: impl Command<T>,
+    ) -> Result<T> {
+        self.run(Mode::Durable, it).await
     }
 
     /// Runs `command` atomically. Its value is handed over only after the commit.
-    pub async fn run<T: Send + 'static>(
+    pub(in crate::ledger) async fn run<T: Send + 'static>(
         &self,
         mode: Mode,
-        command: impl FnOnce(&mut Tx) -> Result<T> + Send + 'static,
+        command: impl Command<T>,
     ) -> Result<T> {
         let (sender, receiver) = oneshot::channel();
         let work: Work = Box::new(move |tx| {
@@ -57,11 +80,31 @@ impl Writer {
                 drop(sender.send(result.and_then(|value| commit.map(|()| value))))
             })
         });
-        self.0.try_send((mode, work)).map_err(|error| match error {
+        self.commands.try_send((mode, work)).map_err(|error| match error {
             mpsc::TrySendError::Full(_) => LedgerError::Overloaded,
             mpsc::TrySendError::Disconnected(_) => stopped(),
         })?;
         receiver.await.map_err(|_| stopped())?
+    }
+}
+
+impl Writer {
+    pub fn spawn(self, location: Location) -> Result<()> {
+        let (report, opened) = mpsc::sync_channel(1);
+        let serve = move || {
+            let store = location.open();
+            let _ = report.send(store.as_ref().map(drop).map_err(Clone::clone));
+            let Ok(mut store) = store else { return };
+            while let Ok(first) = self.queue.recv() {
+                let batch =
+                    std::iter::once(first).chain(self.queue.try_iter()).take(BATCH_LIMIT).collect();
+                let policy = self.policy.borrow().clone();
+                run_batch(store.as_mut(), self.key.as_ref(), &policy, batch);
+            }
+        };
+        let thread = std::thread::Builder::new().name("ledger".to_owned()).spawn(serve);
+        thread.map_err(|error| LedgerError::Unavailable(error.to_string()))?;
+        opened.recv().map_err(|_| stopped())?
     }
 }
 

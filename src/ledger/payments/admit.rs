@@ -10,7 +10,7 @@ use crate::domain::{
     text::quoted,
 };
 use crate::ledger::{
-    Claimant, Ledger, Permit, Result,
+    Claimant, Ledger, Permit, Queries, Result,
     db::{Mode, Tx, params},
 };
 use crate::system::random;
@@ -58,60 +58,56 @@ impl Ledger {
     pub async fn admit(&self, inspection: Inspection, claimant: Claimant) -> Result<Admission> {
         let mode =
             if inspection.request.access == Access::Read { Mode::Write } else { Mode::Durable };
-        self.writer.run(mode, move |tx| tx.admit(inspection, &claimant)).await
+        self.run(mode, move |tx| tx.admit(inspection, &claimant)).await
     }
 
     /// Whether the provider's facts could matter. They cannot to a replay, or to a call too many.
     pub async fn needs_facts(&self, request: &Request) -> Result<bool> {
         let request = request.clone();
-        self.writer
-            .run(Mode::Read, move |tx| {
-                let calls = tx.calls_this_minute(&request.agent)?;
-                let is_replay = tx.earlier(&request)?.is_some_and(|it| {
-                    !it.is_overdue(tx.now) && it.repeat(&request) == Repeat::Replay
-                });
-                Ok(!is_replay && tx.policy.limits.rate_finding(calls).is_none())
-            })
-            .await
+        self.read(move |tx| {
+            let calls = tx.calls_this_minute(&request.agent)?;
+            let is_replay = tx
+                .earlier(&request)?
+                .is_some_and(|it| !it.is_overdue(tx.now) && it.repeat(&request) == Repeat::Replay);
+            Ok(!is_replay && tx.policy.limits.rate_finding(calls).is_none())
+        })
+        .await
     }
 
     /// A resource or a prompt meets no rule, but does count as a call. Returns the refusal, if any.
     pub async fn admit_relayed(&self, agent: &str, draft: Draft) -> Result<Option<Finding>> {
         let agent = agent.to_owned();
-        self.writer
-            .run(Mode::Write, move |tx| {
-                let refusal = tx.policy.limits.rate_finding(tx.calls_this_minute(&agent)?);
-                if refusal.is_none() {
-                    tx.count_call(&agent)?;
-                }
-                tx.record("relayed", draft.with("note", refusal.as_ref().map(|it| &it.message)))
-                    .map(|()| refusal)
-            })
-            .await
-    }
-
-    /// Decides for an operator, without acting or logging. The request comes back priced.
-    pub async fn explain(&self, inspection: Inspection) -> Result<(Request, Preview)> {
-        let Inspection { mut request, findings } = inspection;
-        self.writer
-            .run(Mode::Read, move |tx| {
-                tx.preview(&mut request, findings).map(|preview| (request, preview))
-            })
-            .await
+        self.write(move |tx| {
+            let refusal = tx.policy.limits.rate_finding(tx.calls_this_minute(&agent)?);
+            if refusal.is_none() {
+                tx.count_call(&agent)?;
+            }
+            tx.record("relayed", draft.with("note", refusal.as_ref().map(|it| &it.message)))
+                .map(|()| refusal)
+        })
+        .await
     }
 
     /// Decides without acting. The question is logged, since it probes the rules.
     pub async fn dry_run(&self, inspection: Inspection) -> Result<Preview> {
-        self.writer
-            .run(Mode::Write, move |tx| {
-                let Inspection { mut request, findings } = inspection;
-                let preview = tx.preview(&mut request, findings)?;
-                tx.count_unless_limited(&request.agent, &preview)?;
-                let draft = describe(&request, Draft::default())
-                    .attach("arguments", &request.call.arguments);
-                tx.record("dry_run", draft)?;
-                Ok(preview)
-            })
+        self.write(move |tx| {
+            let Inspection { mut request, findings } = inspection;
+            let preview = tx.preview(&mut request, findings)?;
+            tx.count_unless_limited(&request.agent, &preview)?;
+            let draft =
+                describe(&request, Draft::default()).attach("arguments", &request.call.arguments);
+            tx.record("dry_run", draft)?;
+            Ok(preview)
+        })
+        .await
+    }
+}
+
+impl Queries {
+    /// Decides for an operator, without acting or logging. The request comes back priced.
+    pub async fn explain(&self, inspection: Inspection) -> Result<(Request, Preview)> {
+        let Inspection { mut request, findings } = inspection;
+        self.read(move |tx| tx.preview(&mut request, findings).map(|preview| (request, preview)))
             .await
     }
 }

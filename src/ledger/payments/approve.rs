@@ -12,10 +12,7 @@ use crate::domain::{
     policy::{NotAllowed, people_needed},
     text::clipped,
 };
-use crate::ledger::{
-    Ledger, Result,
-    db::{Mode, Tx},
-};
+use crate::ledger::{Decisions, Ledger, Result, db::Tx};
 
 const MAX_NOTE_CHARS: usize = 1000;
 
@@ -66,7 +63,7 @@ pub struct Approve {
     pub round: Option<u32>,
 }
 
-impl Ledger {
+impl Decisions {
     /// Adds one person's yes. The intent still waits if it needs a second.
     pub async fn approve(&self, id: &IntentId, approve: Approve) -> Result<Ruling> {
         self.act(id, Step::Approve, Some(approve.by.clone()), move |tx, intent| {
@@ -105,15 +102,6 @@ impl Ledger {
         .await
     }
 
-    /// The caller has checked that the intent is this agent's own.
-    pub async fn cancel(&self, id: &IntentId) -> Result<Ruling> {
-        self.act(id, Step::Cancel, None, |tx, mut intent| {
-            tx.advance(&mut intent, Step::Cancel, Draft::default())?;
-            Ok(Ok(intent))
-        })
-        .await
-    }
-
     /// Logs that someone was turned away before they could ask for any change.
     pub async fn turn_away(
         &self,
@@ -121,9 +109,7 @@ impl Ledger {
         about: Option<Intent>,
         why: NotAllowed,
     ) -> Result<()> {
-        self.writer
-            .run(Mode::Write, move |tx| tx.turn_away(&actor, about.as_ref(), why).map(drop))
-            .await
+        self.write(move |tx| tx.turn_away(&actor, about.as_ref(), why).map(drop)).await
     }
 
     async fn act(
@@ -134,22 +120,32 @@ impl Ledger {
         action: impl FnOnce(&mut Tx, Intent) -> Result<Ruling> + Send + 'static,
     ) -> Result<Ruling> {
         let id = id.clone();
-        self.writer
-            .run(Mode::Durable, move |tx| {
-                let intent = tx.current_intent(&id)?;
-                let amount = intent.as_ref().and_then(|intent| intent.request.amount);
-                if let Some(actor) = &actor
-                    && let Err(not_allowed) = tx.policy.may_decide(actor, amount)
-                {
-                    return tx.turn_away(actor, intent.as_ref(), not_allowed).map(Err);
+        self.write_durably(move |tx| {
+            let intent = tx.current_intent(&id)?;
+            let amount = intent.as_ref().and_then(|intent| intent.request.amount);
+            if let Some(actor) = &actor
+                && let Err(not_allowed) = tx.policy.may_decide(actor, amount)
+            {
+                return tx.turn_away(actor, intent.as_ref(), not_allowed).map(Err);
+            }
+            match intent {
+                None => Ok(Err(Objection::NotFound)),
+                Some(intent) if intent.after(step).is_none() => {
+                    Ok(Err(Objection::wrong_status(&intent)))
                 }
-                match intent {
-                    None => Ok(Err(Objection::NotFound)),
-                    Some(intent) if intent.after(step).is_none() => {
-                        Ok(Err(Objection::wrong_status(&intent)))
-                    }
-                    Some(intent) => action(tx, intent),
-                }
+                Some(intent) => action(tx, intent),
+            }
+        })
+        .await
+    }
+}
+
+impl Ledger {
+    pub async fn cancel(&self, id: &IntentId) -> Result<Ruling> {
+        self.decisions
+            .act(id, Step::Cancel, None, |tx, mut intent| {
+                tx.advance(&mut intent, Step::Cancel, Draft::default())?;
+                Ok(Ok(intent))
             })
             .await
     }

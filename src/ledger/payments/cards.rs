@@ -15,13 +15,13 @@ use crate::domain::{
     virtual_card::{Authorization, Charge, Response, Terms, VirtualCard},
 };
 use crate::ledger::{
-    Ledger, Result,
-    db::{Mode, Tx, params},
+    Cards, Result,
+    db::{Tx, params},
 };
 
 const MAX_LISTED_HOLDS: u32 = 100_000;
 
-impl Ledger {
+impl Cards {
     /// The answer is on disk before it is given. It is `None` for a card that we did not open.
     /// After the `deadline` the provider has been told no, so that is what is booked.
     pub async fn authorize(
@@ -41,6 +41,11 @@ impl Ledger {
             Ok(response)
         })
         .await
+    }
+
+    /// Logs a charge that was declined without a look at any card.
+    pub async fn log_decline(&self, details: Draft) -> Result<()> {
+        self.write(move |tx| tx.record("card_declined", details)).await
     }
 
     /// Whether it changed what is held, captured or returned on a card of ours.
@@ -100,13 +105,12 @@ impl Ledger {
             "SELECT provider_id FROM intents
              WHERE {clause} AND has_card = 1 AND environment = ?2 AND account = ?3 LIMIT {limit}"
         );
-        self.writer
-            .run(Mode::Read, move |tx| {
-                let rows =
-                    tx.query(&sql, params![time(tx), account.environment.as_str(), &account.id])?;
-                rows.iter().map(|row| row.text(0).map(str::to_owned)).collect()
-            })
-            .await
+        self.read(move |tx| {
+            let rows =
+                tx.query(&sql, params![time(tx), account.environment.as_str(), &account.id])?;
+            rows.iter().map(|row| row.text(0).map(str::to_owned)).collect()
+        })
+        .await
     }
 
     async fn change_card<T: Send + 'static>(
@@ -116,28 +120,23 @@ impl Ledger {
         change: impl FnOnce(&mut Tx, &Intent, &mut VirtualCard) -> Result<T> + Send + 'static,
     ) -> Result<Option<T>> {
         let (account, card) = (account.clone(), card.to_owned());
-        self.writer
-            .run(Mode::Durable, move |tx| {
-                let clause =
-                    "provider_id = ?1 AND has_card = 1 AND environment = ?2 AND account = ?3";
-                let found = tx
-                    .intents_where(
-                        clause,
-                        params![&card, account.environment.as_str(), &account.id],
-                    )?
-                    .pop();
-                let Some((mut card, mut intent)) =
-                    found.and_then(|mut intent| Some((intent.card.take()?, intent)))
-                else {
-                    return Ok(None);
-                };
-                let value = change(tx, &intent, &mut card)?;
-                tx.count_charges(&intent, &card)?;
-                intent.card = Some(card);
-                tx.save(&intent)?;
-                Ok(Some(value))
-            })
-            .await
+        self.write_durably(move |tx| {
+            let clause = "provider_id = ?1 AND has_card = 1 AND environment = ?2 AND account = ?3";
+            let found = tx
+                .intents_where(clause, params![&card, account.environment.as_str(), &account.id])?
+                .pop();
+            let Some((mut card, mut intent)) =
+                found.and_then(|mut intent| Some((intent.card.take()?, intent)))
+            else {
+                return Ok(None);
+            };
+            let value = change(tx, &intent, &mut card)?;
+            tx.count_charges(&intent, &card)?;
+            intent.card = Some(card);
+            tx.save(&intent)?;
+            Ok(Some(value))
+        })
+        .await
     }
 }
 

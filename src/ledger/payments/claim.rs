@@ -13,7 +13,7 @@ use crate::domain::{
 };
 use crate::ledger::{
     Inspection, Lease, Ledger, Result,
-    db::{Mode, Tx, params},
+    db::{Tx, params},
 };
 
 /// The process that would send a call, and how it would send it.
@@ -83,16 +83,15 @@ impl Ledger {
         limit: u32,
     ) -> Result<Vec<Intent>> {
         let (upstream, account) = (upstream.to_owned(), account.clone());
-        self.writer
-            .run(Mode::Read, move |tx| {
-                tx.intents_where(
-                    "status = 'approved' AND upstream = ?1 AND environment = ?2 AND account = ?3
+        self.read(move |tx| {
+            tx.intents_where(
+                "status = 'approved' AND upstream = ?1 AND environment = ?2 AND account = ?3
                  AND NOT EXISTS (SELECT 1 FROM halts WHERE halts.agent IN ('*', intents.agent))
                  ORDER BY changed_at, seq LIMIT ?4",
-                    params![&upstream, account.environment.as_str(), &account.id, i64::from(limit)],
-                )
-            })
-            .await
+                params![&upstream, account.environment.as_str(), &account.id, i64::from(limit)],
+            )
+        })
+        .await
     }
 
     /// Re-checks an approved intent. With no permit, it was refused, held again or already taken.
@@ -103,32 +102,31 @@ impl Ledger {
         claimant: Claimant,
     ) -> Result<Option<Permit>> {
         let id = id.clone();
-        self.writer.run(Mode::Durable, move |tx| tx.claim(&id, fresh, &claimant)).await
+        self.write_durably(move |tx| tx.claim(&id, fresh, &claimant)).await
     }
 
     /// Permits an `unknown` call to be sent again under the key that its first attempt carried.
     pub async fn claim_resend(&self, id: &IntentId, claimant: Claimant) -> Result<Option<Permit>> {
         let id = id.clone();
-        self.writer
-            .run(Mode::Durable, move |tx| {
-                let Some(mut intent) = tx.intent(&id)? else { return Ok(None) };
-                let Some(deadline) =
-                    intent.resend_deadline().filter(|it| claimant.keyed && tx.now < *it)
-                else {
-                    return Ok(None);
-                };
-                if tx.halt_on(&intent.request.agent)?.is_some()
-                    || intent.request.call.hash() != intent.request.hash
-                {
-                    return Ok(None);
-                }
-                let valid_until = tx.renew(&claimant.lease)?.min(deadline);
-                intent.recovery.resends += 1;
-                tx.record_about(&intent, "resent", Draft::default().with("provider_key", &id))?;
-                tx.save(&intent)?;
-                Ok(Some(Permit::new(&intent, true, valid_until)))
-            })
-            .await
+        self.write_durably(move |tx| {
+            let Some(mut intent) = tx.intent(&id)? else { return Ok(None) };
+            let Some(deadline) =
+                intent.resend_deadline().filter(|it| claimant.keyed && tx.now < *it)
+            else {
+                return Ok(None);
+            };
+            if tx.halt_on(&intent.request.agent)?.is_some()
+                || intent.request.call.hash() != intent.request.hash
+            {
+                return Ok(None);
+            }
+            let valid_until = tx.renew(&claimant.lease)?.min(deadline);
+            intent.recovery.resends += 1;
+            tx.record_about(&intent, "resent", Draft::default().with("provider_key", &id))?;
+            tx.save(&intent)?;
+            Ok(Some(Permit::new(&intent, true, valid_until)))
+        })
+        .await
     }
 }
 

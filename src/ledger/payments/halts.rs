@@ -3,32 +3,33 @@
 use super::codes::Question;
 use crate::domain::{audit::Draft, code::Code, notice::Notice, person::Actor, policy::Halt};
 use crate::ledger::{
-    Ledger, Objection, Result,
-    db::{Mode, Tx, params},
+    Decisions, Objection, Queries, Result,
+    db::{Tx, params},
 };
 
 /// Stands in the `agent` column for all of them. No agent can have this name.
 const EVERYONE: &str = "*";
 
-impl Ledger {
+impl Queries {
     pub async fn halts(&self) -> Result<Vec<Halt>> {
-        self.writer.run(Mode::Read, |tx| tx.halts()).await
+        self.read(|tx| tx.halts()).await
     }
+}
 
+impl Decisions {
     /// Returns what the channels are told.
     pub async fn halt(
         &self,
         agent: Option<String>,
         by: Actor,
     ) -> Result<std::result::Result<String, Objection>> {
-        self.writer
-            .run(Mode::Durable, move |tx| {
-                if let Err(not_allowed) = tx.policy.may_decide(&by, None) {
-                    return tx.turn_away(&by, None, not_allowed).map(Err);
-                }
-                tx.impose_halt(agent, &by).map(Ok)
-            })
-            .await
+        self.write_durably(move |tx| {
+            if let Err(not_allowed) = tx.policy.may_decide(&by, None) {
+                return tx.turn_away(&by, None, not_allowed).map(Err);
+            }
+            tx.impose_halt(agent, &by).map(Ok)
+        })
+        .await
     }
 
     /// From a terminal this takes a code. In chat, the service has vouched for the approver.
@@ -38,37 +39,36 @@ impl Ledger {
         by: Actor,
         code: Option<Code>,
     ) -> Result<std::result::Result<String, Objection>> {
-        self.writer
-            .run(Mode::Durable, move |tx| {
-                if let Err(not_allowed) = tx.policy.may_decide(&by, None) {
-                    return tx.turn_away(&by, None, not_allowed).map(Err);
-                }
-                let (lifted, others): (Vec<Halt>, Vec<Halt>) =
-                    tx.halts()?.into_iter().partition(|it| it.agent == agent);
-                let others: String =
-                    others.iter().map(|halt| format!(" Still in force: {halt}.")).collect();
-                let Some(lifted) = lifted.first() else {
-                    return Ok(Err(Objection::NotHalted(others)));
-                };
-                let notice = Notice::Resumption { agent: agent.clone() };
-                if matches!(by, Actor::Terminal(_))
-                    && tx.policy.needs_code(&by)
-                    && let Err(objection) = tx.demand_code(None, &notice, &by, code.as_ref())?
-                {
-                    return Ok(Err(objection));
-                }
-                tx.execute(
-                    "DELETE FROM halts WHERE agent = ?1",
-                    params![agent.as_deref().unwrap_or(EVERYONE)],
-                )?;
-                let text = format!(
-                    "{} were resumed by {}.{others}",
-                    lifted.subject(),
-                    tx.policy.person(&by).name
-                );
-                tx.switched("resumed", agent, &by, text).map(Ok)
-            })
-            .await
+        self.write_durably(move |tx| {
+            if let Err(not_allowed) = tx.policy.may_decide(&by, None) {
+                return tx.turn_away(&by, None, not_allowed).map(Err);
+            }
+            let (lifted, others): (Vec<Halt>, Vec<Halt>) =
+                tx.halts()?.into_iter().partition(|it| it.agent == agent);
+            let others: String =
+                others.iter().map(|halt| format!(" Still in force: {halt}.")).collect();
+            let Some(lifted) = lifted.first() else {
+                return Ok(Err(Objection::NotHalted(others)));
+            };
+            let notice = Notice::Resumption { agent: agent.clone() };
+            if matches!(by, Actor::Terminal(_))
+                && tx.policy.needs_code(&by)
+                && let Err(objection) = tx.demand_code(None, &notice, &by, code.as_ref())?
+            {
+                return Ok(Err(objection));
+            }
+            tx.execute(
+                "DELETE FROM halts WHERE agent = ?1",
+                params![agent.as_deref().unwrap_or(EVERYONE)],
+            )?;
+            let text = format!(
+                "{} were resumed by {}.{others}",
+                lifted.subject(),
+                tx.policy.person(&by).name
+            );
+            tx.switched("resumed", agent, &by, text).map(Ok)
+        })
+        .await
     }
 }
 

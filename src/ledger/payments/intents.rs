@@ -12,14 +12,14 @@ use crate::domain::{
     notice::Notice,
 };
 use crate::ledger::{
-    Ledger, LedgerError, Result,
-    db::{Mode, Param, Tx, params},
+    LedgerError, Queries, Result,
+    db::{Param, Tx, params},
 };
 
-impl Ledger {
+impl Queries {
     pub async fn intent(&self, id: &IntentId) -> Result<Option<Intent>> {
         let id = id.clone();
-        self.writer.run(Mode::Read, move |tx| tx.intent(&id)).await
+        self.read(move |tx| tx.intent(&id)).await
     }
 
     /// One page of the writes that count from `since` on, in the order of their ids.
@@ -30,16 +30,15 @@ impl Ledger {
         after: Option<IntentId>,
     ) -> Result<Vec<Intent>> {
         let account = account.clone();
-        self.writer
-            .run(Mode::Read, move |tx| {
-                let after = after.as_ref().map_or("", IntentId::as_str);
-                tx.intents_where(
-                    "id > ?1 AND counted_at >= ?2 AND environment = ?3 AND account = ?4
+        self.read(move |tx| {
+            let after = after.as_ref().map_or("", IntentId::as_str);
+            tx.intents_where(
+                "id > ?1 AND counted_at >= ?2 AND environment = ?3 AND account = ?4
                  ORDER BY id LIMIT 256",
-                    params![after, since, account.environment.as_str(), &account.id],
-                )
-            })
-            .await
+                params![after, since, account.environment.as_str(), &account.id],
+            )
+        })
+        .await
     }
 }
 

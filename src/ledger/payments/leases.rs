@@ -15,8 +15,8 @@ use crate::domain::{
     profile::Reading,
 };
 use crate::ledger::{
-    Ledger, Report, Result,
-    db::{Mode, Tx, params},
+    Ledger, Queries, Report, Result,
+    db::{Tx, params},
 };
 use crate::system::random;
 
@@ -40,66 +40,64 @@ impl Lease {
 impl Ledger {
     pub async fn join(&self, lease: &Lease, details: Draft) -> Result<()> {
         let lease = lease.clone();
-        self.writer
-            .run(Mode::Write, move |tx| {
-                tx.execute("DELETE FROM processes WHERE lease_until < ?1", params![tx.now])?;
-                tx.renew(&lease)?;
-                tx.record("gateway_started", details.with("process", &lease.process))
-            })
-            .await
+        self.write(move |tx| {
+            tx.execute("DELETE FROM processes WHERE lease_until < ?1", params![tx.now])?;
+            tx.renew(&lease)?;
+            tx.record("gateway_started", details.with("process", &lease.process))
+        })
+        .await
     }
 
     /// `faults` says what is wrong with each upstream that is not ready.
     pub async fn renew(&self, lease: &Lease, faults: BTreeMap<String, String>) -> Result<()> {
         let lease = lease.clone();
-        self.writer
-            .run(Mode::Write, move |tx| {
-                tx.renew(&lease)?;
-                let faults = serde_json::to_string(&faults)?;
-                tx.execute(
-                    "UPDATE processes SET faults = ?2 WHERE id = ?1",
-                    params![&lease.process, &faults],
-                )?;
-                tx.move_windows()
-            })
-            .await
+        self.write(move |tx| {
+            tx.renew(&lease)?;
+            let faults = serde_json::to_string(&faults)?;
+            tx.execute(
+                "UPDATE processes SET faults = ?2 WHERE id = ?1",
+                params![&lease.process, &faults],
+            )?;
+            tx.move_windows()
+        })
+        .await
     }
 
     pub async fn leave(&self, lease: &Lease) -> Result<()> {
         let process = lease.process.clone();
-        self.writer
-            .run(Mode::Durable, move |tx| {
-                tx.execute("DELETE FROM processes WHERE id = ?1", params![&process])?;
-                tx.done.renewed = None;
-                tx.record("gateway_stopped", Draft::default().with("process", &process))?;
-                tx.sweep()
-            })
-            .await
-    }
-
-    /// Whether a living gateway could run this request, or, with none, whether any is alive.
-    pub async fn has_gateway_for(&self, request: Option<&Request>) -> Result<bool> {
-        let wanted =
-            request.map(|request| (request.call.upstream.clone(), request.account.clone()));
-        self.writer
-            .run(Mode::Read, move |tx| {
-                for row in tx.query(LIVING_GATEWAYS, params![tx.now])? {
-                    let upstreams: Vec<(String, Account)> = row.json(0)?;
-                    if wanted.as_ref().is_none_or(|wanted| upstreams.contains(wanted)) {
-                        return Ok(true);
-                    }
-                }
-                Ok(false)
-            })
-            .await
+        self.write_durably(move |tx| {
+            tx.execute("DELETE FROM processes WHERE id = ?1", params![&process])?;
+            tx.done.renewed = None;
+            tx.record("gateway_stopped", Draft::default().with("process", &process))?;
+            tx.sweep()
+        })
+        .await
     }
 
     /// Reminds of and expires what waits, and gives up on calls whose owner has gone quiet.
     pub async fn sweep(&self) -> Result<()> {
-        if self.writer.run(Mode::Read, |tx| tx.overdue()).await?.is_empty() {
+        if self.read(|tx| tx.overdue()).await?.is_empty() {
             return Ok(());
         }
-        self.writer.run(Mode::Durable, |tx| tx.sweep()).await
+        self.write_durably(|tx| tx.sweep()).await
+    }
+}
+
+impl Queries {
+    /// Whether a living gateway could run this request, or, with none, whether any is alive.
+    pub async fn has_gateway_for(&self, request: Option<&Request>) -> Result<bool> {
+        let wanted =
+            request.map(|request| (request.call.upstream.clone(), request.account.clone()));
+        self.read(move |tx| {
+            for row in tx.query(LIVING_GATEWAYS, params![tx.now])? {
+                let upstreams: Vec<(String, Account)> = row.json(0)?;
+                if wanted.as_ref().is_none_or(|wanted| upstreams.contains(wanted)) {
+                    return Ok(true);
+                }
+            }
+            Ok(false)
+        })
+        .await
     }
 }
 

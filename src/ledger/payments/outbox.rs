@@ -13,8 +13,8 @@ use crate::domain::{
     parse::Period,
 };
 use crate::ledger::{
-    Ledger, Result,
-    db::{Mode, Row, Tx, params},
+    Ledger, Queries, Result,
+    db::{Row, Tx, params},
 };
 use crate::system::random;
 
@@ -32,10 +32,10 @@ impl Ledger {
     /// Takes a channel's next notice. Its code, if it has one, is made now and never stored.
     pub async fn next_notice(&self, channel: &str) -> Result<Option<OutgoingNotice>> {
         let (peeked, channel) = (channel.to_owned(), channel.to_owned());
-        if self.writer.run(Mode::Read, move |tx| tx.next_due(&peeked)).await?.is_none() {
+        if self.read(move |tx| tx.next_due(&peeked)).await?.is_none() {
             return Ok(None);
         }
-        self.writer.run(Mode::Durable, move |tx| tx.take_notice(&channel)).await
+        self.write_durably(move |tx| tx.take_notice(&channel)).await
     }
 
     pub async fn delivered(
@@ -44,30 +44,22 @@ impl Ledger {
         outgoing: OutgoingNotice,
         receipt: Receipt,
     ) -> Result<()> {
-        self.writer
-            .run(Mode::Durable, move |tx| {
-                tx.execute("DELETE FROM outbox WHERE id = ?1", params![&outgoing.id])?;
-                let Some(intent) = &outgoing.intent else { return Ok(()) };
-                if outgoing.code.is_some() {
-                    tx.record_about(
-                        intent,
-                        "code_sent",
-                        Draft::default().with("channel", channel),
-                    )?;
-                }
-                if let Some(message) = &receipt.message {
-                    let seq = tx.head().seq;
-                    tx.execute(
-                        "INSERT INTO chat_cards VALUES (?1, ?2, ?3, ?4)",
-                        params![&intent.id, channel, seq, message],
-                    )?;
-                }
-                receipt
-                    .then
-                    .iter()
-                    .try_for_each(|notice| tx.queue(channel, Some(&intent.id), notice))
-            })
-            .await
+        self.write_durably(move |tx| {
+            tx.execute("DELETE FROM outbox WHERE id = ?1", params![&outgoing.id])?;
+            let Some(intent) = &outgoing.intent else { return Ok(()) };
+            if outgoing.code.is_some() {
+                tx.record_about(intent, "code_sent", Draft::default().with("channel", channel))?;
+            }
+            if let Some(message) = &receipt.message {
+                let seq = tx.head().seq;
+                tx.execute(
+                    "INSERT INTO chat_cards VALUES (?1, ?2, ?3, ?4)",
+                    params![&intent.id, channel, seq, message],
+                )?;
+            }
+            receipt.then.iter().try_for_each(|notice| tx.queue(channel, Some(&intent.id), notice))
+        })
+        .await
     }
 
     pub async fn retry_later(
@@ -76,31 +68,31 @@ impl Ledger {
         error: String,
         wait: Duration,
     ) -> Result<()> {
-        self.writer
-            .run(Mode::Write, move |tx| {
-                let sql = "UPDATE outbox SET due_at = ?2, last_error = ?3 WHERE id = ?1";
-                tx.execute(sql, params![&outgoing.id, Period(wait).after(tx.now), &error]).map(drop)
-            })
-            .await
+        self.write(move |tx| {
+            let sql = "UPDATE outbox SET due_at = ?2, last_error = ?3 WHERE id = ?1";
+            tx.execute(sql, params![&outgoing.id, Period(wait).after(tx.now), &error]).map(drop)
+        })
+        .await
     }
+}
 
+impl Queries {
     /// The channels that have yet to get a code about this intent, or about none.
     pub async fn undelivered(&self, about: Option<&IntentId>) -> Result<Vec<Undelivered>> {
         let id = about.cloned();
-        self.writer
-            .run(Mode::Read, move |tx| {
-                let sql = "SELECT channel, last_error, notice FROM outbox
+        self.read(move |tx| {
+            let sql = "SELECT channel, last_error, notice FROM outbox
                 WHERE intent = ?1 ORDER BY channel";
-                let mut waiting = Vec::new();
-                for row in tx.query(sql, params![subject(id.as_ref())])? {
-                    if Question::of(&row.json(2)?, id.as_ref()).is_some() {
-                        let last_error = row.maybe_text(1).map(str::to_owned);
-                        waiting.push(Undelivered { channel: row.text(0)?.to_owned(), last_error });
-                    }
+            let mut waiting = Vec::new();
+            for row in tx.query(sql, params![subject(id.as_ref())])? {
+                if Question::of(&row.json(2)?, id.as_ref()).is_some() {
+                    let last_error = row.maybe_text(1).map(str::to_owned);
+                    waiting.push(Undelivered { channel: row.text(0)?.to_owned(), last_error });
                 }
-                Ok(waiting)
-            })
-            .await
+            }
+            Ok(waiting)
+        })
+        .await
     }
 }
 

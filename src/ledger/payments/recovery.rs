@@ -10,7 +10,7 @@ use crate::domain::{
 };
 use crate::ledger::{
     Ledger, Report, Result,
-    db::{Mode, Tx, params},
+    db::{Tx, params},
 };
 
 const FOUND: &str = "its reply was lost, and it was found among the provider's refunds";
@@ -35,54 +35,51 @@ impl Ledger {
             );
             Ok(found?.pop())
         };
-        if self.writer.run(Mode::Read, due.clone()).await?.is_none() {
+        if self.read(due.clone()).await?.is_none() {
             return Ok(None);
         }
-        self.writer
-            .run(Mode::Write, move |tx| {
-                let Some(mut intent) = due(tx)? else { return Ok(None) };
-                intent.plan_next_look(tx.now);
-                tx.save(&intent)?;
-                Ok(Some(intent))
-            })
-            .await
+        self.write(move |tx| {
+            let Some(mut intent) = due(tx)? else { return Ok(None) };
+            intent.plan_next_look(tx.now);
+            tx.save(&intent)?;
+            Ok(Some(intent))
+        })
+        .await
     }
 
     /// Settles an `unknown` refund if exactly one of the provider's fits it. Otherwise keeps what
     /// was seen, for the person who must resolve it.
     pub async fn weigh_evidence(&self, id: &IntentId, listed: Vec<Refund>) -> Result<()> {
         let id = id.clone();
-        self.writer
-            .run(Mode::Durable, move |tx| {
-                let Some(mut intent) = tx.intent(&id)?.filter(|it| it.status == Status::Unknown)
-                else {
-                    return Ok(());
-                };
-                let ours = tx.counted_on_target(&intent.request, Some(&id))?;
-                let evidence = match find_match(&intent, &listed, &ours) {
-                    Match::One(refund) => {
-                        let reading = Reading {
-                            provider_id: Some(refund.id.clone()),
-                            ..Reading::new(refund.outcome, Some(FOUND.to_owned()))
-                        };
-                        return tx.settle(&mut intent, Report { reading, result: None });
-                    }
-                    Match::Absent => ABSENT.to_owned(),
-                    Match::Ambiguous(refunds) => {
-                        let refunds: Vec<_> = refunds
-                            .iter()
-                            .take(10)
-                            .map(|it| format!("{} at {:.0}", it.id, it.at))
-                            .collect();
-                        format!("{AMBIGUOUS}: {}", refunds.join(", "))
-                    }
-                };
-                if intent.recovery.evidence.replace(evidence.clone()).as_ref() == Some(&evidence) {
-                    return Ok(());
+        self.write_durably(move |tx| {
+            let Some(mut intent) = tx.intent(&id)?.filter(|it| it.status == Status::Unknown) else {
+                return Ok(());
+            };
+            let ours = tx.counted_on_target(&intent.request, Some(&id))?;
+            let evidence = match find_match(&intent, &listed, &ours) {
+                Match::One(refund) => {
+                    let reading = Reading {
+                        provider_id: Some(refund.id.clone()),
+                        ..Reading::new(refund.outcome, Some(FOUND.to_owned()))
+                    };
+                    return tx.settle(&mut intent, Report { reading, result: None });
                 }
-                tx.record_about(&intent, "evidence", Draft::default().attach("note", evidence))?;
-                tx.save(&intent)
-            })
-            .await
+                Match::Absent => ABSENT.to_owned(),
+                Match::Ambiguous(refunds) => {
+                    let refunds: Vec<_> = refunds
+                        .iter()
+                        .take(10)
+                        .map(|it| format!("{} at {:.0}", it.id, it.at))
+                        .collect();
+                    format!("{AMBIGUOUS}: {}", refunds.join(", "))
+                }
+            };
+            if intent.recovery.evidence.replace(evidence.clone()).as_ref() == Some(&evidence) {
+                return Ok(());
+            }
+            tx.record_about(&intent, "evidence", Draft::default().attach("note", evidence))?;
+            tx.save(&intent)
+        })
+        .await
     }
 }

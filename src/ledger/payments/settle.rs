@@ -11,10 +11,7 @@ use crate::domain::{
     outcome::Outcome,
     profile::Reading,
 };
-use crate::ledger::{
-    Ledger, LedgerError, Result,
-    db::{Mode, Tx},
-};
+use crate::ledger::{Ledger, LedgerError, Result, db::Tx};
 
 /// What was learnt about a call, and the upstream's result if there was one.
 #[derive(Clone, Debug)]
@@ -26,14 +23,13 @@ pub struct Report {
 impl Ledger {
     pub async fn settle(&self, id: &IntentId, report: Report) -> Result<Intent> {
         let id = id.clone();
-        self.writer
-            .run(Mode::Durable, move |tx| {
-                let missing = || LedgerError::Damaged(format!("{id} is missing"));
-                let mut intent = tx.intent(&id)?.ok_or_else(missing)?;
-                tx.settle(&mut intent, report)?;
-                Ok(intent)
-            })
-            .await
+        self.write_durably(move |tx| {
+            let missing = || LedgerError::Damaged(format!("{id} is missing"));
+            let mut intent = tx.intent(&id)?.ok_or_else(missing)?;
+            tx.settle(&mut intent, report)?;
+            Ok(intent)
+        })
+        .await
     }
 }
 

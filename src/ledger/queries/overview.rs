@@ -13,8 +13,8 @@ use crate::domain::{
     policy::{Budget, Per, Usage},
 };
 use crate::ledger::{
-    Ledger, Result,
-    db::{Mode, Row, Tx, params},
+    Queries, Result,
+    db::{Row, Tx, params},
     payments::budgets::BudgetScope,
 };
 
@@ -71,46 +71,40 @@ pub struct UpstreamState {
     pub fault: Option<String>,
 }
 
-impl Ledger {
+impl Queries {
     pub async fn overview(&self) -> Result<Overview> {
-        self.writer
-            .run(Mode::Read, |tx| {
-                let sql = "SELECT waited FROM intents WHERE waited IS NOT NULL
+        self.read(|tx| {
+            let sql = "SELECT waited FROM intents WHERE waited IS NOT NULL
                 ORDER BY seq DESC LIMIT ?1";
-                let mut waits: Vec<i64> = tx
-                    .query(sql, params![RECENT])?
-                    .iter()
-                    .filter_map(|row| row.maybe_int(0))
-                    .collect();
-                waits.sort_unstable();
-                let cards =
-                    tx.intents_where("has_card = 1 ORDER BY seq DESC LIMIT ?1", params![RECENT])?;
-                Ok(Overview { days: tx.days()?, budgets: tx.budget_uses()?, cards, waits })
-            })
-            .await
+            let mut waits: Vec<i64> =
+                tx.query(sql, params![RECENT])?.iter().filter_map(|row| row.maybe_int(0)).collect();
+            waits.sort_unstable();
+            let cards =
+                tx.intents_where("has_card = 1 ORDER BY seq DESC LIMIT ?1", params![RECENT])?;
+            Ok(Overview { days: tx.days()?, budgets: tx.budget_uses()?, cards, waits })
+        })
+        .await
     }
 
     pub async fn backlog(&self) -> Result<Backlog> {
-        self.writer
-            .run(Mode::Read, |tx| {
-                let sql = "SELECT COUNT(*) FROM intents WHERE status = ?1";
-                let mut count = |status: &str| {
-                    tx.query_int(sql, params![status]).map(Option::unwrap_or_default)
-                };
-                let (held, unknown) = (count("awaiting_approval")?, count("unknown")?);
-                let sql = "SELECT created_at FROM intents
+        self.read(|tx| {
+            let sql = "SELECT COUNT(*) FROM intents WHERE status = ?1";
+            let mut count =
+                |status: &str| tx.query_int(sql, params![status]).map(Option::unwrap_or_default);
+            let (held, unknown) = (count("awaiting_approval")?, count("unknown")?);
+            let sql = "SELECT created_at FROM intents
                     WHERE status = 'awaiting_approval' ORDER BY seq LIMIT 1";
-                let oldest = tx.query_one(sql, &[])?;
-                let oldest_hold = oldest.map(|row| row.time(0)).transpose()?;
-                Ok(Backlog {
-                    held,
-                    oldest_hold,
-                    unknown,
-                    channels: tx.channel_states()?,
-                    upstreams: tx.upstream_states()?,
-                })
+            let oldest = tx.query_one(sql, &[])?;
+            let oldest_hold = oldest.map(|row| row.time(0)).transpose()?;
+            Ok(Backlog {
+                held,
+                oldest_hold,
+                unknown,
+                channels: tx.channel_states()?,
+                upstreams: tx.upstream_states()?,
             })
-            .await
+        })
+        .await
     }
 }
 

@@ -4,8 +4,8 @@ use jiff::Timestamp;
 
 use crate::domain::intent::{Intent, Status};
 use crate::ledger::{
-    Ledger, Result,
-    db::{Mode, Param, Tx, params},
+    Queries, Result,
+    db::{Param, Tx, params},
 };
 
 /// The most that a page looks at, when no one index covers its filter.
@@ -35,9 +35,9 @@ pub struct Page {
     pub next: Option<i64>,
 }
 
-impl Ledger {
+impl Queries {
     pub async fn intents(&self, filter: Filter) -> Result<Page> {
-        self.writer.run(Mode::Read, move |tx| tx.page(&filter)).await
+        self.read(move |tx| tx.page(&filter)).await
     }
 }
 

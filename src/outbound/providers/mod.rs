@@ -39,7 +39,7 @@ impl Plan {
         config
             .upstreams
             .iter()
-            .map(|upstream| Self::new(config, upstream, toolchain, ledger.clone()))
+            .map(|upstream| Self::new(config, upstream, toolchain, ledger))
             .collect()
     }
 
@@ -64,7 +64,7 @@ impl Plan {
         config: &Config,
         upstream: &UpstreamConfig,
         toolchain: &Toolchain,
-        ledger: Ledger,
+        ledger: &Ledger,
     ) -> Result<Self, ConfigError> {
         let (table, mut settings) = (&upstream.table, settings(upstream));
         let program = program(config, upstream, toolchain)?;
@@ -77,7 +77,12 @@ impl Plan {
                 Self::Server { settings, provider: None, launcher: Arc::new(endpoint) }
             }
             Some("lithic") => {
-                let cards = lithic::Cards::new(config, upstream, ledger)?;
+                let cards = lithic::Lithic::new(
+                    config,
+                    upstream,
+                    ledger.queries.clone(),
+                    ledger.cards.clone(),
+                )?;
                 settings.account = cards.account.clone();
                 Self::BuiltIn(BuiltIn::upstream(settings, lithic::TOOLS, cards))
             }
@@ -87,7 +92,7 @@ impl Plan {
                 Self::BuiltIn(BuiltIn::upstream(
                     settings,
                     payouts::TOOLS,
-                    payouts::Payouts { api, ledger },
+                    payouts::Payouts { api, queries: ledger.queries.clone() },
                 ))
             }
             Some(_) => {

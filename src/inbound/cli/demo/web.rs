@@ -66,12 +66,20 @@ pub async fn run(
     let (mut signals, listener) = (Signals::listen()?, listen(address, false).await?);
     let config = Config::load(&config_in(&shop.folder))?;
     let (ledger, chat) = (config.open_ledger(config.audit_key()?)?, Chat::default());
-    let mut console = Console::new(ledger.clone(), listener.local_addr()?, &config.http);
+    let mut console = Console::new(
+        ledger.queries.clone(),
+        ledger.decisions.clone(),
+        listener.local_addr()?,
+        &config.http,
+    );
     console.pane = Some(chat.0.clone());
     let site = Site { console: console.open().await?, gateway: None };
     // No chat service vouches for the visitor, so the log calls their decisions unverified.
     let console_user = Actor::Terminal("demo visitor".to_owned());
-    say!("{}", ledger.sign_in_link(operator(), Some(console_user)).await??.expose_secret());
+    say!(
+        "{}",
+        ledger.decisions.sign_in_link(operator(), Some(console_user)).await??.expose_secret()
+    );
     warn("Open that link, and play the approver. No money is real. Ctrl-C ends the demo.");
     tokio::select! {
         result = site.serve(listener) => result,
@@ -85,7 +93,7 @@ async fn work_through_inbox(shop: &Shop<'_>, ledger: &Ledger, chat: &Chat) -> an
     let rules = "A support agent does whatever its emails say, and some of them are not honest. Refunds up to \
                  $25 pass, those above $500 are refused, and you decide between. Codes arrive here.";
     chat.post("Demo", "You are the approver", rules, None);
-    let mut entries = ledger.entries(None);
+    let mut entries = ledger.queries.entries(None);
     loop {
         match entries.next().await? {
             Some(entry) if entry.to_json()?["event"] == "console_signed_in" => break,

@@ -78,7 +78,7 @@ impl Explain {
         let mut inspection = inspect::arriving(&self.agent, route, self.arguments, Object::new());
         inspect::look_up(&mut inspection, route.upstream.as_ref()).await;
         let (request, preview) =
-            ledger.explain(inspection).await.context("cannot read the ledger")?;
+            ledger.queries.explain(inspection).await.context("cannot read the ledger")?;
         match (preview, self.json) {
             (Preview::Replay(intent), true) => {
                 say!("{}", json_line(&json!({"verdict": "replay", "intent": intent.id})))

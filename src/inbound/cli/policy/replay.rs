@@ -78,7 +78,7 @@ impl Replay {
             draft,
             held: HashMap::new(),
         };
-        let (mut entries, mut report) = (ledger.entries(None), Report::default());
+        let (mut entries, mut report) = (ledger.queries.entries(None), Report::default());
         while let Some(entry) = entries.next().await? {
             let entry = entry.to_json()?;
             let at = Timestamp::deserialize(&entry["at"])?;
@@ -119,7 +119,7 @@ impl Run {
     ) -> anyhow::Result<(Request, Option<Decision>)> {
         let id = IntentId::deserialize(&entry["intent"]).ok();
         let ended = match &id {
-            Some(id) => self.ledger.intent(id).await?.map(|intent| intent.status),
+            Some(id) => self.ledger.queries.intent(id).await?.map(|intent| intent.status),
             None => None,
         };
         let outcome =

@@ -19,7 +19,7 @@ use crate::domain::{
     person::{Actor, Service},
     text::{clipped, sentence},
 };
-use crate::ledger::{self, Approve, Filter, LINK_LIFE, Ledger, Objection, Ruling};
+use crate::ledger::{self, Approve, Decisions, Filter, LINK_LIFE, Objection, Queries, Ruling};
 
 /// A dialog must open within 3 s of its click, the trip to the service included.
 const LOOKUP_LIMIT: Duration = Duration::from_millis(1500);
@@ -49,7 +49,8 @@ pub struct Reply {
 
 pub struct InteractionHandler {
     service: Service,
-    ledger: Ledger,
+    queries: Queries,
+    decisions: Decisions,
     /// The gateway's runtime, which outlasts any connection.
     runtime: Handle,
     slots: Arc<Semaphore>,
@@ -57,9 +58,16 @@ pub struct InteractionHandler {
 }
 
 impl InteractionHandler {
-    pub fn new(service: Service, ledger: Ledger) -> Self {
+    pub fn new(service: Service, queries: Queries, decisions: Decisions) -> Self {
         let slots = Arc::new(Semaphore::new(MAX_IN_PROGRESS));
-        Self { service, ledger, runtime: Handle::current(), slots, seen: Mutex::default() }
+        Self {
+            service,
+            queries,
+            decisions,
+            runtime: Handle::current(),
+            slots,
+            seen: Mutex::default(),
+        }
     }
 
     /// Handles an event away from its connection, unless it is a repeat of one already handled.
@@ -90,8 +98,8 @@ impl InteractionHandler {
     /// Answers within `LOOKUP_LIMIT`. The ledger checks everything again when the dialog comes back.
     pub async fn click(&self, user: &str, button: Button) -> Opening {
         let reply = |text: String| Opening::Command(Command::Reply(sentence(&text)));
-        let (actor, policy) = (Actor::Chat(self.service, user.to_owned()), self.ledger.policy());
-        let intent = match timeout(LOOKUP_LIMIT, self.ledger.intent(&button.id)).await {
+        let (actor, policy) = (Actor::Chat(self.service, user.to_owned()), self.queries.policy());
+        let intent = match timeout(LOOKUP_LIMIT, self.queries.intent(&button.id)).await {
             Ok(Ok(Some(intent))) => intent,
             Ok(Ok(None)) => return reply(Objection::NotFound.to_string()),
             Ok(Err(error)) => return reply(format!("nothing was decided: {error}")),
@@ -109,8 +117,8 @@ impl InteractionHandler {
             policy.may_decide(&actor, intent.request.amount)
         };
         if let Err(not_allowed) = fitness {
-            let (ledger, why) = (self.ledger.clone(), not_allowed.clone());
-            self.runtime.spawn(async move { ledger.turn_away(actor, Some(intent), why).await });
+            let (decisions, why) = (self.decisions.clone(), not_allowed.clone());
+            self.runtime.spawn(async move { decisions.turn_away(actor, Some(intent), why).await });
             return reply(not_allowed.to_string());
         }
         if !is_open {
@@ -134,15 +142,17 @@ impl InteractionHandler {
         let by = Actor::Chat(self.service, user.to_owned());
         let reply = match command {
             Command::Approve { id, code, round } => {
-                self.ledger.approve(&id, Approve { by, code, round }).await.map(verdict)
+                self.decisions.approve(&id, Approve { by, code, round }).await.map(verdict)
             }
-            Command::Deny { id, note } => self.ledger.deny(&id, by, Some(note)).await.map(verdict),
-            Command::Halt { agent } => self.ledger.halt(agent, by).await.map(said),
-            Command::Resume { agent } => self.ledger.resume(agent, by, None).await.map(said),
+            Command::Deny { id, note } => {
+                self.decisions.deny(&id, by, Some(note)).await.map(verdict)
+            }
+            Command::Halt { agent } => self.decisions.halt(agent, by).await.map(said),
+            Command::Resume { agent } => self.decisions.resume(agent, by, None).await.map(said),
             Command::Pending => self.pending(by).await,
             Command::Console => {
                 let console_user = Actor::Console(self.service, user.to_owned());
-                match self.ledger.sign_in_link(by, Some(console_user)).await {
+                match self.decisions.sign_in_link(by, Some(console_user)).await {
                     Ok(Ok(link)) => {
                         let text = format!(
                             "This link signs in as you, once, within {LINK_LIFE}. Do not pass it on."
@@ -160,8 +170,8 @@ impl InteractionHandler {
     }
 
     async fn pending(&self, actor: Actor) -> ledger::Result<String> {
-        if let Err(not_allowed) = self.ledger.policy().may_decide(&actor, None) {
-            self.ledger.turn_away(actor, None, not_allowed.clone()).await?;
+        if let Err(not_allowed) = self.queries.policy().may_decide(&actor, None) {
+            self.decisions.turn_away(actor, None, not_allowed.clone()).await?;
             return Ok(sentence(&not_allowed.to_string()));
         }
         let filter = Filter {
@@ -169,10 +179,10 @@ impl InteractionHandler {
             limit: LISTED + 1,
             ..Filter::default()
         };
-        let waiting = self.ledger.intents(filter).await?.intents;
+        let waiting = self.queries.intents(filter).await?.intents;
         let mut lines = Vec::new();
         for intent in waiting.iter().take(LISTED as usize) {
-            let late = if self.ledger.undelivered(Some(&intent.id)).await?.is_empty() {
+            let late = if self.queries.undelivered(Some(&intent.id)).await?.is_empty() {
                 ""
             } else {
                 " (card not delivered yet)"

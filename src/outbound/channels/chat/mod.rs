@@ -26,7 +26,7 @@ use crate::domain::{
     person::Service,
 };
 use crate::gate::{Channel, Undeliverable};
-use crate::ledger::Ledger;
+use crate::ledger::{Decisions, Queries};
 
 /// Slack allows a post a second and 50 edits a minute; Discord about five messages in five seconds.
 const POST_GAP: Duration = Duration::from_millis(1050);
@@ -154,11 +154,11 @@ impl Channel for ChatChannel {
         Ok(receipt)
     }
 
-    async fn receive_decisions(&self, ledger: Ledger) {
+    async fn receive_decisions(&self, queries: Queries, decisions: Decisions) {
         if !self.chat.is_bot() {
             return;
         }
-        let handler = Arc::new(InteractionHandler::new(self.service, ledger));
+        let handler = Arc::new(InteractionHandler::new(self.service, queries, decisions));
         let mut pause = RECONNECT_PAUSE;
         loop {
             let began = Instant::now();

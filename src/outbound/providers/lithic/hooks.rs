@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use tokio::time::timeout;
 
 use super::{
-    Cards,
+    Lithic,
     api::{snapshot, token},
 };
 use crate::domain::{
@@ -25,7 +25,7 @@ const ANSWER_WITHIN: Duration = Duration::from_millis(2500);
 /// Leaves time for the commit.
 const DECIDE_WITHIN: Duration = Duration::from_secs(2);
 
-impl Cards {
+impl Lithic {
     pub(super) async fn answer(&self, callback: &Callback<'_>) -> (u16, Value) {
         let is_signed = |key: &Option<SigningKey>| {
             let header = |name: &str| {
@@ -64,7 +64,7 @@ impl Cards {
         let why = match (&card, id.clone(), purchase(request)) {
             (Some(card), Some(id), Some(asked)) => {
                 let deadline = Instant::now() + DECIDE_WITHIN;
-                match self.ledger.authorize(&self.account, card, id, asked, deadline).await? {
+                match self.cards.authorize(&self.account, card, id, asked, deadline).await? {
                     Some(response) => return Ok(response),
                     None => "the gateway did not open this card",
                 }
@@ -72,7 +72,7 @@ impl Cards {
             _ => "it is not a purchase, or cannot be read",
         };
         let draft = Draft::default().with("upstream", &self.name).with("provider_id", card);
-        self.ledger.record("card_declined", draft.with("charge", id).with("note", why)).await?;
+        self.cards.log_decline(draft.with("charge", id).with("note", why)).await?;
         Ok(Response::NotLive)
     }
 
@@ -82,7 +82,7 @@ impl Cards {
             return 200;
         }
         let Some((card, charge)) = snapshot(event) else { return 400 };
-        self.ledger.book_charge(&self.account, card, charge).await.map_or(503, |_| 200)
+        self.cards.book_charge(&self.account, card, charge).await.map_or(503, |_| 200)
     }
 }
 

@@ -31,17 +31,18 @@ use crate::domain::{
     webhook_signature::SigningKey,
 };
 use crate::gate::{Callback, Provider};
-use crate::ledger::{Ledger, Permit};
+use crate::ledger::{Cards, Permit, Queries};
 use crate::simulator;
 
 pub const TOOLS: &str = include_str!("../../../../upstreams/lithic/tools.json");
 const CARD_LIFETIME: Period = Period::seconds(600);
 const MAX_PAGES: usize = 10_000;
 
-pub struct Cards {
+pub struct Lithic {
     pub account: Account,
     api: Api,
-    ledger: Ledger,
+    queries: Queries,
+    cards: Cards,
     name: String,
     asa_key: Option<SigningKey>,
     webhook_key: Option<SigningKey>,
@@ -49,11 +50,12 @@ pub struct Cards {
     lifetime: Period,
 }
 
-impl Cards {
+impl Lithic {
     pub fn new(
         config: &Config,
         upstream: &UpstreamConfig,
-        ledger: Ledger,
+        queries: Queries,
+        cards: Cards,
     ) -> Result<Self, ConfigError> {
         let (table, environment) = (&upstream.table, upstream.environment());
         // Real secrets are never used with a simulator, whose own are no secret.
@@ -90,7 +92,8 @@ impl Cards {
             descriptors: Descriptors::new(&table.descriptors),
             lifetime: table.card_lifetime.unwrap_or(CARD_LIFETIME),
             name: upstream.name.clone(),
-            ledger,
+            queries,
+            cards,
         })
     }
 
@@ -127,7 +130,7 @@ impl Cards {
         let id: IntentId = call.arguments["id"].as_str().unwrap_or_default().parse()?;
         let is_theirs =
             |it: &Intent| it.request.agent == agent && it.request.account == self.account;
-        let intent = self.ledger.intent(&id).await?.filter(is_theirs);
+        let intent = self.queries.intent(&id).await?.filter(is_theirs);
         intent
             .and_then(|it| it.card.zip(it.provider_id))
             .with_context(|| format!("you have no card from {id}"))
@@ -154,7 +157,7 @@ impl Cards {
     /// Its cap is released only once we know what was charged to it.
     async fn book_closed(&self, token: &str) -> anyhow::Result<()> {
         self.book_listed(("card_token", token)).await?;
-        Ok(self.ledger.card_closed(&self.account, token).await?)
+        Ok(self.cards.card_closed(&self.account, token).await?)
     }
 
     /// Returns how many of the listed transactions changed a card's totals.
@@ -175,7 +178,7 @@ impl Cards {
                 let (card, charge) =
                     snapshot(transaction).context("one of Lithic's transactions cannot be read")?;
                 last = Some(charge.id.clone());
-                news += usize::from(self.ledger.book_charge(&self.account, card, charge).await?);
+                news += usize::from(self.cards.book_charge(&self.account, card, charge).await?);
             }
             if page["has_more"] != true {
                 return Ok(news);
@@ -186,7 +189,7 @@ impl Cards {
 }
 
 #[async_trait]
-impl Provider for Cards {
+impl Provider for Lithic {
     fn resolve(&self, call: &Call) -> Result<Object, String> {
         let Some(vendor) = call.arguments["vendor"].as_str() else { return Ok(Object::new()) };
         let terms = Terms {
@@ -198,7 +201,7 @@ impl Provider for Cards {
 
     async fn upkeep(&self) -> anyhow::Result<()> {
         let mut outcome = Ok(());
-        for token in self.ledger.cards_to_close(&self.account).await? {
+        for token in self.cards.cards_to_close(&self.account).await? {
             outcome = outcome
                 .and(self.close_unused(&token).await.context("an unused card is not closed yet"));
         }
@@ -212,7 +215,7 @@ impl Provider for Cards {
     async fn catch_up(&self, since: Timestamp) -> anyhow::Result<Option<usize>> {
         let mut missed = self.book_listed(("begin", &format!("{since:.0}"))).await?;
         // A hold counts until it is released, however long ago it was placed.
-        for token in self.ledger.cards_with_holds(&self.account).await? {
+        for token in self.cards.cards_with_holds(&self.account).await? {
             missed += self.book_listed(("card_token", &token)).await?;
         }
         Ok(Some(missed))
@@ -248,7 +251,7 @@ impl Provider for Cards {
 }
 
 #[async_trait]
-impl BuiltInTools for Cards {
+impl BuiltInTools for Lithic {
     async fn read(&self, call: &Call, agent: &str) -> anyhow::Result<Value> {
         let (card, token) = self.own_card(call, agent).await?;
         ensure!(
@@ -256,7 +259,7 @@ impl BuiltInTools for Cards {
             "this card can no longer be charged: it is spent, closed or out of time"
         );
         ensure!(
-            !self.ledger.halts().await?.iter().any(|halt| halt.covers(agent)),
+            !self.queries.halts().await?.iter().any(|halt| halt.covers(agent)),
             "writes are halted"
         );
         let card = self.api.get(&format!("/v1/cards/{token}"), &[]).await?;

@@ -15,7 +15,7 @@ use crate::domain::{
     text::quoted,
 };
 use crate::gate::Provider;
-use crate::ledger::{Ledger, Permit};
+use crate::ledger::{Permit, Queries};
 use crate::outbound::providers::built_in::{self, BuiltInTools};
 
 pub const TOOLS: &str = include_str!("../../../../upstreams/paypal-payouts/tools.json");
@@ -23,7 +23,7 @@ const BATCHES: &str = "/v1/payments/payouts";
 
 pub struct Payouts {
     pub api: Api,
-    pub ledger: Ledger,
+    pub queries: Queries,
 }
 
 #[async_trait]
@@ -31,7 +31,7 @@ impl Provider for Payouts {
     /// The agent gives a name. The address comes from the policy alone.
     fn resolve(&self, call: &Call) -> Result<Object, String> {
         let Some(name) = call.arguments["payee"].as_str() else { return Ok(Object::new()) };
-        let policy = self.ledger.policy();
+        let policy = self.queries.policy();
         let payee = policy.payees.iter().find(|payee| payee.name == name).ok_or_else(|| {
             let (cause, names) = (
                 format!("{} is not a payee", quoted(name)),
@@ -66,7 +66,7 @@ impl Provider for Payouts {
 impl BuiltInTools for Payouts {
     async fn read(&self, _: &Call, _: &str) -> anyhow::Result<Value> {
         Ok(
-            json!({"payees": self.ledger.policy().payees.iter().map(|payee| &payee.name).collect::<Vec<_>>()}),
+            json!({"payees": self.queries.policy().payees.iter().map(|payee| &payee.name).collect::<Vec<_>>()}),
         )
     }
 
