@@ -11,7 +11,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::{Exchange, Gate, Relayed, Route, Upstream, UpstreamSettings, inspect};
 use crate::domain::{
-    audit::Draft,
+    audit::{Draft, Event},
     call::Call,
     finding::Decision,
     intent::{Intent, Status},
@@ -148,7 +148,7 @@ impl Gate {
         if let Err(error) = &found {
             let draft =
                 Draft::default().with("agent", agent).with("tool", visible(&clipped(tool, 128)));
-            self.ledger.record("unrouted", draft.with("note", error.to_string())).await?;
+            self.ledger.record(Event::Unrouted, draft.with("note", error.to_string())).await?;
         }
         found
     }

@@ -14,13 +14,13 @@ pub struct Exchange {
     /// Two requests with the same caller come from one client.
     pub caller: String,
     pub meta: Object,
-    pub events: mpsc::Sender<Event>,
+    pub events: mpsc::Sender<UpstreamEvent>,
     /// Only reads heed it. A write is settled whatever its agent does.
     pub cancelled: CancellationToken,
 }
 
 impl Exchange {
-    pub fn new(caller: String, meta: Object) -> (Self, mpsc::Receiver<Event>) {
+    pub fn new(caller: String, meta: Object) -> (Self, mpsc::Receiver<UpstreamEvent>) {
         let (events, receiver) = mpsc::channel(QUEUED_EVENTS);
         (Self { caller, meta, events, cancelled: CancellationToken::new() }, receiver)
     }
@@ -60,7 +60,7 @@ impl Message {
     }
 }
 
-pub enum Event {
+pub enum UpstreamEvent {
     Notify(Message),
     /// Sampling, elicitation or roots. The reply is the agent's result, or why there is none.
     Ask(Message, oneshot::Sender<Result<Value, String>>),

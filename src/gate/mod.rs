@@ -25,7 +25,7 @@ pub use self::{
     call::{Answer, GateError, IntentView, ToolRequest},
     catalog::{Catalog, Tool},
     directory::{ConfigMismatch, Directory, OWN_PREFIX, Route},
-    exchange::{Event, Exchange, Message, PROTOCOL_META, Relayed, is_stateless_revision},
+    exchange::{Exchange, Message, PROTOCOL_META, Relayed, UpstreamEvent, is_stateless_revision},
     inspect::{KEY_ARGUMENT, MAX_KEY_CHARS, MAX_REASON_CHARS, REASON_ARGUMENT},
     metrics::{Labels, Metrics},
     ports::{

@@ -8,12 +8,12 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{
-    Break, Checkpoint, Tree, Trust,
+    Break, Checkpoint, Event, Tree, Trust,
     erasures::Erasures,
     line::{Line, Link},
     tree::Subtree,
 };
-use crate::domain::{digest::sha256, intent_id::IntentId, json::canonical};
+use crate::domain::{digest::sha256, intent::Status, intent_id::IntentId, json::canonical};
 
 pub const BUNDLE_FORMAT: u32 = 1;
 
@@ -173,7 +173,7 @@ impl BundleVerifier {
         check_call(line)?;
         self.entries += 1;
         self.pruned_through = self.pruned_through.max(line.prunes_through().min(seq));
-        if body["event"] == "policy"
+        if Event::Policy.is(body)
             && body["text"].as_str().is_some_and(|text| sha256(text.as_bytes()) == policy)
         {
             self.shown_policies.insert(policy.to_owned());
@@ -247,8 +247,10 @@ impl BundleVerifier {
 fn check_call(line: &Line) -> Result<(), &'static str> {
     let (body, attached) =
         (&line.body, |name: &str| Some(&line.attached.as_ref()?.get(name)?["value"]));
-    let is_passed =
-        ["read", "submitted", "awaiting_approval"].iter().any(|event| body["event"] == *event);
+    let is_passed = matches!(
+        Event::of(body),
+        Some(Event::Read | Event::Became(Status::Submitted | Status::AwaitingApproval))
+    );
     let Some(arguments) = attached("arguments").filter(|_| is_passed) else { return Ok(()) };
     let mut call =
         json!({"upstream": body["upstream"], "tool": body["tool"], "arguments": arguments});

@@ -2,14 +2,11 @@
 
 use serde_json::Value;
 
-use super::{PRUNED, attachment_digest, tree::Subtree};
+use super::{Event, attachment_digest, tree::Subtree};
 use crate::domain::{
     json::{Object, canonical},
     text::quoted,
 };
-
-/// Events at which an intent can end.
-const ENDINGS: [&str; 6] = ["confirmed", "failed", "refused", "denied", "expired", "cancelled"];
 
 /// The first place where a log does not hold.
 #[derive(Debug, thiserror::Error)]
@@ -68,14 +65,14 @@ impl Line {
             seq,
             intent: self.body["intent"].as_str().map(str::to_owned),
             earlier: self.body["earlier"].as_i64(),
-            is_ending: ENDINGS.iter().any(|ending| self.body["event"] == *ending),
+            is_ending: matches!(Event::of(&self.body), Some(Event::Became(it)) if it.is_final()),
             is_erased: self.attached.is_none() && !self.body["digests"].is_null(),
         }
     }
 
     /// The last entry whose attachments this one allows to be erased.
     pub fn prunes_through(&self) -> i64 {
-        self.body["through"].as_i64().filter(|_| self.body["event"] == PRUNED).unwrap_or(0)
+        self.body["through"].as_i64().filter(|_| Event::Pruned.is(&self.body)).unwrap_or(0)
     }
 
     pub fn check_attachments(&self) -> Result<(), String> {

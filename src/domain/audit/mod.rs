@@ -4,6 +4,7 @@ mod bundle;
 mod checkpoint;
 pub mod describe;
 mod erasures;
+mod event;
 mod line;
 mod tree;
 mod verify;
@@ -16,6 +17,7 @@ use serde_json::{Value, json};
 pub use self::{
     bundle::{BUNDLE_FORMAT, BundleVerifier, Header, Proven, Subject},
     checkpoint::{Checkpoint, CheckpointSigner, PublicKey, Signer},
+    event::Event,
     line::Break,
     tree::{Subtree, Tree},
     verify::{Trust, Verified, Verifier},
@@ -27,10 +29,6 @@ use crate::domain::{
 
 /// The `prev` of the first entry.
 pub const GENESIS: &str = "sha256:0000000000000000000000000000000000000000000000000000000000000000";
-/// The event with which a key takes over a chain.
-pub const SEALED: &str = "sealed";
-pub const CHECKPOINT: &str = "checkpoint";
-pub const PRUNED: &str = "pruned";
 const KEYED_PREFIX: &str = "hmac-sha256:";
 
 #[derive(Clone, Debug)]
@@ -104,7 +102,7 @@ impl Draft {
         self
     }
 
-    pub fn link(self, event: &str, place: &Place, mut salt: impl FnMut() -> String) -> Entry {
+    pub fn link(self, event: Event, place: &Place, mut salt: impl FnMut() -> String) -> Entry {
         let (mut digests, mut attached) = (Object::new(), Object::new());
         for (name, value) in self.attachments {
             let salt = salt();

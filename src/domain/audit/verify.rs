@@ -4,8 +4,8 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::{
-    AuditKey, Break, CHECKPOINT, Checkpoint, Entry, GENESIS, Head, KEYED_PREFIX, Keys, PublicKey,
-    SEALED, Tree, entry_hash, erasures::Erasures, line::Line,
+    AuditKey, Break, Checkpoint, Entry, Event, GENESIS, Head, KEYED_PREFIX, Keys, PublicKey, Tree,
+    entry_hash, erasures::Erasures, line::Line,
 };
 
 /// In the order of canonical JSON.
@@ -119,7 +119,7 @@ impl Verifier {
         let line = Line::read(line, seq)
             .and_then(|line| self.check(line))
             .map_err(|cause| Break::new(seq, cause))?;
-        if line.body["event"] == CHECKPOINT {
+        if Event::Checkpoint.is(&line.body) {
             let checkpoint = Checkpoint::deserialize(&line.body["checkpoint"]);
             self.meet(
                 checkpoint
@@ -232,7 +232,7 @@ impl Verifier {
         if line.body["prev"] != self.head.hash {
             return Err("it does not follow from the entry before it".into());
         }
-        let is_seal = line.body["event"] == SEALED;
+        let is_seal = Event::Sealed.is(&line.body);
         match (self.head.is_keyed(), line.hash.starts_with(KEYED_PREFIX)) {
             (false, false) if entry_hash(&line.canonical_body, None) == line.hash => Ok(()),
             (false, false) => Err("its contents were changed"),

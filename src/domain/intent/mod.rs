@@ -123,9 +123,7 @@ impl Intent {
     pub fn has_ended(&self, now: Timestamp) -> bool {
         let is_in_use =
             |card: &VirtualCard| card.is_reserving() || card.is_live(now) || card.totals().held > 0;
-        !self.status.is_open()
-            && self.status != Status::Unknown
-            && !self.card.as_ref().is_some_and(is_in_use)
+        self.status.is_final() && !self.card.as_ref().is_some_and(is_in_use)
     }
 
     /// Erases what may be personal, and keeps what repeats, budgets and finance rest on.

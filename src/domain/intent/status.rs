@@ -42,6 +42,11 @@ impl Status {
         self.is_waiting() || matches!(self, Self::Submitted | Self::Pending)
     }
 
+    /// Nothing more is expected to happen to it.
+    pub fn is_final(self) -> bool {
+        !self.is_open() && self != Self::Unknown
+    }
+
     /// Not sent yet, and still able to be.
     pub fn is_waiting(self) -> bool {
         matches!(self, Self::AwaitingApproval | Self::Approved)

@@ -16,7 +16,7 @@ use super::{
 };
 use crate::domain::{
     audit::{
-        BUNDLE_FORMAT, BundleVerifier, Checkpoint, Draft, Entry, Header, PRUNED, Subject, Tree,
+        BUNDLE_FORMAT, BundleVerifier, Checkpoint, Draft, Entry, Event, Header, Subject, Tree,
         Trust,
     },
     intent_id::IntentId,
@@ -43,7 +43,7 @@ pub struct Evidence {
 #[derive(Deserialize)]
 struct Outline {
     at: Timestamp,
-    event: String,
+    event: Event,
     policy: String,
     earlier: Option<i64>,
     digests: Option<IgnoredAny>,
@@ -64,7 +64,7 @@ impl Evidence {
                 let (config, ledger) = context.ledger_to_write()?;
                 // A period can reach only as far as its checkpoint, and a quiet log gets no new one.
                 if self.since.is_some() && config.checkpoint_signer()?.is_some() {
-                    match ledger.record("period_requested", Draft::default()).await {
+                    match ledger.record(Event::PeriodRequested, Draft::default()).await {
                         Ok(()) | Err(LedgerError::Retired(_)) => {}
                         Err(error) => return Err(error.into()),
                     }
@@ -165,6 +165,6 @@ impl Wanted {
         // The intents that a period brings along may be older than its own policies.
         let is_needed = self.policies.contains(&policy)
             || matches!(about, Subject::Period { first, .. } if entry.seq < *first && !self.intents.is_empty());
-        Ok(event == PRUNED || (event == "policy" && is_needed))
+        Ok(event == Event::Pruned || (event == Event::Policy && is_needed))
     }
 }

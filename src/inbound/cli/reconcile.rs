@@ -10,7 +10,7 @@ use super::{
     terminal::{json_line, say},
 };
 use crate::domain::{
-    audit::Draft,
+    audit::{Draft, Event},
     facts::Lookup,
     intent::Intent,
     parse::Period,
@@ -62,7 +62,7 @@ impl Reconcile {
                 .with("upstream", &settings.name)
                 .with("since", self.since)
                 .with("complete_until", until);
-            ledger.record("reconciled", draft.with("comparison", &comparison)).await?;
+            ledger.record(Event::Reconciled, draft.with("comparison", &comparison)).await?;
             differences += comparison.differences.len();
             if !self.json {
                 say!(

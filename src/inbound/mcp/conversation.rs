@@ -19,7 +19,7 @@ use tokio::{
 use tokio_util::sync::DropGuard;
 
 use crate::domain::json::{Object, typed};
-use crate::gate::{Event, Exchange, Message, PROTOCOL_META, is_stateless_revision};
+use crate::gate::{Exchange, Message, PROTOCOL_META, UpstreamEvent, is_stateless_revision};
 use crate::system::random;
 
 const MAX_ROUNDS: usize = 10;
@@ -47,7 +47,7 @@ struct Parked {
 
 struct Running {
     work: Work,
-    events: mpsc::Receiver<Event>,
+    events: mpsc::Receiver<UpstreamEvent>,
     _cancel: DropGuard,
 }
 
@@ -115,7 +115,7 @@ impl Conversation<'_> {
                 biased;
                 Some(event) = running.events.recv() => event,
                 result = &mut running.work => {
-                    while let Ok(Event::Notify(message)) = running.events.try_recv() {
+                    while let Ok(UpstreamEvent::Notify(message)) = running.events.try_recv() {
                         self.notify(&message).await;
                     }
                     return result;
@@ -123,8 +123,8 @@ impl Conversation<'_> {
                 () = self.context.ct.cancelled() => return Err(ErrorData::internal_error("cancelled", None)),
             };
             match event {
-                Event::Notify(message) => self.notify(&message).await,
-                Event::Ask(question, reply) => match self.check_capability(&question) {
+                UpstreamEvent::Notify(message) => self.notify(&message).await,
+                UpstreamEvent::Ask(question, reply) => match self.check_capability(&question) {
                     Ok(()) if is_stateless(self.context) => {
                         return self.park(running, &question, reply);
                     }

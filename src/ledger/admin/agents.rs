@@ -4,7 +4,11 @@ use jiff::Timestamp;
 use secrecy::SecretString;
 use serde::Serialize;
 
-use crate::domain::{audit::Draft, notice::Notice, person::Actor};
+use crate::domain::{
+    audit::{Draft, Event},
+    notice::Notice,
+    person::Actor,
+};
 use crate::ledger::{Ledger, Queries, Result, db::params};
 use crate::system::random;
 
@@ -23,7 +27,7 @@ impl Ledger {
             if tx.execute(sql, params![&name, &digest(&key), tx.now])? == 0 {
                 return Ok(None);
             }
-            tx.record_act(&by, None, "agent_added", Draft::default().with("agent", &name))?;
+            tx.record_act(&by, None, Event::AgentAdded, Draft::default().with("agent", &name))?;
             tx.announce(
                 None,
                 &Notice::News {
@@ -43,7 +47,12 @@ impl Ledger {
         self.write_durably(move |tx| {
             let existed = tx.execute("DELETE FROM agents WHERE name = ?1", params![&name])? > 0;
             if existed {
-                tx.record_act(&by, None, "agent_revoked", Draft::default().with("agent", &name))?;
+                tx.record_act(
+                    &by,
+                    None,
+                    Event::AgentRevoked,
+                    Draft::default().with("agent", &name),
+                )?;
             }
             Ok(existed)
         })

@@ -2,7 +2,11 @@
 
 use secrecy::SecretString;
 
-use crate::domain::{audit::Draft, parse::Period, person::Actor};
+use crate::domain::{
+    audit::{Draft, Event},
+    parse::Period,
+    person::Actor,
+};
 use crate::ledger::{
     Decisions, Objection, Result,
     db::{Tx, params},
@@ -57,7 +61,7 @@ impl Decisions {
             tx.record_act(
                 &by,
                 None,
-                "console_link",
+                Event::ConsoleLink,
                 Draft::default().with("read_only", actor.is_none()),
             )?;
             Ok(Ok(format!("{}/console/sign-in?token={token}", console.text(0)?).into()))
@@ -79,7 +83,7 @@ impl Decisions {
             tx.execute("DELETE FROM visits WHERE digest = ?1", params![&digest])?;
             let by = actor.as_ref().map(|actor| tx.policy.person(actor));
             tx.record(
-                "console_signed_in",
+                Event::ConsoleSignedIn,
                 Draft::default().with("read_only", by.is_none()).with("by", by),
             )?;
             Ok(Some(tx.start_session(SESSION, actor.as_ref(), SESSION_LIFE)?.into()))

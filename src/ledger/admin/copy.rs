@@ -5,7 +5,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 
 use crate::domain::{
-    audit::{AuditKey, Draft},
+    audit::{AuditKey, Draft, Event},
     intent::{Claim, Step},
     person::Actor,
     policy::Policy,
@@ -109,7 +109,7 @@ pub fn move_ledger(
         tx.record_act(
             &options.by,
             None,
-            if is_stale { "restored" } else { "store_migrated" },
+            if is_stale { Event::Restored } else { Event::StoreMigrated },
             Draft::default(),
         )?;
         if is_stale { tx.distrust_the_copy(&options.by) } else { Ok(()) }

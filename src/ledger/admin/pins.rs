@@ -4,7 +4,7 @@ use serde::Serialize;
 use serde_json::Value;
 
 use crate::domain::{
-    audit::Draft,
+    audit::{Draft, Event},
     call::Request,
     finding::{Finding, Source, Verdict},
     notice::Notice,
@@ -54,7 +54,7 @@ impl Ledger {
             );
             tracing::warn!("{text}");
             tx.record(
-                "tools_changed",
+                Event::ToolsChanged,
                 Draft::default().with("upstream", &upstream).with("note", &text),
             )?;
             tx.announce(None, &Notice::Alert { text })
@@ -75,7 +75,7 @@ impl Ledger {
                 .with("upstream", &upstream)
                 .with("tool", &tool)
                 .with("definition", seen.to_string());
-            tx.record_act(&by, None, "pinned", draft)?;
+            tx.record_act(&by, None, Event::Pinned, draft)?;
             let text = format!(
                 "{} accepted the new definition of {} on {upstream}.",
                 tx.policy.person(&by).name,

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 
 use crate::domain::{
-    audit::{Draft, Entry, Head},
+    audit::{Draft, Entry, Event, Head},
     intent_id::IntentId,
 };
 use crate::ledger::{
@@ -58,7 +58,7 @@ impl Queries {
 }
 
 impl Ledger {
-    pub async fn record(&self, event: &'static str, draft: Draft) -> Result<()> {
+    pub async fn record(&self, event: Event, draft: Draft) -> Result<()> {
         self.write(move |tx| tx.record(event, draft)).await
     }
 

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use serde::Deserialize;
 
 use crate::domain::{
-    audit::{Break, CHECKPOINT, Checkpoint, CheckpointSigner, Draft, Tree, Verifier},
+    audit::{Break, Checkpoint, CheckpointSigner, Draft, Event, Tree, Verifier},
     notice::Notice,
 };
 use crate::ledger::{
@@ -96,7 +96,7 @@ impl Tx<'_> {
         }
         let checkpoint = checkpoint_signer.signer.sign(verified.head, &verified.tree, self.now);
         self.record(
-            CHECKPOINT,
+            Event::Checkpoint,
             Draft::default().with("checkpoint", &checkpoint).with("tree", &verified.tree),
         )?;
         self.execute("INSERT INTO checkpoints VALUES (?1)", params![self.head().seq])?;

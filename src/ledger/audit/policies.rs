@@ -2,7 +2,12 @@
 
 use std::sync::Arc;
 
-use crate::domain::{audit::Draft, notice::Notice, parse::Period, policy::Policy};
+use crate::domain::{
+    audit::{Draft, Event},
+    notice::Notice,
+    parse::Period,
+    policy::Policy,
+};
 use crate::ledger::{
     Ledger, Result,
     db::{Tx, params},
@@ -23,7 +28,7 @@ impl Ledger {
         let recorded = self.write_durably(move |tx| {
             let draft =
                 Draft::default().with("previous", &old.digest).with("needs_restart", &waiting);
-            tx.record("policy_changed", draft)?;
+            tx.record(Event::PolicyChanged, draft)?;
             let mut lines =
                 vec![format!("gateway.toml was edited. The policy is now {}.", tx.policy.digest)];
             lines.extend(tx.policy.changes_from(&old));
@@ -40,7 +45,7 @@ impl Ledger {
 
     pub async fn reject_policy(&self, error: String) -> Result<()> {
         self.write_durably(move |tx| {
-            tx.record("policy_rejected", Draft::default().with("note", &error))?;
+            tx.record(Event::PolicyRejected, Draft::default().with("note", &error))?;
             let text = format!(
                 "gateway.toml was edited and is broken, \
                 so the last good policy stays in force.\n{error}"

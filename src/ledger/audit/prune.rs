@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::Deserialize;
 
 use crate::domain::{
-    audit::{Draft, PRUNED},
+    audit::{Draft, Event},
     intent::Intent,
     notice::Notice,
     person::Actor,
@@ -51,7 +51,7 @@ impl Ledger {
             tx.record_act(
                 &by,
                 None,
-                PRUNED,
+                Event::Pruned,
                 Draft::default().with("before", before).with("through", through),
             )?;
             let name = tx.policy.person(&by).name;

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 
 use super::{Mode, Param, Row, Store, params};
 use crate::domain::{
-    audit::{self, AuditKey, Draft, Head, Place},
+    audit::{AuditKey, Draft, Event, Head, Place},
     parse::Period,
     policy::Policy,
 };
@@ -167,7 +167,7 @@ impl<'a> Tx<'a> {
     }
 
     /// Adds an entry to the chain, after the policy's text if the chain does not hold it yet.
-    pub fn record(&mut self, event: &str, draft: Draft) -> Result<()> {
+    pub fn record(&mut self, event: Event, draft: Draft) -> Result<()> {
         self.keep_policy()?;
         self.append(event, draft)
     }
@@ -178,7 +178,7 @@ impl<'a> Tx<'a> {
             return Err(LedgerError::Locked);
         }
         self.chain.key_id = Some(self.key.ok_or(LedgerError::KeyMissing)?.id());
-        self.append(audit::SEALED, draft)?;
+        self.append(Event::Sealed, draft)?;
         // The seal must be the first keyed entry, so here the policy's text comes after.
         self.keep_policy()
     }
@@ -187,7 +187,7 @@ impl<'a> Tx<'a> {
         let Policy { digest, text, .. } = self.policy;
         let is_kept = "SELECT 1 FROM policies WHERE digest = ?1";
         if !self.chain.has_policy && self.query_one(is_kept, params![digest])?.is_none() {
-            self.append("policy", Draft::default().with("text", text))?;
+            self.append(Event::Policy, Draft::default().with("text", text))?;
             let seq = self.chain.head.seq;
             self.execute("INSERT INTO policies VALUES (?1, ?2)", params![digest, seq])?;
         }
@@ -195,7 +195,7 @@ impl<'a> Tx<'a> {
         Ok(())
     }
 
-    fn append(&mut self, event: &str, draft: Draft) -> Result<()> {
+    fn append(&mut self, event: Event, draft: Draft) -> Result<()> {
         if self.chain.head.seq == 0 {
             self.chain.key_id = self.key.map(AuditKey::id);
         }

@@ -2,7 +2,7 @@
 
 use super::intents::describe;
 use crate::domain::{
-    audit::Draft,
+    audit::{Draft, Event},
     call::{Access, Call, Request},
     finding::{Decision, Finding, Source, Verdict},
     intent::{Intent, Repeat, Status},
@@ -82,7 +82,7 @@ impl Ledger {
             if refusal.is_none() {
                 tx.count_call(&agent)?;
             }
-            tx.record("relayed", draft.with("note", refusal.as_ref().map(|it| &it.message)))
+            tx.record(Event::Relayed, draft.with("note", refusal.as_ref().map(|it| &it.message)))
                 .map(|()| refusal)
         })
         .await
@@ -96,7 +96,7 @@ impl Ledger {
             tx.count_unless_limited(&request.agent, &preview)?;
             let draft =
                 describe(&request, Draft::default()).attach("arguments", &request.call.arguments);
-            tx.record("dry_run", draft)?;
+            tx.record(Event::DryRun, draft)?;
             Ok(preview)
         })
         .await
@@ -132,7 +132,7 @@ impl Tx<'_> {
             Preview::Replay(intent) => {
                 self.record_about(
                     &intent,
-                    "replayed",
+                    Event::Replayed,
                     Draft::default().with("status", intent.status),
                 )?;
                 return Ok(Admission::Replay(*intent));
@@ -146,12 +146,12 @@ impl Tx<'_> {
             .attach("resolved", resolved);
         match (request.access, decision.verdict) {
             (Access::Read, Verdict::Allow) => {
-                self.record("read", describe(&request, details))?;
+                self.record(Event::Read, describe(&request, details))?;
                 Ok(Admission::Read(ReadPass { call: request.call, agent: request.agent }, decision))
             }
             (Access::Read, Verdict::Refuse) => {
                 let details = describe(&request, details).attach("findings", &decision.findings);
-                self.record("read_refused", details)?;
+                self.record(Event::ReadRefused, details)?;
                 Ok(Admission::ReadRefused(decision))
             }
             _ => self.open_intent(request, decision, details, claimant),

@@ -2,7 +2,7 @@
 
 use super::codes::{Question, Redemption};
 use crate::domain::{
-    audit::Draft,
+    audit::{Draft, Event},
     code::{Code, MAX_TRIES},
     intent::{Intent, Status, Step},
     intent_id::IntentId,
@@ -189,7 +189,7 @@ impl Tx<'_> {
         if intent.approvals.len() >= people_needed(&intent.findings) {
             self.advance(&mut intent, Step::Approve, details)?;
         } else {
-            self.record_about(&intent, "first_approval", details)?;
+            self.record_about(&intent, Event::FirstApproval, details)?;
             self.save(&intent)?;
             self.spend_codes(&Question::approve(&intent.id))?;
             self.announce(Some(&intent.id), &Notice::Approval)?;
@@ -206,7 +206,7 @@ impl Tx<'_> {
         self.record_act(
             actor,
             about,
-            "turned_away",
+            Event::TurnedAway,
             Draft::default().with("note", why.to_string()),
         )?;
         Ok(why.into())
@@ -216,7 +216,7 @@ impl Tx<'_> {
         &mut self,
         by: &Actor,
         about: Option<&Intent>,
-        event: &str,
+        event: Event,
         details: Draft,
     ) -> Result<()> {
         let details = details.with("by", self.policy.person(by));
@@ -236,7 +236,7 @@ impl Tx<'_> {
     ) -> Result<std::result::Result<String, Objection>> {
         let id = about.map(|intent| &intent.id);
         let (Some(code), Some(question)) = (code, Question::of(notice, id)) else {
-            self.record_act(by, about, "code_requested", Draft::default())?;
+            self.record_act(by, about, Event::CodeRequested, Draft::default())?;
             self.announce(id, notice)?;
             return Ok(Err(Objection::CodeSent));
         };
@@ -247,7 +247,7 @@ impl Tx<'_> {
                 self.record_act(
                     by,
                     about,
-                    "wrong_code",
+                    Event::WrongCode,
                     Draft::default().with("tries_left", tries_left),
                 )?;
                 Err(if tries_left == 0 {

@@ -10,7 +10,7 @@ use super::{
 };
 use crate::domain::{
     account::Account,
-    audit::Draft,
+    audit::{Draft, Event},
     intent::{Intent, Status},
     virtual_card::{Authorization, Charge, Response, Terms, VirtualCard},
 };
@@ -37,7 +37,7 @@ impl Cards {
             let obstacle = halted.or((Instant::now() >= deadline).then_some(Response::TooLate));
             let draft = Draft::default().with("charge", &id).with("asked", &asked);
             let response = card.authorize(&id, asked, obstacle, tx.now);
-            tx.record_about(intent, "card_authorization", draft.with("note", response))?;
+            tx.record_about(intent, Event::CardAuthorization, draft.with("note", response))?;
             Ok(response)
         })
         .await
@@ -45,7 +45,7 @@ impl Cards {
 
     /// Logs a charge that was declined without a look at any card.
     pub async fn log_decline(&self, details: Draft) -> Result<()> {
-        self.write(move |tx| tx.record("card_declined", details)).await
+        self.write(move |tx| tx.record(Event::CardDeclined, details)).await
     }
 
     /// Whether it changed what is held, captured or returned on a card of ours.
@@ -60,9 +60,9 @@ impl Cards {
             if !card.book(snapshot) {
                 return Ok(false);
             }
-            tx.record_about(intent, "card_charge", draft.with("note", card.describe()))?;
+            tx.record_about(intent, Event::CardCharge, draft.with("note", card.describe()))?;
             for text in card.new_alerts(tx.now) {
-                tx.record_about(intent, "alert", Draft::default().with("note", &text))?;
+                tx.record_about(intent, Event::Alert, Draft::default().with("note", &text))?;
                 tx.alert(intent, text)?;
             }
             Ok(card.totals() != before)
@@ -76,7 +76,11 @@ impl Cards {
             if std::mem::replace(&mut card.is_closed, true) {
                 return Ok(());
             }
-            tx.record_about(intent, "card_closed", Draft::default().with("note", card.describe()))
+            tx.record_about(
+                intent,
+                Event::CardClosed,
+                Draft::default().with("note", card.describe()),
+            )
         });
         closed.await.map(drop)
     }

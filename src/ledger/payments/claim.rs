@@ -4,7 +4,7 @@ use jiff::Timestamp;
 
 use crate::domain::{
     account::Account,
-    audit::Draft,
+    audit::{Draft, Event},
     call::{Call, Request},
     finding::Verdict,
     intent::{Claim, Intent, Status, Step},
@@ -122,7 +122,7 @@ impl Ledger {
             }
             let valid_until = tx.renew(&claimant.lease)?.min(deadline);
             intent.recovery.resends += 1;
-            tx.record_about(&intent, "resent", Draft::default().with("provider_key", &id))?;
+            tx.record_about(&intent, Event::Resent, Draft::default().with("provider_key", &id))?;
             tx.save(&intent)?;
             Ok(Some(Permit::new(&intent, true, valid_until)))
         })

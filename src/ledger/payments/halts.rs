@@ -1,7 +1,13 @@
 //! A halt stops writes in every process, for one agent or for all.
 
 use super::codes::Question;
-use crate::domain::{audit::Draft, code::Code, notice::Notice, person::Actor, policy::Halt};
+use crate::domain::{
+    audit::{Draft, Event},
+    code::Code,
+    notice::Notice,
+    person::Actor,
+    policy::Halt,
+};
 use crate::ledger::{
     Decisions, Objection, Queries, Result,
     db::{Tx, params},
@@ -66,7 +72,7 @@ impl Decisions {
                 lifted.subject(),
                 tx.policy.person(&by).name
             );
-            tx.switched("resumed", agent, &by, text).map(Ok)
+            tx.switched(Event::Resumed, agent, &by, text).map(Ok)
         })
         .await
     }
@@ -89,7 +95,7 @@ impl Tx<'_> {
             text += " WARNING: no agent of this name has a key or has made a write, \
                 so this may stop nothing. To halt everyone, give no name.";
         }
-        self.switched("halted", halt.agent, by, text)
+        self.switched(Event::Halted, halt.agent, by, text)
     }
 
     pub fn halt_on(&mut self, agent: &str) -> Result<Option<Halt>> {
@@ -109,7 +115,7 @@ impl Tx<'_> {
     /// A code that was sent for one halt cannot lift the next.
     fn switched(
         &mut self,
-        event: &str,
+        event: Event,
         agent: Option<String>,
         by: &Actor,
         text: String,

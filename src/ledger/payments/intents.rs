@@ -5,7 +5,7 @@ use jiff::Timestamp;
 use super::budgets::{BudgetScope, Sum};
 use crate::domain::{
     account::Account,
-    audit::Draft,
+    audit::{Draft, Event},
     call::{Access, Request},
     intent::{Intent, Status, Step},
     intent_id::IntentId,
@@ -89,7 +89,7 @@ impl Tx<'_> {
             intent.round += 1;
             intent.remind_at = Some(self.policy.approval.remind_after.after(self.now));
         }
-        self.record_about(intent, intent.status.as_str(), details)?;
+        self.record_about(intent, Event::Became(intent.status), details)?;
         self.save(intent)?;
         match intent.status {
             Status::AwaitingApproval => self.announce(Some(&intent.id), &Notice::Approval)?,
@@ -111,7 +111,7 @@ impl Tx<'_> {
     }
 
     /// `earlier` links an intent's entries, so that a bundle cannot leave one out unseen.
-    pub fn record_about(&mut self, intent: &Intent, event: &str, details: Draft) -> Result<()> {
+    pub fn record_about(&mut self, intent: &Intent, event: Event, details: Draft) -> Result<()> {
         let earlier =
             self.query_int("SELECT MAX(seq) FROM entries WHERE intent = ?1", params![&intent.id])?;
         let details = describe(&intent.request, details).with("intent", &intent.id);

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 
 use crate::domain::{
     account::Account,
-    audit::Draft,
+    audit::{Draft, Event},
     call::Request,
     intent::{Intent, Status, Step},
     notice::Notice,
@@ -43,7 +43,7 @@ impl Ledger {
         self.write(move |tx| {
             tx.execute("DELETE FROM processes WHERE lease_until < ?1", params![tx.now])?;
             tx.renew(&lease)?;
-            tx.record("gateway_started", details.with("process", &lease.process))
+            tx.record(Event::GatewayStarted, details.with("process", &lease.process))
         })
         .await
     }
@@ -68,7 +68,7 @@ impl Ledger {
         self.write_durably(move |tx| {
             tx.execute("DELETE FROM processes WHERE id = ?1", params![&process])?;
             tx.done.renewed = None;
-            tx.record("gateway_stopped", Draft::default().with("process", &process))?;
+            tx.record(Event::GatewayStopped, Draft::default().with("process", &process))?;
             tx.sweep()
         })
         .await

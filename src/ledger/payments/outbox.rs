@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::codes::Question;
 use crate::domain::{
-    audit::Draft,
+    audit::{Draft, Event},
     intent::Intent,
     intent_id::IntentId,
     notice::{Notice, OutgoingNotice, Receipt},
@@ -48,7 +48,11 @@ impl Ledger {
             tx.execute("DELETE FROM outbox WHERE id = ?1", params![&outgoing.id])?;
             let Some(intent) = &outgoing.intent else { return Ok(()) };
             if outgoing.code.is_some() {
-                tx.record_about(intent, "code_sent", Draft::default().with("channel", channel))?;
+                tx.record_about(
+                    intent,
+                    Event::CodeSent,
+                    Draft::default().with("channel", channel),
+                )?;
             }
             if let Some(message) = &receipt.message {
                 let seq = tx.head().seq;

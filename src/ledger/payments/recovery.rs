@@ -2,7 +2,7 @@
 
 use crate::domain::{
     account::Account,
-    audit::Draft,
+    audit::{Draft, Event},
     facts::Refund,
     intent::{Intent, Match, Status, find_match},
     intent_id::IntentId,
@@ -77,7 +77,7 @@ impl Ledger {
             if intent.recovery.evidence.replace(evidence.clone()).as_ref() == Some(&evidence) {
                 return Ok(());
             }
-            tx.record_about(&intent, "evidence", Draft::default().attach("note", evidence))?;
+            tx.record_about(&intent, Event::Evidence, Draft::default().attach("note", evidence))?;
             tx.save(&intent)
         })
         .await

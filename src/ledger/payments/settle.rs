@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use crate::domain::{
-    audit::Draft,
+    audit::{Draft, Event},
     call::Access,
     intent::{Intent, Status, Step},
     intent_id::IntentId,
@@ -50,7 +50,7 @@ impl Tx<'_> {
         if intent.after(step).is_none() || (is_mere_error && intent.recovery.resends > 0) {
             return self.record_about(
                 intent,
-                "inconclusive",
+                Event::Inconclusive,
                 details.with("outcome", reading.outcome),
             );
         }
@@ -74,7 +74,7 @@ impl Tx<'_> {
                  If it was made again since, it was made twice.",
                 intent.request.headline()
             );
-            self.record_about(intent, "alert", Draft::default().with("note", &text))?;
+            self.record_about(intent, Event::Alert, Draft::default().with("note", &text))?;
             self.alert(intent, text)?;
         }
         Ok(())

@@ -9,7 +9,7 @@ use rmcp::{model::RequestId, service::InboundStreamOrigin};
 use serde_json::Value;
 use tokio::sync::{Notify, broadcast, oneshot};
 
-use crate::gate::{Event, Exchange, Message};
+use crate::gate::{Exchange, Message, UpstreamEvent};
 
 /// Put into a request's extensions, to connect it as it leaves.
 #[derive(Clone)]
@@ -80,7 +80,7 @@ impl Router {
             }
             _ => None,
         };
-        path.map(|path| path.exchange.events.try_send(Event::Notify(message)));
+        path.map(|path| path.exchange.events.try_send(UpstreamEvent::Notify(message)));
     }
 
     pub async fn ask(
@@ -103,7 +103,7 @@ impl Router {
         }
         let (reply, answer) = oneshot::channel();
         let gone = || "the agent is no longer listening".to_owned();
-        path.exchange.events.try_send(Event::Ask(request, reply)).map_err(|_| gone())?;
+        path.exchange.events.try_send(UpstreamEvent::Ask(request, reply)).map_err(|_| gone())?;
         answer.await.map_err(|_| gone())?
     }
 }

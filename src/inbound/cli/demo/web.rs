@@ -12,7 +12,7 @@ use tokio::{sync::mpsc, time::sleep};
 
 use super::{Shop, config_in};
 use crate::config::Config;
-use crate::domain::person::Actor;
+use crate::domain::{audit::Event, person::Actor};
 use crate::gate::POLL;
 use crate::inbound::{
     cli::{
@@ -96,7 +96,7 @@ async fn work_through_inbox(shop: &Shop<'_>, ledger: &Ledger, chat: &Chat) -> an
     let mut entries = ledger.queries.entries(None);
     loop {
         match entries.next().await? {
-            Some(entry) if entry.to_json()?["event"] == "console_signed_in" => break,
+            Some(entry) if Event::ConsoleSignedIn.is(&entry.to_json()?) => break,
             Some(_) => {}
             None => sleep(POLL).await,
         }

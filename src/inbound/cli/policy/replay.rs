@@ -13,6 +13,7 @@ use serde_json::Value;
 use crate::config::Config;
 use crate::domain::{
     account::Account,
+    audit::Event,
     call::{Call, Request},
     facts::Facts,
     finding::{Decision, Finding, Source, Verdict, decisive},
@@ -101,10 +102,10 @@ impl Replay {
 
 /// The verdict on a call, if this is the entry of its arrival.
 fn recorded_verdict(entry: &Value) -> Option<Verdict> {
-    match entry["event"].as_str().filter(|_| entry["attached"]["arguments"].is_object())? {
-        "read" | "submitted" => Some(Verdict::Allow),
-        "awaiting_approval" => Some(Verdict::Ask),
-        "read_refused" | "refused" => Some(Verdict::Refuse),
+    match Event::of(entry).filter(|_| entry["attached"]["arguments"].is_object())? {
+        Event::Read | Event::Became(Status::Submitted) => Some(Verdict::Allow),
+        Event::Became(Status::AwaitingApproval) => Some(Verdict::Ask),
+        Event::ReadRefused | Event::Became(Status::Refused) => Some(Verdict::Refuse),
         _ => None,
     }
 }
@@ -149,10 +150,11 @@ impl Run {
     }
 
     fn follow_decision(&mut self, entry: &Value, at: Timestamp) -> anyhow::Result<()> {
-        let step = match entry["event"].as_str() {
-            Some("submitted") => Step::Approve,
-            Some("denied") => Step::Deny,
-            Some("cancelled" | "expired" | "refused") => Step::Cancel,
+        let Some(Event::Became(status)) = Event::of(entry) else { return Ok(()) };
+        let step = match status {
+            Status::Submitted => Step::Approve,
+            Status::Denied => Step::Deny,
+            Status::Cancelled | Status::Expired | Status::Refused => Step::Cancel,
             _ => return Ok(()),
         };
         match entry["intent"].as_str().and_then(|id| self.held.remove(id)) {
