@@ -6,9 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::domain::parse::keywords;
 
-/// A key, and the ending of one, by which findings are recognised.
-pub const RATE: &str = "rate";
-pub const UNSURE: &str = ":unsure";
+const UNSURE: &str = ":unsure";
 
 keywords! {
     /// In order of strictness.
@@ -19,41 +17,99 @@ keywords! {
     }
 }
 
-keywords! {
-    pub enum Source {
-        Arguments = "arguments",
-        Rule = "rule",
-        /// A rule that asks for two different approvers.
-        TwoPeople = "two_people",
-        Budget = "budget",
-        Facts = "facts",
-        Halt = "halt",
-        Pin = "pin",
-        /// The profile wants a person for every such call.
-        Profile = "profile",
-        /// The call brings answers to an upstream's questions.
-        Input = "input",
-        /// The agent has made, or has waiting, too many calls.
-        Rate = "rate",
-        /// The agent, or the target, was recently told no.
-        Breaker = "breaker",
-        /// A look-alike that has not been sent.
-        HeldTwin = "held_twin",
-        /// A look-alike that has paid, or may have.
-        PaidTwin = "paid_twin",
-        UnknownOnTarget = "unknown_on_target",
-        /// A yes that does not satisfy the configuration of the process that would send the call.
-        Grant = "grant",
+/// Each kind with its `source` and the start of its `key`, as the ledger and the log spell them.
+macro_rules! kinds {
+    ($($(#[$doc:meta])* $kind:ident = $spelling:expr,)+) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub enum Kind { $($(#[$doc])* $kind,)+ }
+        const SPELLINGS: &[(Kind, (&str, &str))] = &[$((Kind::$kind, $spelling)),+];
+    };
+}
+
+kinds! {
+    /// Something is wrong with the call itself.
+    Arguments = ("arguments", "arguments"),
+    /// No rule gives a verdict on the call.
+    Unmatched = ("rule", "unmatched"),
+    Rule = ("rule", ""),
+    /// A rule asks for two different approvers.
+    TwoPeople = ("two_people", ""),
+    Budget = ("budget", ""),
+    MoreThanIsLeft = ("facts", "left"),
+    NoAmount = ("facts", "open-ended"),
+    Halt = ("halt", "halt"),
+    Pin = ("pin", "pin:"),
+    /// The profile wants a person for every such call.
+    Profile = ("profile", "profile"),
+    /// The call brings answers to an upstream's questions.
+    Input = ("input", "input"),
+    OverTheRate = ("rate", "rate"),
+    TooManyHeld = ("rate", "held"),
+    Breaker = ("breaker", "breaker:"),
+    DeniedOnTarget = ("breaker", "denied:"),
+    UnknownOnTarget = ("unknown_on_target", "unknown:"),
+    HeldLookAlike = ("held_twin", "twin:"),
+    /// A look-alike has paid, or may have.
+    PaidLookAlike = ("paid_twin", "twin:"),
+    /// A look-alike is said to have failed, without proof.
+    FailedLookAlike = ("paid_twin", "failed-twin:"),
+    /// Another intent under the same idempotency key has paid, or may have.
+    KeyPaid = ("paid_twin", "key:"),
+    /// A yes does not hold in the process that would send the call.
+    Grant = ("grant", "grant"),
+}
+
+/// What a finding is about.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(into = "StoredConcern", try_from = "StoredConcern")]
+pub struct Concern {
+    pub kind: Kind,
+    /// The rule, budget, tool definition or other intent, for the kinds that name one.
+    pub subject: String,
+    /// The rule or budget could not be evaluated.
+    pub is_unsure: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+struct StoredConcern {
+    source: String,
+    key: String,
+}
+
+impl Concern {
+    /// It is the same at the re-check, even if numbers have moved or a held look-alike has paid.
+    pub fn key(&self) -> String {
+        let (_, (_, start)) = SPELLINGS[self.kind as usize];
+        format!("{start}{}{}", self.subject, if self.is_unsure { UNSURE } else { "" })
+    }
+}
+
+impl From<Concern> for StoredConcern {
+    fn from(concern: Concern) -> Self {
+        let (_, (source, _)) = SPELLINGS[concern.kind as usize];
+        Self { source: source.to_owned(), key: concern.key() }
+    }
+}
+
+impl TryFrom<StoredConcern> for Concern {
+    type Error = &'static str;
+
+    fn try_from(stored: StoredConcern) -> Result<Self, Self::Error> {
+        let read = |&(kind, (source, start)): &(Kind, (&str, &str))| {
+            let rest = stored.key.strip_prefix(start).filter(|_| stored.source == source)?;
+            let subject = rest.trim_end_matches(UNSURE).to_owned();
+            Some(Self { kind, subject, is_unsure: rest.ends_with(UNSURE) })
+        };
+        SPELLINGS.iter().find_map(read).ok_or("this kind of finding is not known")
     }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Finding {
     pub verdict: Verdict,
-    pub source: Source,
+    #[serde(flatten)]
+    pub concern: Concern,
     pub message: String,
-    /// The same concern has the same key at the re-check, even if its numbers have moved.
-    pub key: String,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub compared: BTreeMap<String, String>,
     /// What the agent is told instead, where `message` is about another agent's intent.
@@ -62,29 +118,33 @@ pub struct Finding {
 }
 
 impl Finding {
-    pub fn new(verdict: Verdict, source: Source, key: impl Into<String>, message: String) -> Self {
-        let (compared, for_agent) = (BTreeMap::new(), None);
-        Self { verdict, source, message, key: key.into(), compared, for_agent }
+    pub fn new(verdict: Verdict, kind: Kind, message: impl Into<String>) -> Self {
+        let concern = Concern { kind, subject: String::new(), is_unsure: false };
+        Self {
+            verdict,
+            concern,
+            message: message.into(),
+            compared: BTreeMap::new(),
+            for_agent: None,
+        }
     }
 
-    /// Something wrong with the call itself.
     pub fn flaw(message: String) -> Self {
-        Self::new(Verdict::Refuse, Source::Arguments, "arguments", message)
+        Self::new(Verdict::Refuse, Kind::Arguments, message)
+    }
+
+    pub fn about(mut self, subject: impl ToString) -> Self {
+        self.concern.subject = subject.to_string();
+        self
+    }
+
+    pub fn kind(&self) -> Kind {
+        self.concern.kind
     }
 
     pub fn comparing(mut self, name: &str, value: impl ToString) -> Self {
         self.compared.insert(name.to_owned(), value.to_string());
         self
-    }
-
-    /// Its rule or budget could not be checked.
-    pub fn is_unsure(&self) -> bool {
-        self.key.ends_with(UNSURE)
-    }
-
-    /// Whether it refuses a call as one too many for the minute.
-    pub fn is_over_the_rate(&self) -> bool {
-        self.source == Source::Rate && self.key == RATE
     }
 
     pub fn refuses_the_amount(&self) -> bool {
@@ -114,4 +174,38 @@ impl Decision {
 pub fn decisive(findings: &[Finding]) -> impl Iterator<Item = &Finding> {
     let strictest = findings.iter().map(|finding| finding.verdict).max();
     findings.iter().filter(move |finding| Some(finding.verdict) == strictest)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn findings_keep_their_released_spellings() {
+        let cases = [
+            ("rule", "unmatched", Kind::Unmatched, "", false),
+            ("rule", "rule:0a1b", Kind::Rule, "rule:0a1b", false),
+            ("budget", "budget:0a1b:unsure", Kind::Budget, "budget:0a1b", true),
+            ("rate", "held", Kind::TooManyHeld, "", false),
+            ("breaker", "denied:cs_1", Kind::DeniedOnTarget, "cs_1", false),
+            ("held_twin", "twin:cs_1", Kind::HeldLookAlike, "cs_1", false),
+            ("paid_twin", "failed-twin:cs_1", Kind::FailedLookAlike, "cs_1", false),
+        ];
+        for (source, key, kind, subject, is_unsure) in cases {
+            let stored = json!({"verdict": "ask", "source": source, "key": key, "message": ""});
+            let finding = Finding::deserialize(&stored).unwrap();
+            assert_eq!(finding.concern, Concern { kind, subject: subject.into(), is_unsure });
+            assert_eq!(json!(finding), stored);
+        }
+    }
+
+    #[test]
+    fn every_kind_reads_back_as_itself() {
+        for (kind, _) in SPELLINGS {
+            let finding = Finding::new(Verdict::Ask, *kind, "").about("x");
+            assert_eq!(Finding::deserialize(&json!(finding)).unwrap(), finding);
+        }
+    }
 }

@@ -6,7 +6,7 @@ use super::{Route, Upstream};
 use crate::domain::{
     call::{Access, Call, Request},
     facts::Facts,
-    finding::{Finding, Source},
+    finding::{Finding, Kind},
     intent::Intent,
     json::Object,
     profile::Profile,
@@ -121,7 +121,7 @@ pub async fn look_up(inspection: &mut Inspection, upstream: &dyn Upstream) {
 }
 
 fn is_well_formed(findings: &[Finding]) -> bool {
-    findings.iter().all(|finding| finding.source != Source::Arguments)
+    findings.iter().all(|finding| finding.kind() != Kind::Arguments)
 }
 
 fn examine(mut request: Request, upstream: &dyn Upstream, mut flaws: Vec<String>) -> Inspection {

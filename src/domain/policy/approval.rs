@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::{History, NotAllowed, Policy};
 use crate::domain::{
     call::Request,
-    finding::{Decision, Finding, Source, Verdict},
+    finding::{Decision, Finding, Kind, Verdict},
     intent::Intent,
     parse::Period,
     person::{Actor, Approval},
@@ -39,12 +39,6 @@ impl Default for ApprovalSettings {
             retry_window: Period::seconds(30 * 60),
             lookalike_window: Period::hours(24),
         }
-    }
-}
-
-impl Approval {
-    fn was_under_the_rule_of(&self, finding: &Finding) -> bool {
-        self.rules.iter().any(|key| finding.key.starts_with(key))
     }
 }
 
@@ -99,22 +93,24 @@ impl Policy {
         let mut findings = self.decide(request, inspected, history, now).findings;
         let has_changed = intent.approvals.iter().any(|it| it.policy != self.digest);
         if has_changed && !self.approval.recheck {
-            findings.retain(|finding| match finding.source {
-                Source::Rule => intent.approvals.iter().all(|it| it.was_under_the_rule_of(finding)),
-                Source::Budget => finding.verdict == Verdict::Refuse || finding.is_unsure(),
+            findings.retain(|finding| match finding.kind() {
+                Kind::Unmatched => false,
+                Kind::Rule => {
+                    intent.approvals.iter().all(|it| it.rules.contains(&finding.concern.subject))
+                }
+                Kind::Budget => finding.verdict == Verdict::Refuse || finding.concern.is_unsure,
                 _ => true,
             });
         }
         let was_shown = |finding: &Finding| {
-            intent
-                .findings
-                .iter()
-                .any(|shown| shown.verdict == Verdict::Ask && shown.key == finding.key)
+            intent.findings.iter().any(|shown| {
+                shown.verdict == Verdict::Ask && shown.concern.key() == finding.concern.key()
+            })
         };
         let fault = self.fault_in_grant(intent, request, people_needed(&findings));
         // A twin that is only held has cost nothing. Whichever is sent second meets the first here.
         let standing = findings.iter().filter(|it| {
-            it.verdict == Verdict::Refuse || (it.source != Source::HeldTwin && !was_shown(it))
+            it.verdict == Verdict::Refuse || (it.kind() != Kind::HeldLookAlike && !was_shown(it))
         });
         let verdict = standing.chain(&fault).map(|it| it.verdict).max().unwrap_or(Verdict::Allow);
         findings.extend(fault);
@@ -123,9 +119,7 @@ impl Policy {
 
     /// The approving process may have run under a laxer configuration than this one.
     fn fault_in_grant(&self, intent: &Intent, request: &Request, people: usize) -> Option<Finding> {
-        let fault = |verdict, why: &str| {
-            Some(Finding::new(verdict, Source::Grant, "grant", why.to_owned()))
-        };
+        let fault = |verdict, why: &str| Some(Finding::new(verdict, Kind::Grant, why));
         let hash = request.call.hash();
         if hash != intent.request.hash || intent.approvals.iter().any(|it| it.call != hash) {
             return fault(Verdict::Refuse, "the stored call is not the one that was approved");
@@ -168,6 +162,6 @@ impl Policy {
 /// How many different people must approve a call with these findings.
 pub fn people_needed(findings: &[Finding]) -> usize {
     1 + usize::from(
-        findings.iter().any(|it| it.source == Source::TwoPeople && it.verdict == Verdict::Ask),
+        findings.iter().any(|it| it.kind() == Kind::TwoPeople && it.verdict == Verdict::Ask),
     )
 }

@@ -8,7 +8,7 @@ use serde::Serialize;
 use super::Usage;
 use crate::domain::{
     call::Request,
-    finding::{Finding, Source, Verdict},
+    finding::{Finding, Kind, Verdict},
     intent::Status,
     intent_id::IntentId,
 };
@@ -71,38 +71,36 @@ impl History {
         let twins = self.twins.iter().map(|twin| {
             let (source, state) = match twin.status {
                 status if status.is_waiting() => (
-                    Source::HeldTwin,
+                    Kind::HeldLookAlike,
                     "which is also held; if both are approved, both are carried out",
                 ),
-                Status::Confirmed => (Source::PaidTwin, "which has already been carried out"),
-                Status::Failed => (Source::PaidTwin, "which a person declared failed"),
-                _ => (Source::PaidTwin, "which was sent and may have been carried out"),
+                Status::Confirmed => (Kind::PaidLookAlike, "which has already been carried out"),
+                Status::Failed => (Kind::FailedLookAlike, "which a person declared failed"),
+                _ => (Kind::PaidLookAlike, "which was sent and may have been carried out"),
             };
-            // If it turns out to have paid after all, that is news to whoever was told it failed.
-            let concern = if twin.status == Status::Failed { "failed-twin" } else { "twin" };
-            twin.finding(request, source, concern, |name| format!("it looks like {name}, {state}"))
+            twin.finding(request, source, |name| format!("it looks like {name}, {state}"))
         });
         let unknowns = self.unknown_on_target.iter().map(|unknown| {
-            unknown.finding(request, Source::UnknownOnTarget, "unknown", |name| {
+            unknown.finding(request, Kind::UnknownOnTarget, |name| {
                 format!("the outcome of {name}, on the same target, is unknown")
             })
         });
         let denials = self.denied_on_target.iter().take(1).map(|denied| {
-            denied.finding(request, Source::Breaker, "denied", |name| {
+            denied.finding(request, Kind::DeniedOnTarget, |name| {
                 format!("{name}, on the same target, was denied")
             })
         });
         let breaker = self.tripped_by.iter().map(|earlier| {
             let what =
                 if earlier.status == Status::Denied { "denied" } else { "refused for its amount" };
-            earlier.finding(request, Source::Breaker, "breaker", |name| {
+            earlier.finding(request, Kind::Breaker, |name| {
                 format!("{name} was {what}, so this agent's writes go to a person for a while")
             })
         });
         let halt = self
             .halt
             .iter()
-            .map(|halt| Finding::new(Verdict::Refuse, Source::Halt, "halt", halt.to_string()));
+            .map(|halt| Finding::new(Verdict::Refuse, Kind::Halt, halt.to_string()));
         twins
             .chain(unknowns)
             .chain(denials)
@@ -117,13 +115,11 @@ impl Earlier {
     fn finding(
         &self,
         request: &Request,
-        source: Source,
-        concern: &str,
+        source: Kind,
         sentence: impl Fn(&str) -> String,
     ) -> Finding {
         let name = format!("{} from {} at {:.0}", self.id, self.agent, self.created_at);
-        let key = format!("{concern}:{}", self.id);
-        let mut finding = Finding::new(Verdict::Ask, source, key, sentence(&name));
+        let mut finding = Finding::new(Verdict::Ask, source, sentence(&name)).about(&self.id);
         finding.for_agent = (self.agent != request.agent).then(|| sentence("another agent's call"));
         finding
     }

@@ -28,7 +28,7 @@ pub use self::{
 use crate::domain::{
     call::{Access, Request},
     digest::sha256,
-    finding::{Decision, Finding, Source, Verdict},
+    finding::{Decision, Finding, Kind, Verdict},
     person::Service,
     profile::ToolTraits,
 };
@@ -55,10 +55,10 @@ pub struct Policy {
 impl Policy {
     pub fn new(text: String, mut rules: Vec<Rule>, mut budgets: Vec<Budget>) -> Self {
         for (index, rule) in rules.iter_mut().enumerate() {
-            rule.label = scope::Label::new(Source::Rule, index, rule);
+            rule.label = scope::Label::new(Kind::Rule, index, rule);
         }
         for (index, budget) in budgets.iter_mut().enumerate() {
-            budget.label = scope::Label::new(Source::Budget, index, budget);
+            budget.label = scope::Label::new(Kind::Budget, index, budget);
         }
         Self { digest: sha256(text.as_bytes()), text, rules, budgets, ..Self::default() }
     }
@@ -74,7 +74,9 @@ impl Policy {
         let mut findings = inspected;
         findings.extend(self.limits.rate_finding(history.calls_this_minute));
         // Rules about a call that is malformed, or one too many, would only bury the reason.
-        if findings.iter().any(|finding| matches!(finding.source, Source::Arguments | Source::Rate))
+        if findings
+            .iter()
+            .any(|finding| matches!(finding.kind(), Kind::Arguments | Kind::OverTheRate))
         {
             return Decision::from_findings(findings);
         }
@@ -165,7 +167,7 @@ impl Policy {
                 Verdict::Ask => "no rule lets this write pass without a person",
                 Verdict::Refuse => "no rule permits this write",
             };
-            findings.push(Finding::new(verdict, Source::Rule, "unmatched", message.to_owned()));
+            findings.push(Finding::new(verdict, Kind::Unmatched, message));
         }
         findings
     }

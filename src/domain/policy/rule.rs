@@ -9,7 +9,7 @@ use super::{
 };
 use crate::domain::{
     call::Request,
-    finding::{Finding, Source, Verdict},
+    finding::{Finding, Kind, Verdict},
     money::Limit,
     parse::{Glob, List},
 };
@@ -61,7 +61,7 @@ impl Rule {
             Ok(false) => Vec::new(),
             // It may hold, so as many people decide as if it did.
             Err(why) if people_needed(&self.verdicts(request)) > 1 => {
-                vec![Finding { source: Source::TwoPeople, ..self.label.unsure(&why) }]
+                vec![for_two(self.label.unsure(&why))]
             }
             Err(why) => vec![self.label.unsure(&why)],
         }
@@ -84,12 +84,11 @@ impl Rule {
         let bands = bands.into_iter().filter_map(|(limit, over, meaning)| {
             Some(self.band(request, limit.as_ref()?, over, meaning))
         });
-        let pair = self.two_people_above.as_ref().map(|limit| Finding {
-            source: Source::TwoPeople,
-            ..self.band(request, limit, Verdict::Ask, "that one approver may grant alone")
+        let pair = self.two_people_above.as_ref().map(|limit| {
+            for_two(self.band(request, limit, Verdict::Ask, "that one approver may grant alone"))
         });
         let mut findings: Vec<Finding> = action.into_iter().chain(bands).chain(pair).collect();
-        findings.dedup_by(|a, b| (a.source, &a.message) == (b.source, &b.message));
+        findings.dedup_by(|a, b| (a.kind(), &a.message) == (b.kind(), &b.message));
         findings
     }
 
@@ -105,4 +104,9 @@ impl Rule {
             .comparing("amount", amount)
             .comparing("limit", limit)
     }
+}
+
+fn for_two(mut finding: Finding) -> Finding {
+    finding.concern.kind = Kind::TwoPeople;
+    finding
 }

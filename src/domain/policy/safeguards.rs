@@ -6,7 +6,7 @@ use super::History;
 use crate::domain::{
     call::{Access, Request},
     facts::Facts,
-    finding::{Finding, RATE, Source, Verdict},
+    finding::{Finding, Kind, Verdict},
     parse::Period,
 };
 
@@ -25,7 +25,7 @@ impl Limits {
         let message = format!(
             "this agent has made its {limit} calls for the minute; wait before calling again"
         );
-        Some(Finding::new(Verdict::Refuse, Source::Rate, RATE, message).comparing("limit", limit))
+        Some(Finding::new(Verdict::Refuse, Kind::OverTheRate, message).comparing("limit", limit))
     }
 
     /// For a call that would otherwise be held. Cancelling makes room, but not without end.
@@ -40,14 +40,14 @@ impl Limits {
         } else {
             return None;
         };
-        Some(Finding::new(Verdict::Refuse, Source::Rate, "held", message).comparing("limit", limit))
+        Some(Finding::new(Verdict::Refuse, Kind::TooManyHeld, message).comparing("limit", limit))
     }
 }
 
 pub fn input_finding(request: &Request) -> Option<Finding> {
     let message = "the call brings input besides its arguments, which no rule can judge";
     (request.access == Access::Write && !request.call.input.is_empty())
-        .then(|| Finding::new(Verdict::Ask, Source::Input, "input", message.to_owned()))
+        .then(|| Finding::new(Verdict::Ask, Kind::Input, message))
 }
 
 pub fn fact_findings(request: &Request) -> Vec<Finding> {
@@ -63,7 +63,7 @@ pub fn fact_findings(request: &Request) -> Vec<Finding> {
 fn beyond_capture(request: &Request, facts: &Facts) -> Option<Finding> {
     let (amount, left) = (request.amount?, facts.left().or(facts.captured)?);
     let refusal = |message| {
-        Finding::new(Verdict::Refuse, Source::Facts, "left", message).comparing("left", left)
+        Finding::new(Verdict::Refuse, Kind::MoreThanIsLeft, message).comparing("left", left)
     };
     let message = match left.minor() {
         0 => "nothing is left of the capture".to_owned(),
@@ -86,5 +86,5 @@ fn open_ended(request: &Request, facts: &Facts) -> Finding {
         |it| format!("which is {}{it}", if facts.left().is_some() { "" } else { "at most " }),
     );
     let message = format!("the call states no amount, so it takes all that is left, {price}");
-    Finding::new(Verdict::Ask, Source::Facts, "open-ended", message)
+    Finding::new(Verdict::Ask, Kind::NoAmount, message)
 }

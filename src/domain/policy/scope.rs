@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use crate::domain::{
     call::{Names, Request},
-    finding::{Finding, Source, UNSURE, Verdict},
+    finding::{Finding, Kind, Verdict},
     money::{Limit, Money},
     parse::{Glob, List},
 };
@@ -45,7 +45,7 @@ impl fmt::Display for Scope<'_> {
 /// How findings refer to one rule or budget.
 #[derive(Clone, Debug)]
 pub struct Label {
-    source: Source,
+    kind: Kind,
     pub name: String,
     /// Follows the contents and not the position, so that an edit elsewhere voids no approval.
     pub key: String,
@@ -53,24 +53,30 @@ pub struct Label {
 
 impl Default for Label {
     fn default() -> Self {
-        Self { source: Source::Rule, name: String::new(), key: String::new() }
+        Self { kind: Kind::Rule, name: String::new(), key: String::new() }
     }
 }
 
 impl Label {
-    pub fn new(source: Source, index: usize, contents: &impl Serialize) -> Self {
+    pub fn new(kind: Kind, index: usize, contents: &impl Serialize) -> Self {
         let digest = blake3::hash(serde_json::json!(contents).to_string().as_bytes()).to_hex();
-        let name = format!("{source} {}", index + 1);
-        Self { source, name, key: format!("{source}:{}", &digest[..12]) }
+        let word = if kind == Kind::Budget { "budget" } else { "rule" };
+        Self {
+            kind,
+            name: format!("{word} {}", index + 1),
+            key: format!("{word}:{}", &digest[..12]),
+        }
     }
 
     pub fn finding(&self, verdict: Verdict, message: &str) -> Finding {
-        Finding::new(verdict, self.source, &self.key, format!("{message} ({})", self.name))
+        Finding::new(verdict, self.kind, format!("{message} ({})", self.name)).about(&self.key)
     }
 
     /// It cannot be evaluated, so a person decides. A yes to this is no yes to what it would find.
     pub fn unsure(&self, why: &str) -> Finding {
-        Finding { key: format!("{}{UNSURE}", self.key), ..self.finding(Verdict::Ask, why) }
+        let mut finding = self.finding(Verdict::Ask, why);
+        finding.concern.is_unsure = true;
+        finding
     }
 
     /// The call's amount and the limit in its currency, or the finding for lacking either.

@@ -13,7 +13,7 @@ use self::{amount::AmountSpec, outcome::OutcomeRule};
 use crate::domain::{
     call::{Access, Call, Names, Request},
     facts::Lookup,
-    finding::{Finding, Source, Verdict},
+    finding::{Finding, Kind, Verdict},
     json::{Path, scalar_text},
     money::Currency,
     parse::{Glob, List, Pattern, keywords},
@@ -128,8 +128,7 @@ impl Profile {
             Some(Err(problem)) => flaws.push(problem.one_line()),
             None => {}
         }
-        let concern =
-            spec.ask.clone().map(|why| Finding::new(Verdict::Ask, Source::Profile, "profile", why));
+        let concern = spec.ask.clone().map(|why| Finding::new(Verdict::Ask, Kind::Profile, why));
         flaws.into_iter().map(Finding::flaw).chain(concern).collect()
     }
 

@@ -6,7 +6,7 @@ use serde_json::Value;
 use crate::domain::{
     audit::{Draft, Event},
     call::Request,
-    finding::{Finding, Source, Verdict},
+    finding::{Finding, Kind, Verdict},
     notice::Notice,
     person::Actor,
     pin::Pin,
@@ -116,7 +116,7 @@ impl Tx<'_> {
                 _ => return Ok(None),
             };
         let message = format!("{why}, and nobody has accepted it with `countersign pin`");
-        Ok(Some(Finding::new(Verdict::Ask, Source::Pin, format!("pin:{digest}"), message)))
+        Ok(Some(Finding::new(Verdict::Ask, Kind::Pin, message).about(digest)))
     }
 
     /// True if this is news: a definition that is neither pinned nor already noted.

@@ -4,7 +4,7 @@ use super::intents::describe;
 use crate::domain::{
     audit::{Draft, Event},
     call::{Access, Call, Request},
-    finding::{Decision, Finding, Source, Verdict},
+    finding::{Decision, Finding, Kind, Verdict},
     intent::{Intent, Repeat, Status},
     intent_id::IntentId,
     text::quoted,
@@ -160,7 +160,7 @@ impl Tx<'_> {
 
     /// A call that is refused for the rate does not count, or a loop could never recover.
     fn count_unless_limited(&mut self, agent: &str, preview: &Preview) -> Result<()> {
-        let is_limited = matches!(preview, Preview::Decision(it) if it.findings.iter().any(Finding::is_over_the_rate));
+        let is_limited = matches!(preview, Preview::Decision(it) if it.findings.iter().any(|it| it.kind() == Kind::OverTheRate));
         if is_limited { Ok(()) } else { self.count_call(agent) }
     }
 
@@ -249,8 +249,7 @@ impl Tx<'_> {
             return Ok(());
         };
         let lacks_amount = intent.request.moves_money && intent.request.amount.is_none();
-        let is_malformed =
-            intent.findings.iter().any(|finding| finding.source == Source::Arguments);
+        let is_malformed = intent.findings.iter().any(|finding| finding.kind() == Kind::Arguments);
         if intent.status == Status::Refused && (is_malformed || lacks_amount) {
             return Ok(());
         }

@@ -16,7 +16,7 @@ use crate::domain::{
     audit::Event,
     call::{Call, Request},
     facts::Facts,
-    finding::{Decision, Finding, Source, Verdict, decisive},
+    finding::{Decision, Finding, Kind, Verdict, decisive},
     intent::{Status, Step},
     intent_id::IntentId,
     money::Money,
@@ -183,9 +183,8 @@ impl Run {
             .map(|facts| Facts { refunds: None, ..facts });
         let mut findings =
             Option::<Vec<Finding>>::deserialize(attached("findings"))?.unwrap_or_default();
-        findings.retain(|finding| {
-            matches!(finding.source, Source::Arguments | Source::Halt | Source::Pin)
-        });
+        findings
+            .retain(|finding| matches!(finding.kind(), Kind::Arguments | Kind::Halt | Kind::Pin));
         match self.draft.upstreams.iter().find(|upstream| upstream.name == request.call.upstream) {
             Some(upstream) => findings.extend(upstream.profile.classify(&mut request)),
             None => {

@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use crate::domain::{
     account::Environment,
-    finding::{Finding, Source, Verdict},
+    finding::{Finding, Kind, Verdict},
     intent::{Intent, Status},
     intent_id::IntentId,
     notice::{Notice, OutgoingNotice},
@@ -204,8 +204,12 @@ impl ApprovalMessage {
 
     fn add_call(&mut self, intent: &Intent) {
         let request = &intent.request;
-        let is_twin =
-            |finding: &Finding| matches!(finding.source, Source::HeldTwin | Source::PaidTwin);
+        let is_look_alike = |finding: &Finding| {
+            matches!(
+                finding.kind(),
+                Kind::HeldLookAlike | Kind::PaidLookAlike | Kind::FailedLookAlike
+            )
+        };
         self.add("Target", request.target.clone());
         self.add("Agent", format!("{}, through {}", request.agent, request.call.upstream));
         self.add("Exact arguments", arguments(intent));
@@ -215,9 +219,9 @@ impl ApprovalMessage {
         );
         self.add(
             "Why it is held",
-            lines(intent, |finding| finding.verdict == Verdict::Ask && !is_twin(finding)),
+            lines(intent, |finding| finding.verdict == Verdict::Ask && !is_look_alike(finding)),
         );
-        self.add("What it resembles", lines(intent, is_twin));
+        self.add("What it resembles", lines(intent, is_look_alike));
     }
 
     fn add_reason(&mut self, intent: &Intent) {
