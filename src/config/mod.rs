@@ -103,6 +103,7 @@ impl Config {
     }
 
     fn unchecked(source: Source) -> Result<Self, ConfigError> {
+        source.check_for_passwords()?;
         let file: File = source.parse()?;
         let path = std::path::absolute(&source.path).unwrap_or_else(|_| source.path.clone());
         let folder = path.parent().map(Path::to_owned).unwrap_or_default();
@@ -185,7 +186,6 @@ impl Config {
             );
         }
         self.validate_store()?;
-        self.source.check_for_passwords()?;
         self.channels.validate(&self.policy.approvers, &self.source)?;
         let inventories = self
             .upstreams

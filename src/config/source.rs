@@ -1,10 +1,13 @@
 //! A TOML file as a person saved it, and errors that point into it.
 
 use std::{
+    fs::File,
+    io::Read,
     ops::Range,
     path::{Path, PathBuf},
 };
 
+use encoding_rs_io::DecodeReaderBytesBuilder;
 use regex::Regex;
 use serde::de::DeserializeOwned;
 use toml::de::{DeTable, DeValue};
@@ -60,7 +63,8 @@ impl Source {
 
     /// Finds a URL with a password in it. Comments go into the log too.
     pub fn check_for_passwords(&self) -> Result<(), ConfigError> {
-        let url = Regex::new(r"://[^/:@\s]*:[^/@\s]+@").expect("the pattern is a constant");
+        let url = Regex::new(r#"://([^/:@\s]*:[^/@\s]+@|[^\s"]*[?&]password=)"#)
+            .expect("the pattern is a constant");
         let Some(found) = url.find(&self.text) else { return Ok(()) };
         let problem = Problem::new(
             "a password cannot be written in this file, whose text goes into the audit log",
@@ -77,33 +81,22 @@ impl Source {
     }
 }
 
-/// Reads a small text file in UTF-8 or UTF-16, with any line endings, with or without a BOM.
+/// Reads a small text file with any line endings: UTF-8, or UTF-16 as Windows saves it.
 pub fn read_text(path: &Path) -> Result<String, Problem> {
     let fail = |cause: String, fix: &str| Problem::new(format!("{}: {cause}", path.display()), fix);
-    let unreadable =
-        |error: std::io::Error| fail(error.to_string(), "check the path and its permissions");
-    let mut bytes = Vec::new();
-    let file = std::fs::File::open(path).map_err(unreadable)?;
-    std::io::Read::read_to_end(&mut std::io::Read::take(file, MAX_FILE_BYTES + 1), &mut bytes)
-        .map_err(unreadable)?;
-    if bytes.len() as u64 > MAX_FILE_BYTES {
+    let unreadable = |error: std::io::Error| {
+        fail(error.to_string(), "check the path and its permissions, and that it is saved as UTF-8")
+    };
+    let (file, mut text) = (File::open(path).map_err(unreadable)?, String::new());
+    let decoded = DecodeReaderBytesBuilder::new().strip_bom(true).utf8_passthru(true).build(file);
+    let size = decoded.take(MAX_FILE_BYTES + 1).read_to_string(&mut text).map_err(unreadable)?;
+    if size as u64 > MAX_FILE_BYTES {
         return Err(fail(
-            "the file is larger than 1 MiB".to_owned(),
+            "the file is larger than 1 MiB".into(),
             "check that it is the right file",
         ));
     }
-    let utf16 = |unit: fn([u8; 2]) -> u16| {
-        let units: Vec<u16> = bytes.as_chunks().0.iter().copied().map(unit).collect();
-        String::from_utf16(&units).ok()
-    };
-    let text = match bytes[..] {
-        [0xff, 0xfe, ..] | [1..=255, 0, ..] => utf16(u16::from_le_bytes),
-        [0xfe, 0xff, ..] | [0, 1..=255, ..] => utf16(u16::from_be_bytes),
-        _ => String::from_utf8(bytes).ok(),
-    };
-    let text =
-        text.ok_or_else(|| fail("the file is not UTF-8 or UTF-16".to_owned(), "save it as UTF-8"))?;
-    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
+    Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
 }
 
 /// Turns the parser's message into a cause and a fix.
@@ -127,7 +120,9 @@ fn explain(message: &str, line: &str) -> Problem {
             format!("add a line that sets {key}"),
         );
     }
-    let fix = if line.contains(['“', '”', '‘', '’', '„']) {
+    let fix = if line.contains('\0') {
+        "save the file as UTF-8"
+    } else if line.contains(['“', '”', '‘', '’', '„']) {
         "replace the curly quotes with straight ones: \""
     } else if line
         .chars()

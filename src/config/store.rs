@@ -47,12 +47,6 @@ impl Config {
                 let server =
                     Server::from_url(&format!("postgres://{rest}"), &self.folder, tls_backend())
                         .map_err(wrong)?;
-                if server.has_password() && !self.store.url.is_secret() {
-                    return Err(wrong(Problem::new(
-                        "a password cannot be written in this file, whose text goes into the audit log",
-                        "keep the whole URL elsewhere: url = { env = \"NAME\" } or { file = \"path\" }",
-                    )));
-                }
                 Ok(Location::Postgres(server.into()))
             }
             _ => Err(wrong(Problem::new(

@@ -46,16 +46,24 @@ pub fn has_lost_fields(text: &[u8], value: &Value) -> bool {
 }
 
 fn fields_in(text: &[u8]) -> usize {
-    let (mut bytes, mut is_in_string, mut fields) = (text.iter(), false, 0);
-    while let Some(byte) = bytes.next() {
-        match byte {
-            b'\\' => _ = bytes.next(),
-            b'"' => is_in_string = !is_in_string,
-            b':' if !is_in_string => fields += 1,
-            _ => {}
-        }
+    let mut scanner = StringScanner::default();
+    text.iter().filter(|byte| scanner.is_outside(**byte) && **byte == b':').count()
+}
+
+/// Follows JSON text byte by byte, to tell its punctuation from the contents of its strings.
+#[derive(Default)]
+pub struct StringScanner {
+    in_string: bool,
+    escaped: bool,
+}
+
+impl StringScanner {
+    /// Takes the next byte, and says whether the text is then outside every string.
+    pub fn is_outside(&mut self, byte: u8) -> bool {
+        self.in_string ^= byte == b'"' && !self.escaped;
+        self.escaped = byte == b'\\' && self.in_string && !self.escaped;
+        !self.in_string
     }
-    fields
 }
 
 /// The text of a string, number or boolean.

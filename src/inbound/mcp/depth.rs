@@ -11,13 +11,14 @@ use std::{
 
 use tokio::io::{AsyncRead, ReadBuf};
 
+use crate::domain::json::StringScanner;
+
 const KEPT_LEVELS: usize = 100;
 
 #[derive(Default)]
 pub struct Trimmer {
     depth: usize,
-    in_string: bool,
-    escaped: bool,
+    strings: StringScanner,
 }
 
 impl Trimmer {
@@ -25,16 +26,13 @@ impl Trimmer {
     pub fn trim(&mut self, bytes: &mut [u8]) {
         for byte in bytes {
             let was_too_deep = self.depth > KEPT_LEVELS;
-            match (*byte, self.in_string) {
+            match (*byte, self.strings.is_outside(*byte)) {
                 (b'\n', _) => {
                     *self = Self::default();
                     continue;
                 }
-                (_, true) if self.escaped => self.escaped = false,
-                (b'\\', true) => self.escaped = true,
-                (b'"', _) => self.in_string = !self.in_string,
-                (b'[' | b'{', false) => self.depth += 1,
-                (b']' | b'}', false) => self.depth = self.depth.saturating_sub(1),
+                (b'[' | b'{', true) => self.depth += 1,
+                (b']' | b'}', true) => self.depth = self.depth.saturating_sub(1),
                 _ => {}
             }
             if was_too_deep {

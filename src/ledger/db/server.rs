@@ -63,10 +63,6 @@ impl Server {
         let tls = tls.with_root_certificates(roots).with_no_client_auth();
         Ok(Self { config, tls: MakeRustlsConnect::new(tls) })
     }
-
-    pub fn has_password(&self) -> bool {
-        self.config.get_password().is_some()
-    }
 }
 
 impl fmt::Display for Server {
