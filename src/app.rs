@@ -136,7 +136,7 @@ async fn run_gateway(
     let mut signals = Signals::listen()?;
     let config = context.load()?;
     let (key, checkpoint_signer) = (config.gateway_audit_key()?, config.checkpoint_signer()?);
-    let ledger = config.open_ledger(key)?;
+    let ledger = context.open_ledger(&config, key)?;
     let (plans, channels) =
         (Plan::all(&config, &context.toolchain, &ledger)?, channels::configured(&config)?);
 

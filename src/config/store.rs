@@ -4,8 +4,8 @@ use secrecy::ExposeSecret;
 use serde::Deserialize;
 
 use super::{Config, ConfigError, Setting};
-use crate::domain::{audit::AuditKey, parse::Period, problem::Problem};
-use crate::ledger::{Ledger, Location, Server};
+use crate::domain::{parse::Period, problem::Problem};
+use crate::ledger::{Location, Server};
 use crate::system::http::tls_backend;
 
 const URL: [&str; 2] = ["store", "url"];
@@ -25,10 +25,6 @@ impl Default for StoreTable {
 }
 
 impl Config {
-    pub fn open_ledger(&self, key: Option<AuditKey>) -> anyhow::Result<Ledger> {
-        Ok(Ledger::open(self.location()?, key, self.policy.clone())?)
-    }
-
     pub fn location(&self) -> Result<Location, ConfigError> {
         let (url, wrong) =
             (self.read(&URL, &self.store.url)?, |problem| self.source.error_at(&URL, &problem));

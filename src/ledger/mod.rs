@@ -16,7 +16,7 @@ pub use self::{
         copy::{MoveOptions, back_up, move_ledger},
         pins::Drift,
     },
-    db::{LedgerError, Location, Result, Server, open_shared},
+    db::{LedgerError, Location, Result, Server, WriterThread, open_shared},
     payments::{
         admit::{Admission, Inspection, Preview, ReadPass},
         approve::{Approve, Objection, Ruling},
@@ -61,9 +61,13 @@ pub struct Cards {
 }
 
 impl Ledger {
-    pub fn open(location: Location, key: Option<AuditKey>, policy: Arc<Policy>) -> Result<Self> {
+    pub fn open(
+        location: Location,
+        key: Option<AuditKey>,
+        policy: Arc<Policy>,
+    ) -> Result<(Self, WriterThread)> {
         let (db, writer) = Db::new(key, policy);
-        writer.spawn(location).map(|()| Self::new(db))
+        writer.spawn(location, &db).map(|thread| (Self::new(db), thread))
     }
 
     pub fn new(db: Db) -> Self {

@@ -55,7 +55,7 @@ impl Check {
             notes: notes(&config, key.is_some(), config.checkpoint_signer()?),
             ..Report::default()
         };
-        let ledger = config.open_ledger(key)?;
+        let ledger = context.open_ledger(&config, key)?;
         ledger.probe().await?;
         report.notes.extend(ledger.queries.halts().await?.iter().map(|halt| format!("{halt}.")));
 

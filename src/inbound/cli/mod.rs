@@ -24,13 +24,17 @@ pub mod terminal;
 pub mod upkeep;
 pub mod verify;
 
-use std::path::PathBuf;
+use std::{
+    path::PathBuf,
+    sync::{Mutex, PoisonError},
+};
 
 use clap::{Parser, Subcommand};
 
 use self::arguments::agent_name;
 use crate::config::{Config, ConfigError};
-use crate::ledger::Ledger;
+use crate::domain::audit::AuditKey;
+use crate::ledger::{Ledger, WriterThread};
 use crate::outbound::providers::node::Toolchain;
 
 /// An MCP gateway that puts rules, human approval and an audit chain in front of payment tools.
@@ -67,6 +71,9 @@ pub struct Context {
     pub log_format: logging::Format,
     #[command(flatten)]
     pub toolchain: Toolchain,
+    /// The ledgers that the command has opened. They are closed when it ends.
+    #[arg(skip)]
+    open_ledgers: Mutex<Vec<WriterThread>>,
 }
 
 #[derive(Subcommand)]
@@ -152,18 +159,29 @@ impl Context {
         Config::load(&self.config)
     }
 
+    pub fn open_ledger(&self, config: &Config, key: Option<AuditKey>) -> anyhow::Result<Ledger> {
+        let (ledger, thread) = Ledger::open(config.location()?, key, config.policy.clone())?;
+        self.open_ledgers.lock().unwrap_or_else(PoisonError::into_inner).push(thread);
+        Ok(ledger)
+    }
+
+    fn with_ledger(&self, config: Config) -> anyhow::Result<(Config, Ledger)> {
+        let ledger = self.open_ledger(&config, config.audit_key()?)?;
+        Ok((config, ledger))
+    }
+
     /// Reading takes no audit key.
     fn ledger_to_read(&self) -> anyhow::Result<Ledger> {
-        self.load()?.open_ledger(None)
+        self.open_ledger(&self.load()?, None)
     }
 
     /// For stopping something. Gateways run on after a broken edit, so that must work then too.
     async fn ledger_to_stop(&self) -> anyhow::Result<(Config, Ledger)> {
         let broken = match self.load() {
-            Ok(config) => return with_ledger(config),
+            Ok(config) => return self.with_ledger(config),
             Err(broken) => broken,
         };
-        let (config, ledger) = with_ledger(Config::load_ledger_tables(&self.config)?)?;
+        let (config, ledger) = self.with_ledger(Config::load_ledger_tables(&self.config)?)?;
         // What could be read of the file may have led to another ledger than the gateways'.
         if ledger.queries.head().await?.seq == 0 {
             return Err(broken.into());
@@ -173,11 +191,6 @@ impl Context {
     }
 
     fn ledger_to_write(&self) -> anyhow::Result<(Config, Ledger)> {
-        with_ledger(self.load()?)
+        self.with_ledger(self.load()?)
     }
-}
-
-fn with_ledger(config: Config) -> anyhow::Result<(Config, Ledger)> {
-    let ledger = config.open_ledger(config.audit_key()?)?;
-    Ok((config, ledger))
 }

@@ -115,7 +115,7 @@ impl MigrateStore {
                 "set `url` under [store] to the new store first"
             )));
         }
-        let source = Ledger::open(from.clone(), None, config.policy.clone())?;
+        let (source, _thread) = Ledger::open(from.clone(), None, config.policy.clone())?;
         let keys = keys_in_force(&source, config.audit_keys()?).await?;
         let head = verify_ledger(&source, keys.clone().into())
             .await
@@ -133,7 +133,7 @@ impl MigrateStore {
             spawn_blocking(move || ledger::move_ledger(&from, &to, options, &mut counting()))
                 .await??;
         let trust = Trust { head: Some(head.hash.clone()), ..keys.into() };
-        verify_ledger(&config.open_ledger(None)?, trust).await?;
+        verify_ledger(&context.open_ledger(&config, None)?, trust).await?;
         say!(
             "Copied {} entries to {place}, where they verify.\n{shown} can still be read, and takes no writes.",
             head.seq

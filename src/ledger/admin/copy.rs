@@ -104,7 +104,13 @@ pub fn move_ledger(
     }
     source.execute_script("COMMIT")?;
     target.execute("UPDATE head SET retired = NULL", &[])?;
-    let mut tx = Tx::join(target.as_mut(), Mode::Durable, options.key.as_ref(), &options.policy)?;
+    let mut tx = Tx::join(
+        target.as_mut(),
+        Mode::Durable,
+        options.key.as_ref(),
+        &options.policy,
+        &Timestamp::now,
+    )?;
     tx.atomically(Mode::Durable, |tx| {
         tx.record_act(
             &options.by,

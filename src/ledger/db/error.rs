@@ -22,6 +22,10 @@ pub enum LedgerError {
     Unclear,
     #[error("this ledger takes no writes, because {0}")]
     Retired(String),
+    #[error(
+        "this process has stopped using the ledger, because {0}, and it could not see what others have paid or halted; put the right ledger in place, restart, and run `countersign reconcile`"
+    )]
+    Replaced(String),
     #[error("the ledger has too much work queued; try again shortly")]
     Overloaded,
     #[error("the ledger has format {0}, from a newer Countersign; upgrade to open it")]

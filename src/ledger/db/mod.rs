@@ -17,7 +17,7 @@ pub use self::{
     server::Server,
     sqlite::{Sqlite, open_shared},
     tx::Tx,
-    writer::Db,
+    writer::{Db, WriterThread},
 };
 
 const FORMAT: i64 = 1;
@@ -93,6 +93,11 @@ pub trait Store: Send {
 
     /// Leaves nothing in files on the side, where old copies of rows would linger.
     fn tidy(&mut self) -> Result<()> {
+        Ok(())
+    }
+
+    /// Fails if a process that opened the ledger now would get another one than ours.
+    fn check_in_place(&mut self) -> Result<()> {
         Ok(())
     }
 

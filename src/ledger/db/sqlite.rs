@@ -1,14 +1,23 @@
 //! The ledger's store on SQLite.
 
-use std::{borrow::Cow, fs::OpenOptions, os::unix::fs::OpenOptionsExt, path::Path};
+use std::{
+    borrow::Cow,
+    fs::{Metadata, OpenOptions},
+    os::unix::fs::{MetadataExt, OpenOptionsExt},
+    path::{Path, PathBuf},
+    thread::sleep,
+    time::Instant,
+};
 
-use rusqlite::{Connection, ErrorCode, params_from_iter, types::ValueRef};
+use rusqlite::{Connection, ErrorCode, config::DbConfig, params_from_iter, types::ValueRef};
 
 use super::{Cell, LOCK_WAIT, LedgerError, Mode, Param, Result, Row, Store};
 
 pub struct Sqlite {
     connection: Connection,
     last_write: Option<Mode>,
+    /// The database, its write-ahead log and that log's index, as they were opened.
+    files: Vec<(PathBuf, Metadata)>,
 }
 
 impl Sqlite {
@@ -16,12 +25,66 @@ impl Sqlite {
         let connection = open_shared(path)?;
         // What `prune` erases is overwritten, and savepoints stay off the disk.
         connection.execute_batch("PRAGMA secure_delete = ON; PRAGMA temp_store = MEMORY")?;
-        Ok(Self { connection, last_write: None })
+        // The first read creates the two files beside it, which are named after its real path.
+        connection.execute_batch("PRAGMA schema_version")?;
+        let beside = |end| PathBuf::from(format!("{}{end}", connection.path().unwrap_or_default()));
+        let files = [path.to_owned(), beside("-wal"), beside("-shm")].into_iter();
+        let files = files.filter_map(|path| Some((path.clone(), path.metadata().ok()?))).collect();
+        Ok(Self { connection, last_write: None, files })
     }
 
     /// A private database that is gone once it is closed.
     pub fn scratch() -> Result<Self> {
-        Ok(Self { connection: Connection::open("")?, last_write: None })
+        Ok(Self { connection: Connection::open("")?, last_write: None, files: Vec::new() })
+    }
+
+    /// Copies the write-ahead log into the database file. It is false while a reader is in the way.
+    fn checkpoint(&self, mode: &str) -> Result<bool> {
+        let is_whole = |row: &rusqlite::Row| {
+            row.try_into().map(|(is_busy, log, copied): (bool, i64, i64)| !is_busy && log == copied)
+        };
+        Ok(self.connection.query_row(&format!("PRAGMA wal_checkpoint({mode})"), [], is_whole)?)
+    }
+
+    /// Another file stands where one of ours did, or ours was overwritten by a shorter one.
+    fn is_replaced(&self) -> bool {
+        self.files.iter().enumerate().any(|(index, (path, ours))| {
+            path.metadata().is_ok_and(|it| {
+                (it.dev(), it.ino()) != (ours.dev(), ours.ino())
+                    || (index == 0 && it.len() < ours.len())
+            })
+        })
+    }
+}
+
+/// Leaves all that was committed in the database file itself, so that it can be moved alone. That
+/// also saves a write-ahead log that was deleted under us, unless another has taken its place.
+impl Drop for Sqlite {
+    fn drop(&mut self) {
+        if self.last_write.is_none() && self.check_in_place().is_ok() {
+            return;
+        }
+        let _ = self.execute_script("ROLLBACK");
+        if self.is_replaced() {
+            let _ = self.connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true);
+            return;
+        }
+        let mode = if self.check_in_place().is_ok() { "PASSIVE" } else { "TRUNCATE" };
+        let checkpoint = || self.checkpoint(mode)?.then_some(()).ok_or(LedgerError::Locked);
+        if let Err(error) = while_locked(checkpoint) {
+            tracing::warn!("the ledger's -wal file must be kept with it for now, since {error}");
+        }
+    }
+}
+
+/// Tries again for `LOCK_WAIT`, for the steps that ignore SQLite's own busy timeout.
+fn while_locked(step: impl Fn() -> Result<()>) -> Result<()> {
+    let deadline = Instant::now() + LOCK_WAIT;
+    loop {
+        match step() {
+            Err(LedgerError::Locked) if Instant::now() < deadline => sleep(LOCK_WAIT / 100),
+            other => return other,
+        }
     }
 }
 
@@ -37,16 +100,9 @@ pub fn open_shared(path: &Path) -> Result<Connection> {
     connection.set_prepared_statement_cache_capacity(128);
     // Plain fsync does not reach the disk on macOS.
     connection.pragma_update(None, "fullfsync", true)?;
-    // Switching to WAL ignores the busy timeout, and two first starts can collide on it.
-    let switch =
-        || connection.pragma_update(None, "journal_mode", "WAL").map_err(LedgerError::from);
-    for _ in 0..100 {
-        match switch() {
-            Err(LedgerError::Locked) => std::thread::sleep(LOCK_WAIT / 100),
-            other => return other.map(|()| connection),
-        }
-    }
-    Err(LedgerError::Locked)
+    // Two first starts can collide on this switch.
+    while_locked(|| Ok(connection.pragma_update(None, "journal_mode", "WAL")?))?;
+    Ok(connection)
 }
 
 impl Store for Sqlite {
@@ -87,9 +143,23 @@ impl Store for Sqlite {
     }
 
     fn tidy(&mut self) -> Result<()> {
-        let was_busy =
-            self.connection.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |row| row.get(0))?;
-        if was_busy { Err(LedgerError::Locked) } else { Ok(()) }
+        self.checkpoint("TRUNCATE")?.then_some(()).ok_or(LedgerError::Locked)
+    }
+
+    fn check_in_place(&mut self) -> Result<()> {
+        if let Some((path, _)) = self.files.iter().find(|(path, _)| !path.exists()) {
+            return Err(LedgerError::Replaced(format!("{} was deleted or moved", path.display())));
+        }
+        match (self.is_replaced(), self.files.first_mut()) {
+            (true, _) => return Err(LedgerError::Replaced("its files were replaced".to_owned())),
+            // The database only ever grows.
+            (false, Some((path, ours))) => {
+                *ours =
+                    path.metadata().ok().filter(|it| it.ino() == ours.ino()).unwrap_or(ours.clone())
+            }
+            (false, None) => {}
+        }
+        Ok(())
     }
 
     fn create_once(&mut self, schema: &str) -> Result<()> {

@@ -21,6 +21,8 @@ const REREAD_PAUSE: Duration = Duration::from_millis(100);
 /// ahead came from a wrong clock, and must not hold every later one to it.
 const CLOCK_SKEW: Period = Period::seconds(5);
 
+pub type Clock<'a> = &'a dyn Fn() -> Timestamp;
+
 pub struct Tx<'a> {
     store: &'a mut dyn Store,
     key: Option<&'a AuditKey>,
@@ -55,9 +57,10 @@ impl<'a> Tx<'a> {
         mode: Mode,
         key: Option<&'a AuditKey>,
         policy: &'a Policy,
+        clock: Clock,
     ) -> Result<Self> {
         store.begin(mode)?;
-        Self::join(store, mode, key, policy)
+        Self::join(store, mode, key, policy, clock)
     }
 
     /// Takes over a transaction that has begun.
@@ -66,6 +69,7 @@ impl<'a> Tx<'a> {
         mode: Mode,
         key: Option<&'a AuditKey>,
         policy: &'a Policy,
+        clock: Clock,
     ) -> Result<Self> {
         let rows = store.query("SELECT seq, hash, key_id, retired, at FROM head", &[])?;
         let [row] = &rows[..] else {
@@ -75,7 +79,7 @@ impl<'a> Tx<'a> {
             return Err(LedgerError::Retired(why.to_owned()));
         }
         let head = Head { seq: row.int(0)?, hash: row.text(1)?.to_owned() };
-        let (clock, last) = (Timestamp::now(), row.time(4)?);
+        let (clock, last) = (clock(), row.time(4)?);
         let now = if last <= CLOCK_SKEW.after(clock) { clock.max(last) } else { clock };
         let stored_seq = head.seq;
         let chain = Chain { head, key_id: row.maybe_text(2).map(str::to_owned), has_policy: false };
@@ -90,6 +94,17 @@ impl<'a> Tx<'a> {
             stored_seq,
             broken: None,
         })
+    }
+
+    /// Fails if the chain has lost an entry that we committed durably, as when a database is
+    /// restored, or fails over to a standby that lagged, under a running process.
+    pub fn check_continues(&mut self, ours: Option<&Head>) -> Result<()> {
+        match ours.filter(|ours| ours.seq > 0) {
+            Some(ours) if !has_entry(self.store, ours)? => {
+                Err(LedgerError::Replaced(format!("its entry {} is gone", ours.seq)))
+            }
+            _ => Ok(()),
+        }
     }
 
     pub fn commit(self) -> Result<()> {
@@ -230,20 +245,20 @@ impl<'a> Tx<'a> {
     }
 }
 
+fn has_entry(store: &mut dyn Store, entry: &Head) -> Result<bool> {
+    let sql = "SELECT 1 FROM entries WHERE seq = ?1 AND hash = ?2";
+    Ok(!store.query(sql, params![entry.seq, &entry.hash])?.is_empty())
+}
+
 /// Looks for a transaction's last entry. Taking the lock first waits out a commit still under way.
 fn was_committed(store: &mut dyn Store, last: &Head) -> Result<bool> {
     let deadline = Instant::now() + REREAD_WAIT;
     while Instant::now() < deadline {
-        let sql = "SELECT 1 FROM entries WHERE seq = ?1 AND hash = ?2";
-        let found =
-            store.begin(Mode::Write).and_then(|()| store.query(sql, params![last.seq, &last.hash]));
+        let found = store.begin(Mode::Write).and_then(|()| has_entry(store, last));
         let _ = store.execute("ROLLBACK", &[]);
         if let Ok(found) = found {
-            tracing::warn!(
-                committed = !found.is_empty(),
-                "a commit's answer was lost, so it was reread"
-            );
-            return Ok(!found.is_empty());
+            tracing::warn!(committed = found, "a commit's answer was lost, so it was reread");
+            return Ok(found);
         }
         std::thread::sleep(REREAD_PAUSE);
     }

@@ -264,7 +264,7 @@ mod tests {
             for (tick, charge, age, minor, is_reader) in steps {
                 now += tick;
                 let mode = if is_reader { Mode::Read } else { Mode::Write };
-                let mut tx = Tx::begin(&mut store, mode, None, &policy)?;
+                let mut tx = Tx::begin(&mut store, mode, None, &policy, &Timestamp::now)?;
                 tx.now = Timestamp::from_second(now)?;
                 tx.window(Period::seconds(30))?;
                 rebook(&mut tx, &charge.to_string(), minor, (now - age) * 1000)?;

@@ -109,7 +109,7 @@ impl ScratchLedger {
     }
 
     fn at<T>(&mut self, now: Timestamp, command: impl FnOnce(&mut Tx) -> Result<T>) -> Result<T> {
-        let mut tx = Tx::begin(&mut self.store, Mode::Write, None, &self.policy)?;
+        let mut tx = Tx::begin(&mut self.store, Mode::Write, None, &self.policy, &|| now)?;
         tx.now = now;
         let value = command(&mut tx)?;
         tx.commit().map(|()| value)

@@ -65,7 +65,7 @@ pub async fn run(
 ) -> anyhow::Result<()> {
     let (mut signals, listener) = (Signals::listen()?, listen(address, false).await?);
     let config = Config::load(&config_in(&shop.folder))?;
-    let (ledger, chat) = (config.open_ledger(config.audit_key()?)?, Chat::default());
+    let (ledger, chat) = (shop.context.open_ledger(&config, config.audit_key()?)?, Chat::default());
     let mut console = Console::new(
         ledger.queries.clone(),
         ledger.decisions.clone(),
