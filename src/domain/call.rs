@@ -159,6 +159,18 @@ impl Request {
         Names { tool: &self.call.tool, operation: self.operation.as_deref() }
     }
 
+    /// A provider may take an id in any letter case, so case must not make a second target.
+    pub fn comparable_target(&self) -> Option<String> {
+        self.target.as_ref().map(|target| target.to_uppercase())
+    }
+
+    /// Its own hash, and that of the call which first asked for the input that this one brings.
+    pub fn hashes(&self) -> [String; 2] {
+        let has_input = !self.call.input.is_empty();
+        let first = has_input.then(|| Call { input: Object::new(), ..self.call.clone() }.hash());
+        [self.hash.clone(), first.unwrap_or_else(|| self.hash.clone())]
+    }
+
     pub fn customer(&self) -> Option<&str> {
         self.facts.as_ref()?.customer.as_deref()
     }

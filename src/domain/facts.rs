@@ -33,6 +33,9 @@ pub struct Facts {
     /// The amount of a dispute or an order.
     pub at_stake: Option<Money>,
     pub customer: Option<String>,
+    /// The provider's id for the merchant who was paid.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub merchant: Option<String>,
     pub disputed: Option<bool>,
     /// Why some are missing.
     pub gap: Option<String>,

@@ -42,7 +42,7 @@ impl Booked {
         let (claim, request) = (intent.claim.as_ref()?, &intent.request);
         Some(Self {
             id: intent.id.clone(),
-            status: intent.status,
+            status: intent.status(),
             provider_id: intent.provider_id.clone(),
             target: request.target.clone(),
             amount: request.amount,

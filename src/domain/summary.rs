@@ -1,4 +1,4 @@
-//! An intent's state in plain words, the same for agents, chat and terminals.
+//! An intent's state in plain words and figures, the same for agents, chat and terminals.
 
 use crate::domain::{
     intent::{Intent, Status},
@@ -13,7 +13,7 @@ impl Intent {
         let by = by.unwrap_or_default();
         let id = self.provider_id.as_deref().map(|id| format!(" as {}", visible(&clipped(id, 80))));
         let id = id.unwrap_or_default();
-        match self.status {
+        match self.status() {
             Status::Refused => "Refused".to_owned(),
             Status::AwaitingApproval => "Waiting for a person's approval".to_owned(),
             Status::Denied => format!("Denied{by}"),
@@ -30,6 +30,13 @@ impl Intent {
         }
     }
 
+    /// How long it waited until a person approved or denied it.
+    pub fn waited_millis(&self) -> Option<i64> {
+        let denied_at = (self.status() == Status::Denied).then_some(self.changed_at);
+        let decided_at = self.approvals.last().map(|approval| approval.at).or(denied_at)?;
+        Some((decided_at.as_millisecond() - self.created_at.as_millisecond()).max(0))
+    }
+
     /// Who has said yes, if anyone has.
     pub fn approvers(&self) -> Option<String> {
         let name = |approval: &Approval| {
@@ -42,7 +49,7 @@ impl Intent {
 
     /// One sentence on whether money moved.
     pub fn effect(&self) -> &'static str {
-        match (self.status, self.request.moves_money) {
+        match (self.status(), self.request.moves_money) {
             (Status::Confirmed, _) if self.card.is_some() => {
                 "A card was opened, and money moves when it is charged."
             }

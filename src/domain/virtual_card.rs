@@ -6,6 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::domain::{
+    call::Request,
     money::Money,
     parse::{Glob, List, Period, keywords},
     vendor,
@@ -76,6 +77,12 @@ pub struct Totals {
 }
 
 impl VirtualCard {
+    /// A confirmed call whose hash covers a card's terms has opened that card.
+    pub fn opened_by(request: &Request, now: Timestamp) -> Option<Self> {
+        let terms = Terms::deserialize(request.call.resolved.get("card")?).ok()?;
+        Some(Self::open(terms, request.amount?, now))
+    }
+
     pub fn open(terms: Terms, cap: Money, now: Timestamp) -> Self {
         let closes_at = terms.closes_after.map(|life| life.after(now));
         Self {

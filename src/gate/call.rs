@@ -12,27 +12,20 @@ use tokio_util::sync::CancellationToken;
 use super::{Exchange, Gate, Relayed, Route, Upstream, UpstreamSettings, inspect};
 use crate::domain::{
     audit::{Draft, Event},
-    call::Call,
     finding::Decision,
-    intent::{Intent, Status},
+    intent::{Intent, Report, Status},
     intent_id::IntentId,
-    json::{self, Object},
+    json::Object,
     outcome::{Delivery, Outcome},
-    profile::{Profile, Reading},
+    policy::Preview,
     text::{clipped, visible},
 };
-use crate::ledger::{
-    Admission, Inspection, LedgerError, Permit, Preview, ReadPass, Report, Undelivered,
-};
+use crate::ledger::{Admission, Inspection, LedgerError, Permit, ReadPass, Undelivered};
 
 /// How long an answer is still listened for after its call has been given up as `unknown`.
-const LATE_ANSWER_WAIT: Duration = Duration::from_secs(300);
+const LATE_ANSWER_WAIT: Duration = Duration::from_secs(3600);
 const SETTLE_RETRY: Duration = Duration::from_secs(1);
 const MAX_LOGGED_CHARS: usize = 4096;
-const MAX_RESULT_LEVELS: usize = 100;
-/// JSON-RPC's errors for a request that was never run.
-const NEVER_RUN: [i32; 4] = [-32700, -32600, -32601, -32602];
-
 /// A tool call as an agent sent it.
 pub struct ToolRequest {
     pub agent: String,
@@ -172,17 +165,14 @@ impl Gate {
             Admission::ReadRefused(decision) => return Ok(Answer::ReadRefused(decision)),
             Admission::Stopped(intent) => (intent, false),
             Admission::Replay(intent) => (intent, true),
-            Admission::Claimed(submitted, permit) => {
+            Admission::Claimed(mut submitted, permit) => {
                 // Boxed, so that a read does not carry its size.
-                match Box::pin(self.send_and_settle(upstream, permit, exchange)).await {
+                match Box::pin(self.send_and_settle(upstream, *permit, exchange)).await {
                     Ok(settled) => (settled, false),
-                    Err(error) => (
-                        Intent {
-                            note: Some(format!("its answer is not recorded yet: {error}")),
-                            ..submitted
-                        },
-                        false,
-                    ),
+                    Err(error) => {
+                        submitted.note = Some(format!("its answer is not recorded yet: {error}"));
+                        (submitted, false)
+                    }
                 }
             }
         };
@@ -190,13 +180,13 @@ impl Gate {
     }
 
     pub async fn view(&self, intent: Intent, replayed: bool) -> IntentView {
-        let undelivered = match intent.status {
+        let undelivered = match intent.status() {
             Status::AwaitingApproval => {
                 self.queries.undelivered(Some(&intent.id)).await.unwrap_or_default()
             }
             _ => Vec::new(),
         };
-        let is_halted = intent.status == Status::Approved
+        let is_halted = intent.status() == Status::Approved
             && self
                 .queries
                 .halts()
@@ -214,36 +204,32 @@ impl Gate {
         permit: Permit,
         exchange: Exchange,
     ) -> Result<Intent, LedgerError> {
-        let (id, call) = (permit.intent().clone(), permit.call().clone());
-        let (profile, patience) =
-            (upstream.settings().profile.clone(), upstream.settings().timeout);
+        let (id, request) = (permit.intent().clone(), permit.request().clone());
+        let UpstreamSettings { name, profile, timeout: patience, .. } = upstream.settings().clone();
+        let report = move |delivery| Report::of_delivery(&request, &profile, delivery);
         let mut answer = upstream.dispatch(permit, exchange).await;
-        let waiting = timeout(patience.0, &mut answer);
-        if let Ok(delivery) = self.metrics.timed(&call.upstream, waiting).await {
-            return self.settle(&id, report(&profile, &call, delivery)).await;
+        if let Ok(delivery) = self.metrics.timed(&name, timeout(patience.0, &mut answer)).await {
+            return self.settle(id, report(delivery)).await;
         }
         let silence = Delivery::Lost(format!("the upstream did not answer within {patience}"));
-        let unknown = self.settle(&id, report(&profile, &call, silence)).await;
-        let gate = self.clone();
+        let (unknown, gate) = (self.settle(id.clone(), report(silence)).await, self.clone());
         self.in_background(async move {
-            if let Ok(late @ (Delivery::Answered(_) | Delivery::Errored { .. })) =
-                timeout(LATE_ANSWER_WAIT, answer).await
-            {
+            if let Ok(late @ Delivery::Answered(_)) = timeout(LATE_ANSWER_WAIT, answer).await {
                 // A failure to record it is logged and retried inside.
-                let _ = gate.settle(&id, report(&profile, &call, late)).await;
+                let _ = gate.settle(id, report(late)).await;
             }
         });
         unknown
     }
 
     /// An answer that cannot be written now is kept and tried again for as long as we live.
-    async fn settle(&self, id: &IntentId, report: Report) -> Result<Intent, LedgerError> {
-        let settled = self.ledger.settle(id, report.clone()).await;
+    async fn settle(&self, id: IntentId, report: Report) -> Result<Intent, LedgerError> {
+        let settled = self.ledger.settle(id.clone(), report.clone()).await;
         if let Err(error) = &settled {
-            tracing::error!(intent = %id, outcome = %report.reading.outcome, "cannot record an answer yet: {error}");
-            let (ledger, id) = (self.ledger.clone(), id.clone());
+            tracing::error!(intent = %id, outcome = %report.outcome(), "cannot record an answer yet: {error}");
+            let ledger = self.ledger.clone();
             self.in_background(async move {
-                while ledger.settle(&id, report.clone()).await.is_err() {
+                while ledger.settle(id.clone(), report.clone()).await.is_err() {
                     sleep(SETTLE_RETRY).await;
                 }
             });
@@ -276,38 +262,11 @@ async fn read(upstream: &dyn Upstream, pass: ReadPass, exchange: Exchange) -> An
         in_time(settings, &exchange.cancelled.clone(), upstream.read(&pass, exchange)).await;
     let failed = matches!(&delivery, Delivery::Answered(result) if settings
         .profile
-        .recognise(pass.call(), result)
+        .recognise(&pass.request().call, result)
         .is_some_and(|reading| matches!(reading.outcome, Outcome::Failed | Outcome::Unknown)));
     Answer::Read {
         delivery,
         failed,
         simulated: settings.account.environment == crate::domain::account::Environment::Simulator,
     }
-}
-
-fn report(profile: &Profile, call: &Call, delivery: Delivery) -> Report {
-    let without_result = |outcome, note: String| Report {
-        reading: Reading::new(outcome, Some(visible(&clipped(&note, 500)))),
-        result: None,
-    };
-    match delivery {
-        Delivery::Answered(result) => {
-            Report { reading: profile.read_outcome(call, &result), result: Some(storable(result)) }
-        }
-        Delivery::Errored { code, message, .. } => {
-            let outcome =
-                if NEVER_RUN.contains(&code) { Outcome::Failed } else { Outcome::Unknown };
-            without_result(outcome, format!("the upstream answered with error {code}: {message}"))
-        }
-        Delivery::NeverSent(cause) => without_result(Outcome::Failed, format!("Not sent: {cause}")),
-        Delivery::Lost(cause) => without_result(Outcome::Unknown, cause),
-    }
-}
-
-/// A result that could not be read back from the ledger is kept as text.
-fn storable(result: Value) -> Value {
-    if json::hazard(&result, MAX_RESULT_LEVELS).is_none() {
-        return result;
-    }
-    serde_json::json!({"content": [{"type": "text", "text": result.to_string()}]})
 }

@@ -88,9 +88,10 @@ fn demands(profile: &Profile, needs_key: bool, tool: &str, argument: &str) -> bo
     (argument == KEY_ARGUMENT && needs_key) || profile.requires(tool, argument)
 }
 
-/// Examines a stored call again, under today's schema and profile.
+/// Examines a stored call again, under today's schema, profile and credentials.
 pub fn stored(intent: &Intent, upstream: &dyn Upstream) -> Inspection {
-    let Request { agent, call, account, idempotency_key, reason, .. } = intent.request.clone();
+    let Request { agent, call, idempotency_key, reason, .. } = intent.request.clone();
+    let account = upstream.settings().account.clone();
     let flaw = match resolve(&call, upstream) {
         Ok(resolved) if resolved == call.resolved => None,
         Ok(_) => Some("the configuration now gives this call another recipient or other terms than were approved; \

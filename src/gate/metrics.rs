@@ -45,7 +45,7 @@ impl Metrics {
     pub(super) fn admitted(&self, access: Access, admission: &Admission) {
         let verdict = match admission {
             Admission::Read(..) | Admission::Claimed(..) => "allow",
-            Admission::Stopped(intent) if intent.status == Status::AwaitingApproval => "ask",
+            Admission::Stopped(intent) if intent.status() == Status::AwaitingApproval => "ask",
             Admission::ReadRefused(_) | Admission::Stopped(_) => "refuse",
             Admission::Replay(_) => "replay",
         };

@@ -97,9 +97,11 @@ impl Gate {
             checkpoint_every,
             started,
         } = setup;
-        let accounts: Vec<_> =
-            upstreams.iter().map(|it| (&*it.settings().name, &it.settings().account)).collect();
-        let lease = Lease::new(lease, &accounts);
+        let accounts: Vec<_> = upstreams
+            .iter()
+            .map(|it| (it.settings().name.clone(), it.settings().account.clone()))
+            .collect();
+        let lease = Lease::new(lease, accounts);
         ledger.join(&lease, started).await?;
         let gate = Arc::new(Self {
             directory: Mutex::new(Arc::new(Directory::build(&upstreams, ledger.policy()))),

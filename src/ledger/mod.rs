@@ -18,13 +18,11 @@ pub use self::{
     },
     db::{LedgerError, Location, Result, Server, WriterThread, open_shared},
     payments::{
-        admit::{Admission, Inspection, Preview, ReadPass},
         approve::{Approve, Objection, Ruling},
-        claim::{Claimant, Permit},
         leases::Lease,
         outbox::Undelivered,
         scratch::{ScratchDecision, ScratchLedger},
-        settle::Report,
+        step::{Admission, Claimant, Inspection, Permit, ReadPass},
     },
     queries::{
         overview,

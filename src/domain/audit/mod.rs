@@ -23,6 +23,7 @@ pub use self::{
     verify::{Trust, Verified, Verifier},
 };
 use crate::domain::{
+    call::Call,
     digest::{hmac_sha256, sha256},
     json::{Object, canonical},
 };
@@ -88,6 +89,15 @@ pub struct Draft {
 }
 
 impl Draft {
+    pub fn of_call(call: &Call) -> Self {
+        let [input, resolved] =
+            [&call.input, &call.resolved].map(|it| (!it.is_empty()).then_some(it));
+        Self::default()
+            .attach("arguments", &call.arguments)
+            .attach("input", input)
+            .attach("resolved", resolved)
+    }
+
     /// Adds a field, unless it is empty.
     pub fn with(mut self, name: &str, value: impl Serialize) -> Self {
         if let Some(value) = present(value) {

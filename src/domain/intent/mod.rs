@@ -1,20 +1,26 @@
 //! An intent: one write, or one held read, from its arrival to its end.
 
+mod proof;
 mod records;
 mod recovery;
+mod repeat;
 mod status;
+#[cfg(test)]
+pub mod tests;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 pub use self::{
-    records::{Match, find_match},
+    proof::{Report, Settlement},
+    records::{Evidence, complete_facts},
     recovery::Recovery,
-    status::{Status, Step},
+    repeat::{Repeat, classify, look_alikes},
+    status::{Remark, Status, Step},
 };
 use crate::domain::{
-    call::{Call, Request},
+    call::{Access, Call, Request},
     facts::Facts,
     finding::Finding,
     intent_id::IntentId,
@@ -22,10 +28,13 @@ use crate::domain::{
     virtual_card::VirtualCard,
 };
 
+/// In place of a time in milliseconds, for what does not age.
+pub const FOREVER: i64 = i64::MAX;
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Intent {
     pub id: IntentId,
-    pub status: Status,
+    status: Status,
     pub request: Request,
     /// The findings of the latest decision. While it waits, these are what approvers are shown.
     pub findings: Vec<Finding>,
@@ -48,6 +57,9 @@ pub struct Intent {
     pub card: Option<VirtualCard>,
     /// The upstream's tool result, as it came.
     pub result: Option<Value>,
+    /// It has been `failed` with no proof, so its agent may believe that and yet it may have paid.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_suspect: bool,
     /// Whether `prune` has erased what the call said, and what came of it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_pruned: bool,
@@ -64,29 +76,22 @@ pub struct Claim {
     pub keyed: bool,
 }
 
-/// How a new call relates to an earlier intent of the same agent.
-#[derive(Debug, PartialEq, Eq)]
-pub enum Repeat {
-    Replay,
-    /// The key is taken by a call that differs in this field.
-    Conflict(String),
-    Fresh,
+impl Claim {
+    /// For a call that no gateway on this ledger sent.
+    pub fn unowned(at: Timestamp) -> Self {
+        Self { owner: String::new(), at, deadline: at, keyed: false }
+    }
 }
 
 impl Intent {
-    pub fn new(
-        id: IntentId,
-        status: Status,
-        request: Request,
-        findings: Vec<Finding>,
-        now: Timestamp,
-        expires_at: Timestamp,
-    ) -> Self {
+    /// A new call stands where an approved one does before its re-check. Both are claimed, held or
+    /// refused by the same steps, and the ledger takes one of them before it stores the intent.
+    pub fn new(id: IntentId, request: Request, now: Timestamp, expires_at: Timestamp) -> Self {
         Self {
             id,
-            status,
+            status: Status::Approved,
             request,
-            findings,
+            findings: Vec::new(),
             round: 0,
             approvals: Vec::new(),
             created_at: now,
@@ -100,23 +105,43 @@ impl Intent {
             provider_id: None,
             card: None,
             result: None,
+            is_suspect: false,
             is_pruned: false,
         }
     }
 
-    pub fn after(&self, step: Step) -> Option<Status> {
-        self.status.after(step, self.ended_by.is_some())
+    pub fn status(&self) -> Status {
+        self.status
+    }
+
+    /// Budgets count it from this time, if they count it at all.
+    pub fn counted_at(&self) -> Option<i64> {
+        let is_reserving = self.card.as_ref().is_some_and(VirtualCard::is_reserving);
+        match (self.status, &self.claim) {
+            _ if self.request.access == Access::Read => None,
+            (Status::Confirmed, Some(claim)) if !is_reserving => Some(claim.at.as_millisecond()),
+            (status, _) => status.counts().then_some(FOREVER),
+        }
+    }
+
+    /// The ledger finds it for a later call whose windows reach back to this time. It is zero for an
+    /// intent of which nothing came, and that no record at the provider belongs to.
+    pub fn relevant_at(&self) -> i64 {
+        match self.status {
+            status if self.is_suspect || !status.is_final() => FOREVER,
+            Status::Refused | Status::Expired | Status::Cancelled => 0,
+            Status::Failed if self.provider_id.is_none() => 0,
+            _ => self.changed_at.as_millisecond(),
+        }
+    }
+
+    /// The upstream's request for input, if that was its answer.
+    pub fn question(&self) -> Option<&Value> {
+        self.result.as_ref().filter(|result| result["resultType"] == "input_required")
     }
 
     pub fn is_overdue(&self, now: Timestamp) -> bool {
         self.status.is_waiting() && self.expires_at <= now
-    }
-
-    /// How long it waited until a person approved or denied it.
-    pub fn waited_millis(&self) -> Option<i64> {
-        let denied_at = (self.status == Status::Denied).then_some(self.changed_at);
-        let decided_at = self.approvals.last().map(|approval| approval.at).or(denied_at)?;
-        Some((decided_at.as_millisecond() - self.created_at.as_millisecond()).max(0))
     }
 
     /// Whether nothing more is expected to happen to it, or to its card.
@@ -133,39 +158,5 @@ impl Intent {
         *facts = facts.take().map(|facts| Facts { customer: facts.customer, ..Facts::default() });
         (*reason, self.note, self.result, self.recovery.evidence) = (None, None, None, None);
         (self.findings, self.is_pruned) = (Vec::new(), true);
-    }
-
-    pub fn trips_breaker(&self) -> bool {
-        self.status == Status::Denied
-            || (self.status == Status::Refused
-                && self.findings.iter().any(Finding::refuses_the_amount))
-    }
-
-    pub fn is_declared_failed(&self) -> bool {
-        self.status == Status::Failed && self.ended_by.is_some()
-    }
-
-    /// `self` is the intent that holds the request's key or, if it has none, a recent one with its hash.
-    pub fn repeat(&self, request: &Request) -> Repeat {
-        let (ours, theirs) = (&self.request.call, &request.call);
-        // A call that ended by asking for input goes on under the same key.
-        if self.status == Status::Failed
-            && (&ours.tool, &ours.arguments) == (&theirs.tool, &theirs.arguments)
-        {
-            return Repeat::Fresh;
-        }
-        // An edit of the configuration changes the hash, but not what the agent asked for.
-        let is_edited = ours.resolved != theirs.resolved
-            && Call { resolved: ours.resolved.clone(), ..theirs.clone() }.hash()
-                == self.request.hash;
-        if self.request.hash != request.hash && !is_edited {
-            let field = self.request.call.differing_field(&request.call);
-            return Repeat::Conflict(field.unwrap_or_else(|| "arguments".to_owned()));
-        }
-
-        match self.status {
-            Status::Failed | Status::Refused | Status::Expired | Status::Cancelled => Repeat::Fresh,
-            _ => Repeat::Replay,
-        }
     }
 }

@@ -1,6 +1,6 @@
 //! Holds our own intents against the refunds that the provider lists.
 
-use super::{Intent, Status};
+use super::{Intent, Report, Settlement, Status};
 use crate::domain::{
     call::Request,
     facts::{PROVIDER_SKEW, Refund},
@@ -8,85 +8,102 @@ use crate::domain::{
     outcome::Outcome,
 };
 
-impl Request {
-    /// Adds what the provider cannot know yet, and prices a call that states no amount, at the
-    /// most that it could take. `ours` are the other intents on this target that count against
-    /// budgets.
-    pub fn complete_facts(&mut self, ours: &[Intent]) {
-        let Some(facts) = &mut self.facts else { return };
-        let mut is_in_doubt = false;
-        if let (Some(captured), Some(listed)) = (facts.captured, &facts.refunds) {
-            let paid = listed
-                .iter()
-                .filter(|refund| refund.outcome != Outcome::Failed)
-                .map(|refund| refund.amount);
-            let unlisted = not_yet_listed(listed, ours);
-            is_in_doubt =
-                unlisted.iter().any(|it| matches!(it.status, Status::Submitted | Status::Unknown));
-            let amounts = paid.map(Some).chain(unlisted.iter().map(|intent| intent.request.amount));
-            let mut amounts =
-                amounts.filter(|it| it.is_none_or(|it| it.currency() == captured.currency()));
-            facts.refunded =
-                amounts.try_fold(Money::zero(captured.currency()), |sum, it| sum.checked_add(it?));
-        }
-        if self.amount.is_none() {
-            // If one of ours never acted, more is left than we think.
-            let left = facts.left().filter(|_| !is_in_doubt);
-            (self.amount, self.is_priced) = (facts.at_stake.or(left).or(facts.captured), true);
-        }
-    }
-}
+const FOUND: &str = "its reply was lost, and it was found among the provider's refunds";
 
-/// An intent whose refund's id never reached us is paired with one listed refund that could be it.
-fn not_yet_listed<'a>(listed: &[Refund], ours: &'a [Intent]) -> Vec<&'a Intent> {
-    let mut spare: Vec<&Refund> =
-        listed.iter().filter(|refund| !is_claimed(refund, ours)).collect();
-    let mut is_listed = |intent: &Intent| match &intent.provider_id {
-        Some(id) => listed.iter().any(|refund| refund.id == *id),
-        None => spare
-            .iter()
-            .position(|refund| could_be(intent, refund))
-            .map(|at| spare.remove(at))
-            .is_some(),
-    };
-    ours.iter().filter(|intent| !is_listed(intent)).collect()
-}
-
-fn is_claimed(refund: &Refund, ours: &[Intent]) -> bool {
-    ours.iter().any(|intent| intent.provider_id.as_ref() == Some(&refund.id))
-}
-
-fn could_be(intent: &Intent, refund: &Refund) -> bool {
-    let mut before = intent.request.facts.iter().flat_map(|facts| facts.refunds.iter().flatten());
-    Some(refund.amount) == intent.request.amount
-        && !before.any(|earlier| earlier.id == refund.id)
-        && intent
-            .claim
-            .as_ref()
-            .is_some_and(|claim| claim.at.duration_since(refund.at) <= PROVIDER_SKEW)
-}
-
-pub enum Match<'a> {
-    One(&'a Refund),
-    /// These fit, but cannot be pinned on this intent.
-    Ambiguous(Vec<&'a Refund>),
-    /// This proves nothing: the provider's list can lag.
+/// What a list of refunds shows about a call whose answer never came.
+#[derive(Debug)]
+pub enum Evidence<'a> {
+    Found(Report),
+    /// These fit, but none can be pinned on this call. `is_surplus` says that our other calls do
+    /// not explain them all.
+    Ambiguous {
+        refunds: Vec<&'a Refund>,
+        is_surplus: bool,
+    },
+    /// This proves nothing, since the list can lag.
     Absent,
 }
 
-/// Looks among a capture's refunds for the one that an unanswered call made.
-pub fn find_match<'a>(intent: &Intent, listed: &'a [Refund], ours: &[Intent]) -> Match<'a> {
-    let Some(claim) = &intent.claim else { return Match::Absent };
-    let fits = |refund: &&Refund| could_be(intent, refund) && !is_claimed(refund, ours);
-    let is_rival = |other: &Intent| {
-        other.id != intent.id
-            && other.provider_id.is_none()
-            && other.request.amount.is_none_or(|it| Some(it) == intent.request.amount)
-    };
-    let is_timely = |refund: &Refund| refund.at.duration_since(claim.deadline) <= PROVIDER_SKEW;
-    match &listed.iter().filter(fits).collect::<Vec<_>>()[..] {
-        [] => Match::Absent,
-        [only] if is_timely(only) && !ours.iter().any(is_rival) => Match::One(only),
-        several => Match::Ambiguous(several.to_vec()),
+impl Intent {
+    /// A match by amount and time is a guess. So it can confirm a call, which pays nothing more,
+    /// but it can never fail one, nor give it an id that might fail later.
+    pub fn weigh<'a>(&self, listed: &'a [Refund], earlier: &[Intent]) -> Evidence<'a> {
+        let ours = on_capture(&self.request, earlier);
+        let refunds =
+            Vec::from_iter(unclaimed(listed, &ours).filter(|it| self.could_have_made(it)));
+        let is_rival = |it: &&&Intent| {
+            let is_alike = it.request.is_priced || it.request.amount == self.request.amount;
+            is_alike && it.provider_id.is_none() && (it.status.counts() || it.is_suspect)
+        };
+        let rivals = ours.iter().filter(is_rival).count();
+        let is_certain = |refund: &Refund| {
+            let saw_the_list = self.request.facts.as_ref().is_some_and(|it| it.refunds.is_some());
+            let delay = self.claim.as_ref().map(|claim| refund.at.duration_since(claim.deadline));
+            saw_the_list && delay <= Some(PROVIDER_SKEW) && refund.outcome == Outcome::Confirmed
+        };
+        match refunds[..] {
+            [] => Evidence::Absent,
+            [only] if rivals == 0 && is_certain(only) => Evidence::Found(Report {
+                provider_id: Some(only.id.clone()),
+                ..Report::new(Settlement::Confirmed, FOUND.to_owned())
+            }),
+            _ => Evidence::Ambiguous { is_surplus: refunds.len() > rivals, refunds },
+        }
     }
+
+    fn could_have_made(&self, refund: &Refund) -> bool {
+        let mut before = self.request.facts.iter().flat_map(|facts| facts.refunds.iter().flatten());
+        Some(refund.amount) == self.request.amount
+            && !before.any(|earlier| earlier.id == refund.id)
+            && self
+                .claim
+                .as_ref()
+                .is_some_and(|it| it.at.duration_since(refund.at) <= PROVIDER_SKEW)
+    }
+}
+
+/// Adds our refunds that the provider does not list yet to the request's facts, and prices a call
+/// that states no amount at the most that it could take.
+pub fn complete_facts(request: &mut Request, earlier: &[Intent]) {
+    let ours = on_capture(request, earlier);
+    let Some(facts) = &mut request.facts else { return };
+    let mut is_in_doubt = false;
+    if let (Some(captured), Some(listed)) = (facts.captured, &facts.refunds) {
+        // An intent whose refund's id never reached us is paired with one that could be it.
+        let mut spare = Vec::from_iter(unclaimed(listed, &ours));
+        let mut is_listed = |intent: &Intent| match &intent.provider_id {
+            Some(id) => listed.iter().any(|refund| refund.id == *id),
+            None => spare
+                .iter()
+                .position(|it| intent.could_have_made(it))
+                .map(|at| spare.remove(at))
+                .is_some(),
+        };
+        let unlisted =
+            Vec::from_iter(ours.iter().filter(|it| it.status.counts() && !is_listed(it)));
+        is_in_doubt =
+            unlisted.iter().any(|it| matches!(it.status, Status::Submitted | Status::Unknown));
+        let paid =
+            listed.iter().filter(|it| it.outcome != Outcome::Failed).map(|it| Some(it.amount));
+        facts.refunded = (paid.chain(unlisted.iter().map(|intent| intent.request.amount)))
+            .filter(|it| it.is_none_or(|it| it.currency() == captured.currency()))
+            .try_fold(Money::zero(captured.currency()), |sum, it| sum.checked_add(it?));
+    }
+    if request.amount.is_none() {
+        // If one of ours never acted, more is left than we think.
+        let left = facts.left().filter(|_| !is_in_doubt);
+        (request.amount, request.is_priced) = (facts.at_stake.or(left).or(facts.captured), true);
+    }
+}
+
+fn on_capture<'a>(request: &Request, earlier: &'a [Intent]) -> Vec<&'a Intent> {
+    let is_ours =
+        |it: &&Intent| it.is_on_target_of(request) && it.request.call.tool == request.call.tool;
+    earlier.iter().filter(is_ours).collect()
+}
+
+/// The refunds that have not failed, and that no intent has as its own, whatever its status.
+fn unclaimed<'a>(listed: &'a [Refund], ours: &[&Intent]) -> impl Iterator<Item = &'a Refund> {
+    let is_claimed = |id: &String| ours.iter().any(|it| it.provider_id.as_ref() == Some(id));
+    listed.iter().filter(move |it| it.outcome != Outcome::Failed && !is_claimed(&it.id))
 }

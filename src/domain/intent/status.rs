@@ -1,6 +1,9 @@
 //! The statuses of an intent, and the only ways between them.
 
-use crate::domain::{outcome::Outcome, parse::keywords};
+use jiff::Timestamp;
+
+use super::{Claim, Intent, Report, Settlement};
+use crate::domain::{outcome::Outcome, parse::keywords, virtual_card::VirtualCard};
 
 keywords! {
     pub enum Status {
@@ -18,26 +21,12 @@ keywords! {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Step {
-    Approve,
-    Deny,
-    Expire,
-    Cancel,
-    /// The re-check said no.
-    Refuse,
-    /// The re-check found something that the approver had not seen.
-    AskAgain,
-    Claim,
-    /// What the provider said, or failed to say.
-    Settle(Outcome),
-    /// What a person says happened.
-    Declare(Outcome),
-    /// The ledger was restored from a copy that is older than what may have happened to it.
-    Doubt,
-}
-
 impl Status {
+    /// It has not been sent, and still can be.
+    pub fn is_waiting(self) -> bool {
+        matches!(self, Self::AwaitingApproval | Self::Approved)
+    }
+
     pub fn is_open(self) -> bool {
         self.is_waiting() || matches!(self, Self::Submitted | Self::Pending)
     }
@@ -47,94 +36,100 @@ impl Status {
         !self.is_open() && self != Self::Unknown
     }
 
-    /// Not sent yet, and still able to be.
-    pub fn is_waiting(self) -> bool {
-        matches!(self, Self::AwaitingApproval | Self::Approved)
-    }
-
     /// Money has moved, or may have.
     pub fn counts(self) -> bool {
         matches!(self, Self::Submitted | Self::Pending | Self::Confirmed | Self::Unknown)
     }
-
-    /// Where `step` leads, if it is possible. `declared` says that this status is a person's word,
-    /// which the provider's proof of payment overrides.
-    pub fn after(self, step: Step, declared: bool) -> Option<Self> {
-        use Outcome::{Confirmed, Failed, Pending};
-        match (self, step) {
-            (Self::AwaitingApproval, Step::Approve) => Some(Self::Approved),
-            (_, Step::Deny) if self.is_waiting() => Some(Self::Denied),
-            (_, Step::Expire) if self.is_waiting() => Some(Self::Expired),
-            (_, Step::Cancel) if self.is_waiting() => Some(Self::Cancelled),
-            (_, Step::Doubt) if self.is_waiting() => Some(Self::Unknown),
-            (Self::Approved, Step::Refuse) => Some(Self::Refused),
-            (Self::Approved, Step::AskAgain) => Some(Self::AwaitingApproval),
-            (Self::Approved, Step::Claim) => Some(Self::Submitted),
-            (Self::Submitted, Step::Settle(outcome))
-            | (Self::Unknown, Step::Settle(outcome @ (Confirmed | Failed | Pending)))
-            | (Self::Pending, Step::Settle(outcome @ (Confirmed | Failed)))
-            | (Self::Unknown | Self::Pending, Step::Declare(outcome @ (Confirmed | Failed))) => {
-                Some(outcome.into())
-            }
-            (Self::Failed, Step::Settle(outcome @ (Confirmed | Pending))) if declared => {
-                Some(outcome.into())
-            }
-            _ => None,
-        }
-    }
 }
 
-impl From<Outcome> for Status {
-    fn from(outcome: Outcome) -> Self {
-        match outcome {
-            Outcome::Confirmed => Self::Confirmed,
-            Outcome::Pending => Self::Pending,
-            Outcome::Failed => Self::Failed,
-            Outcome::Unknown => Self::Unknown,
-        }
-    }
+#[derive(Clone, Debug)]
+pub enum Step {
+    /// These three follow a decision, whether on the call's arrival or at its re-check.
+    Claim(Claim),
+    Hold {
+        remind_at: Timestamp,
+    },
+    Refuse,
+    Approve,
+    Deny(Remark),
+    Expire,
+    Cancel,
+    /// What the provider said, or failed to say.
+    Settle(Report),
+    /// What a person says happened, which is never proof.
+    Declare(Outcome, Remark),
+    /// It was waiting in a backup that has been restored, so it may have been sent since.
+    Doubt,
 }
 
-#[cfg(test)]
-mod tests {
-    use proptest::prelude::*;
+/// Who ended an intent, if a person did, and why.
+#[derive(Clone, Debug, Default)]
+pub struct Remark {
+    pub by: Option<String>,
+    pub note: Option<String>,
+}
 
-    use super::{Step::*, *};
-
-    fn step() -> impl Strategy<Value = Step> {
-        let outcome = || prop::sample::select(Outcome::ALL);
-        prop_oneof![
-            4 => prop::sample::select(vec![Approve, Claim, AskAgain]),
-            1 => prop::sample::select(vec![Deny, Expire, Cancel, Refuse, Doubt]),
-            2 => outcome().prop_map(Settle),
-            1 => outcome().prop_map(Declare),
-        ]
+impl Intent {
+    /// Where `step` leads, if it is possible. Nothing leads back from a claim to a waiting status.
+    pub fn after(&self, step: &Step) -> Option<Status> {
+        use Status::*;
+        Some(match (self.status, step) {
+            (Approved, Step::Claim(_)) => Submitted,
+            (Approved, Step::Hold { .. }) => AwaitingApproval,
+            (Approved, Step::Refuse) => Refused,
+            (AwaitingApproval, Step::Approve) => Approved,
+            (AwaitingApproval | Approved, Step::Deny(_)) => Denied,
+            (AwaitingApproval | Approved, Step::Expire) => Expired,
+            (AwaitingApproval | Approved, Step::Cancel) => Cancelled,
+            (AwaitingApproval | Approved, Step::Doubt) => Unknown,
+            (Unknown | Pending, Step::Declare(Outcome::Confirmed, _)) => Confirmed,
+            (Unknown | Pending, Step::Declare(Outcome::Failed, _)) => Failed,
+            (status, Step::Settle(report)) => match (status, &report.settlement) {
+                (Submitted, Settlement::Unknown) => Unknown,
+                (Submitted | Unknown, Settlement::Pending) => Pending,
+                (Failed, Settlement::Pending) if self.is_suspect => Pending,
+                // A payment that turns up overrides any failure.
+                (Submitted | Unknown | Pending | Failed, Settlement::Confirmed) => Confirmed,
+                (_, Settlement::Failed(proof)) if self.is_unsettled() && proof.covers(self) => {
+                    Failed
+                }
+                _ => return None,
+            },
+            _ => return None,
+        })
     }
 
-    proptest! {
-        #![proptest_config(crate::domain::testing::seeded())]
-
-        #[test]
-        fn no_order_of_events_breaks_a_promise(steps in prop::collection::vec(step(), 0..40)) {
-            let (mut status, mut declared) = (Status::AwaitingApproval, false);
-            let (mut claims, mut has_yes) = (0, false);
-            for step in steps {
-                let Some(next) = status.after(step, declared) else { continue };
-                if next == Status::Submitted {
-                    prop_assert!(has_yes, "claimed without a standing yes");
-                    claims += 1;
-                }
-                // It may have been claimed in the ledger that the backup was made from.
-                claims += i32::from(step == Doubt);
-                prop_assert!(claims <= 1, "claimed twice");
-                prop_assert!(claims == 1 || !next.counts(), "counted without a claim");
-                prop_assert!(claims == 0 || !next.is_waiting(), "waiting again after it was sent");
-                prop_assert_ne!(status, Status::Confirmed, "a confirmed payment changed");
-                if status.counts() && !next.counts() {
-                    prop_assert!(matches!(step, Settle(Outcome::Failed) | Declare(Outcome::Failed)));
-                }
-                (status, declared, has_yes) = (next, matches!(step, Declare(_)), step == Approve);
+    /// The one way in which a status changes. It is false, and changes nothing, if it is impossible.
+    #[must_use]
+    pub fn advance(&mut self, step: Step, now: Timestamp) -> bool {
+        let Some(next) = self.after(&step) else { return false };
+        match step {
+            Step::Claim(claim) => self.claim = Some(claim),
+            Step::Hold { remind_at } => {
+                (self.round, self.remind_at) = (self.round + 1, Some(remind_at));
+                self.approvals.clear();
             }
+            Step::Deny(remark) | Step::Declare(_, remark) => {
+                (self.ended_by, self.note) = (remark.by, remark.note);
+                (self.is_suspect, self.recovery.looks) =
+                    (self.is_suspect || next == Status::Failed, 0);
+            }
+            Step::Settle(report) => {
+                let was_failed = self.is_suspect || self.status == Status::Failed;
+                self.is_suspect = was_failed && next != Status::Failed;
+                let accepted = self.result.take().filter(|_| self.status == Status::Pending);
+                self.result = report.result.or(accepted.filter(|_| next == Status::Confirmed));
+                self.provider_id = report.provider_id.or(self.provider_id.take());
+                (self.note, self.ended_by, self.is_pruned) = (report.note, None, false);
+            }
+            Step::Doubt => self.claim = Some(Claim::unowned(self.changed_at)),
+            Step::Refuse | Step::Approve | Step::Expire | Step::Cancel => {}
         }
+        (self.status, self.changed_at, self.recovery.evidence) = (next, now, None);
+        self.plan_next_look(now);
+        if next == Status::Confirmed && self.provider_id.is_some() {
+            self.card = VirtualCard::opened_by(&self.request, now);
+        }
+        true
     }
 }

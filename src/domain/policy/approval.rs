@@ -7,9 +7,10 @@ use serde::{Deserialize, Serialize};
 
 use super::{History, NotAllowed, Policy};
 use crate::domain::{
+    account::{Identity, Merchants},
     call::Request,
     finding::{Decision, Finding, Kind, Verdict},
-    intent::Intent,
+    intent::{Intent, Repeat, complete_facts},
     parse::Period,
     person::{Actor, Approval},
 };
@@ -85,12 +86,25 @@ impl Policy {
     pub fn recheck(
         &self,
         intent: &Intent,
-        request: &Request,
+        request: &mut Request,
         inspected: Vec<Finding>,
         history: &History,
         now: Timestamp,
     ) -> Decision {
+        if let (Some(facts), Some(earlier)) = (&mut request.facts, &intent.request.facts) {
+            facts.recall(earlier);
+        }
+        complete_facts(request, &history.earlier);
         let mut findings = self.decide(request, inspected, history, now).findings;
+        // No yes makes one key pay twice.
+        if let Repeat::Replay(other) = self.repeat(request, &history.earlier, now)
+            && request.idempotency_key.is_some()
+            && other.status().counts()
+        {
+            let why =
+                format!("{}, under the same idempotency_key, is now {}", other.id, other.status());
+            findings.push(Finding::new(Verdict::Refuse, Kind::KeyPaid, why).about(&other.id));
+        }
         let has_changed = intent.approvals.iter().any(|it| it.policy != self.digest);
         if has_changed && !self.approval.recheck {
             findings.retain(|finding| match finding.kind() {
@@ -107,8 +121,9 @@ impl Policy {
                 shown.verdict == Verdict::Ask && shown.concern.key() == finding.concern.key()
             })
         };
-        let fault = self.fault_in_grant(intent, request, people_needed(&findings));
-        // A twin that is only held has cost nothing. Whichever is sent second meets the first here.
+        let fault =
+            self.fault_in_grant(intent, request, &history.merchants, people_needed(&findings));
+        // A look-alike that is only held has cost nothing. Whichever is sent second meets the first here.
         let standing = findings.iter().filter(|it| {
             it.verdict == Verdict::Refuse || (it.kind() != Kind::HeldLookAlike && !was_shown(it))
         });
@@ -118,7 +133,13 @@ impl Policy {
     }
 
     /// The approving process may have run under a laxer configuration than this one.
-    fn fault_in_grant(&self, intent: &Intent, request: &Request, people: usize) -> Option<Finding> {
+    fn fault_in_grant(
+        &self,
+        intent: &Intent,
+        request: &Request,
+        merchants: &Merchants,
+        people: usize,
+    ) -> Option<Finding> {
         let fault = |verdict, why: &str| Some(Finding::new(verdict, Kind::Grant, why));
         let hash = request.call.hash();
         if hash != intent.request.hash || intent.approvals.iter().any(|it| it.call != hash) {
@@ -129,6 +150,10 @@ impl Policy {
                 Verdict::Refuse,
                 "what it would take still cannot be had, so no limit can hold; state the amount",
             );
+        }
+        if merchants.compare(&intent.request.account, &request.account) != Identity::Same {
+            let why = "it was asked for under other credentials, which nothing proves to be the same merchant's";
+            return fault(Verdict::Ask, why);
         }
         if request.amount != intent.request.amount {
             let [then, now] = [intent.request.amount, request.amount]

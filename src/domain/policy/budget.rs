@@ -4,10 +4,12 @@ use serde::{Deserialize, Serialize};
 
 use super::scope::{Label, Scope};
 use crate::domain::{
-    call::{Access, Request},
+    account::{Account, Merchants},
+    call::{Access, Names, Request},
     facts::{Facts, NOT_SAID},
     finding::{Finding, Verdict},
-    money::{Limit, Money},
+    intent::Intent,
+    money::{Currency, Limit, Money},
     parse::{Glob, List, Period, keywords},
 };
 
@@ -69,7 +71,78 @@ pub struct Usage {
     pub calls: i64,
 }
 
+/// Writes that no budget can tell apart, except by their target or their customer.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct BudgetScope {
+    #[serde(rename = "realm")]
+    pub account: Account,
+    pub upstream: String,
+    tool: String,
+    operation: Option<String>,
+    pub agent: String,
+    attended: bool,
+    pub currency: Option<Currency>,
+}
+
+impl BudgetScope {
+    pub fn new(request: &Request, attended: bool) -> Self {
+        Self {
+            account: request.account.clone(),
+            upstream: request.call.upstream.clone(),
+            tool: request.call.tool.clone(),
+            operation: request.operation.clone(),
+            agent: request.agent.clone(),
+            attended,
+            currency: request.amount.map(|amount| amount.currency()),
+        }
+    }
+
+    /// The ledger stores it, and groups by it, as this text.
+    pub fn text_of(intent: &Intent) -> serde_json::Result<String> {
+        serde_json::to_string(&Self::new(&intent.request, !intent.approvals.is_empty()))
+    }
+}
+
 impl Budget {
+    /// The target or the customer whose own budget this is, if it is kept for each.
+    pub fn subject(&self, request: &Request) -> Option<String> {
+        match self.per {
+            Per::Gateway | Per::Agent => None,
+            Per::Target => request.comparable_target(),
+            Per::Customer => request.customer().map(str::to_owned),
+        }
+    }
+
+    pub fn is_fed_by(&self, scope: &BudgetScope) -> bool {
+        let names = Names { tool: &scope.tool, operation: scope.operation.as_deref() };
+        self.scope().covers(&scope.upstream, names, &scope.agent)
+            && (self.counts == Counts::All || !scope.attended)
+    }
+
+    /// The part of a window's spending that a call in the scope `own` meets. A budget may span
+    /// upstreams, but not environments, nor two merchants on one upstream.
+    pub fn usage(
+        &self,
+        spending: &[(BudgetScope, Usage)],
+        own: &BudgetScope,
+        merchants: &Merchants,
+    ) -> Usage {
+        let is_shared = |(it, _): &&(BudgetScope, Usage)| {
+            self.is_fed_by(it)
+                && it.account.environment == own.account.environment
+                && (it.upstream != own.upstream || merchants.may_be_same(&it.account, &own.account))
+                && (self.per != Per::Agent || it.agent == own.agent)
+        };
+        spending.iter().filter(is_shared).fold(Usage::default(), |sum, (it, spent)| Usage {
+            minor: sum.minor.saturating_add(if it.currency == own.currency {
+                spent.minor
+            } else {
+                0
+            }),
+            calls: sum.calls.saturating_add(spent.calls),
+        })
+    }
+
     pub fn scope(&self) -> Scope<'_> {
         Scope { tool: &self.tool, upstream: &self.upstream, agent: &self.agent }
     }

@@ -5,28 +5,28 @@ use std::fmt;
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::Usage;
+use super::{BudgetScope, Policy, Usage};
 use crate::domain::{
-    call::Request,
+    account::Merchants,
+    call::{Access, Request},
     finding::{Finding, Kind, Verdict},
-    intent::Status,
-    intent_id::IntentId,
+    intent::{Intent, Status, look_alikes},
 };
 
 #[derive(Clone, Debug, Default)]
 pub struct History {
-    /// One for each budget that applies, in the policy's order.
-    pub usage: Vec<Usage>,
-    pub twins: Vec<Earlier>,
-    pub unknown_on_target: Vec<Earlier>,
+    /// The merchant's other intents that share the call's key, hash or target.
+    pub earlier: Vec<Intent>,
+    pub merchants: Merchants,
+    /// What the window of each budget that applies holds, in the policy's order.
+    pub spending: Vec<Vec<(BudgetScope, Usage)>>,
     pub halt: Option<Halt>,
     /// Set if the tool is not as it was pinned.
     pub pin: Option<Finding>,
     /// The call has been approved. The fields below are then empty: they only concern arrivals.
     pub is_attended: bool,
-    pub denied_on_target: Vec<Earlier>,
     /// The agent's latest intent that tripped the breaker.
-    pub tripped_by: Option<Earlier>,
+    pub tripped_by: Option<Intent>,
     pub held: i64,
     /// Those that it has cancelled in the last hour.
     pub cancelled: i64,
@@ -57,70 +57,42 @@ impl fmt::Display for Halt {
     }
 }
 
-/// Another intent, in outline.
-#[derive(Clone, Debug)]
-pub struct Earlier {
-    pub id: IntentId,
-    pub status: Status,
-    pub agent: String,
-    pub created_at: Timestamp,
-}
-
-impl History {
-    pub fn findings(&self, request: &Request) -> Vec<Finding> {
-        let twins = self.twins.iter().map(|twin| {
-            let (source, state) = match twin.status {
-                status if status.is_waiting() => (
-                    Kind::HeldLookAlike,
-                    "which is also held; if both are approved, both are carried out",
-                ),
-                Status::Confirmed => (Kind::PaidLookAlike, "which has already been carried out"),
-                Status::Failed => (Kind::FailedLookAlike, "which a person declared failed"),
-                _ => (Kind::PaidLookAlike, "which was sent and may have been carried out"),
-            };
-            twin.finding(request, source, |name| format!("it looks like {name}, {state}"))
-        });
-        let unknowns = self.unknown_on_target.iter().map(|unknown| {
-            unknown.finding(request, Kind::UnknownOnTarget, |name| {
-                format!("the outcome of {name}, on the same target, is unknown")
-            })
-        });
-        let denials = self.denied_on_target.iter().take(1).map(|denied| {
-            denied.finding(request, Kind::DeniedOnTarget, |name| {
-                format!("{name}, on the same target, was denied")
-            })
-        });
-        let breaker = self.tripped_by.iter().map(|earlier| {
-            let what =
-                if earlier.status == Status::Denied { "denied" } else { "refused for its amount" };
-            earlier.finding(request, Kind::Breaker, |name| {
-                format!("{name} was {what}, so this agent's writes go to a person for a while")
-            })
-        });
-        let halt = self
-            .halt
-            .iter()
-            .map(|halt| Finding::new(Verdict::Refuse, Kind::Halt, halt.to_string()));
-        twins
-            .chain(unknowns)
-            .chain(denials)
-            .chain(breaker)
-            .chain(halt)
-            .chain(self.pin.clone())
-            .collect()
-    }
-}
-
-impl Earlier {
-    fn finding(
+impl Policy {
+    pub(super) fn history_findings(
         &self,
         request: &Request,
-        source: Kind,
-        sentence: impl Fn(&str) -> String,
-    ) -> Finding {
-        let name = format!("{} from {} at {:.0}", self.id, self.agent, self.created_at);
-        let mut finding = Finding::new(Verdict::Ask, source, sentence(&name)).about(&self.id);
-        finding.for_agent = (self.agent != request.agent).then(|| sentence("another agent's call"));
-        finding
+        history: &History,
+        now: Timestamp,
+    ) -> Vec<Finding> {
+        if request.access == Access::Read {
+            return Vec::from_iter(history.pin.clone());
+        }
+        let since = self.approval.lookalike_window.before(now);
+        let mut findings = look_alikes(request, &history.earlier, since, now);
+        let is_denial = |it: &&Intent| {
+            it.status() == Status::Denied && it.is_on_target_of(request) && it.changed_at >= since
+        };
+        let denied = history.earlier.iter().filter(is_denial).max_by_key(|it| it.changed_at);
+        findings.extend(denied.filter(|_| !history.is_attended).map(|it| {
+            it.finding(request, Kind::DeniedOnTarget, |name| {
+                format!("{name}, on the same target, was denied")
+            })
+        }));
+        findings.extend(history.tripped_by.iter().map(|it| {
+            let what =
+                if it.status() == Status::Denied { "denied" } else { "refused for its amount" };
+            it.finding(request, Kind::Breaker, |name| {
+                format!("{name} was {what}, so this agent's writes go to a person for a while")
+            })
+        }));
+        let halt =
+            history.halt.iter().map(|it| Finding::new(Verdict::Refuse, Kind::Halt, it.to_string()));
+        findings.into_iter().chain(halt).chain(history.pin.clone()).collect()
     }
+}
+
+pub fn trips_breaker(intent: &Intent) -> bool {
+    intent.status() == Status::Denied
+        || (intent.status() == Status::Refused
+            && intent.findings.iter().any(Finding::refuses_the_amount))
 }

@@ -11,15 +11,17 @@ mod payee;
 mod rule;
 mod safeguards;
 mod scope;
+#[cfg(test)]
+mod tests;
 
 use jiff::Timestamp;
 
 pub use self::{
     approval::{ApprovalSettings, people_needed},
     approver::{Approver, ChatId, NotAllowed},
-    budget::{Budget, Counts, Per, Usage},
+    budget::{Budget, BudgetScope, Counts, Per, Usage},
     condition::Condition,
-    history::{Earlier, Halt, History},
+    history::{Halt, History, trips_breaker},
     lint::{Inventory, Lint},
     payee::Payee,
     rule::Rule,
@@ -29,9 +31,17 @@ use crate::domain::{
     call::{Access, Request},
     digest::sha256,
     finding::{Decision, Finding, Kind, Verdict},
+    intent::{Intent, Repeat, classify, complete_facts},
     person::Service,
     profile::ToolTraits,
+    text::quoted,
 };
+
+/// What becomes of a call on its arrival.
+pub enum Preview {
+    Replay(Box<Intent>),
+    Decision(Decision),
+}
 
 #[derive(Clone, Debug, Default)]
 pub struct Policy {
@@ -63,8 +73,49 @@ impl Policy {
         Self { digest: sha256(text.as_bytes()), text, rules, budgets, ..Self::default() }
     }
 
-    /// `inspected` holds what examining the call itself has found.
-    pub fn decide(
+    /// Recognises a repeat of an earlier call, or else decides on a new one. `inspected` holds what
+    /// examining the call itself has found. The request comes out priced.
+    pub fn admit(
+        &self,
+        request: &mut Request,
+        mut inspected: Vec<Finding>,
+        history: &History,
+        now: Timestamp,
+    ) -> Preview {
+        complete_facts(request, &history.earlier);
+        // A read is deduplicated only when it is held, or the agent could never collect it.
+        if request.access == Access::Read {
+            let decision = self.decide(request, inspected.clone(), history, now);
+            if decision.verdict != Verdict::Ask {
+                return Preview::Decision(decision);
+            }
+        }
+        match self.repeat(request, &history.earlier, now) {
+            Repeat::Replay(earlier) => return Preview::Replay(Box::new(earlier.clone())),
+            Repeat::KeyConflict(earlier) => {
+                let field = earlier.request.call.differing_field(&request.call);
+                inspected.push(Finding::flaw(format!(
+                    "this idempotency_key belongs to {}, which differs in {}; \
+                     repeat that call exactly, or use a new key for a different one",
+                    earlier.id,
+                    quoted(field.as_deref().unwrap_or("arguments")),
+                )));
+            }
+            Repeat::New => {}
+        }
+        Preview::Decision(self.decide(request, inspected, history, now))
+    }
+
+    pub fn repeat<'a>(
+        &self,
+        request: &Request,
+        earlier: &'a [Intent],
+        now: Timestamp,
+    ) -> Repeat<'a> {
+        classify(request, earlier, self.approval.retry_window.before(now), now)
+    }
+
+    fn decide(
         &self,
         request: &Request,
         inspected: Vec<Finding>,
@@ -84,7 +135,7 @@ impl Policy {
         findings.extend(safeguards::fact_findings(request));
         findings.extend(safeguards::input_finding(request));
         findings.extend(self.budget_findings(request, history, Counts::All));
-        findings.extend(history.findings(request));
+        findings.extend(self.history_findings(request, history, now));
         // A call that goes to a person anyway will not be unattended.
         if !history.is_attended && findings.iter().all(|finding| finding.verdict == Verdict::Allow)
         {
@@ -102,8 +153,9 @@ impl Policy {
         history: &History,
         counts: Counts,
     ) -> Vec<Finding> {
-        let finding = |(index, budget): (usize, &Budget)| match history.usage.get(index) {
-            Some(usage) => budget.finding(request, *usage),
+        let own = BudgetScope::new(request, false);
+        let finding = |(index, budget): (usize, &Budget)| match history.spending.get(index) {
+            Some(spent) => budget.finding(request, budget.usage(spent, &own, &history.merchants)),
             None => budget.label.finding(Verdict::Refuse, "what has been spent is not known"),
         };
         self.budgets_for(request)

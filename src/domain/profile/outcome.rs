@@ -64,8 +64,8 @@ impl Profile {
     /// will do. Elsewhere MCP's own success is taken, but an error may have come after the act.
     pub fn read_outcome(&self, call: &Call, result: &Value) -> Reading {
         if result["resultType"] == "input_required" {
-            let note = "the upstream asked for input instead; a call that brings input is decided afresh, by a person";
-            return Reading::new(Outcome::Failed, Some(note.to_owned()));
+            let note = "the upstream asked for input, which does not prove that it did nothing; a person decides on a call that brings the input";
+            return Reading::new(Outcome::Unknown, Some(note.to_owned()));
         }
         self.recognise(call, result).unwrap_or_else(|| {
             let is_read = self.access(call) == crate::domain::call::Access::Read;

@@ -93,8 +93,10 @@ impl Gate {
         }
         self.observe_tools(upstream.as_ref()).await?;
         let settings = upstream.settings();
-        for intent in
-            self.ledger.approved(&settings.name, &settings.account, APPROVED_IN_FLIGHT).await?
+        for intent in self
+            .ledger
+            .approved(settings.name.clone(), settings.account.clone(), APPROVED_IN_FLIGHT)
+            .await?
         {
             let is_foreign =
                 intent.approvals.iter().any(|it| it.policy != self.ledger.policy().digest);
@@ -113,7 +115,7 @@ impl Gate {
                 let mut fresh = inspect::stored(&intent, upstream.as_ref());
                 inspect::look_up(&mut fresh, upstream.as_ref()).await;
                 let claim =
-                    gate.ledger.claim(&intent.id, fresh, gate.claimant(upstream.as_ref())).await;
+                    gate.ledger.claim(intent.id, fresh, gate.claimant(upstream.as_ref())).await;
                 let _ = claimed.send(claim.as_ref().map(drop).map_err(Clone::clone));
                 if let Ok(Some(permit)) = claim {
                     // A failure to record the answer is logged and retried inside.

@@ -2,16 +2,17 @@
 
 use std::{collections::HashMap, sync::Arc};
 
+use anyhow::Context;
 use tokio::{sync::Mutex, task::JoinHandle};
 
 use crate::domain::{
     facts::Lookup,
-    intent::{Intent, Status},
+    intent::{Intent, Report, Status},
     intent_id::IntentId,
     outcome::Outcome,
 };
-use crate::gate::{Exchange, Gate, Health, Upstream};
-use crate::ledger::{self, Report};
+use crate::gate::{Exchange, Gate, Health, Upstream, UpstreamSettings};
+use crate::ledger;
 
 const MAX_UNDER_WAY: usize = 4;
 
@@ -28,7 +29,7 @@ impl Gate {
             && !self.is_stopping()
         {
             let Some(intent) =
-                self.ledger.next_unsettled(&settings.name, &settings.account).await?
+                self.ledger.next_unsettled(settings.name.clone(), settings.account.clone()).await?
             else {
                 break;
             };
@@ -50,29 +51,32 @@ impl Gate {
         upstream: Arc<dyn Upstream>,
         mut intent: Intent,
     ) -> anyhow::Result<()> {
-        let settings = upstream.settings();
-        if settings.profile.is_safe_to_resend(&intent.request.call)
-            && let Some(permit) =
-                self.ledger.claim_resend(&intent.id, self.claimant(upstream.as_ref())).await?
+        let (UpstreamSettings { profile, account, .. }, id) =
+            (upstream.settings(), intent.id.clone());
+        let claimant = self.claimant(upstream.as_ref());
+        if profile.is_safe_to_resend(&intent.request.call)
+            && intent.status() == Status::Unknown
+            && let Some((permit, deadline)) =
+                self.ledger.claim_resend(id.clone(), account.clone(), claimant).await?
         {
             intent = self.send_and_settle(upstream.clone(), permit, Exchange::unattended()).await?;
+            self.ledger.end_resend(id.clone(), deadline).await?;
         }
-        let lookup = settings.profile.lookup(&intent.request.call);
-        let Some(provider) = upstream.provider() else { return Ok(()) };
-        match (intent.status, &intent.provider_id, &intent.request.target) {
-            (Status::Pending, Some(provider_id), _) => {
+        let lookup = profile.lookup(&intent.request.call);
+        let Some(provider) = upstream.provider().filter(|_| intent.is_unsettled()) else {
+            return Ok(());
+        };
+        match (&intent.provider_id, &intent.request.target) {
+            (Some(provider_id), _) => {
                 let reading = provider.follow(lookup, provider_id).await?;
                 if reading.outcome != Outcome::Pending {
-                    self.ledger.settle(&intent.id, Report { reading, result: None }).await?;
+                    self.ledger.settle(id, Report::of_record(provider_id, reading)).await?;
                 }
             }
-            (Status::Unknown, _, Some(target)) if lookup == Some(Lookup::Capture) => {
+            (None, Some(target)) if lookup == Some(Lookup::Capture) => {
                 let facts = provider.facts(Lookup::Capture, target).await;
-                let listed = facts
-                    .refunds
-                    .clone()
-                    .ok_or_else(|| anyhow::anyhow!("{}", facts.why_missing()))?;
-                self.ledger.weigh_evidence(&intent.id, listed).await?;
+                let listed = facts.refunds.clone().context(facts.why_missing().to_owned())?;
+                self.ledger.weigh_evidence(id, listed).await?;
             }
             _ => {}
         }

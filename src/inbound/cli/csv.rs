@@ -10,7 +10,7 @@ const COLUMNS: [Column; 22] = [
     ("id", |it| Some(it.id.to_string())),
     ("received_at", |it| time(it.created_at)),
     ("changed_at", |it| time(it.changed_at)),
-    ("status", |it| Some(it.status.to_string())),
+    ("status", |it| Some(it.status().to_string())),
     ("amount", |it| it.request.amount.map(Money::decimal)),
     ("currency", |it| it.request.amount.map(|amount| amount.currency().to_string())),
     ("tool", |it| Some(it.request.call.tool.clone())),

@@ -148,19 +148,19 @@ impl Resolve {
         let ruling =
             ledger.decisions.resolve(&self.id, outcome, operator(), code, self.reason).await?;
         let intent = accepted(&config, &ledger, Some(&self.id), ruling).await?;
-        let budget = if intent.status.counts() {
+        let budget = if intent.status().counts() {
             "It stays in its budgets"
         } else {
             "Its budgets are freed"
         };
-        say!("{} is now {}: {}. {budget}.", intent.id, intent.status, intent.request.headline());
+        say!("{} is now {}: {}. {budget}.", intent.id, intent.status(), intent.request.headline());
         Ok(())
     }
 }
 
 /// Returns the round that the person was shown.
 async fn confirm_on_terminal(intent: &Intent) -> anyhow::Result<u32> {
-    if intent.status != Status::AwaitingApproval {
+    if intent.status() != Status::AwaitingApproval {
         bail!("{}: {}", intent.id, Objection::wrong_status(intent));
     }
     if !terminal::is_interactive() {
@@ -222,13 +222,14 @@ async fn send_code(
 
 async fn follow(ledger: &Ledger, mut intent: Intent) -> anyhow::Result<()> {
     let deadline = Instant::now() + LINGER;
-    while matches!(intent.status, Status::Approved | Status::Submitted) && Instant::now() < deadline
+    while matches!(intent.status(), Status::Approved | Status::Submitted)
+        && Instant::now() < deadline
     {
         sleep(POLL).await;
         intent = show::find(ledger, &intent.id).await?;
     }
     say!("{}. {}", intent.summary(), intent.effect());
-    if matches!(intent.status, Status::Refused | Status::AwaitingApproval) {
+    if matches!(intent.status(), Status::Refused | Status::AwaitingApproval) {
         say!("The check before sending found:\n{}", show::findings(&intent.findings));
     }
     Ok(())

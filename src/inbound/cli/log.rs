@@ -12,7 +12,7 @@ use super::{
 };
 use crate::domain::{
     audit::describe::{particulars, text_of},
-    intent::{Intent, Status},
+    intent::Status,
     intent_id::IntentId,
     parse::Glob,
 };
@@ -110,7 +110,8 @@ impl Log {
         while let Some(from) = filter.from {
             progress.iter_mut().for_each(|progress| progress.reach(from));
             let page = ledger.queries.intents(filter.clone()).await?;
-            for intent @ Intent { request, status, .. } in &page.intents {
+            for intent in &page.intents {
+                let (request, status) = (&intent.request, intent.status());
                 let names = [
                     Some(&*request.agent),
                     Some(&request.call.tool),
@@ -118,7 +119,7 @@ impl Log {
                     None,
                     request.target.as_deref(),
                 ];
-                if self.admits(names) && (self.status.is_empty() || self.status.contains(status)) {
+                if self.admits(names) && (self.status.is_empty() || self.status.contains(&status)) {
                     matched = true;
                     stream(&csv::row(intent)?)?;
                 }

@@ -98,9 +98,12 @@ async fn booked(
         |intent: &&Intent| settings.profile.lookup(&intent.request.call) == Some(Lookup::Capture);
     let (mut booked, mut after) = (Vec::new(), None);
     loop {
-        let page = ledger.queries.counted_since(&settings.account, from, after).await?;
-        let Some(last) = page.last() else { return Ok(booked) };
-        after = Some(last.id.clone());
+        let (page, next) =
+            ledger.queries.counted_since(&settings.name, &settings.account, from, after).await?;
+        if next.is_none() {
+            return Ok(booked);
+        }
+        after = next;
         booked.extend(page.iter().filter(is_refund).filter_map(Booked::of));
     }
 }

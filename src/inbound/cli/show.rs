@@ -62,14 +62,14 @@ impl Pending {
             let request = &intent.request;
             let target =
                 request.target.as_ref().map(|target| format!(" on {target}")).unwrap_or_default();
-            say!("{}  {}  {}{target}", intent.id, intent.status, request.headline());
+            say!("{}  {}  {}{target}", intent.id, intent.status(), request.headline());
             say!(
                 "    from {} at {:.0}, {}",
                 request.agent,
                 intent.created_at,
                 request.account.environment
             );
-            match intent.status {
+            match intent.status() {
                 Status::AwaitingApproval => decisive(&intent.findings)
                     .try_for_each(|it| anyhow::Ok(say!("    {}", it.message)))?,
                 Status::Unknown | Status::Pending => say!(
@@ -124,7 +124,7 @@ pub async fn find(ledger: &Ledger, id: &IntentId) -> anyhow::Result<Intent> {
 pub fn outline(intent: &Intent) -> String {
     let request = &intent.request;
     let rows = [
-        ("Status", Some(format!("{}. {}. {}", intent.status, intent.summary(), intent.effect()))),
+        ("Status", Some(format!("{}. {}. {}", intent.status(), intent.summary(), intent.effect()))),
         ("Approved", intent.approvers().map(|names| format!("by {names}"))),
         ("Note", intent.note.clone()),
         ("Card", intent.card.as_ref().map(|card| card.describe())),
@@ -133,7 +133,7 @@ pub fn outline(intent: &Intent) -> String {
         ("Agent", Some(request.agent.clone())),
         ("Upstream", Some(format!("{} ({})", request.call.upstream, request.account.environment))),
         ("Received", Some(format!("{:.0}", intent.created_at))),
-        ("Expires", intent.status.is_waiting().then(|| format!("{:.0}", intent.expires_at))),
+        ("Expires", intent.status().is_waiting().then(|| format!("{:.0}", intent.expires_at))),
         ("Key", request.idempotency_key.clone()),
         ("Hash", Some(request.hash.clone())),
         (

@@ -53,8 +53,8 @@ impl Row {
         let request = &intent.request;
         Self {
             id: intent.id.clone(),
-            status: intent.status,
-            label: label(intent.status),
+            status: intent.status(),
+            label: label(intent.status()),
             amount: request.amount.map(|amount| amount.to_string()),
             tool: visible(request.operation.as_ref().unwrap_or(&request.call.tool)),
             target: request.target.as_deref().map(visible),
@@ -97,7 +97,7 @@ impl IntentPanel {
     pub fn of(intent: &Intent, user: &SignedIn, policy: &Policy, room: usize) -> Self {
         let contents = intent.request.call.contents();
         let is_too_long = canonical(&contents).len() > room;
-        let (request, is_held) = (&intent.request, intent.status == Status::AwaitingApproval);
+        let (request, is_held) = (&intent.request, intent.status() == Status::AwaitingApproval);
         let actor = user.actor.as_ref();
         let fitness = actor.filter(|_| is_held).map(|actor| policy.may_approve(actor, intent));
         let details = [
@@ -109,7 +109,7 @@ impl IntentPanel {
             ("Agent", Some(format!("{}, through {}", request.agent, request.call.upstream))),
             (
                 "Expires",
-                intent.status.is_waiting().then(|| format!("{} UTC", time(intent.expires_at))),
+                intent.status().is_waiting().then(|| format!("{} UTC", time(intent.expires_at))),
             ),
             ("Key", request.idempotency_key.clone()),
             ("Hash", Some(request.hash.chars().take(19).collect())),
@@ -120,7 +120,7 @@ impl IntentPanel {
             key: format!(
                 "{} {} {} {} {} {}",
                 intent.id,
-                intent.status,
+                intent.status(),
                 intent.round,
                 intent.approvals.len(),
                 intent.recovery.looks,
@@ -143,7 +143,7 @@ impl IntentPanel {
             agents_words: request.reason.as_deref().map(visible),
             needs_two: is_held && people_needed(&intent.findings) > 1,
             can_approve: matches!(fitness, Some(Ok(()))) && !is_too_long,
-            can_deny: intent.status.is_waiting()
+            can_deny: intent.status().is_waiting()
                 && actor.is_some_and(|actor| policy.may_decide(actor, request.amount).is_ok()),
             bar: fitness
                 .and_then(Result::err)

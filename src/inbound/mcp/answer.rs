@@ -28,11 +28,9 @@ pub fn reasons(findings: &[Finding]) -> String {
 /// The answer to a write. A first, plain success is the upstream's own, with only `_meta` added.
 pub fn about_call(view: &IntentView) -> Value {
     let intent = &view.intent;
-    let is_plain = intent.status == Status::Confirmed && !view.replayed && intent.note.is_none();
-    match &intent.result {
-        Some(question) if question["resultType"] == "input_required" => {
-            with_intent(question.clone(), view)
-        }
+    let is_plain = intent.status() == Status::Confirmed && !view.replayed && intent.note.is_none();
+    match intent.question().filter(|_| intent.ended_by.is_none()) {
+        Some(question) => with_intent(question.clone(), view),
         _ => shape(view, !is_plain),
     }
 }
@@ -55,7 +53,7 @@ fn shape(view: &IntentView, explain: bool) -> Value {
             if let Some(content) = result["content"].as_array_mut().filter(|_| explain) {
                 content.push(json!({"type": "text", "text": text}));
             }
-            if !matches!(intent.status, Status::Confirmed | Status::Pending) {
+            if !matches!(intent.status(), Status::Confirmed | Status::Pending) {
                 result["isError"] = true.into();
                 // Some clients check even an error's structured content against the output schema.
                 result.as_object_mut().map(|fields| fields.remove("structuredContent"));
@@ -69,7 +67,7 @@ fn shape(view: &IntentView, explain: bool) -> Value {
 fn with_intent(mut result: Value, IntentView { intent, replayed, .. }: &IntentView) -> Value {
     result["_meta"]["countersign/intent"] = json!({
         "id": intent.id,
-        "status": intent.status,
+        "status": intent.status(),
         "hash": intent.request.hash,
         "replayed": replayed,
         "simulated": intent.request.is_simulated(),
@@ -83,9 +81,9 @@ fn explanation(view: &IntentView) -> String {
         "Countersign: {} (id {}, status {}).",
         intent.summary(),
         intent.id,
-        intent.status
+        intent.status()
     )];
-    if matches!(intent.status, Status::Refused | Status::AwaitingApproval) {
+    if matches!(intent.status(), Status::Refused | Status::AwaitingApproval) {
         lines.push(format!("Why:{}", reasons(&intent.findings)));
     }
     lines.extend(intent.note.as_deref().map(|note| format!("Note: {}", visible(note))));
@@ -122,7 +120,7 @@ fn explanation(view: &IntentView) -> String {
 
 fn next_step(intent: &Intent) -> Option<String> {
     let check = format!("call countersign_status with id \"{}\" and wait_seconds", intent.id);
-    Some(match intent.status {
+    Some(match intent.status() {
         Status::Confirmed => return None,
         Status::AwaitingApproval => format!(
             "do not send it again, or split it up. If a person approves it before {:.0}, the gateway \

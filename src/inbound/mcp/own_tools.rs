@@ -12,10 +12,11 @@ use crate::domain::{
     intent::Intent,
     intent_id::IntentId,
     json::Object,
+    policy::Preview,
     text::{clipped, visible},
 };
 use crate::gate::{Gate, GateError, POLL, ToolRequest};
-use crate::ledger::{Filter, Preview};
+use crate::ledger::Filter;
 
 const LONGEST_WAIT_SECONDS: u64 = 50;
 const LISTED: u32 = 50;
@@ -137,7 +138,7 @@ async fn status(
     let deadline = Instant::now() + Duration::from_secs(wait_seconds.min(LONGEST_WAIT_SECONDS));
     loop {
         let Some(intent) = own(gate, agent, id).await? else { return Ok(not_yours(id)) };
-        if !intent.status.is_open() || Instant::now() >= deadline {
+        if !intent.status().is_open() || Instant::now() >= deadline {
             return Ok(answer::about_status(&gate.view(intent, false).await));
         }
         sleep(POLL).await;
@@ -155,7 +156,7 @@ async fn list(gate: &Gate, agent: &str) -> Result<Value, GateError> {
         let request = &intent.request;
         json!({
             "id": intent.id,
-            "status": intent.status,
+            "status": intent.status(),
             "tool": request.call.tool,
             "target": request.target,
             "amount": request.amount,
@@ -199,7 +200,7 @@ async fn check(
     let (verdict, text) = match gate.dry_run(request).await? {
         Preview::Replay(intent) => (
             "replay",
-            format!("be answered as a replay of {}, which is {}.", intent.id, intent.status),
+            format!("be answered as a replay of {}, which is {}.", intent.id, intent.status()),
         ),
         Preview::Decision(decision) => {
             let fate = match decision.verdict {

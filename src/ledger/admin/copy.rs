@@ -6,7 +6,7 @@ use jiff::Timestamp;
 
 use crate::domain::{
     audit::{AuditKey, Draft, Event},
-    intent::{Claim, Step},
+    intent::Step,
     person::Actor,
     policy::Policy,
 };
@@ -18,7 +18,7 @@ use crate::ledger::{
 use crate::system::random;
 
 /// Every table but `schema_version`, and those that only say which processes are alive.
-const TABLES: [&str; 20] = [
+const TABLES: [&str; 21] = [
     "head",
     "entries",
     "policies",
@@ -28,7 +28,8 @@ const TABLES: [&str; 20] = [
     "windows",
     "totals",
     "daily",
-    "idempotency_keys",
+    "intent_keys",
+    "accounts",
     "codes",
     "wrong_codes",
     "outbox",
@@ -69,7 +70,7 @@ pub fn back_up(from: &Location, to: &Location, progress: &mut dyn FnMut()) -> Co
     let (mut source, mut target) = (from.open()?, open_empty(to)?);
     copy(source.as_mut(), target.as_mut(), progress)?;
     let why = "it is a backup; restore it into a new store with `countersign migrate-store`";
-    let head = target.query("UPDATE head SET retired = ?1 RETURNING seq", params![why])?;
+    let head = target.query("UPDATE head SET closed_because = ?1 RETURNING seq", params![why])?;
     target.execute_script("COMMIT")?;
     target.tidy()?;
     Ok(head.first().and_then(|row| row.maybe_int(0)).unwrap_or(0))
@@ -91,19 +92,19 @@ pub fn move_ledger(
     // After a move that broke off, nothing can have run anywhere, so another can take its place.
     let moving =
         format!("{MOVING} {}; if that broke off, run `migrate-store` again", random::token());
-    let retire = "UPDATE head SET retired = ?1 WHERE retired IS NULL OR retired LIKE ?2";
+    let retire = "UPDATE head SET closed_because = ?1 WHERE closed_because IS NULL OR closed_because LIKE ?2";
     let is_stale = source.execute(retire, params![&moving, &format!("{MOVING}%")])? == 0;
     source.execute_script("COMMIT")?;
     copy(source.as_mut(), target.as_mut(), progress)?;
     source.execute_script("COMMIT")?;
     source.begin(Mode::Durable)?;
     let moved = format!("it was moved to {to}; point `url` under [store] there");
-    let finish = "UPDATE head SET retired = ?1 WHERE retired = ?2";
+    let finish = "UPDATE head SET closed_because = ?1 WHERE closed_because = ?2";
     if source.execute(finish, params![&moved, &moving])? == 0 && !is_stale {
         return Err(CopyError::Overtaken(from.to_string()));
     }
     source.execute_script("COMMIT")?;
-    target.execute("UPDATE head SET retired = NULL", &[])?;
+    target.execute("UPDATE head SET closed_because = NULL", &[])?;
     let mut tx = Tx::join(
         target.as_mut(),
         Mode::Durable,
@@ -132,10 +133,8 @@ impl Tx<'_> {
         let note =
             "it was waiting in a backup that was restored, and may have been carried out since";
         for mut intent in self.intents_where("status IN ('awaiting_approval', 'approved')", &[])? {
-            let at = intent.changed_at;
-            intent.claim = Some(Claim { owner: String::new(), at, deadline: at, keyed: false });
             intent.note = Some(note.to_owned());
-            self.advance(&mut intent, Step::Doubt, Draft::default().with("note", note))?;
+            self.apply(&mut intent, Step::Doubt, Draft::default().with("note", note))?;
         }
         Ok(())
     }
@@ -182,10 +181,14 @@ fn insert(target: &mut dyn Store, table: &str, rows: &[Row]) -> Result<()> {
 
 #[cfg(test)]
 mod tests {
+    use crate::ledger::db::{Sqlite, Store, migrate};
+
     #[test]
     fn every_table_is_copied_or_left_out_on_purpose() {
-        let created = include_str!("../db/schema.sql").split("CREATE TABLE ").skip(1);
-        let names = created.filter_map(|rest| rest.split(' ').next());
+        let mut store = Sqlite::scratch().unwrap();
+        migrate(&mut store).unwrap();
+        let rows = store.query("SELECT name FROM sqlite_master WHERE type = 'table'", &[]).unwrap();
+        let names = rows.iter().map(|row| row.text(0).unwrap());
         let left_out: Vec<_> = names.filter(|name| !super::TABLES.contains(name)).collect();
         assert_eq!(left_out, ["schema_version", "processes", "channel_holders", "consoles"]);
     }

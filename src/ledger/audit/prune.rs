@@ -107,7 +107,7 @@ impl Tx<'_> {
             return Ok(false);
         }
         let sql = "SELECT 1 FROM entries WHERE intent = ?1 AND seq <= ?2 AND body LIKE ?3 LIMIT 1";
-        let ending = format!(r#"%"event":"{}"%"#, intent.status);
+        let ending = format!(r#"%"event":"{}"%"#, intent.status());
         Ok(self.query_one(sql, params![&intent.id, cut.through, &ending])?.is_some())
     }
 

@@ -1,6 +1,7 @@
 //! The little that the ledger needs from a database.
 
 mod error;
+mod migration;
 mod postgres;
 mod server;
 mod sqlite;
@@ -14,13 +15,13 @@ use serde::de::DeserializeOwned;
 
 pub use self::{
     error::{LedgerError, Result},
+    migration::migrate,
     server::Server,
     sqlite::{Sqlite, open_shared},
     tx::Tx,
     writer::{Db, WriterThread},
 };
 
-const FORMAT: i64 = 1;
 /// Short enough that a client which gives up after 5 s still hears why.
 const LOCK_WAIT: Duration = Duration::from_secs(3);
 
@@ -56,15 +57,6 @@ impl fmt::Display for Location {
     }
 }
 
-pub fn migrate(store: &mut dyn Store) -> Result<()> {
-    store.create_once(include_str!("schema.sql"))?;
-    match store.query("SELECT version FROM schema_version", &[])?.first().map(|row| row.int(0)) {
-        Some(Ok(FORMAT)) => Ok(()),
-        Some(Ok(version)) if version > FORMAT => Err(LedgerError::Newer(version)),
-        _ => Err(LedgerError::Damaged("its format number is missing".to_owned())),
-    }
-}
-
 /// What a transaction does, in rising order of cost.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Mode {
@@ -90,6 +82,11 @@ pub trait Store: Send {
     fn execute_script(&mut self, sql: &str) -> Result<()>;
     /// Runs `schema` if there is no `schema_version` table. Two processes may race to do it.
     fn create_once(&mut self, schema: &str) -> Result<()>;
+
+    /// Runs a migration's script, which can take longer than any other.
+    fn change_schema(&mut self, script: &str) -> Result<()> {
+        self.execute_script(script)
+    }
 
     /// Leaves nothing in files on the side, where old copies of rows would linger.
     fn tidy(&mut self) -> Result<()> {

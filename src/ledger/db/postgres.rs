@@ -19,6 +19,8 @@ use super::{
 const CONNECT_WAIT: Duration = Duration::from_secs(3);
 /// A server that says nothing for this long is taken to be gone.
 const ANSWER_WAIT: Duration = Duration::from_secs(10);
+/// A migration rewrites every intent in one statement.
+const MIGRATION_WAIT: Duration = Duration::from_secs(3600);
 /// Any number would do, so long as every process uses the same.
 const SCHEMA_LOCK: i64 = 0x636f_756e_7465_7273;
 
@@ -112,6 +114,12 @@ impl Store for Postgres {
     fn execute_script(&mut self, sql: &str) -> Result<()> {
         self.with_session(async |session| {
             within(ANSWER_WAIT, session.client.batch_execute(sql)).await
+        })
+    }
+
+    fn change_schema(&mut self, script: &str) -> Result<()> {
+        self.with_session(async |session| {
+            within(MIGRATION_WAIT, session.client.batch_execute(script)).await
         })
     }
 

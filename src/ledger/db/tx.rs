@@ -71,7 +71,7 @@ impl<'a> Tx<'a> {
         policy: &'a Policy,
         clock: Clock,
     ) -> Result<Self> {
-        let rows = store.query("SELECT seq, hash, key_id, retired, at FROM head", &[])?;
+        let rows = store.query("SELECT seq, hash, key_id, closed_because, at FROM head", &[])?;
         let [row] = &rows[..] else {
             return Err(LedgerError::Damaged("its head is missing".into()));
         };

@@ -4,7 +4,7 @@ use super::codes::{Question, Redemption};
 use crate::domain::{
     audit::{Draft, Event},
     code::{Code, MAX_TRIES},
-    intent::{Intent, Status, Step},
+    intent::{Intent, Remark, Status, Step},
     intent_id::IntentId,
     notice::Notice,
     outcome::Outcome,
@@ -25,6 +25,10 @@ pub enum Objection {
     WrongStatus(Status, String),
     #[error("it has changed since you were shown it; look at it again")]
     Stale,
+    #[error(
+        "a gateway is sending it again right now, so it may yet be paid; try again in a minute"
+    )]
+    BeingResent,
     #[error("there is no such halt to lift.{0}")]
     NotHalted(String),
     #[error(
@@ -50,7 +54,7 @@ pub enum Objection {
 impl Objection {
     pub fn wrong_status(intent: &Intent) -> Self {
         let approvers = intent.approvers().map(|names| format!(" (approved by {names})"));
-        Self::WrongStatus(intent.status, intent.summary() + &approvers.unwrap_or_default())
+        Self::WrongStatus(intent.status(), intent.summary() + &approvers.unwrap_or_default())
     }
 }
 
@@ -73,7 +77,7 @@ impl Decisions {
     }
 
     pub async fn deny(&self, id: &IntentId, by: Actor, note: Option<String>) -> Result<Ruling> {
-        self.act(id, Step::Deny, Some(by.clone()), move |tx, intent| {
+        self.act(id, Step::Deny(Remark::default()), Some(by.clone()), move |tx, intent| {
             tx.end_by(intent, Step::Deny, &by, note).map(Ok)
         })
         .await
@@ -88,8 +92,11 @@ impl Decisions {
         code: Option<Code>,
         note: Option<String>,
     ) -> Result<Ruling> {
-        let step = Step::Declare(outcome);
-        self.act(id, step, Some(by.clone()), move |tx, intent| {
+        let step = move |remark| Step::Declare(outcome, remark);
+        self.act(id, step(Remark::default()), Some(by.clone()), move |tx, intent| {
+            if outcome == Outcome::Failed && intent.is_being_resent(tx.now) {
+                return Ok(Err(Objection::BeingResent));
+            }
             if outcome == Outcome::Failed
                 && tx.policy.needs_code(&by)
                 && let Err(objection) =
@@ -130,7 +137,7 @@ impl Decisions {
             }
             match intent {
                 None => Ok(Err(Objection::NotFound)),
-                Some(intent) if intent.after(step).is_none() => {
+                Some(intent) if intent.after(&step).is_none() => {
                     Ok(Err(Objection::wrong_status(&intent)))
                 }
                 Some(intent) => action(tx, intent),
@@ -144,7 +151,7 @@ impl Ledger {
     pub async fn cancel(&self, id: &IntentId) -> Result<Ruling> {
         self.decisions
             .act(id, Step::Cancel, None, |tx, mut intent| {
-                tx.advance(&mut intent, Step::Cancel, Draft::default())?;
+                tx.apply(&mut intent, Step::Cancel, Draft::default())?;
                 Ok(Ok(intent))
             })
             .await
@@ -163,8 +170,8 @@ impl Tx<'_> {
                 Ok(channel) => code_from = Some(channel),
                 Err(Objection::OutOfTries) => {
                     let note = format!("{MAX_TRIES} wrong codes were entered");
-                    intent.note = Some(note.clone());
-                    self.advance(&mut intent, Step::Deny, Draft::default().with("note", note))?;
+                    let step = Step::Deny(Remark { by: None, note: Some(note.clone()) });
+                    self.apply(&mut intent, step, Draft::default().with("note", note))?;
                     return Ok(Err(Objection::DeniedByTries));
                 }
                 Err(objection) => return Ok(Err(objection)),
@@ -187,7 +194,7 @@ impl Tx<'_> {
             rules: self.policy.rule_keys(),
         });
         if intent.approvals.len() >= people_needed(&intent.findings) {
-            self.advance(&mut intent, Step::Approve, details)?;
+            self.apply(&mut intent, Step::Approve, details)?;
         } else {
             self.record_about(&intent, Event::FirstApproval, details)?;
             self.save(&intent)?;
@@ -262,16 +269,14 @@ impl Tx<'_> {
     fn end_by(
         &mut self,
         mut intent: Intent,
-        step: Step,
+        step: impl FnOnce(Remark) -> Step,
         by: &Actor,
         note: Option<String>,
     ) -> Result<Intent> {
         let by = self.policy.person(by);
-        intent.ended_by = Some(by.name.clone());
-        intent.note =
-            note.filter(|note| !note.trim().is_empty()).map(|note| clipped(&note, MAX_NOTE_CHARS));
-        let details = Draft::default().with("by", by).attach("note", &intent.note);
-        self.advance(&mut intent, step, details)?;
+        let note = note.filter(|it| !it.trim().is_empty()).map(|it| clipped(&it, MAX_NOTE_CHARS));
+        let details = Draft::default().with("by", &by).attach("note", &note);
+        self.apply(&mut intent, step(Remark { by: Some(by.name), note }), details)?;
         Ok(intent)
     }
 }

@@ -1,65 +1,13 @@
 //! What budgets' windows hold. Running totals keep the cost the same however full a window is.
 
-use serde::{Deserialize, Serialize};
-
-use super::intents::comparable_target;
 use crate::domain::{
-    account::Account,
-    call::{Names, Request},
-    intent::Intent,
-    money::Currency,
     parse::Period,
-    policy::{Budget, Counts, Per, Usage},
+    policy::{Budget, BudgetScope, Per, Usage},
 };
 use crate::ledger::{
     Result,
     db::{Mode, Param, Row, Tx, params},
 };
-
-/// Writes that no budget can tell apart, except by their target or their customer.
-#[derive(Clone, Serialize, Deserialize)]
-pub struct BudgetScope {
-    #[serde(rename = "realm")]
-    pub account: Account,
-    pub upstream: String,
-    tool: String,
-    operation: Option<String>,
-    pub agent: String,
-    attended: bool,
-    pub currency: Option<Currency>,
-}
-
-impl BudgetScope {
-    pub fn new(request: &Request, attended: bool) -> Self {
-        Self {
-            account: request.account.clone(),
-            upstream: request.call.upstream.clone(),
-            tool: request.call.tool.clone(),
-            operation: request.operation.clone(),
-            agent: request.agent.clone(),
-            attended,
-            currency: request.amount.map(|amount| amount.currency()),
-        }
-    }
-
-    /// As it is stored.
-    pub fn of(intent: &Intent) -> Result<String> {
-        Ok(serde_json::to_string(&Self::new(&intent.request, !intent.approvals.is_empty()))?)
-    }
-
-    pub fn is_counted_by(&self, budget: &Budget) -> bool {
-        let names = Names { tool: &self.tool, operation: self.operation.as_deref() };
-        budget.scope().covers(&self.upstream, names, &self.agent)
-            && (budget.counts == Counts::All || !self.attended)
-    }
-
-    /// A budget may span upstreams, but not environments, nor two accounts on one upstream.
-    fn shares(&self, budget: &Budget, other: &Self) -> bool {
-        self.account.environment == other.account.environment
-            && (self.upstream != other.upstream || self.account.id == other.account.id)
-            && (budget.per != Per::Agent || self.agent == other.agent)
-    }
-}
 
 #[derive(PartialEq)]
 pub struct Sum {
@@ -78,39 +26,24 @@ impl Sum {
     }
 }
 
-/// The target or the customer whose own budget this is, if it is such a budget.
-pub fn holder(budget: &Budget, request: &Request) -> Option<String> {
-    match budget.per {
-        Per::Gateway | Per::Agent => None,
-        Per::Target => comparable_target(request),
-        Per::Customer => request.customer().map(str::to_owned),
-    }
-}
-
 impl Tx<'_> {
-    /// What `budget` holds, as a call from the scope `own` meets it.
-    pub fn usage(
+    /// Sums that add up to all that a budget's window holds, for one target or customer if it is
+    /// kept for each.
+    pub fn spending(
         &mut self,
         budget: &Budget,
-        own: &BudgetScope,
-        holder: Option<&str>,
-    ) -> Result<Usage> {
-        let of_holder = params![holder, budget.window.before(self.now)];
+        subject: Option<&str>,
+    ) -> Result<Vec<(BudgetScope, Usage)>> {
+        let of_subject = params![subject, budget.window.before(self.now)];
         let sums = match budget.per {
             Per::Gateway | Per::Agent => self.window(budget.window)?,
-            Per::Target => self.sums("target = ?1 AND counted_at > ?2", of_holder)?,
-            Per::Customer => self.sums("customer = ?1 AND counted_at > ?2", of_holder)?,
+            Per::Target => self.sums("target = ?1 AND counted_at > ?2", of_subject)?,
+            Per::Customer => self.sums("customer = ?1 AND counted_at > ?2", of_subject)?,
         };
-        let mut usage = Usage::default();
-        for sum in sums {
-            let scope: BudgetScope = serde_json::from_str(&sum.scope)?;
-            if scope.is_counted_by(budget) && scope.shares(budget, own) {
-                let minor = if scope.currency == own.currency { sum.minor } else { 0 };
-                usage.calls = usage.calls.saturating_add(sum.calls);
-                usage.minor = usage.minor.saturating_add(minor);
-            }
-        }
-        Ok(usage)
+        let read = |Sum { scope, calls, minor }| {
+            Ok((serde_json::from_str(&scope)?, Usage { minor, calls }))
+        };
+        sums.into_iter().map(read).collect()
     }
 
     /// Adds to the totals of each window that holds the time `at`.

@@ -2,17 +2,13 @@
 
 use std::time::Instant;
 
-use serde::Deserialize;
-
-use super::{
-    budgets::{BudgetScope, Sum},
-    intents::comparable_target,
-};
+use super::budgets::Sum;
 use crate::domain::{
     account::Account,
     audit::{Draft, Event},
-    intent::{Intent, Status},
-    virtual_card::{Authorization, Charge, Response, Terms, VirtualCard},
+    intent::{FOREVER, Intent},
+    policy::BudgetScope,
+    virtual_card::{Authorization, Charge, Response, VirtualCard},
 };
 use crate::ledger::{
     Cards, Result,
@@ -62,8 +58,7 @@ impl Cards {
             }
             tx.record_about(intent, Event::CardCharge, draft.with("note", card.describe()))?;
             for text in card.new_alerts(tx.now) {
-                tx.record_about(intent, Event::Alert, Draft::default().with("note", &text))?;
-                tx.alert(intent, text)?;
+                tx.log_alert(intent, text)?;
             }
             Ok(card.totals() != before)
         });
@@ -93,7 +88,7 @@ impl Cards {
     /// The provider's ids of cards on which money is held.
     pub async fn cards_with_holds(&self, account: &Account) -> Result<Vec<String>> {
         let clause = "id IN (SELECT intent FROM charges WHERE counted_at = ?1)";
-        self.card_ids(account, clause, |_| i64::MAX, MAX_LISTED_HOLDS).await
+        self.card_ids(account, clause, |_| FOREVER, MAX_LISTED_HOLDS).await
     }
 
     /// `clause` compares with `time` as its first parameter.
@@ -150,9 +145,9 @@ impl Tx<'_> {
         for old in self.query(sql, params![&intent.id])? {
             self.count(&Sum::from_row(&old)?.negated(), old.maybe_int(3))?;
         }
-        let (scope, target) = (BudgetScope::of(intent)?, comparable_target(&intent.request));
+        let (scope, target) = (BudgetScope::text_of(intent)?, intent.request.comparable_target());
         for (charge, minor) in card.counted().filter(|(_, minor)| *minor > 0) {
-            let at = if charge.held > 0 { i64::MAX } else { charge.at.as_millisecond() };
+            let at = if charge.held > 0 { FOREVER } else { charge.at.as_millisecond() };
             self.execute(
                 "INSERT INTO charges VALUES (?1, ?2, ?3, ?4, ?5, ?6)",
                 params![
@@ -167,20 +162,5 @@ impl Tx<'_> {
             self.count(&Sum { scope: scope.clone(), calls: 0, minor }, Some(at))?;
         }
         Ok(())
-    }
-
-    /// A confirmed call whose hash covers a card's terms has opened that card.
-    pub fn open_card(&self, intent: &mut Intent) {
-        let terms = intent
-            .request
-            .call
-            .resolved
-            .get("card")
-            .and_then(|terms| Terms::deserialize(terms).ok());
-        if let (Status::Confirmed, Some(terms), Some(cap), Some(_)) =
-            (intent.status, terms, intent.request.amount, &intent.provider_id)
-        {
-            intent.card = Some(VirtualCard::open(terms, cap, self.now));
-        }
     }
 }

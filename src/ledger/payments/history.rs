@@ -1,107 +1,94 @@
 //! Gathers what the ledger knows that bears on a call.
 
-use super::{
-    budgets::{BudgetScope, holder},
-    intents::comparable_target,
-};
 use crate::domain::{
+    account::Merchants,
     call::{Access, Request},
+    finding::Kind,
     intent::Intent,
     intent_id::IntentId,
     parse::Period,
-    policy::{Earlier, History},
+    policy::{History, Preview},
 };
 use crate::ledger::{
     Result,
-    db::{Param, Row, Tx, params},
+    db::{Tx, params},
 };
 
-/// Those that have paid come first, the latest first, so that a new one is never left out.
-const SHOWN_FIRST: &str =
-    "ORDER BY CASE WHEN status IN ('awaiting_approval', 'approved') THEN 1 ELSE 0 END,
-    changed_at DESC, seq DESC LIMIT 5";
+/// The intents with one of two hashes or a target, those that a key has named, and the key's latest.
+const EARLIER: &str = "seq IN (
+    SELECT seq FROM intents WHERE hash IN (?1, ?2) AND relevant_at >= ?3
+    UNION ALL SELECT seq FROM intents WHERE target = ?4 AND relevant_at >= ?5
+    UNION ALL SELECT seq FROM intent_keys JOIN intents ON id = intent
+        WHERE intent_keys.agent = ?6 AND name = ?7 AND relevant_at > 0
+    UNION ALL SELECT MAX(seq) FROM intent_keys JOIN intents ON id = intent
+        WHERE intent_keys.agent = ?6 AND name = ?7
+    ) ORDER BY seq";
 
 impl Tx<'_> {
-    /// Completes the request's facts too. `approved` is its intent, when this is the re-check.
-    pub fn history(
-        &mut self,
-        request: &mut Request,
-        approved: Option<&IntentId>,
-    ) -> Result<History> {
-        let mut history = History { is_attended: approved.is_some(), ..History::default() };
-        if request.facts.is_some() {
-            let ours = self.counted_on_target(request, approved)?;
-            request.complete_facts(&ours);
+    /// Loads the earlier intents and budget totals that the policy needs to decide on `request`.
+    /// At the re-check, `approved` is the request's own intent.
+    pub fn history(&mut self, request: &Request, approved: Option<&IntentId>) -> Result<History> {
+        let ((earlier, merchants), pin) =
+            (self.earlier(request, approved)?, self.pin_finding(request)?);
+        let mut history = History {
+            earlier,
+            merchants,
+            pin,
+            is_attended: approved.is_some(),
+            ..History::default()
+        };
+        for budget in self.policy.budgets_for(request) {
+            history.spending.push(self.spending(budget, budget.subject(request).as_deref())?);
         }
-        let request = &*request;
-        history.pin = self.pin_finding(request)?;
+        if request.access == Access::Write || approved.is_some() {
+            history.halt = self.halt_on(&request.agent)?;
+        }
         if approved.is_none() {
             self.add_conduct(&mut history, request)?;
-        }
-        if request.access == Access::Write {
-            let scope = BudgetScope::new(request, false);
-            for budget in self.policy.budgets_for(request) {
-                history.usage.push(self.usage(
-                    budget,
-                    &scope,
-                    holder(budget, request).as_deref(),
-                )?);
-            }
-            history.halt = self.halt_on(&request.agent)?;
-            self.add_relatives(&mut history, request, approved)?;
         }
         Ok(history)
     }
 
-    /// The other intents that are like it, or are on its target.
-    fn add_relatives(
-        &mut self,
-        history: &mut History,
-        request: &Request,
-        approved: Option<&IntentId>,
-    ) -> Result<()> {
-        let own = approved.map_or("", IntentId::as_str);
-        let Some(target) = comparable_target(request) else {
-            return self.twins(request, own).map(|twins| history.twins = twins);
-        };
-        // Most targets are new, which one look shows.
-        if self
-            .query_one("SELECT 1 FROM intents WHERE target = ?1 LIMIT 1", params![&target])?
-            .is_none()
-        {
-            return Ok(());
-        }
-        history.twins = self.twins(request, own)?;
-        let unknown = "target = ?4 AND status = 'unknown'";
-        history.unknown_on_target = self.others(request, own, unknown, params![&target])?;
-        if approved.is_none() {
-            let since = self.policy.approval.lookalike_window.before(self.now);
-            let denied = "target = ?4 AND status = 'denied' AND changed_at >= ?5";
-            history.denied_on_target =
-                self.others(request, own, denied, params![&target, since])?;
-        }
-        Ok(())
-    }
-
-    /// The same tool's other intents on the request's target that count against budgets.
-    pub fn counted_on_target(
+    /// The same merchant's intents, apart from `own`, that the request could repeat or resemble.
+    pub fn earlier(
         &mut self,
         request: &Request,
         own: Option<&IntentId>,
-    ) -> Result<Vec<Intent>> {
-        let (target, own, account) =
-            (comparable_target(request), own.map_or("", IntentId::as_str), &request.account);
-        self.intents_where(
-            "target = ?1 AND tool = ?2 AND environment = ?3 AND account = ?4
-             AND id <> ?5 AND counted_at IS NOT NULL",
-            params![
-                target.as_deref(),
-                &request.call.tool,
-                account.environment.as_str(),
-                &account.id,
-                own
-            ],
-        )
+    ) -> Result<(Vec<Intent>, Merchants)> {
+        let Request { account, agent, idempotency_key, facts, .. } = request;
+        let mut merchants = self.merchants(account)?;
+        if let Some(merchant) = facts.as_ref().and_then(|facts| facts.merchant.clone())
+            && !merchants.0.contains(&(account.clone(), merchant.clone()))
+        {
+            self.note_account(account, &merchant)?;
+            merchants.0.push((account.clone(), merchant));
+        }
+        let window = self.policy.approval.retry_window.max(self.policy.approval.lookalike_window);
+        let since = window.before(self.now).as_millisecond().max(1);
+        // What is left of a capture depends on all of its refunds, however old.
+        let on_target_since = if facts.is_some() { 1 } else { since };
+        let ([hash, first_hash], target) = (request.hashes(), request.comparable_target());
+        let (target, key) = (target.as_deref(), idempotency_key.as_deref());
+        let mut earlier = self.intents_where(
+            EARLIER,
+            params![&hash, &first_hash, since, target, on_target_since, agent, key],
+        )?;
+        earlier.retain(|it| {
+            Some(&it.id) != own && merchants.may_be_same(&it.request.account, account)
+        });
+        Ok((earlier, merchants))
+    }
+
+    /// A call that is refused for the rate does not count, or a loop could never recover.
+    pub fn count_unless_limited(&mut self, agent: &str, preview: &Preview) -> Result<()> {
+        match preview {
+            Preview::Decision(it)
+                if it.findings.iter().any(|it| it.kind() == Kind::OverTheRate) =>
+            {
+                Ok(())
+            }
+            _ => self.count_call(agent),
+        }
     }
 
     pub fn calls_this_minute(&mut self, agent: &str) -> Result<i64> {
@@ -143,62 +130,13 @@ impl Tx<'_> {
                 self.query_int(sql, params![agent, environment, since])?.unwrap_or(0);
         }
         if let (Access::Write, Some(breaker)) = (request.access, limits.breaker) {
-            let row = self.query_one(
-                "SELECT id, status, agent, created_at FROM intents
-                 WHERE agent = ?1 AND trips_breaker = 1 AND changed_at >= ?2 AND environment = ?3
-                 ORDER BY changed_at DESC LIMIT 1",
-                params![agent, breaker.before(self.now), request.account.environment.as_str()],
-            )?;
-            history.tripped_by = row.as_ref().map(earlier).transpose()?;
+            let clause =
+                "agent = ?1 AND trips_breaker = 1 AND changed_at >= ?2 AND environment = ?3
+                ORDER BY changed_at DESC LIMIT 1";
+            let values =
+                params![agent, breaker.before(self.now), request.account.environment.as_str()];
+            history.tripped_by = self.intents_where(clause, values)?.pop();
         }
         Ok(())
     }
-
-    fn twins(&mut self, request: &Request, own: &str) -> Result<Vec<Earlier>> {
-        // A person's word that a call failed is not proof, so that exact call stays suspect for good.
-        let live = "(status IN ('awaiting_approval', 'approved', 'submitted', 'pending', 'unknown')
-            OR ((status = 'confirmed' OR declared_failed = 1) AND changed_at >= ?4)
-            OR (declared_failed = 1 AND hash = ?5))";
-        let since = self.policy.approval.lookalike_window.before(self.now);
-        let Some(target) = comparable_target(request) else {
-            return self.others(
-                request,
-                own,
-                &format!("hash = ?5 AND {live}"),
-                params![since, &request.hash],
-            );
-        };
-        let alike = "target = ?6 AND tool = ?7
-            AND (hash = ?5 OR (COALESCE(amount, -1) = ?8 AND COALESCE(currency, '') = ?9))";
-        let (minor, currency) =
-            request.amount.map_or((-1, ""), |it| (it.minor(), it.currency().code()));
-        let values = params![since, &request.hash, &target, &request.call.tool, minor, currency];
-        self.others(request, own, &format!("{alike} AND {live}"), values)
-    }
-
-    /// Other intents in the request's account. `clause` numbers its parameters from 4.
-    fn others(
-        &mut self,
-        request: &Request,
-        own: &str,
-        clause: &str,
-        more: &[Param],
-    ) -> Result<Vec<Earlier>> {
-        let sql = format!(
-            "SELECT id, status, agent, created_at FROM intents
-             WHERE environment = ?1 AND account = ?2 AND id <> ?3 AND {clause} {SHOWN_FIRST}"
-        );
-        let account = params![request.account.environment.as_str(), &request.account.id, own];
-        let rows = self.query(&sql, &[account, more].concat())?;
-        rows.iter().map(earlier).collect()
-    }
-}
-
-fn earlier(row: &Row) -> Result<Earlier> {
-    Ok(Earlier {
-        id: row.parse(0)?,
-        status: row.parse(1)?,
-        agent: row.text(2)?.to_owned(),
-        created_at: row.time(3)?,
-    })
 }

@@ -2,17 +2,18 @@
 
 use jiff::Timestamp;
 
-use super::budgets::{BudgetScope, Sum};
+use super::budgets::Sum;
 use crate::domain::{
     account::Account,
     audit::{Draft, Event},
-    call::{Access, Request},
+    call::Request,
+    finding::Kind,
     intent::{Intent, Status, Step},
     intent_id::IntentId,
-    notice::Notice,
+    policy::{BudgetScope, trips_breaker},
 };
 use crate::ledger::{
-    LedgerError, Queries, Result,
+    Queries, Result,
     db::{Param, Tx, params},
 };
 
@@ -22,21 +23,30 @@ impl Queries {
         self.read(move |tx| tx.intent(&id)).await
     }
 
-    /// One page of the writes that count from `since` on, in the order of their ids.
+    /// A page of the writes that count from `since` on, under an upstream's present credentials or
+    /// its former ones. It comes with the place at which the next page starts, until the last.
     pub async fn counted_since(
         &self,
+        upstream: &str,
         account: &Account,
         since: Timestamp,
         after: Option<IntentId>,
-    ) -> Result<Vec<Intent>> {
-        let account = account.clone();
+    ) -> Result<(Vec<Intent>, Option<IntentId>)> {
+        let (upstream, account) = (upstream.to_owned(), account.clone());
         self.read(move |tx| {
             let after = after.as_ref().map_or("", IntentId::as_str);
-            tx.intents_where(
-                "id > ?1 AND counted_at >= ?2 AND environment = ?3 AND account = ?4
-                 ORDER BY id LIMIT 256",
-                params![after, since, account.environment.as_str(), &account.id],
-            )
+            let mut page = tx.intents_where(
+                "id > ?1 AND counted_at >= ?2 ORDER BY id LIMIT 256",
+                params![after, since],
+            )?;
+            let (next, merchants) = (page.last().map(|it| it.id.clone()), tx.merchants(&account)?);
+            page.retain(|it| {
+                merchants.continues(
+                    (&upstream, &account),
+                    (&it.request.call.upstream, &it.request.account),
+                )
+            });
+            Ok((page, next))
         })
         .await
     }
@@ -51,7 +61,7 @@ impl Tx<'_> {
     pub fn current_intent(&mut self, id: &IntentId) -> Result<Option<Intent>> {
         let Some(mut intent) = self.intent(id)? else { return Ok(None) };
         if intent.is_overdue(self.now) {
-            self.advance(&mut intent, Step::Expire, Draft::default())?;
+            self.apply(&mut intent, Step::Expire, Draft::default())?;
         }
         Ok(Some(intent))
     }
@@ -61,53 +71,22 @@ impl Tx<'_> {
         rows.iter().map(|row| row.json(0)).collect()
     }
 
-    /// The one way in which an intent's status changes.
-    pub fn advance(&mut self, intent: &mut Intent, step: Step, details: Draft) -> Result<()> {
-        let had_questions = intent.status != Status::Submitted;
-        intent.status = intent.after(step).ok_or_else(|| {
-            LedgerError::Damaged(format!(
-                "{} is {}, which rules out {step:?}",
-                intent.id, intent.status
-            ))
-        })?;
-        if let Step::Settle(_) = step {
-            intent.ended_by = None;
+    /// A key remembers every intent that it has named. A malformed call takes no key, so that the
+    /// agent can mend it and keep the key.
+    pub fn remember_key(&mut self, intent: &Intent) -> Result<()> {
+        let Request { agent, idempotency_key: Some(key), moves_money, amount, .. } =
+            &intent.request
+        else {
+            return Ok(());
+        };
+        let is_malformed = intent.findings.iter().any(|it| it.kind() == Kind::Arguments);
+        if intent.status() == Status::Refused
+            && (is_malformed || (*moves_money && amount.is_none()))
+        {
+            return Ok(());
         }
-        intent.changed_at = self.now;
-        intent.recovery.evidence = None;
-        intent.plan_next_look(self.now);
-        self.open_card(intent);
-        if had_questions {
-            self.close_decisions(&intent.id)?;
-        }
-        self.enter(intent, details)
-    }
-
-    /// Saves an intent in its new status, logs that, and tells the people who need to know.
-    pub fn enter(&mut self, intent: &mut Intent, details: Draft) -> Result<()> {
-        if intent.status == Status::AwaitingApproval {
-            intent.round += 1;
-            intent.remind_at = Some(self.policy.approval.remind_after.after(self.now));
-        }
-        self.record_about(intent, Event::Became(intent.status), details)?;
-        self.save(intent)?;
-        match intent.status {
-            Status::AwaitingApproval => self.announce(Some(&intent.id), &Notice::Approval)?,
-            Status::Submitted => {}
-            _ if intent.round > 0 => self.announce(Some(&intent.id), &Notice::Update)?,
-            _ => {}
-        }
-        if intent.status == Status::Unknown {
-            let what = intent.request.headline();
-            self.alert(
-                intent,
-                format!(
-                    "The outcome of {what} is unknown. \
-                Unless the gateway can settle it, check it at the provider."
-                ),
-            )?;
-        }
-        Ok(())
+        let sql = "INSERT INTO intent_keys VALUES (?1, ?2, ?3) ON CONFLICT DO NOTHING";
+        self.execute(sql, params![agent, key, &intent.id]).map(drop)
     }
 
     /// `earlier` links an intent's entries, so that a bundle cannot leave one out unseen.
@@ -121,21 +100,21 @@ impl Tx<'_> {
     /// Writes an intent, and moves the budgets' totals by what it changes.
     pub fn save(&mut self, intent: &Intent) -> Result<()> {
         let Intent { request, claim, card, .. } = intent;
-        let (target, record) = (comparable_target(request), serde_json::to_string(intent)?);
+        let (target, record) = (request.comparable_target(), serde_json::to_string(intent)?);
         let minor = request.amount.map(|amount| amount.minor());
         let is_spent_by_charges = card.as_ref().is_some_and(|card| !card.is_reserving());
         let sum = Sum {
-            scope: BudgetScope::of(intent)?,
+            scope: BudgetScope::text_of(intent)?,
             calls: 1,
             minor: minor.filter(|_| !is_spent_by_charges).unwrap_or(0),
         };
         let moving = params![
-            intent.status.as_str(),
+            intent.status().as_str(),
             minor,
             request.amount.map(|amount| amount.currency().code()),
             intent.changed_at,
-            i64::from(intent.is_declared_failed()),
-            i64::from(intent.trips_breaker()),
+            intent.relevant_at(),
+            i64::from(trips_breaker(intent)),
             due_at(intent),
             claim.as_ref().map(|claim| &claim.owner),
             intent.provider_id.as_deref(),
@@ -143,21 +122,22 @@ impl Tx<'_> {
             intent.waited_millis(),
             &sum.scope,
             sum.minor,
-            counted_at(intent),
+            intent.counted_at(),
             &record,
         ];
-        let holders = params![target.as_deref(), request.customer()];
-        let sql =
-            "SELECT pool, 1, counted, counted_at, seq, target, customer FROM intents WHERE id = ?1";
+        let subjects = params![target.as_deref(), request.customer(), &request.account.id];
+        let sql = "SELECT pool, 1, counted, counted_at, seq, target, customer, account FROM intents WHERE id = ?1";
         if let Some(old) = self.query_one(sql, params![&intent.id])? {
             let seq = params![old.int(4)?];
             self.execute(UPDATE, &[moving.as_slice(), seq].concat())?;
-            // Apart, because SQLite rewrites the index of every column that an update names.
-            if (old.maybe_text(5), old.maybe_text(6)) != (target.as_deref(), request.customer()) {
-                let sql = "UPDATE intents SET target = ?1, customer = ?2 WHERE seq = ?3";
-                self.execute(sql, &[holders.as_slice(), seq].concat())?;
+            // This is apart, because SQLite rewrites the index of every column that an update names.
+            let stored = (old.maybe_text(5), old.maybe_text(6), old.text(7)?);
+            if stored != (target.as_deref(), request.customer(), &request.account.id) {
+                let sql =
+                    "UPDATE intents SET target = ?1, customer = ?2, account = ?3 WHERE seq = ?4";
+                self.execute(sql, &[subjects.as_slice(), seq].concat())?;
             }
-            self.recount((Sum::from_row(&old)?, old.maybe_int(3)), (sum, counted_at(intent)))
+            self.recount((Sum::from_row(&old)?, old.maybe_int(3)), (sum, intent.counted_at()))
         } else {
             let Request { agent, call, account, hash, .. } = request;
             let (seq, environment) = (self.head().seq, account.environment.as_str());
@@ -172,8 +152,8 @@ impl Tx<'_> {
                 hash,
                 intent.created_at
             ];
-            self.execute(INSERT, &[fixed.as_slice(), holders, moving].concat())?;
-            self.count(&sum, counted_at(intent))
+            self.execute(INSERT, &[fixed.as_slice(), &subjects[..2], moving].concat())?;
+            self.count(&sum, intent.counted_at())
         }
     }
 }
@@ -182,33 +162,19 @@ const INSERT: &str =
     "INSERT INTO intents VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13,
     ?14, ?15, ?16, ?17, ?18, ?19, ?20, ?21, ?22, ?23, ?24, ?25, ?26)";
 const UPDATE: &str = "UPDATE intents SET status = ?1, amount = ?2, currency = ?3, changed_at = ?4,
-    declared_failed = ?5, trips_breaker = ?6, due_at = ?7, owner = ?8, provider_id = ?9, has_card = ?10,
+    relevant_at = ?5, trips_breaker = ?6, due_at = ?7, owner = ?8, provider_id = ?9, has_card = ?10,
     waited = ?11, pool = ?12, counted = ?13, counted_at = ?14, record = ?15 WHERE seq = ?16";
 
-fn counted_at(intent: &Intent) -> Option<i64> {
-    let is_reserving = intent.card.as_ref().is_some_and(|card| card.is_reserving());
-    match (intent.status, &intent.claim) {
-        _ if intent.request.access == Access::Read => None,
-        (Status::Confirmed, Some(claim)) if !is_reserving => Some(claim.at.as_millisecond()),
-        (status, _) => status.counts().then_some(i64::MAX),
-    }
-}
-
 fn due_at(intent: &Intent) -> Option<Timestamp> {
-    match intent.status {
+    match intent.status() {
         Status::AwaitingApproval => intent.remind_at.into_iter().chain([intent.expires_at]).min(),
         Status::Approved => Some(intent.expires_at),
         Status::Submitted => intent.claim.as_ref().map(|claim| claim.deadline),
-        Status::Unknown | Status::Pending => intent.recovery.next_look,
+        Status::Unknown | Status::Pending | Status::Failed => intent.recovery.next_look,
         _ => {
             intent.card.as_ref().filter(|card| card.is_reserving()).and_then(|card| card.closes_at)
         }
     }
-}
-
-/// A provider may take an id in any letter case, so case must not make a second target.
-pub fn comparable_target(request: &Request) -> Option<String> {
-    request.target.as_ref().map(|target| target.to_uppercase())
 }
 
 /// Adds the fields by which every entry about a call can be found and understood.

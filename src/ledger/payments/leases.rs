@@ -8,32 +8,32 @@ use crate::domain::{
     account::Account,
     audit::{Draft, Event},
     call::Request,
-    intent::{Intent, Status, Step},
+    intent::{Intent, Report, Status, Step},
     notice::Notice,
-    outcome::Outcome,
+    outcome::Delivery,
     parse::Period,
-    profile::Reading,
+    profile::Profile,
 };
 use crate::ledger::{
-    Ledger, Queries, Report, Result,
+    Ledger, Queries, Result,
     db::{Tx, params},
 };
 use crate::system::random;
 
 pub const LIVING_GATEWAYS: &str = "SELECT upstreams FROM processes WHERE lease_until > ?1";
 
-/// One gateway process's standing in the ledger.
+/// A gateway process's promise to show, within this length of time, that it is still alive.
 #[derive(Clone, Debug)]
 pub struct Lease {
     pub process: String,
     pub length: Period,
-    upstreams: Arc<str>,
+    upstreams: Arc<[(String, Account)]>,
 }
 
 impl Lease {
-    pub fn new(length: Period, upstreams: &[(&str, &Account)]) -> Self {
+    pub fn new(length: Period, upstreams: Vec<(String, Account)>) -> Self {
         let process = format!("{}-{}", std::process::id(), &random::token()[..12]);
-        Self { process, length, upstreams: serde_json::json!(upstreams).to_string().into() }
+        Self { process, length, upstreams: upstreams.into() }
     }
 }
 
@@ -43,6 +43,7 @@ impl Ledger {
         self.write(move |tx| {
             tx.execute("DELETE FROM processes WHERE lease_until < ?1", params![tx.now])?;
             tx.renew(&lease)?;
+            lease.upstreams.iter().try_for_each(|(_, account)| tx.note_account(account, ""))?;
             tx.record(Event::GatewayStarted, details.with("process", &lease.process))
         })
         .await
@@ -89,13 +90,12 @@ impl Queries {
         let wanted =
             request.map(|request| (request.call.upstream.clone(), request.account.clone()));
         self.read(move |tx| {
-            for row in tx.query(LIVING_GATEWAYS, params![tx.now])? {
-                let upstreams: Vec<(String, Account)> = row.json(0)?;
-                if wanted.as_ref().is_none_or(|wanted| upstreams.contains(wanted)) {
-                    return Ok(true);
-                }
-            }
-            Ok(false)
+            let served = tx.served_upstreams()?;
+            let Some((upstream, account)) = wanted else { return Ok(!served.is_empty()) };
+            let merchants = tx.merchants(&account)?;
+            Ok(served
+                .iter()
+                .any(|(name, own)| *name == upstream && merchants.may_be_same(own, &account)))
         })
         .await
     }
@@ -111,16 +111,22 @@ impl Tx<'_> {
         self.execute(
             "INSERT INTO processes VALUES (?1, ?2, ?3, '{}')
              ON CONFLICT (id) DO UPDATE SET lease_until = ?2",
-            params![&lease.process, until, &*lease.upstreams],
+            params![&lease.process, until, &serde_json::to_string(&lease.upstreams)?],
         )?;
         Ok(until)
     }
 
+    /// The upstreams of all living gateways.
+    pub fn served_upstreams(&mut self) -> Result<Vec<(String, Account)>> {
+        let rows = self.query(LIVING_GATEWAYS, params![self.now])?;
+        Ok(rows.iter().map(|row| row.json(0)).collect::<Result<Vec<Vec<_>>>>()?.concat())
+    }
+
     fn overdue(&mut self) -> Result<Vec<Intent>> {
         let now = params![self.now];
-        // Said this way round, it goes by the time and does not read every held call.
+        // `NOT IN` makes the database use the index on time, and not read every held call.
         let late = self.intents_where(
-            "due_at <= ?1 AND status NOT IN ('unknown', 'pending', 'confirmed') LIMIT 32",
+            "due_at <= ?1 AND status NOT IN ('unknown', 'pending', 'failed', 'confirmed') LIMIT 32",
             now,
         )?;
         let orphaned = self.intents_where(
@@ -133,12 +139,13 @@ impl Tx<'_> {
 
     pub fn sweep(&mut self) -> Result<()> {
         for mut intent in self.overdue()? {
-            if intent.status == Status::Submitted {
+            if intent.status() == Status::Submitted {
                 let note = "the gateway that sent it stopped before it recorded an answer";
-                let reading = Reading::new(Outcome::Unknown, Some(note.to_owned()));
-                self.settle(&mut intent, Report { reading, result: None })?;
+                let lost = Delivery::Lost(note.to_owned());
+                let report = Report::of_delivery(&intent.request, &Profile::default(), lost);
+                self.settle(&mut intent, report)?;
             } else if intent.is_overdue(self.now) {
-                self.advance(&mut intent, Step::Expire, Draft::default())?;
+                self.apply(&mut intent, Step::Expire, Draft::default())?;
             } else {
                 intent.remind_at = None;
                 self.save(&intent)?;

@@ -1,16 +1,16 @@
 //! Every change to an intent, and what those changes rest on.
 
-pub mod admit;
+pub mod accounts;
 pub mod approve;
 pub mod budgets;
 pub mod cards;
-pub mod claim;
 pub mod codes;
 pub mod halts;
 pub mod history;
 pub mod intents;
 pub mod leases;
 pub mod outbox;
+pub mod preview;
 pub mod recovery;
 pub mod scratch;
-pub mod settle;
+pub mod step;

@@ -7,7 +7,7 @@ use serde::Serialize;
 use super::codes::Question;
 use crate::domain::{
     audit::{Draft, Event},
-    intent::Intent,
+    intent::{Intent, Status},
     intent_id::IntentId,
     notice::{Notice, OutgoingNotice, Receipt},
     parse::Period,
@@ -116,7 +116,41 @@ impl Tx<'_> {
         .map(drop)
     }
 
-    pub fn alert(&mut self, intent: &Intent, text: String) -> Result<()> {
+    /// Tells the people who need to know that an intent has left the status `before`.
+    pub fn announce_change(&mut self, intent: &Intent, before: Status) -> Result<()> {
+        let (id, what, status) = (Some(&intent.id), intent.request.headline(), intent.status());
+        if before != Status::Submitted && (intent.round > 0 || !before.is_waiting()) {
+            self.close_decisions(&intent.id)?;
+        }
+        match status {
+            Status::AwaitingApproval => self.announce(id, &Notice::Approval)?,
+            Status::Submitted => {}
+            _ if intent.round > 0 => self.announce(id, &Notice::Update)?,
+            _ => {}
+        }
+        match before {
+            Status::Unknown if intent.ended_by.is_none() => {
+                let text = format!("It is no longer unknown. {}. {}", intent.summary(), intent.effect());
+                self.announce(id, &Notice::News { text })
+            }
+            Status::Failed if status.counts() => self.log_alert(intent, format!(
+                "{what} was declared failed, but the provider has now accepted it. \
+                 If it was made again since, it was made twice."
+            )),
+            _ if status == Status::Unknown => self.alert(intent, format!(
+                "The outcome of {what} is unknown. Unless the gateway can settle it, check it at the provider."
+            )),
+            _ => Ok(()),
+        }
+    }
+
+    /// Raises an alert that no other entry of the log would explain.
+    pub fn log_alert(&mut self, intent: &Intent, text: String) -> Result<()> {
+        self.record_about(intent, Event::Alert, Draft::default().with("note", &text))?;
+        self.alert(intent, text)
+    }
+
+    fn alert(&mut self, intent: &Intent, text: String) -> Result<()> {
         tracing::warn!(intent = %intent.id, "{text}");
         self.announce(Some(&intent.id), &Notice::Alert { text })
     }

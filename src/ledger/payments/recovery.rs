@@ -1,83 +1,96 @@
-//! Bookkeeping for calls that were sent and have not ended: `unknown` and `pending`.
+//! Finds the calls that the background work must send or look at again, and keeps what it learns.
+
+use jiff::Timestamp;
 
 use crate::domain::{
     account::Account,
     audit::{Draft, Event},
     facts::Refund,
-    intent::{Intent, Match, Status, find_match},
+    intent::{Evidence, Intent, Status},
     intent_id::IntentId,
-    profile::Reading,
 };
-use crate::ledger::{
-    Ledger, Report, Result,
-    db::{Tx, params},
-};
+use crate::ledger::{Ledger, Result, db::Tx};
 
-const FOUND: &str = "its reply was lost, and it was found among the provider's refunds";
 const ABSENT: &str =
     "the provider lists no new refund of this amount, which does not prove that there is none";
 const AMBIGUOUS: &str = "these refunds have this amount, but none is certainly this call's";
+const DUE: &str =
+    "status IN ('unknown', 'pending', 'failed') AND due_at <= ?4 ORDER BY due_at LIMIT 1";
 
 impl Ledger {
+    /// The oldest approved intents that an upstream could run.
+    pub async fn approved(
+        &self,
+        upstream: String,
+        account: Account,
+        limit: u32,
+    ) -> Result<Vec<Intent>> {
+        let clause = format!(
+            "status = 'approved' AND due_at > ?4
+             AND NOT EXISTS (SELECT 1 FROM halts WHERE halts.agent IN ('*', intents.agent))
+             ORDER BY changed_at, seq LIMIT {limit}"
+        );
+        self.read(move |tx| tx.intents_for(&upstream, &account, &clause)).await
+    }
+
     /// Takes the next intent that is due for another look. No other process gets it until the look
     /// after that is due.
     pub async fn next_unsettled(
         &self,
-        upstream: &str,
-        account: &Account,
+        upstream: String,
+        account: Account,
     ) -> Result<Option<Intent>> {
-        let (upstream, account) = (upstream.to_owned(), account.clone());
-        let due = move |tx: &mut Tx| {
-            let found = tx.intents_where(
-                "status IN ('unknown', 'pending') AND due_at <= ?1
-                 AND upstream = ?2 AND environment = ?3 AND account = ?4 ORDER BY due_at LIMIT 1",
-                params![tx.now, &upstream, account.environment.as_str(), &account.id],
-            );
-            Ok(found?.pop())
-        };
+        let due = move |tx: &mut Tx| Ok(tx.intents_for(&upstream, &account, DUE)?.pop());
         if self.read(due.clone()).await?.is_none() {
             return Ok(None);
         }
         self.write(move |tx| {
             let Some(mut intent) = due(tx)? else { return Ok(None) };
             intent.plan_next_look(tx.now);
-            tx.save(&intent)?;
-            Ok(Some(intent))
+            tx.save(&intent).map(|()| Some(intent))
         })
         .await
     }
 
-    /// Settles an `unknown` refund if exactly one of the provider's fits it. Otherwise keeps what
-    /// was seen, for the person who must resolve it.
-    pub async fn weigh_evidence(&self, id: &IntentId, listed: Vec<Refund>) -> Result<()> {
-        let id = id.clone();
+    /// The resend with this deadline is no longer in any child's hands.
+    pub async fn end_resend(&self, id: IntentId, deadline: Timestamp) -> Result<()> {
+        self.write(move |tx| {
+            let Some(mut intent) = tx.intent(&id)? else { return Ok(()) };
+            intent.recovery.resending.retain(|it| *it != deadline && *it > tx.now);
+            tx.save(&intent)
+        })
+        .await
+    }
+
+    /// Confirms a refund that is `unknown`, or was declared failed, if the provider's list shows
+    /// it. Otherwise this keeps what was seen, for the person who must look into it.
+    pub async fn weigh_evidence(&self, id: IntentId, listed: Vec<Refund>) -> Result<()> {
         self.write_durably(move |tx| {
-            let Some(mut intent) = tx.intent(&id)?.filter(|it| it.status == Status::Unknown) else {
-                return Ok(());
-            };
-            let ours = tx.counted_on_target(&intent.request, Some(&id))?;
-            let evidence = match find_match(&intent, &listed, &ours) {
-                Match::One(refund) => {
-                    let reading = Reading {
-                        provider_id: Some(refund.id.clone()),
-                        ..Reading::new(refund.outcome, Some(FOUND.to_owned()))
-                    };
-                    return tx.settle(&mut intent, Report { reading, result: None });
+            let is_sought = |it: &Intent| it.is_unsettled() && it.provider_id.is_none();
+            let Some(mut intent) = tx.intent(&id)?.filter(is_sought) else { return Ok(()) };
+            let (earlier, _) = tx.earlier(&intent.request, Some(&id))?;
+            let is_failed = intent.status() == Status::Failed;
+            let evidence = match intent.weigh(&listed, &earlier) {
+                Evidence::Found(report) => return tx.settle(&mut intent, report),
+                Evidence::Ambiguous { refunds, is_surplus } if is_surplus || !is_failed => {
+                    let refunds =
+                        refunds.iter().take(10).map(|it| format!("{} at {:.0}", it.id, it.at));
+                    format!("{AMBIGUOUS}: {}", Vec::from_iter(refunds).join(", "))
                 }
-                Match::Absent => ABSENT.to_owned(),
-                Match::Ambiguous(refunds) => {
-                    let refunds: Vec<_> = refunds
-                        .iter()
-                        .take(10)
-                        .map(|it| format!("{} at {:.0}", it.id, it.at))
-                        .collect();
-                    format!("{AMBIGUOUS}: {}", refunds.join(", "))
-                }
+                _ if is_failed => return Ok(()),
+                _ => ABSENT.to_owned(),
             };
             if intent.recovery.evidence.replace(evidence.clone()).as_ref() == Some(&evidence) {
                 return Ok(());
             }
-            tx.record_about(&intent, Event::Evidence, Draft::default().attach("note", evidence))?;
+            tx.record_about(&intent, Event::Evidence, Draft::default().attach("note", &evidence))?;
+            if is_failed {
+                let what = intent.request.headline();
+                tx.log_alert(
+                    &intent,
+                    format!("{what} was declared failed, but may have been paid: {evidence}"),
+                )?;
+            }
             tx.save(&intent)
         })
         .await

@@ -8,16 +8,16 @@ use jiff::Timestamp;
 use crate::domain::{
     audit::Draft,
     finding::Decision,
-    intent::{Claim, Intent, Step},
+    intent::{Claim, Intent, Report, Settlement, Status, Step},
     intent_id::IntentId,
-    outcome::Outcome,
+    outcome::{Delivery, Outcome},
     parse::Period,
     person::{Actor, Approval},
     policy::Policy,
-    profile::Reading,
+    profile::Profile,
 };
 use crate::ledger::{
-    Admission, Claimant, Inspection, Lease, Report, Result,
+    Admission, Claimant, Inspection, Lease, Result,
     db::{Mode, Sqlite, Tx, migrate},
 };
 
@@ -37,7 +37,7 @@ impl ScratchLedger {
         let mut store = Sqlite::scratch()?;
         migrate(&mut store)?;
         let claimant = Claimant {
-            lease: Lease::new(Period::seconds(1), &[]),
+            lease: Lease::new(Period::seconds(1), Vec::new()),
             timeout: Period::seconds(1),
             keyed: false,
         };
@@ -84,12 +84,12 @@ impl ScratchLedger {
         at: Timestamp,
     ) -> Result<()> {
         self.at(at, |tx| {
-            let Some(mut intent) = tx.current_intent(id)?.filter(|it| it.after(step).is_some())
+            let Some(mut intent) = tx.current_intent(id)?.filter(|it| it.after(&step).is_some())
             else {
                 return Ok(());
             };
-            tx.advance(&mut intent, step, Draft::default())?;
-            if step != Step::Approve {
+            tx.apply(&mut intent, step, Draft::default())?;
+            if intent.status() != Status::Approved {
                 return Ok(());
             }
             let (by, call) =
@@ -102,8 +102,7 @@ impl ScratchLedger {
                 policy: String::new(),
                 rules: Vec::new(),
             });
-            intent.claim = Some(Claim { owner: String::new(), at, deadline: at, keyed: false });
-            tx.advance(&mut intent, Step::Claim, Draft::default())?;
+            tx.apply(&mut intent, Step::Claim(Claim::unowned(at)), Draft::default())?;
             finish(tx, &mut intent, outcome)
         })
     }
@@ -117,5 +116,13 @@ impl ScratchLedger {
 }
 
 fn finish(tx: &mut Tx, intent: &mut Intent, outcome: Outcome) -> Result<()> {
-    tx.settle(intent, Report { reading: Reading::new(outcome, None), result: None })
+    let report = match outcome {
+        Outcome::Failed => Report::of_delivery(
+            &intent.request,
+            &Profile::default(),
+            Delivery::NeverSent(String::new()),
+        ),
+        _ => Report::new(Settlement::Confirmed, None),
+    };
+    tx.settle(intent, report)
 }

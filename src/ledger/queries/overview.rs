@@ -10,12 +10,11 @@ use crate::domain::{
     finding::Verdict,
     intent::Intent,
     money::Money,
-    policy::{Budget, Per, Usage},
+    policy::{Budget, BudgetScope, Per, Usage},
 };
 use crate::ledger::{
     Queries, Result,
     db::{Row, Tx, params},
-    payments::budgets::BudgetScope,
 };
 
 pub const DAY_SECONDS: i64 = 86_400;
@@ -171,15 +170,15 @@ impl Tx<'_> {
             let mut fullest: BTreeMap<_, BudgetUse> = BTreeMap::new();
             for (scope, holder) in BTreeSet::from_iter(candidates) {
                 let scope: BudgetScope = serde_json::from_str(&scope)?;
-                let (usage, currency) = (
-                    self.usage(budget, &scope, holder)?,
-                    budget.amount.as_ref().and(scope.currency),
-                );
+                let (spending, merchants) =
+                    (self.spending(budget, holder)?, self.merchants(&scope.account)?);
+                let usage = budget.usage(&spending, &scope, &merchants);
+                let currency = budget.amount.as_ref().and(scope.currency);
                 let key = (scope.account.environment, currency.map(|currency| currency.code()));
                 let is_fuller = fullest
                     .get(&key)
                     .is_none_or(|other| budget.measure(usage) > budget.measure(other.usage));
-                if scope.is_counted_by(budget) && budget.measure(usage) > 0 && is_fuller {
+                if budget.is_fed_by(&scope) && budget.measure(usage) > 0 && is_fuller {
                     let holder = holder
                         .or((budget.per == Per::Agent).then_some(&scope.agent))
                         .map(str::to_owned);

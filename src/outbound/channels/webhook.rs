@@ -81,7 +81,7 @@ fn payload(outgoing: &OutgoingNotice) -> Value {
         "code": outgoing.code.as_ref().map(Code::reveal),
         "command": outgoing.command(),
         "id": intent.map(|it| &it.id),
-        "status": intent.map(|it| it.status),
+        "status": intent.map(|it| it.status()),
         "facts": request.map(|it| &it.facts),
         "findings": intent.map(|it| &it.findings),
         "expires_at": intent.map(|it| it.expires_at),

@@ -63,7 +63,7 @@ impl<R: BuiltInTools> Upstream for BuiltIn<R> {
 
     async fn read(&self, pass: &ReadPass, _: Exchange) -> Delivery {
         self.tools
-            .read(pass.call(), pass.agent())
+            .read(&pass.request().call, &pass.request().agent)
             .await
             .map_or_else(|error| rejected(&format!("{error:#}")), |body| answered(&body))
     }

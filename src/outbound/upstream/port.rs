@@ -47,7 +47,7 @@ impl Upstream for McpUpstream {
     }
 
     async fn read(&self, pass: &ReadPass, exchange: Exchange) -> Delivery {
-        self.ask(&tool_call(pass.call()), Some(pass.call()), exchange).await
+        self.ask(&tool_call(&pass.request().call), Some(&pass.request().call), exchange).await
     }
 
     async fn relay(&self, method: Relayed, params: Value, exchange: Exchange) -> Delivery {
@@ -75,8 +75,8 @@ impl Upstream for McpUpstream {
             .extend(permit.provider_key().map(|key| (REQUEST_ID_META.to_owned(), key.into())));
         self.send(
             connection,
-            &tool_call(permit.call()),
-            Some(permit.call()),
+            &tool_call(&permit.request().call),
+            Some(&permit.request().call),
             ReplyPath { exchange, takes_input: false },
         )
         .await

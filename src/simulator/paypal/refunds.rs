@@ -19,6 +19,10 @@ pub fn show_capture(records: &Records, id: &str) -> Handled {
     if let Some(order) = capture.get("parent").cloned() {
         capture["supplementary_data"] = json!({"related_ids": {"order_id": order}});
     }
+    // A test can make it another merchant, or with 0 one whose id is not shown.
+    if let merchant @ 1.. = wire::setting(records, "merchant")?.unwrap_or(1) {
+        capture["payee"] = json!({"merchant_id": format!("MERCHANT{merchant:05}")});
+    }
     Ok(Reply::new(200, capture))
 }
 

@@ -14,9 +14,8 @@ use super::{
     terminal::{indented, json_line, say},
 };
 use crate::config::ConfigError;
-use crate::domain::{json::Object, problem::Problem, text::quoted};
+use crate::domain::{json::Object, policy::Preview, problem::Problem, text::quoted};
 use crate::gate::inspect;
-use crate::ledger::Preview;
 use crate::outbound::{providers::Plan, upstream::Children};
 
 #[derive(clap::Subcommand)]
@@ -84,7 +83,11 @@ impl Explain {
                 say!("{}", json_line(&json!({"verdict": "replay", "intent": intent.id})))
             }
             (Preview::Replay(intent), false) => {
-                say!("replay: it would be answered with {}, which is {}", intent.id, intent.status)
+                say!(
+                    "replay: it would be answered with {}, which is {}",
+                    intent.id,
+                    intent.status()
+                )
             }
             (Preview::Decision(it), true) => {
                 say!(

@@ -17,7 +17,7 @@ use crate::domain::{
     call::{Call, Request},
     facts::Facts,
     finding::{Decision, Finding, Kind, Verdict, decisive},
-    intent::{Status, Step},
+    intent::{Remark, Status, Step, complete_facts},
     intent_id::IntentId,
     money::Money,
     outcome::Outcome,
@@ -120,7 +120,7 @@ impl Run {
     ) -> anyhow::Result<(Request, Option<Decision>)> {
         let id = IntentId::deserialize(&entry["intent"]).ok();
         let ended = match &id {
-            Some(id) => self.ledger.queries.intent(id).await?.map(|intent| intent.status),
+            Some(id) => self.ledger.queries.intent(id).await?.map(|intent| intent.status()),
             None => None,
         };
         let outcome =
@@ -129,7 +129,7 @@ impl Run {
             .inspection(entry)
             .with_context(|| format!("entry {} cannot be replayed", entry["seq"]))?;
         let mut request = inspection.request.clone();
-        request.complete_facts(&[]);
+        complete_facts(&mut request, &[]);
         let ScratchDecision::Decided(decision, scratch_id) =
             self.scratch.arrive(inspection, outcome, at)?
         else {
@@ -153,7 +153,7 @@ impl Run {
         let Some(Event::Became(status)) = Event::of(entry) else { return Ok(()) };
         let step = match status {
             Status::Submitted => Step::Approve,
-            Status::Denied => Step::Deny,
+            Status::Denied => Step::Deny(Remark::default()),
             Status::Cancelled | Status::Expired | Status::Refused => Step::Cancel,
             _ => return Ok(()),
         };

@@ -13,7 +13,7 @@ use crate::domain::{
     call::{Access, Call, Request},
     facts::{Facts, Lookup},
     finding::Finding,
-    intent::Step,
+    intent::{Remark, Step},
     json::Object,
     money::Money,
     outcome::Outcome,
@@ -154,7 +154,11 @@ impl Case {
             return Ok((Expected::Replay.as_str(), Vec::new()));
         };
         if let (Some(id), Some(decided)) = (id, self.then) {
-            let step = if decided == Decided::Approve { Step::Approve } else { Step::Deny };
+            let step = if decided == Decided::Approve {
+                Step::Approve
+            } else {
+                Step::Deny(Remark::default())
+            };
             scratch.decide(&id, step, Outcome::Confirmed, now)?;
         }
         Ok((decision.verdict.as_str(), decision.findings))

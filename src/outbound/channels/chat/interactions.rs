@@ -110,7 +110,7 @@ impl InteractionHandler {
             }
         };
         let is_approval = button.verb == Verb::Approve;
-        let is_open = intent.status == Status::AwaitingApproval;
+        let is_open = intent.status() == Status::AwaitingApproval;
         let fitness = if is_approval && is_open {
             policy.may_approve(&actor, &intent)
         } else {
@@ -205,10 +205,10 @@ impl InteractionHandler {
 fn verdict(ruling: Ruling) -> String {
     let call = |intent: &Intent| format!("{} ({})", intent.request.headline(), intent.id);
     match ruling {
-        Ok(intent) if intent.status == Status::Denied => {
+        Ok(intent) if intent.status() == Status::Denied => {
             format!("You denied {}. {}", call(&intent), intent.effect())
         }
-        Ok(intent) if intent.status == Status::AwaitingApproval => {
+        Ok(intent) if intent.status() == Status::AwaitingApproval => {
             format!(
                 "You approved {}. It now needs a second person, who gets a fresh code.",
                 call(&intent)

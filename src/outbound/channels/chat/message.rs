@@ -75,7 +75,7 @@ impl ApprovalMessage {
 
     /// What a message becomes once it no longer asks: no buttons and no code.
     pub fn following(intent: &Intent) -> Self {
-        if intent.status == Status::AwaitingApproval {
+        if intent.status() == Status::AwaitingApproval {
             let mut message = Self::titled(intent, "Replaced: ");
             message.add("Status", "This card is out of date. Decide on the newer one.".to_owned());
             message.add("Id and hash", identity(intent));
@@ -90,13 +90,13 @@ impl ApprovalMessage {
     pub fn brief(intent: &Intent) -> Self {
         let mut message = Self::titled(
             intent,
-            &format!("{}: ", intent.status.as_str().to_uppercase().replace('_', " ")),
+            &format!("{}: ", intent.status().as_str().to_uppercase().replace('_', " ")),
         );
         let approved =
             intent.approvers().map(|names| format!("Approved by {names}. ")).unwrap_or_default();
         message.add("Status", format!("{approved}{}. {}", intent.summary(), intent.effect()));
         message.add("Note", intent.note.as_deref().map(visible));
-        if intent.status == Status::Refused {
+        if intent.status() == Status::Refused {
             message.add("Why", lines(intent, |finding| finding.verdict == Verdict::Refuse));
         }
         message.add("Target", intent.request.target.clone());

@@ -112,11 +112,11 @@ impl ChatChannel {
     }
 
     async fn update(&self, messages: &[String], intent: &Intent) -> Result<(), Undeliverable> {
-        if !self.chat.is_bot() && !intent.status.is_waiting() {
+        if !self.chat.is_bot() && !intent.status().is_waiting() {
             self.post(&ApprovalMessage::brief(intent), None).await?;
         }
         // While it waits, the newest message holds the code and is left alone.
-        let skipped = usize::from(intent.status == Status::AwaitingApproval);
+        let skipped = usize::from(intent.status() == Status::AwaitingApproval);
         for handle in messages.iter().rev().skip(skipped).take(MESSAGES_KEPT_CURRENT) {
             self.paced(EDIT_GAP, self.chat.edit(handle, &ApprovalMessage::following(intent)))
                 .await?;

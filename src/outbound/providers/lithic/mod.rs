@@ -98,7 +98,7 @@ impl Lithic {
     }
 
     async fn create(&self, permit: &Permit) -> Result<Delivery, Delivery> {
-        let arguments = &permit.call().arguments;
+        let arguments = &permit.request().call.arguments;
         let currency = arguments["currency"].as_str().and_then(Currency::from_code);
         let cap = arguments["amount"].as_str().zip(currency);
         // To Lithic, a limit of 0 means no limit.
@@ -137,7 +137,7 @@ impl Lithic {
     }
 
     async fn close_for_agent(&self, permit: &Permit) -> Result<Delivery, Delivery> {
-        let card = self.own_card(permit.call(), permit.agent()).await;
+        let card = self.own_card(&permit.request().call, &permit.request().agent).await;
         let (_, token) = card.map_err(|error| built_in::rejected(&error.to_string()))?;
         send(permit, self.closing(&token).await).await?;
         self.book_closed(&token).await.map_err(|error| Delivery::Lost(format!("{error:#}")))?;
@@ -274,7 +274,7 @@ impl BuiltInTools for Lithic {
     }
 
     async fn write(&self, permit: Permit) -> Delivery {
-        match permit.call().tool.as_str() {
+        match permit.request().call.tool.as_str() {
             "request_card" => self.create(&permit).await.unwrap_or_else(|failure| failure),
             "close_card" => self.close_for_agent(&permit).await.unwrap_or_else(|failure| failure),
             // The result of a read that was held is stored, and a card's number never is.

@@ -9,7 +9,10 @@ use serde_json::Value;
 use tokio::{sync::Mutex, time::Instant};
 
 use crate::config::{Config, ConfigError, UpstreamConfig};
-use crate::domain::{account::Environment, parse::Period};
+use crate::domain::{
+    account::{CREDENTIALS, Environment},
+    parse::Period,
+};
 use crate::outbound::providers::rest::{Hosts, Rest};
 use crate::simulator;
 use crate::system::http::{self, Address};
@@ -65,7 +68,7 @@ impl Api {
     /// Names the account without storing any part of its credentials.
     pub fn account(&self) -> String {
         format!(
-            "paypal:{}",
+            "{CREDENTIALS}{}",
             &blake3::hash(self.client_id.expose_secret().as_bytes()).to_hex()[..16]
         )
     }

@@ -60,7 +60,7 @@ impl Provider for Api {
         let outcome = outcome(&record["status"])?;
         let note = (outcome == Outcome::Failed)
             .then(|| "PayPal had accepted it, but did not complete it".to_owned());
-        Ok(Reading { provider_id: Some(provider_id.to_owned()), ..Reading::new(outcome, note) })
+        Ok(Reading::new(outcome, note))
     }
 
     async fn statement(
@@ -85,11 +85,12 @@ impl Provider for Api {
 impl Api {
     /// A capture does not say what has been refunded or by whom it was paid. Its order does.
     async fn about_capture(&self, id: &str, facts: &mut Facts) -> anyhow::Result<()> {
-        let Facts { captured, captured_at, refunds, customer, disputed, .. } = facts;
+        let Facts { captured, captured_at, refunds, customer, merchant, disputed, .. } = facts;
         let payment = async {
             let capture = self.get_one("/v2/payments/captures", id).await?;
             (*captured, *captured_at) =
                 (Some(money(&capture["amount"])?), time(&capture["create_time"]).ok());
+            *merchant = self::id(&capture["payee"]["merchant_id"]).ok();
             let order_id = capture["supplementary_data"]["related_ids"]["order_id"].as_str();
             let order = self
                 .get_one(
@@ -118,6 +119,7 @@ impl Api {
     async fn about_order(&self, id: &str, facts: &mut Facts) -> anyhow::Result<()> {
         let order = self.get_one("/v2/checkout/orders", id).await?;
         facts.customer = payer(&order);
+        facts.merchant = self::id(&order["purchase_units"][0]["payee"]["merchant_id"]).ok();
         let amounts = items(&order["purchase_units"])
             .map(|unit| money(&unit["amount"]))
             .collect::<Result<Vec<_>, _>>()?;

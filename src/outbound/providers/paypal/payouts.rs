@@ -51,10 +51,7 @@ impl Provider for Payouts {
 
     async fn follow(&self, _: Option<Lookup>, batch: &str) -> anyhow::Result<Reading> {
         let (outcome, status) = self.payout_status(batch).await?;
-        Ok(Reading {
-            provider_id: Some(batch.to_owned()),
-            ..Reading::new(outcome, Some(format!("PayPal reports it as {status}")))
-        })
+        Ok(Reading::new(outcome, Some(format!("PayPal reports it as {status}"))))
     }
 
     async fn check(&self) -> anyhow::Result<Option<String>> {
@@ -71,13 +68,13 @@ impl BuiltInTools for Payouts {
     }
 
     async fn write(&self, permit: Permit) -> Delivery {
-        if permit.call().tool != "send_payment" {
-            return self.read(permit.call(), "").await.map_or_else(
+        if permit.request().call.tool != "send_payment" {
+            return self.read(&permit.request().call, "").await.map_or_else(
                 |it| built_in::rejected(&it.to_string()),
                 |it| built_in::answered(&it),
             );
         }
-        let body = batch(permit.intent().as_str(), permit.call());
+        let body = batch(permit.intent().as_str(), &permit.request().call);
         let (status, reply) =
             match built_in::send(&permit, self.api.post(BATCHES).await.map(|it| it.json(&body)))
                 .await

@@ -1,0 +1,144 @@
+//! Whether a call repeats an earlier one. `earlier` is always the other intents of the same
+//! merchant that share the call's key, hash or target.
+
+use std::cmp::Reverse;
+
+use jiff::Timestamp;
+
+use super::{Intent, Status};
+use crate::domain::{
+    call::{Call, Request},
+    finding::{Finding, Kind, Verdict},
+};
+
+const MAX_SHOWN: usize = 5;
+
+#[derive(Debug)]
+pub enum Repeat<'a> {
+    New,
+    /// Nothing is sent, and the agent is answered with this intent.
+    Replay(&'a Intent),
+    /// The key belongs to this intent, which asked for something else.
+    KeyConflict(&'a Intent),
+}
+
+/// Without a key, an intent that has ended answers only if it did so at `since` or later.
+pub fn classify<'a>(
+    request: &Request,
+    earlier: &'a [Intent],
+    since: Timestamp,
+    now: Timestamp,
+) -> Repeat<'a> {
+    if let Some(other) = earlier.iter().find(|it| it.has_key_of(request) && !it.asked_for(request))
+    {
+        return Repeat::KeyConflict(other);
+    }
+    let is_repeated = |it: &&Intent| match request.idempotency_key {
+        Some(_) => it.has_key_of(request) && !it.is_continued_by(request),
+        None => {
+            let is_recent = !it.status.is_final() || it.changed_at >= since;
+            it.is_of_agent(request) && it.request.hash == request.hash && is_recent
+        }
+    };
+    // The agent must hear of one that moved money before any that did not.
+    let weight = |it: &Intent| match it.status {
+        Status::Confirmed => Some(4),
+        Status::Pending => Some(3),
+        Status::Submitted | Status::Unknown => Some(2),
+        Status::AwaitingApproval | Status::Approved if !it.is_overdue(now) => Some(1),
+        Status::Denied => Some(0),
+        _ => None,
+    };
+    let answers = earlier.iter().filter(is_repeated).filter(|it| weight(it).is_some());
+    answers.max_by_key(|it| (weight(it), it.changed_at)).map_or(Repeat::New, Repeat::Replay)
+}
+
+/// What sends a call that is no replay to a person. One that has ended counts from `since`.
+pub fn look_alikes(
+    request: &Request,
+    earlier: &[Intent],
+    since: Timestamp,
+    now: Timestamp,
+) -> Vec<Finding> {
+    let mut earlier = Vec::from_iter(earlier.iter().filter(|it| !it.is_overdue(now)));
+    // Those that have paid come first, the latest first, so that a new one is never left out.
+    earlier.sort_by_key(|it| (it.status.is_waiting(), Reverse(it.changed_at)));
+    let hashes = request.hashes();
+    let look_alike = |it: &&Intent| {
+        let is_exact = it.has_key_of(request) || hashes.contains(&it.request.hash);
+        let is_alike = it.is_on_target_of(request)
+            && (&it.request.call.tool, it.request.amount) == (&request.call.tool, request.amount);
+        // An agent that was told of a failure can retry at any time, so that call is never forgotten.
+        let is_recent = it.changed_at >= since || (is_exact && it.is_suspect);
+        let (kind, state) = match it.status {
+            _ if !is_exact && !is_alike => return None,
+            Status::AwaitingApproval | Status::Approved => {
+                (Kind::HeldLookAlike, "is also held; if both are approved, both are carried out")
+            }
+            Status::Submitted | Status::Pending | Status::Unknown => {
+                (Kind::PaidLookAlike, "was sent and may have been carried out")
+            }
+            Status::Confirmed if is_recent => (Kind::PaidLookAlike, "has already been carried out"),
+            Status::Failed if it.is_suspect && is_recent => match it.ended_by {
+                Some(_) => (Kind::FailedLookAlike, "a person declared failed"),
+                None => (Kind::FailedLookAlike, "was booked as failed without proof"),
+            },
+            _ => return None,
+        };
+        Some(it.finding(request, kind, |name| format!("it looks like {name}, which {state}")))
+    };
+    let unknown = |it: &&Intent| {
+        let sentence =
+            |name: &str| format!("the outcome of {name}, on the same target, is unknown");
+        (it.status == Status::Unknown && it.is_on_target_of(request))
+            .then(|| it.finding(request, Kind::UnknownOnTarget, sentence))
+    };
+    let unknowns = earlier.iter().filter_map(unknown).take(MAX_SHOWN);
+    earlier.iter().filter_map(look_alike).take(MAX_SHOWN).chain(unknowns).collect()
+}
+
+impl Intent {
+    pub fn is_on_target_of(&self, request: &Request) -> bool {
+        request.target.is_some() && self.request.comparable_target() == request.comparable_target()
+    }
+
+    /// Holds `request` because of this intent, whose name is kept from any other agent.
+    pub fn finding(
+        &self,
+        request: &Request,
+        kind: Kind,
+        sentence: impl Fn(&str) -> String,
+    ) -> Finding {
+        let (agent, at) = (&self.request.agent, self.created_at);
+        let message = sentence(&format!("{} from {agent} at {at:.0}", self.id));
+        let for_agent = (*agent != request.agent).then(|| sentence("another agent's call"));
+        Finding { for_agent, ..Finding::new(Verdict::Ask, kind, message).about(&self.id) }
+    }
+
+    /// An agent's keys outlive a change of credentials, but are not shared by two upstreams that
+    /// each have their own.
+    fn is_of_agent(&self, request: &Request) -> bool {
+        let ours = &self.request;
+        ours.agent == request.agent
+            && (ours.account == request.account || ours.call.upstream == request.call.upstream)
+    }
+
+    fn has_key_of(&self, request: &Request) -> bool {
+        let key = &request.idempotency_key;
+        key.is_some() && self.request.idempotency_key == *key && self.is_of_agent(request)
+    }
+
+    /// Input, and an edit of the configuration, change the hash but not what the agent asked for.
+    /// Of a pruned intent, only the hash is left.
+    fn asked_for(&self, request: &Request) -> bool {
+        let asked =
+            |call: &Call| (call.upstream.clone(), call.tool.clone(), call.arguments.clone());
+        self.request.hash == request.hash || asked(&self.request.call) == asked(&request.call)
+    }
+
+    /// Its upstream asked for input, which `request` brings. A person decides on every such call.
+    fn is_continued_by(&self, request: &Request) -> bool {
+        let has_input = !request.call.input.is_empty() && self.request.hash != request.hash;
+        has_input && self.status == Status::Unknown && self.question().is_some()
+    }
+}

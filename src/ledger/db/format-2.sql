@@ -1,0 +1,30 @@
+-- From format 1 to format 2. A new ledger is made in format 1 and then takes this step too.
+
+-- A process of format 1 that is still running reads `retired`, and stops writing when it is set.
+ALTER TABLE head ADD COLUMN closed_because TEXT;
+UPDATE head SET closed_because = retired,
+    retired = 'a newer Countersign has upgraded it to format 2; upgrade this one too';
+
+-- This copies `Intent::relevant_at`, by which later calls find an intent.
+ALTER TABLE intents RENAME COLUMN declared_failed TO relevant_at;
+UPDATE intents SET relevant_at = CASE
+    WHEN status IN ('refused', 'expired', 'cancelled') THEN 0
+    WHEN status = 'failed' AND provider_id IS NULL THEN 0
+    WHEN status IN ('confirmed', 'denied', 'failed') THEN changed_at
+    ELSE 9223372036854775807 END;
+
+-- Every intent that an agent's idempotency key has named.
+CREATE TABLE intent_keys (agent TEXT NOT NULL, name TEXT NOT NULL, intent TEXT NOT NULL, PRIMARY KEY (agent, name, intent));
+INSERT INTO intent_keys SELECT agent, name, intent FROM idempotency_keys;
+DROP TABLE idempotency_keys;
+
+-- Each account that has been used, with an empty merchant, and each merchant seen under it.
+CREATE TABLE accounts (
+    environment TEXT NOT NULL,
+    account TEXT NOT NULL,
+    merchant TEXT NOT NULL,
+    PRIMARY KEY (environment, account, merchant)
+);
+INSERT INTO accounts SELECT DISTINCT environment, account, '' FROM intents;
+
+UPDATE schema_version SET version = 2;

@@ -1,0 +1,58 @@
+//! Brings a ledger of any released format up to the present one.
+
+use super::{LedgerError, Mode, Result, Store, params};
+use crate::domain::intent::{FOREVER, Intent, Status};
+
+const FORMAT: i64 = 2;
+/// Format 1 booked a call as failed on each of these, none of which is proof. They start its note.
+const NO_PROOF: [&str; 3] =
+    ["the upstream answered with error", "the upstream asked for input", "its reply was lost"];
+const EVER_FAILED: &str = r#"SELECT record FROM intents WHERE id > ?1 AND EXISTS (
+    SELECT 1 FROM entries WHERE intent = id AND body LIKE '%"event":"failed"%'
+    ) ORDER BY id LIMIT 256"#;
+
+pub fn migrate(store: &mut dyn Store) -> Result<()> {
+    store.create_once(include_str!("format-1.sql"))?;
+    if format_of(store)? == FORMAT {
+        return Ok(());
+    }
+    store.begin(Mode::Durable)?;
+    // Another process may have done it while this one waited for the lock.
+    if format_of(store)? == 1 {
+        store.change_schema(include_str!("format-2.sql"))?;
+        revisit_failures(store)?;
+    }
+    store.execute_script("COMMIT")
+}
+
+fn format_of(store: &mut dyn Store) -> Result<i64> {
+    match store.query("SELECT version FROM schema_version", &[])?.first().map(|row| row.int(0)) {
+        Some(Ok(version @ 1..=FORMAT)) => Ok(version),
+        Some(Ok(version)) if version > FORMAT => Err(LedgerError::Newer(version)),
+        _ => Err(LedgerError::Damaged("its format number is missing".to_owned())),
+    }
+}
+
+/// A call that was ever `failed` may have lost its key to a retry, and may have had no proof.
+fn revisit_failures(store: &mut dyn Store) -> Result<()> {
+    let mut last = String::new();
+    while let page @ [_, ..] = &store.query(EVER_FAILED, params![&last])?[..] {
+        for row in page {
+            let mut intent: Intent = row.json(0)?;
+            last = intent.id.to_string();
+            if let Some(key) = &intent.request.idempotency_key {
+                let sql = "INSERT INTO intent_keys VALUES (?1, ?2, ?3) ON CONFLICT DO NOTHING";
+                store.execute(sql, params![&intent.request.agent, key, &last])?;
+            }
+            let note = intent.note.as_deref().unwrap_or_default();
+            intent.is_suspect = intent.status() != Status::Failed
+                || intent.ended_by.is_some()
+                || NO_PROOF.iter().any(|start| note.starts_with(start));
+            if intent.is_suspect {
+                let sql = "UPDATE intents SET record = ?1, relevant_at = ?2 WHERE id = ?3";
+                store.execute(sql, params![&serde_json::to_string(&intent)?, FOREVER, &last])?;
+            }
+        }
+    }
+    Ok(())
+}

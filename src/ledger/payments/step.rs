@@ -1,0 +1,272 @@
+//! The step that can move money: load what bears on a call, let the core decide, and apply that in
+//! the same transaction. Permission to send a call is made here and nowhere else.
+
+use jiff::Timestamp;
+
+use super::intents::describe;
+use crate::domain::{
+    account::Account,
+    audit::{Draft, Event},
+    call::{Access, Request},
+    finding::{Decision, Finding, Verdict},
+    intent::{Claim, Intent, Report, Settlement, Status, Step},
+    intent_id::IntentId,
+    parse::Period,
+    policy::Preview,
+};
+use crate::ledger::{
+    Lease, Ledger, LedgerError, Result,
+    db::{Mode, Tx},
+};
+use crate::system::random;
+
+/// A request, and what examining the call itself has found.
+#[derive(Clone, Debug)]
+pub struct Inspection {
+    pub request: Request,
+    pub findings: Vec<Finding>,
+}
+
+/// The process that would send a call, and how it would send it.
+#[derive(Clone, Debug)]
+pub struct Claimant {
+    pub lease: Lease,
+    /// How long it may take, once the call has left, to report on it.
+    pub timeout: Period,
+    /// Whether the provider would get an idempotency key.
+    pub keyed: bool,
+}
+
+pub enum Admission {
+    Read(ReadPass, Decision),
+    ReadRefused(Decision),
+    /// It is on disk as `submitted`.
+    Claimed(Intent, Box<Permit>),
+    /// It is held or refused.
+    Stopped(Intent),
+    Replay(Intent),
+}
+
+/// Permission to forward a read whose entry is committed.
+pub struct ReadPass(Request);
+
+impl ReadPass {
+    pub fn request(&self) -> &Request {
+        &self.0
+    }
+}
+
+/// Permission to send one stored call, once. It cannot be cloned.
+#[must_use]
+pub struct Permit {
+    intent: IntentId,
+    request: Request,
+    keyed: bool,
+    valid_until: Timestamp,
+}
+
+impl Permit {
+    fn new(intent: &Intent, keyed: bool, valid_until: Timestamp) -> Self {
+        Self { intent: intent.id.clone(), request: intent.request.clone(), keyed, valid_until }
+    }
+
+    pub fn intent(&self) -> &IntentId {
+        &self.intent
+    }
+
+    pub fn request(&self) -> &Request {
+        &self.request
+    }
+
+    /// The idempotency key that the claim promised the provider would get.
+    pub fn provider_key(&self) -> Option<&str> {
+        self.keyed.then_some(self.intent.as_str())
+    }
+
+    /// Fails once the owner's lease may have lapsed, and others may have given the call up.
+    pub fn check(&self, now: Timestamp) -> std::result::Result<(), String> {
+        let why = "the gateway's lease ran out before the call could leave";
+        if now < self.valid_until { Ok(()) } else { Err(why.to_owned()) }
+    }
+}
+
+impl Ledger {
+    pub async fn admit(&self, inspection: Inspection, claimant: Claimant) -> Result<Admission> {
+        let is_read = inspection.request.access == Access::Read;
+        let mode = if is_read { Mode::Write } else { Mode::Durable };
+        self.run(mode, move |tx| tx.admit(inspection, &claimant)).await
+    }
+
+    /// Re-checks an approved intent. With no permit, it was refused, held again or already taken.
+    pub async fn claim(
+        &self,
+        id: IntentId,
+        fresh: Inspection,
+        claimant: Claimant,
+    ) -> Result<Option<Permit>> {
+        self.write_durably(move |tx| {
+            let Inspection { mut request, findings } = fresh;
+            let mut intent = tx.current_intent(&id)?.ok_or_else(|| missing(&id))?;
+            let history = tx.history(&request, Some(&id))?;
+            // A halt leaves it approved, to be checked again afterwards.
+            if intent.status() != Status::Approved
+                || history.halt.is_some()
+                || !history.merchants.may_be_same(&intent.request.account, &request.account)
+            {
+                return Ok(None);
+            }
+            let decision = tx.policy.recheck(&intent, &mut request, findings, &history, tx.now);
+            let details = Draft::default().attach("facts", &request.facts);
+            if decision.verdict != Verdict::Refuse {
+                intent.request = request;
+            }
+            tx.apply_decision(&mut intent, decision, &claimant, details)
+        })
+        .await
+    }
+
+    /// Permits an `unknown` call to be sent again under the key that its first attempt carried.
+    /// The time that comes with the permit is for `end_resend`.
+    pub async fn claim_resend(
+        &self,
+        id: IntentId,
+        account: Account,
+        claimant: Claimant,
+    ) -> Result<Option<(Permit, Timestamp)>> {
+        self.write_durably(move |tx| {
+            let mut intent = tx.intent(&id)?.ok_or_else(|| missing(&id))?;
+            let may_send = claimant.keyed && tx.halt_on(&intent.request.agent)?.is_none();
+            let Some(last_chance) = intent.resend_deadline(&account, tx.now).filter(|_| may_send)
+            else {
+                return Ok(None);
+            };
+            let valid_until = tx.renew(&claimant.lease)?.min(last_chance);
+            let deadline = claimant.timeout.after(valid_until);
+            intent.recovery.resends += 1;
+            intent.recovery.resending.push(deadline);
+            tx.record_about(&intent, Event::Resent, Draft::default().with("provider_key", &id))?;
+            tx.save(&intent)?;
+            Ok(Some((Permit::new(&intent, true, valid_until), deadline)))
+        })
+        .await
+    }
+
+    pub async fn settle(&self, id: IntentId, report: Report) -> Result<Intent> {
+        self.write_durably(move |tx| {
+            let mut intent = tx.intent(&id)?.ok_or_else(|| missing(&id))?;
+            tx.settle(&mut intent, report).map(|()| intent)
+        })
+        .await
+    }
+}
+
+impl Tx<'_> {
+    pub fn preview(&mut self, request: &mut Request, findings: Vec<Finding>) -> Result<Preview> {
+        let history = self.history(request, None)?;
+        Ok(self.policy.admit(request, findings, &history, self.now))
+    }
+
+    pub fn admit(&mut self, inspection: Inspection, claimant: &Claimant) -> Result<Admission> {
+        let Inspection { mut request, findings } = inspection;
+        let preview = self.preview(&mut request, findings)?;
+        self.count_unless_limited(&request.agent, &preview)?;
+        let decision = match preview {
+            Preview::Decision(decision) => decision,
+            Preview::Replay(intent) => {
+                let details = Draft::default().with("status", intent.status());
+                self.record_about(&intent, Event::Replayed, details)?;
+                return Ok(Admission::Replay(*intent));
+            }
+        };
+        let details = Draft::of_call(&request.call);
+        if request.access == Access::Read && decision.verdict == Verdict::Allow {
+            self.record(Event::Read, describe(&request, details))?;
+            return Ok(Admission::Read(ReadPass(request), decision));
+        }
+        if request.access == Access::Read && decision.verdict == Verdict::Refuse {
+            let details = details.attach("findings", &decision.findings);
+            self.record(Event::ReadRefused, describe(&request, details))?;
+            return Ok(Admission::ReadRefused(decision));
+        }
+        let details = details
+            .with("account", &request.account.id)
+            .attach("idempotency_key", &request.idempotency_key)
+            .attach("reason", &request.reason)
+            .attach("facts", &request.facts);
+        self.count_arrival(&request, decision.verdict)?;
+        let id = IntentId::new(self.now, random::bytes());
+        let mut intent =
+            Intent::new(id, request, self.now, self.policy.approval.expires.after(self.now));
+        let permit = self.apply_decision(&mut intent, decision, claimant, details)?;
+        self.remember_key(&intent)?;
+        Ok(match permit {
+            Some(permit) => Admission::Claimed(intent, permit.into()),
+            None => Admission::Stopped(intent),
+        })
+    }
+
+    /// Claims, holds or refuses a call, whether it has just arrived or has been approved.
+    fn apply_decision(
+        &mut self,
+        intent: &mut Intent,
+        decision: Decision,
+        claimant: &Claimant,
+        details: Draft,
+    ) -> Result<Option<Permit>> {
+        let details = details.attach("findings", &decision.findings);
+        intent.findings = decision.findings;
+        let step = match decision.verdict {
+            Verdict::Refuse => Step::Refuse,
+            Verdict::Ask => {
+                Step::Hold { remind_at: self.policy.approval.remind_after.after(self.now) }
+            }
+            Verdict::Allow => {
+                let (owner, keyed) = (claimant.lease.process.clone(), claimant.keyed);
+                let valid_until = self.renew(&claimant.lease)?;
+                let (permit, deadline) =
+                    (Permit::new(intent, keyed, valid_until), claimant.timeout.after(valid_until));
+                let details =
+                    details.with("process", &owner).with("provider_key", permit.provider_key());
+                let claim = Claim { owner, at: self.now, deadline, keyed };
+                return self.apply(intent, Step::Claim(claim), details).map(|()| Some(permit));
+            }
+        };
+        self.apply(intent, step, details).map(|()| None)
+    }
+
+    /// Books a report. One that settles nothing is only logged.
+    pub fn settle(&mut self, intent: &mut Intent, report: Report) -> Result<()> {
+        let mut details = Draft::default()
+            .with("provider_id", &report.provider_id)
+            .attach("note", &report.note)
+            .attach("result", &report.result);
+        if let Settlement::Failed(proof) = &report.settlement {
+            details = details.with("proof", proof);
+        }
+        let (outcome, step) = (report.outcome(), Step::Settle(report));
+        match intent.after(&step) {
+            Some(_) => self.apply(intent, step, details),
+            None => {
+                self.record_about(intent, Event::Inconclusive, details.with("outcome", outcome))
+            }
+        }
+    }
+
+    /// Takes a step, with its audit entry, its effect on the budgets and its notices.
+    pub fn apply(&mut self, intent: &mut Intent, step: Step, details: Draft) -> Result<()> {
+        let before = intent.status();
+        if !intent.advance(step, self.now) {
+            return Err(LedgerError::Damaged(format!(
+                "{} cannot go that way from {before}",
+                intent.id
+            )));
+        }
+        self.record_about(intent, Event::Became(intent.status()), details)?;
+        self.save(intent)?;
+        self.announce_change(intent, before)
+    }
+}
+
+fn missing(id: &IntentId) -> LedgerError {
+    LedgerError::Damaged(format!("{id} is missing"))
+}
