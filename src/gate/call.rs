@@ -101,7 +101,7 @@ impl Gate {
                 return Err(GateError::Unavailable(refusal.message));
             }
         }
-        Ok(in_time(settings, &exchange.cancelled.clone(), upstream.relay(method, params, exchange))
+        Ok(in_time(upstream, &exchange.cancelled.clone(), upstream.relay(method, params, exchange))
             .await)
     }
 
@@ -211,6 +211,8 @@ impl Gate {
         if let Ok(delivery) = self.metrics.timed(&name, timeout(patience.0, &mut answer)).await {
             return self.settle(id, report(delivery)).await;
         }
+        // An `unknown` can be declared failed, so no hung child may be left to wake up and pay it.
+        upstream.kill_if_hung().await;
         let silence = Delivery::Lost(format!("the upstream did not answer within {patience}"));
         let (unknown, gate) = (self.settle(id.clone(), report(silence)).await, self.clone());
         self.in_background(async move {
@@ -240,26 +242,23 @@ impl Gate {
 
 /// For what is harmless to abandon. Dropping the request tells the upstream to cancel it.
 async fn in_time(
-    settings: &UpstreamSettings,
+    upstream: &dyn Upstream,
     cancelled: &CancellationToken,
     request: impl Future<Output = Delivery>,
 ) -> Delivery {
-    let delivery = cancelled
-        .run_until_cancelled(timeout(settings.timeout.0, request))
-        .await
-        .and_then(Result::ok);
-    delivery.unwrap_or_else(|| {
-        Delivery::Lost(format!(
-            "upstream {} did not answer within {}",
-            settings.name, settings.timeout
-        ))
-    })
+    let UpstreamSettings { name, timeout: patience, .. } = upstream.settings();
+    match cancelled.run_until_cancelled(timeout(patience.0, request)).await {
+        Some(Ok(delivery)) => return delivery,
+        Some(Err(_)) => upstream.kill_if_hung().await,
+        None => {}
+    }
+    Delivery::Lost(format!("upstream {name} did not answer within {patience}"))
 }
 
 async fn read(upstream: &dyn Upstream, pass: ReadPass, exchange: Exchange) -> Answer {
     let settings = upstream.settings();
     let delivery =
-        in_time(settings, &exchange.cancelled.clone(), upstream.read(&pass, exchange)).await;
+        in_time(upstream, &exchange.cancelled.clone(), upstream.read(&pass, exchange)).await;
     let failed = matches!(&delivery, Delivery::Answered(result) if settings
         .profile
         .recognise(&pass.request().call, result)

@@ -29,7 +29,7 @@ pub use self::{
     inspect::{KEY_ARGUMENT, MAX_KEY_CHARS, MAX_REASON_CHARS, REASON_ARGUMENT},
     metrics::{Labels, Metrics},
     ports::{
-        CHILD_OUTPUT, Callback, Channel, Health, Provider, Undeliverable, Upstream,
+        CHILD_OUTPUT, Callback, Channel, Health, PING_WAIT, Provider, Undeliverable, Upstream,
         UpstreamSettings, without_child_output,
     },
     workers::{POLL, outbox::deliver_due},
@@ -261,7 +261,9 @@ impl Gate {
 
     fn claimant(&self, upstream: &dyn Upstream) -> Claimant {
         let settings = upstream.settings();
-        Claimant { lease: self.lease.clone(), timeout: settings.timeout, keyed: settings.keyed }
+        // Nobody may give a call up while its child is still being pinged, or killed.
+        let timeout = Period(settings.timeout.0 + PING_WAIT.0 * 2);
+        Claimant { lease: self.lease.clone(), timeout, keyed: settings.keyed }
     }
 
     /// Runs work that may be dropped at any point when the gateway stops.

@@ -21,6 +21,8 @@ use crate::domain::{
 };
 use crate::ledger::{Decisions, Permit, Queries, ReadPass};
 
+pub const PING_WAIT: Period = Period::seconds(5);
+
 #[async_trait]
 pub trait Upstream: Send + Sync {
     fn settings(&self) -> &UpstreamSettings;
@@ -44,7 +46,11 @@ pub trait Upstream: Send + Sync {
     fn provider(&self) -> Option<&dyn Provider>;
 
     /// Tries at once to start it, if it is down, and waits briefly for the result.
-    async fn revive(&self);
+    async fn revive(&self) {}
+
+    /// After a missed deadline, this kills a child that also misses a ping. It returns once the
+    /// child has answered or is dead, and another is then started in its place.
+    async fn kill_if_hung(&self) {}
 
     async fn read(&self, pass: &ReadPass, exchange: Exchange) -> Delivery;
 

@@ -59,8 +59,6 @@ impl<R: BuiltInTools> Upstream for BuiltIn<R> {
         Some(self.tools.as_ref())
     }
 
-    async fn revive(&self) {}
-
     async fn read(&self, pass: &ReadPass, _: Exchange) -> Delivery {
         self.tools
             .read(&pass.request().call, &pass.request().agent)

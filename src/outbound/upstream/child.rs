@@ -10,6 +10,7 @@ use std::{
 };
 
 use anyhow::{Context, anyhow};
+use rustix::process::{Pid, Signal, kill_process_group};
 use secrecy::{ExposeSecret, SecretString};
 use tokio::{
     io::{AsyncBufReadExt, AsyncReadExt, BufReader},
@@ -55,6 +56,7 @@ pub struct Program {
 pub struct Process {
     pub child: Child,
     watchdog: Child,
+    group: Pid,
     last_lines: Arc<Mutex<VecDeque<String>>>,
     stderr: tokio::task::JoinHandle<()>,
 }
@@ -65,11 +67,17 @@ impl Program {
         watchdog.args(["-c", WATCHDOG]).env_clear().process_group(0);
         watchdog.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
         let watchdog = watchdog.spawn().context("cannot start /bin/sh")?;
-        let group =
-            watchdog.id().and_then(|id| i32::try_from(id).ok()).context("/bin/sh ended at once")?;
+        let group = watchdog
+            .id()
+            .and_then(|id| Pid::from_raw(id.try_into().ok()?))
+            .context("/bin/sh ended at once")?;
 
         let mut command = Command::new(&self.path);
-        command.args(&self.arguments).current_dir(&self.folder).process_group(group).env_clear();
+        command
+            .args(&self.arguments)
+            .current_dir(&self.folder)
+            .process_group(group.as_raw_pid())
+            .env_clear();
         command.envs(INHERITED.iter().filter_map(|name| Some((name, std::env::var_os(name)?))));
         command.envs(self.env.iter().cloned());
         command.envs(self.secrets.iter().map(|(name, secret)| (name, secret.expose_secret())));
@@ -86,17 +94,22 @@ impl Program {
         let stderr = child.stderr.take().context("the child has no stderr")?;
         let stderr =
             tokio::spawn(drain(stderr, label.to_owned(), secrets, Arc::clone(&last_lines)));
-        Ok(Process { child, watchdog, last_lines, stderr })
+        Ok(Process { child, watchdog, group, last_lines, stderr })
     }
 }
 
 impl Process {
+    /// The watchdog would not do for this, since it may have been stopped along with the child.
+    pub fn kill(&self) {
+        let _ = kill_process_group(self.group, Signal::KILL);
+    }
+
     /// Gives it a moment to exit, kills its whole group, and says how it ended.
     pub async fn end(mut self) -> String {
         let status = tokio::time::timeout(EXIT_GRACE, self.child.wait()).await;
-        // Waiting closes the watchdog's input. There is nothing to do about a failure to wait.
-        let _ = self.watchdog.wait().await;
-        let _ = self.child.kill().await;
+        self.kill();
+        // There is nothing to do about a failure to wait.
+        let _ = tokio::join!(self.watchdog.wait(), self.child.kill());
         let _ = tokio::time::timeout(EXIT_GRACE, self.stderr).await;
         let how = match status {
             Ok(Ok(status)) => format!("it ended with {status}"),

@@ -27,10 +27,10 @@ use super::{
     Children, Program,
     child::Process,
     client::{Client, RoutingTransport},
-    router::Router,
+    router::{ReplyPath, Router},
 };
 use crate::domain::json::{Object, typed};
-use crate::gate::{Catalog, is_stateless_revision};
+use crate::gate::{Catalog, Exchange, Message, PING_WAIT, is_stateless_revision};
 use crate::system::{
     http::{self, Address},
     pipe,
@@ -56,6 +56,9 @@ pub struct Connection {
     pub is_stateless: bool,
     /// Its session can lapse without a word.
     pub has_http_session: bool,
+    is_child: bool,
+    /// Cancelled to kill its child at once.
+    hung: CancellationToken,
     capabilities: Value,
     ended: watch::Receiver<Option<String>>,
     stop: DropGuard,
@@ -86,18 +89,27 @@ impl Connection {
         let (peer, stop) = (session.peer().clone(), children.stop.child_token());
         peer.set_response_cache_config(ClientCacheConfig::disabled()).await;
         let (report_end, ended) = watch::channel(None);
-        let stopped = stop.clone();
-        children.tasks.spawn(async move {
-            report_end.send_replace(Some(run(session, process, stopped).await))
-        });
+        let (hung, is_child) = (CancellationToken::new(), process.is_some());
+        let running = run(session, process, stop.clone(), hung.clone());
+        children.tasks.spawn(async move { report_end.send_replace(Some(running.await)) });
 
         let info = peer.peer_info().context("it did not describe itself")?;
         let is_stateless = is_stateless_revision(info.protocol_version.as_str());
         let has_http_session = !is_stateless && matches!(endpoint, Endpoint::Http(..));
         let (capabilities, spent, stop) =
             (json!(info.capabilities), CancellationToken::new(), stop.drop_guard());
-        let connection =
-            Self { peer, router, spent, is_stateless, has_http_session, capabilities, ended, stop };
+        let connection = Self {
+            peer,
+            router,
+            spent,
+            is_stateless,
+            has_http_session,
+            is_child,
+            hung,
+            capabilities,
+            ended,
+            stop,
+        };
         connection.subscribe_to_changes();
         Ok(connection)
     }
@@ -111,6 +123,31 @@ impl Connection {
         let mut ended = self.ended.clone();
         let how = ended.wait_for(Option::is_some).await.ok().and_then(|how| how.clone());
         how.unwrap_or_default()
+    }
+
+    /// Ends its child, if it has one, and waits until that can do nothing more.
+    pub async fn end_child(&self) {
+        if self.is_child {
+            self.stop.token().cancel();
+            self.ended().await;
+        }
+    }
+
+    /// Kills a child that does not answer a ping, and returns once it is dead.
+    pub async fn kill_if_hung(self: Arc<Self>) {
+        if self.is_child && !self.answers_ping().await {
+            self.hung.cancel();
+            self.ended().await;
+        }
+    }
+
+    /// Any answer will do, an error too. The stateless revision has no ping.
+    pub async fn answers_ping(self: &Arc<Self>) -> bool {
+        let method = if self.is_stateless { "tools/list" } else { "ping" };
+        let ping = Message { method: method.to_owned(), params: Value::Null };
+        let path = ReplyPath { exchange: Exchange::unattended(), takes_input: true };
+        let answer = async { Some(self.send(&ping, path).await.ok()?.answer().await) };
+        timeout(PING_WAIT.0, answer).await.is_ok()
     }
 
     pub async fn catalog(&self) -> anyhow::Result<Catalog> {
@@ -241,7 +278,12 @@ async fn greet(
 }
 
 /// Dropping the session closes a child's input.
-async fn run(session: Session, process: Option<Process>, stopped: CancellationToken) -> String {
+async fn run(
+    session: Session,
+    process: Option<Process>,
+    stopped: CancellationToken,
+    hung: CancellationToken,
+) -> String {
     let Some(mut process) = process else {
         stopped.run_until_cancelled(session.waiting()).await;
         return "the connection closed".to_owned();
@@ -250,6 +292,10 @@ async fn run(session: Session, process: Option<Process>, stopped: CancellationTo
         _ = session.waiting() => {}
         _ = process.child.wait() => {}
         () = stopped.cancelled() => {}
+        () = hung.cancelled() => {
+            process.kill();
+            return format!("it answered neither a call nor a ping, so {}", process.end().await);
+        }
     }
     process.end().await
 }

@@ -8,7 +8,11 @@ mod request;
 mod router;
 mod supervisor;
 
-use std::{collections::BTreeSet, sync::Arc, time::Duration};
+use std::{
+    collections::BTreeSet,
+    sync::{Arc, Weak},
+    time::Duration,
+};
 
 use async_trait::async_trait;
 use tokio::{
@@ -83,6 +87,8 @@ pub struct McpUpstream {
     changes: watch::Sender<()>,
     /// Tells the supervisor that a call is waiting.
     wanted: Notify,
+    /// Those that are still open. One that has been swapped out can still have calls in flight.
+    connections: Mutex<Vec<Weak<Connection>>>,
     /// The resources that agents have subscribed to.
     watched: Mutex<BTreeSet<String>>,
 }
@@ -116,6 +122,7 @@ impl McpUpstream {
             state,
             changes,
             wanted: Notify::new(),
+            connections: Mutex::default(),
             watched: Mutex::default(),
         });
         let supervising = upstream.clone().supervise(children.clone());

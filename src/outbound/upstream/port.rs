@@ -1,12 +1,14 @@
 //! An MCP server as the gate sees it.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::{Arc, Weak};
 
 use async_trait::async_trait;
-use futures_util::{FutureExt, future::BoxFuture};
+use futures_util::{
+    FutureExt,
+    future::{BoxFuture, join_all},
+};
 use jiff::Timestamp;
 use serde_json::{Value, json};
-use tokio::time::timeout;
 
 use super::{Connection, McpUpstream, Phase, router::ReplyPath};
 use crate::domain::{call::Call, outcome::Delivery, profile::Profile};
@@ -17,7 +19,6 @@ use crate::ledger::{Permit, ReadPass};
 
 /// Where the bundled launcher finds the provider's idempotency key.
 const REQUEST_ID_META: &str = "countersign/request-id";
-const PING_WAIT: Duration = Duration::from_secs(5);
 const MAX_WATCHED: usize = 1024;
 
 #[async_trait]
@@ -36,6 +37,11 @@ impl Upstream for McpUpstream {
 
     async fn revive(&self) {
         let _ = self.connection().await;
+    }
+
+    async fn kill_if_hung(&self) {
+        let living = Vec::from_iter(self.connections.lock().await.iter().filter_map(Weak::upgrade));
+        join_all(living.into_iter().map(Connection::kill_if_hung)).await;
     }
 
     fn catalog(&self) -> Option<Arc<Catalog>> {
@@ -106,11 +112,8 @@ impl McpUpstream {
     async fn proven_connection(&self) -> Result<Arc<Connection>, String> {
         let connection = self.connection().await?;
         if connection.has_http_session {
-            let ping = Message { method: "ping".to_owned(), params: Value::Null };
-            let path = ReplyPath { exchange: Exchange::unattended(), takes_input: true };
-            let answer = self.send(connection.clone(), &ping, None, path).await;
             // A server that is only slow to answer it still gets the write.
-            let _ = timeout(PING_WAIT, answer).await;
+            connection.answers_ping().await;
         }
         if connection.is_usable() { Ok(connection) } else { self.connection().await }
     }

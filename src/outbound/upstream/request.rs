@@ -68,11 +68,17 @@ impl InFlight {
             },
             Err(ServiceError::TransportSend(error)) => {
                 guard.connection.spent.cancel();
+                guard.connection.end_child().await;
                 if never_connected(&error) {
                     Delivery::NeverSent(transport_cause(&error))
                 } else {
                     Delivery::Lost(transport_cause(&error))
                 }
+            }
+            // A child that has closed its output can still pay, until it is dead.
+            Err(error @ ServiceError::TransportClosed) => {
+                guard.connection.end_child().await;
+                Delivery::Lost(cause(&error))
             }
             Err(error) => Delivery::Lost(cause(&error)),
         }

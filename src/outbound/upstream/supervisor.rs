@@ -57,6 +57,10 @@ impl McpUpstream {
     ) -> anyhow::Result<Arc<Connection>> {
         let connection =
             Arc::new(Connection::open(&self.settings.name, &launch.endpoint, children).await?);
+        let mut connections = self.connections.lock().await;
+        connections.retain(|it| it.strong_count() > 0);
+        connections.push(Arc::downgrade(&connection));
+        drop(connections);
         self.publish(&connection).await?;
         tracing::info!(upstream = self.settings.name, "the upstream is ready");
         let resubscribe = async {
