@@ -2,6 +2,16 @@
 // It is CommonJS because the toolkit's CommonJS build shares that form of axios with us.
 "use strict";
 
+// The toolkit needs mathjs only to total a new order, yet loading it is over half of its start.
+const mathjs = require.resolve("mathjs");
+const lazyMathjs = new Proxy({}, {
+  get(_, name) {
+    if (require.cache[mathjs]?.exports === lazyMathjs) delete require.cache[mathjs];
+    return require(mathjs)[name];
+  },
+});
+require.cache[mathjs] = /** @type {NodeJS.Module} */ ({ loaded: true, exports: lazyMathjs });
+
 const { AsyncLocalStorage } = require("node:async_hooks");
 const { StdioServerTransport } = require("@modelcontextprotocol/sdk/server/stdio.js");
 const { PayPalAgentToolkit } = require("@paypal/agent-toolkit/mcp");
