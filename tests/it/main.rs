@@ -10,6 +10,7 @@
 mod support;
 
 mod approvals;
+mod architecture;
 mod audit;
 mod bad_input;
 mod budgets;
@@ -20,12 +21,14 @@ mod children;
 mod configuration;
 mod console;
 mod crash;
+mod credentials;
 mod evidence;
 mod facts;
 mod first_run;
 mod formats;
 mod http;
 mod limits;
+mod never_twice;
 mod operations;
 mod outcomes;
 mod payouts;

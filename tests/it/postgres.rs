@@ -10,34 +10,44 @@ use tokio::{
 
 use crate::{formats, operations::until_readiness, support::*};
 
-const BOTH_STORES: [&str; 17] = [
-    "approvals::",
-    "audit::",
-    "bad_input::",
+/// What both stores must do alike. Between them, these tests run every statement of the ledger.
+const CONTRACT: [&str; 24] = [
+    "a_code_approves_nothing_else_and_five_wrong_ones_deny",
+    "a_denial_reaches_the_agent_and_silence_expires",
+    "tampering_with_the_database_is_found_at_that_entry",
+    "an_old_ledger_is_keyed_only_by_seal",
+    "malformed_calls_are_refused_even_where_everything_is_allowed",
+    "an_agents_text_cannot_drive_the_terminal",
     "budgets::",
     "cards::",
-    "chat::slack::",
+    "two_people_means_two_people_across_both_services",
     "console::",
-    "evidence::",
-    "facts::",
-    "http::",
+    "credentials::new_credentials",
+    "a_periods_bundle_proves_that_nothing_in_it_is_missing",
+    "the_key_names_the_agent_in_every_revision_until_it_is_revoked",
     "limits::",
-    "operations::",
-    "outcomes::",
-    "payouts::",
-    "recovery::",
-    "repeats::",
+    "a_key_is_answered_by_whichever_of_its_calls_paid",
+    "a_gateway_whose_database_has_lost_its_commits_stops_paying",
+    "metrics_count_verdicts_and_show_what_needs_attention",
+    "a_paused_owner_is_given_up_on_and_its_late_answer_still_counts",
+    "a_lost_call_is_resent_under_the_same_request_id",
+    "reconcile_compares_both_ways_across_pages_and_windows",
+    "twenty_calls_across_two_processes_make_one_refund",
     "retention::",
+    "a_locked_ledger",
+    "a_changed_or_new_tool_goes_to_a_person_until_it_is_pinned",
 ];
 
 /// This binary again, with every shop's ledger in one cluster.
 #[tokio::test]
 #[ignore = "needs PostgreSQL"]
-async fn the_ledgers_and_the_gates_tests_pass_on_it() {
-    let (cluster, mut again) =
-        (Cluster::new().await, tokio::process::Command::new(std::env::current_exe().unwrap()));
-    again.args(BOTH_STORES).args(["a_locked_ledger", "pin"]).env(POSTGRES_VARIABLE, cluster.url());
-    assert!(again.status().await.unwrap().success());
+async fn it_keeps_the_contract_that_sqlite_keeps() {
+    let again = || tokio::process::Command::new(std::env::current_exe().unwrap());
+    let names = Ran::of(again().arg("--list")).await.ok().out;
+    CONTRACT.iter().for_each(|name| assert_has(&names, name));
+    let cluster = Cluster::new().await;
+    let passed = again().args(CONTRACT).env(POSTGRES_VARIABLE, cluster.url()).status().await;
+    assert!(passed.unwrap().success());
 }
 
 async fn shop_on(cluster: &Cluster, policy: &str) -> Shop {
@@ -264,5 +274,32 @@ async fn a_ledger_of_format_1_moves_to_it_whole() {
         shop.read("gateway.toml").replace("[store]", "[store]\nurl = { env = \"LEDGER_URL\" }"),
     );
     shop.run(&["migrate-store", "countersign.db"]).await.ok();
+    formats::assert_it_is_whole(&shop).await;
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn a_ledger_of_format_1_that_lives_in_it_is_migrated_there() {
+    let (cluster, mut shop) = (Cluster::new().await, formats::shop_with_the_old_ledger().await);
+    let old = rusqlite::Connection::open(shop.path("countersign.db")).unwrap();
+    let column = |sql: &str| -> Vec<String> {
+        let mut rows = old.prepare(sql).unwrap();
+        rows.query_map([], |row| row.get(0)).unwrap().map(Result::unwrap).collect()
+    };
+    let mut script = include_str!("../../src/ledger/db/format-1.sql").to_owned();
+    for table in column("SELECT name FROM sqlite_master WHERE type = 'table'") {
+        let cells =
+            column(&format!("SELECT 'quote(' || name || ')' FROM pragma_table_info('{table}')"));
+        script += &format!("DELETE FROM {table};");
+        for row in column(&format!("SELECT {} FROM {table}", cells.join(" || ',' || "))) {
+            script += &format!("INSERT INTO {table} VALUES ({row});");
+        }
+    }
+    shop.use_postgres(&cluster.url()).await;
+    shop.sql(&script).await;
+    shop.write(
+        "gateway.toml",
+        shop.read("gateway.toml").replace("[store]", "[store]\nurl = { env = \"LEDGER_URL\" }"),
+    );
     formats::assert_it_is_whole(&shop).await;
 }
