@@ -91,9 +91,6 @@ impl Policy {
         history: &History,
         now: Timestamp,
     ) -> Decision {
-        if let (Some(facts), Some(earlier)) = (&mut request.facts, &intent.request.facts) {
-            facts.recall(earlier);
-        }
         complete_facts(request, &history.earlier);
         let mut findings = self.decide(request, inspected, history, now).findings;
         // No yes makes one key pay twice.

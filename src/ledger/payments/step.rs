@@ -107,6 +107,9 @@ impl Ledger {
         self.write_durably(move |tx| {
             let Inspection { mut request, findings } = fresh;
             let mut intent = tx.current_intent(&id)?.ok_or_else(|| missing(&id))?;
+            if let (Some(facts), Some(earlier)) = (&mut request.facts, &intent.request.facts) {
+                facts.recall(earlier);
+            }
             let history = tx.history(&request, Some(&id))?;
             // A halt leaves it approved, to be checked again afterwards.
             if intent.status() != Status::Approved
