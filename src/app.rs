@@ -146,13 +146,13 @@ async fn run_gateway(
         config.upstreams.iter().map(|it| (&it.name, sha256(it.profile_text.as_bytes()))).collect();
     let started =
         Draft::default().with("version", env!("CARGO_PKG_VERSION")).with("profiles", profiles);
-    let (changes, lease, checkpoint_every) =
-        (children.changes.clone(), config.store.lease, config.audit.checkpoint_every);
+    let (changes, lease) = (children.changes.clone(), config.store.lease);
     let gate = Gate::open(
         ledger.clone(),
-        Setup { upstreams, channels, changes, lease, checkpoint_signer, checkpoint_every, started },
+        Setup { upstreams, channels, changes, lease, checkpoint_signer, started },
     )
     .await?;
+    gate.start_workers(config.audit.checkpoint_every);
     gate.in_background(reload::watch(ledger.clone(), Some(gate.clone()), config.clone()));
 
     let server = mcp::Server::new(gate.clone(), children.announcements.clone(), has_one_agent);

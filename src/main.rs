@@ -16,3 +16,7 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 fn main() -> std::process::ExitCode {
     app::main()
 }
+
+#[cfg(test)]
+#[path = "../tests/simulation/mod.rs"]
+mod simulation;

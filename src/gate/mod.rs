@@ -59,7 +59,6 @@ pub struct Setup {
     pub changes: watch::Sender<()>,
     pub lease: Period,
     pub checkpoint_signer: Option<CheckpointSigner>,
-    pub checkpoint_every: Period,
     /// What the `gateway_started` entry says.
     pub started: Draft,
 }
@@ -87,16 +86,9 @@ pub struct Gate {
 }
 
 impl Gate {
+    /// The caller goes on to `start_workers`, unless it means to run their steps itself.
     pub async fn open(ledger: Ledger, setup: Setup) -> ledger::Result<Arc<Self>> {
-        let Setup {
-            upstreams,
-            channels,
-            changes,
-            lease,
-            checkpoint_signer,
-            checkpoint_every,
-            started,
-        } = setup;
+        let Setup { upstreams, channels, changes, lease, checkpoint_signer, started } = setup;
         let accounts: Vec<_> = upstreams
             .iter()
             .map(|it| (it.settings().name.clone(), it.settings().account.clone()))
@@ -121,13 +113,6 @@ impl Gate {
             calls: TaskTracker::new(),
             stopped: CancellationToken::new(),
         });
-        gate.start_background();
-        for channel in &gate.channels {
-            gate.start_outbox_worker(channel.clone());
-        }
-        if let Some(checkpoint_signer) = gate.checkpoint_signer.clone() {
-            gate.start_signing(checkpoint_signer, checkpoint_every);
-        }
         Ok(gate)
     }
 

@@ -2,7 +2,11 @@
 
 pub fn bytes<const N: usize>() -> [u8; N] {
     let mut bytes = [0; N];
+    #[cfg(not(test))]
     getrandom::fill(&mut bytes).expect("the operating system has a source of randomness");
+    // The simulation seeds this generator, so that its stories can be told again.
+    #[cfg(test)]
+    fastrand::fill(&mut bytes);
     bytes
 }
 

@@ -25,12 +25,12 @@ const UPKEEP: Duration = Duration::from_secs(1);
 const RELOAD_GRACE: Period = Period::seconds(2);
 
 impl Gate {
-    pub(in crate::gate) fn start_background(self: &Arc<Self>) {
-        let renewal = self.lease.length.0 / 4;
-        self.repeat("renew the lease", renewal, |gate| async move {
-            let fault = |it: &Arc<dyn Upstream>| Some((it.settings().name.clone(), it.fault()?));
-            gate.ledger.renew(&gate.lease, gate.upstreams.iter().filter_map(fault).collect()).await
-        });
+    pub fn start_workers(self: &Arc<Self>, checkpoint_every: Period) {
+        self.channels.iter().for_each(|channel| self.start_outbox_worker(channel.clone()));
+        if let Some(signer) = self.checkpoint_signer.clone() {
+            self.start_signing(signer, checkpoint_every);
+        }
+        self.repeat("renew the lease", self.lease.length.0 / 4, Self::renew_lease);
         self.repeat("sweep", POLL * 2, |gate| async move { gate.ledger.sweep().await });
         for upstream in self.upstreams.clone() {
             let slots = Arc::new(Semaphore::new(APPROVED_IN_FLIGHT as usize));
@@ -51,6 +51,11 @@ impl Gate {
                 gate.run_approved(upstream.clone(), slots.clone())
             });
         }
+    }
+
+    pub async fn renew_lease(self: Arc<Self>) -> ledger::Result<()> {
+        let fault = |it: &Arc<dyn Upstream>| Some((it.settings().name.clone(), it.fault()?));
+        self.ledger.renew(&self.lease, self.upstreams.iter().filter_map(fault).collect()).await
     }
 
     /// Runs `step` until the gateway stops.
@@ -82,7 +87,7 @@ impl Gate {
             .map(drop)
     }
 
-    async fn run_approved(
+    pub async fn run_approved(
         self: Arc<Self>,
         upstream: Arc<dyn Upstream>,
         slots: Arc<Semaphore>,

@@ -17,7 +17,7 @@ use crate::ledger;
 const MAX_UNDER_WAY: usize = 4;
 
 impl Gate {
-    pub(in crate::gate) async fn recover_due(
+    pub async fn recover_due(
         self: Arc<Self>,
         upstream: Arc<dyn Upstream>,
         under_way: Arc<Mutex<HashMap<IntentId, JoinHandle<()>>>>,

@@ -13,6 +13,8 @@ use std::{fmt, path::PathBuf, str::FromStr, time::Duration};
 use jiff::Timestamp;
 use serde::de::DeserializeOwned;
 
+#[cfg(test)]
+pub use self::writer::Writer;
 pub use self::{
     error::{LedgerError, Result},
     migration::migrate,
