@@ -7,7 +7,7 @@ use futures_util::FutureExt;
 use tokio::time::sleep;
 
 use crate::config::{Config, ConfigError};
-use crate::domain::{audit::Draft, digest::sha256};
+use crate::domain::{Draft, sha256};
 use crate::gate::{Gate, Setup};
 use crate::inbound::{
     cli::{

@@ -4,12 +4,7 @@ use secrecy::{ExposeSecret, SecretString};
 use serde::Deserialize;
 
 use super::{Config, ConfigError, Secret};
-use crate::domain::{
-    account::Environment,
-    audit::{AuditKey, CheckpointSigner, Keys, Signer},
-    parse::Period,
-    problem::Problem,
-};
+use crate::domain::{AuditKey, CheckpointSigner, Environment, Keys, Period, Problem, Signer};
 
 const KEY_VARIABLE: &str = "COUNTERSIGN_AUDIT_KEY";
 const MIN_KEY_BYTES: usize = 16;

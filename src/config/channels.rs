@@ -3,11 +3,7 @@
 use serde::Deserialize;
 
 use super::{ConfigError, Secret, Setting, Source};
-use crate::domain::{
-    person::Service,
-    policy::{Approver, ChatId},
-    problem::Problem,
-};
+use crate::domain::{Approver, ChatId, Problem, Service};
 use crate::system::http::Address;
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]

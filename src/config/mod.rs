@@ -25,9 +25,8 @@ pub use self::{
     upstream::{UpstreamConfig, is_plain_name},
 };
 use crate::domain::{
-    finding::Verdict,
-    policy::{ApprovalSettings, Approver, Budget, Inventory, Limits, Lint, Payee, Policy, Rule},
-    problem::Problem,
+    ApprovalSettings, Approver, Budget, Inventory, Limits, Lint, Payee, Policy, Problem, Rule,
+    Verdict,
 };
 use crate::system::http::Address;
 

@@ -6,7 +6,7 @@ use secrecy::SecretString;
 use serde::{Deserialize, Deserializer, de::Error};
 
 use super::source::read_text;
-use crate::domain::problem::Problem;
+use crate::domain::Problem;
 
 /// Text that is written out, or kept elsewhere like a secret.
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]

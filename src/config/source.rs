@@ -12,7 +12,7 @@ use regex::Regex;
 use serde::de::DeserializeOwned;
 use toml::de::{DeTable, DeValue};
 
-use crate::domain::{problem::Problem, text::visible};
+use crate::domain::{Problem, visible};
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
 

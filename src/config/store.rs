@@ -4,7 +4,7 @@ use secrecy::ExposeSecret;
 use serde::Deserialize;
 
 use super::{Config, ConfigError, Setting};
-use crate::domain::{parse::Period, problem::Problem};
+use crate::domain::{Period, Problem};
 use crate::ledger::{Location, Server};
 use crate::system::http::tls_backend;
 

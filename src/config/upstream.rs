@@ -6,12 +6,7 @@ use serde::Deserialize;
 
 use super::{ConfigError, Secret, Setting, Source};
 use crate::domain::{
-    account::Environment,
-    finding::Verdict,
-    money::Currency,
-    parse::{Glob, List, Period},
-    problem::Problem,
-    profile::{Profile, ToolTraits},
+    Currency, Environment, Glob, List, Period, Problem, Profile, ToolTraits, Verdict,
 };
 use crate::system::http::Address;
 

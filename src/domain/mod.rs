@@ -26,6 +26,43 @@ pub mod vendor;
 pub mod virtual_card;
 pub mod webhook_signature;
 
+// The other layers import from here, as they do from the gate and the ledger.
+pub use self::{
+    account::{Account, CREDENTIALS, Environment, Merchants},
+    audit::{
+        AuditKey, BUNDLE_FORMAT, Break, BundleVerifier, Checkpoint, CheckpointSigner, Draft, Entry,
+        Event, Head, Header, Keys, Place, Proven, PublicKey, Signer, Subject, Tree, Trust,
+        Verified, Verifier,
+    },
+    call::{Access, Call, Request},
+    code::{Code, MAX_TRIES},
+    digest::sha256,
+    facts::{Facts, Lookup, Refund},
+    finding::{Decision, Finding, Verdict, decisive},
+    intent::{
+        Claim, Evidence, FOREVER, Intent, Remark, Repeat, Report, Settlement, Status, Step,
+        complete_facts,
+    },
+    intent_id::IntentId,
+    json::Object,
+    money::{Currency, Money},
+    notice::{Notice, OutgoingNotice, Receipt},
+    outcome::{Delivery, Outcome},
+    parse::{Glob, List, Period},
+    person::{Actor, Approval, Service},
+    pin::Pin,
+    policy::{
+        ApprovalSettings, Approver, Budget, BudgetScope, ChatId, Halt, History, Inventory, Limits,
+        Lint, NotAllowed, Payee, Per, Policy, Preview, Rule, Usage, people_needed, trips_breaker,
+    },
+    problem::Problem,
+    profile::{Profile, Reading, ToolTraits},
+    text::{as_uuid, clipped, pretty_json, quoted, sentence, visible},
+    vendor::Descriptors,
+    virtual_card::{Authorization, Charge, Response, Terms, Totals, VirtualCard},
+    webhook_signature::SigningKey,
+};
+
 #[cfg(test)]
 pub mod testing {
     use proptest::test_runner::{Config, RngSeed};

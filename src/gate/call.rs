@@ -11,14 +11,8 @@ use tokio_util::sync::CancellationToken;
 
 use super::{Exchange, Gate, Relayed, Route, Upstream, UpstreamSettings, inspect};
 use crate::domain::{
-    audit::{Draft, Event},
-    finding::Decision,
-    intent::{Intent, Report, Status},
-    intent_id::IntentId,
-    json::Object,
-    outcome::{Delivery, Outcome},
-    policy::Preview,
-    text::{clipped, visible},
+    Decision, Delivery, Draft, Event, Intent, IntentId, Object, Outcome, Preview, Report, Status,
+    clipped, visible,
 };
 use crate::ledger::{Admission, Inspection, LedgerError, Permit, ReadPass, Undelivered};
 

@@ -5,11 +5,7 @@ use std::sync::{Arc, OnceLock};
 use jsonschema::{ValidationError, Validator, error::ValidationErrorKind};
 use serde_json::Value;
 
-use crate::domain::{
-    pin::Pin,
-    problem::Problem,
-    text::{clipped, quoted, visible},
-};
+use crate::domain::{Pin, Problem, clipped, quoted, visible};
 
 const MAX_FLAWS: usize = 5;
 

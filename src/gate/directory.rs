@@ -3,11 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use super::{Catalog, Tool, Upstream};
-use crate::domain::{
-    policy::{Inventory, Lint, Policy},
-    profile::ToolTraits,
-    text::quoted,
-};
+use crate::domain::{Inventory, Lint, Policy, ToolTraits, quoted};
 
 const MAX_NAME_CHARS: usize = 64;
 /// The gateway's own tools start with this.

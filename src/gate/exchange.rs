@@ -4,7 +4,7 @@ use serde_json::Value;
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 
-use crate::domain::{json::Object, parse::keywords};
+use crate::domain::{Object, parse::keywords};
 
 /// What an upstream says during one request. Past this many, a slow agent misses some.
 const QUEUED_EVENTS: usize = 256;

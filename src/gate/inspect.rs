@@ -4,12 +4,7 @@ use serde_json::{Value, json};
 
 use super::{Route, Upstream};
 use crate::domain::{
-    call::{Access, Call, Request},
-    facts::Facts,
-    finding::{Finding, Kind},
-    intent::Intent,
-    json::Object,
-    profile::Profile,
+    Access, Call, Facts, Finding, Intent, Object, Profile, Request, finding::Kind,
 };
 use crate::ledger::Inspection;
 

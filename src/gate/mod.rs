@@ -35,12 +35,7 @@ pub use self::{
     workers::{POLL, outbox::deliver_due},
 };
 use crate::domain::{
-    audit::{CheckpointSigner, Draft},
-    intent_id::IntentId,
-    parse::Period,
-    policy::{Lint, Policy},
-    problem::Problem,
-    text::{clipped, quoted},
+    CheckpointSigner, Draft, IntentId, Lint, Period, Policy, Problem, clipped, quoted,
 };
 use crate::ledger::{self, Claimant, Lease, Ledger, Queries, Ruling};
 

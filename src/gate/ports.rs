@@ -9,15 +9,8 @@ use serde_json::Value;
 
 use super::{Catalog, Exchange, Relayed};
 use crate::domain::{
-    account::Account,
-    call::Call,
-    facts::{Facts, Lookup},
-    json::Object,
-    notice::{OutgoingNotice, Receipt},
-    outcome::{Delivery, Outcome},
-    parse::Period,
-    profile::{Profile, Reading},
-    reconcile::Statement,
+    Account, Call, Delivery, Facts, Lookup, Object, Outcome, OutgoingNotice, Period, Profile,
+    Reading, Receipt, reconcile::Statement,
 };
 use crate::ledger::{Decisions, Permit, Queries, ReadPass};
 

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use tokio::time::sleep;
 
 use crate::config::{Config, ConfigError, Source};
-use crate::domain::problem::Problem;
+use crate::domain::Problem;
 use crate::gate::Gate;
 use crate::ledger::{self, Ledger};
 

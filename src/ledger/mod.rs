@@ -29,7 +29,7 @@ pub use self::{
         search::{Filter, Page},
     },
 };
-use crate::domain::{audit::AuditKey, policy::Policy};
+use crate::domain::{AuditKey, Policy};
 
 /// The whole ledger, for the gate and the command line. The edges get only the handles in it.
 #[derive(Clone)]

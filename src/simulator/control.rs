@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{Handled, Records, Reply, Request};
-use crate::domain::parse::Glob;
+use crate::domain::Glob;
 use crate::system::random;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -5,7 +5,7 @@ use std::{fmt, str::FromStr, time::Duration};
 use anyhow::{anyhow, ensure};
 use url::{Host, Url};
 
-use crate::domain::{parse::serde_as_text, problem::Problem};
+use crate::domain::{Problem, parse::serde_as_text};
 
 const MAX_BODY_BYTES: usize = 8 << 20;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);

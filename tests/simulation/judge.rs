@@ -6,12 +6,7 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::{provider::Attempt, world::World};
 use crate::domain::{
-    audit::{Trust, Verifier},
-    finding::{Finding, Kind, Verdict},
-    intent::{Intent, Status},
-    intent_id::IntentId,
-    notice::Notice,
-    outcome::Outcome,
+    Finding, Intent, IntentId, Notice, Outcome, Status, Trust, Verdict, Verifier, finding::Kind,
 };
 
 const ALLOWED_CENTS: i64 = 2500;

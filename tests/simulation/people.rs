@@ -9,14 +9,8 @@ use super::{
     world::World,
 };
 use crate::domain::{
-    code::Code,
+    Actor, Code, Intent, IntentId, Notice, Object, Outcome, OutgoingNotice, Receipt, Status,
     finding::Kind,
-    intent::{Intent, Status},
-    intent_id::IntentId,
-    json::Object,
-    notice::{Notice, OutgoingNotice, Receipt},
-    outcome::Outcome,
-    person::Actor,
 };
 use crate::gate::{Answer, Exchange, ToolRequest};
 use crate::ledger::{Approve, Ledger, Result};

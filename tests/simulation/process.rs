@@ -16,7 +16,7 @@ use tokio::{
 
 use super::provider::Child;
 use crate::config::{Config, Source};
-use crate::domain::{audit::Draft, parse::Period};
+use crate::domain::{Draft, Period};
 use crate::gate::{Gate, Setup};
 use crate::ledger::{
     Ledger, LedgerError, Result,

@@ -10,13 +10,7 @@ use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 use tokio::sync::oneshot;
 
-use crate::domain::{
-    facts::{Facts, Lookup, Refund},
-    intent_id::IntentId,
-    money::Money,
-    outcome::{Delivery, Outcome},
-    profile::Reading,
-};
+use crate::domain::{Delivery, Facts, IntentId, Lookup, Money, Outcome, Reading, Refund};
 use crate::gate::{Catalog, Exchange, Health, Provider, Relayed, Upstream, UpstreamSettings};
 use crate::ledger::{Permit, ReadPass};
 

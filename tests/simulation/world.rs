@@ -14,12 +14,7 @@ use super::{
     process::{CONFIG, Connection, Database, DatabaseFault, Gateway},
     provider::{Books, Child, Stage},
 };
-use crate::domain::{
-    account::{Account, Environment},
-    notice::OutgoingNotice,
-    outcome::Outcome,
-    parse::Period,
-};
+use crate::domain::{Account, Environment, Outcome, OutgoingNotice, Period};
 use crate::gate::UpstreamSettings;
 
 const STEPS: usize = 80;

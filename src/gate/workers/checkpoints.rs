@@ -6,7 +6,7 @@ use futures_util::future::join_all;
 use jiff::Timestamp;
 use tokio::time::{sleep, timeout};
 
-use crate::domain::{audit::CheckpointSigner, parse::Period};
+use crate::domain::{CheckpointSigner, Period};
 use crate::gate::{Gate, deliver_due};
 use crate::ledger::{self, LedgerError};
 

@@ -11,7 +11,7 @@ use jiff::Timestamp;
 use tokio::{sync::Semaphore, time::sleep};
 
 use super::{Exchange, Gate, Health, Upstream, inspect};
-use crate::domain::parse::Period;
+use crate::domain::Period;
 use crate::ledger;
 
 /// Other processes change the ledger too, so it is polled.

@@ -8,10 +8,7 @@ use tokio::{
 };
 
 use super::repeat_forever;
-use crate::domain::{
-    notice::OutgoingNotice,
-    text::{clipped, visible},
-};
+use crate::domain::{OutgoingNotice, clipped, visible};
 use crate::gate::{Channel, Gate, POLL, Undeliverable};
 use crate::ledger::{self, Ledger};
 

@@ -5,12 +5,7 @@ use std::{collections::HashMap, sync::Arc};
 use anyhow::Context;
 use tokio::{sync::Mutex, task::JoinHandle};
 
-use crate::domain::{
-    facts::Lookup,
-    intent::{Intent, Report, Status},
-    intent_id::IntentId,
-    outcome::Outcome,
-};
+use crate::domain::{Intent, IntentId, Lookup, Outcome, Report, Status};
 use crate::gate::{Exchange, Gate, Health, Upstream, UpstreamSettings};
 use crate::ledger;
 

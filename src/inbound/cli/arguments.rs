@@ -5,7 +5,7 @@ use std::{path::Path, str::FromStr};
 use jiff::Timestamp;
 
 use crate::config::{Source, is_plain_name};
-use crate::domain::{parse::Period, problem::Problem, text::quoted};
+use crate::domain::{Period, Problem, quoted};
 
 pub const DEFAULT_AGENT: &str = "agent";
 

@@ -9,10 +9,7 @@ use super::{
     verify::{Lines, Outcome, erasures},
 };
 use crate::config::ConfigError;
-use crate::domain::{
-    audit::{BUNDLE_FORMAT, BundleVerifier, Header, Proven, Subject, Trust},
-    problem::Problem,
-};
+use crate::domain::{BUNDLE_FORMAT, BundleVerifier, Header, Problem, Proven, Subject, Trust};
 
 /// More of one intent's entries than this are verified, and not printed.
 const MAX_TOLD: usize = 1000;

@@ -12,7 +12,7 @@ use super::{
     terminal::{json_line, say},
 };
 use crate::config::{Config, ConfigError};
-use crate::domain::{audit::CheckpointSigner, call::Access, policy::Policy, profile::ToolTraits};
+use crate::domain::{Access, CheckpointSigner, Policy, ToolTraits};
 use crate::gate::{ConfigMismatch, Directory, Health, Route};
 use crate::outbound::{channels, providers::Plan, upstream::Children};
 

@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 
-use crate::domain::{intent::Intent, money::Money, text::visible, virtual_card::Totals};
+use crate::domain::{Intent, Money, Totals, visible};
 
 type Column = (&'static str, fn(&Intent) -> Option<String>);
 

@@ -12,12 +12,7 @@ use super::{
     terminal::{self, operator, say},
 };
 use crate::config::Config;
-use crate::domain::{
-    code::Code,
-    intent::{Intent, Status},
-    intent_id::IntentId,
-    outcome::Outcome,
-};
+use crate::domain::{Code, Intent, IntentId, Outcome, Status};
 use crate::gate::{POLL, deliver_due};
 use crate::ledger::{self, Ledger, Objection};
 use crate::outbound::channels;

@@ -15,11 +15,8 @@ use super::{
     terminal::{json_line, stream},
 };
 use crate::domain::{
-    audit::{
-        BUNDLE_FORMAT, BundleVerifier, Checkpoint, Draft, Entry, Event, Header, Subject, Tree,
-        Trust,
-    },
-    intent_id::IntentId,
+    BUNDLE_FORMAT, BundleVerifier, Checkpoint, Draft, Entry, Event, Header, IntentId, Subject,
+    Tree, Trust,
 };
 use crate::ledger::{Ledger, LedgerError};
 

@@ -10,10 +10,7 @@ use super::{
     verify::verify_ledger,
 };
 use crate::config::{Config, ConfigError};
-use crate::domain::{
-    audit::{Checkpoint, Draft, Keys, Signer, Trust},
-    problem::Problem,
-};
+use crate::domain::{Checkpoint, Draft, Keys, Problem, Signer, Trust};
 use crate::ledger::{Ledger, LedgerError};
 use crate::system::random;
 

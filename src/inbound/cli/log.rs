@@ -11,10 +11,8 @@ use super::{
     terminal::{self, json_line, stream},
 };
 use crate::domain::{
+    Glob, IntentId, Status,
     audit::describe::{particulars, text_of},
-    intent::Status,
-    intent_id::IntentId,
-    parse::Glob,
 };
 use crate::ledger::{Filter, Ledger};
 

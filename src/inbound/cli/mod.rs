@@ -33,7 +33,7 @@ use clap::{Parser, Subcommand};
 
 use self::arguments::agent_name;
 use crate::config::{Config, ConfigError};
-use crate::domain::audit::AuditKey;
+use crate::domain::AuditKey;
 use crate::ledger::{Ledger, WriterThread};
 use crate::outbound::providers::node::Toolchain;
 

@@ -9,10 +9,7 @@ use super::{
     Context,
     terminal::{self, json_line, operator, say},
 };
-use crate::domain::{
-    parse::Glob,
-    text::{pretty_json, visible},
-};
+use crate::domain::{Glob, pretty_json, visible};
 use crate::ledger::Drift;
 
 #[derive(clap::Args)]

@@ -10,10 +10,7 @@ use super::{
     terminal::{json_line, say},
 };
 use crate::domain::{
-    audit::{Draft, Event},
-    facts::Lookup,
-    intent::Intent,
-    parse::Period,
+    Draft, Event, Intent, Lookup, Period,
     reconcile::{Booked, Comparison, Difference, Kind, compare},
 };
 use crate::gate::UpstreamSettings;

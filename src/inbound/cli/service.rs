@@ -7,7 +7,7 @@ use tokio::{
 };
 
 use crate::config::ConfigError;
-use crate::domain::problem::Problem;
+use crate::domain::Problem;
 
 pub async fn listen(address: &str, is_keyless: bool) -> anyhow::Result<TcpListener> {
     let misuse = |cause: String, fix: &str| ConfigError::from(Problem::new(cause, fix));

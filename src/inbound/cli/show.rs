@@ -9,11 +9,9 @@ use super::{
     terminal::{indented, json_line, say},
 };
 use crate::domain::{
+    Finding, Intent, IntentId, Status,
     audit::describe::{facts_of, findings_of, short_policy, text_of},
-    finding::{Finding, decisive},
-    intent::{Intent, Status},
-    intent_id::IntentId,
-    text::{pretty_json, visible},
+    decisive, pretty_json, visible,
 };
 use crate::ledger::{Filter, Ledger, Page, Undelivered};
 

@@ -6,7 +6,7 @@ use anyhow::{Context as _, bail, ensure};
 use serde_json::{Value, json};
 
 use super::{Context, service::Signals, show, terminal::say};
-use crate::domain::{account::Environment, intent_id::IntentId, money::Money};
+use crate::domain::{Environment, IntentId, Money};
 use crate::simulator::{self, Service, lithic, paypal};
 use crate::system::http::{self, Address};
 

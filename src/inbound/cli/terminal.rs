@@ -2,7 +2,7 @@
 
 use std::io::{self, BufRead, IsTerminal, Read, Write};
 
-use crate::domain::person::Actor;
+use crate::domain::Actor;
 
 /// Our output was closed early, as by `| head`. That is no failure.
 #[derive(Debug, thiserror::Error)]

@@ -15,7 +15,7 @@ use super::{
     verify::verify_ledger,
 };
 use crate::config::ConfigError;
-use crate::domain::{audit::Trust, problem::Problem};
+use crate::domain::{Problem, Trust};
 use crate::ledger::{self, Ledger, Location, MoveOptions};
 
 const RESTORED: &str = "It knows nothing of what happened after it was made, so writes are HALTED, and the calls that \

@@ -17,7 +17,7 @@ use super::{
     queue,
 };
 use crate::config::is_plain_name;
-use crate::domain::{code::Code, intent_id::IntentId, text::sentence};
+use crate::domain::{Code, IntentId, sentence};
 use crate::ledger::{Approve, Objection, Ruling};
 
 /// With no code, a fresh one goes to the channels.

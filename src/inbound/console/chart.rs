@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 
-use crate::domain::{finding::Verdict, money::Money};
+use crate::domain::{Money, Verdict};
 use crate::ledger::overview::{CHARTED_DAYS, DAY_SECONDS, Day};
 
 const MAX_CHARTS: usize = 4;

@@ -13,7 +13,7 @@ use subtle::ConstantTimeEq;
 use tokio::time::timeout;
 
 use super::{Console, page::ErrorPage};
-use crate::domain::person::Actor;
+use crate::domain::Actor;
 use crate::inbound::wire::{SENDING_TIME, header};
 use crate::ledger::{ConsoleUser, SESSION_LIFE};
 

@@ -12,7 +12,7 @@ use super::{
     intent::{Row, label},
     page::{ErrorPage, Frame, Shown, render},
 };
-use crate::domain::{intent::Status, text::quoted};
+use crate::domain::{Status, quoted};
 use crate::ledger::Filter;
 
 const PAGE: u32 = 50;

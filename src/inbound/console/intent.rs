@@ -18,15 +18,10 @@ use super::{
     page::{ErrorPage, Frame, Shown, age, render, time},
 };
 use crate::domain::{
-    account::Environment,
+    Environment, Facts, Finding, Intent, IntentId, Policy, Status, Verdict,
     audit::describe::{facts_of, findings_of, particulars, short_policy, text_of},
-    facts::Facts,
-    finding::{Finding, Verdict},
-    intent::{Intent, Status},
-    intent_id::IntentId,
     json::canonical,
-    policy::{Policy, people_needed},
-    text::{pretty_json, sentence, visible},
+    people_needed, pretty_json, sentence, visible,
 };
 use crate::ledger::LedgerError;
 

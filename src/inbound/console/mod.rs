@@ -26,7 +26,7 @@ use axum::{
 use self::page::ErrorPage;
 pub use self::page::Post;
 use crate::config::HttpTable;
-use crate::domain::parse::Period;
+use crate::domain::Period;
 use crate::inbound::wire::Hosts;
 use crate::ledger::{self, Decisions, Queries};
 

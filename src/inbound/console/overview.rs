@@ -12,12 +12,7 @@ use super::{
     guard::SignedIn,
     page::{Frame, Shown, age, render, span},
 };
-use crate::domain::{
-    audit::{Checkpoint, Head},
-    intent::Intent,
-    money::Money,
-    text::visible,
-};
+use crate::domain::{Checkpoint, Head, Intent, Money, visible};
 use crate::ledger::overview::{Backlog, BudgetUse, CHARTED_DAYS, Overview, RECENT};
 
 #[derive(Template)]

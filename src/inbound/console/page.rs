@@ -10,10 +10,7 @@ use axum::{
 use jiff::Timestamp;
 
 use super::{Console, guard::SignedIn};
-use crate::domain::{
-    policy::Halt,
-    text::{sentence, visible},
-};
+use crate::domain::{Halt, sentence, visible};
 use crate::ledger::{self, LedgerError, overview::Backlog};
 
 pub type Shown = Result<Response, ErrorPage>;

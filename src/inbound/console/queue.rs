@@ -12,7 +12,7 @@ use super::{
     intent::{IntentPanel, Row},
     page::{Frame, Shown, render},
 };
-use crate::domain::{intent::Status, intent_id::IntentId};
+use crate::domain::{IntentId, Status};
 use crate::ledger::{self, Filter};
 
 const SHOWN: u32 = 25;

@@ -2,11 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::domain::{
-    finding::{Finding, decisive},
-    intent::{Intent, Status},
-    text::visible,
-};
+use crate::domain::{Finding, Intent, Status, decisive, visible};
 use crate::gate::IntentView;
 
 /// An answer in the upstream's place. It has no `structuredContent`, which clients would check

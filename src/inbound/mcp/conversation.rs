@@ -18,7 +18,7 @@ use tokio::{
 };
 use tokio_util::sync::DropGuard;
 
-use crate::domain::json::{Object, typed};
+use crate::domain::{Object, json::typed};
 use crate::gate::{Exchange, Message, PROTOCOL_META, UpstreamEvent, is_stateless_revision};
 use crate::system::random;
 

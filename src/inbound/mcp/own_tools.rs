@@ -7,14 +7,7 @@ use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
 use super::answer::{self, error, reasons, success};
-use crate::domain::{
-    finding::Verdict,
-    intent::Intent,
-    intent_id::IntentId,
-    json::Object,
-    policy::Preview,
-    text::{clipped, visible},
-};
+use crate::domain::{Intent, IntentId, Object, Preview, Verdict, clipped, visible};
 use crate::gate::{Gate, GateError, POLL, ToolRequest};
 use crate::ledger::Filter;
 

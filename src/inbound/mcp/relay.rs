@@ -5,7 +5,7 @@ use std::sync::Arc;
 use rmcp::model::{ErrorCode, ErrorData};
 use serde_json::{Value, json};
 
-use crate::domain::outcome::Delivery;
+use crate::domain::Delivery;
 use crate::gate::{Exchange, Gate, Relayed, Upstream};
 
 pub struct Relay {

@@ -22,7 +22,7 @@ use super::{
     relay::Relay,
     tools,
 };
-use crate::domain::json::Object;
+use crate::domain::Object;
 use crate::gate::{Exchange, Message, Relayed};
 use crate::system::random;
 

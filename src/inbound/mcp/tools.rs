@@ -6,7 +6,7 @@ use rmcp::model::{ErrorCode, ErrorData};
 use serde_json::{Value, json};
 
 use super::{answer, own_tools};
-use crate::domain::{json::Object, outcome::Delivery};
+use crate::domain::{Delivery, Object};
 use crate::gate::{
     Answer, Exchange, Gate, GateError, KEY_ARGUMENT, MAX_KEY_CHARS, MAX_REASON_CHARS, OWN_PREFIX,
     REASON_ARGUMENT, Route, ToolRequest,

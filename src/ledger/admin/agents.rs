@@ -4,11 +4,7 @@ use jiff::Timestamp;
 use secrecy::SecretString;
 use serde::Serialize;
 
-use crate::domain::{
-    audit::{Draft, Event},
-    notice::Notice,
-    person::Actor,
-};
+use crate::domain::{Actor, Draft, Event, Notice};
 use crate::ledger::{Ledger, Queries, Result, db::params};
 use crate::system::random;
 

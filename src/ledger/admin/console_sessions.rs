@@ -2,11 +2,7 @@
 
 use secrecy::SecretString;
 
-use crate::domain::{
-    audit::{Draft, Event},
-    parse::Period,
-    person::Actor,
-};
+use crate::domain::{Actor, Draft, Event, Period};
 use crate::ledger::{
     Decisions, Objection, Result,
     db::{Tx, params},

@@ -4,12 +4,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use crate::domain::{
-    audit::{AuditKey, Draft, Event},
-    intent::Step,
-    person::Actor,
-    policy::Policy,
-};
+use crate::domain::{Actor, AuditKey, Draft, Event, Policy, Step};
 use crate::ledger::{
     LedgerError, Location, Result,
     db::{Mode, Param, Row, Store, Tx, params},

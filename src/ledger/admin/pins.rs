@@ -4,13 +4,7 @@ use serde::Serialize;
 use serde_json::Value;
 
 use crate::domain::{
-    audit::{Draft, Event},
-    call::Request,
-    finding::{Finding, Kind, Verdict},
-    notice::Notice,
-    person::Actor,
-    pin::Pin,
-    text::quoted,
+    Actor, Draft, Event, Finding, Notice, Pin, Request, Verdict, finding::Kind, quoted,
 };
 use crate::ledger::{
     Ledger, Queries, Result,

@@ -2,10 +2,7 @@
 
 use jiff::Timestamp;
 
-use crate::domain::{
-    audit::{Draft, Entry, Event, Head},
-    intent_id::IntentId,
-};
+use crate::domain::{Draft, Entry, Event, Head, IntentId};
 use crate::ledger::{
     Ledger, Queries, Result,
     db::{Row, Tx, params},

@@ -3,10 +3,7 @@
 use jiff::Timestamp;
 use serde::Deserialize;
 
-use crate::domain::{
-    audit::{Break, Checkpoint, CheckpointSigner, Draft, Event, Tree, Verifier},
-    notice::Notice,
-};
+use crate::domain::{Break, Checkpoint, CheckpointSigner, Draft, Event, Notice, Tree, Verifier};
 use crate::ledger::{
     Ledger, LedgerError, Queries, Result,
     db::{Tx, params},

@@ -2,12 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::domain::{
-    audit::{Draft, Event},
-    notice::Notice,
-    parse::Period,
-    policy::Policy,
-};
+use crate::domain::{Draft, Event, Notice, Period, Policy};
 use crate::ledger::{
     Ledger, Result,
     db::{Tx, params},

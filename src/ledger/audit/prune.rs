@@ -5,12 +5,7 @@ use std::{collections::HashMap, ops::Range};
 use jiff::Timestamp;
 use serde::Deserialize;
 
-use crate::domain::{
-    audit::{Draft, Event},
-    intent::Intent,
-    notice::Notice,
-    person::Actor,
-};
+use crate::domain::{Actor, Draft, Event, Intent, Notice};
 use crate::ledger::{
     Ledger, Result,
     db::{Tx, params},

@@ -1,7 +1,7 @@
 //! Brings a ledger of any released format up to the present one.
 
 use super::{LedgerError, Mode, Result, Store, params};
-use crate::domain::intent::{FOREVER, Intent, Status};
+use crate::domain::{FOREVER, Intent, Status};
 
 const FORMAT: i64 = 2;
 /// Format 1 booked a call as failed on each of these, none of which is proof. They start its note.

@@ -10,7 +10,7 @@ use rustls::{
 use tokio_postgres::config::{Config, Host, SslMode};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
-use crate::domain::problem::Problem;
+use crate::domain::Problem;
 
 const FORM: &str = "write postgres://USER@HOST:5432/DATABASE";
 

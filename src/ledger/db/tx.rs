@@ -5,11 +5,7 @@ use std::time::{Duration, Instant};
 use jiff::Timestamp;
 
 use super::{Mode, Param, Row, Store, params};
-use crate::domain::{
-    audit::{AuditKey, Draft, Event, Head, Place},
-    parse::Period,
-    policy::Policy,
-};
+use crate::domain::{AuditKey, Draft, Event, Head, Period, Place, Policy};
 use crate::ledger::{LedgerError, Result};
 use crate::system::random;
 

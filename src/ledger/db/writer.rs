@@ -10,10 +10,7 @@ use jiff::Timestamp;
 use tokio::sync::{oneshot, watch};
 
 use super::{Location, Mode, Store, Tx, tx::Clock};
-use crate::domain::{
-    audit::{AuditKey, Head},
-    policy::Policy,
-};
+use crate::domain::{AuditKey, Head, Policy};
 use crate::ledger::{LedgerError, Result};
 
 const QUEUE_LIMIT: usize = 4096;

@@ -1,9 +1,6 @@
 //! Which accounts the ledger has met, and which merchant each has been seen to belong to.
 
-use crate::domain::{
-    account::{Account, CREDENTIALS, Merchants},
-    intent::Intent,
-};
+use crate::domain::{Account, CREDENTIALS, Intent, Merchants};
 use crate::ledger::{
     Result,
     db::{Mode, Row, Tx, params},

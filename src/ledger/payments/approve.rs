@@ -2,15 +2,8 @@
 
 use super::codes::{Question, Redemption};
 use crate::domain::{
-    audit::{Draft, Event},
-    code::{Code, MAX_TRIES},
-    intent::{Intent, Remark, Status, Step},
-    intent_id::IntentId,
-    notice::Notice,
-    outcome::Outcome,
-    person::{Actor, Approval},
-    policy::{NotAllowed, people_needed},
-    text::clipped,
+    Actor, Approval, Code, Draft, Event, Intent, IntentId, MAX_TRIES, NotAllowed, Notice, Outcome,
+    Remark, Status, Step, clipped, people_needed,
 };
 use crate::ledger::{Decisions, Ledger, Result, db::Tx};
 

@@ -1,9 +1,6 @@
 //! What budgets' windows hold. Running totals keep the cost the same however full a window is.
 
-use crate::domain::{
-    parse::Period,
-    policy::{Budget, BudgetScope, Per, Usage},
-};
+use crate::domain::{Budget, BudgetScope, Per, Period, Usage};
 use crate::ledger::{
     Result,
     db::{Mode, Param, Row, Tx, params},

@@ -4,11 +4,8 @@ use std::time::Instant;
 
 use super::budgets::Sum;
 use crate::domain::{
-    account::Account,
-    audit::{Draft, Event},
-    intent::{FOREVER, Intent},
-    policy::BudgetScope,
-    virtual_card::{Authorization, Charge, Response, VirtualCard},
+    Account, Authorization, BudgetScope, Charge, Draft, Event, FOREVER, Intent, Response,
+    VirtualCard,
 };
 use crate::ledger::{
     Cards, Result,

@@ -1,10 +1,6 @@
 //! Keeps one-time codes as salted digests, and counts wrong tries.
 
-use crate::domain::{
-    code::{Code, MAX_TRIES},
-    intent_id::IntentId,
-    notice::Notice,
-};
+use crate::domain::{Code, IntentId, MAX_TRIES, Notice};
 use crate::ledger::{
     Result,
     db::{Tx, params},

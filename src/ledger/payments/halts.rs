@@ -1,13 +1,7 @@
 //! A halt stops writes in every process, for one agent or for all.
 
 use super::codes::Question;
-use crate::domain::{
-    audit::{Draft, Event},
-    code::Code,
-    notice::Notice,
-    person::Actor,
-    policy::Halt,
-};
+use crate::domain::{Actor, Code, Draft, Event, Halt, Notice};
 use crate::ledger::{
     Decisions, Objection, Queries, Result,
     db::{Tx, params},

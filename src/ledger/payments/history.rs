@@ -1,13 +1,7 @@
 //! Gathers what the ledger knows that bears on a call.
 
 use crate::domain::{
-    account::Merchants,
-    call::{Access, Request},
-    finding::Kind,
-    intent::Intent,
-    intent_id::IntentId,
-    parse::Period,
-    policy::{History, Preview},
+    Access, History, Intent, IntentId, Merchants, Period, Preview, Request, finding::Kind,
 };
 use crate::ledger::{
     Result,

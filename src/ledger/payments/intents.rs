@@ -4,13 +4,8 @@ use jiff::Timestamp;
 
 use super::budgets::Sum;
 use crate::domain::{
-    account::Account,
-    audit::{Draft, Event},
-    call::Request,
-    finding::Kind,
-    intent::{Intent, Status, Step},
-    intent_id::IntentId,
-    policy::{BudgetScope, trips_breaker},
+    Account, BudgetScope, Draft, Event, Intent, IntentId, Request, Status, Step, finding::Kind,
+    trips_breaker,
 };
 use crate::ledger::{
     Queries, Result,

@@ -5,14 +5,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use jiff::Timestamp;
 
 use crate::domain::{
-    account::Account,
-    audit::{Draft, Event},
-    call::Request,
-    intent::{Intent, Report, Status, Step},
-    notice::Notice,
-    outcome::Delivery,
-    parse::Period,
-    profile::Profile,
+    Account, Delivery, Draft, Event, Intent, Notice, Period, Profile, Report, Request, Status, Step,
 };
 use crate::ledger::{
     Ledger, Queries, Result,

@@ -6,11 +6,7 @@ use serde::Serialize;
 
 use super::codes::Question;
 use crate::domain::{
-    audit::{Draft, Event},
-    intent::{Intent, Status},
-    intent_id::IntentId,
-    notice::{Notice, OutgoingNotice, Receipt},
-    parse::Period,
+    Draft, Event, Intent, IntentId, Notice, OutgoingNotice, Period, Receipt, Status,
 };
 use crate::ledger::{
     Ledger, Queries, Result,

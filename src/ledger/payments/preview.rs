@@ -1,13 +1,7 @@
 //! Questions about a call that send nothing, and requests that meet no rule.
 
 use super::intents::describe;
-use crate::domain::{
-    audit::{Draft, Event},
-    call::Request,
-    finding::Finding,
-    intent::Repeat,
-    policy::Preview,
-};
+use crate::domain::{Draft, Event, Finding, Preview, Repeat, Request};
 use crate::ledger::{Inspection, Ledger, Queries, Result};
 
 impl Ledger {

@@ -2,13 +2,7 @@
 
 use jiff::Timestamp;
 
-use crate::domain::{
-    account::Account,
-    audit::{Draft, Event},
-    facts::Refund,
-    intent::{Evidence, Intent, Status},
-    intent_id::IntentId,
-};
+use crate::domain::{Account, Draft, Event, Evidence, Intent, IntentId, Refund, Status};
 use crate::ledger::{Ledger, Result, db::Tx};
 
 const ABSENT: &str =

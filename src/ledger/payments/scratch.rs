@@ -6,15 +6,8 @@ use std::sync::Arc;
 use jiff::Timestamp;
 
 use crate::domain::{
-    audit::Draft,
-    finding::Decision,
-    intent::{Claim, Intent, Report, Settlement, Status, Step},
-    intent_id::IntentId,
-    outcome::{Delivery, Outcome},
-    parse::Period,
-    person::{Actor, Approval},
-    policy::Policy,
-    profile::Profile,
+    Actor, Approval, Claim, Decision, Delivery, Draft, Intent, IntentId, Outcome, Period, Policy,
+    Profile, Report, Settlement, Status, Step,
 };
 use crate::ledger::{
     Admission, Claimant, Inspection, Lease, Result,

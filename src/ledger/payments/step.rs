@@ -5,14 +5,8 @@ use jiff::Timestamp;
 
 use super::intents::describe;
 use crate::domain::{
-    account::Account,
-    audit::{Draft, Event},
-    call::{Access, Request},
-    finding::{Decision, Finding, Verdict},
-    intent::{Claim, Intent, Report, Settlement, Status, Step},
-    intent_id::IntentId,
-    parse::Period,
-    policy::Preview,
+    Access, Account, Claim, Decision, Draft, Event, Finding, Intent, IntentId, Period, Preview,
+    Report, Request, Settlement, Status, Step, Verdict,
 };
 use crate::ledger::{
     Lease, Ledger, LedgerError, Result,

@@ -5,12 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::Timestamp;
 
 use crate::domain::{
-    account::{Account, Environment},
-    call::Request,
-    finding::Verdict,
-    intent::Intent,
-    money::Money,
-    policy::{Budget, BudgetScope, Per, Usage},
+    Account, Budget, BudgetScope, Environment, Intent, Money, Per, Request, Usage, Verdict,
 };
 use crate::ledger::{
     Queries, Result,

@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 
-use crate::domain::intent::{Intent, Status};
+use crate::domain::{Intent, Status};
 use crate::ledger::{
     Queries, Result,
     db::{Param, Tx, params},

@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use self::chat::ChatChannel;
 use crate::config::{Config, ConfigError};
-use crate::domain::person::Service;
+use crate::domain::Service;
 use crate::gate::Channel;
 
 /// Reads the channels' secrets. Nothing connects yet.

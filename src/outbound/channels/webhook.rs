@@ -8,11 +8,7 @@ use serde_json::{Value, json};
 
 use super::endpoint::{Endpoint, send};
 use crate::config::{Config, ConfigError, WebhookTable};
-use crate::domain::{
-    code::Code,
-    notice::{Notice, OutgoingNotice, Receipt},
-    webhook_signature::SigningKey,
-};
+use crate::domain::{Code, Notice, OutgoingNotice, Receipt, SigningKey};
 use crate::gate::{Channel, Undeliverable};
 
 pub struct Webhook {

@@ -8,7 +8,7 @@ use futures_util::{FutureExt, future::BoxFuture};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use crate::domain::{call::Call, outcome::Delivery};
+use crate::domain::{Call, Delivery};
 use crate::gate::{Catalog, Exchange, Health, Provider, Relayed, Upstream, UpstreamSettings};
 use crate::ledger::{Permit, ReadPass};
 use crate::system::http;

@@ -13,7 +13,7 @@ use secrecy::ExposeSecret;
 
 use self::{built_in::BuiltIn, node::Toolchain, paypal::payouts};
 use crate::config::{Config, ConfigError, Setting, UpstreamConfig};
-use crate::domain::{account::Account, parse::Period, problem::Problem};
+use crate::domain::{Account, Period, Problem};
 use crate::gate::{Provider, Upstream, UpstreamSettings};
 use crate::ledger::Ledger;
 use crate::outbound::upstream::{Children, Endpoint, Launcher, McpUpstream, Program};

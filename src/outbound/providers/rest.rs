@@ -6,7 +6,7 @@ use reqwest::{Client, Method, RequestBuilder};
 use tokio::sync::OnceCell;
 
 use crate::config::{Config, UpstreamConfig};
-use crate::domain::account::Environment;
+use crate::domain::Environment;
 use crate::simulator::{self, Service};
 use crate::system::http::{self, Address};
 

@@ -17,7 +17,7 @@ use tokio::{
     process::{Child, ChildStderr, Command},
 };
 
-use crate::domain::text::{clipped, visible};
+use crate::domain::{clipped, visible};
 use crate::gate::CHILD_OUTPUT;
 
 /// All that a child inherits from our environment.

@@ -29,7 +29,7 @@ use super::{
     client::{Client, RoutingTransport},
     router::{ReplyPath, Router},
 };
-use crate::domain::json::{Object, typed};
+use crate::domain::{Object, json::typed};
 use crate::gate::{Catalog, Exchange, Message, PING_WAIT, is_stateless_revision};
 use crate::system::{
     http::{self, Address},

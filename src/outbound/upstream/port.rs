@@ -11,7 +11,7 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::{Connection, McpUpstream, Phase, router::ReplyPath};
-use crate::domain::{call::Call, outcome::Delivery, profile::Profile};
+use crate::domain::{Call, Delivery, Profile};
 use crate::gate::{
     Catalog, Exchange, Health, Message, Provider, Relayed, Upstream, UpstreamSettings,
 };

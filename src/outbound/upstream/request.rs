@@ -11,7 +11,7 @@ use rmcp::{
 use serde_json::{Value, json};
 
 use super::{Connection, router::ReplyPath};
-use crate::domain::{json::typed, outcome::Delivery};
+use crate::domain::{Delivery, json::typed};
 use crate::gate::{Message, PROTOCOL_META};
 
 /// An upstream may go on with a cancelled request, and what it says must not pass for another's.

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::{
     ACCOUNT, ASA_SECRET, Handled, Records, Reply, Request, WEBHOOK_SECRET, error, find, uuid,
 };
-use crate::domain::webhook_signature::SigningKey;
+use crate::domain::SigningKey;
 use crate::system::random;
 
 /// Opens a transaction for `{card_token, merchant, amount}`. `declined` is set if Lithic would

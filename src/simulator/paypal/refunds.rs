@@ -7,7 +7,7 @@ use super::{
     Handled, Records, Reply, Request,
     wire::{self, amount, amount_json, error, find, text, unless},
 };
-use crate::domain::{money::Money, parse::Period};
+use crate::domain::{Money, Period};
 
 const REFUND_TIME_LIMIT: Period = Period::hours(180 * 24);
 const TEXT_LIMITS: [(&str, usize); 3] =

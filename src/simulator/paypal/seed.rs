@@ -8,7 +8,7 @@ use super::{
     Handled, Records, Reply, orders,
     wire::{self, text},
 };
-use crate::domain::money::Money;
+use crate::domain::Money;
 
 const SEED: &str = include_str!("../../../fixtures/paypal/seed.json");
 const PAYER_ID_LETTERS: &[u8; 32] = b"23456789ABCDEFGHJKLMNPQRSTUVWXYZ";

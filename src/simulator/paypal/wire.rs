@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::{Records, Reply, Request};
-use crate::domain::money::{Currency, Money};
+use crate::domain::{Currency, Money};
 use crate::system::random;
 
 pub fn error(status: u16, issue: &str, description: &str) -> Reply {

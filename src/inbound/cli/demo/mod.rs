@@ -18,7 +18,7 @@ use tokio::{
 
 use super::Context;
 use crate::config::STARTER;
-use crate::domain::audit::Signer;
+use crate::domain::Signer;
 use crate::outbound::providers::paypal;
 use crate::system::random;
 

@@ -7,7 +7,7 @@ use serde_json::Value;
 use tokio::{sync::mpsc, time::timeout};
 
 use super::{AgentAnswer, Shop, countersign};
-use crate::domain::{code::MAX_TRIES, text::clipped};
+use crate::domain::{MAX_TRIES, clipped};
 use crate::inbound::cli::terminal::{self, indented, say};
 
 const NOTICE_WAIT: Duration = Duration::from_secs(30);

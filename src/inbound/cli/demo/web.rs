@@ -12,7 +12,7 @@ use tokio::{sync::mpsc, time::sleep};
 
 use super::{Shop, config_in};
 use crate::config::Config;
-use crate::domain::{audit::Event, person::Actor};
+use crate::domain::{Actor, Event};
 use crate::gate::POLL;
 use crate::inbound::{
     cli::{

@@ -14,7 +14,7 @@ use super::{
     terminal::{indented, json_line, say},
 };
 use crate::config::ConfigError;
-use crate::domain::{json::Object, policy::Preview, problem::Problem, text::quoted};
+use crate::domain::{Object, Preview, Problem, quoted};
 use crate::gate::inspect;
 use crate::outbound::{providers::Plan, upstream::Children};
 

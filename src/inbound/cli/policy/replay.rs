@@ -12,16 +12,8 @@ use serde_json::Value;
 
 use crate::config::Config;
 use crate::domain::{
-    account::Account,
-    audit::Event,
-    call::{Call, Request},
-    facts::Facts,
-    finding::{Decision, Finding, Kind, Verdict, decisive},
-    intent::{Remark, Status, Step, complete_facts},
-    intent_id::IntentId,
-    money::Money,
-    outcome::Outcome,
-    text::visible,
+    Account, Call, Decision, Event, Facts, Finding, IntentId, Money, Outcome, Remark, Request,
+    Status, Step, Verdict, complete_facts, decisive, finding::Kind, visible,
 };
 use crate::inbound::cli::{
     Context,

@@ -9,17 +9,8 @@ use serde_json::json;
 
 use crate::config::{Config, ConfigError, Source, UpstreamConfig};
 use crate::domain::{
-    account::Account,
-    call::{Access, Call, Request},
-    facts::{Facts, Lookup},
-    finding::Finding,
-    intent::{Remark, Step},
-    json::Object,
-    money::Money,
-    outcome::Outcome,
-    parse::{Period, keywords},
-    problem::Problem,
-    text::visible,
+    Access, Account, Call, Facts, Finding, Lookup, Money, Object, Outcome, Period, Problem, Remark,
+    Request, Step, parse::keywords, visible,
 };
 use crate::gate::{KEY_ARGUMENT, REASON_ARGUMENT, inspect};
 use crate::inbound::cli::{

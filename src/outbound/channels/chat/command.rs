@@ -3,9 +3,7 @@
 use std::fmt;
 
 use crate::config::is_plain_name;
-use crate::domain::{
-    code::Code, intent_id::IntentId, parse::keywords, problem::Problem, text::sentence,
-};
+use crate::domain::{Code, IntentId, Problem, parse::keywords, sentence};
 
 const USAGE: &str = "use /countersign pending, approve ID CODE, deny ID NOTE, console, halt [AGENT] or resume [AGENT]";
 

@@ -14,11 +14,7 @@ use super::{
     command::{Button, Command, Verb},
     message::{ApprovalMessage, inert},
 };
-use crate::domain::{
-    intent::{Intent, Status},
-    person::{Actor, Service},
-    text::{clipped, sentence},
-};
+use crate::domain::{Actor, Intent, Service, Status, clipped, sentence};
 use crate::ledger::{self, Approve, Decisions, Filter, LINK_LIFE, Objection, Queries, Ruling};
 
 /// A dialog must open within 3 s of its click, the trip to the service included.

@@ -4,13 +4,8 @@ use serde::{Serialize, Serializer};
 use serde_json::Value;
 
 use crate::domain::{
-    account::Environment,
-    finding::{Finding, Kind, Verdict},
-    intent::{Intent, Status},
-    intent_id::IntentId,
-    notice::{Notice, OutgoingNotice},
-    policy::people_needed,
-    text::{clipped, pretty_json, visible},
+    Environment, Finding, Intent, IntentId, Notice, OutgoingNotice, Status, Verdict, clipped,
+    finding::Kind, people_needed, pretty_json, visible,
 };
 
 /// In UTF-16 units, as the services count. Six full fields fit Discord's 6,000 for a message.

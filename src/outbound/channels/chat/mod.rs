@@ -20,11 +20,7 @@ pub use self::{
     message::{ApprovalMessage, Field},
 };
 use crate::config::{Config, ConfigError, Secret};
-use crate::domain::{
-    intent::{Intent, Status},
-    notice::{Notice, OutgoingNotice, Receipt},
-    person::Service,
-};
+use crate::domain::{Intent, Notice, OutgoingNotice, Receipt, Service, Status};
 use crate::gate::{Channel, Undeliverable};
 use crate::ledger::{Decisions, Queries};
 

@@ -4,7 +4,7 @@
 use secrecy::ExposeSecret;
 use serde_json::{Value, json};
 
-use crate::domain::text::clipped;
+use crate::domain::clipped;
 use crate::outbound::channels::chat::{ApprovalMessage, Button, Dialog, Field, Reply, Verb};
 
 /// The id of a dialog's one real input.

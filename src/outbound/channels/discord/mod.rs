@@ -22,7 +22,7 @@ use super::{
     endpoint::{Endpoint, send},
 };
 use crate::config::{ChatTable, Config, ConfigError};
-use crate::domain::person::Service;
+use crate::domain::Service;
 use crate::gate::Undeliverable;
 use crate::system::http::Address;
 

@@ -17,7 +17,7 @@ use super::{
     endpoint::Endpoint,
 };
 use crate::config::{ChatTable, Config, ConfigError};
-use crate::domain::person::Service;
+use crate::domain::Service;
 use crate::gate::Undeliverable;
 
 pub fn new(config: &Config, table: &ChatTable) -> Result<Arc<dyn Chat>, ConfigError> {

@@ -5,10 +5,7 @@ use reqwest::{Method, RequestBuilder};
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::Value;
 
-use crate::domain::{
-    text::{clipped, visible},
-    virtual_card::Charge,
-};
+use crate::domain::{Charge, clipped, visible};
 use crate::outbound::providers::rest::{Hosts, Rest};
 use crate::simulator;
 use crate::system::http;

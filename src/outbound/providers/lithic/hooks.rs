@@ -11,11 +11,7 @@ use super::{
     api::{snapshot, token},
 };
 use crate::domain::{
-    audit::Draft,
-    money::{Currency, Money},
-    text::{clipped, visible},
-    virtual_card::{Authorization, Response},
-    webhook_signature::SigningKey,
+    Authorization, Currency, Draft, Money, Response, SigningKey, clipped, visible,
 };
 use crate::gate::Callback;
 use crate::ledger;

@@ -17,18 +17,8 @@ use super::{
 };
 use crate::config::{Config, ConfigError, Secret, UpstreamConfig};
 use crate::domain::{
-    account::{Account, Environment},
-    call::Call,
-    intent::Intent,
-    intent_id::IntentId,
-    json::Object,
-    money::{Currency, Money},
-    outcome::Delivery,
-    parse::Period,
-    text::{as_uuid, quoted},
-    vendor::Descriptors,
-    virtual_card::{Terms, VirtualCard},
-    webhook_signature::SigningKey,
+    Account, Call, Currency, Delivery, Descriptors, Environment, Intent, IntentId, Money, Object,
+    Period, SigningKey, Terms, VirtualCard, as_uuid, quoted,
 };
 use crate::gate::{Callback, Provider};
 use crate::ledger::{Cards, Permit, Queries};

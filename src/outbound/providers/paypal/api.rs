@@ -9,10 +9,7 @@ use serde_json::Value;
 use tokio::{sync::Mutex, time::Instant};
 
 use crate::config::{Config, ConfigError, UpstreamConfig};
-use crate::domain::{
-    account::{CREDENTIALS, Environment},
-    parse::Period,
-};
+use crate::domain::{CREDENTIALS, Environment, Period};
 use crate::outbound::providers::rest::{Hosts, Rest};
 use crate::simulator;
 use crate::system::http::{self, Address};

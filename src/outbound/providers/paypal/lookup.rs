@@ -10,12 +10,7 @@ use tokio::time::{Instant, timeout_at};
 
 use super::Api;
 use crate::domain::{
-    facts::{Facts, Lookup, Refund},
-    money::Money,
-    outcome::Outcome,
-    profile::Reading,
-    reconcile::Statement,
-    text::{clipped, visible},
+    Facts, Lookup, Money, Outcome, Reading, Refund, clipped, reconcile::Statement, visible,
 };
 use crate::gate::Provider;
 

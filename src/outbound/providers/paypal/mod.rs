@@ -11,7 +11,7 @@ use secrecy::ExposeSecret;
 
 pub use self::api::Api;
 use super::node::{Package, Toolchain};
-use crate::domain::account::Environment;
+use crate::domain::Environment;
 use crate::outbound::upstream::{Endpoint, Launch, Launcher, Program, TokenLife};
 
 const LAUNCHER: &str = "launcher.cjs";

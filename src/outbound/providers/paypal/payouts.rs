@@ -5,15 +5,7 @@ use async_trait::async_trait;
 use serde_json::{Value, json};
 
 use super::Api;
-use crate::domain::{
-    call::Call,
-    facts::Lookup,
-    json::Object,
-    outcome::{Delivery, Outcome},
-    problem::Problem,
-    profile::Reading,
-    text::quoted,
-};
+use crate::domain::{Call, Delivery, Lookup, Object, Outcome, Problem, Reading, quoted};
 use crate::gate::Provider;
 use crate::ledger::{Permit, Queries};
 use crate::outbound::providers::built_in::{self, BuiltInTools};
