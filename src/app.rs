@@ -144,8 +144,7 @@ async fn run_gateway(
     let upstreams = plans.into_iter().map(|plan| plan.start(&children)).collect();
     let profiles: BTreeMap<_, _> =
         config.upstreams.iter().map(|it| (&it.name, sha256(it.profile_text.as_bytes()))).collect();
-    let started =
-        Draft::default().with("version", env!("CARGO_PKG_VERSION")).with("profiles", profiles);
+    let started = Draft::of("version", env!("CARGO_PKG_VERSION")).with("profiles", profiles);
     let (changes, lease) = (children.changes.clone(), config.store.lease);
     let gate = Gate::open(
         ledger.clone(),

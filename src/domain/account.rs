@@ -59,15 +59,6 @@ impl Merchants {
         self.compare(one, other) != Identity::Different
     }
 
-    /// Whether an upstream with the account `own` takes over what another sent under `theirs`.
-    pub fn continues(
-        &self,
-        (upstream, own): (&str, &Account),
-        (other, theirs): (&str, &Account),
-    ) -> bool {
-        own == theirs || (upstream == other && self.may_be_same(own, theirs))
-    }
-
     /// The other accounts that may be the same merchant's.
     pub fn aliases<'a>(&'a self, own: &'a Account) -> impl Iterator<Item = &'a Account> {
         let accounts = self.0.iter().filter(|(_, id)| id.is_empty()).map(|(account, _)| account);

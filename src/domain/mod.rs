@@ -20,6 +20,7 @@ pub mod policy;
 pub mod problem;
 pub mod profile;
 pub mod reconcile;
+mod retention;
 pub mod summary;
 pub mod text;
 pub mod vendor;
@@ -49,7 +50,7 @@ pub use self::{
     notice::{Notice, OutgoingNotice, Receipt},
     outcome::{Delivery, Outcome},
     parse::{Glob, List, Period},
-    person::{Actor, Approval, Service},
+    person::{Actor, Service},
     pin::Pin,
     policy::{
         ApprovalSettings, Approver, Budget, BudgetScope, ChatId, Halt, History, Inventory, Limits,

@@ -11,8 +11,8 @@ use tokio_util::sync::CancellationToken;
 
 use super::{Exchange, Gate, Relayed, Route, Upstream, UpstreamSettings, inspect};
 use crate::domain::{
-    Decision, Delivery, Draft, Event, Intent, IntentId, Object, Outcome, Preview, Report, Status,
-    clipped, visible,
+    Decision, Delivery, Draft, Event, Halt, Intent, IntentId, Object, Outcome, Preview, Report,
+    Status, clipped, visible,
 };
 use crate::ledger::{Admission, Inspection, LedgerError, Permit, ReadPass, Undelivered};
 
@@ -86,10 +86,8 @@ impl Gate {
     ) -> Result<Delivery, GateError> {
         let (_slot, settings) = (self.take_slot()?, upstream.settings());
         if matches!(method, Relayed::ReadResource | Relayed::GetPrompt) {
-            let draft = Draft::default()
-                .with("agent", agent)
-                .with("upstream", &settings.name)
-                .with("method", method);
+            let draft =
+                Draft::of("agent", agent).with("upstream", &settings.name).with("method", method);
             let draft = draft.attach("params", clipped(&params.to_string(), MAX_LOGGED_CHARS));
             if let Some(refusal) = self.ledger.admit_relayed(agent, draft).await? {
                 return Err(GateError::Unavailable(refusal.message));
@@ -133,8 +131,7 @@ impl Gate {
     async fn find(&self, agent: &str, tool: &str) -> Result<Route, GateError> {
         let found = self.route(tool).await;
         if let Err(error) = &found {
-            let draft =
-                Draft::default().with("agent", agent).with("tool", visible(&clipped(tool, 128)));
+            let draft = Draft::of("agent", agent).with("tool", visible(&clipped(tool, 128)));
             self.ledger.record(Event::Unrouted, draft.with("note", error.to_string())).await?;
         }
         found
@@ -180,14 +177,9 @@ impl Gate {
             }
             _ => Vec::new(),
         };
-        let is_halted = intent.status() == Status::Approved
-            && self
-                .queries
-                .halts()
-                .await
-                .unwrap_or_default()
-                .iter()
-                .any(|halt| halt.covers(&intent.request.agent));
+        let covers = |halts: Vec<Halt>| halts.iter().any(|it| it.covers(&intent.request.agent));
+        let is_halted =
+            intent.status() == Status::Approved && self.queries.halts().await.is_ok_and(covers);
         IntentView { intent, replayed, undelivered, is_halted }
     }
 

@@ -89,6 +89,10 @@ pub struct Draft {
 }
 
 impl Draft {
+    pub fn of(name: &str, value: impl Serialize) -> Self {
+        Self::default().with(name, value)
+    }
+
     pub fn of_call(call: &Call) -> Self {
         let [input, resolved] =
             [&call.input, &call.resolved].map(|it| (!it.is_empty()).then_some(it));

@@ -20,8 +20,7 @@ pub use self::{
     status::{Remark, Status, Step},
 };
 use crate::domain::{
-    call::{Access, Call, Request},
-    facts::Facts,
+    call::{Access, Request},
     finding::Finding,
     intent_id::IntentId,
     person::Approval,
@@ -142,21 +141,5 @@ impl Intent {
 
     pub fn is_overdue(&self, now: Timestamp) -> bool {
         self.status.is_waiting() && self.expires_at <= now
-    }
-
-    /// Whether nothing more is expected to happen to it, or to its card.
-    pub fn has_ended(&self, now: Timestamp) -> bool {
-        let is_in_use =
-            |card: &VirtualCard| card.is_reserving() || card.is_live(now) || card.totals().held > 0;
-        self.status.is_final() && !self.card.as_ref().is_some_and(is_in_use)
-    }
-
-    /// Erases what may be personal, and keeps what repeats, budgets and finance rest on.
-    pub fn prune(&mut self) {
-        let Request { call, facts, reason, .. } = &mut self.request;
-        *call = Call::new(&call.upstream, &call.tool, Value::Null);
-        *facts = facts.take().map(|facts| Facts { customer: facts.customer, ..Facts::default() });
-        (*reason, self.note, self.result, self.recovery.evidence) = (None, None, None, None);
-        (self.findings, self.is_pruned) = (Vec::new(), true);
     }
 }

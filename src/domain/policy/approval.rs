@@ -12,7 +12,7 @@ use crate::domain::{
     finding::{Decision, Finding, Kind, Verdict},
     intent::{Intent, Repeat, complete_facts},
     parse::Period,
-    person::{Actor, Approval},
+    person::{Actor, Approval, Person},
 };
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -44,8 +44,17 @@ impl Default for ApprovalSettings {
 }
 
 impl Policy {
-    pub fn rule_keys(&self) -> Vec<String> {
-        self.rules.iter().map(|rule| rule.label.key.clone()).collect()
+    /// A person's yes to the intent's call as it stands, under this policy.
+    pub fn approval_of(
+        &self,
+        intent: &Intent,
+        by: Person,
+        code_from: Option<String>,
+        at: Timestamp,
+    ) -> Approval {
+        let rules = self.rules.iter().map(|rule| rule.label.key.clone()).collect();
+        let (call, policy) = (intent.request.call.hash(), self.digest.clone());
+        Approval { by, at, call, code_from, policy, rules }
     }
 
     pub fn needs_code(&self, actor: &Actor) -> bool {

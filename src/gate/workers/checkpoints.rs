@@ -14,11 +14,7 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 const LAST_DELIVERY: Duration = Duration::from_secs(5);
 
 impl Gate {
-    pub(in crate::gate) fn start_signing(
-        self: &Arc<Self>,
-        checkpoint_signer: CheckpointSigner,
-        every: Period,
-    ) {
+    pub fn start_signing(self: &Arc<Self>, checkpoint_signer: CheckpointSigner, every: Period) {
         let ledger = self.ledger.clone();
         self.in_background(async move {
             loop {
@@ -40,7 +36,7 @@ impl Gate {
     }
 
     /// The last gateway to stop sees the checkpoint off the machine itself.
-    pub(in crate::gate) async fn sign_off(&self) -> ledger::Result<()> {
+    pub async fn sign_off(&self) -> ledger::Result<()> {
         let Some(checkpoint_signer) = &self.checkpoint_signer else { return Ok(()) };
         self.ledger.checkpoint(checkpoint_signer, None).await?;
         if !self.queries.has_gateway_for(None).await? {

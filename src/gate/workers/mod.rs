@@ -6,11 +6,10 @@ mod recovery;
 
 use std::{sync::Arc, time::Duration};
 
-use futures_util::future::OptionFuture;
 use jiff::Timestamp;
 use tokio::{sync::Semaphore, time::sleep};
 
-use super::{Exchange, Gate, Health, Upstream, inspect};
+use super::{Exchange, Gate, Health, Upstream, UpstreamSettings, inspect};
 use crate::domain::Period;
 use crate::ledger;
 
@@ -38,9 +37,8 @@ impl Gate {
             self.in_background(repeat_forever("do a provider's upkeep", UPKEEP, move || {
                 let upstream = kept.clone();
                 async move {
-                    OptionFuture::from(upstream.provider().map(|it| it.upkeep()))
-                        .await
-                        .unwrap_or(Ok(()))
+                    let Some(provider) = upstream.provider() else { return Ok(()) };
+                    provider.upkeep().await
                 }
             }));
             let (unsettled, under_way) = (upstream.clone(), Arc::default());
@@ -59,7 +57,7 @@ impl Gate {
     }
 
     /// Runs `step` until the gateway stops.
-    pub(in crate::gate) fn repeat<Step>(
+    pub fn repeat<Step>(
         self: &Arc<Self>,
         what: &'static str,
         pause: Duration,
@@ -72,19 +70,13 @@ impl Gate {
     }
 
     /// Holds each new list of tools against its pins, before any call is decided under it.
-    pub(in crate::gate) async fn observe_tools(
-        &self,
-        upstream: &dyn Upstream,
-    ) -> ledger::Result<()> {
+    pub async fn observe_tools(&self, upstream: &dyn Upstream) -> ledger::Result<()> {
         let Some(catalog) = upstream.catalog().filter(|_| upstream.settings().pins) else {
             return Ok(());
         };
         let pins = || catalog.tools.iter().map(|tool| tool.pin.clone()).collect();
-        catalog
-            .observed
-            .get_or_try_init(|| self.ledger.observe_tools(&upstream.settings().name, pins()))
-            .await
-            .map(drop)
+        let observe = || self.ledger.observe_tools(&upstream.settings().name, pins());
+        catalog.observed.get_or_try_init(observe).await.map(drop)
     }
 
     pub async fn run_approved(
@@ -97,12 +89,8 @@ impl Gate {
             return Ok(());
         }
         self.observe_tools(upstream.as_ref()).await?;
-        let settings = upstream.settings();
-        for intent in self
-            .ledger
-            .approved(settings.name.clone(), settings.account.clone(), APPROVED_IN_FLIGHT)
-            .await?
-        {
+        let UpstreamSettings { name, account, .. } = upstream.settings().clone();
+        for intent in self.ledger.approved(name, account, APPROVED_IN_FLIGHT).await? {
             let is_foreign =
                 intent.approvals.iter().any(|it| it.policy != self.ledger.policy().digest);
             let known_as_of = self.policy_checked.borrow().unwrap_or_else(Timestamp::now);
@@ -134,7 +122,7 @@ impl Gate {
     }
 }
 
-/// Never ends. A lasting failure is logged once.
+/// Runs `step` again and again. A lasting failure is logged once.
 pub async fn repeat_forever<Step, Failure>(what: &str, pause: Duration, step: impl Fn() -> Step)
 where
     Step: Future<Output = Result<(), Failure>>,

@@ -19,7 +19,7 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(600);
 
 impl Gate {
     /// Serves a channel for as long as this process is the one to do so.
-    pub(in crate::gate) fn start_outbox_worker(self: &Arc<Self>, channel: Arc<dyn Channel>) {
+    pub fn start_outbox_worker(self: &Arc<Self>, channel: Arc<dyn Channel>) {
         let (is_ours, mut turn) = watch::channel(!channel.is_exclusive());
         if channel.is_exclusive() {
             self.in_background(self.clone().contend_for(channel.name(), is_ours));

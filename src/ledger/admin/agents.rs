@@ -5,7 +5,10 @@ use secrecy::SecretString;
 use serde::Serialize;
 
 use crate::domain::{Actor, Draft, Event, Notice};
-use crate::ledger::{Ledger, Queries, Result, db::params};
+use crate::ledger::{
+    Ledger, Queries, Result,
+    db::{Row, params},
+};
 use crate::system::random;
 
 #[derive(Serialize)]
@@ -23,32 +26,20 @@ impl Ledger {
             if tx.execute(sql, params![&name, &digest(&key), tx.now])? == 0 {
                 return Ok(None);
             }
-            tx.record_act(&by, None, Event::AgentAdded, Draft::default().with("agent", &name))?;
-            tx.announce(
-                None,
-                &Notice::News {
-                    text: format!(
-                        "Agent {name} was given a key by {}.",
-                        tx.policy.person(&by).name
-                    ),
-                },
-            )?;
+            tx.record_act(&by, None, Event::AgentAdded, Draft::of("agent", &name))?;
+            let text = format!("Agent {name} was given a key by {}.", tx.policy.person(&by).name);
+            tx.announce(None, &Notice::News { text })?;
             Ok(Some(key.into()))
         })
         .await
     }
 
-    /// False if there was no such agent.
+    /// Returns false if there was no such agent.
     pub async fn revoke_agent(&self, name: String, by: Actor) -> Result<bool> {
         self.write_durably(move |tx| {
             let existed = tx.execute("DELETE FROM agents WHERE name = ?1", params![&name])? > 0;
             if existed {
-                tx.record_act(
-                    &by,
-                    None,
-                    Event::AgentRevoked,
-                    Draft::default().with("agent", &name),
-                )?;
+                tx.record_act(&by, None, Event::AgentRevoked, Draft::of("agent", &name))?;
             }
             Ok(existed)
         })
@@ -58,26 +49,15 @@ impl Ledger {
 
 impl Queries {
     pub async fn agents(&self) -> Result<Vec<AgentRecord>> {
-        self.read(|tx| {
-            let rows = tx.query("SELECT name, added_at FROM agents ORDER BY name", &[])?;
-            rows.iter()
-                .map(|row| {
-                    Ok(AgentRecord { name: row.text(0)?.to_owned(), added_at: row.time(1)? })
-                })
-                .collect()
-        })
-        .await
+        let sql = "SELECT name, added_at FROM agents ORDER BY name";
+        let agent = |row: &Row| Ok(AgentRecord { name: row.string(0)?, added_at: row.time(1)? });
+        self.read(move |tx| tx.query(sql, &[])?.iter().map(agent).collect()).await
     }
 
-    /// Asked on every request, so that revoking takes effect at once in every process.
+    /// This is asked on every request, so that revoking takes effect at once in every process.
     pub async fn agent_with_key(&self, key: &str) -> Result<Option<String>> {
-        let digest = digest(key);
-        self.read(move |tx| {
-            let row =
-                tx.query_one("SELECT name FROM agents WHERE digest = ?1", params![&digest])?;
-            row.map(|row| row.text(0).map(str::to_owned)).transpose()
-        })
-        .await
+        let (sql, digest) = ("SELECT name FROM agents WHERE digest = ?1", digest(key));
+        self.read(move |tx| Ok(tx.query_texts(sql, params![&digest])?.pop())).await
     }
 }
 

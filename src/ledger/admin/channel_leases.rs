@@ -28,11 +28,8 @@ impl Ledger {
 
 impl Tx<'_> {
     fn holder(&mut self, channel: &str) -> Result<Option<String>> {
-        let row = self.query_one(
-            "SELECT process FROM channel_holders JOIN processes ON id = process
-             WHERE channel = ?1 AND lease_until > ?2",
-            params![channel, self.now],
-        )?;
-        row.map(|row| row.text(0).map(str::to_owned)).transpose()
+        let sql = "SELECT process FROM channel_holders JOIN processes ON id = process
+            WHERE channel = ?1 AND lease_until > ?2";
+        Ok(self.query_texts(sql, params![channel, self.now])?.pop())
     }
 }

@@ -4,7 +4,7 @@ use secrecy::SecretString;
 
 use crate::domain::{Actor, Draft, Event, Period};
 use crate::ledger::{
-    Decisions, Objection, Result,
+    Decisions, Objection, Result, Ruling,
     db::{Tx, params},
 };
 use crate::system::random;
@@ -24,12 +24,9 @@ impl Decisions {
     /// Says that links may lead to `url`, for the time given.
     pub async fn offer_console(&self, url: String, time: Period) -> Result<()> {
         self.write(move |tx| {
-            tx.execute(
-                "DELETE FROM consoles WHERE url = ?1 OR alive_until < ?2",
-                params![&url, tx.now],
-            )?;
-            tx.execute("INSERT INTO consoles VALUES (?1, ?2)", params![&url, time.after(tx.now)])
-                .map(drop)
+            tx.execute("DELETE FROM consoles WHERE alive_until < ?1", params![tx.now])?;
+ let sql = "INSERT INTO consoles VALUES (?1, ?2) ON CONFLICT (url) DO UPDATE SET alive_until = ?2";
+ tx.execute(sql, params![&url, time.after(tx.now)]).map(drop)
         })
         .await
     }
@@ -39,10 +36,10 @@ impl Decisions {
         &self,
         by: Actor,
         actor: Option<Actor>,
-    ) -> Result<std::result::Result<SecretString, Objection>> {
+    ) -> Result<Ruling<SecretString>> {
         self.write(move |tx| {
-            if let Err(not_allowed) = tx.policy.may_decide(&by, None) {
-                return tx.turn_away(&by, None, not_allowed).map(Err);
+            if let Err(why) = tx.policy.may_decide(&by, None) {
+                return tx.turn_away(&by, None, why).map(Err);
             }
             let sql = "SELECT url FROM consoles WHERE alive_until > ?1
                 ORDER BY alive_until DESC LIMIT 1";
@@ -54,12 +51,7 @@ impl Decisions {
                 return Ok(Err(Objection::TooManyLinks));
             }
             let token = tx.start_session(LINK, actor.as_ref(), LINK_LIFE)?;
-            tx.record_act(
-                &by,
-                None,
-                Event::ConsoleLink,
-                Draft::default().with("read_only", actor.is_none()),
-            )?;
+            tx.record_act(&by, None, Event::ConsoleLink, Draft::of("read_only", actor.is_none()))?;
             Ok(Ok(format!("{}/console/sign-in?token={token}", console.text(0)?).into()))
         })
         .await
@@ -78,10 +70,7 @@ impl Decisions {
             };
             tx.execute("DELETE FROM visits WHERE digest = ?1", params![&digest])?;
             let by = actor.as_ref().map(|actor| tx.policy.person(actor));
-            tx.record(
-                Event::ConsoleSignedIn,
-                Draft::default().with("read_only", by.is_none()).with("by", by),
-            )?;
+            tx.record(Event::ConsoleSignedIn, Draft::of("read_only", by.is_none()).with("by", by))?;
             Ok(Some(tx.start_session(SESSION, actor.as_ref(), SESSION_LIFE)?.into()))
         })
         .await

@@ -108,12 +108,8 @@ pub fn move_ledger(
         &Timestamp::now,
     )?;
     tx.atomically(Mode::Durable, |tx| {
-        tx.record_act(
-            &options.by,
-            None,
-            if is_stale { Event::Restored } else { Event::StoreMigrated },
-            Draft::default(),
-        )?;
+        let event = if is_stale { Event::Restored } else { Event::StoreMigrated };
+        tx.record_act(&options.by, None, event, Draft::default())?;
         if is_stale { tx.distrust_the_copy(&options.by) } else { Ok(()) }
     })?;
     tx.commit()?;
@@ -129,13 +125,13 @@ impl Tx<'_> {
             "it was waiting in a backup that was restored, and may have been carried out since";
         for mut intent in self.intents_where("status IN ('awaiting_approval', 'approved')", &[])? {
             intent.note = Some(note.to_owned());
-            self.apply(&mut intent, Step::Doubt, Draft::default().with("note", note))?;
+            self.apply(&mut intent, Step::Doubt, Draft::of("note", note))?;
         }
         Ok(())
     }
 }
 
-/// With a transaction begun.
+/// Opens a store that holds no ledger yet, and begins a transaction in it.
 fn open_empty(location: &Location) -> Copied<Box<dyn Store>> {
     let mut store = location.open()?;
     store.begin(Mode::Durable)?;

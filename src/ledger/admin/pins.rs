@@ -4,7 +4,7 @@ use serde::Serialize;
 use serde_json::Value;
 
 use crate::domain::{
-    Actor, Draft, Event, Finding, Notice, Pin, Request, Verdict, finding::Kind, quoted,
+    Actor, Call, Draft, Event, Finding, Notice, Pin, Request, Verdict, finding::Kind, quoted,
 };
 use crate::ledger::{
     Ledger, Queries, Result,
@@ -47,16 +47,13 @@ impl Ledger {
                 drifted.join(", ")
             );
             tracing::warn!("{text}");
-            tx.record(
-                Event::ToolsChanged,
-                Draft::default().with("upstream", &upstream).with("note", &text),
-            )?;
+            tx.record(Event::ToolsChanged, Draft::of("upstream", &upstream).with("note", &text))?;
             tx.announce(None, &Notice::Alert { text })
         })
         .await
     }
 
-    /// Accepts exactly the definition that was shown. False if it has changed again since.
+    /// Accepts exactly the definition that was shown. It returns false if that has changed since.
     pub async fn accept_drift(&self, drift: Drift, by: Actor) -> Result<bool> {
         self.write_durably(move |tx| {
             let Drift { upstream, tool, seen, digest, .. } = drift;
@@ -65,16 +62,12 @@ impl Ledger {
             if tx.execute(sql, params![&upstream, &tool, &digest])? == 0 {
                 return Ok(false);
             }
-            let draft = Draft::default()
-                .with("upstream", &upstream)
+            let draft = Draft::of("upstream", &upstream)
                 .with("tool", &tool)
                 .with("definition", seen.to_string());
             tx.record_act(&by, None, Event::Pinned, draft)?;
-            let text = format!(
-                "{} accepted the new definition of {} on {upstream}.",
-                tx.policy.person(&by).name,
-                quoted(&tool)
-            );
+            let (name, tool) = (tx.policy.person(&by).name, quoted(&tool));
+            let text = format!("{name} accepted the new definition of {tool} on {upstream}.");
             tx.announce(None, &Notice::News { text }).map(|()| true)
         })
         .await
@@ -87,8 +80,7 @@ impl Queries {
             let sql = "SELECT upstream, tool, pinned, seen, seen_digest FROM pins
                 WHERE pinned_digest <> seen_digest ORDER BY upstream, tool";
             let drift = |row: &Row| {
-                let (upstream, tool, digest) =
-                    (row.text(0)?.to_owned(), row.text(1)?.to_owned(), row.text(4)?.to_owned());
+                let (upstream, tool, digest) = (row.string(0)?, row.string(1)?, row.string(4)?);
                 Ok(Drift { upstream, tool, pinned: row.json(2)?, seen: row.json(3)?, digest })
             };
             tx.query(sql, &[])?.iter().map(drift).collect()
@@ -103,17 +95,17 @@ impl Tx<'_> {
         let Some(digest) = &request.definition else { return Ok(None) };
         let sql = "SELECT pinned_digest FROM pins
             WHERE upstream = ?1 AND tool IN (?2, ?3) ORDER BY tool DESC LIMIT 1";
-        let why =
-            match self.query_one(sql, params![&request.call.upstream, &request.call.tool, SEEN])? {
-                Some(row) if row.text(0)?.is_empty() => "this tool is new",
-                Some(row) if row.text(0)? != digest => "this tool's definition has changed",
-                _ => return Ok(None),
-            };
+        let Call { upstream, tool, .. } = &request.call;
+        let why = match self.query_texts(sql, params![upstream, tool, SEEN])?.first() {
+            Some(pinned) if pinned.is_empty() => "this tool is new",
+            Some(pinned) if pinned != digest => "this tool's definition has changed",
+            _ => return Ok(None),
+        };
         let message = format!("{why}, and nobody has accepted it with `countersign pin`");
         Ok(Some(Finding::new(Verdict::Ask, Kind::Pin, message).about(digest)))
     }
 
-    /// True if this is news: a definition that is neither pinned nor already noted.
+    /// Returns true if the definition is neither pinned nor already noted.
     fn note_tool(&mut self, upstream: &str, pin: &Pin, accept: bool) -> Result<bool> {
         let (digest, definition) =
             if accept { (&*pin.digest, &*pin.definition) } else { ("", "null") };

@@ -27,10 +27,10 @@ impl Ledger {
     /// Signs and announces the head, unless nothing is new or the last was signed after `recent`.
     pub async fn checkpoint(
         &self,
-        checkpoint_signer: &CheckpointSigner,
+        signer: &CheckpointSigner,
         recent: Option<Timestamp>,
     ) -> Result<Option<Checkpoint>> {
-        let key = checkpoint_signer.signer.public_key();
+        let key = signer.signer.public_key();
         let is_needless = move |tx: &mut Tx| {
             let last = tx.last_kept()?.map(|kept| kept.checkpoint).filter(|last| last.key == key);
             let is_current = |last: Checkpoint| {
@@ -45,9 +45,9 @@ impl Ledger {
             Some(Kept { checkpoint, tree })
                 if checkpoint.key == key && checkpoint.covers(&tree) =>
             {
-                Verifier::resume(checkpoint_signer.keys.clone(), checkpoint.head, tree)
+                Verifier::resume(signer.keys.clone(), checkpoint.head, tree)
             }
-            _ => Verifier::new(checkpoint_signer.keys.clone().into()),
+            _ => Verifier::new(signer.keys.clone().into()),
         };
         // Most of the work is done without the lock, which is then held only for what came since.
         let (near, mut entries) =
@@ -55,13 +55,9 @@ impl Ledger {
         while let Some(entry) = entries.next().await?.filter(|entry| entry.seq <= near) {
             verifier.push_stored(&entry)?;
         }
-        let checkpoint_signer = checkpoint_signer.clone();
+        let signer = signer.clone();
         self.write_durably(move |tx| {
-            if is_needless(tx)? {
-                Ok(None)
-            } else {
-                tx.sign(&checkpoint_signer, verifier).map(Some)
-            }
+            if is_needless(tx)? { Ok(None) } else { tx.sign(&signer, verifier).map(Some) }
         })
         .await
     }
@@ -73,11 +69,7 @@ impl Ledger {
 }
 
 impl Tx<'_> {
-    fn sign(
-        &mut self,
-        checkpoint_signer: &CheckpointSigner,
-        mut verifier: Verifier,
-    ) -> Result<Checkpoint> {
+    fn sign(&mut self, signer: &CheckpointSigner, mut verifier: Verifier) -> Result<Checkpoint> {
         // The checkpoint's own entry must come straight after the last that it covers.
         self.keep_policy()?;
         while let page @ [_, ..] = &self.entries_after(verifier.head().seq, None)?[..] {
@@ -91,10 +83,10 @@ impl Tx<'_> {
             )
             .into());
         }
-        let checkpoint = checkpoint_signer.signer.sign(verified.head, &verified.tree, self.now);
+        let checkpoint = signer.signer.sign(verified.head, &verified.tree, self.now);
         self.record(
             Event::Checkpoint,
-            Draft::default().with("checkpoint", &checkpoint).with("tree", &verified.tree),
+            Draft::of("checkpoint", &checkpoint).with("tree", &verified.tree),
         )?;
         self.execute("INSERT INTO checkpoints VALUES (?1)", params![self.head().seq])?;
         self.announce(None, &Notice::Checkpoint { text: checkpoint.to_string() })?;

@@ -21,17 +21,14 @@ impl Ledger {
         let previous = self.policy.send_replace(policy);
         let old = previous.clone();
         let recorded = self.write_durably(move |tx| {
-            let draft =
-                Draft::default().with("previous", &old.digest).with("needs_restart", &waiting);
+            let draft = Draft::of("previous", &old.digest).with("needs_restart", &waiting);
             tx.record(Event::PolicyChanged, draft)?;
             let mut lines =
                 vec![format!("gateway.toml was edited. The policy is now {}.", tx.policy.digest)];
             lines.extend(tx.policy.changes_from(&old));
-            lines.extend(
-                waiting
-                    .iter()
-                    .map(|table| format!("[{table}] has changed too, and waits for a restart.")),
-            );
+            for table in &waiting {
+                lines.push(format!("[{table}] has changed too, and waits for a restart."));
+            }
             tx.announce_once(&Notice::News { text: lines.join("\n") })
         });
         // A change that is not on record is not made.
@@ -40,7 +37,7 @@ impl Ledger {
 
     pub async fn reject_policy(&self, error: String) -> Result<()> {
         self.write_durably(move |tx| {
-            tx.record(Event::PolicyRejected, Draft::default().with("note", &error))?;
+            tx.record(Event::PolicyRejected, Draft::of("note", &error))?;
             let text = format!(
                 "gateway.toml was edited and is broken, \
                 so the last good policy stays in force.\n{error}"
@@ -54,13 +51,8 @@ impl Ledger {
 impl Tx<'_> {
     fn announce_once(&mut self, notice: &Notice) -> Result<()> {
         let (text, recent) = (serde_json::to_string(notice)?, SAME_EDIT.before(self.now));
-        if self
-            .query_one(
-                "SELECT 1 FROM last_edit WHERE notice = ?1 AND at > ?2",
-                params![&text, recent],
-            )?
-            .is_some()
-        {
+        let is_told = "SELECT 1 FROM last_edit WHERE notice = ?1 AND at > ?2";
+        if self.query_one(is_told, params![&text, recent])?.is_some() {
             return Ok(());
         }
         self.execute("DELETE FROM last_edit", &[])?;

@@ -47,7 +47,7 @@ impl Ledger {
                 &by,
                 None,
                 Event::Pruned,
-                Draft::default().with("before", before).with("through", through),
+                Draft::of("before", before).with("through", through),
             )?;
             let name = tx.policy.person(&by).name;
             let text = format!(

@@ -189,6 +189,10 @@ impl Row {
         self.maybe_text(column).ok_or_else(misshapen)
     }
 
+    pub fn string(&self, column: usize) -> Result<String> {
+        self.text(column).map(str::to_owned)
+    }
+
     pub fn time(&self, column: usize) -> Result<Timestamp> {
         Timestamp::from_millisecond(self.int(column)?).map_err(|_| misshapen())
     }

@@ -74,22 +74,12 @@ impl<'a> Tx<'a> {
         if let Some(why) = row.maybe_text(3).filter(|_| mode != Mode::Read) {
             return Err(LedgerError::Retired(why.to_owned()));
         }
-        let head = Head { seq: row.int(0)?, hash: row.text(1)?.to_owned() };
+        let head = Head { seq: row.int(0)?, hash: row.string(1)? };
         let (clock, last) = (clock(), row.time(4)?);
         let now = if last <= CLOCK_SKEW.after(clock) { clock.max(last) } else { clock };
-        let stored_seq = head.seq;
-        let chain = Chain { head, key_id: row.maybe_text(2).map(str::to_owned), has_policy: false };
-        Ok(Self {
-            store,
-            key,
-            policy,
-            mode,
-            now,
-            done: Done::default(),
-            chain,
-            stored_seq,
-            broken: None,
-        })
+        let (stored_seq, done) = (head.seq, Done::default());
+        let chain = Chain { head, key_id: row.string(2).ok(), has_policy: false };
+        Ok(Self { store, key, policy, mode, now, done, chain, stored_seq, broken: None })
     }
 
     /// Fails if the chain has lost an entry that we committed durably, as when a database is
@@ -114,11 +104,7 @@ impl<'a> Tx<'a> {
         }
         match self.store.execute_script("COMMIT") {
             Err(lost @ LedgerError::Disconnected(_)) if head.seq != self.stored_seq => {
-                if was_committed(self.store, head)? {
-                    Ok(())
-                } else {
-                    Err(lost)
-                }
+                was_committed(self.store, head)?.then_some(()).ok_or(lost)
             }
             committed => committed,
         }
@@ -169,6 +155,11 @@ impl<'a> Tx<'a> {
         Ok(self.query_one(sql, params)?.and_then(|row| row.maybe_int(0)))
     }
 
+    /// The first column of each row that `sql` selects.
+    pub fn query_texts(&mut self, sql: &str, params: &[Param]) -> Result<Vec<String>> {
+        self.query(sql, params)?.iter().map(|row| row.string(0)).collect()
+    }
+
     pub fn head(&self) -> &Head {
         &self.chain.head
     }
@@ -198,7 +189,7 @@ impl<'a> Tx<'a> {
         let Policy { digest, text, .. } = self.policy;
         let is_kept = "SELECT 1 FROM policies WHERE digest = ?1";
         if !self.chain.has_policy && self.query_one(is_kept, params![digest])?.is_none() {
-            self.append(Event::Policy, Draft::default().with("text", text))?;
+            self.append(Event::Policy, Draft::of("text", text))?;
             let seq = self.chain.head.seq;
             self.execute("INSERT INTO policies VALUES (?1, ?2)", params![digest, seq])?;
         }
@@ -210,23 +201,12 @@ impl<'a> Tx<'a> {
         if self.chain.head.seq == 0 {
             self.chain.key_id = self.key.map(AuditKey::id);
         }
-        let place = Place {
-            after: &self.chain.head,
-            at: self.now,
-            policy: &self.policy.digest,
-            key: self.key,
-        };
+        let (after, policy) = (&self.chain.head, &self.policy.digest);
+        let place = Place { after, at: self.now, policy, key: self.key };
         let entry = draft.link(event, &place, random::token);
-        self.execute(
-            "INSERT INTO entries VALUES (?1, ?2, ?3, ?4, ?5)",
-            params![
-                entry.seq,
-                entry.intent.as_deref(),
-                &entry.body,
-                &entry.hash,
-                entry.attached.as_deref()
-            ],
-        )?;
+        let (intent, attached) = (entry.intent.as_deref(), entry.attached.as_deref());
+        let sql = "INSERT INTO entries VALUES (?1, ?2, ?3, ?4, ?5)";
+        self.execute(sql, params![entry.seq, intent, &entry.body, &entry.hash, attached])?;
         self.chain.head = Head { seq: entry.seq, hash: entry.hash };
         Ok(())
     }

@@ -13,8 +13,8 @@ impl Tx<'_> {
             return Ok(Merchants::default());
         }
         let read = |row: &Row| {
-            let account = Account { environment: row.parse(0)?, id: row.text(1)?.to_owned() };
-            Ok((account, row.text(2)?.to_owned()))
+            let account = Account { environment: row.parse(0)?, id: row.string(1)? };
+            Ok((account, row.string(2)?))
         };
         let rows = self.query("SELECT environment, account, merchant FROM accounts", &[])?;
         rows.iter().map(read).collect::<Result<_>>().map(Merchants)

@@ -2,8 +2,8 @@
 
 use super::codes::{Question, Redemption};
 use crate::domain::{
-    Actor, Approval, Code, Draft, Event, Intent, IntentId, MAX_TRIES, NotAllowed, Notice, Outcome,
-    Remark, Status, Step, clipped, people_needed,
+    Actor, Code, Draft, Event, Intent, IntentId, MAX_TRIES, NotAllowed, Notice, Outcome, Remark,
+    Status, Step, clipped, people_needed,
 };
 use crate::ledger::{Decisions, Ledger, Result, db::Tx};
 
@@ -51,7 +51,8 @@ impl Objection {
     }
 }
 
-pub type Ruling = std::result::Result<Intent, Objection>;
+/// What comes of a person's request when the ledger itself works.
+pub type Ruling<T = Intent> = std::result::Result<T, Objection>;
 
 pub struct Approve {
     pub by: Actor,
@@ -124,9 +125,9 @@ impl Decisions {
             let intent = tx.current_intent(&id)?;
             let amount = intent.as_ref().and_then(|intent| intent.request.amount);
             if let Some(actor) = &actor
-                && let Err(not_allowed) = tx.policy.may_decide(actor, amount)
+                && let Err(why) = tx.policy.may_decide(actor, amount)
             {
-                return tx.turn_away(actor, intent.as_ref(), not_allowed).map(Err);
+                return tx.turn_away(actor, intent.as_ref(), why).map(Err);
             }
             match intent {
                 None => Ok(Err(Objection::NotFound)),
@@ -142,20 +143,18 @@ impl Decisions {
 
 impl Ledger {
     pub async fn cancel(&self, id: &IntentId) -> Result<Ruling> {
-        self.decisions
-            .act(id, Step::Cancel, None, |tx, mut intent| {
-                tx.apply(&mut intent, Step::Cancel, Draft::default())?;
-                Ok(Ok(intent))
-            })
-            .await
+        let cancel = |tx: &mut Tx, mut intent| {
+            tx.apply(&mut intent, Step::Cancel, Draft::default()).map(|()| Ok(intent))
+        };
+        self.decisions.act(id, Step::Cancel, None, cancel).await
     }
 }
 
 impl Tx<'_> {
     fn approve(&mut self, mut intent: Intent, approve: Approve) -> Result<Ruling> {
         let Approve { by, code, round } = approve;
-        if let Err(not_allowed) = self.policy.may_approve(&by, &intent) {
-            return self.turn_away(&by, Some(&intent), not_allowed).map(Err);
+        if let Err(why) = self.policy.may_approve(&by, &intent) {
+            return self.turn_away(&by, Some(&intent), why).map(Err);
         }
         let mut code_from = None;
         if code.is_some() || self.policy.needs_code(&by) {
@@ -164,7 +163,7 @@ impl Tx<'_> {
                 Err(Objection::OutOfTries) => {
                     let note = format!("{MAX_TRIES} wrong codes were entered");
                     let step = Step::Deny(Remark { by: None, note: Some(note.clone()) });
-                    self.apply(&mut intent, step, Draft::default().with("note", note))?;
+                    self.apply(&mut intent, step, Draft::of("note", note))?;
                     return Ok(Err(Objection::DeniedByTries));
                 }
                 Err(objection) => return Ok(Err(objection)),
@@ -173,19 +172,11 @@ impl Tx<'_> {
             return Ok(Err(Objection::Stale));
         }
         let by = self.policy.person(&by);
-        let details = Draft::default()
-            .with("by", &by)
+        let details = Draft::of("by", &by)
             .with("code_from", &code_from)
             .attach("shown", &intent.findings)
             .attach("facts", &intent.request.facts);
-        intent.approvals.push(Approval {
-            by,
-            at: self.now,
-            call: intent.request.call.hash(),
-            code_from,
-            policy: self.policy.digest.clone(),
-            rules: self.policy.rule_keys(),
-        });
+        intent.approvals.push(self.policy.approval_of(&intent, by, code_from, self.now));
         if intent.approvals.len() >= people_needed(&intent.findings) {
             self.apply(&mut intent, Step::Approve, details)?;
         } else {
@@ -203,12 +194,7 @@ impl Tx<'_> {
         about: Option<&Intent>,
         why: NotAllowed,
     ) -> Result<Objection> {
-        self.record_act(
-            actor,
-            about,
-            Event::TurnedAway,
-            Draft::default().with("note", why.to_string()),
-        )?;
+        self.record_act(actor, about, Event::TurnedAway, Draft::of("note", why.to_string()))?;
         Ok(why.into())
     }
 
@@ -233,7 +219,7 @@ impl Tx<'_> {
         notice: &Notice,
         by: &Actor,
         code: Option<&Code>,
-    ) -> Result<std::result::Result<String, Objection>> {
+    ) -> Result<Ruling<String>> {
         let id = about.map(|intent| &intent.id);
         let (Some(code), Some(question)) = (code, Question::of(notice, id)) else {
             self.record_act(by, about, Event::CodeRequested, Draft::default())?;
@@ -244,16 +230,10 @@ impl Tx<'_> {
             Redemption::Right(channel) => Ok(channel),
             Redemption::Spent => Err(Objection::CodeSpent),
             Redemption::Wrong { tries_left } => {
-                self.record_act(
-                    by,
-                    about,
-                    Event::WrongCode,
-                    Draft::default().with("tries_left", tries_left),
-                )?;
-                Err(if tries_left == 0 {
-                    Objection::OutOfTries
-                } else {
-                    Objection::WrongCode(tries_left)
+                self.record_act(by, about, Event::WrongCode, Draft::of("tries_left", tries_left))?;
+                Err(match tries_left {
+                    0 => Objection::OutOfTries,
+                    left => Objection::WrongCode(left),
                 })
             }
         })
@@ -268,7 +248,7 @@ impl Tx<'_> {
     ) -> Result<Intent> {
         let by = self.policy.person(by);
         let note = note.filter(|it| !it.trim().is_empty()).map(|it| clipped(&it, MAX_NOTE_CHARS));
-        let details = Draft::default().with("by", &by).attach("note", &note);
+        let details = Draft::of("by", &by).attach("note", &note);
         self.apply(&mut intent, step(Remark { by: Some(by.name), note }), details)?;
         Ok(intent)
     }

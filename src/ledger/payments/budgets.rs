@@ -15,7 +15,7 @@ pub struct Sum {
 
 impl Sum {
     pub fn from_row(row: &Row) -> Result<Self> {
-        Ok(Self { scope: row.text(0)?.to_owned(), calls: row.int(1)?, minor: row.int(2)? })
+        Ok(Self { scope: row.string(0)?, calls: row.int(1)?, minor: row.int(2)? })
     }
 
     pub fn negated(self) -> Self {

@@ -28,7 +28,7 @@ impl Cards {
         self.change_card(account, card, move |tx, intent, card| {
             let halted = tx.halt_on(&intent.request.agent)?.map(|_| Response::Halted);
             let obstacle = halted.or((Instant::now() >= deadline).then_some(Response::TooLate));
-            let draft = Draft::default().with("charge", &id).with("asked", &asked);
+            let draft = Draft::of("charge", &id).with("asked", &asked);
             let response = card.authorize(&id, asked, obstacle, tx.now);
             tx.record_about(intent, Event::CardAuthorization, draft.with("note", response))?;
             Ok(response)
@@ -41,7 +41,7 @@ impl Cards {
         self.write(move |tx| tx.record(Event::CardDeclined, details)).await
     }
 
-    /// Whether it changed what is held, captured or returned on a card of ours.
+    /// Books a snapshot of a charge, and says whether that changed what is held, captured or returned.
     pub async fn book_charge(
         &self,
         account: &Account,
@@ -49,7 +49,7 @@ impl Cards {
         snapshot: Charge,
     ) -> Result<bool> {
         let booked = self.change_card(account, card, move |tx, intent, card| {
-            let (draft, before) = (Draft::default().with("charge", &snapshot), card.totals());
+            let (draft, before) = (Draft::of("charge", &snapshot), card.totals());
             if !card.book(snapshot) {
                 return Ok(false);
             }
@@ -62,17 +62,13 @@ impl Cards {
         Ok(booked.await? == Some(true))
     }
 
-    /// For when the provider has closed it, and its charges have been booked.
+    /// Releases a card's cap, once the provider has closed it and its charges have been booked.
     pub async fn card_closed(&self, account: &Account, card: &str) -> Result<()> {
         let closed = self.change_card(account, card, |tx, intent, card| {
             if std::mem::replace(&mut card.is_closed, true) {
                 return Ok(());
             }
-            tx.record_about(
-                intent,
-                Event::CardClosed,
-                Draft::default().with("note", card.describe()),
-            )
+            tx.record_about(intent, Event::CardClosed, Draft::of("note", card.describe()))
         });
         closed.await.map(drop)
     }
@@ -102,9 +98,7 @@ impl Cards {
              WHERE {clause} AND has_card = 1 AND environment = ?2 AND account = ?3 LIMIT {limit}"
         );
         self.read(move |tx| {
-            let rows =
-                tx.query(&sql, params![time(tx), account.environment.as_str(), &account.id])?;
-            rows.iter().map(|row| row.text(0).map(str::to_owned)).collect()
+            tx.query_texts(&sql, params![time(tx), account.environment.as_str(), &account.id])
         })
         .await
     }
@@ -118,14 +112,9 @@ impl Cards {
         let (account, card) = (account.clone(), card.to_owned());
         self.write_durably(move |tx| {
             let clause = "provider_id = ?1 AND has_card = 1 AND environment = ?2 AND account = ?3";
-            let found = tx
-                .intents_where(clause, params![&card, account.environment.as_str(), &account.id])?
-                .pop();
-            let Some((mut card, mut intent)) =
-                found.and_then(|mut intent| Some((intent.card.take()?, intent)))
-            else {
-                return Ok(None);
-            };
+            let values = params![&card, account.environment.as_str(), &account.id];
+            let Some(mut intent) = tx.intents_where(clause, values)?.pop() else { return Ok(None) };
+            let Some(mut card) = intent.card.take() else { return Ok(None) };
             let value = change(tx, &intent, &mut card)?;
             tx.count_charges(&intent, &card)?;
             intent.card = Some(card);
@@ -145,17 +134,9 @@ impl Tx<'_> {
         let (scope, target) = (BudgetScope::text_of(intent)?, intent.request.comparable_target());
         for (charge, minor) in card.counted().filter(|(_, minor)| *minor > 0) {
             let at = if charge.held > 0 { FOREVER } else { charge.at.as_millisecond() };
-            self.execute(
-                "INSERT INTO charges VALUES (?1, ?2, ?3, ?4, ?5, ?6)",
-                params![
-                    &intent.id,
-                    target.as_deref(),
-                    intent.request.customer(),
-                    &scope,
-                    minor,
-                    at
-                ],
-            )?;
+            let (sql, customer) =
+                ("INSERT INTO charges VALUES (?1, ?2, ?3, ?4, ?5, ?6)", intent.request.customer());
+            self.execute(sql, params![&intent.id, target.as_deref(), customer, &scope, minor, at])?;
             self.count(&Sum { scope: scope.clone(), calls: 0, minor }, Some(at))?;
         }
         Ok(())

@@ -61,7 +61,7 @@ impl Tx<'_> {
                 if row.int(3)? != 0 {
                     return Ok(Redemption::Spent);
                 }
-                return Ok(Redemption::Right(row.text(2)?.to_owned()));
+                return Ok(Redemption::Right(row.string(2)?));
             }
         }
         let counted = self.query_one(

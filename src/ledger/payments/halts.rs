@@ -3,8 +3,8 @@
 use super::codes::Question;
 use crate::domain::{Actor, Code, Draft, Event, Halt, Notice};
 use crate::ledger::{
-    Decisions, Objection, Queries, Result,
-    db::{Tx, params},
+    Decisions, Objection, Queries, Result, Ruling,
+    db::{Row, Tx, params},
 };
 
 /// Stands in the `agent` column for all of them. No agent can have this name.
@@ -17,15 +17,11 @@ impl Queries {
 }
 
 impl Decisions {
-    /// Returns what the channels are told.
-    pub async fn halt(
-        &self,
-        agent: Option<String>,
-        by: Actor,
-    ) -> Result<std::result::Result<String, Objection>> {
+    /// Halts one agent or all, and returns the text that the channels are sent.
+    pub async fn halt(&self, agent: Option<String>, by: Actor) -> Result<Ruling<String>> {
         self.write_durably(move |tx| {
-            if let Err(not_allowed) = tx.policy.may_decide(&by, None) {
-                return tx.turn_away(&by, None, not_allowed).map(Err);
+            if let Err(why) = tx.policy.may_decide(&by, None) {
+                return tx.turn_away(&by, None, why).map(Err);
             }
             tx.impose_halt(agent, &by).map(Ok)
         })
@@ -38,10 +34,10 @@ impl Decisions {
         agent: Option<String>,
         by: Actor,
         code: Option<Code>,
-    ) -> Result<std::result::Result<String, Objection>> {
+    ) -> Result<Ruling<String>> {
         self.write_durably(move |tx| {
-            if let Err(not_allowed) = tx.policy.may_decide(&by, None) {
-                return tx.turn_away(&by, None, not_allowed).map(Err);
+            if let Err(why) = tx.policy.may_decide(&by, None) {
+                return tx.turn_away(&by, None, why).map(Err);
             }
             let (lifted, others): (Vec<Halt>, Vec<Halt>) =
                 tx.halts()?.into_iter().partition(|it| it.agent == agent);
@@ -57,16 +53,10 @@ impl Decisions {
             {
                 return Ok(Err(objection));
             }
-            tx.execute(
-                "DELETE FROM halts WHERE agent = ?1",
-                params![agent.as_deref().unwrap_or(EVERYONE)],
-            )?;
-            let text = format!(
-                "{} were resumed by {}.{others}",
-                lifted.subject(),
-                tx.policy.person(&by).name
-            );
-            tx.switched(Event::Resumed, agent, &by, text).map(Ok)
+            let (halted, name) = (agent.as_deref().unwrap_or(EVERYONE), tx.policy.person(&by).name);
+            tx.execute("DELETE FROM halts WHERE agent = ?1", params![halted])?;
+            let text = format!("{} were resumed by {name}.{others}", lifted.subject());
+            tx.log_switch(Event::Resumed, agent, &by, text).map(Ok)
         })
         .await
     }
@@ -89,7 +79,7 @@ impl Tx<'_> {
             text += " WARNING: no agent of this name has a key or has made a write, \
                 so this may stop nothing. To halt everyone, give no name.";
         }
-        self.switched(Event::Halted, halt.agent, by, text)
+        self.log_switch(Event::Halted, halt.agent, by, text)
     }
 
     pub fn halt_on(&mut self, agent: &str) -> Result<Option<Halt>> {
@@ -97,24 +87,25 @@ impl Tx<'_> {
     }
 
     fn halts(&mut self) -> Result<Vec<Halt>> {
-        let rows = self.query("SELECT agent, person, at FROM halts ORDER BY agent", &[])?;
-        rows.iter()
-            .map(|row| {
-                let agent = Some(row.text(0)?.to_owned()).filter(|agent| agent != EVERYONE);
-                Ok(Halt { agent, by: row.text(1)?.to_owned(), at: row.time(2)? })
-            })
+        let halt = |row: &Row| {
+            let agent = Some(row.string(0)?).filter(|agent| agent != EVERYONE);
+            Ok(Halt { agent, by: row.string(1)?, at: row.time(2)? })
+        };
+        self.query("SELECT agent, person, at FROM halts ORDER BY agent", &[])?
+            .iter()
+            .map(halt)
             .collect()
     }
 
-    /// A code that was sent for one halt cannot lift the next.
-    fn switched(
+    /// Logs and announces a halt or its end. A code that was sent for one halt cannot lift the next.
+    fn log_switch(
         &mut self,
         event: Event,
         agent: Option<String>,
         by: &Actor,
         text: String,
     ) -> Result<String> {
-        self.record_act(by, None, event, Draft::default().with("agent", &agent))?;
+        self.record_act(by, None, event, Draft::of("agent", &agent))?;
         self.void_codes(&Question::resume(agent.as_deref()))?;
         self.withdraw(None, &Notice::Resumption { agent })?;
         self.announce(None, &Notice::News { text: text.clone() })?;

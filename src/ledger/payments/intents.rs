@@ -1,4 +1,4 @@
-//! Stores intents, and moves them from one status to the next.
+//! Stores intents and their keys, and loads them again.
 
 use jiff::Timestamp;
 
@@ -30,16 +30,13 @@ impl Queries {
         let (upstream, account) = (upstream.to_owned(), account.clone());
         self.read(move |tx| {
             let after = after.as_ref().map_or("", IntentId::as_str);
-            let mut page = tx.intents_where(
-                "id > ?1 AND counted_at >= ?2 ORDER BY id LIMIT 256",
-                params![after, since],
-            )?;
+            let clause = "id > ?1 AND counted_at >= ?2 ORDER BY id LIMIT 256";
+            let mut page = tx.intents_where(clause, params![after, since])?;
             let (next, merchants) = (page.last().map(|it| it.id.clone()), tx.merchants(&account)?);
-            page.retain(|it| {
-                merchants.continues(
-                    (&upstream, &account),
-                    (&it.request.call.upstream, &it.request.account),
-                )
+            page.retain(|Intent { request: it, .. }| {
+                it.account == account
+                    || (it.call.upstream == upstream
+                        && merchants.may_be_same(&it.account, &account))
             });
             Ok((page, next))
         })
@@ -69,17 +66,10 @@ impl Tx<'_> {
     /// A key remembers every intent that it has named. A malformed call takes no key, so that the
     /// agent can mend it and keep the key.
     pub fn remember_key(&mut self, intent: &Intent) -> Result<()> {
-        let Request { agent, idempotency_key: Some(key), moves_money, amount, .. } =
-            &intent.request
-        else {
-            return Ok(());
-        };
-        let is_malformed = intent.findings.iter().any(|it| it.kind() == Kind::Arguments);
-        if intent.status() == Status::Refused
-            && (is_malformed || (*moves_money && amount.is_none()))
-        {
-            return Ok(());
-        }
+        let Request { agent, idempotency_key, moves_money, amount, .. } = &intent.request;
+        let is_malformed = intent.findings.iter().any(|it| it.kind() == Kind::Arguments)
+            || (*moves_money && amount.is_none() && intent.status() == Status::Refused);
+        let Some(key) = idempotency_key.as_ref().filter(|_| !is_malformed) else { return Ok(()) };
         let sql = "INSERT INTO intent_keys VALUES (?1, ?2, ?3) ON CONFLICT DO NOTHING";
         self.execute(sql, params![agent, key, &intent.id]).map(drop)
     }
@@ -135,19 +125,11 @@ impl Tx<'_> {
             self.recount((Sum::from_row(&old)?, old.maybe_int(3)), (sum, intent.counted_at()))
         } else {
             let Request { agent, call, account, hash, .. } = request;
-            let (seq, environment) = (self.head().seq, account.environment.as_str());
-            let fixed = params![
-                seq,
-                &intent.id,
-                agent,
-                &call.upstream,
-                environment,
-                &account.id,
-                &call.tool,
-                hash,
-                intent.created_at
-            ];
-            self.execute(INSERT, &[fixed.as_slice(), &subjects[..2], moving].concat())?;
+            let who = params![self.head().seq, &intent.id, agent, &call.upstream];
+            let what = params![account.environment.as_str(), &account.id, &call.tool, hash];
+            let columns =
+                [who.as_slice(), what, params![intent.created_at], &subjects[..2], moving];
+            self.execute(INSERT, &columns.concat())?;
             self.count(&sum, intent.counted_at())
         }
     }
@@ -160,15 +142,14 @@ const UPDATE: &str = "UPDATE intents SET status = ?1, amount = ?2, currency = ?3
     relevant_at = ?5, trips_breaker = ?6, due_at = ?7, owner = ?8, provider_id = ?9, has_card = ?10,
     waited = ?11, pool = ?12, counted = ?13, counted_at = ?14, record = ?15 WHERE seq = ?16";
 
+/// When the background work must next look at an intent.
 fn due_at(intent: &Intent) -> Option<Timestamp> {
     match intent.status() {
         Status::AwaitingApproval => intent.remind_at.into_iter().chain([intent.expires_at]).min(),
         Status::Approved => Some(intent.expires_at),
         Status::Submitted => intent.claim.as_ref().map(|claim| claim.deadline),
         Status::Unknown | Status::Pending | Status::Failed => intent.recovery.next_look,
-        _ => {
-            intent.card.as_ref().filter(|card| card.is_reserving()).and_then(|card| card.closes_at)
-        }
+        _ => intent.card.as_ref().filter(|card| card.is_reserving())?.closes_at,
     }
 }
 

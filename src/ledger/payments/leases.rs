@@ -48,10 +48,8 @@ impl Ledger {
         self.write(move |tx| {
             tx.renew(&lease)?;
             let faults = serde_json::to_string(&faults)?;
-            tx.execute(
-                "UPDATE processes SET faults = ?2 WHERE id = ?1",
-                params![&lease.process, &faults],
-            )?;
+            let sql = "UPDATE processes SET faults = ?2 WHERE id = ?1";
+            tx.execute(sql, params![&lease.process, &faults])?;
             tx.move_windows()
         })
         .await
@@ -62,7 +60,7 @@ impl Ledger {
         self.write_durably(move |tx| {
             tx.execute("DELETE FROM processes WHERE id = ?1", params![&process])?;
             tx.done.renewed = None;
-            tx.record(Event::GatewayStopped, Draft::default().with("process", &process))?;
+            tx.record(Event::GatewayStopped, Draft::of("process", &process))?;
             tx.sweep()
         })
         .await
@@ -86,9 +84,7 @@ impl Queries {
             let served = tx.served_upstreams()?;
             let Some((upstream, account)) = wanted else { return Ok(!served.is_empty()) };
             let merchants = tx.merchants(&account)?;
-            Ok(served
-                .iter()
-                .any(|(name, own)| *name == upstream && merchants.may_be_same(own, &account)))
+            Ok(served.iter().any(|it| it.0 == upstream && merchants.may_be_same(&it.1, &account)))
         })
         .await
     }

@@ -44,11 +44,7 @@ impl Ledger {
             tx.execute("DELETE FROM outbox WHERE id = ?1", params![&outgoing.id])?;
             let Some(intent) = &outgoing.intent else { return Ok(()) };
             if outgoing.code.is_some() {
-                tx.record_about(
-                    intent,
-                    Event::CodeSent,
-                    Draft::default().with("channel", channel),
-                )?;
+                tx.record_about(intent, Event::CodeSent, Draft::of("channel", channel))?;
             }
             if let Some(message) = &receipt.message {
                 let seq = tx.head().seq;
@@ -87,7 +83,7 @@ impl Queries {
             for row in tx.query(sql, params![subject(id.as_ref())])? {
                 if Question::of(&row.json(2)?, id.as_ref()).is_some() {
                     let last_error = row.maybe_text(1).map(str::to_owned);
-                    waiting.push(Undelivered { channel: row.text(0)?.to_owned(), last_error });
+                    waiting.push(Undelivered { channel: row.string(0)?, last_error });
                 }
             }
             Ok(waiting)
@@ -142,7 +138,7 @@ impl Tx<'_> {
 
     /// Raises an alert that no other entry of the log would explain.
     pub fn log_alert(&mut self, intent: &Intent, text: String) -> Result<()> {
-        self.record_about(intent, Event::Alert, Draft::default().with("note", &text))?;
+        self.record_about(intent, Event::Alert, Draft::of("note", &text))?;
         self.alert(intent, text)
     }
 
@@ -166,7 +162,7 @@ impl Tx<'_> {
 
     fn take_notice(&mut self, channel: &str) -> Result<Option<OutgoingNotice>> {
         let Some(row) = self.next_due(channel)? else { return Ok(None) };
-        let (id, notice) = (row.text(0)?.to_owned(), row.json(2)?);
+        let (id, notice) = (row.string(0)?, row.json(2)?);
         let sql = "UPDATE outbox SET due_at = ?2, attempts = attempts + 1 WHERE id = ?1";
         self.execute(sql, params![&id, SENDING_TIME.after(self.now)])?;
         let intent = match row.text(1)? {
@@ -177,11 +173,7 @@ impl Tx<'_> {
         let code = question.map(|question| self.issue_code(&question, channel)).transpose()?;
         let attempt = u32::try_from(row.int(3)?).unwrap_or(u32::MAX).saturating_add(1);
         let sql = "SELECT message FROM chat_cards WHERE intent = ?1 AND channel = ?2 ORDER BY seq";
-        let messages = self.query(sql, params![row.maybe_text(1), channel])?;
-        let messages = messages
-            .iter()
-            .map(|message| message.text(0).map(str::to_owned))
-            .collect::<Result<_>>()?;
+        let messages = self.query_texts(sql, params![row.maybe_text(1), channel])?;
         Ok(Some(OutgoingNotice { id, attempt, notice, intent, code, messages }))
     }
 }

@@ -1,13 +1,11 @@
 //! A scratch ledger with a clock that the caller sets, for trying a policy out. It runs the real
 //! ledger's logic, and what it would send is dropped.
 
-use std::sync::Arc;
-
 use jiff::Timestamp;
 
 use crate::domain::{
-    Actor, Approval, Claim, Decision, Delivery, Draft, Intent, IntentId, Outcome, Period, Policy,
-    Profile, Report, Settlement, Status, Step,
+    Actor, Claim, Decision, Delivery, Draft, Intent, IntentId, Outcome, Period, Policy, Profile,
+    Report, Settlement, Status, Step,
 };
 use crate::ledger::{
     Admission, Claimant, Inspection, Lease, Result,
@@ -16,8 +14,7 @@ use crate::ledger::{
 
 pub struct ScratchLedger {
     store: Sqlite,
-    policy: Arc<Policy>,
-    claimant: Claimant,
+    policy: Policy,
 }
 
 pub enum ScratchDecision {
@@ -29,16 +26,7 @@ impl ScratchLedger {
     pub fn new(policy: &Policy) -> Result<Self> {
         let mut store = Sqlite::scratch()?;
         migrate(&mut store)?;
-        let claimant = Claimant {
-            lease: Lease::new(Period::seconds(1), Vec::new()),
-            timeout: Period::seconds(1),
-            keyed: false,
-        };
-        Ok(Self {
-            store,
-            policy: Arc::new(Policy { channels: Vec::new(), ..policy.clone() }),
-            claimant,
-        })
+        Ok(Self { store, policy: Policy { channels: Vec::new(), ..policy.clone() } })
     }
 
     /// A write that passes ends at once, as `outcome`.
@@ -48,7 +36,9 @@ impl ScratchLedger {
         outcome: Outcome,
         at: Timestamp,
     ) -> Result<ScratchDecision> {
-        let claimant = self.claimant.clone();
+        let second = Period::seconds(1);
+        let claimant =
+            Claimant { lease: Lease::new(second, Vec::new()), timeout: second, keyed: false };
         let decided = |intent: Intent| {
             ScratchDecision::Decided(Decision::from_findings(intent.findings), Some(intent.id))
         };
@@ -85,16 +75,8 @@ impl ScratchLedger {
             if intent.status() != Status::Approved {
                 return Ok(());
             }
-            let (by, call) =
-                (tx.policy.person(&Actor::Terminal(String::new())), intent.request.hash.clone());
-            intent.approvals.push(Approval {
-                by,
-                at,
-                call,
-                code_from: None,
-                policy: String::new(),
-                rules: Vec::new(),
-            });
+            let by = tx.policy.person(&Actor::Terminal(String::new()));
+            intent.approvals.push(tx.policy.approval_of(&intent, by, None, at));
             tx.apply(&mut intent, Step::Claim(Claim::unowned(at)), Draft::default())?;
             finish(tx, &mut intent, outcome)
         })
@@ -109,12 +91,10 @@ impl ScratchLedger {
 }
 
 fn finish(tx: &mut Tx, intent: &mut Intent, outcome: Outcome) -> Result<()> {
-    let report = match outcome {
-        Outcome::Failed => Report::of_delivery(
-            &intent.request,
-            &Profile::default(),
-            Delivery::NeverSent(String::new()),
-        ),
+    let report = match (outcome, Delivery::NeverSent(String::new())) {
+        (Outcome::Failed, unsent) => {
+            Report::of_delivery(&intent.request, &Profile::default(), unsent)
+        }
         _ => Report::new(Settlement::Confirmed, None),
     };
     tx.settle(intent, report)

@@ -141,7 +141,7 @@ impl Ledger {
             let deadline = claimant.timeout.after(valid_until);
             intent.recovery.resends += 1;
             intent.recovery.resending.push(deadline);
-            tx.record_about(&intent, Event::Resent, Draft::default().with("provider_key", &id))?;
+            tx.record_about(&intent, Event::Resent, Draft::of("provider_key", &id))?;
             tx.save(&intent)?;
             Ok(Some((Permit::new(&intent, true, valid_until), deadline)))
         })
@@ -170,7 +170,7 @@ impl Tx<'_> {
         let decision = match preview {
             Preview::Decision(decision) => decision,
             Preview::Replay(intent) => {
-                let details = Draft::default().with("status", intent.status());
+                let details = Draft::of("status", intent.status());
                 self.record_about(&intent, Event::Replayed, details)?;
                 return Ok(Admission::Replay(*intent));
             }
@@ -233,8 +233,7 @@ impl Tx<'_> {
 
     /// Books a report. One that settles nothing is only logged.
     pub fn settle(&mut self, intent: &mut Intent, report: Report) -> Result<()> {
-        let mut details = Draft::default()
-            .with("provider_id", &report.provider_id)
+        let mut details = Draft::of("provider_id", &report.provider_id)
             .attach("note", &report.note)
             .attach("result", &report.result);
         if let Settlement::Failed(proof) = &report.settlement {

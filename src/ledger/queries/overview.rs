@@ -90,13 +90,8 @@ impl Queries {
                     WHERE status = 'awaiting_approval' ORDER BY seq LIMIT 1";
             let oldest = tx.query_one(sql, &[])?;
             let oldest_hold = oldest.map(|row| row.time(0)).transpose()?;
-            Ok(Backlog {
-                held,
-                oldest_hold,
-                unknown,
-                channels: tx.channel_states()?,
-                upstreams: tx.upstream_states()?,
-            })
+            let (channels, upstreams) = (tx.channel_states()?, tx.upstream_states()?);
+            Ok(Backlog { held, oldest_hold, unknown, channels, upstreams })
         })
         .await
     }
@@ -106,40 +101,26 @@ impl Tx<'_> {
     pub fn count_arrival(&mut self, request: &Request, verdict: Verdict) -> Result<()> {
         let Some(amount) = request.amount else { return Ok(()) };
         // Refused amounts have no limit, so the sum stops short of overflowing.
-        self.execute(
-            "INSERT INTO daily VALUES (?1, ?2, ?3, ?4, 1, ?5)
-             ON CONFLICT (day, environment, currency, verdict)
-             DO UPDATE SET calls = daily.calls + 1, minor = daily.minor + ?5
-             WHERE daily.minor < 100000000000000000",
-            params![
-                self.now.as_second() / DAY_SECONDS,
-                request.account.environment.as_str(),
-                amount.currency().code(),
-                verdict.as_str(),
-                amount.minor()
-            ],
-        )
-        .map(drop)
+        let sql = "INSERT INTO daily VALUES (?1, ?2, ?3, ?4, 1, ?5)
+            ON CONFLICT (day, environment, currency, verdict)
+            DO UPDATE SET calls = daily.calls + 1, minor = daily.minor + ?5
+            WHERE daily.minor < 100000000000000000";
+        let (day, currency) = (self.now.as_second() / DAY_SECONDS, amount.currency().code());
+        let environment = request.account.environment.as_str();
+        self.execute(sql, params![day, environment, currency, verdict.as_str(), amount.minor()])
+            .map(drop)
     }
 
     fn days(&mut self) -> Result<Vec<Day>> {
         let day = |row: &Row| {
-            let currency = row.parse(4)?;
-            let money = Money::at_least_zero(row.int(5)?, currency);
-            Ok(Day {
-                day: row.int(0)?,
-                environment: row.parse(1)?,
-                verdict: row.parse(2)?,
-                calls: row.int(3)?,
-                money,
-            })
+            let (environment, verdict) = (row.parse(1)?, row.parse(2)?);
+            let money = Money::at_least_zero(row.int(5)?, row.parse(4)?);
+            Ok(Day { day: row.int(0)?, environment, verdict, calls: row.int(3)?, money })
         };
         let sql =
             "SELECT day, environment, verdict, calls, currency, minor FROM daily WHERE day > ?1";
-        self.query(sql, params![self.now.as_second() / DAY_SECONDS - CHARTED_DAYS])?
-            .iter()
-            .map(day)
-            .collect()
+        let before = self.now.as_second() / DAY_SECONDS - CHARTED_DAYS;
+        self.query(sql, params![before])?.iter().map(day).collect()
     }
 
     /// A budget for each target or customer is shown for the fullest among the latest payments.
@@ -154,12 +135,10 @@ impl Tx<'_> {
                 }
                 per => {
                     let column = if per == Per::Target { 1 } else { 2 };
-                    recent
-                        .iter()
-                        .filter_map(|row| {
-                            Some((row.maybe_text(0)?.to_owned(), Some(row.maybe_text(column)?)))
-                        })
-                        .collect()
+                    let of_holder = recent.iter().filter(|row| row.maybe_text(column).is_some());
+                    of_holder
+                        .map(|row| Ok((row.string(0)?, row.maybe_text(column))))
+                        .collect::<Result<_>>()?
                 }
             };
             let mut fullest: BTreeMap<_, BudgetUse> = BTreeMap::new();
@@ -174,22 +153,14 @@ impl Tx<'_> {
                     .get(&key)
                     .is_none_or(|other| budget.measure(usage) > budget.measure(other.usage));
                 if budget.is_fed_by(&scope) && budget.measure(usage) > 0 && is_fuller {
-                    let holder = holder
-                        .or((budget.per == Per::Agent).then_some(&scope.agent))
-                        .map(str::to_owned);
-                    fullest.insert(
-                        key,
-                        BudgetUse { budget: budget.clone(), scope: Some(scope), holder, usage },
-                    );
+                    let agent = (budget.per == Per::Agent).then(|| scope.agent.clone());
+                    let (holder, scope) = (holder.map(str::to_owned).or(agent), Some(scope));
+                    fullest.insert(key, BudgetUse { budget: budget.clone(), scope, holder, usage });
                 }
             }
             if fullest.is_empty() {
-                uses.push(BudgetUse {
-                    budget: budget.clone(),
-                    scope: None,
-                    holder: None,
-                    usage: Usage::default(),
-                });
+                let (budget, usage) = (budget.clone(), Usage::default());
+                uses.push(BudgetUse { budget, scope: None, holder: None, usage });
             }
             uses.extend(fullest.into_values());
         }
@@ -197,35 +168,24 @@ impl Tx<'_> {
     }
 
     fn channel_states(&mut self) -> Result<Vec<ChannelState>> {
-        let channels = &self.policy.channels;
-        let state = |name: &String| {
-            let row = self.query_one(
-                "SELECT COUNT(*), MAX(last_error) FROM outbox WHERE channel = ?1",
-                params![name],
-            )?;
-            let last_error = row.as_ref().and_then(|row| row.maybe_text(1)).map(str::to_owned);
-            Ok(ChannelState {
-                name: name.clone(),
-                queued: row.and_then(|row| row.maybe_int(0)).unwrap_or(0),
-                last_error,
-            })
-        };
-        channels.iter().map(state).collect()
+        let sql = "SELECT COUNT(*), MAX(last_error) FROM outbox WHERE channel = ?1";
+        let mut states = Vec::new();
+        for name in &self.policy.channels {
+            for row in self.query(sql, params![name])? {
+                let last_error = row.string(1).ok();
+                states.push(ChannelState { name: name.clone(), queued: row.int(0)?, last_error });
+            }
+        }
+        Ok(states)
     }
 
     fn upstream_states(&mut self) -> Result<Vec<UpstreamState>> {
+        let sql = "SELECT upstreams, faults FROM processes WHERE lease_until > ?1";
         let mut states = Vec::new();
-        for row in self.query(
-            "SELECT upstreams, faults FROM processes WHERE lease_until > ?1",
-            params![self.now],
-        )? {
+        for row in self.query(sql, params![self.now])? {
             let mut faults: BTreeMap<String, String> = row.json(1)?;
-            for (name, account) in row.json::<Vec<(String, Account)>>(0)? {
-                states.push(UpstreamState {
-                    fault: faults.remove(&name),
-                    name,
-                    environment: account.environment,
-                });
+            for (name, Account { environment, .. }) in row.json::<Vec<(String, Account)>>(0)? {
+                states.push(UpstreamState { fault: faults.remove(&name), name, environment });
             }
         }
         Ok(states)
