@@ -25,8 +25,8 @@ use crate::inbound::{
 use crate::ledger::{Ledger, LedgerError};
 use crate::outbound::{channels, providers::Plan, upstream::Children};
 
-/// Time for the last answers to leave, once their calls have settled.
-const LAST_WORDS: Duration = Duration::from_millis(200);
+/// This gives the last answers time to leave, once their calls have settled.
+const LAST_ANSWERS: Duration = Duration::from_millis(200);
 
 pub fn main() -> ExitCode {
     let cli = Cli::parse();
@@ -36,7 +36,7 @@ pub fn main() -> ExitCode {
     );
     // Unless a backend is chosen, rustls can panic at the first TLS connection.
     let _ = crate::system::http::tls_backend().install_default();
-    // One thread beside the ledger's. Handing a call from thread to thread costs more than it gains.
+    // One thread runs beside the ledger's, since handing calls between threads costs more than it gains.
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let result = runtime.map_err(Into::into).and_then(|runtime| {
         let result = runtime.block_on(run(cli.command, &cli.context));
@@ -174,7 +174,7 @@ async fn run_gateway(
     };
     tokio::select! {
         () = answering => {}
-        () = stop.then(|()| sleep(LAST_WORDS)) => {}
+        () = stop.then(|()| sleep(LAST_ANSWERS)) => {}
     }
     Ok(())
 }

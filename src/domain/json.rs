@@ -8,13 +8,13 @@ use crate::domain::{parse::serde_as_text, problem::Problem, text::quoted};
 
 pub type Object = Map<String, Value>;
 
-/// No spaces, keys in code point order, and numbers digit for digit as they came. RFC 8785 passes
+/// Writes no spaces, keys in code point order, and numbers digit for digit. RFC 8785 passes
 /// numbers through a float, which would give two different calls one hash.
 pub fn canonical(value: &Value) -> String {
     serde_json::to_string(value).expect("a JSON value can be written as JSON")
 }
 
-/// Through text, because that is the only way in which serde keeps every number's digits.
+/// Converts through text, because that is the only way in which serde keeps every number's digits.
 pub fn typed<T: serde::de::DeserializeOwned>(value: &Value) -> serde_json::Result<T> {
     serde_json::from_str(&canonical(value))
 }
@@ -104,7 +104,7 @@ impl Path {
         found.filter(|value| !value.is_null())
     }
 
-    /// False only if a JSON Schema plainly rules this path out.
+    /// This is false only if a JSON Schema plainly rules this path out.
     pub fn may_be_in(&self, mut schema: &Value) -> bool {
         for step in self.0.split('.') {
             let item = step.parse::<usize>().ok().and(schema.get("items"));

@@ -10,7 +10,7 @@ use crate::domain::{
     text::quoted,
 };
 
-/// Small enough that millions of amounts add up inside an `i64`.
+/// This is small enough that millions of amounts add up inside an `i64`.
 const MAX_DIGITS: usize = 12;
 
 /// An ISO 4217 currency that has a minor unit.
@@ -62,7 +62,7 @@ impl Money {
         (minor >= 0).then_some(Self { minor, currency })
     }
 
-    /// For showing a sum, which can have gone below zero.
+    /// Makes an amount to show from a sum, which can have gone below zero.
     pub fn at_least_zero(minor: i64, currency: Currency) -> Self {
         Self { minor: minor.max(0), currency }
     }
@@ -105,19 +105,19 @@ impl Money {
         self.currency
     }
 
-    /// `None` across currencies, or on overflow.
+    /// This is `None` across currencies, or on overflow.
     pub fn checked_add(self, other: Self) -> Option<Self> {
         let minor = self.minor.checked_add(other.minor)?;
         (self.currency == other.currency).then_some(Self { minor, ..self })
     }
 
-    /// `None` across currencies, or below zero.
+    /// This is `None` across currencies, or below zero.
     pub fn checked_sub(self, other: Self) -> Option<Self> {
         Self::from_minor(self.minor - other.minor, self.currency)
             .filter(|_| self.currency == other.currency)
     }
 
-    /// False across currencies, so that a mix-up is never within a limit.
+    /// This is false across currencies, so that a mix-up is never within a limit.
     pub fn is_within(self, limit: Self) -> bool {
         self.currency == limit.currency && self.minor <= limit.minor
     }

@@ -7,11 +7,11 @@ use crate::domain::{code::Code, intent::Intent};
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub enum Notice {
-    /// An intent waits for approval. Sent with a code.
+    /// An intent waits for approval. It comes with a code.
     Approval,
-    /// Someone at a terminal wants to declare an intent failed. Sent with a code.
+    /// Someone at a terminal wants to declare an intent failed. It comes with a code.
     Resolution,
-    /// Someone at a terminal wants to lift a halt. Sent with a code.
+    /// Someone at a terminal wants to lift a halt. It comes with a code.
     Resumption { agent: Option<String> },
     /// Something that people should know, and need not act on.
     News { text: String },
@@ -30,7 +30,7 @@ pub enum Notice {
 /// A notice on its way to one channel.
 #[derive(Debug)]
 pub struct OutgoingNotice {
-    /// The same on every attempt, so that a receiver can tell a retry.
+    /// This is the same on every attempt, so that a receiver can tell a retry.
     pub id: String,
     pub attempt: u32,
     pub notice: Notice,

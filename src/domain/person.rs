@@ -17,10 +17,10 @@ keywords! {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Actor {
-    /// Named by their own account.
+    /// They are at a terminal, under this account's name.
     Terminal(String),
     Chat(Service, String),
-    /// Signed in to the console by a link that they got in chat.
+    /// They signed in to the console by a link that they got in chat.
     Console(Service, String),
 }
 
@@ -62,7 +62,7 @@ pub struct Approval {
     pub code_from: Option<String>,
     /// The digest of the approving process's policy.
     pub policy: String,
-    /// The keys of that policy's rules, which a yes never stands over.
+    /// The keys of that policy's rules, which hold at the re-check even with `recheck = false`.
     #[serde(default)]
     pub rules: Vec<String>,
 }

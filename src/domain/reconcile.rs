@@ -57,7 +57,7 @@ impl Booked {
         })
     }
 
-    /// For a refund whose id never reached us.
+    /// Whether a listed refund could be this one, whose id never reached us.
     fn could_be(&self, refund: &Refund) -> bool {
         let same_target = self
             .target

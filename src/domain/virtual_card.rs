@@ -12,7 +12,7 @@ use crate::domain::{
     vendor,
 };
 
-/// Shorter than any month, so that a monthly charge never meets the one before it.
+/// This is shorter than any month, so that a monthly charge never meets the one before it.
 const MONTHLY_WINDOW: Period = Period::hours(25 * 24);
 const MAX_CHARGES: usize = 1000;
 
@@ -32,7 +32,7 @@ pub struct VirtualCard {
     pub closes_at: Option<Timestamp>,
     pub is_closed: bool,
     pub charges: Vec<Charge>,
-    /// Those already raised.
+    /// The alerts that have been raised already.
     alerts: BTreeSet<String>,
 }
 
@@ -48,7 +48,7 @@ pub struct Charge {
     pub was_authorized: bool,
     /// Orders the provider's snapshots of it: its number of events, then their time.
     pub version: (usize, Timestamp),
-    /// What we were asked, and what we said.
+    /// The request to authorize it, and our answer.
     pub answered: Option<(Authorization, Response)>,
 }
 
@@ -145,7 +145,7 @@ impl VirtualCard {
         response
     }
 
-    /// Takes the provider's snapshot of a whole transaction. False if it is a repeat, or is older.
+    /// Takes the provider's snapshot of a whole transaction. It returns false for a repeated or older one.
     pub fn book(&mut self, snapshot: Charge) -> bool {
         match self.charges.iter_mut().find(|charge| charge.id == snapshot.id) {
             Some(known) if known.version >= snapshot.version => return false,
@@ -179,7 +179,7 @@ impl VirtualCard {
         })
     }
 
-    /// What is wrong, and has not been said before.
+    /// The alerts that are due and have not been raised before.
     pub fn new_alerts(&mut self, now: Timestamp) -> Vec<String> {
         let (totals, cap) = (self.totals(), self.cap);
         let forced = self.charges.iter().filter(|it| it.captured > 0 && !it.was_authorized);

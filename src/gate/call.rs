@@ -102,7 +102,7 @@ impl Gate {
         self.slots.clone().try_acquire_owned().map_err(|_| GateError::Unavailable(busy.to_owned()))
     }
 
-    /// For the gateway's own tools. They have slots apart, so that they cannot crowd out payments.
+    /// The gateway's own tools have slots apart, so that they cannot crowd out payments.
     pub fn take_own_tool_slot(&self) -> Result<SemaphorePermit<'_>, GateError> {
         let busy = "too many calls of the gateway's own tools are in flight; try again in a moment";
         self.own_tools.try_acquire().map_err(|_| GateError::Unavailable(busy.to_owned()))
@@ -157,7 +157,7 @@ impl Gate {
             Admission::Stopped(intent) => (intent, false),
             Admission::Replay(intent) => (intent, true),
             Admission::Claimed(mut submitted, permit) => {
-                // Boxed, so that a read does not carry its size.
+                // The future is boxed, so that a read's task does not have to be as large.
                 match Box::pin(self.send_and_settle(upstream, *permit, exchange)).await {
                     Ok(settled) => (settled, false),
                     Err(error) => {
@@ -210,7 +210,7 @@ impl Gate {
         unknown
     }
 
-    /// An answer that cannot be written now is kept and tried again for as long as we live.
+    /// An answer that cannot be written now is kept and tried again for as long as the process runs.
     async fn settle(&self, id: IntentId, report: Report) -> Result<Intent, LedgerError> {
         let settled = self.ledger.settle(id.clone(), report.clone()).await;
         if let Err(error) = &settled {
@@ -226,7 +226,7 @@ impl Gate {
     }
 }
 
-/// For what is harmless to abandon. Dropping the request tells the upstream to cancel it.
+/// Limits the wait for a request that is harmless to abandon. Dropping it cancels it upstream.
 async fn in_time(
     upstream: &dyn Upstream,
     cancelled: &CancellationToken,

@@ -25,7 +25,7 @@ impl Exchange {
         (Self { caller, meta, events, cancelled: CancellationToken::new() }, receiver)
     }
 
-    /// For a call whose agent is not waiting on it.
+    /// Makes the exchange for a call that no agent is waiting on.
     pub fn unattended() -> Self {
         Self::new(String::new(), Object::new()).0
     }

@@ -64,7 +64,7 @@ pub struct Gate {
     pub upstreams: Vec<Arc<dyn Upstream>>,
     /// Ticks when an upstream's health or tools change.
     pub changes: watch::Sender<()>,
-    /// When the policy's file was last found to hold no news, if something watches it.
+    /// When the policy's file was last seen to have no unapplied edit, if it is watched.
     pub policy_checked: watch::Sender<Option<Timestamp>>,
     pub metrics: Metrics,
     channels: Vec<Arc<dyn Channel>>,

@@ -72,7 +72,7 @@ pub trait Provider: Send + Sync {
         Ok(Reading::new(Outcome::Pending, None))
     }
 
-    /// Its own list of refunds.
+    /// Fetches the provider's own list of refunds.
     async fn statement(
         &self,
         _since: Timestamp,

@@ -10,7 +10,7 @@ use crate::domain::{parse::serde_as_text, problem::Problem};
 
 const LABEL: &str = "countersign-checkpoint-1";
 const PUBLIC_PREFIX: &str = "ed25519:";
-/// So that the two halves of a key cannot be mistaken for each other.
+/// The prefixes differ, so that the two halves of a key cannot be mistaken for each other.
 const SECRET_PREFIX: &str = "ed25519-secret:";
 
 #[derive(Clone, Debug, PartialEq, Eq)]

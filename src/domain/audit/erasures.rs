@@ -14,7 +14,7 @@ pub struct Erasures {
 }
 
 impl Erasures {
-    /// What is erased from an intent is booked at its end, which `prune` must have reached.
+    /// An intent's erased entries are counted at its last entry, which a `pruned` must cover.
     pub fn see(&mut self, link: &Link) {
         let erased = link.is_erased.then_some(link.seq);
         self.count += u64::from(link.is_erased);

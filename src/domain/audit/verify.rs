@@ -8,7 +8,7 @@ use super::{
     entry_hash, erasures::Erasures, line::Line,
 };
 
-/// In the order of canonical JSON.
+/// These are the only fields of a checkpoint entry, in the order of canonical JSON.
 const CHECKPOINT_FIELDS: [&str; 7] = ["at", "checkpoint", "event", "policy", "prev", "seq", "tree"];
 
 /// What a chain is held against.
@@ -17,9 +17,9 @@ pub struct Trust {
     pub keys: Keys,
     /// With these and no audit key, it is the signatures that vouch for keyed entries.
     pub public_keys: Vec<PublicKey>,
-    /// One that was kept elsewhere, which the chain must still lead to.
+    /// A checkpoint that was kept elsewhere, which the chain must still lead to.
     pub checkpoint: Option<Checkpoint>,
-    /// Likewise, the hash of an entry.
+    /// An entry's hash that was kept elsewhere, which the chain must still contain.
     pub head: Option<String>,
 }
 
@@ -67,7 +67,7 @@ pub struct Verifier {
     /// The audit key that the chain is under at this point.
     key: Option<AuditKey>,
     signed: Option<Checkpoint>,
-    /// The last entry that `signed` covers, or else its own.
+    /// The last entry that `signed` vouches for, which can be the checkpoint's own.
     vouched: i64,
     found_checkpoint: Option<i64>,
     /// Where the hash in `trust.head` was found.

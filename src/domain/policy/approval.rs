@@ -129,7 +129,8 @@ impl Policy {
         };
         let fault =
             self.fault_in_grant(intent, request, &history.merchants, people_needed(&findings));
-        // A look-alike that is only held has cost nothing. Whichever is sent second meets the first here.
+        // A look-alike that is only held has paid nothing. If it is sent later, its own re-check
+        // finds this call.
         let standing = findings.iter().filter(|it| {
             it.verdict == Verdict::Refuse || (it.kind() != Kind::HeldLookAlike && !was_shown(it))
         });

@@ -192,7 +192,7 @@ impl Budget {
         if self.amount.is_some() { usage.minor } else { usage.calls }
     }
 
-    /// As in `per agent in 24h`.
+    /// Words what the budget covers, as in `per agent in 24h`.
     pub fn span(&self) -> String {
         let counted = if self.counts == Counts::Unattended { " without a person" } else { "" };
         format!("per {} in {}{counted}", self.per, self.window)

@@ -11,7 +11,7 @@ use crate::domain::{
     problem::Problem,
 };
 
-/// All that are set must hold.
+/// A condition holds if all of the parts that are set hold.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Condition {
@@ -27,7 +27,7 @@ pub struct Condition {
 }
 
 impl Condition {
-    /// An error says why it cannot be told.
+    /// Whether the condition holds. An error says why it could not be evaluated.
     pub fn holds(&self, request: &Request, now: Timestamp) -> Result<bool, String> {
         let facts = request.facts.clone().unwrap_or_default();
         let lacking = |what: &str| format!("{what} could not be had: {}", facts.why_missing());
@@ -75,7 +75,7 @@ impl Condition {
         })
     }
 
-    /// It names the rule's values and never the agent's, which could be anything.
+    /// Words the condition. That names the rule's values and never the agent's, which could be anything.
     pub fn describe(&self) -> String {
         let list = |values: &[Literal]| {
             values.iter().map(|it| format!("{:?}", it.0)).collect::<Vec<_>>().join(", ")

@@ -21,21 +21,21 @@ pub struct History {
     /// What the window of each budget that applies holds, in the policy's order.
     pub spending: Vec<Vec<(BudgetScope, Usage)>>,
     pub halt: Option<Halt>,
-    /// Set if the tool is not as it was pinned.
+    /// This is set if the tool is not as it was pinned.
     pub pin: Option<Finding>,
     /// The call has been approved. The fields below are then empty: they only concern arrivals.
     pub is_attended: bool,
     /// The agent's latest intent that tripped the breaker.
     pub tripped_by: Option<Intent>,
     pub held: i64,
-    /// Those that it has cancelled in the last hour.
+    /// How many held calls the agent has cancelled in the last hour.
     pub cancelled: i64,
     pub calls_this_minute: i64,
 }
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Halt {
-    /// `None` for every agent.
+    /// This is `None` if every agent is halted.
     pub agent: Option<String>,
     pub by: String,
     pub at: Timestamp,

@@ -59,7 +59,7 @@ impl Rule {
         match condition.holds(request, now) {
             Ok(true) => self.verdicts(request).into_iter().map(because).collect(),
             Ok(false) => Vec::new(),
-            // It may hold, so as many people decide as if it did.
+            // The condition may hold, so it takes as many approvers as if it did.
             Err(why) if people_needed(&self.verdicts(request)) > 1 => {
                 vec![for_two(self.label.unsure(&why))]
             }

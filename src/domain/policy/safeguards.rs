@@ -28,7 +28,8 @@ impl Limits {
         Some(Finding::new(Verdict::Refuse, Kind::OverTheRate, message).comparing("limit", limit))
     }
 
-    /// For a call that would otherwise be held. Cancelling makes room, but not without end.
+    /// Refuses a call that would be held if its agent has too many waiting. Cancelled calls count
+    /// too, so that holding and cancelling cannot flood the approvers.
     pub fn flood_finding(&self, history: &History) -> Option<Finding> {
         let (limit, History { held, cancelled, .. }) = (i64::from(self.held_per_agent?), history);
         let message = if *held >= limit {

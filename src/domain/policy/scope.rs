@@ -47,7 +47,7 @@ impl fmt::Display for Scope<'_> {
 pub struct Label {
     kind: Kind,
     pub name: String,
-    /// Follows the contents and not the position, so that an edit elsewhere voids no approval.
+    /// This is a digest of the contents and not the position, so that an edit elsewhere voids no approval.
     pub key: String,
 }
 
@@ -72,7 +72,8 @@ impl Label {
         Finding::new(verdict, self.kind, format!("{message} ({})", self.name)).about(&self.key)
     }
 
-    /// It cannot be evaluated, so a person decides. A yes to this is no yes to what it would find.
+    /// A rule that cannot be evaluated holds the call. A yes to that does not cover what the rule
+    /// finds once it can be evaluated.
     pub fn unsure(&self, why: &str) -> Finding {
         let mut finding = self.finding(Verdict::Ask, why);
         finding.concern.is_unsure = true;

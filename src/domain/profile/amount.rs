@@ -15,7 +15,7 @@ use crate::domain::{
 #[serde(deny_unknown_fields)]
 pub struct AmountSpec {
     value: Path,
-    /// Left out, the upstream's `currency` in `gateway.toml` is used.
+    /// If this is left out, the upstream's `currency` in `gateway.toml` is used.
     currency: Option<Path>,
     /// The value is a whole number of minor units, such as cents.
     #[serde(default)]

@@ -27,11 +27,11 @@ const MAX_TARGET_CHARS: usize = 255;
 pub struct Profile {
     /// The built-in provider that fetches tokens and starts the server, if there is one.
     pub provider: Option<String>,
-    /// The currencies that the provider takes. Left out, it takes any.
+    /// The currencies that the provider takes. If they are left out, it takes any.
     currencies: List<Currency>,
     /// Currencies in which the provider refuses decimals.
     whole_currencies: List<Currency>,
-    /// Tried on every result, before the tool's own.
+    /// These are tried on every result, before the tool's own.
     outcomes: Vec<OutcomeRule>,
     tools: Vec<ToolSpec>,
     /// Reads named in `gateway.toml`, for tools that the profile does not know.

@@ -35,7 +35,7 @@ impl Gate {
         });
     }
 
-    /// The last gateway to stop sees the checkpoint off the machine itself.
+    /// Signs the log at a stop. The last gateway also delivers the checkpoint, since no other will.
     pub async fn sign_off(&self) -> ledger::Result<()> {
         let Some(checkpoint_signer) = &self.checkpoint_signer else { return Ok(()) };
         self.ledger.checkpoint(checkpoint_signer, None).await?;

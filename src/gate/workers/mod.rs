@@ -84,7 +84,7 @@ impl Gate {
         upstream: Arc<dyn Upstream>,
         slots: Arc<Semaphore>,
     ) -> ledger::Result<()> {
-        // A yes is spent by its claim, so it waits until the call has a chance.
+        // A claim uses up the approval, so none is made while the call could not be sent.
         if upstream.health() != Health::Ready || self.directory().mismatch.is_some() {
             return Ok(());
         }

@@ -96,7 +96,8 @@ impl Tx<'_> {
         Ok(pruned)
     }
 
-    /// A verifier goes by the ending's number, which a wrong clock can put past `through`.
+    /// Verifiers compare entry numbers and not times, so the intent's last change of status must
+    /// also be at or before `through`. With a wrong clock it may not be.
     fn has_ended_before(&mut self, intent: &Intent, cut: Cut) -> Result<bool> {
         if !intent.has_ended(self.now) || intent.changed_at >= cut.before {
             return Ok(false);
@@ -119,7 +120,7 @@ impl Tx<'_> {
             return Ok(false);
         }
         intent.prune();
-        // Only the record: the columns by which repeats and budgets find it stay as they are.
+        // The columns by which repeats and budgets find it stay as they are.
         let (sql, record) =
             ("UPDATE intents SET record = ?2 WHERE id = ?1", serde_json::to_string(&intent)?);
         pruned.intents += self.execute(sql, params![id, &record])?;

@@ -24,7 +24,7 @@ pub use self::{
     writer::{Db, WriterThread},
 };
 
-/// Short enough that a client which gives up after 5 s still hears why.
+/// This is short enough that a client which gives up after 5 s still hears why.
 const LOCK_WAIT: Duration = Duration::from_secs(3);
 
 /// Where a ledger is kept.
@@ -63,9 +63,9 @@ impl fmt::Display for Location {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Mode {
     Read,
-    /// Survives a crash of the process, but perhaps not of the machine.
+    /// The commit survives a crash of the process, but perhaps not of the machine.
     Write,
-    /// On disk when the commit returns.
+    /// The commit is on disk when it returns.
     Durable,
 }
 

@@ -50,7 +50,7 @@ impl Postgres {
         let (client, socket) = self.runtime.block_on(within(CONNECT_WAIT, connecting))?;
         let _socket = AbortOnDropHandle::new(self.runtime.spawn(socket));
         self.session = Some(Session { client, statements: HashMap::new(), _socket });
-        // A frozen gateway must not keep the lock, and a durable commit must be one.
+        // A frozen gateway must not keep the lock, and the server's defaults must not weaken a commit.
         self.execute_script(&format!(
             "SET lock_timeout = {};
              SET idle_in_transaction_session_timeout = {};
@@ -205,7 +205,7 @@ impl From<tokio_postgres::Error> for LedgerError {
         match survived.map(|refusal| refusal.code()) {
             Some(&SqlState::LOCK_NOT_AVAILABLE) => Self::Locked,
             Some(&SqlState::DISK_FULL) => Self::Full,
-            // A standby, as after a failover: the name may lead to the new primary by now.
+            // After a failover we may be on a standby, and reconnecting can find the new primary.
             Some(&SqlState::READ_ONLY_SQL_TRANSACTION) | None => Self::Disconnected(causes(&error)),
             Some(_) => Self::Unavailable(causes(&error)),
         }

@@ -9,7 +9,7 @@ use crate::domain::{AuditKey, Draft, Event, Head, Period, Place, Policy};
 use crate::ledger::{LedgerError, Result};
 use crate::system::random;
 
-/// Longer than the database lets a lost connection keep the lock.
+/// This is longer than the database lets a lost connection keep the lock.
 const REREAD_WAIT: Duration = Duration::from_secs(15);
 const REREAD_PAUSE: Duration = Duration::from_millis(100);
 
@@ -24,12 +24,12 @@ pub struct Tx<'a> {
     key: Option<&'a AuditKey>,
     pub policy: &'a Policy,
     pub mode: Mode,
-    /// Read after the lock was won, so that entries' times run in their order.
+    /// This is read after the lock was won, so that entries' times run in their order.
     pub now: Timestamp,
     pub done: Done,
     chain: Chain,
     stored_seq: i64,
-    /// Set when the database has abandoned the transaction. Nothing more may run in it.
+    /// This is set when the database has abandoned the transaction. Nothing more may run in it.
     broken: Option<LedgerError>,
 }
 
@@ -122,7 +122,7 @@ impl<'a> Tx<'a> {
         let before = self.chain.clone();
         let result =
             self.execute("SAVEPOINT command", &[]).and_then(|_| command(self)).and_then(|value| {
-                // Checked last, so that `seal` can pass.
+                // The key is checked last, since `seal` changes which key is right.
                 if mode != Mode::Read {
                     self.check_key()?;
                 }

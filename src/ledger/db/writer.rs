@@ -21,14 +21,14 @@ type Reply = Box<dyn FnOnce(Result<()>)>;
 type Work = Box<dyn FnOnce(Result<&mut Tx>) -> Reply + Send>;
 type Queued = (Mode, Work);
 
-/// The end of the queue at which commands are submitted.
+/// Submits commands to the ledger's queue.
 #[derive(Clone)]
 pub struct Db {
     commands: mpsc::SyncSender<Option<Queued>>,
     pub(in crate::ledger) policy: watch::Sender<Arc<Policy>>,
 }
 
-/// The end at which they are run.
+/// Runs the commands in that queue.
 pub struct Writer {
     /// `None` asks it to close.
     queue: mpsc::Receiver<Option<Queued>>,

@@ -65,7 +65,8 @@ impl Tx<'_> {
         }
     }
 
-    /// The time `at` may fall between a window's kept start and its true one.
+    /// A window's stored start can lag behind its true one. If a change falls in that gap, the
+    /// window must be moved again in this transaction.
     fn forget_moves_past(&mut self, at: i64) {
         let now = self.now.as_millisecond();
         self.done.moved_windows.retain(|length| at > now - length);
@@ -102,7 +103,7 @@ impl Tx<'_> {
         if self.mode == Mode::Read {
             return Ok(change);
         }
-        // Its kept start may lag by a minute while that changes nothing, and may never lead.
+        // To save writes, the stored start may lag by a minute while no total changes.
         if !change.is_empty() || !(start - 60_000..=start).contains(&from) {
             let sql =
                 "INSERT INTO windows VALUES (?1, ?2) ON CONFLICT (length) DO UPDATE SET start = ?2";

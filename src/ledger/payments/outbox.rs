@@ -14,7 +14,7 @@ use crate::ledger::{
 };
 use crate::system::random;
 
-/// How long a sender has before another may try. Longer than any channel's own time-out.
+/// How long a sender has before another may try. It exceeds any channel's own time-out.
 const SENDING_TIME: Period = Period::seconds(20);
 
 /// A notice that a channel has not taken yet.

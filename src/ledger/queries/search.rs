@@ -86,7 +86,7 @@ impl Tx<'_> {
     }
 }
 
-/// Their parameters are numbered from 4.
+/// The filter as SQL conditions and their values, whose parameters are numbered from 4.
 fn conditions(filter: &Filter) -> (Vec<String>, Vec<Param<'_>>) {
     let (mut clauses, mut values) = (Vec::new(), Vec::new());
     for (clause, value) in
@@ -102,7 +102,7 @@ fn conditions(filter: &Filter) -> (Vec<String>, Vec<Param<'_>>) {
         clauses
             .insert(usize::from(filter.id.is_some()), format!("status IN ({})", words.join(", ")));
     }
-    // Hidden from the planner, so that it goes by the first one's index and no other.
+    // The others are hidden from the planner, so that it uses only the first one's index.
     clauses
         .iter_mut()
         .skip(1)
