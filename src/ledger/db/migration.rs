@@ -56,3 +56,51 @@ fn revisit_failures(store: &mut dyn Store) -> Result<()> {
     }
     Ok(())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::domain::intent::tests::{intent, refund};
+    use crate::ledger::db::Sqlite;
+
+    #[test]
+    fn what_failed_without_proof_is_remembered_with_its_key() {
+        let cases = [
+            ("rejected", Status::Failed, None, Some("PayPal rejected it"), false),
+            ("declared", Status::Failed, Some("lead"), None, true),
+            (
+                "errored",
+                Status::Failed,
+                None,
+                Some("the upstream answered with error -32602: x"),
+                true,
+            ),
+            ("paid after all", Status::Confirmed, None, None, true),
+        ];
+        for (case, status, by, note, is_suspect) in cases {
+            let mut old = intent(1, refund("a", Some("k")), status, 1);
+            (old.ended_by, old.note) = (by.map(str::to_owned), note.map(str::to_owned));
+            let (mut store, record) =
+                (Sqlite::scratch().unwrap(), serde_json::to_string(&old).unwrap());
+            store.create_once(include_str!("format-1.sql")).unwrap();
+            let sql = "INSERT INTO intents VALUES (1, ?1, '', '', 'live', 'paypal:a', '', '', 0, NULL, NULL,
+                ?2, NULL, NULL, 1, 0, 0, NULL, NULL, NULL, 0, NULL, '', 0, NULL, ?3)";
+            store.execute(sql, params![&old.id, status.as_str(), &record]).unwrap();
+            let sql = r#"INSERT INTO entries VALUES (1, ?1, '{"event":"failed"}', '', NULL)"#;
+            store.execute(sql, params![&old.id]).unwrap();
+
+            migrate(&mut store).unwrap();
+            let sql = "SELECT record, relevant_at FROM intent_keys JOIN intents ON id = intent WHERE name = 'k'";
+            let row = store.query(sql, &[]).unwrap().remove(0);
+            let new: Intent = row.json(0).unwrap();
+            assert_eq!(
+                (new.is_suspect, row.int(1).unwrap()),
+                (is_suspect, new.relevant_at()),
+                "{case}"
+            );
+            // A gateway of format 1 that still runs must stop, and this one must not.
+            let sql = "SELECT 1 FROM head WHERE retired IS NOT NULL AND closed_because IS NULL";
+            assert_eq!(store.query(sql, &[]).unwrap().len(), 1);
+        }
+    }
+}
