@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use super::{Status::*, *};
 use crate::domain::{
     account::{Account, Environment},
+    call::Call,
     facts::{Facts, Refund},
     finding::Kind,
     outcome::{Delivery, Outcome},
