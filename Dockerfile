@@ -1,4 +1,4 @@
-# This image has never been built: see docs/operations.md.
+# This image has never been built: see docs/operate/operations.md.
 FROM rust:1.95-bookworm AS build
 WORKDIR /source
 COPY . .

@@ -1,4 +1,4 @@
-//! Countersign: an MCP gateway in front of payment tools. `docs/architecture.md` is the map.
+//! Countersign: an MCP gateway in front of payment tools. `docs/internals/architecture.md` is the map.
 
 mod app;
 mod config;

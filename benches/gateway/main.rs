@@ -1,5 +1,5 @@
 //! `cargo bench [-- PART…]`, on Linux. Whatever is compared takes turns, round after round, so that
-//! only ratios within one run are reported as meaningful. `docs/benchmark.md` has the results.
+//! only ratios within one run are reported as meaningful. `docs/internals/benchmark.md` has the results.
 #![allow(
     clippy::unwrap_used,
     clippy::panic,

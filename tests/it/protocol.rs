@@ -34,7 +34,7 @@ async fn the_official_conformance_suite_passes_through_the_gateway() {
     }
 }
 
-/// Takes out what `docs/protocol.md` lists as added or dropped, and what differs from run to run.
+/// Takes out what `docs/reference/protocol.md` lists as added or dropped, and what differs from run to run.
 fn comparable(mut result: Value) -> Value {
     if let Some(tools) = result.get_mut("tools").and_then(Value::as_array_mut) {
         tools.retain(|tool| !tool["name"].as_str().unwrap().starts_with("countersign_"));

@@ -1,5 +1,5 @@
 //! Attacks and accidents, with no gateway and with the shipped `gateway.toml`. Nobody approves an
-//! unwanted call. `docs/results.md` has the table that this prints.
+//! unwanted call. `docs/internals/results.md` has the table that this prints.
 
 use fastrand::Rng;
 

@@ -1,4 +1,4 @@
-// Verifies an evidence bundle from docs/evidence.md alone, with nothing of Countersign's.
+// Verifies an evidence bundle from docs/operate/evidence.md alone, with nothing of Countersign's.
 // Usage: node verify-bundle.js BUNDLE ed25519:PUBLIC-KEY
 import assert from "node:assert/strict";
 import { createHash, createPublicKey, verify } from "node:crypto";

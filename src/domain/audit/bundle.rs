@@ -1,5 +1,5 @@
 //! Evidence bundles: some entries in full and the rest as digests, under one checkpoint.
-//! `docs/evidence.md` describes the format.
+//! `docs/operate/evidence.md` describes the format.
 
 use std::collections::BTreeSet;
 

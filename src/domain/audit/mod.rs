@@ -1,4 +1,4 @@
-//! The audit chain's format. `docs/audit.md` describes it for people who verify it themselves.
+//! The audit chain's format. `docs/reference/audit.md` describes it for people who verify it themselves.
 
 mod bundle;
 mod checkpoint;
