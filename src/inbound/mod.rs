@@ -1,4 +1,4 @@
-//! Those who ask: agents, people at a terminal or in a browser, and providers that call back.
+//! Takes requests from agents, from people at a terminal or in a browser, and from providers.
 
 pub mod cli;
 pub mod console;

@@ -12,8 +12,8 @@ use crate::ledger::{self, Ledger};
 
 const POLL: Duration = Duration::from_millis(250);
 
-/// `started` is the configuration that the gateway's connections were made from. A console that
-/// runs by itself has no gate.
+/// Applies each edit for as long as it runs. `started` is the configuration that the gateway's
+/// connections were made from. A console that runs by itself has no gate.
 pub async fn watch(ledger: Ledger, gate: Option<Arc<Gate>>, started: Config) {
     let read = || Source::read(&started.source.path).map(|source| source.text);
     let mut handled = Ok(started.source.text.clone());
@@ -21,7 +21,7 @@ pub async fn watch(ledger: Ledger, gate: Option<Arc<Gate>>, started: Config) {
     loop {
         sleep(POLL).await;
         let (read_at, current) = (Timestamp::now(), read());
-        // Half of a file that is being saved can be valid, and laxer. So it must be seen twice.
+        // A half-saved file can be valid and laxer, so apply only text that was read twice.
         if current == previous && current != handled {
             match apply(&ledger, gate.as_deref(), &started, current.clone()).await {
                 Ok(()) => handled = current.clone(),
@@ -56,7 +56,7 @@ async fn apply(
                 );
             }
             ledger.change_policy(Arc::new(policy), waiting).await?;
-            // A rule can hide a tool.
+            // A rule can hide a tool, so clients may need to list the tools again.
             gate.inspect(|gate| gate.changes.send_replace(()));
             tracing::info!(digest = ledger.policy().digest, "the edited policy is in force");
             Ok(())

@@ -1,4 +1,4 @@
-//! What the parts of the HTTP front share.
+//! Reads HTTP requests within limits and builds responses, for every route.
 
 use std::{convert::Infallible, net::SocketAddr, time::Duration};
 
@@ -15,15 +15,15 @@ use tokio::time::timeout;
 use crate::config::HttpTable;
 
 pub const MAX_BODY_BYTES: usize = 4 << 20;
-/// A callback is read before anything shows who sent it.
+/// This is small because a callback is read before its sender is authenticated.
 pub const MAX_CALLBACK_BYTES: usize = 256 << 10;
-/// For the headers, and again for the body.
+/// A client gets this long to send the headers, and as long again for the body.
 pub const SENDING_TIME: Duration = Duration::from_secs(10);
 
 pub type Response = hyper::Response<BoxBody<Bytes, Infallible>>;
 pub type Refusal = (StatusCode, &'static str);
 
-/// The names by which we may be addressed. Any other could be a web page's, rebound to our address.
+/// Only these `Host` names are served, because any other could be a DNS rebinding attack.
 #[derive(Clone)]
 pub struct Hosts(pub Vec<String>);
 

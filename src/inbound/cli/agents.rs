@@ -1,4 +1,4 @@
-//! `agent` and `connect`.
+//! Manages agents' keys (`agent`), and bridges a stdio client to a gateway (`connect`).
 
 use std::path::{Path, PathBuf};
 

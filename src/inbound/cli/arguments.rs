@@ -1,4 +1,4 @@
-//! Kinds of argument that several commands take.
+//! Parses the kinds of argument that several commands take.
 
 use std::{path::Path, str::FromStr};
 
@@ -19,7 +19,7 @@ pub fn agent_name(name: &str) -> Result<String, Problem> {
     Ok(name.to_owned())
 }
 
-/// A time, a date in UTC, or a period back from now.
+/// Parses a time, a date in UTC, or a period back from now.
 pub fn moment(text: &str) -> Result<Timestamp, Problem> {
     let ago = || Some(text.parse::<Period>().ok()?.before(Timestamp::now()));
     let exact = || text.parse().or_else(|_| format!("{text}T00:00Z").parse()).ok();
@@ -31,7 +31,7 @@ pub fn moment(text: &str) -> Result<Timestamp, Problem> {
     })
 }
 
-/// An argument that is the thing itself, or the name of a file that holds it.
+/// Parses the file that the argument names, or the argument itself if there is no such file.
 pub fn text_or_file<T: FromStr<Err = Problem>>(argument: &str) -> Result<T, Problem> {
     match Path::new(argument) {
         path if path.is_file() => Source::read(path)?.text.parse(),

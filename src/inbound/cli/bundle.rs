@@ -1,4 +1,4 @@
-//! `verify-log` on a bundle, and what a verified one proves.
+//! Verifies an evidence bundle for `verify-log`, and reports what it proves.
 
 use anyhow::{Context as _, bail, ensure};
 use serde_json::{Value, json};
@@ -11,7 +11,7 @@ use super::{
 use crate::config::ConfigError;
 use crate::domain::{BUNDLE_FORMAT, BundleVerifier, Header, Problem, Proven, Subject, Trust};
 
-/// More of one intent's entries than this are verified, and not printed.
+/// An intent's entries beyond about this many are verified but not printed, to bound memory.
 const MAX_TOLD: usize = 1000;
 
 pub fn verify(header: &Value, lines: &mut Lines, trust: &Trust) -> anyhow::Result<Outcome> {

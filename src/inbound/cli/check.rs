@@ -1,4 +1,4 @@
-//! `check`: proves the configuration, and shows what it does to each tool.
+//! `check` validates the configuration, and shows what it does to each tool.
 
 use std::time::Duration;
 
@@ -40,7 +40,7 @@ struct ToolRow {
     upstream: String,
     tool: String,
     access: Access,
-    /// False if it is a write only because no profile knows it.
+    /// This is false if the tool counts as a write only because no profile knows it.
     classified: bool,
     treatment: String,
 }

@@ -1,4 +1,4 @@
-//! `console`.
+//! `console` serves the web console without a gateway, or prints a sign-in link.
 
 use secrecy::ExposeSecret;
 

@@ -1,4 +1,4 @@
-//! An intent as a row for a spreadsheet.
+//! Writes intents as CSV rows that are safe to open in a spreadsheet.
 
 use jiff::Timestamp;
 
@@ -45,8 +45,8 @@ fn line(cells: [String; COLUMNS.len()]) -> anyhow::Result<String> {
     Ok(String::from_utf8(writer.into_inner()?)?.trim_end().to_owned())
 }
 
-/// A spreadsheet would run a cell that starts like a formula. Where lists are parted by `;`, it
-/// may start a cell after one too, whatever the quotes.
+/// Prefixes `'` to text that a spreadsheet would run as a formula. In locales that separate
+/// cells with `;`, a new cell can start after any `;`, even inside quotes.
 fn as_text(cell: &str) -> String {
     let is_formula = |part: &str| {
         part.trim_start_matches(|c: char| c.is_whitespace() || c == '"')

@@ -1,4 +1,4 @@
-//! `approve`, `deny`, `resolve`, `halt` and `resume`.
+//! Records a person's decisions: `approve`, `deny`, `resolve`, `halt` and `resume`.
 
 use std::time::Duration;
 
@@ -17,7 +17,7 @@ use crate::gate::{POLL, deliver_due};
 use crate::ledger::{self, Ledger, Objection};
 use crate::outbound::channels;
 
-/// How long a command stays to report what came of it.
+/// A command waits this long to report whether its code was sent or its call was run.
 const LINGER: Duration = Duration::from_secs(5);
 
 #[derive(clap::Args)]
@@ -153,7 +153,7 @@ impl Resolve {
     }
 }
 
-/// Returns the round that the person was shown.
+/// Asks the person to approve, and returns the round of approval that they were shown.
 async fn confirm_on_terminal(intent: &Intent) -> anyhow::Result<u32> {
     if intent.status() != Status::AwaitingApproval {
         bail!("{}: {}", intent.id, Objection::wrong_status(intent));
@@ -188,7 +188,7 @@ async fn accepted<T>(
     }
 }
 
-/// Sees a queued code on its way, itself if no gateway is there to do it.
+/// Waits for a queued code to be delivered, and delivers it here if no gateway is running.
 async fn send_code(
     config: &Config,
     ledger: &Ledger,

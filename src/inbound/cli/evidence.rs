@@ -1,4 +1,4 @@
-//! `evidence`: writes a bundle.
+//! `evidence` writes a bundle of audit entries that can be verified offline.
 
 use std::collections::HashSet;
 
@@ -36,7 +36,7 @@ pub struct Evidence {
     checkpoint: Option<Checkpoint>,
 }
 
-/// The fields by which entries are chosen.
+/// These fields of an entry decide whether it goes into the bundle.
 #[derive(Deserialize)]
 struct Outline {
     at: Timestamp,
@@ -46,7 +46,7 @@ struct Outline {
     digests: Option<IgnoredAny>,
 }
 
-/// What a bundle shows besides a period's own entries.
+/// The bundle includes the entries of these intents and policies, even from outside its period.
 #[derive(Default)]
 struct Wanted {
     intents: HashSet<String>,
@@ -59,7 +59,7 @@ impl Evidence {
             Some(checkpoint) => (context.ledger_to_read()?, checkpoint),
             None => {
                 let (config, ledger) = context.ledger_to_write()?;
-                // A period can reach only as far as its checkpoint, and a quiet log gets no new one.
+                // A bundle ends at its checkpoint, and an idle log gets no new one, so add an entry.
                 if self.since.is_some() && config.checkpoint_signer()?.is_some() {
                     match ledger.record(Event::PeriodRequested, Draft::default()).await {
                         Ok(()) | Err(LedgerError::Retired(_)) => {}
@@ -92,8 +92,8 @@ impl Evidence {
             if at >= since && (at < until || range.is_some()) {
                 let (first, last) = range.get_or_insert((entry.seq, entry.seq));
                 *last = if at < until { entry.seq } else { *last };
-                // An intent brings its other entries along if it began before the period, or if only
-                // its end can show that it was rightly pruned.
+                // Include all of an intent's entries if it began before the period, or if it was
+                // erased, because only its last entry can show that pruning it was allowed.
                 let began_before = earlier.is_some_and(|earlier| earlier < *first);
                 let is_erased = digests.is_some() && entry.attached.is_none();
                 wanted
@@ -159,7 +159,7 @@ impl Wanted {
             return Ok(self.intents.contains(id));
         }
         let Outline { event, policy, .. } = serde_json::from_str(&entry.body)?;
-        // The intents that a period brings along may be older than its own policies.
+        // An included intent may have begun before the period, under an earlier policy.
         let is_needed = self.policies.contains(&policy)
             || matches!(about, Subject::Period { first, .. } if entry.seq < *first && !self.intents.is_empty());
         Ok(event == Event::Pruned || (event == Event::Policy && is_needed))

@@ -1,4 +1,4 @@
-//! `init`: a first configuration, and the lines that connect an agent to it.
+//! `init` writes a first configuration, and prints how to connect an agent to it.
 
 use std::{fs, io::Write, path::Path};
 

@@ -1,4 +1,4 @@
-//! `keygen`, `checkpoint` and `seal`.
+//! Manages the audit log's keys and signatures: `keygen`, `checkpoint` and `seal`.
 
 use std::{fs::File, io::Write, os::unix::fs::OpenOptionsExt, path::PathBuf};
 
@@ -45,7 +45,7 @@ pub async fn checkpoint(context: &Context) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// A checkpoint over the whole chain: a new one, if anything has happened since the last.
+/// Returns a checkpoint over the whole chain, and signs a new one only if the log has grown.
 pub async fn sign_head(config: &Config, ledger: &Ledger) -> anyhow::Result<Checkpoint> {
     let unset = Problem::new(
         "there is no signing key",
@@ -94,7 +94,7 @@ pub async fn seal(context: &Context) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// The same keys, with the one that this ledger is under as the current one, or none if it is unkeyed.
+/// Makes the key that this ledger uses the current one. An unkeyed ledger gets no keys.
 pub async fn keys_in_force(ledger: &Ledger, keys: Keys) -> anyhow::Result<Keys> {
     let Some(id) = ledger.queries.key_id().await? else { return Ok(Keys::default()) };
     let missing =

@@ -1,4 +1,4 @@
-//! `log`: the audit chain, for reading or for export.
+//! `log` prints the audit chain as text or JSON, or the intents as CSV.
 
 use jiff::Timestamp;
 use serde_json::Value;
@@ -138,7 +138,7 @@ impl Log {
     }
 }
 
-/// One line for one entry. `name_the_call` is false where the reader knows which call it is about.
+/// Formats an entry as one line. Pass `name_the_call` unless the reader already knows the call.
 pub fn summary(entry: &Value, name_the_call: bool) -> String {
     let field = |name: &str| text_of(&entry[name]);
     let call =

@@ -1,4 +1,4 @@
-//! The process's own log, on stderr.
+//! Sets up the process's own log, which goes to stderr.
 
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::{filter::Targets, fmt, prelude::*};

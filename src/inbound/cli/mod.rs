@@ -1,4 +1,4 @@
-//! The command line.
+//! Defines the command line, and opens the configuration and the ledger for its commands.
 
 pub mod agents;
 pub mod arguments;
@@ -170,19 +170,20 @@ impl Context {
         Ok((config, ledger))
     }
 
-    /// Reading takes no audit key.
+    /// Opens the ledger without the audit key, which only writers need.
     fn ledger_to_read(&self) -> anyhow::Result<Ledger> {
         self.open_ledger(&self.load()?, None)
     }
 
-    /// For stopping something. Gateways run on after a broken edit, so that must work then too.
+    /// Opens the ledger to halt writes or revoke a key. This works even if an edit has broken the
+    /// configuration, because running gateways carry on under their last good one.
     async fn ledger_to_stop(&self) -> anyhow::Result<(Config, Ledger)> {
         let broken = match self.load() {
             Ok(config) => return self.with_ledger(config),
             Err(broken) => broken,
         };
         let (config, ledger) = self.with_ledger(Config::load_ledger_tables(&self.config)?)?;
-        // What could be read of the file may have led to another ledger than the gateways'.
+        // An empty ledger suggests that the broken file led us to one that no gateway uses.
         if ledger.queries.head().await?.seq == 0 {
             return Err(broken.into());
         }

@@ -1,4 +1,4 @@
-//! `pin`: shows how tools have changed, and accepts the change.
+//! `pin` shows how upstreams' tools have changed, and accepts the change.
 
 use std::io::{IsTerminal, stdin};
 
@@ -62,7 +62,8 @@ fn difference(drift: &Drift) -> String {
     TextDiff::from_lines(&old, &new).unified_diff().to_string()
 }
 
-/// A script accepts by running this. A person is asked, and one who cannot be has accepted nothing.
+/// A script accepts just by running the command. A person at a terminal must be asked, so nothing
+/// is accepted if a pipe would hide the question.
 async fn is_accepted() -> anyhow::Result<bool> {
     if !stdin().is_terminal() {
         return Ok(true);

@@ -1,4 +1,4 @@
-//! Progress on stderr, for work that turns out to be long.
+//! Reports progress on stderr once a command has run for a few seconds.
 
 use std::{
     io::{IsTerminal, Write, stderr},

@@ -1,4 +1,4 @@
-//! `reconcile`.
+//! `reconcile` compares the ledger's refunds with each provider's records.
 
 use anyhow::{Context as _, ensure};
 use jiff::Timestamp;
@@ -17,7 +17,7 @@ use crate::gate::UpstreamSettings;
 use crate::ledger::Ledger;
 use crate::outbound::providers::Plan;
 
-/// Longer than a refund can take from its claim to its last resend.
+/// Records are fetched from this much earlier, which exceeds a refund's time from claim to last resend.
 const MARGIN: Period = Period::hours(2);
 
 #[derive(clap::Args)]
@@ -47,7 +47,7 @@ impl Reconcile {
                     );
                 }
             }
-            // Theirs first: whatever it lists is by then in the ledger too.
+            // Read the provider first, so that every refund of ours that it lists is in the ledger.
             let Some(statement) =
                 provider.statement(from, Timestamp::now()).await.with_context(unreadable)?
             else {

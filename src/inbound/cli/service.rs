@@ -1,4 +1,4 @@
-//! What commands that keep running share: a socket, and the signals that stop them.
+//! Opens the listening socket and catches the stop signals for commands that keep running.
 
 use anyhow::{Context as _, bail};
 use tokio::{

@@ -1,4 +1,4 @@
-//! `pending` and `show`.
+//! Prints intents for people to read: `pending` lists those that wait, and `show` details one.
 
 use anyhow::Context as _;
 use serde::Deserialize;
@@ -118,7 +118,7 @@ pub async fn find(ledger: &Ledger, id: &IntentId) -> anyhow::Result<Intent> {
     })
 }
 
-/// The exact call, and where it stands.
+/// Describes the exact call and its current status.
 pub fn outline(intent: &Intent) -> String {
     let request = &intent.request;
     let rows = [
@@ -164,7 +164,7 @@ pub fn outline(intent: &Intent) -> String {
     lines.join("\n")
 }
 
-/// The call, from an intent's first entry.
+/// Describes the call that an intent's first entry records.
 pub fn call_in(entry: &Value) -> String {
     let names = ["amount", "tool", "target", "agent", "upstream", "environment", "call"];
     let mut lines = vec!["Call".to_owned()];
@@ -180,7 +180,7 @@ pub fn call_in(entry: &Value) -> String {
     lines.join("\n")
 }
 
-/// An intent's entries, each with the facts and the findings that it rested on.
+/// Lists an intent's entries, each with the facts and the findings that it rested on.
 pub fn history(entries: &[Value]) -> String {
     let mut lines = vec!["History".to_owned()];
     for entry in entries {

@@ -1,4 +1,4 @@
-//! `simulate`: runs a simulator by itself, or plays a merchant who charges a simulated card.
+//! `simulate` runs a simulator by itself, or plays a merchant who charges a simulated card.
 
 use std::{path::PathBuf, time::Duration};
 

@@ -1,26 +1,26 @@
-//! Printing and prompting.
+//! Prints to the terminal, and asks the person at it.
 
 use std::io::{self, BufRead, IsTerminal, Read, Write};
 
 use crate::domain::Actor;
 
-/// Our output was closed early, as by `| head`. That is no failure.
+/// Our output was closed early, as by `| head`. The command still counts as a success.
 #[derive(Debug, thiserror::Error)]
 #[error("the output was closed")]
 pub struct ReaderLeft;
 
-/// `println!` that returns an error instead of panicking.
+/// Prints like `println!`, but returns an error instead of panicking.
 macro_rules! say {
     ($($format:tt)*) => { $crate::inbound::cli::terminal::print_line(format_args!($($format)*))? };
 }
 pub(crate) use say;
 
-/// A command runs to its end even if its reader has left, so that its status stays true.
+/// Ignores a closed output, so that the command runs to its end and its exit status is true.
 pub fn print_line(line: std::fmt::Arguments) -> anyhow::Result<()> {
     stream(&line.to_string()).or_else(|error| error.downcast().map(|ReaderLeft| ()))
 }
 
-/// For long output, which stops when its reader leaves.
+/// Prints one line of a long output. It fails with `ReaderLeft` once nobody is reading.
 pub fn stream(line: &str) -> anyhow::Result<()> {
     writeln!(io::stdout(), "{line}").map_err(|error| match error.kind() {
         io::ErrorKind::BrokenPipe => ReaderLeft.into(),
@@ -28,7 +28,7 @@ pub fn stream(line: &str) -> anyhow::Result<()> {
     })
 }
 
-/// One line of JSON that is also safe to look at in a terminal.
+/// Formats one line of JSON, with characters that could control a terminal escaped.
 pub fn json_line(value: &impl serde::Serialize) -> String {
     crate::domain::text::visible(&serde_json::json!(value).to_string())
 }
@@ -42,7 +42,7 @@ pub fn is_interactive() -> bool {
     io::stdin().is_terminal() && io::stdout().is_terminal()
 }
 
-/// `None` at the end of input.
+/// Returns the line that the person types, or `None` at the end of input.
 pub async fn ask(question: &str) -> anyhow::Result<Option<String>> {
     write!(io::stdout(), "{question} ")?;
     io::stdout().flush()?;
@@ -57,7 +57,7 @@ pub async fn ask(question: &str) -> anyhow::Result<Option<String>> {
     Ok(tokio::task::spawn_blocking(read).await??)
 }
 
-/// Whoever runs this command, by their own account.
+/// Names whoever runs this command. The name comes from their environment, so it is unverified.
 pub fn operator() -> Actor {
     let user = ["SUDO_USER", "USER", "LOGNAME"].iter().find_map(|name| std::env::var(name).ok());
     Actor::Terminal(crate::domain::text::visible(&crate::domain::text::clipped(

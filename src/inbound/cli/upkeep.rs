@@ -1,4 +1,4 @@
-//! `prune`, `backup` and `migrate-store`.
+//! Maintains the ledger: `prune`, `backup` and `migrate-store`.
 
 use std::path::PathBuf;
 
@@ -54,7 +54,7 @@ impl Prune {
         let (config, ledger) = context.ledger_to_write()?;
         let (checkpoint_signer, mut progress) =
             (config.checkpoint_signer()?, Progress::new("Entries pruned", None));
-        // Otherwise a prune would excuse whatever had been removed before it.
+        // Verify first, or this prune's entry would cover up earlier tampering.
         verify_ledger(&ledger, config.audit_keys()?.into())
             .await
             .context("a broken chain is not pruned")?;
@@ -88,7 +88,7 @@ impl Backup {
             "there is no ledger at {from} yet"
         );
         ensure!(!self.file.exists(), "{shown} already exists; choose another name");
-        // Made under another name, so that a file of this name is always a whole backup.
+        // Write under another name first, so that a file of this name is always a whole backup.
         let folder = std::path::absolute(&self.file)?.with_file_name("");
         let draft = tempfile::tempdir_in(&folder)
             .with_context(|| format!("cannot write in {}", folder.display()))?;

@@ -1,4 +1,4 @@
-//! `verify-log`.
+//! `verify-log` checks the audit chain in the ledger, in an export or in a bundle.
 
 use std::{
     fs::File,
@@ -40,7 +40,7 @@ pub struct VerifyLog {
     json: bool,
 }
 
-/// A verified log or bundle, for people and for programs.
+/// This reports a successful verification, as text for people and as JSON for programs.
 pub struct Outcome {
     pub text: String,
     pub json: Value,
@@ -136,7 +136,7 @@ pub fn erasures(count: u64) -> Option<String> {
 }
 
 pub async fn verify_ledger(ledger: &Ledger, trust: Trust) -> anyhow::Result<Verified> {
-    // Read first: a running gateway may add entries while we go.
+    // Read the head before the entries, because a running gateway may add more meanwhile.
     let recorded = ledger.queries.head().await?;
     ensure!(
         recorded.seq > 0 || ledger.queries.entries(None).next().await?.is_some(),
@@ -183,7 +183,7 @@ fn verify_file(
     Ok(verifier.finish()?)
 }
 
-/// A file of JSON lines.
+/// Reads a file that has one JSON value on each line.
 pub struct Lines(Box<dyn BufRead + Send>);
 
 impl Lines {
@@ -197,7 +197,7 @@ impl Lines {
         Ok(Self(Box::new(BufReader::new(decoded))))
     }
 
-    /// `seq` is the entry that is due, for an error to name.
+    /// Reads the next value. An error names `seq` as the entry at which the chain breaks.
     pub fn next(&mut self, seq: i64) -> anyhow::Result<Option<Value>> {
         let mut line = Vec::new();
         while line.trim_ascii().is_empty() {

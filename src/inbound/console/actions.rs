@@ -1,4 +1,4 @@
-//! What a signed-in approver can do. The ledger decides whether they may.
+//! Handles an approver's actions. The ledger decides whether they are allowed.
 
 use std::sync::Arc;
 
@@ -20,7 +20,7 @@ use crate::config::is_plain_name;
 use crate::domain::{Code, IntentId, sentence};
 use crate::ledger::{Approve, Objection, Ruling};
 
-/// With no code, a fresh one goes to the channels.
+/// If the form has no code, the ledger sends a fresh one to the channels.
 pub async fn approve(
     State(console): State<Arc<Console>>,
     Extension(user): Extension<SignedIn>,

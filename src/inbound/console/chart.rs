@@ -1,5 +1,5 @@
-//! Money per day by verdict, laid out for SVG. Positions across are percentages, so that the chart
-//! fits any screen and its text keeps its size.
+//! Lays out an SVG chart of money per day by verdict. Horizontal positions are percentages, so
+//! that the chart fits any screen and its text keeps its size.
 
 use std::collections::BTreeMap;
 
@@ -16,7 +16,7 @@ pub struct Chart {
     pub title: String,
     pub columns: Vec<Column>,
     pub grid: Vec<(i64, String)>,
-    /// Each verdict, with its words and its sum over the days.
+    /// Each verdict has a label and its sum over all the days.
     pub legend: Vec<(Verdict, &'static str, String)>,
 }
 
@@ -34,8 +34,8 @@ pub struct Bar {
     pub calls: i64,
 }
 
-/// One for each environment and currency, since money is never added across them.
-/// Real money comes first, and then the busiest.
+/// Makes a chart for each environment and currency, since money is never added across them.
+/// Charts of real money come first, and then those with the most calls.
 pub fn charts(days: &[Day], now: Timestamp) -> Vec<Chart> {
     let mut groups: BTreeMap<_, Vec<&Day>> = BTreeMap::new();
     for day in days {
@@ -97,7 +97,7 @@ fn chart(days: &[&Day], today: i64) -> Chart {
     }
 }
 
-/// The next round number at or above `peak`, whose half is round too.
+/// Returns the first round number at or above `peak` whose half is round too.
 fn ceiling(peak: i64) -> i64 {
     let steps = (1..18).flat_map(|power| [1, 2, 3, 4, 6, 8].map(|step| step * 10_i64.pow(power)));
     steps.into_iter().find(|step| *step >= peak).unwrap_or(i64::MAX)

@@ -1,4 +1,4 @@
-//! What a request must show before it reaches a page.
+//! Checks a request's host, origin, session and CSRF token before it reaches a page.
 
 use std::{collections::HashMap, sync::Arc};
 
@@ -32,17 +32,17 @@ const HEADERS: [(&str, &str); 6] = [
     ("cross-origin-resource-policy", "same-origin"),
 ];
 
-/// A request by someone who is signed in.
+/// Handlers receive this once the request's session has been checked.
 #[derive(Clone)]
 pub struct SignedIn {
     pub session: String,
-    /// `None` for someone who can only read.
+    /// This is `None` for someone who can only read.
     pub actor: Option<Actor>,
     pub form: Form,
 }
 
 impl SignedIn {
-    /// What each form carries. Another site cannot know it, and it does not give the session away.
+    /// Every form carries this token. Another site cannot know it, and it hides the session id.
     pub fn csrf_token(&self) -> String {
         hex::encode(blake3::derive_key("countersign console form", self.session.as_bytes()))
     }
@@ -91,7 +91,7 @@ pub async fn every_request(
     response
 }
 
-/// Reads the form too: the query of a GET, or the body of a POST.
+/// Requires a session, and parses the form: the query of a GET, or the body of a POST.
 pub async fn signed_in(
     State(console): State<Arc<Console>>,
     request: Request,
@@ -121,7 +121,7 @@ pub async fn signed_in(
 }
 
 impl Console {
-    /// Another port of this host is the same site to a cookie, so the origin is checked as well.
+    /// Checks the origin, because a `SameSite` cookie is also sent from other ports of this host.
     pub(super) fn demand_same_origin(&self, headers: &HeaderMap) -> Result<(), ErrorPage> {
         let is_ours = |origin: &str| {
             origin == self.url
@@ -140,7 +140,7 @@ impl Console {
         ))
     }
 
-    /// With no session, the cookie that removes one.
+    /// Builds the `Set-Cookie` value. With no session, it removes the cookie.
     pub(super) fn cookie(&self, session: Option<&str>) -> String {
         let (value, seconds) =
             session.map_or(("", 0), |session| (session, SESSION_LIFE.0.as_secs()));

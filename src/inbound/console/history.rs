@@ -1,4 +1,4 @@
-//! History: every intent, newest first, searched and paged.
+//! Shows the history page, which searches all intents, newest first.
 
 use std::sync::Arc;
 
@@ -24,7 +24,7 @@ struct Page<'a> {
     frame: Frame,
     form: &'a Form,
     rows: Vec<Row>,
-    /// The addresses of the next page, and of the first if this is not it.
+    /// These link to the next page, and back to the first.
     older: Option<String>,
     newest: Option<String>,
 }

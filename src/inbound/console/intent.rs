@@ -1,4 +1,4 @@
-//! One intent: as a row, as a panel to decide on, and as a timeline.
+//! Shows one intent as a row in a list, as a panel to decide on, and as a timeline.
 
 use std::sync::Arc;
 
@@ -27,7 +27,7 @@ use crate::ledger::LedgerError;
 
 const MAX_STEPS: usize = 200;
 
-/// What a list shows. Templates escape markup, and `visible` spells out what would hide.
+/// A list shows an intent as a row. Templates escape markup, and `visible` hidden characters.
 pub struct Row {
     pub id: IntentId,
     pub status: Status,
@@ -38,7 +38,7 @@ pub struct Row {
     pub agent: String,
     pub received: String,
     pub approvers: Option<String>,
-    /// Where no money is real.
+    /// This is set only where no money is real.
     pub test_environment: Option<Environment>,
     pub summary: String,
 }
@@ -69,11 +69,11 @@ pub fn label(status: Status) -> &'static str {
 
 pub struct IntentPanel {
     pub row: Row,
-    /// Changes whenever the panel must be drawn afresh.
+    /// The page's script redraws the panel whenever this changes.
     pub key: String,
     pub age: String,
     pub details: Vec<(&'static str, String)>,
-    /// `None` once they are pruned.
+    /// This is `None` if the arguments are pruned or too long.
     pub arguments: Option<String>,
     /// The arguments are too long for this page, so it cannot be approved here.
     pub is_too_long: bool,
@@ -83,7 +83,7 @@ pub struct IntentPanel {
     pub needs_two: bool,
     pub can_approve: bool,
     pub can_deny: bool,
-    /// Why this person cannot approve it.
+    /// This says why the person cannot approve the call.
     pub bar: Option<String>,
 }
 
@@ -187,7 +187,7 @@ struct Page {
     steps: Vec<Step>,
     is_cut: bool,
     result: Option<String>,
-    /// What came of the action that led here.
+    /// This reports the result of the action that led to the page.
     message: Option<String>,
 }
 

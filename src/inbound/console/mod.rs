@@ -1,4 +1,4 @@
-//! The web console. Pages are rendered here, and decisions go to the ledger as they do from chat.
+//! Serves the web console. Its decisions go to the ledger in the same way as those from chat.
 
 mod actions;
 mod chart;
@@ -30,7 +30,7 @@ use crate::domain::Period;
 use crate::inbound::wire::Hosts;
 use crate::ledger::{self, Decisions, Queries};
 
-/// How long links are still made for a console that has gone quiet.
+/// Sign-in links point to a console for this long after it last announced itself.
 const OFFERED_FOR: Period = Period::seconds(15);
 const ASSETS: [(&str, &str, &str); 3] = [
     ("/console/console.css", "text/css; charset=utf-8", include_str!("assets/console.css")),
@@ -41,10 +41,10 @@ const ASSETS: [(&str, &str, &str); 3] = [
 pub struct Console {
     queries: Queries,
     decisions: Decisions,
-    /// Where people reach it, with no trailing slash.
+    /// People reach the console at this address, which has no trailing slash.
     url: String,
     hosts: Hosts,
-    /// The demo's mock chat, shown beside every page.
+    /// The demo shows its mock chat beside every page.
     pub pane: Option<Arc<Mutex<Vec<Post>>>>,
 }
 
@@ -65,14 +65,14 @@ impl Console {
         Self { queries, decisions, url, hosts: Hosts::new(listening, table), pane: None }
     }
 
-    /// From now on, sign-in links can lead here.
+    /// Keeps announcing the console in the ledger, so that sign-in links can point to it.
     pub async fn open(self) -> ledger::Result<Router> {
         let (decisions, url) = (self.decisions.clone(), self.url.clone());
         decisions.offer_console(url.clone(), OFFERED_FOR).await?;
         tokio::spawn(async move {
             loop {
                 tokio::time::sleep(OFFERED_FOR.0 / 3).await;
-                // Whatever is wrong with the ledger, every page says so.
+                // A failure can be ignored here, because every page reports a broken ledger.
                 let _ = decisions.offer_console(url.clone(), OFFERED_FOR).await;
             }
         });

@@ -1,4 +1,4 @@
-//! The overview: money, budgets, cards, decisions, health and the chain.
+//! Shows the overview page: money, budgets, cards, decisions, health and the audit chain.
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -20,7 +20,7 @@ use crate::ledger::overview::{Backlog, BudgetUse, CHARTED_DAYS, Overview, RECENT
 struct Page {
     frame: Frame,
     oldest_hold: Option<String>,
-    /// How many decisions, their median and the slowest.
+    /// These are the number of decisions, the median wait and the longest wait.
     waits: Option<(usize, String, String)>,
     charts: Vec<Chart>,
     budgets: Vec<Meter>,
@@ -43,7 +43,7 @@ struct Meter {
 struct CardSums {
     environment: String,
     cards: usize,
-    /// On unused cards, held, captured and returned.
+    /// These are the amounts on unused cards, held, captured and returned.
     sums: [String; 4],
 }
 

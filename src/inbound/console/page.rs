@@ -1,4 +1,4 @@
-//! What every page has: its frame, its errors, and the way it writes times.
+//! Provides what all pages share: the frame, the error page, and the formats for times.
 
 use std::sync::PoisonError;
 
@@ -39,7 +39,7 @@ impl ErrorPage {
     }
 }
 
-/// The cause can name the database, and this may be anyone, so it goes to the log.
+/// The cause goes only to the log, because it can name the database and anyone may see the page.
 impl From<LedgerError> for ErrorPage {
     fn from(error: LedgerError) -> Self {
         tracing::error!("the console cannot use the ledger: {error}");
@@ -57,7 +57,7 @@ impl IntoResponse for ErrorPage {
     }
 }
 
-/// One message in the demo's mock chat.
+/// The demo's mock chat shows this as one message.
 #[derive(Clone)]
 pub struct Post {
     pub from: &'static str,
@@ -68,7 +68,7 @@ pub struct Post {
 
 pub struct Frame {
     pub section: &'static str,
-    /// The address from which the page keeps itself current, if it does.
+    /// The page refreshes itself from this address. It is empty for a page that does not refresh.
     pub live: String,
     pub name: String,
     pub limit: Option<String>,
@@ -76,7 +76,7 @@ pub struct Frame {
     pub csrf: String,
     pub backlog: Backlog,
     pub halts: Vec<Halt>,
-    /// Newest first.
+    /// The demo's chat messages are listed newest first.
     pub pane: Option<Vec<Post>>,
 }
 
@@ -110,7 +110,7 @@ pub fn time(at: Timestamp) -> String {
     at.strftime("%Y-%m-%d %H:%M:%S").to_string()
 }
 
-/// A length of time in its largest one or two units.
+/// Formats a length of time in its largest one or two units.
 pub fn span(seconds: i64) -> String {
     match seconds.max(0) {
         seconds @ 0..60 => format!("{seconds} s"),

@@ -1,4 +1,4 @@
-//! The queue: what waits for a person, and what has an unknown outcome.
+//! Shows the queue page: the calls that wait for a person or have an unknown outcome.
 
 use std::sync::Arc;
 
@@ -16,7 +16,7 @@ use crate::domain::{IntentId, Status};
 use crate::ledger::{self, Filter};
 
 const SHOWN: u32 = 25;
-/// Every open tab draws this page again and again.
+/// Longer arguments are left out, because every open tab keeps fetching this page.
 const MAX_ARGUMENT_BYTES: usize = 16 << 10;
 
 #[derive(Template)]
@@ -25,7 +25,7 @@ struct Page {
     frame: Frame,
     held: Vec<IntentPanel>,
     unknown: Vec<IntentPanel>,
-    /// The intent that this person has just decided on.
+    /// The person has just decided on this intent.
     decided: Option<Row>,
 }
 

@@ -1,4 +1,4 @@
-//! Signing in by a single-use link, and out.
+//! Signs people in by a single-use link, and signs them out.
 
 use std::sync::Arc;
 

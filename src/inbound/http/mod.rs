@@ -1,4 +1,4 @@
-//! The HTTP listener. It bounds what a client can take up, and hands each request to its part.
+//! Accepts HTTP connections, limits what a client can take up, and routes each request.
 
 mod callbacks;
 mod operations;
@@ -29,7 +29,7 @@ const MAX_CONNECTIONS: usize = 4096;
 
 pub struct Site {
     pub console: Router,
-    /// `None` where the console runs by itself.
+    /// This is `None` when the console runs by itself.
     pub gateway: Option<Gateway>,
 }
 

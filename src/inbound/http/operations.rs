@@ -1,4 +1,4 @@
-//! `/readyz` and `/metrics`.
+//! Serves `/readyz` and `/metrics` for monitoring.
 
 use std::{
     net::SocketAddr,
@@ -39,7 +39,7 @@ impl Probe {
     }
 }
 
-/// Anyone can ask, so it names no cause in detail. The process's log does.
+/// Names a fault only in outline, because anyone can ask. The process's log has the details.
 pub async fn readiness(Gateway { gate, probe, .. }: &Gateway) -> Result<Response, Refusal> {
     let fault = if gate.is_stopping() {
         "stopping"
@@ -95,7 +95,7 @@ pub async fn metrics(
     Ok(wire::typed(body, "application/openmetrics-text; version=1.0.0; charset=utf-8"))
 }
 
-/// Without a token, only a program on this machine: not a web page, and not through a proxy.
+/// With no token set, only a local program may scrape. Web pages and proxied requests may not.
 fn may_scrape(gateway: &Gateway, headers: &HeaderMap, peer: SocketAddr) -> bool {
     if let Some(token) = &gateway.metrics_token {
         return wire::bearer(headers)

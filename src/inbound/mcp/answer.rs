@@ -5,8 +5,8 @@ use serde_json::{Value, json};
 use crate::domain::{Finding, Intent, Status, decisive, visible};
 use crate::gate::IntentView;
 
-/// An answer in the upstream's place. It has no `structuredContent`, which clients would check
-/// against the tool's output schema.
+/// Builds an error result of the gateway's own. It has no `structuredContent`, which clients
+/// would check against the tool's output schema.
 pub fn error(text: &str) -> Value {
     json!({"content": [{"type": "text", "text": text}], "isError": true})
 }
@@ -21,7 +21,7 @@ pub fn reasons(findings: &[Finding]) -> String {
     messages.iter().map(|message| format!("\n- {message}")).collect()
 }
 
-/// The answer to a write. A first, plain success is the upstream's own, with only `_meta` added.
+/// Answers a write. A first, plain success is the upstream's own result with only `_meta` added.
 pub fn about_call(view: &IntentView) -> Value {
     let intent = &view.intent;
     let is_plain = intent.status() == Status::Confirmed && !view.replayed && intent.note.is_none();

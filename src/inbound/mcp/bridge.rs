@@ -1,4 +1,4 @@
-//! `connect`: a stdio client on one side, a running gateway on the other. It holds no policy.
+//! Bridges a stdio client to a running gateway, for `connect`. It applies no policy itself.
 
 use std::time::Duration;
 
@@ -23,7 +23,7 @@ use crate::system::http::{self, Address};
 const CLOSING_TIME: Duration = Duration::from_secs(3);
 
 pub async fn run(address: &Address, key: Option<SecretString>) -> anyhow::Result<()> {
-    // rmcp's resend after a 404 stays on: the gateway answers 404 only to what it has not run.
+    // It is safe for rmcp to resend after a 404: the gateway ran nothing that it answers so.
     let mut config = StreamableHttpClientTransportConfig::with_uri(address.url().as_str());
     config.auth_header = key.map(|key| key.expose_secret().to_owned());
     config.max_concurrent_requests = MAX_CALLS_IN_FLIGHT;

@@ -1,7 +1,7 @@
-//! Carries one request through, whichever way its agent and its upstream ask for input.
+//! Runs one request to its end, passing any requests for input between upstream and agent.
 //!
-//! Older revisions ask with a request of the server's own. From 2026-07-28 the server answers
-//! `input_required`, and the client calls again. Either can meet the other here.
+//! In older MCP revisions the server asks with a request of its own. From 2026-07-28 it answers
+//! `input_required`, and the client calls again. The agent and the upstream may each use either.
 
 use std::{
     collections::HashMap,
@@ -33,12 +33,12 @@ const LOG_LEVELS: [&str; 8] =
 
 pub type Work = BoxFuture<'static, Result<Value, ErrorData>>;
 
-/// Requests that wait for a stateless agent to call again with its answer.
+/// Keeps the requests that wait for a stateless agent to call again with its answer.
 #[derive(Default)]
 pub struct Parking(Mutex<HashMap<String, Parked>>);
 
 struct Parked {
-    /// The agent, the method and the name. Only the same request can resume it.
+    /// This names the agent, the method and its target, so that only the same request can resume.
     owner: String,
     since: Instant,
     running: Running,
@@ -56,7 +56,7 @@ pub struct Conversation<'a> {
     pub parking: &'a Parking,
     pub owner: String,
     pub caller: String,
-    /// The least severe log lines that the agent wants, if it wants any.
+    /// The agent wants log lines of this level and above, or none if it is `None`.
     pub log_level: Option<String>,
 }
 
@@ -91,7 +91,7 @@ impl Conversation<'_> {
         ))
     }
 
-    /// The agent's own `_meta`, without what belongs to its session with us or to the gateway.
+    /// Returns the agent's `_meta` for the upstream, without the gateway's and the session's keys.
     fn meta(&self) -> Object {
         let mut meta = self.context.meta.0.0.clone();
         meta.retain(|key, _| !key.starts_with("countersign/") && !key.starts_with(PROTOCOL_META));
@@ -100,7 +100,7 @@ impl Conversation<'_> {
         meta
     }
 
-    /// Only those that the gateway can carry. Tasks are not among them.
+    /// Returns the agent's capabilities that the gateway can relay. Tasks are not among them.
     fn capabilities(&self) -> Value {
         let declared = json!(self.context.client_capabilities());
         ["sampling", "elicitation", "roots"]
@@ -139,7 +139,7 @@ impl Conversation<'_> {
         if let Some(notification) =
             typed(&message.to_json()).ok().filter(|_| is_wanted(message, self.log_level.as_deref()))
         {
-            // An agent that has gone needs no news.
+            // Sending fails only if the agent has gone, and then nobody needs the notification.
             let _ = self.context.peer.send_notification(notification).await;
         }
     }
@@ -183,7 +183,7 @@ impl Conversation<'_> {
         Ok(state.into_iter().chain([("inputResponses".to_owned(), responses.into())]).collect())
     }
 
-    /// Puts an older upstream's question to a stateless agent. The state is a random, single-use name.
+    /// Puts an older upstream's question to a stateless agent, under a random, single-use state.
     fn park(
         &self,
         running: Running,
@@ -227,7 +227,7 @@ pub fn is_stateless(context: &RequestContext<RoleServer>) -> bool {
     context.protocol_version().is_some_and(|version| is_stateless_revision(version.as_str()))
 }
 
-/// False for a log line below the agent's level.
+/// Accepts every message except a log line below the agent's level.
 pub fn is_wanted(message: &Message, level: Option<&str>) -> bool {
     let rank = |level: Option<&str>| LOG_LEVELS.iter().position(|known| Some(*known) == level);
     message.method != "notifications/message"

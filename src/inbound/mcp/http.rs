@@ -1,4 +1,4 @@
-//! Streamable HTTP at `/mcp`. It says who each agent is, and keeps agents' sessions apart.
+//! Serves MCP over Streamable HTTP. It authenticates agents, and keeps their sessions apart.
 
 use std::{
     collections::HashMap,
@@ -103,7 +103,7 @@ impl Front {
         })
     }
 
-    /// Takes the key out of the request, so that it can go no further.
+    /// Returns the agent and its key. The key is removed from the request, so that it cannot leak.
     async fn identify(&self, head: &mut Parts) -> Result<(String, Option<String>), Refusal> {
         let key = bearer(&head.headers).map(str::to_owned);
         head.headers.remove("authorization");
@@ -149,7 +149,7 @@ impl Front {
     }
 }
 
-/// A stream that stays open is checked again before each thing that it carries.
+/// Checks the key again before each frame, so that revoking it ends a stream that stays open.
 fn until_revoked(
     queries: Queries,
     key: String,
@@ -171,7 +171,7 @@ fn until_revoked(
 
 fn trimmed(body: Bytes) -> Bytes {
     let mut bytes = Vec::from(body);
-    // To the trimmer a line is a message. In JSON a raw line break is only ever white space.
+    // The trimmer starts afresh at each `\n`. In JSON that is white space, so `\r` can replace it.
     bytes.iter_mut().filter(|byte| **byte == b'\n').for_each(|byte| *byte = b'\r');
     Trimmer::default().trim(&mut bytes);
     bytes.into()

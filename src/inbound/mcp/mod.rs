@@ -1,4 +1,4 @@
-//! The MCP server that agents connect to.
+//! Serves MCP to agents.
 
 mod answer;
 pub mod bridge;
@@ -29,7 +29,7 @@ use crate::domain::json::typed;
 use crate::gate::{Gate, Message};
 use crate::system::pipe;
 
-/// How long a client that has closed our input is given to read our last answers.
+/// A client that has closed our input gets this long to read our last answers.
 const LAST_WRITE: Duration = Duration::from_secs(5);
 const INSTRUCTIONS: &str = "\
 These tools run behind Countersign, which passes a write, holds it for a person, or refuses it.
@@ -42,7 +42,7 @@ gateway runs it. Follow it with countersign_status.
 - Only the status confirmed means that it is done. You cannot approve a call, and must never ask \
 anyone for an approval code.";
 
-/// What all of a gateway's sessions share.
+/// All of a gateway's sessions share this state.
 pub struct Server {
     gate: Arc<Gate>,
     announcements: broadcast::Sender<Message>,
@@ -71,8 +71,8 @@ impl Server {
         Ok(())
     }
 
-    /// This is asked before any upstream has started, so it offers whatever one might. A built-in
-    /// provider is known to have only tools.
+    /// Clients ask for this before the upstreams have started, so it offers every capability that
+    /// one might have. Built-in providers are known to have only tools.
     fn info(&self) -> ServerConfig {
         let mut capabilities = json!({"tools": {"listChanged": true}});
         if self.gate.upstreams.iter().any(|upstream| upstream.provider().is_none()) {

@@ -1,4 +1,4 @@
-//! The four tools that the gateway adds. None of them can approve anything.
+//! Implements the four tools that the gateway adds. None of them can approve anything.
 
 use std::{sync::Arc, time::Duration};
 
@@ -90,11 +90,11 @@ pub async fn call(
     arguments: Object,
 ) -> Result<Value, GateError> {
     let slot = gate.take_own_tool_slot()?;
-    // As text, with the name first, so that serde need not buffer the arguments' numbers.
+    // Parse from text with the name first, so that serde need not buffer the arguments' numbers.
     let text = format!(r#"{{"name":{},"arguments":{}}}"#, json!(name), Value::Object(arguments));
     match serde_json::from_str(&text) {
         Ok(OwnCall::Status { id, wait_seconds }) => {
-            // With no room to wait it answers at once, so that waits hold up nobody else.
+            // If no waiting slot is free, answer at once, so that waits never block other calls.
             let waiting =
                 wait_seconds.and_then(|seconds| Some((seconds, gate.take_waiting_slot()?)));
             let (seconds, _slot) = waiting.unwrap_or((0, slot));

@@ -1,4 +1,4 @@
-//! Resources, prompts and completion, across however many upstreams offer them.
+//! Relays requests for resources, prompts and completion to the upstreams that offer them.
 
 use std::sync::Arc;
 
@@ -104,7 +104,7 @@ impl Relay {
     }
 }
 
-/// `None` if the request names a prompt that does not have this upstream's prefix.
+/// Strips the upstream's prefix from a prompt's name. It returns `None` if the name lacks it.
 fn unprefixed(mut params: Value, prefix: &str) -> Option<Value> {
     for pointer in ["/name", "/ref/name"] {
         if let Some(name) = params.pointer_mut(pointer) {

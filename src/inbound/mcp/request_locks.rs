@@ -1,5 +1,5 @@
-//! Some clients reuse one id within a session, and rmcp would then cross the answers. Such
-//! requests take turns.
+//! Runs requests that share an id one at a time. Some clients reuse an id within a session, and
+//! rmcp would then mix up the answers.
 
 use std::{
     collections::HashMap,
@@ -42,7 +42,7 @@ impl RequestLocks {
     }
 }
 
-/// An answer that keeps its turn until it has ended, even if its client has left.
+/// This response body holds its request's lock until it ends, even if the client has left.
 pub struct LockedAnswer {
     first: Piece,
     rest: Option<(RequestLock, BoxBody<Bytes, Infallible>)>,

@@ -1,4 +1,4 @@
-//! One client's view of the gateway.
+//! Handles the MCP requests and notifications of one client.
 #![expect(deprecated, reason = "older revisions still use logging and resources/subscribe")]
 
 use std::{
@@ -37,7 +37,7 @@ pub struct Session {
     closed: DropGuard,
 }
 
-/// The part of a session that its background task shares.
+/// The session shares this part with the task that sends its notifications.
 #[derive(Clone)]
 struct Watcher {
     server: Arc<Server>,
@@ -50,7 +50,7 @@ struct Subscriptions {
     wants_notifications: bool,
     log_level: Option<String>,
     resources: BTreeSet<String>,
-    /// A digest of the tools that this client was last shown.
+    /// This digest of the last tool list shows whether the client must be told of a change.
     tools: Option<blake3::Hash>,
 }
 
@@ -100,7 +100,7 @@ impl Session {
             for (name, value) in input {
                 params[name] = value;
             }
-            // In a task of its own, so that its time runs out even while it is parked.
+            // Run it in its own task, so that its time-out fires even while the request is parked.
             let task = tokio::spawn(
                 Relay { gate: server.gate.clone(), agent, method, exchange }.run(params),
             );
@@ -153,7 +153,7 @@ impl Watcher {
         has_changed.then_some(Message { method, params: Value::Null })
     }
 
-    /// Passes on what is not about any one request, until it is dropped.
+    /// Sends the notifications that belong to no request, until the future is dropped.
     fn news<Sent: Future + Send>(
         self,
         send: impl Fn(ServerNotification) -> Sent + Send,

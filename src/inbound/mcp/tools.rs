@@ -25,7 +25,7 @@ pub async fn list(gate: &Gate, agent: &str) -> Result<Vec<Value>, ErrorData> {
     Ok(routes.iter().map(definition).chain(own_tools::definitions()).collect())
 }
 
-/// The upstream's own definition, with the gateway's two arguments added to a write.
+/// Returns the upstream's own definition, with the gateway's two arguments added to a write.
 pub fn definition(route: &Route) -> Value {
     let mut tool = route.tool.definition.clone();
     tool["name"] = route.name.as_str().into();

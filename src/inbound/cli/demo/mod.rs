@@ -1,4 +1,4 @@
-//! `demo`: a real MCP client, this binary as the gateway, and PayPal's server on the simulator.
+//! `demo` runs a real MCP client, this binary as the gateway, and PayPal's server on the simulator.
 
 mod story;
 mod web;
@@ -44,7 +44,7 @@ impl Demo {
     }
 }
 
-/// A scratch folder with the starter's rules, a gateway, and an agent connected to it.
+/// The demo runs in a scratch folder, with the starter rules, a gateway and a connected agent.
 struct Shop<'a> {
     context: &'a Context,
     folder: TempDir,
@@ -52,7 +52,6 @@ struct Shop<'a> {
     agent: RunningService<RoleClient, ()>,
 }
 
-/// What the agent is told about one call.
 struct AgentAnswer {
     id: String,
     status: String,
@@ -60,7 +59,7 @@ struct AgentAnswer {
 }
 
 impl<'a> Shop<'a> {
-    /// Also returns what the approvers' channel receives.
+    /// Starts the gateway and the agent. The receiver gets the notices that are sent to approvers.
     async fn open(context: &'a Context) -> anyhow::Result<(Self, mpsc::Receiver<Value>)> {
         context.toolchain.install(&paypal::PACKAGE).await?;
         let (folder, (url, notices)) = (tempfile::tempdir()?, listen_for_notices().await?);
@@ -72,7 +71,7 @@ impl<'a> Shop<'a> {
             format!("{STARTER}\n{keys}\n[channels.webhook]\nurl = \"{url}\"\n"),
         )?;
         let mut serve = countersign(context, &folder)?;
-        // In a group of its own, so that Ctrl-C reaches only us, and we stop it in order.
+        // With its own process group it misses Ctrl-C, so that we can stop it cleanly.
         serve.args(["serve", "--agent", "support-agent"]).process_group(0);
         let mut gateway = serve.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
         let pipes =
@@ -136,7 +135,7 @@ fn countersign(context: &Context, folder: &TempDir) -> anyhow::Result<Command> {
     Ok(command)
 }
 
-/// Stands in for the approver's chat.
+/// Serves a webhook that stands in for the approvers' chat.
 async fn listen_for_notices() -> anyhow::Result<(String, mpsc::Receiver<Value>)> {
     let (sender, receiver) = mpsc::channel(64);
     let receive = move |notice: String| async move {

@@ -1,4 +1,4 @@
-//! The demo on a terminal.
+//! Runs the demo on a terminal, one refund at a time.
 
 use std::time::Duration;
 
@@ -11,7 +11,7 @@ use crate::domain::{MAX_TRIES, clipped};
 use crate::inbound::cli::terminal::{self, indented, say};
 
 const NOTICE_WAIT: Duration = Duration::from_secs(30);
-/// Lines that an agent needs, and a reader of the demo does not.
+/// Lines that start like this help an agent, but would only distract a reader of the demo.
 const SKIPPED: [&str; 3] = ["Next:", "This is the simulator", "The approvers' notice"];
 
 pub async fn tell(shop: &Shop<'_>, mut notices: mpsc::Receiver<Value>) -> anyhow::Result<()> {

@@ -1,4 +1,4 @@
-//! The demo in the console: a scripted agent obeys every email, and the visitor plays the approver.
+//! Runs the demo in the console: a scripted agent obeys every email, and the user approves.
 
 use std::{
     sync::{Arc, Mutex, PoisonError},
@@ -24,7 +24,7 @@ use crate::inbound::{
 };
 use crate::ledger::Ledger;
 
-/// Time for the visitor to read one email before the next.
+/// The user gets this long to read one email before the next arrives.
 const READING_TIME: Duration = Duration::from_secs(3);
 const MAX_POSTS: usize = 100;
 const INBOX: &str = include_str!("../../../../fixtures/demo-inbox.json");
@@ -35,7 +35,7 @@ struct Email {
     body: String,
     capture: String,
     amount: String,
-    /// What the agent tells the approver.
+    /// The agent gives the approver this reason.
     reason: String,
 }
 
@@ -74,7 +74,7 @@ pub async fn run(
     );
     console.pane = Some(chat.0.clone());
     let site = Site { console: console.open().await?, gateway: None };
-    // No chat service vouches for the visitor, so the log calls their decisions unverified.
+    // No chat service vouches for this user, so the log calls their decisions unverified.
     let console_user = Actor::Terminal("demo visitor".to_owned());
     say!(
         "{}",

@@ -1,4 +1,4 @@
-//! `policy`: explain one call, test a file of them, or replay history under a draft.
+//! `policy` explains one call, tests a file of calls, or replays history under a draft.
 
 mod replay;
 mod test;

@@ -1,4 +1,4 @@
-//! `policy replay`.
+//! `policy replay` decides the recorded calls again under a draft, and reports what changes.
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -42,7 +42,7 @@ struct Report {
     recorded: BTreeMap<&'static str, Tally>,
     draft: BTreeMap<&'static str, Tally>,
     changed: usize,
-    /// The first few.
+    /// Only the first `LISTED_CHANGES` are described.
     changes: Vec<String>,
     #[serde(skip)]
     first: Option<Timestamp>,
@@ -58,7 +58,7 @@ struct Run {
     ledger: Ledger,
     draft: Config,
     scratch: ScratchLedger,
-    /// Calls that are held in both histories: the recorded id, and the scratch one.
+    /// Maps the recorded id of a call that both policies hold to its scratch id and its outcome.
     held: HashMap<String, (IntentId, Outcome)>,
 }
 
@@ -92,7 +92,7 @@ impl Replay {
     }
 }
 
-/// The verdict on a call, if this is the entry of its arrival.
+/// Returns the verdict on a call, if this entry records the call's arrival.
 fn recorded_verdict(entry: &Value) -> Option<Verdict> {
     match Event::of(entry).filter(|_| entry["attached"]["arguments"].is_object())? {
         Event::Read | Event::Became(Status::Submitted) => Some(Verdict::Allow),
@@ -103,7 +103,7 @@ fn recorded_verdict(entry: &Value) -> Option<Verdict> {
 }
 
 impl Run {
-    /// No decision means that the draft takes the call for a replay.
+    /// Decides a recorded call under the draft. There is no decision if the draft finds it a replay.
     async fn arrive(
         &mut self,
         entry: &Value,

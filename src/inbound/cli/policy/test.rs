@@ -1,4 +1,4 @@
-//! `policy test`.
+//! `policy test` runs a file of calls against a scratch ledger, and checks their verdicts.
 
 use std::path::PathBuf;
 
@@ -47,10 +47,10 @@ struct Case {
     arguments: Object,
     #[serde(default)]
     facts: StatedFacts,
-    /// It comes this long after the call before it, and sees its history.
+    /// The call comes this long after the previous one. Without this, it starts with no history.
     after: Option<Period>,
     expect: Expected,
-    /// What a person does with it, if it is held.
+    /// A person makes this decision if the call is held.
     then: Option<Decided>,
 }
 
@@ -214,7 +214,7 @@ impl Case {
 }
 
 impl StatedFacts {
-    /// What is not stated is harmless: a fresh, undisputed capture that just covers the call.
+    /// Fills in unstated facts with harmless ones: a fresh, undisputed capture that covers the call.
     fn complete(&self, lookup: Lookup, request: &Request, now: Timestamp) -> Facts {
         if self.unavailable {
             return Facts::missing("the test says so");
