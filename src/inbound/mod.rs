@@ -6,3 +6,10 @@ pub mod http;
 pub mod mcp;
 pub mod reload;
 pub mod wire;
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+/// Ignores poisoning, so that a panic in one request does not fail every later one.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -50,10 +50,8 @@ async fn apply(
     match loaded {
         Ok((policy, waiting)) => {
             if !waiting.is_empty() {
-                tracing::warn!(
-                    "the changes to [{}] take effect only after a restart",
-                    waiting.join("], [")
-                );
+                let tables = waiting.join("], [");
+                tracing::warn!("the changes to [{tables}] take effect only after a restart");
             }
             ledger.change_policy(Arc::new(policy), waiting).await?;
             // A rule can hide a tool, so clients may need to list the tools again.

@@ -20,7 +20,8 @@ pub const MAX_CALLBACK_BYTES: usize = 256 << 10;
 /// A client gets this long to send the headers, and as long again for the body.
 pub const SENDING_TIME: Duration = Duration::from_secs(10);
 
-pub type Response = hyper::Response<BoxBody<Bytes, Infallible>>;
+pub type ResponseBody = BoxBody<Bytes, Infallible>;
+pub type Response = hyper::Response<ResponseBody>;
 pub type Refusal = (StatusCode, &'static str);
 
 /// Only these `Host` names are served, because any other could be a DNS rebinding attack.

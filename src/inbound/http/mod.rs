@@ -69,6 +69,7 @@ impl Site {
         peer: SocketAddr,
     ) -> Result<hyper::Response<Body>, Infallible> {
         let ((head, body), gateway) = (request.into_parts(), self.gateway.as_ref());
+        let is_get = head.method == Method::GET;
         let answer = match (head.uri.path().trim_end_matches('/'), gateway) {
             ("/mcp", Some(gateway)) => gateway.mcp.respond(head, body).await,
             ("/healthz", _) => Ok(wire::text("alive")),
@@ -78,13 +79,9 @@ impl Site {
                 let path = path.trim_start_matches("/hooks/");
                 callbacks::answer(&gateway.gate, path, &head.headers, body).await
             }
-            (path, _)
-                if path.starts_with("/console")
-                    || (path.is_empty() && head.method == Method::GET) =>
-            {
-                return TowerToHyperService::new(self.console.clone())
-                    .call(Request::from_parts(head, body))
-                    .await;
+            (path, _) if path.starts_with("/console") || (path.is_empty() && is_get) => {
+                let console = TowerToHyperService::new(self.console.clone());
+                return console.call(Request::from_parts(head, body)).await;
             }
             (_, Some(_)) => {
                 Err((StatusCode::NOT_FOUND, "MCP is served at /mcp, and the console at /console"))

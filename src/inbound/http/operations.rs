@@ -104,8 +104,6 @@ fn may_scrape(gateway: &Gateway, headers: &HeaderMap, peer: SocketAddr) -> bool 
     let is_relayed =
         ["origin", "forwarded", "x-forwarded-for"].iter().any(|name| headers.contains_key(*name));
     let is_from_a_page = wire::header(headers, "sec-fetch-site").is_some_and(|site| site != "none");
-    peer.ip().to_canonical().is_loopback()
-        && gateway.hosts.admit(headers)
-        && !is_relayed
-        && !is_from_a_page
+    let is_local = peer.ip().to_canonical().is_loopback() && gateway.hosts.admit(headers);
+    is_local && !is_relayed && !is_from_a_page
 }

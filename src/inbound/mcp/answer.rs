@@ -38,25 +38,18 @@ pub fn about_status(view: &IntentView) -> Value {
 fn shape(view: &IntentView, explain: bool) -> Value {
     let intent = &view.intent;
     let text = explanation(view);
-    // A person's word on the outcome outdates whatever the upstream had said.
-    let result = match intent
-        .result
-        .clone()
-        .filter(|result| intent.ended_by.is_none() && result["content"].is_array())
-    {
-        None => error(&text),
-        Some(mut result) => {
-            if let Some(content) = result["content"].as_array_mut().filter(|_| explain) {
-                content.push(json!({"type": "text", "text": text}));
-            }
-            if !matches!(intent.status(), Status::Confirmed | Status::Pending) {
-                result["isError"] = true.into();
-                // Some clients check even an error's structured content against the output schema.
-                result.as_object_mut().map(|fields| fields.remove("structuredContent"));
-            }
-            result
-        }
-    };
+    // Once a person has resolved the call, the upstream's result is out of date.
+    let result =
+        intent.result.clone().filter(|it| intent.ended_by.is_none() && it["content"].is_array());
+    let Some(mut result) = result else { return with_intent(error(&text), view) };
+    if let Some(content) = result["content"].as_array_mut().filter(|_| explain) {
+        content.push(json!({"type": "text", "text": text}));
+    }
+    if !matches!(intent.status(), Status::Confirmed | Status::Pending) {
+        result["isError"] = true.into();
+        // Some clients check even an error's structured content against the output schema.
+        result.as_object_mut().map(|fields| fields.remove("structuredContent"));
+    }
     with_intent(result, view)
 }
 
@@ -73,13 +66,9 @@ fn with_intent(mut result: Value, IntentView { intent, replayed, .. }: &IntentVi
 
 fn explanation(view: &IntentView) -> String {
     let IntentView { intent, replayed, undelivered, is_halted } = view;
-    let mut lines = vec![format!(
-        "Countersign: {} (id {}, status {}).",
-        intent.summary(),
-        intent.id,
-        intent.status()
-    )];
-    if matches!(intent.status(), Status::Refused | Status::AwaitingApproval) {
+    let (id, status) = (&intent.id, intent.status());
+    let mut lines = vec![format!("Countersign: {} (id {id}, status {status}).", intent.summary())];
+    if matches!(status, Status::Refused | Status::AwaitingApproval) {
         lines.push(format!("Why:{}", reasons(&intent.findings)));
     }
     lines.extend(intent.note.as_deref().map(|note| format!("Note: {}", visible(note))));
@@ -88,17 +77,14 @@ fn explanation(view: &IntentView) -> String {
         lines.push("This is the simulator, so no money is real.".to_owned());
     }
     if !undelivered.is_empty() {
-        let channels: Vec<&str> = undelivered.iter().map(|it| &*it.channel).collect();
+        let channels = undelivered.iter().map(|it| &*it.channel).collect::<Vec<_>>().join(", ");
         let is_failing = undelivered.iter().any(|it| it.last_error.is_some());
         let state = if is_failing {
             "sending it has failed, and is being retried"
         } else {
             "it is on its way"
         };
-        lines.push(format!(
-            "The approvers' notice is not delivered yet ({}): {state}.",
-            channels.join(", ")
-        ));
+        lines.push(format!("The approvers' notice is not delivered yet ({channels}): {state}."));
     }
     if *is_halted {
         lines.push("Writes are halted, so it waits until they are resumed.".to_owned());

@@ -16,23 +16,20 @@ use rmcp::{
 use secrecy::{ExposeSecret, SecretString};
 use tokio::time::timeout;
 
-use super::depth::{Trimmed, Trimmer};
+use super::depth::Trimmed;
 use crate::gate::MAX_CALLS_IN_FLIGHT;
 use crate::system::http::{self, Address};
 
 const CLOSING_TIME: Duration = Duration::from_secs(3);
 
 pub async fn run(address: &Address, key: Option<SecretString>) -> anyhow::Result<()> {
-    // It is safe for rmcp to resend after a 404: the gateway ran nothing that it answers so.
+    // rmcp may resend after a 404, because the gateway sends 404 only for what it has not run.
     let mut config = StreamableHttpClientTransportConfig::with_uri(address.url().as_str());
     config.auth_header = key.map(|key| key.expose_secret().to_owned());
     config.max_concurrent_requests = MAX_CALLS_IN_FLIGHT;
     let mut gateway = StreamableHttpClientTransport::with_client(http::client(address)?, config);
     let (input, output) = rmcp::transport::io::stdio_pipes();
-    let mut client = AsyncRwTransport::<RoleServer, _, _>::new_server(
-        Trimmed(input, Trimmer::default()),
-        output,
-    );
+    let mut client = AsyncRwTransport::<RoleServer, _, _>::new_server(Trimmed::new(input), output);
     let mut sending = FuturesUnordered::new();
     loop {
         tokio::select! {

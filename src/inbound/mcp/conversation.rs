@@ -3,11 +3,7 @@
 //! In older MCP revisions the server asks with a request of its own. From 2026-07-28 it answers
 //! `input_required`, and the client calls again. The agent and the upstream may each use either.
 
-use std::{
-    collections::HashMap,
-    sync::{Mutex, PoisonError},
-    time::Duration,
-};
+use std::{collections::HashMap, sync::Mutex, time::Duration};
 
 use futures_util::future::BoxFuture;
 use rmcp::{RoleServer, model::ErrorData, service::RequestContext};
@@ -18,8 +14,10 @@ use tokio::{
 };
 use tokio_util::sync::DropGuard;
 
+use super::{Result, internal_error};
 use crate::domain::{Object, json::typed};
 use crate::gate::{Exchange, Message, PROTOCOL_META, UpstreamEvent, is_stateless_revision};
+use crate::inbound::lock;
 use crate::system::random;
 
 const MAX_ROUNDS: usize = 10;
@@ -31,7 +29,8 @@ const LOG_LEVEL_META: &str = "io.modelcontextprotocol/logLevel";
 const LOG_LEVELS: [&str; 8] =
     ["debug", "info", "notice", "warning", "error", "critical", "alert", "emergency"];
 
-pub type Work = BoxFuture<'static, Result<Value, ErrorData>>;
+pub type Work = BoxFuture<'static, Result<Value>>;
+type Reply = oneshot::Sender<Result<Value, String>>;
 
 /// Keeps the requests that wait for a stateless agent to call again with its answer.
 #[derive(Default)]
@@ -42,7 +41,7 @@ struct Parked {
     owner: String,
     since: Instant,
     running: Running,
-    reply: oneshot::Sender<Result<Value, String>>,
+    reply: Reply,
 }
 
 struct Running {
@@ -66,29 +65,22 @@ impl Conversation<'_> {
         &self,
         mut input: Object,
         start: impl Fn(Object, Exchange) -> Work,
-    ) -> Result<Value, ErrorData> {
-        if let Some(state) = input
-            .get("requestState")
-            .and_then(Value::as_str)
-            .filter(|it| it.starts_with(STATE_PREFIX))
-        {
+    ) -> Result<Value> {
+        let state = input.get("requestState").and_then(Value::as_str);
+        if let Some(state) = state.filter(|state| state.starts_with(STATE_PREFIX)) {
             return self.drive(self.resume(state, &input)?).await;
         }
         for _ in 0..MAX_ROUNDS {
             let (exchange, events) = Exchange::new(self.caller.clone(), self.meta());
             let cancel = exchange.cancelled.clone().drop_guard();
-            let result = self
-                .drive(Running { work: start(input, exchange), events, _cancel: cancel })
-                .await?;
+            let running = Running { work: start(input, exchange), events, _cancel: cancel };
+            let result = self.drive(running).await?;
             if result["resultType"] != "input_required" || is_stateless(self.context) {
                 return Ok(result);
             }
             input = self.gather(&result).await?;
         }
-        Err(ErrorData::internal_error(
-            format!("the upstream still wanted input after {MAX_ROUNDS} rounds"),
-            None,
-        ))
+        Err(internal_error(format!("the upstream still wanted input after {MAX_ROUNDS} rounds")))
     }
 
     /// Returns the agent's `_meta` for the upstream, without the gateway's and the session's keys.
@@ -103,13 +95,11 @@ impl Conversation<'_> {
     /// Returns the agent's capabilities that the gateway can relay. Tasks are not among them.
     fn capabilities(&self) -> Value {
         let declared = json!(self.context.client_capabilities());
-        ["sampling", "elicitation", "roots"]
-            .into_iter()
-            .filter_map(|name| Some((name, declared.get(name)?.clone())))
-            .collect()
+        let kept = |name| Some((name, declared.get(name)?.clone()));
+        ["sampling", "elicitation", "roots"].into_iter().filter_map(kept).collect()
     }
 
-    async fn drive(&self, mut running: Running) -> Result<Value, ErrorData> {
+    async fn drive(&self, mut running: Running) -> Result<Value> {
         loop {
             let event = tokio::select! {
                 biased;
@@ -120,7 +110,7 @@ impl Conversation<'_> {
                     }
                     return result;
                 }
-                () = self.context.ct.cancelled() => return Err(ErrorData::internal_error("cancelled", None)),
+                () = self.context.ct.cancelled() => return Err(internal_error("cancelled")),
             };
             match event {
                 UpstreamEvent::Notify(message) => self.notify(&message).await,
@@ -136,8 +126,8 @@ impl Conversation<'_> {
     }
 
     async fn notify(&self, message: &Message) {
-        if let Some(notification) =
-            typed(&message.to_json()).ok().filter(|_| is_wanted(message, self.log_level.as_deref()))
+        if is_wanted(message, self.log_level.as_deref())
+            && let Ok(notification) = typed(&message.to_json())
         {
             // Sending fails only if the agent has gone, and then nobody needs the notification.
             let _ = self.context.peer.send_notification(notification).await;
@@ -146,37 +136,26 @@ impl Conversation<'_> {
 
     fn check_capability(&self, question: &Message) -> Result<(), String> {
         let needed = question.method.split('/').next().unwrap_or_default();
-        self.capabilities()
-            .get(needed)
-            .map(drop)
-            .ok_or_else(|| format!("the agent does not support {needed}"))
+        let is_supported = self.capabilities().get(needed).is_some();
+        if is_supported { Ok(()) } else { Err(format!("the agent does not support {needed}")) }
     }
 
     async fn ask(&self, question: &Message) -> Result<Value, String> {
         let request = typed(&question.to_json()).map_err(|error| error.to_string())?;
         let asking = tokio::time::timeout(LONGEST_PAUSE, self.context.peer.send_request(request));
-        let answer = self
-            .context
-            .ct
-            .run_until_cancelled(asking)
-            .await
-            .and_then(Result::ok)
-            .ok_or("the agent did not answer")?;
+        let answer = self.context.ct.run_until_cancelled(asking).await;
+        let answer = answer.and_then(Result::ok).ok_or("the agent did not answer")?;
         answer.map(|result| json!(result)).map_err(|error| error.to_string())
     }
 
     /// Puts a stateless upstream's questions to an older agent.
-    async fn gather(&self, result: &Value) -> Result<Object, ErrorData> {
+    async fn gather(&self, result: &Value) -> Result<Object> {
+        let invalid = |why: String| ErrorData::invalid_request(why, None);
         let mut responses = Object::new();
         for (key, request) in result["inputRequests"].as_object().into_iter().flatten() {
             let question = Message::from_json(request.clone());
-            let answer = async {
-                self.check_capability(&question)?;
-                self.ask(&question).await
-            }
-            .await;
-            responses
-                .insert(key.clone(), answer.map_err(|why| ErrorData::invalid_request(why, None))?);
+            self.check_capability(&question).map_err(invalid)?;
+            responses.insert(key.clone(), self.ask(&question).await.map_err(invalid)?);
         }
         let state =
             result.get("requestState").map(|state| ("requestState".to_owned(), state.clone()));
@@ -184,37 +163,28 @@ impl Conversation<'_> {
     }
 
     /// Puts an older upstream's question to a stateless agent, under a random, single-use state.
-    fn park(
-        &self,
-        running: Running,
-        question: &Message,
-        reply: oneshot::Sender<Result<Value, String>>,
-    ) -> Result<Value, ErrorData> {
-        let mut parked = self.parking.0.lock().unwrap_or_else(PoisonError::into_inner);
+    fn park(&self, running: Running, question: &Message, reply: Reply) -> Result<Value> {
+        let mut parked = lock(&self.parking.0);
         parked.retain(|_, it| it.since.elapsed() < LONGEST_PAUSE);
         if parked.len() >= MAX_PARKED {
-            return Err(ErrorData::internal_error("too many requests are waiting for input", None));
+            return Err(internal_error("too many requests are waiting for input"));
         }
         let state = format!("{STATE_PREFIX}{}", random::token());
-        parked.insert(
-            state.clone(),
-            Parked { owner: self.owner.clone(), since: Instant::now(), running, reply },
-        );
+        let request = Parked { owner: self.owner.clone(), since: Instant::now(), running, reply };
+        parked.insert(state.clone(), request);
         Ok(json!({
             "resultType": "input_required", "inputRequests": {"input": question.to_json()},
             "requestState": state,
         }))
     }
 
-    fn resume(&self, state: &str, input: &Object) -> Result<Running, ErrorData> {
-        let mut parked = self.parking.0.lock().unwrap_or_else(PoisonError::into_inner);
+    fn resume(&self, state: &str, input: &Object) -> Result<Running> {
+        let mut parked = lock(&self.parking.0);
         let is_ours = parked.get(state).is_some_and(|it| it.owner == self.owner);
         let Some(Parked { running, reply, .. }) = is_ours.then(|| parked.remove(state)).flatten()
         else {
-            return Err(ErrorData::invalid_params(
-                "this requestState is not known, or has been used; start again",
-                None,
-            ));
+            let why = "this requestState is not known, or has been used; start again";
+            return Err(ErrorData::invalid_params(why, None));
         };
         let response =
             input.get("inputResponses").and_then(|responses| responses.get("input")).cloned();

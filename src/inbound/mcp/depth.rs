@@ -44,7 +44,13 @@ impl Trimmer {
     }
 }
 
-pub struct Trimmed<R>(pub R, pub Trimmer);
+pub struct Trimmed<R>(R, Trimmer);
+
+impl<R> Trimmed<R> {
+    pub fn new(input: R) -> Self {
+        Self(input, Trimmer::default())
+    }
+}
 
 impl<R: AsyncRead + Unpin> AsyncRead for Trimmed<R> {
     fn poll_read(

@@ -2,14 +2,13 @@
 
 use std::{
     collections::HashMap,
-    convert::Infallible,
-    sync::{Arc, Mutex, PoisonError},
+    sync::{Arc, Mutex},
     time::Duration,
 };
 
 use bytes::Bytes;
 use futures_util::stream;
-use http_body_util::{BodyExt, Full, StreamBody, combinators::BoxBody};
+use http_body_util::{BodyExt, Full, StreamBody};
 use hyper::{Method, Request, StatusCode, body::Incoming, http::request::Parts};
 use rmcp::transport::{
     StreamableHttpServerConfig, StreamableHttpService,
@@ -25,7 +24,8 @@ use super::{
     request_locks::{LockedAnswer, RequestLocks},
     session::Session,
 };
-use crate::inbound::wire::{Hosts, MAX_BODY_BYTES, Refusal, Response, bearer, read};
+use crate::inbound::lock;
+use crate::inbound::wire::{Hosts, MAX_BODY_BYTES, Refusal, Response, ResponseBody, bearer, read};
 use crate::ledger::Queries;
 
 const MAX_SESSIONS_PER_AGENT: usize = 256;
@@ -74,10 +74,8 @@ impl Front {
         if method.as_deref() == Some("initialize")
             && own.sessions.sessions.read().await.len() >= MAX_SESSIONS_PER_AGENT
         {
-            return Err((
-                StatusCode::TOO_MANY_REQUESTS,
-                "this agent has too many sessions; close some, or wait five minutes",
-            ));
+            let why = "this agent has too many sessions; close some, or wait five minutes";
+            return Err((StatusCode::TOO_MANY_REQUESTS, why));
         }
         let lock = match (head.headers.get("mcp-session-id"), id.filter(|_| method.is_some())) {
             (Some(session), Some(id)) => {
@@ -87,20 +85,16 @@ impl Front {
         };
         let is_lasting =
             head.method == Method::GET || method.as_deref() == Some("subscriptions/listen");
-        let response = own.service.handle(Request::from_parts(head, Full::new(body))).await;
-        let response = match lock {
-            Some(lock) => {
-                let (head, body) = response.into_parts();
-                Response::from_parts(head, LockedAnswer::begun(lock, body).await.boxed())
-            }
-            None => response,
-        };
-        Ok(match key.filter(|_| is_lasting) {
-            Some(key) => {
-                response.map(|body| until_revoked(self.server.gate.queries.clone(), key, body))
-            }
-            None => response,
-        })
+        let mut response = own.service.handle(Request::from_parts(head, Full::new(body))).await;
+        if let Some(lock) = lock {
+            let (head, body) = response.into_parts();
+            response = Response::from_parts(head, LockedAnswer::begun(lock, body).await.boxed());
+        }
+        if let Some(key) = key.filter(|_| is_lasting) {
+            response =
+                response.map(|body| until_revoked(self.server.gate.queries.clone(), key, body));
+        }
+        Ok(response)
     }
 
     /// Returns the agent and its key. The key is removed from the request, so that it cannot leak.
@@ -110,58 +104,39 @@ impl Front {
         if let Some(agent) = &self.agent {
             return Ok((agent.clone(), None));
         }
-        let unknown = (
-            StatusCode::UNAUTHORIZED,
-            "send Authorization: Bearer KEY, with a key from `countersign agent add`",
-        );
-        let key = key.ok_or(unknown)?;
-        let agent = self.server.gate.queries.agent_with_key(&key).await;
-        let agent = agent
-            .map_err(|_| (StatusCode::SERVICE_UNAVAILABLE, "the ledger cannot be read"))?
-            .ok_or(unknown)?;
-        Ok((agent, Some(key)))
+        let why = "send Authorization: Bearer KEY, with a key from `countersign agent add`";
+        let key = key.ok_or((StatusCode::UNAUTHORIZED, why))?;
+        match self.server.gate.queries.agent_with_key(&key).await {
+            Ok(Some(agent)) => Ok((agent, Some(key))),
+            Ok(None) => Err((StatusCode::UNAUTHORIZED, why)),
+            Err(_) => Err((StatusCode::SERVICE_UNAVAILABLE, "the ledger cannot be read")),
+        }
     }
 
     fn sessions_of(&self, agent: &str) -> Arc<AgentSessions> {
         let open = || {
             let mut sessions = LocalSessionManager::default();
             // rmcp would keep each answer for a minute, and go through them all at every message.
-            (sessions.session_config.completed_cache_ttl, sessions.session_config.sse_retry) =
-                (Duration::ZERO, None);
-            let (server, agent, sessions) =
-                (self.server.clone(), agent.to_owned(), Arc::new(sessions));
+            sessions.session_config.completed_cache_ttl = Duration::ZERO;
+            sessions.session_config.sse_retry = None;
+            let sessions = Arc::new(sessions);
+            let (server, agent) = (self.server.clone(), agent.to_owned());
             let new_session = move || Ok(Session::new(server.clone(), agent.clone()));
-            Arc::new(AgentSessions {
-                service: StreamableHttpService::new(
-                    new_session,
-                    sessions.clone(),
-                    self.config.clone(),
-                ),
-                sessions,
-            })
+            let service =
+                StreamableHttpService::new(new_session, sessions.clone(), self.config.clone());
+            Arc::new(AgentSessions { service, sessions })
         };
-        self.by_agent
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .entry(agent.to_owned())
-            .or_insert_with(open)
-            .clone()
+        lock(&self.by_agent).entry(agent.to_owned()).or_insert_with(open).clone()
     }
 }
 
 /// Checks the key again before each frame, so that revoking it ends a stream that stays open.
-fn until_revoked(
-    queries: Queries,
-    key: String,
-    body: BoxBody<Bytes, Infallible>,
-) -> BoxBody<Bytes, Infallible> {
+fn until_revoked(queries: Queries, key: String, mut body: ResponseBody) -> ResponseBody {
     let (frames, mut receiver) = mpsc::channel(1);
     tokio::spawn(async move {
-        let mut body = body;
         while let Some(frame) = body.frame().await {
-            if !matches!(queries.agent_with_key(&key).await, Ok(Some(_)))
-                || frames.send(frame).await.is_err()
-            {
+            let is_valid = matches!(queries.agent_with_key(&key).await, Ok(Some(_)));
+            if !is_valid || frames.send(frame).await.is_err() {
                 break;
             }
         }

@@ -15,16 +15,12 @@ use std::{sync::Arc, time::Duration};
 
 use rmcp::{
     ServiceExt,
-    model::{Implementation, ServerConfig},
+    model::{ErrorData, Implementation, ServerConfig},
 };
 use serde_json::json;
 use tokio::sync::broadcast;
 
-use self::{
-    conversation::Parking,
-    depth::{Trimmed, Trimmer},
-    session::Session,
-};
+use self::{conversation::Parking, depth::Trimmed, session::Session};
 use crate::domain::json::typed;
 use crate::gate::{Gate, Message};
 use crate::system::pipe;
@@ -41,6 +37,8 @@ gateway runs it. Follow it with countersign_status.
 - After a time-out or an error, check countersign_status or countersign_list before any retry.
 - Only the status confirmed means that it is done. You cannot approve a call, and must never ask \
 anyone for an approval code.";
+
+type Result<T, E = ErrorData> = std::result::Result<T, E>;
 
 /// All of a gateway's sessions share this state.
 pub struct Server {
@@ -63,7 +61,7 @@ impl Server {
     pub async fn serve_stdio(self: Arc<Self>, agent: String) -> anyhow::Result<()> {
         let (input, output) = rmcp::transport::io::stdio_pipes();
         let (output, written) = pipe::gathered(output);
-        match Session::new(self, agent).serve((Trimmed(input, Trimmer::default()), output)).await {
+        match Session::new(self, agent).serve((Trimmed::new(input), output)).await {
             Ok(service) => drop(service.waiting().await?),
             Err(error) => tracing::warn!("no MCP session began on standard input: {error}"),
         }
@@ -78,17 +76,18 @@ impl Server {
         if self.gate.upstreams.iter().any(|upstream| upstream.provider().is_none()) {
             capabilities["resources"] = json!({"subscribe": true, "listChanged": true});
             capabilities["prompts"] = json!({"listChanged": true});
-            (capabilities["completions"], capabilities["logging"]) = (json!({}), json!({}));
+            capabilities["completions"] = json!({});
+            capabilities["logging"] = json!({});
         }
-        let theirs = self
-            .gate
-            .upstreams
-            .iter()
-            .filter_map(|upstream| upstream.catalog()?.instructions.clone());
-        let instructions: Vec<String> =
-            std::iter::once(INSTRUCTIONS.to_owned()).chain(theirs).collect();
+        let mut instructions = vec![INSTRUCTIONS.to_owned()];
+        instructions
+            .extend(self.gate.upstreams.iter().filter_map(|it| it.catalog()?.instructions.clone()));
         ServerConfig::new(typed(&capabilities).unwrap_or_default())
             .with_server_info(Implementation::new("countersign", env!("CARGO_PKG_VERSION")))
             .with_instructions(instructions.join("\n\n"))
     }
+}
+
+fn internal_error(why: impl ToString) -> ErrorData {
+    ErrorData::internal_error(why.to_string(), None)
 }

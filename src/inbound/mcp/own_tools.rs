@@ -14,13 +14,11 @@ use crate::ledger::Filter;
 const LONGEST_WAIT_SECONDS: u64 = 50;
 const LISTED: u32 = 50;
 
+type ToolResult = Result<Value, GateError>;
+
 pub fn definitions() -> Vec<Value> {
     let id = json!({"type": "string", "description": "The intent's id, which starts with cs_."});
-    let tool = |name: &str,
-                description: &str,
-                read_only: bool,
-                properties: Value,
-                required: &[&str]| {
+    let tool = |name: &str, description: &str, read_only, properties, required: &[&str]| {
         json!({
             "name": name,
             "description": description,
@@ -83,12 +81,7 @@ enum OwnCall {
     Check { tool: String, arguments: Option<Object> },
 }
 
-pub async fn call(
-    gate: &Arc<Gate>,
-    agent: &str,
-    name: &str,
-    arguments: Object,
-) -> Result<Value, GateError> {
+pub async fn call(gate: &Arc<Gate>, agent: &str, name: &str, arguments: Object) -> ToolResult {
     let slot = gate.take_own_tool_slot()?;
     // Parse from text with the name first, so that serde need not buffer the arguments' numbers.
     let text = format!(r#"{{"name":{},"arguments":{}}}"#, json!(name), Value::Object(arguments));
@@ -103,7 +96,7 @@ pub async fn call(
         Ok(OwnCall::List {}) => list(gate, agent).await,
         Ok(OwnCall::Cancel { id }) => cancel(gate, agent, &id).await,
         Ok(OwnCall::Check { tool, arguments }) => {
-            check(gate, agent, &tool, arguments.unwrap_or_default()).await
+            check(gate, agent, tool, arguments.unwrap_or_default()).await
         }
         Err(why) => {
             let why = why.to_string().replace("\nhelp: ", "; ");
@@ -122,12 +115,7 @@ fn not_yours(id: &IntentId) -> Value {
     error(&format!("Countersign: you have no intent {id}. Use countersign_list to see yours."))
 }
 
-async fn status(
-    gate: &Gate,
-    agent: &str,
-    id: &IntentId,
-    wait_seconds: u64,
-) -> Result<Value, GateError> {
+async fn status(gate: &Gate, agent: &str, id: &IntentId, wait_seconds: u64) -> ToolResult {
     let deadline = Instant::now() + Duration::from_secs(wait_seconds.min(LONGEST_WAIT_SECONDS));
     loop {
         let Some(intent) = own(gate, agent, id).await? else { return Ok(not_yours(id)) };
@@ -138,13 +126,9 @@ async fn status(
     }
 }
 
-async fn list(gate: &Gate, agent: &str) -> Result<Value, GateError> {
-    let filter = Filter {
-        agent: Some(agent.to_owned()),
-        newest_first: true,
-        limit: LISTED,
-        ..Filter::default()
-    };
+async fn list(gate: &Gate, agent: &str) -> ToolResult {
+    let agent = Some(agent.to_owned());
+    let filter = Filter { agent, newest_first: true, limit: LISTED, ..Filter::default() };
     let row = |intent: &Intent| {
         let request = &intent.request;
         json!({
@@ -162,7 +146,7 @@ async fn list(gate: &Gate, agent: &str) -> Result<Value, GateError> {
     Ok(success(&json!({"intents": rows}).to_string()))
 }
 
-async fn cancel(gate: &Gate, agent: &str, id: &IntentId) -> Result<Value, GateError> {
+async fn cancel(gate: &Gate, agent: &str, id: &IntentId) -> ToolResult {
     if own(gate, agent, id).await?.is_none() {
         return Ok(not_yours(id));
     }
@@ -170,26 +154,14 @@ async fn cancel(gate: &Gate, agent: &str, id: &IntentId) -> Result<Value, GateEr
     let mut result = status(gate, agent, id, 0).await?;
     result["isError"] = ruling.is_err().into();
     if let (Err(objection), Some(content)) = (ruling, result["content"].as_array_mut()) {
-        content.insert(
-            0,
-            json!({"type": "text", "text": format!("It was not cancelled; {objection}.")}),
-        );
+        let text = format!("It was not cancelled; {objection}.");
+        content.insert(0, json!({"type": "text", "text": text}));
     }
     Ok(result)
 }
 
-async fn check(
-    gate: &Gate,
-    agent: &str,
-    tool: &str,
-    arguments: Object,
-) -> Result<Value, GateError> {
-    let request = ToolRequest {
-        agent: agent.to_owned(),
-        tool: tool.to_owned(),
-        arguments,
-        input: Object::new(),
-    };
+async fn check(gate: &Gate, agent: &str, tool: String, arguments: Object) -> ToolResult {
+    let request = ToolRequest { agent: agent.to_owned(), tool, arguments, input: Object::new() };
     let (verdict, text) = match gate.dry_run(request).await? {
         Preview::Replay(intent) => (
             "replay",

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use rmcp::model::{ErrorCode, ErrorData};
 use serde_json::{Value, json};
 
+use super::{Result, internal_error};
 use crate::domain::Delivery;
 use crate::gate::{Exchange, Gate, Relayed, Upstream};
 
@@ -16,46 +17,40 @@ pub struct Relay {
 }
 
 impl Relay {
-    pub async fn run(self, params: Value) -> Result<Value, ErrorData> {
+    pub async fn run(self, params: Value) -> Result<Value> {
         let upstreams = self.gate.offering(self.method).await;
         match self.method {
             Relayed::ListResources => self.page("resources", &upstreams, params).await,
             Relayed::ListTemplates => self.page("resourceTemplates", &upstreams, params).await,
             Relayed::ListPrompts => self.page("prompts", &upstreams, params).await,
-            _ => {
-                // Nothing says whose a URI is, so each upstream is tried in turn.
-                let mut outcome = Err(ErrorData::invalid_params(
-                    "no upstream offers this",
-                    params.get("uri").map(|uri| json!({"uri": uri})),
-                ));
-                for upstream in &upstreams {
-                    let Some(params) = unprefixed(params.clone(), &upstream.settings().prefix)
-                    else {
-                        continue;
-                    };
-                    outcome = self.send(upstream.as_ref(), params).await;
-                    if outcome.is_ok() {
-                        break;
-                    }
-                }
-                outcome
-            }
+            _ => self.first_success(&upstreams, params).await,
         }
     }
 
-    async fn send(&self, upstream: &dyn Upstream, params: Value) -> Result<Value, ErrorData> {
-        let delivery = self
-            .gate
-            .relay(&self.agent, upstream, self.method, params, self.exchange.clone())
-            .await;
-        match delivery.map_err(|error| ErrorData::internal_error(error.to_string(), None))? {
+    /// Tries each upstream in order, because nothing says which of them a URI belongs to.
+    async fn first_success(&self, upstreams: &[Arc<dyn Upstream>], params: Value) -> Result<Value> {
+        let uri = params.get("uri").map(|uri| json!({"uri": uri}));
+        let mut outcome = Err(ErrorData::invalid_params("no upstream offers this", uri));
+        for upstream in upstreams {
+            let prefix = &upstream.settings().prefix;
+            let Some(params) = unprefixed(params.clone(), prefix) else { continue };
+            outcome = self.send(upstream.as_ref(), params).await;
+            if outcome.is_ok() {
+                break;
+            }
+        }
+        outcome
+    }
+
+    async fn send(&self, upstream: &dyn Upstream, params: Value) -> Result<Value> {
+        let exchange = self.exchange.clone();
+        let delivery = self.gate.relay(&self.agent, upstream, self.method, params, exchange).await;
+        match delivery.map_err(internal_error)? {
             Delivery::Answered(result) => Ok(result),
             Delivery::Errored { code, message, data } => {
                 Err(ErrorData::new(ErrorCode(code), message, data))
             }
-            Delivery::NeverSent(cause) | Delivery::Lost(cause) => {
-                Err(ErrorData::internal_error(cause, None))
-            }
+            Delivery::NeverSent(cause) | Delivery::Lost(cause) => Err(internal_error(cause)),
         }
     }
 
@@ -65,7 +60,7 @@ impl Relay {
         list: &str,
         upstreams: &[Arc<dyn Upstream>],
         mut params: Value,
-    ) -> Result<Value, ErrorData> {
+    ) -> Result<Value> {
         let name =
             |index: usize| upstreams.get(index).map(|upstream| upstream.settings().name.as_str());
         let (mut index, is_shared) = (0, upstreams.len() > 1);
@@ -80,24 +75,15 @@ impl Relay {
         }
         let Some(upstream) = upstreams.get(index) else { return Ok(json!({list: []})) };
         let mut listed = self.send(upstream.as_ref(), params).await?;
-        for prompt in listed
-            .get_mut("prompts")
-            .and_then(Value::as_array_mut)
-            .into_iter()
-            .flatten()
-            .filter(|it| it.is_object())
-        {
-            prompt["name"] = format!(
-                "{}{}",
-                upstream.settings().prefix,
-                prompt["name"].as_str().unwrap_or_default()
-            )
-            .into();
+        let settings = upstream.settings();
+        let prompts = listed.get_mut("prompts").and_then(Value::as_array_mut);
+        for prompt in prompts.into_iter().flatten().filter(|it| it.is_object()) {
+            let name = prompt["name"].as_str().unwrap_or_default();
+            prompt["name"] = format!("{}{name}", settings.prefix).into();
         }
         if is_shared {
-            let same_upstream = listed["nextCursor"]
-                .as_str()
-                .map(|inner| format!("{}:{inner}", upstream.settings().name));
+            let inner = listed["nextCursor"].as_str();
+            let same_upstream = inner.map(|inner| format!("{}:{inner}", settings.name));
             listed["nextCursor"] = same_upstream.or(name(index + 1).map(str::to_owned)).into();
         }
         Ok(listed)

@@ -5,20 +5,23 @@ use std::{
     collections::HashMap,
     convert::Infallible,
     pin::Pin,
-    sync::{Arc, Mutex, PoisonError, Weak},
+    sync::{Arc, Mutex, Weak},
     task::{Context, Poll, ready},
     time::Duration,
 };
 
 use bytes::Bytes;
-use http_body_util::{BodyExt, combinators::BoxBody};
+use http_body_util::BodyExt;
 use hyper::{
     StatusCode,
     body::{Body, Frame},
 };
 use tokio::{sync::OwnedMutexGuard, time::timeout};
 
-use crate::inbound::wire::Refusal;
+use crate::inbound::{
+    lock,
+    wire::{Refusal, ResponseBody},
+};
 
 const LONGEST_LOCK: Duration = Duration::from_secs(600);
 
@@ -31,7 +34,7 @@ pub struct RequestLocks(Mutex<HashMap<String, Weak<tokio::sync::Mutex<()>>>>);
 impl RequestLocks {
     pub async fn take(&self, request: String) -> Result<RequestLock, Refusal> {
         let queue = {
-            let mut locks = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+            let mut locks = lock(&self.0);
             locks.retain(|_, queue| queue.strong_count() > 0);
             let queue = locks.get(&request).and_then(Weak::upgrade).unwrap_or_default();
             locks.insert(request, Arc::downgrade(&queue));
@@ -45,12 +48,12 @@ impl RequestLocks {
 /// This response body holds its request's lock until it ends, even if the client has left.
 pub struct LockedAnswer {
     first: Piece,
-    rest: Option<(RequestLock, BoxBody<Bytes, Infallible>)>,
+    rest: Option<(RequestLock, ResponseBody)>,
 }
 
 impl LockedAnswer {
     /// Waits for the first piece, so that it leaves in one write with the headers.
-    pub async fn begun(lock: RequestLock, body: BoxBody<Bytes, Infallible>) -> Self {
+    pub async fn begun(lock: RequestLock, body: ResponseBody) -> Self {
         let mut answer = Self { first: None, rest: Some((lock, body)) };
         answer.first = answer.frame().await;
         answer

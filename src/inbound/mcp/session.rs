@@ -3,7 +3,7 @@
 
 use std::{
     collections::BTreeSet,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::{Arc, Mutex, MutexGuard},
 };
 
 use rmcp::{
@@ -17,19 +17,22 @@ use tokio::sync::broadcast::error::RecvError;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::{
-    Server,
+    Result, Server,
     conversation::{Conversation, Work, is_stateless, is_wanted},
+    internal_error,
     relay::Relay,
     tools,
 };
 use crate::domain::Object;
 use crate::gate::{Exchange, Message, Relayed};
+use crate::inbound::lock;
 use crate::system::random;
 
 const MAX_SUBSCRIPTIONS: usize = 1024;
 const MAX_WATCHED_URI_BYTES: usize = 2 << 10;
 
 type Context = RequestContext<RoleServer>;
+type Page = Option<PaginatedRequestParams>;
 
 pub struct Session {
     watcher: Watcher,
@@ -66,25 +69,24 @@ impl Session {
         params: impl Serialize,
         context: &Context,
         start: impl Fn(Value, Object, Exchange) -> Work,
-    ) -> Result<Value, ErrorData> {
+    ) -> Result<Value> {
         let mut params =
             if let Value::Object(params) = json!(params) { params } else { Object::new() };
-        let input = ["inputResponses", "requestState"]
-            .iter()
-            .filter_map(|name| params.remove_entry(*name))
-            .collect();
-        let (params, Watcher { server, agent, .. }) = (Value::Object(params), &self.watcher);
-        let asked_level = json!(context.meta.log_level()).as_str().map(str::to_owned);
+        let names = ["inputResponses", "requestState"];
+        let input = names.iter().filter_map(|name| params.remove_entry(*name)).collect();
+        let params = Value::Object(params);
+        let Watcher { server, agent, .. } = &self.watcher;
+        let log_level = if is_stateless(context) {
+            json!(context.meta.log_level()).as_str().map(str::to_owned)
+        } else {
+            Some(self.watcher.log_level())
+        };
         let conversation = Conversation {
             context,
             parking: &server.parking,
             owner: format!("{agent} {method} {} {}", params["name"], params["uri"]),
             caller: self.id.clone(),
-            log_level: if is_stateless(context) {
-                asked_level
-            } else {
-                Some(self.watcher.log_level())
-            },
+            log_level,
         };
         conversation.run(input, |input, exchange| start(params.clone(), input, exchange)).await
     }
@@ -94,33 +96,27 @@ impl Session {
         method: Relayed,
         params: impl Serialize,
         context: &Context,
-    ) -> Result<Value, ErrorData> {
+    ) -> Result<Value> {
         let start = |mut params: Value, input: Object, exchange| -> Work {
             let Watcher { server, agent, .. } = self.watcher.clone();
             for (name, value) in input {
                 params[name] = value;
             }
             // Run it in its own task, so that its time-out fires even while the request is parked.
-            let task = tokio::spawn(
-                Relay { gate: server.gate.clone(), agent, method, exchange }.run(params),
-            );
-            Box::pin(async {
-                task.await.unwrap_or_else(|_| Err(ErrorData::internal_error("cancelled", None)))
-            })
+            let relay = Relay { gate: server.gate.clone(), agent, method, exchange };
+            let task = tokio::spawn(relay.run(params));
+            Box::pin(async { task.await.unwrap_or_else(|_| Err(internal_error("cancelled"))) })
         };
         self.converse(method.as_str(), params, context, start).await
     }
 
-    async fn watch(&self, uri: &str, context: &Context) -> Result<(), ErrorData> {
-        if self.watcher.subscriptions().resources.len() >= MAX_SUBSCRIPTIONS
-            || uri.len() > MAX_WATCHED_URI_BYTES
-        {
-            return Err(ErrorData::invalid_params(
-                format!(
-                    "a client can watch {MAX_SUBSCRIPTIONS} resources, with URIs of up to 2 KiB"
-                ),
-                None,
-            ));
+    async fn watch(&self, uri: &str, context: &Context) -> Result<()> {
+        let is_full = self.watcher.subscriptions().resources.len() >= MAX_SUBSCRIPTIONS;
+        if is_full || uri.len() > MAX_WATCHED_URI_BYTES {
+            let why = format!(
+                "a client can watch {MAX_SUBSCRIPTIONS} resources, with URIs of up to 2 KiB"
+            );
+            return Err(ErrorData::invalid_params(why, None));
         }
         self.relay(Relayed::Subscribe, json!({"uri": uri}), context).await?;
         self.watcher.subscriptions().resources.insert(uri.to_owned());
@@ -130,7 +126,7 @@ impl Session {
 
 impl Watcher {
     fn subscriptions(&self) -> MutexGuard<'_, Subscriptions> {
-        self.subscriptions.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.subscriptions)
     }
 
     fn log_level(&self) -> String {
@@ -138,7 +134,7 @@ impl Watcher {
     }
 
     /// Lists the tools, and says whether they differ from those last listed.
-    async fn tools(&self) -> Result<(Value, bool), ErrorData> {
+    async fn tools(&self) -> Result<(Value, bool)> {
         let tools = Value::from(tools::list(&self.server.gate, &self.agent).await?);
         let digest = blake3::hash(tools.to_string().as_bytes());
         let has_changed =
@@ -146,7 +142,7 @@ impl Watcher {
         Ok((tools, has_changed))
     }
 
-    async fn news_of_tools(&self) -> Option<Message> {
+    async fn tool_list_change(&self) -> Option<Message> {
         self.subscriptions().tools?;
         let (_, has_changed) = self.tools().await.ok()?;
         let method = "notifications/tools/list_changed".to_owned();
@@ -154,16 +150,16 @@ impl Watcher {
     }
 
     /// Sends the notifications that belong to no request, until the future is dropped.
-    fn news<Sent: Future + Send>(
+    fn notifications<Sent: Future + Send>(
         self,
         send: impl Fn(ServerNotification) -> Sent + Send,
     ) -> impl Future<Output = ()> + Send {
-        let (mut changes, mut announcements) =
-            (self.server.gate.changes.subscribe(), self.server.announcements.subscribe());
+        let mut changes = self.server.gate.changes.subscribe();
+        let mut announcements = self.server.announcements.subscribe();
         async move {
             loop {
                 let message = tokio::select! {
-                    Ok(()) = changes.changed() => self.news_of_tools().await,
+                    Ok(()) = changes.changed() => self.tool_list_change().await,
                     announced = announcements.recv() => match announced {
                         Err(RecvError::Closed) => return,
                         announced => announced.ok().filter(|message| self.wants(message)),
@@ -204,11 +200,11 @@ impl ServerHandler for Session {
         if std::mem::replace(&mut self.watcher.subscriptions().wants_notifications, true) {
             return;
         }
-        let news = self.watcher.clone().news(move |notification| {
+        let notifications = self.watcher.clone().notifications(move |notification| {
             let peer = context.peer.clone();
             async move { peer.send_notification(notification).await }
         });
-        tokio::spawn(self.closed.token().clone().run_until_cancelled_owned(news));
+        tokio::spawn(self.closed.token().clone().run_until_cancelled_owned(notifications));
     }
 
     fn accepted_subscription_filter(
@@ -218,25 +214,24 @@ impl ServerHandler for Session {
         Some(requested.clone())
     }
 
-    async fn listen(&self, subscription: SubscriptionContext) -> Result<(), ErrorData> {
+    async fn listen(&self, subscription: SubscriptionContext) -> Result<()> {
         // The sink drops whatever the client's filter leaves out.
-        let news = self.watcher.clone().news(|notification| subscription.sink().send(notification));
+        let notifications = self
+            .watcher
+            .clone()
+            .notifications(|notification| subscription.sink().send(notification));
         let listening = async {
             self.watcher.tools().await?;
             for uri in subscription.accepted().resource_subscriptions.iter().flatten() {
                 self.watch(uri, subscription.request_context()).await?;
             }
-            news.await;
+            notifications.await;
             Ok(())
         };
         subscription.request_context().ct.run_until_cancelled(listening).await.unwrap_or(Ok(()))
     }
 
-    async fn list_tools(
-        &self,
-        _: Option<PaginatedRequestParams>,
-        _: Context,
-    ) -> Result<ListToolsResult, ErrorData> {
+    async fn list_tools(&self, _: Page, _: Context) -> Result<ListToolsResult> {
         Ok(ListToolsResult::with_all_items(typed(&self.watcher.tools().await?.0)?))
     }
 
@@ -244,7 +239,7 @@ impl ServerHandler for Session {
         &self,
         call: CallToolRequestParams,
         context: Context,
-    ) -> Result<CallToolResponse, ErrorData> {
+    ) -> Result<CallToolResponse> {
         let start = |params, input, exchange| -> Work {
             let Watcher { server, agent, .. } = self.watcher.clone();
             Box::pin(
@@ -255,19 +250,15 @@ impl ServerHandler for Session {
         either(&result, CallToolResponse::Complete, CallToolResponse::InputRequired)
     }
 
-    async fn list_resources(
-        &self,
-        page: Option<PaginatedRequestParams>,
-        context: Context,
-    ) -> Result<ListResourcesResult, ErrorData> {
+    async fn list_resources(&self, page: Page, context: Context) -> Result<ListResourcesResult> {
         typed(&self.relay(Relayed::ListResources, page, &context).await?)
     }
 
     async fn list_resource_templates(
         &self,
-        page: Option<PaginatedRequestParams>,
+        page: Page,
         context: Context,
-    ) -> Result<ListResourceTemplatesResult, ErrorData> {
+    ) -> Result<ListResourceTemplatesResult> {
         typed(&self.relay(Relayed::ListTemplates, page, &context).await?)
     }
 
@@ -275,33 +266,21 @@ impl ServerHandler for Session {
         &self,
         params: ReadResourceRequestParams,
         context: Context,
-    ) -> Result<ReadResourceResponse, ErrorData> {
+    ) -> Result<ReadResourceResponse> {
         let result = self.relay(Relayed::ReadResource, params, &context).await?;
         either(&result, ReadResourceResponse::Complete, ReadResourceResponse::InputRequired)
     }
 
-    async fn subscribe(
-        &self,
-        params: SubscribeRequestParams,
-        context: Context,
-    ) -> Result<(), ErrorData> {
+    async fn subscribe(&self, params: SubscribeRequestParams, context: Context) -> Result<()> {
         self.watch(&params.uri, &context).await
     }
 
-    async fn unsubscribe(
-        &self,
-        params: UnsubscribeRequestParams,
-        _: Context,
-    ) -> Result<(), ErrorData> {
+    async fn unsubscribe(&self, params: UnsubscribeRequestParams, _: Context) -> Result<()> {
         self.watcher.subscriptions().resources.remove(&params.uri);
         Ok(())
     }
 
-    async fn list_prompts(
-        &self,
-        page: Option<PaginatedRequestParams>,
-        context: Context,
-    ) -> Result<ListPromptsResult, ErrorData> {
+    async fn list_prompts(&self, page: Page, context: Context) -> Result<ListPromptsResult> {
         typed(&self.relay(Relayed::ListPrompts, page, &context).await?)
     }
 
@@ -309,7 +288,7 @@ impl ServerHandler for Session {
         &self,
         params: GetPromptRequestParams,
         context: Context,
-    ) -> Result<GetPromptResponse, ErrorData> {
+    ) -> Result<GetPromptResponse> {
         let result = self.relay(Relayed::GetPrompt, params, &context).await?;
         either(&result, GetPromptResponse::Complete, GetPromptResponse::InputRequired)
     }
@@ -318,11 +297,11 @@ impl ServerHandler for Session {
         &self,
         params: CompleteRequestParams,
         context: Context,
-    ) -> Result<CompleteResult, ErrorData> {
+    ) -> Result<CompleteResult> {
         typed(&self.relay(Relayed::Complete, params, &context).await?)
     }
 
-    async fn set_level(&self, params: SetLevelRequestParams, _: Context) -> Result<(), ErrorData> {
+    async fn set_level(&self, params: SetLevelRequestParams, _: Context) -> Result<()> {
         self.watcher.subscriptions().log_level = json!(params.level).as_str().map(str::to_owned);
         Ok(())
     }
@@ -332,7 +311,7 @@ fn either<T: DeserializeOwned, Response>(
     result: &Value,
     complete: fn(T) -> Response,
     input_required: fn(InputRequiredResult) -> Response,
-) -> Result<Response, ErrorData> {
+) -> Result<Response> {
     if result["resultType"] == "input_required" {
         typed(result).map(input_required)
     } else {
@@ -340,8 +319,7 @@ fn either<T: DeserializeOwned, Response>(
     }
 }
 
-fn typed<T: DeserializeOwned>(value: &Value) -> Result<T, ErrorData> {
-    crate::domain::json::typed(value).map_err(|error| {
-        ErrorData::internal_error(format!("the upstream's answer is malformed: {error}"), None)
-    })
+fn typed<T: DeserializeOwned>(value: &Value) -> Result<T> {
+    crate::domain::json::typed(value)
+        .map_err(|error| internal_error(format!("the upstream's answer is malformed: {error}")))
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use rmcp::model::{ErrorCode, ErrorData};
 use serde_json::{Value, json};
 
-use super::{answer, own_tools};
+use super::{Result, answer, internal_error, own_tools};
 use crate::domain::{Delivery, Object};
 use crate::gate::{
     Answer, Exchange, Gate, GateError, KEY_ARGUMENT, MAX_KEY_CHARS, MAX_REASON_CHARS, OWN_PREFIX,
@@ -17,11 +17,8 @@ const UNCLEAR: &str = "Countersign: the ledger went away while it was recording 
     sent, but if it was recorded the gateway may still carry it out.\n\
     Next: later, repeat exactly this call with the same idempotency_key, or look in countersign_list.";
 
-pub async fn list(gate: &Gate, agent: &str) -> Result<Vec<Value>, ErrorData> {
-    let routes = gate
-        .tools(agent)
-        .await
-        .map_err(|error| ErrorData::internal_error(error.to_string(), None))?;
+pub async fn list(gate: &Gate, agent: &str) -> Result<Vec<Value>> {
+    let routes = gate.tools(agent).await.map_err(internal_error)?;
     Ok(routes.iter().map(definition).chain(own_tools::definitions()).collect())
 }
 
@@ -42,18 +39,16 @@ pub fn definition(route: &Route) -> Value {
         ),
     ];
     let schema = &mut tool["inputSchema"];
-    for (name, limit, description) in
-        added.into_iter().filter(|(name, ..)| route.adds_argument(name))
-    {
+    let added = added.into_iter().filter(|(name, ..)| route.adds_argument(name));
+    for (name, limit, description) in added {
         if !schema["properties"].is_object() {
             schema["properties"] = json!({});
         }
         schema["properties"][name] =
             json!({"type": "string", "maxLength": limit, "description": description});
     }
-    for name in
-        [KEY_ARGUMENT, REASON_ARGUMENT].into_iter().filter(|name| route.requires_argument(name))
-    {
+    let names = [KEY_ARGUMENT, REASON_ARGUMENT];
+    for name in names.into_iter().filter(|name| route.requires_argument(name)) {
         let required = schema["required"].as_array().into_iter().flatten().cloned();
         schema["required"] = required.chain([name.into()]).collect();
     }
@@ -66,19 +61,18 @@ pub async fn call(
     mut params: Value,
     input: Object,
     exchange: Exchange,
-) -> Result<Value, ErrorData> {
+) -> Result<Value> {
     let tool = params["name"].as_str().unwrap_or_default().to_owned();
-    let arguments = if let Value::Object(arguments) = params["arguments"].take() {
-        arguments
-    } else {
-        Object::new()
+    let arguments = match params["arguments"].take() {
+        Value::Object(arguments) => arguments,
+        _ => Object::new(),
     };
     if tool.starts_with(OWN_PREFIX) {
         let result = own_tools::call(gate, agent, &tool, arguments).await;
         return Ok(result.unwrap_or_else(|error| answer::error(&format!("Countersign: {error}"))));
     }
-    match gate.call(ToolRequest { agent: agent.to_owned(), tool, arguments, input }, exchange).await
-    {
+    let request = ToolRequest { agent: agent.to_owned(), tool, arguments, input };
+    match gate.call(request, exchange).await {
         Ok(Answer::Intent(view)) => Ok(answer::about_call(&view)),
         Ok(Answer::Read { delivery, failed, simulated }) => {
             read_result(delivery, failed, simulated)
@@ -99,7 +93,7 @@ fn not_sent(cause: &str) -> Value {
     ))
 }
 
-fn read_result(delivery: Delivery, failed: bool, simulated: bool) -> Result<Value, ErrorData> {
+fn read_result(delivery: Delivery, failed: bool, simulated: bool) -> Result<Value> {
     match delivery {
         Delivery::Answered(mut result) => {
             if failed {
