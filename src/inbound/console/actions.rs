@@ -1,16 +1,13 @@
 //! Handles an approver's actions. The ledger decides whether they are allowed.
 
-use std::sync::Arc;
-
 use axum::{
-    Extension,
-    extract::{Path, State},
+    extract::Path,
     http::StatusCode,
     response::{IntoResponse, Redirect},
 };
 
 use super::{
-    Console,
+    Console, Shared, User,
     guard::SignedIn,
     intent::{self, parse_id},
     page::{ErrorPage, Shown},
@@ -21,38 +18,24 @@ use crate::domain::{Code, IntentId, sentence};
 use crate::ledger::{Approve, Objection, Ruling};
 
 /// If the form has no code, the ledger sends a fresh one to the channels.
-pub async fn approve(
-    State(console): State<Arc<Console>>,
-    Extension(user): Extension<SignedIn>,
-    Path(id): Path<String>,
-) -> Shown {
+pub async fn approve(console: Shared, user: User, Path(id): Path<String>) -> Shown {
     let (id, code) = (parse_id(&id)?, user.form.get("code").map(Code::from_typed));
     let ruling =
         console.decisions.approve(&id, Approve { by: user.decider()?, code, round: None }).await?;
     after_ruling(&console, &user, &id, ruling).await
 }
 
-pub async fn deny(
-    State(console): State<Arc<Console>>,
-    Extension(user): Extension<SignedIn>,
-    Path(id): Path<String>,
-) -> Shown {
+pub async fn deny(console: Shared, user: User, Path(id): Path<String>) -> Shown {
     let (id, note) = (parse_id(&id)?, user.form.get("note").map(str::to_owned));
     let ruling = console.decisions.deny(&id, user.decider()?, note).await?;
     after_ruling(&console, &user, &id, ruling).await
 }
 
-pub async fn halt(
-    State(console): State<Arc<Console>>,
-    Extension(user): Extension<SignedIn>,
-) -> Shown {
+pub async fn halt(console: Shared, user: User) -> Shown {
     after_switch(console.decisions.halt(agent(&user)?, user.decider()?).await?)
 }
 
-pub async fn resume(
-    State(console): State<Arc<Console>>,
-    Extension(user): Extension<SignedIn>,
-) -> Shown {
+pub async fn resume(console: Shared, user: User) -> Shown {
     let code = user.form.get("code").map(Code::from_typed);
     after_switch(console.decisions.resume(agent(&user)?, user.decider()?, code).await?)
 }
@@ -79,19 +62,17 @@ fn after_switch(result: Result<String, Objection>) -> Shown {
 }
 
 fn status_of(objection: &Objection) -> StatusCode {
-    if matches!(objection, Objection::NotAllowed(_)) {
-        StatusCode::FORBIDDEN
-    } else {
-        StatusCode::CONFLICT
+    match objection {
+        Objection::NotAllowed(_) => StatusCode::FORBIDDEN,
+        _ => StatusCode::CONFLICT,
     }
 }
 
 fn agent(user: &SignedIn) -> Result<Option<String>, ErrorPage> {
-    match user.form.get("agent") {
-        Some(name) if !is_plain_name(name) => Err(ErrorPage::new(
-            StatusCode::BAD_REQUEST,
-            "An agent's name has up to 64 letters, digits, _ and -.",
-        )),
-        name => Ok(name.map(str::to_owned)),
+    let name = user.form.get("agent");
+    if !name.is_none_or(is_plain_name) {
+        let why = "An agent's name has up to 64 letters, digits, _ and -.";
+        return Err(ErrorPage::new(StatusCode::BAD_REQUEST, why));
     }
+    Ok(name.map(str::to_owned))
 }

@@ -52,10 +52,8 @@ fn chart(days: &[&Day], today: i64) -> Chart {
     let currency = days[0].money.currency();
     let money = |minor| Money::at_least_zero(minor, currency);
     let sum = |wanted: &dyn Fn(&Day) -> bool| {
-        days.iter()
-            .filter(|day| wanted(day))
-            .map(|day| day.money.minor())
-            .fold(0, i64::saturating_add)
+        let amounts = days.iter().filter(|day| wanted(day)).map(|day| day.money.minor());
+        amounts.fold(0, i64::saturating_add)
     };
     let scale =
         ceiling(days.iter().map(|day| sum(&|other| other.day == day.day)).max().unwrap_or(0));
@@ -72,33 +70,27 @@ fn chart(days: &[&Day], today: i64) -> Chart {
             Bar { verdict: *verdict, top, height, amount: amount.decimal(), calls }
         };
         let day = Timestamp::from_second(number * DAY_SECONDS).unwrap_or_default();
-        Column {
-            day: day.strftime("%-d %b").to_string(),
-            left: 2 + index * 7,
-            bars: Verdict::ALL.iter().map(bar).collect(),
-        }
+        let bars = Verdict::ALL.iter().map(bar).collect();
+        Column { day: day.strftime("%-d %b").to_string(), left: 2 + index * 7, bars }
     };
     let words = [
         (Verdict::Allow, "Passed"),
         (Verdict::Ask, "Held for a person"),
         (Verdict::Refuse, "Refused"),
     ];
+    let grid_line = |minor| (FLOOR - pixels(minor), money(minor).decimal());
+    let total = |verdict| money(sum(&|day| day.verdict == verdict)).to_string();
     Chart {
         title: format!("{currency}, {}", days[0].environment),
         columns: (0..CHARTED_DAYS).map(column).collect(),
-        grid: [scale, scale / 2]
-            .map(|minor| (FLOOR - pixels(minor), money(minor).decimal()))
-            .into(),
-        legend: words
-            .map(|(verdict, words)| {
-                (verdict, words, money(sum(&|day| day.verdict == verdict)).to_string())
-            })
-            .into(),
+        grid: vec![grid_line(scale), grid_line(scale / 2)],
+        legend: words.map(|(verdict, words)| (verdict, words, total(verdict))).into(),
     }
 }
 
 /// Returns the first round number at or above `peak` whose half is round too.
 fn ceiling(peak: i64) -> i64 {
-    let steps = (1..18).flat_map(|power| [1, 2, 3, 4, 6, 8].map(|step| step * 10_i64.pow(power)));
-    steps.into_iter().find(|step| *step >= peak).unwrap_or(i64::MAX)
+    let mut steps =
+        (1..18).flat_map(|power| [1, 2, 3, 4, 6, 8].map(|step| step * 10_i64.pow(power)));
+    steps.find(|step| *step >= peak).unwrap_or(i64::MAX)
 }

@@ -1,10 +1,10 @@
 //! Checks a request's host, origin, session and CSRF token before it reaches a page.
 
-use std::{collections::HashMap, sync::Arc};
+use std::collections::HashMap;
 
 use axum::{
     body::{Body, to_bytes},
-    extract::{Request, State},
+    extract::Request,
     http::{HeaderMap, HeaderValue, Method, StatusCode},
     middleware::Next,
     response::{IntoResponse, Response},
@@ -12,7 +12,10 @@ use axum::{
 use subtle::ConstantTimeEq;
 use tokio::time::timeout;
 
-use super::{Console, page::ErrorPage};
+use super::{
+    Console, Shared,
+    page::{ErrorPage, Shown},
+};
 use crate::domain::Actor;
 use crate::inbound::wire::{SENDING_TIME, header};
 use crate::ledger::{ConsoleUser, SESSION_LIFE};
@@ -74,11 +77,7 @@ impl Form {
     }
 }
 
-pub async fn every_request(
-    State(console): State<Arc<Console>>,
-    request: Request,
-    next: Next,
-) -> Response {
+pub async fn every_request(console: Shared, request: Request, next: Next) -> Response {
     let mut response = if console.hosts.admit(request.headers()) {
         next.run(request).await
     } else {
@@ -92,11 +91,7 @@ pub async fn every_request(
 }
 
 /// Requires a session, and parses the form: the query of a GET, or the body of a POST.
-pub async fn signed_in(
-    State(console): State<Arc<Console>>,
-    request: Request,
-    next: Next,
-) -> Result<Response, ErrorPage> {
+pub async fn signed_in(console: Shared, request: Request, next: Next) -> Shown {
     let (mut head, body) = request.into_parts();
     console.demand_same_origin(&head.headers)?;
     let session = session_in(&head.headers).ok_or_else(ErrorPage::signed_out)?.to_owned();
@@ -111,10 +106,8 @@ pub async fn signed_in(
     let user = SignedIn { session, actor, form };
     let given = user.form.get("csrf").unwrap_or_default();
     if is_change && !bool::from(given.as_bytes().ct_eq(user.csrf_token().as_bytes())) {
-        return Err(ErrorPage::new(
-            StatusCode::FORBIDDEN,
-            "This form is not from your session. Load the page again.",
-        ));
+        let why = "This form is not from your session. Load the page again.";
+        return Err(ErrorPage::new(StatusCode::FORBIDDEN, why));
     }
     head.extensions.insert(user);
     Ok(next.run(Request::from_parts(head, Body::empty())).await)
@@ -124,20 +117,16 @@ impl Console {
     /// Checks the origin, because a `SameSite` cookie is also sent from other ports of this host.
     pub(super) fn demand_same_origin(&self, headers: &HeaderMap) -> Result<(), ErrorPage> {
         let is_ours = |origin: &str| {
-            origin == self.url
-                || origin
-                    .split_once("://")
-                    .is_some_and(|(_, host)| Some(host) == header(headers, "host"))
+            let host = origin.split_once("://").map(|(_, host)| host);
+            origin == self.url || (host.is_some() && host == header(headers, "host"))
         };
         let is_own_site = header(headers, "sec-fetch-site")
             .is_none_or(|site| matches!(site, "same-origin" | "none"));
         if is_own_site && header(headers, "origin").is_none_or(is_ours) {
             return Ok(());
         }
-        Err(ErrorPage::new(
-            StatusCode::FORBIDDEN,
-            "This request came from another site, so it was not carried out.",
-        ))
+        let why = "This request came from another site, so it was not carried out.";
+        Err(ErrorPage::new(StatusCode::FORBIDDEN, why))
     }
 
     /// Builds the `Set-Cookie` value. With no session, it removes the cookie.

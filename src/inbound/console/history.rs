@@ -1,14 +1,12 @@
 //! Shows the history page, which searches all intents, newest first.
 
-use std::sync::Arc;
-
 use askama::Template;
-use axum::{Extension, extract::State, http::StatusCode};
+use axum::http::StatusCode;
 use jiff::{Timestamp, civil::Date};
 
 use super::{
-    Console,
-    guard::{Form, SignedIn},
+    Shared, User,
+    guard::Form,
     intent::{Row, label},
     page::{ErrorPage, Frame, Shown, render},
 };
@@ -39,10 +37,7 @@ impl Page<'_> {
     }
 }
 
-pub async fn show(
-    State(console): State<Arc<Console>>,
-    Extension(user): Extension<SignedIn>,
-) -> Shown {
+pub async fn show(console: Shared, user: User) -> Shown {
     let (form, from) = (&user.form, user.form.get("from").and_then(|from| from.parse().ok()));
     let text = |name| form.get(name).map(str::to_owned);
     let filter = Filter {
@@ -72,10 +67,9 @@ fn field<T>(
     read: impl Fn(&str) -> Option<T>,
 ) -> Result<Option<T>, ErrorPage> {
     let wrong = |value| {
-        ErrorPage::new(
-            StatusCode::BAD_REQUEST,
-            format!("{} cannot be the search's {name}. Dates go as 2026-12-01.", quoted(value)),
-        )
+        let why =
+            format!("{} cannot be the search's {name}. Dates go as 2026-12-01.", quoted(value));
+        ErrorPage::new(StatusCode::BAD_REQUEST, why)
     };
     form.get(name).map(|value| read(value).ok_or_else(|| wrong(value))).transpose()
 }

@@ -1,24 +1,18 @@
 //! Shows one intent as a row in a list, as a panel to decide on, and as a timeline.
 
-use std::sync::Arc;
-
 use askama::Template;
-use axum::{
-    Extension,
-    extract::{Path, State},
-    http::StatusCode,
-};
+use axum::{extract::Path, http::StatusCode};
 use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::Value;
 
 use super::{
-    Console,
+    Console, Shared, User,
     guard::SignedIn,
     page::{ErrorPage, Frame, Shown, age, render, time},
 };
 use crate::domain::{
-    Environment, Facts, Finding, Intent, IntentId, Policy, Status, Verdict,
+    Environment, Facts, Intent, IntentId, Policy, Status, Verdict,
     audit::describe::{facts_of, findings_of, particulars, short_policy, text_of},
     json::canonical,
     people_needed, pretty_json, sentence, visible,
@@ -27,7 +21,7 @@ use crate::ledger::LedgerError;
 
 const MAX_STEPS: usize = 200;
 
-/// A list shows an intent as a row. Templates escape markup, and `visible` hidden characters.
+/// Templates escape only markup, so text from an agent also goes through `visible` here.
 pub struct Row {
     pub id: IntentId,
     pub status: Status,
@@ -92,57 +86,43 @@ impl IntentPanel {
     pub fn of(intent: &Intent, user: &SignedIn, policy: &Policy, room: usize) -> Self {
         let contents = intent.request.call.contents();
         let is_too_long = canonical(&contents).len() > room;
-        let (request, is_held) = (&intent.request, intent.status() == Status::AwaitingApproval);
+        let (request, status) = (&intent.request, intent.status());
+        let is_held = status == Status::AwaitingApproval;
         let actor = user.actor.as_ref();
         let fitness = actor.filter(|_| is_held).map(|actor| policy.may_approve(actor, intent));
+        let card = intent.card.as_ref().map(|card| card.describe());
         let details = [
             ("Approved by", intent.approvers()),
             ("Provider’s id", intent.provider_id.clone()),
-            ("Card", intent.card.as_ref().map(|card| card.describe())),
+            ("Card", card.clone()),
             ("Note", intent.note.clone()),
             ("Evidence", intent.recovery.evidence.clone()),
             ("Agent", Some(format!("{}, through {}", request.agent, request.call.upstream))),
-            (
-                "Expires",
-                intent.status().is_waiting().then(|| format!("{} UTC", time(intent.expires_at))),
-            ),
+            ("Expires", status.is_waiting().then(|| format!("{} UTC", time(intent.expires_at)))),
             ("Key", request.idempotency_key.clone()),
             ("Hash", Some(request.hash.chars().take(19).collect())),
         ];
-        let is_shown = |finding: &&Finding| finding.verdict != Verdict::Allow;
+        let details =
+            details.into_iter().filter_map(|(name, value)| Some((name, visible(&value?))));
+        let reasons = intent.findings.iter().filter(|finding| finding.verdict != Verdict::Allow);
+        let Intent { id, round, .. } = intent;
+        let (approvals, looks) = (intent.approvals.len(), intent.recovery.looks);
+        let card = card.unwrap_or_default();
         Self {
             row: Row::of(intent),
-            key: format!(
-                "{} {} {} {} {} {}",
-                intent.id,
-                intent.status(),
-                intent.round,
-                intent.approvals.len(),
-                intent.recovery.looks,
-                intent.card.as_ref().map(|card| card.describe()).unwrap_or_default()
-            ),
+            key: format!("{id} {status} {round} {approvals} {looks} {card}"),
             age: age(intent.created_at),
-            details: details
-                .into_iter()
-                .filter_map(|(name, value)| Some((name, visible(&value?))))
-                .collect(),
+            details: details.collect(),
             arguments: (!intent.is_pruned && !is_too_long).then(|| pretty_json(&contents)),
             is_too_long,
             facts: fact_lines(request.facts.as_ref(), intent.changed_at),
-            reasons: intent
-                .findings
-                .iter()
-                .filter(is_shown)
-                .map(|finding| visible(&finding.message))
-                .collect(),
+            reasons: reasons.map(|finding| visible(&finding.message)).collect(),
             agents_words: request.reason.as_deref().map(visible),
             needs_two: is_held && people_needed(&intent.findings) > 1,
             can_approve: matches!(fitness, Some(Ok(()))) && !is_too_long,
-            can_deny: intent.status().is_waiting()
+            can_deny: status.is_waiting()
                 && actor.is_some_and(|actor| policy.may_decide(actor, request.amount).is_ok()),
-            bar: fitness
-                .and_then(Result::err)
-                .map(|not_allowed| sentence(&not_allowed.to_string())),
+            bar: fitness.and_then(Result::err).map(|why| sentence(&why.to_string())),
         }
     }
 }
@@ -173,7 +153,7 @@ impl Step {
             facts: fact_lines(facts_of(entry).as_ref(), at),
             findings: findings_of(entry)
                 .iter()
-                .map(|finding| (finding.verdict, visible(&finding.message)))
+                .map(|it| (it.verdict, visible(&it.message)))
                 .collect(),
         }
     }
@@ -191,11 +171,7 @@ struct Page {
     message: Option<String>,
 }
 
-pub async fn show(
-    State(console): State<Arc<Console>>,
-    Extension(user): Extension<SignedIn>,
-    Path(id): Path<String>,
-) -> Shown {
+pub async fn show(console: Shared, user: User, Path(id): Path<String>) -> Shown {
     page(&console, &user, &parse_id(&id)?, None).await
 }
 

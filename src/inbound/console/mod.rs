@@ -16,15 +16,16 @@ use std::{
 };
 
 use axum::{
-    Router,
+    Extension, Router,
+    extract::State,
     http::{StatusCode, header::CONTENT_TYPE},
     middleware::from_fn_with_state,
     response::Redirect,
     routing::{get, post},
 };
 
-use self::page::ErrorPage;
 pub use self::page::Post;
+use self::{guard::SignedIn, page::ErrorPage};
 use crate::config::HttpTable;
 use crate::domain::Period;
 use crate::inbound::wire::Hosts;
@@ -37,6 +38,10 @@ const ASSETS: [(&str, &str, &str); 3] = [
     ("/console/live.js", "text/javascript; charset=utf-8", include_str!("assets/live.js")),
     ("/console/icon.svg", "image/svg+xml", include_str!("assets/icon.svg")),
 ];
+
+/// Handlers take the console and the signed-in user through these two extractors.
+type Shared = State<Arc<Console>>;
+type User = Extension<SignedIn>;
 
 pub struct Console {
     queries: Queries,

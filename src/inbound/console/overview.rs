@@ -1,15 +1,13 @@
 //! Shows the overview page: money, budgets, cards, decisions, health and the audit chain.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::collections::BTreeMap;
 
 use askama::Template;
-use axum::{Extension, extract::State};
 use jiff::Timestamp;
 
 use super::{
-    Console,
+    Shared, User,
     chart::{Chart, charts},
-    guard::SignedIn,
     page::{Frame, Shown, age, render, span},
 };
 use crate::domain::{Checkpoint, Head, Intent, Money, visible};
@@ -53,10 +51,7 @@ struct Health {
     state: String,
 }
 
-pub async fn show(
-    State(console): State<Arc<Console>>,
-    Extension(user): Extension<SignedIn>,
-) -> Shown {
+pub async fn show(console: Shared, user: User) -> Shown {
     let queries = &console.queries;
     let frame = console.frame(&user, "Overview", "/console/overview".to_owned());
     let (frame, overview, head, signed) =
@@ -65,11 +60,8 @@ pub async fn show(
     render(&Page {
         oldest_hold: frame.backlog.oldest_hold.map(age),
         waits: waits.last().map(|slowest| {
-            (
-                waits.len(),
-                span(waits[(waits.len() - 1) / 2].midpoint(waits[waits.len() / 2]) / 1000),
-                span(slowest / 1000),
-            )
+            let median = waits[(waits.len() - 1) / 2].midpoint(waits[waits.len() / 2]);
+            (waits.len(), span(median / 1000), span(slowest / 1000))
         }),
         charts: charts(&days, Timestamp::now()),
         budgets: budgets.iter().map(meter).collect(),
@@ -106,14 +98,11 @@ fn meter(BudgetUse { budget, scope, holder, usage }: &BudgetUse) -> Meter {
         holder.as_deref().map(|holder| format!("fullest: {}", visible(holder))),
         scope.as_ref().map(|scope| scope.account.environment.to_string()),
     ];
+    let percent = budget.measure(*usage).saturating_mul(100).checked_div(whole.unwrap_or(0));
     Meter {
         scope: budget.scope().to_string(),
         terms: notes.into_iter().flatten().collect::<Vec<_>>().join(" · "),
-        percent: budget
-            .measure(*usage)
-            .saturating_mul(100)
-            .checked_div(whole.unwrap_or(0))
-            .unwrap_or(0),
+        percent: percent.unwrap_or(0),
         used,
         limit,
     }
@@ -121,20 +110,15 @@ fn meter(BudgetUse { budget, scope, holder, usage }: &BudgetUse) -> Meter {
 
 fn card_sums(intents: &[Intent]) -> Vec<CardSums> {
     let mut groups = BTreeMap::new();
-    for (intent, card) in intents.iter().filter_map(|intent| Some((intent, intent.card.as_ref()?)))
-    {
+    for intent in intents {
+        let Some(card) = &intent.card else { continue };
         let (currency, totals) = (card.cap.currency(), card.totals());
-        let (_, count, sums) = groups
-            .entry((intent.request.account.environment, currency.code()))
-            .or_insert((currency, 0, [0_i64; 4]));
-        let parts = [
-            if card.is_reserving() { card.cap.minor() } else { 0 },
-            totals.held,
-            totals.captured,
-            totals.returned,
-        ];
-        (*count, *sums) =
-            (*count + 1, std::array::from_fn(|index| sums[index].saturating_add(parts[index])));
+        let group = (intent.request.account.environment, currency.code());
+        let (_, count, sums) = groups.entry(group).or_insert((currency, 0, [0_i64; 4]));
+        let unused = if card.is_reserving() { card.cap.minor() } else { 0 };
+        let parts = [unused, totals.held, totals.captured, totals.returned];
+        *count += 1;
+        *sums = std::array::from_fn(|index| sums[index].saturating_add(parts[index]));
     }
     let rows = groups.into_iter().map(|((environment, _), (currency, cards, sums))| CardSums {
         environment: environment.to_string(),
@@ -147,21 +131,17 @@ fn card_sums(intents: &[Intent]) -> Vec<CardSums> {
 fn health(backlog: &Backlog) -> Vec<Health> {
     let mut upstreams: BTreeMap<_, Vec<_>> = BTreeMap::new();
     for upstream in &backlog.upstreams {
-        upstreams
-            .entry(format!("{} ({})", upstream.name, upstream.environment))
-            .or_default()
-            .push(upstream.fault.as_deref());
+        let name = format!("{} ({})", upstream.name, upstream.environment);
+        upstreams.entry(name).or_default().push(upstream.fault.as_deref());
     }
-    let mut rows = Vec::from_iter(upstreams.into_iter().map(|(name, faults)| {
-        let (fault, ready) =
-            (faults.iter().flatten().next(), faults.iter().filter(|fault| fault.is_none()).count());
-        let state = format!("Ready in {ready} of {} gateways", faults.len());
-        Health {
-            name,
-            is_well: fault.is_none(),
-            state: fault.map_or(state.clone(), |fault| format!("{state}: {}", visible(fault))),
-        }
-    }));
+    let mut rows = Vec::new();
+    for (name, faults) in upstreams {
+        let ready = faults.iter().filter(|fault| fault.is_none()).count();
+        let fault = faults.iter().flatten().next().map(|fault| format!(": {}", visible(fault)));
+        let state =
+            format!("Ready in {ready} of {} gateways{}", faults.len(), fault.unwrap_or_default());
+        rows.push(Health { name, is_well: ready == faults.len(), state });
+    }
     if rows.is_empty() {
         rows.push(Health {
             name: "Gateway".to_owned(),

@@ -1,7 +1,5 @@
 //! Provides what all pages share: the frame, the error page, and the formats for times.
 
-use std::sync::PoisonError;
-
 use askama::Template;
 use axum::{
     http::StatusCode,
@@ -11,6 +9,7 @@ use jiff::Timestamp;
 
 use super::{Console, guard::SignedIn};
 use crate::domain::{Halt, sentence, visible};
+use crate::inbound::lock;
 use crate::ledger::{self, LedgerError, overview::Backlog};
 
 pub type Shown = Result<Response, ErrorPage>;
@@ -89,9 +88,7 @@ impl Console {
     ) -> ledger::Result<Frame> {
         let person = user.actor.as_ref().map(|actor| self.queries.policy().person(actor));
         let (backlog, halts) = tokio::try_join!(self.queries.backlog(), self.queries.halts())?;
-        let pane = self.pane.as_ref().map(|pane| {
-            pane.lock().unwrap_or_else(PoisonError::into_inner).iter().rev().cloned().collect()
-        });
+        let pane = self.pane.as_ref().map(|pane| lock(pane).iter().rev().cloned().collect());
         Ok(Frame {
             section,
             live,

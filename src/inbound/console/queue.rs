@@ -1,14 +1,10 @@
 //! Shows the queue page: the calls that wait for a person or have an unknown outcome.
 
-use std::sync::Arc;
-
 use askama::Template;
-use axum::{Extension, extract::State};
 use jiff::Timestamp;
 
 use super::{
-    Console,
-    guard::SignedIn,
+    Shared, User,
     intent::{IntentPanel, Row},
     page::{Frame, Shown, render},
 };
@@ -29,23 +25,16 @@ struct Page {
     decided: Option<Row>,
 }
 
-pub async fn show(
-    State(console): State<Arc<Console>>,
-    Extension(user): Extension<SignedIn>,
-) -> Shown {
+pub async fn show(console: Shared, user: User) -> Shown {
     let panels = async |status| -> ledger::Result<Vec<IntentPanel>> {
-        let page = console
-            .queries
-            .intents(Filter { statuses: vec![status], limit: SHOWN, ..Filter::default() })
-            .await?;
+        let filter = Filter { statuses: vec![status], limit: SHOWN, ..Filter::default() };
+        let page = console.queries.intents(filter).await?;
         let current = page.intents.iter().filter(|intent| !intent.is_overdue(Timestamp::now()));
         let policy = console.queries.policy();
-        Ok(current
-            .map(|intent| IntentPanel::of(intent, &user, &policy, MAX_ARGUMENT_BYTES))
-            .collect())
+        Ok(current.map(|it| IntentPanel::of(it, &user, &policy, MAX_ARGUMENT_BYTES)).collect())
     };
-    let (id, mut decided) =
-        (user.form.get("decided").and_then(|id| id.parse::<IntentId>().ok()), None);
+    let id = user.form.get("decided").and_then(|id| id.parse::<IntentId>().ok());
+    let mut decided = None;
     if let Some(id) = &id {
         decided = console.queries.intent(id).await?.as_ref().map(Row::of);
     }

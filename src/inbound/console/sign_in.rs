@@ -1,19 +1,16 @@
 //! Signs people in by a single-use link, and signs them out.
 
-use std::sync::Arc;
-
 use askama::Template;
 use axum::{
-    Extension,
-    extract::{RawQuery, Request, State},
+    extract::{RawQuery, Request},
     http::{StatusCode, header::SET_COOKIE},
     response::{IntoResponse, Redirect},
 };
 use secrecy::ExposeSecret;
 
 use super::{
-    Console,
-    guard::{Form, SignedIn},
+    Shared, User,
+    guard::Form,
     page::{ErrorPage, Shown, render},
 };
 
@@ -29,25 +26,17 @@ pub async fn offer(RawQuery(query): RawQuery) -> Shown {
     render(&SignIn { token: form.get("token").ok_or_else(ErrorPage::signed_out)? })
 }
 
-pub async fn enter(State(console): State<Arc<Console>>, request: Request) -> Shown {
+pub async fn enter(console: Shared, request: Request) -> Shown {
     console.demand_same_origin(request.headers())?;
     let form = Form::read(request.into_body()).await?;
     let session = console.decisions.sign_in(form.get("token").unwrap_or_default()).await?;
-    let session = session.ok_or(ErrorPage::new(
-        StatusCode::UNAUTHORIZED,
-        "This link has been used, or has expired.",
-    ))?;
-    Ok((
-        [(SET_COOKIE, console.cookie(Some(session.expose_secret())))],
-        Redirect::to("/console/queue"),
-    )
-        .into_response())
+    let why = "This link has been used, or has expired.";
+    let session = session.ok_or(ErrorPage::new(StatusCode::UNAUTHORIZED, why))?;
+    let cookie = console.cookie(Some(session.expose_secret()));
+    Ok(([(SET_COOKIE, cookie)], Redirect::to("/console/queue")).into_response())
 }
 
-pub async fn leave(
-    State(console): State<Arc<Console>>,
-    Extension(user): Extension<SignedIn>,
-) -> Shown {
+pub async fn leave(console: Shared, user: User) -> Shown {
     console.decisions.sign_out(&user.session).await?;
     Ok(([(SET_COOKIE, console.cookie(None))], Redirect::to("/console/queue")).into_response())
 }

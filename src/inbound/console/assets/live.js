@@ -3,7 +3,7 @@
 const PAUSE_MS = 2000;
 const PATIENCE_MS = 10000;
 
-/** What each element was when it came, before anyone opened or typed into it. @type {WeakMap<Element, string>} */
+/** Remembers each element as it arrived, before anyone opened it or typed into it. @type {WeakMap<Element, string>} */
 const keys = new WeakMap();
 
 /**
