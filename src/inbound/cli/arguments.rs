@@ -11,10 +11,8 @@ pub const DEFAULT_AGENT: &str = "agent";
 
 pub fn agent_name(name: &str) -> Result<String, Problem> {
     if name.is_empty() || !is_plain_name(name) {
-        return Err(Problem::new(
-            "this is not a name for an agent",
-            "use up to 64 letters, digits, _ and -",
-        ));
+        let fix = "use up to 64 letters, digits, _ and -";
+        return Err(Problem::new("this is not a name for an agent", fix));
     }
     Ok(name.to_owned())
 }
@@ -23,12 +21,8 @@ pub fn agent_name(name: &str) -> Result<String, Problem> {
 pub fn moment(text: &str) -> Result<Timestamp, Problem> {
     let ago = || Some(text.parse::<Period>().ok()?.before(Timestamp::now()));
     let exact = || text.parse().or_else(|_| format!("{text}T00:00Z").parse()).ok();
-    exact().or_else(ago).ok_or_else(|| {
-        Problem::new(
-            format!("{} is not a time", quoted(text)),
-            "write 2026-12-01, 2026-12-01T09:00Z or 24h",
-        )
-    })
+    let fix = "write 2026-12-01, 2026-12-01T09:00Z or 24h";
+    exact().or_else(ago).ok_or_else(|| Problem::new(format!("{} is not a time", quoted(text)), fix))
 }
 
 /// Parses the file that the argument names, or the argument itself if there is no such file.

@@ -5,14 +5,13 @@ use serde_json::{Value, json};
 
 use super::{
     progress::Progress,
-    show,
+    show, usage_error,
     verify::{Lines, Outcome, erasures},
 };
-use crate::config::ConfigError;
-use crate::domain::{BUNDLE_FORMAT, BundleVerifier, Header, Problem, Proven, Subject, Trust};
+use crate::domain::{BUNDLE_FORMAT, BundleVerifier, Header, Proven, Subject, Trust};
 
 /// An intent's entries beyond about this many are verified but not printed, to bound memory.
-const MAX_TOLD: usize = 1000;
+const MAX_PRINTED: usize = 1000;
 
 pub fn verify(header: &Value, lines: &mut Lines, trust: &Trust) -> anyhow::Result<Outcome> {
     ensure!(
@@ -22,7 +21,7 @@ pub fn verify(header: &Value, lines: &mut Lines, trust: &Trust) -> anyhow::Resul
     if trust.public_keys.is_empty() || trust.head.is_some() {
         let fix =
             "give --public-key, with the key that you were handed when it was made, and no --head";
-        bail!(ConfigError::from(Problem::new("a bundle is verified by its signature", fix)));
+        bail!(usage_error("a bundle is verified by its signature", fix));
     }
     let header: Header = serde_json::from_str(&header.to_string())
         .context("the bundle's first line does not verify")?;
@@ -30,7 +29,8 @@ pub fn verify(header: &Value, lines: &mut Lines, trust: &Trust) -> anyhow::Resul
     let (mut verifier, mut story) = (BundleVerifier::new(header, trust)?, Vec::new());
     let mut progress = Progress::new("Entries verified", None);
     while let Some(line) = lines.next(verifier.next_seq())? {
-        if id.as_ref().is_some_and(|id| line["intent"] == id.as_str()) && story.len() <= MAX_TOLD {
+        let is_about_it = id.as_ref().is_some_and(|id| line["intent"] == id.as_str());
+        if is_about_it && story.len() <= MAX_PRINTED {
             story.push(line.clone());
         }
         verifier.push(line)?;
@@ -40,39 +40,34 @@ pub fn verify(header: &Value, lines: &mut Lines, trust: &Trust) -> anyhow::Resul
     let Proven { header: Header { checkpoint, about, .. }, entries, erased, has_ended } = &proven;
     let json = json!({
         "ok": true, "about": about, "checkpoint": checkpoint, "entries": entries, "erased": erased,
-        "has_ended": id.map(|_| has_ended), "story": story, "story_is_cut": story.len() > MAX_TOLD,
+        "has_ended": id.map(|_| has_ended), "story": story,
+        "story_is_cut": story.len() > MAX_PRINTED,
     });
-    Ok(Outcome { text: tell(&proven, &story), json })
+    Ok(Outcome { text: describe(&proven, &story), json })
 }
 
-fn tell(
-    Proven { header: Header { checkpoint, about, .. }, entries, erased, has_ended }: &Proven,
-    story: &[Value],
-) -> String {
+fn describe(proven: &Proven, story: &[Value]) -> String {
+    let Proven { header: Header { checkpoint, about, .. }, entries, erased, has_ended } = proven;
     let subject = match about {
         Subject::Intent(id) => format!(
             "It is about {id}{}. Only a period's bundle can rule out later entries about it.",
             if *has_ended { "" } else { ", WHICH HAS NOT ENDED in these entries" }
         ),
-        Subject::Period { since, until, first, last } => {
-            format!(
-                "It holds every entry from {since:.0} until {:.0}: numbers {first} to {last}.",
-                until
-            )
-        }
+        Subject::Period { since, until, first, last } => format!(
+            "It holds every entry from {since:.0} until {until:.0}: numbers {first} to {last}."
+        ),
     };
-    let lines = [
-        Some(format!(
-            "The bundle verifies: {entries} entries of the {} that were signed at {:.0} by {}.",
-            checkpoint.head.seq, checkpoint.at, checkpoint.key
-        )),
-        Some(subject),
-        erasures(*erased),
-        story
-            .first()
-            .map(|first| format!("\n{}\n\n{}", show::call_in(first), show::history(story))),
-        (story.len() > MAX_TOLD)
-            .then(|| "The bundle may have more entries about it than are printed here.".to_owned()),
-    ];
-    lines.into_iter().flatten().collect::<Vec<_>>().join("\n")
+    let signature = format!(
+        "The bundle verifies: {entries} entries of the {} that were signed at {:.0} by {}.",
+        checkpoint.head.seq, checkpoint.at, checkpoint.key
+    );
+    let mut lines = vec![signature, subject];
+    lines.extend(erasures(*erased));
+    if let Some(first) = story.first() {
+        lines.push(format!("\n{}\n\n{}", show::call_in(first), show::history(story)));
+    }
+    if story.len() > MAX_PRINTED {
+        lines.push("The bundle may have more entries about it than are printed here.".to_owned());
+    }
+    lines.join("\n")
 }

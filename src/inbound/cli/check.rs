@@ -51,10 +51,8 @@ impl Check {
         let key = config.gateway_audit_key()?;
         let channels = channels::configured(&config)?;
         config.metrics_token()?;
-        let mut report = Report {
-            notes: notes(&config, key.is_some(), config.checkpoint_signer()?),
-            ..Report::default()
-        };
+        let notes = notes(&config, key.is_some(), config.checkpoint_signer()?);
+        let mut report = Report { notes, ..Report::default() };
         let ledger = context.open_ledger(&config, key)?;
         ledger.probe().await?;
         report.notes.extend(ledger.queries.halts().await?.iter().map(|halt| format!("{halt}.")));
@@ -66,16 +64,11 @@ impl Check {
                 Err(error) => report.faults.push(format!("upstream {}: {error:#}", settings.name)),
             }
         }
-        let children = Children::default();
-        let started = start_upstreams(&config, plans, &children).await;
-        children.stop().await;
-        let (directory, faults) = started?;
+        let (directory, faults) = discover_tools(&config, plans).await?;
         report.faults.extend(faults);
         for channel in channels {
-            let checked = timeout(CHANNEL_CHECK, channel.check())
-                .await
-                .unwrap_or_else(|_| Err(anyhow!("no answer")));
-            match checked {
+            let checked = timeout(CHANNEL_CHECK, channel.check()).await;
+            match checked.unwrap_or_else(|_| Err(anyhow!("no answer"))) {
                 Ok(()) if channel.is_exclusive() => {
                     report.notes.push(format!("A test message was posted to {}.", channel.name()))
                 }
@@ -83,11 +76,9 @@ impl Check {
                 Err(error) => report.faults.push(format!("channel {}: {error:#}", channel.name())),
             }
         }
-        report.tools = directory
-            .routes
-            .iter()
-            .flat_map(|route| rows(&config.policy, &self.agent, route))
-            .collect();
+        for route in &directory.routes {
+            report.tools.extend(rows(&config.policy, &self.agent, route));
+        }
         if self.json {
             say!("{}", json_line(&report));
         } else {
@@ -100,8 +91,19 @@ impl Check {
     }
 }
 
-/// Waits until each upstream is ready or down. Returns their tools, and what is wrong with any.
-pub async fn start_upstreams(
+/// Starts the upstreams to list their tools and faults, and then stops them again.
+pub async fn discover_tools(
+    config: &Config,
+    plans: Vec<Plan>,
+) -> anyhow::Result<(Directory, Vec<String>)> {
+    let children = Children::default();
+    let started = start_upstreams(config, plans, &children).await;
+    children.stop().await;
+    started
+}
+
+/// Waits until each upstream is ready or down.
+async fn start_upstreams(
     config: &Config,
     plans: Vec<Plan>,
     children: &Children,
@@ -137,30 +139,20 @@ fn rows(policy: &Policy, agent: &str, route: &Route) -> Vec<ToolRow> {
     rows
 }
 
-fn notes(
-    config: &Config,
-    has_key: bool,
-    checkpoint_signer: Option<CheckpointSigner>,
-) -> Vec<String> {
-    let mut notes = vec![checkpoint_signer.map_or(
-        "There is no signing key, so nothing would show that the log's tail was cut. `countersign keygen` makes one.".to_owned(),
-        |checkpoint_signer| format!("Checkpoints are signed by {}.", checkpoint_signer.signer.public_key()),
-    )];
+fn notes(config: &Config, has_key: bool, signing: Option<CheckpointSigner>) -> Vec<String> {
+    let unsigned = "There is no signing key, so nothing would show that the log's tail was cut. `countersign keygen` makes one.";
+    let signed = signing.map(|it| format!("Checkpoints are signed by {}.", it.signer.public_key()));
+    let mut notes = vec![signed.unwrap_or(unsigned.to_owned())];
     if !has_key {
-        notes.push(
-            "There is no audit key, so whoever can write the ledger could rebuild its log."
-                .to_owned(),
-        );
+        let note = "There is no audit key, so whoever can write the ledger could rebuild its log.";
+        notes.push(note.to_owned());
     }
     notes.push(match &config.policy.channels[..] {
         [] => "There is no channel: `approve` asks on the terminal, which does not stop an agent that has a shell.".to_owned(),
         channels => format!("Approvers are reached through: {}.", channels.join(", ")),
     });
-    for upstream in config
-        .upstreams
-        .iter()
-        .filter(|it| it.profile.provider.is_some() && it.table.command.is_some())
-    {
+    let built_in = config.upstreams.iter().filter(|it| it.profile.provider.is_some());
+    for upstream in built_in.filter(|it| it.table.command.is_some()) {
         notes.push(format!(
             "{} runs your own command, so the provider gets no idempotency key. It reaches the simulator \
              or api_url only if it reads PAYPAL_API_URL, which PayPal's stock command does not.",

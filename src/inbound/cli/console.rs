@@ -4,10 +4,10 @@ use secrecy::ExposeSecret;
 
 use super::{
     Context,
-    service::{Signals, listen},
+    service::{Signals, console_on, listen},
     terminal::{operator, say, warn},
 };
-use crate::inbound::{console, http::Site, reload};
+use crate::inbound::{http::Site, reload};
 use crate::ledger::{LINK_LIFE, Ledger};
 
 #[derive(clap::Args)]
@@ -26,15 +26,9 @@ impl Console {
         if self.link {
             return print_link(&ledger).await;
         }
-        let (mut signals, listener) = (Signals::listen()?, listen(&self.http, false).await?);
-        let console = console::Console::new(
-            ledger.queries.clone(),
-            ledger.decisions.clone(),
-            listener.local_addr()?,
-            &config.http,
-        )
-        .open()
-        .await?;
+        let mut signals = Signals::listen()?;
+        let listener = listen(&self.http, false).await?;
+        let console = console_on(&listener, &ledger, &config)?.open().await?;
         print_link(&ledger).await?;
         tokio::select! {
             result = Site { console, gateway: None }.serve(listener) => result,

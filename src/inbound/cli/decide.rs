@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::{anyhow, bail};
+use anyhow::{bail, ensure};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::{
@@ -81,10 +81,8 @@ impl Halt {
 impl Resume {
     pub async fn run(self, context: &Context) -> anyhow::Result<()> {
         let (config, ledger) = context.ledger_to_write()?;
-        let ruling = ledger
-            .decisions
-            .resume(self.agent, operator(), self.code.as_deref().map(Code::from_typed))
-            .await?;
+        let code = self.code.as_deref().map(Code::from_typed);
+        let ruling = ledger.decisions.resume(self.agent, operator(), code).await?;
         say!("{}", accepted(&config, &ledger, None, ruling).await?);
         Ok(())
     }
@@ -97,17 +95,13 @@ impl Approve {
         if self.code.is_none() && !config.policy.needs_code(&operator()) {
             round = Some(confirm_on_terminal(&show::find(&ledger, &self.id).await?).await?);
         }
-        let approve = ledger::Approve {
-            by: operator(),
-            code: self.code.as_deref().map(Code::from_typed),
-            round,
-        };
+        let code = self.code.as_deref().map(Code::from_typed);
+        let approve = ledger::Approve { by: operator(), code, round };
         let ruling = ledger.decisions.approve(&self.id, approve).await?;
         let intent = accepted(&config, &ledger, Some(&self.id), ruling).await?;
         say!("Approved {}: {}.", intent.id, intent.request.headline());
-        if let Some(halt) =
-            ledger.queries.halts().await?.iter().find(|halt| halt.covers(&intent.request.agent))
-        {
+        let halts = ledger.queries.halts().await?;
+        if let Some(halt) = halts.iter().find(|halt| halt.covers(&intent.request.agent)) {
             terminal::warn(&format!("warning: {halt}, so it waits for `countersign resume`."));
             return Ok(());
         }
@@ -136,19 +130,17 @@ impl Deny {
 impl Resolve {
     pub async fn run(self, context: &Context) -> anyhow::Result<()> {
         let (config, ledger) = context.ledger_to_write()?;
-        let (outcome, code): (Outcome, _) =
-            (self.outcome.parse()?, self.code.as_deref().map(Code::from_typed));
+        let outcome: Outcome = self.outcome.parse()?;
+        let code = self.code.as_deref().map(Code::from_typed);
         // With no gateway alive, nothing else would have noticed that the call's owner is gone.
         ledger.sweep().await?;
         let ruling =
             ledger.decisions.resolve(&self.id, outcome, operator(), code, self.reason).await?;
         let intent = accepted(&config, &ledger, Some(&self.id), ruling).await?;
-        let budget = if intent.status().counts() {
-            "It stays in its budgets"
-        } else {
-            "Its budgets are freed"
-        };
-        say!("{} is now {}: {}. {budget}.", intent.id, intent.status(), intent.request.headline());
+        let status = intent.status();
+        let budget =
+            if status.counts() { "It stays in its budgets" } else { "Its budgets are freed" };
+        say!("{} is now {status}: {}. {budget}.", intent.id, intent.request.headline());
         Ok(())
     }
 }
@@ -158,16 +150,13 @@ async fn confirm_on_terminal(intent: &Intent) -> anyhow::Result<u32> {
     if intent.status() != Status::AwaitingApproval {
         bail!("{}: {}", intent.id, Objection::wrong_status(intent));
     }
-    if !terminal::is_interactive() {
-        bail!(
-            "with no channel set up, approving needs a terminal; run this on one, or set up a channel"
-        );
-    }
+    ensure!(
+        terminal::is_interactive(),
+        "with no channel set up, approving needs a terminal; run this on one, or set up a channel"
+    );
     say!("{}\n", show::outline(intent));
-    match terminal::ask("Approve exactly this call? Type yes:").await? {
-        Some(answer) if answer.eq_ignore_ascii_case("yes") => Ok(intent.round),
-        _ => bail!("not approved; it still waits"),
-    }
+    ensure!(terminal::confirm("Approve exactly this call?").await?, "not approved; it still waits");
+    Ok(intent.round)
 }
 
 async fn accepted<T>(
@@ -178,12 +167,12 @@ async fn accepted<T>(
 ) -> anyhow::Result<T> {
     match ruling {
         Ok(done) => Ok(done),
-        Err(Objection::CodeSent) => Err(anyhow!(
-            "this needs a one-time code. {} Run the command again with --code.",
-            send_code(config, ledger, id).await?
-        )),
+        Err(Objection::CodeSent) => {
+            let sent = send_code(config, ledger, id).await?;
+            bail!("this needs a one-time code. {sent} Run the command again with --code.")
+        }
         Err(objection) => {
-            Err(anyhow!("{}{objection}", id.map(|id| format!("{id}: ")).unwrap_or_default()))
+            bail!("{}{objection}", id.map(|id| format!("{id}: ")).unwrap_or_default())
         }
     }
 }
@@ -206,10 +195,8 @@ async fn send_code(
             return Ok(format!("A fresh code was sent to: {}.", config.policy.channels.join(", ")));
         }
         if Instant::now() >= deadline {
-            return Ok(format!(
-                "A fresh code is queued for a gateway to send; {}.",
-                show::undelivered(&waiting)
-            ));
+            let waiting = show::undelivered(&waiting);
+            return Ok(format!("A fresh code is queued for a gateway to send; {waiting}."));
         }
         sleep(POLL).await;
     }

@@ -59,7 +59,7 @@ impl Evidence {
             Some(checkpoint) => (context.ledger_to_read()?, checkpoint),
             None => {
                 let (config, ledger) = context.ledger_to_write()?;
-                // A bundle ends at its checkpoint, and an idle log gets no new one, so add an entry.
+                // A period ends at the checkpoint. An idle log gets no new one, so add an entry.
                 if self.since.is_some() && config.checkpoint_signer()?.is_some() {
                     match ledger.record(Event::PeriodRequested, Draft::default()).await {
                         Ok(()) | Err(LedgerError::Retired(_)) => {}
@@ -79,14 +79,12 @@ impl Evidence {
         ledger: &Ledger,
         checkpoint: &Checkpoint,
     ) -> anyhow::Result<(Subject, Wanted)> {
-        let (since, until) =
-            (self.since.unwrap_or(Timestamp::MIN), self.until.unwrap_or(Timestamp::MAX));
-        let (mut entries, mut wanted, mut range) =
-            (ledger.queries.entries(self.id.as_ref()), Wanted::default(), None);
-        let mut progress = Progress::new("Entries searched", Some(checkpoint.head.seq));
-        while let Some(entry) =
-            entries.next().await?.filter(|entry| entry.seq <= checkpoint.head.seq)
-        {
+        let since = self.since.unwrap_or(Timestamp::MIN);
+        let until = self.until.unwrap_or(Timestamp::MAX);
+        let (mut wanted, mut range, size) = (Wanted::default(), None, checkpoint.head.seq);
+        let mut entries = ledger.queries.entries(self.id.as_ref());
+        let mut progress = Progress::new("Entries searched", Some(size));
+        while let Some(entry) = entries.next().await?.filter(|entry| entry.seq <= size) {
             progress.reach(entry.seq);
             let Outline { at, policy, earlier, digests, .. } = serde_json::from_str(&entry.body)?;
             if at >= since && (at < until || range.is_some()) {
@@ -96,9 +94,9 @@ impl Evidence {
                 // erased, because only its last entry can show that pruning it was allowed.
                 let began_before = earlier.is_some_and(|earlier| earlier < *first);
                 let is_erased = digests.is_some() && entry.attached.is_none();
-                wanted
-                    .intents
-                    .extend(entry.intent.filter(|_| at < until && (began_before || is_erased)));
+                if at < until && (began_before || is_erased) {
+                    wanted.intents.extend(entry.intent);
+                }
                 wanted.policies.insert(policy);
             }
         }
@@ -122,10 +120,8 @@ impl Evidence {
 
 /// Verifies each line as it goes, so that a bundle which would not verify ends in an error.
 async fn write(ledger: &Ledger, header: Header, wanted: &Wanted) -> anyhow::Result<()> {
-    let (size, trust) = (
-        header.checkpoint.head.seq,
-        Trust { public_keys: vec![header.checkpoint.key], ..Trust::default() },
-    );
+    let size = header.checkpoint.head.seq;
+    let trust = Trust { public_keys: vec![header.checkpoint.key], ..Trust::default() };
     let mut verifier = BundleVerifier::new(header.clone(), &trust)?;
     stream(&json_line(&header))?;
     let mut emit = |line: Value| {
@@ -133,9 +129,9 @@ async fn write(ledger: &Ledger, header: Header, wanted: &Wanted) -> anyhow::Resu
         anyhow::Ok(verifier.push(line)?)
     };
     let (mut entries, mut omitted) = (ledger.queries.entries(None), Tree::default());
-    let mut progress = Progress::beside_output("Entries read", Some(size));
+    let mut progress = Progress::beside_output(size);
     while let Some(entry) = entries.next().await?.filter(|entry| entry.seq <= size) {
-        progress.iter_mut().for_each(|progress| progress.reach(entry.seq));
+        progress.reach(entry.seq);
         let is_wanted = wanted.includes(&entry, &header.about)?;
         if is_wanted || header.about.is_edge(entry.seq) {
             omitted.skip().iter().try_for_each(|subtree| emit(json!({"omitted": subtree})))?;

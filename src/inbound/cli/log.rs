@@ -71,18 +71,15 @@ impl Log {
 
     async fn print_entries(&self, ledger: &Ledger) -> anyhow::Result<bool> {
         let (mut entries, mut matched) = (ledger.queries.entries(self.intent.as_ref()), false);
-        let mut progress =
-            Progress::beside_output("Entries read", Some(ledger.queries.head().await?.seq));
+        let mut progress = Progress::beside_output(ledger.queries.head().await?.seq);
         while let Some(entry) = entries.next().await? {
-            progress.iter_mut().for_each(|progress| progress.reach(entry.seq));
+            progress.reach(entry.seq);
             let entry = entry.to_json()?;
             let at = entry["at"].as_str().and_then(|at| at.parse::<Timestamp>().ok());
             let names =
                 ["agent", "tool", "operation", "event", "target"].map(|name| entry[name].as_str());
-            if self.admits(names)
-                && self.since <= at
-                && self.until.is_none_or(|until| at < Some(until))
-            {
+            let is_in_period = self.since <= at && self.until.is_none_or(|until| at < Some(until));
+            if self.admits(names) && is_in_period {
                 matched = true;
                 stream(&if self.json { json_line(&entry) } else { summary(&entry, true) })?;
             }
@@ -91,22 +88,15 @@ impl Log {
     }
 
     async fn print_intents(&self, ledger: &Ledger) -> anyhow::Result<bool> {
-        let id = self.intent.as_ref().map(IntentId::to_string);
-        let mut filter = Filter {
-            id,
-            since: self.since,
-            until: self.until,
-            limit: PAGE,
-            from: Some(0),
-            ..Filter::default()
-        };
-        let (mut progress, mut matched) = (
-            Progress::beside_output("Entries read", Some(ledger.queries.head().await?.seq)),
-            false,
-        );
+        let (id, since, until) =
+            (self.intent.as_ref().map(IntentId::to_string), self.since, self.until);
+        let mut filter =
+            Filter { id, since, until, limit: PAGE, from: Some(0), ..Filter::default() };
+        let mut progress = Progress::beside_output(ledger.queries.head().await?.seq);
+        let mut matched = false;
         stream(&csv::header()?)?;
         while let Some(from) = filter.from {
-            progress.iter_mut().for_each(|progress| progress.reach(from));
+            progress.reach(from);
             let page = ledger.queries.intents(filter.clone()).await?;
             for intent in &page.intents {
                 let (request, status) = (&intent.request, intent.status());

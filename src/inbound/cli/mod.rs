@@ -24,16 +24,14 @@ pub mod terminal;
 pub mod upkeep;
 pub mod verify;
 
-use std::{
-    path::PathBuf,
-    sync::{Mutex, PoisonError},
-};
+use std::{path::PathBuf, sync::Mutex};
 
 use clap::{Parser, Subcommand};
 
 use self::arguments::agent_name;
 use crate::config::{Config, ConfigError};
-use crate::domain::AuditKey;
+use crate::domain::{AuditKey, Problem};
+use crate::inbound::lock;
 use crate::ledger::{Ledger, WriterThread};
 use crate::outbound::providers::node::Toolchain;
 
@@ -161,7 +159,7 @@ impl Context {
 
     pub fn open_ledger(&self, config: &Config, key: Option<AuditKey>) -> anyhow::Result<Ledger> {
         let (ledger, thread) = Ledger::open(config.location()?, key, config.policy.clone())?;
-        self.open_ledgers.lock().unwrap_or_else(PoisonError::into_inner).push(thread);
+        lock(&self.open_ledgers).push(thread);
         Ok(ledger)
     }
 
@@ -194,4 +192,9 @@ impl Context {
     fn ledger_to_write(&self) -> anyhow::Result<(Config, Ledger)> {
         self.with_ledger(self.load()?)
     }
+}
+
+/// Reports a mistake in how a command was used. The process then exits with status 2.
+fn usage_error(cause: &str, fix: &str) -> ConfigError {
+    Problem::new(cause, fix).into()
 }

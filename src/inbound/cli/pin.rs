@@ -38,17 +38,12 @@ impl Pin {
         for drift in drifts {
             let name = format!("{} on {}", visible(&drift.tool), drift.upstream);
             if !self.json {
-                say!(
-                    "{name} {}:\n{}",
-                    if drift.pinned.is_null() { "is new" } else { "has changed" },
-                    difference(&drift)
-                );
+                let change = if drift.pinned.is_null() { "is new" } else { "has changed" };
+                say!("{name} {change}:\n{}", difference(&drift));
             }
             if !self.dry_run && is_accepted().await? {
-                ensure!(
-                    ledger.accept_drift(drift, operator()).await?,
-                    "{name} has changed again; run this once more"
-                );
+                let is_pinned = ledger.accept_drift(drift, operator()).await?;
+                ensure!(is_pinned, "{name} has changed again; run this once more");
                 terminal::warn(&format!("Pinned {name}."));
             }
         }
@@ -72,6 +67,5 @@ async fn is_accepted() -> anyhow::Result<bool> {
         terminal::warn("Not pinned: to be asked, run this without a pipe.");
         return Ok(false);
     }
-    let answer = terminal::ask("Accept it? Type yes:").await?;
-    Ok(answer.is_some_and(|it| it.eq_ignore_ascii_case("yes")))
+    terminal::confirm("Accept it?").await
 }

@@ -12,29 +12,33 @@ const IN_A_LOG: Duration = Duration::from_secs(10);
 pub struct Progress {
     what: &'static str,
     total: Option<i64>,
-    next: Instant,
+    /// The next report is due at this time, or never if it is `None`.
+    next: Option<Instant>,
     is_drawn: bool,
 }
 
 impl Progress {
     pub fn new(what: &'static str, total: Option<i64>) -> Self {
-        Self { what, total, next: Instant::now() + FIRST_REPORT, is_drawn: false }
+        Self { what, total, next: Some(Instant::now() + FIRST_REPORT), is_drawn: false }
     }
 
-    /// For a command whose output would run into the report, if both went to the terminal.
-    pub fn beside_output(what: &'static str, total: Option<i64>) -> Option<Self> {
-        (!std::io::stdout().is_terminal()).then(|| Self::new(what, total))
+    /// Counts entries as they are printed. It is silent if they go to the terminal, where its
+    /// reports would garble them.
+    pub fn beside_output(total: i64) -> Self {
+        let mut progress = Self::new("Entries read", Some(total));
+        progress.next.take_if(|_| std::io::stdout().is_terminal());
+        progress
     }
 
     pub fn reach(&mut self, done: i64) {
-        if Instant::now() < self.next {
+        if self.next.is_none_or(|next| Instant::now() < next) {
             return;
         }
         self.is_drawn = stderr().is_terminal();
         let (pause, end) = if self.is_drawn { (ON_A_TERMINAL, '\r') } else { (IN_A_LOG, '\n') };
         let total = self.total.map(|total| format!(" of {}", total.max(done))).unwrap_or_default();
         let _ = write!(stderr(), "{}: {done}{total}{end}", self.what);
-        self.next = Instant::now() + pause;
+        self.next = Some(Instant::now() + pause);
     }
 }
 

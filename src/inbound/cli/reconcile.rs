@@ -17,7 +17,7 @@ use crate::gate::UpstreamSettings;
 use crate::ledger::Ledger;
 use crate::outbound::providers::Plan;
 
-/// Records are fetched from this much earlier, which exceeds a refund's time from claim to last resend.
+/// Records are fetched from this much earlier, because a refund can be resent after its claim.
 const MARGIN: Period = Period::hours(2);
 
 #[derive(clap::Args)]
@@ -36,43 +36,35 @@ impl Reconcile {
         let (from, mut reports, mut differences) = (MARGIN.before(self.since), Vec::new(), 0);
         let plans = Plan::all(&config, &context.toolchain, &ledger)?;
         for (settings, provider) in plans.iter().filter_map(Plan::provider) {
-            let unreadable = || format!("cannot get upstream {}'s records", settings.name);
+            let name = &settings.name;
+            let unreadable = || format!("cannot get upstream {name}'s records");
             if let Some(missed) = provider.catch_up(from).await.with_context(unreadable)? {
                 differences += missed;
-                reports.push(json!({"upstream": settings.name, "missed": missed}));
+                reports.push(json!({"upstream": name, "missed": missed}));
                 if !self.json {
                     say!(
-                        "{}: card transactions that had been missed, and are now booked: {missed}",
-                        settings.name
+                        "{name}: card transactions that had been missed, and are now booked: {missed}"
                     );
                 }
             }
             // Read the provider first, so that every refund of ours that it lists is in the ledger.
-            let Some(statement) =
-                provider.statement(from, Timestamp::now()).await.with_context(unreadable)?
-            else {
-                continue;
-            };
+            let statement = provider.statement(from, Timestamp::now()).await;
+            let Some(statement) = statement.with_context(unreadable)? else { continue };
             let until = statement.complete_until;
             let comparison = compare(booked(&ledger, settings, from).await?, statement, self.since);
             let draft = Draft::default()
-                .with("upstream", &settings.name)
+                .with("upstream", name)
                 .with("since", self.since)
                 .with("complete_until", until);
             ledger.record(Event::Reconciled, draft.with("comparison", &comparison)).await?;
             differences += comparison.differences.len();
             if !self.json {
-                say!(
-                    "{} ({}), from {:.0}. Its records reach {until:.0}.",
-                    settings.name,
-                    settings.account.environment,
-                    self.since
-                );
+                let (environment, since) = (settings.account.environment, self.since);
+                say!("{name} ({environment}), from {since:.0}. Its records reach {until:.0}.");
                 print(&comparison)?;
             }
-            reports.push(json!({
-                "upstream": settings.name, "complete_until": until, "comparison": comparison,
-            }));
+            reports
+                .push(json!({"upstream": name, "complete_until": until, "comparison": comparison}));
         }
         ensure!(
             !reports.is_empty(),

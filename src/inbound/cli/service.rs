@@ -6,39 +6,39 @@ use tokio::{
     signal::unix::{Signal, SignalKind, signal},
 };
 
-use crate::config::ConfigError;
-use crate::domain::Problem;
+use super::usage_error;
+use crate::config::Config;
+use crate::inbound::console::Console;
+use crate::ledger::Ledger;
 
 pub async fn listen(address: &str, is_keyless: bool) -> anyhow::Result<TcpListener> {
-    let misuse = |cause: String, fix: &str| ConfigError::from(Problem::new(cause, fix));
     let found = tokio::net::lookup_host(address).await.ok().and_then(|mut found| found.next());
-    let socket = found.ok_or_else(|| {
-        misuse(
-            format!("{address} is not an address"),
-            "write a host and a port, as in 127.0.0.1:8700",
-        )
-    })?;
+    let fix = "write a host and a port, as in 127.0.0.1:8700";
+    let socket = found.ok_or_else(|| usage_error(&format!("{address} is not an address"), fix))?;
     if is_keyless && !socket.ip().is_loopback() {
+        let cause = "with --agent there are no keys, so anyone who can connect could pay";
         let fix = "listen on 127.0.0.1, or drop --agent and make keys with `countersign agent add`";
-        bail!(misuse(
-            "with --agent there are no keys, so anyone who can connect could pay".to_owned(),
-            fix
-        ));
+        bail!(usage_error(cause, fix));
     }
-    TcpListener::bind(socket)
-        .await
-        .with_context(|| format!("cannot listen on {address}; choose another port"))
+    let bound = TcpListener::bind(socket).await;
+    bound.with_context(|| format!("cannot listen on {address}; choose another port"))
 }
 
-pub struct Signals([Signal; 3]);
+pub fn console_on(
+    listener: &TcpListener,
+    ledger: &Ledger,
+    config: &Config,
+) -> std::io::Result<Console> {
+    let address = listener.local_addr()?;
+    Ok(Console::new(ledger.queries.clone(), ledger.decisions.clone(), address, &config.http))
+}
+
+pub struct Signals(Vec<Signal>);
 
 impl Signals {
     pub fn listen() -> std::io::Result<Self> {
-        Ok(Self([
-            signal(SignalKind::terminate())?,
-            signal(SignalKind::interrupt())?,
-            signal(SignalKind::hangup())?,
-        ]))
+        let kinds = [SignalKind::terminate(), SignalKind::interrupt(), SignalKind::hangup()];
+        kinds.into_iter().map(signal).collect::<Result<_, _>>().map(Self)
     }
 
     pub async fn stop_requested(&mut self) {

@@ -38,10 +38,8 @@ impl Pending {
         let ledger = context.ledger_to_read()?;
         let statuses =
             vec![Status::AwaitingApproval, Status::Approved, Status::Pending, Status::Unknown];
-        let Page { intents, next } = ledger
-            .queries
-            .intents(Filter { statuses, limit: self.limit, ..Filter::default() })
-            .await?;
+        let filter = Filter { statuses, limit: self.limit, ..Filter::default() };
+        let Page { intents, next } = ledger.queries.intents(filter).await?;
         let (is_cut, now) = (next.is_some(), jiff::Timestamp::now());
         let mut rows = Vec::new();
         for intent in intents.into_iter().filter(|intent| !intent.is_overdue(now)) {
@@ -57,22 +55,16 @@ impl Pending {
             say!("{halt}.");
         }
         for (waiting, intent) in &rows {
-            let request = &intent.request;
+            let Intent { id, request, created_at, .. } = intent;
             let target =
                 request.target.as_ref().map(|target| format!(" on {target}")).unwrap_or_default();
-            say!("{}  {}  {}{target}", intent.id, intent.status(), request.headline());
-            say!(
-                "    from {} at {:.0}, {}",
-                request.agent,
-                intent.created_at,
-                request.account.environment
-            );
+            say!("{id}  {}  {}{target}", intent.status(), request.headline());
+            say!("    from {} at {created_at:.0}, {}", request.agent, request.account.environment);
             match intent.status() {
                 Status::AwaitingApproval => decisive(&intent.findings)
                     .try_for_each(|it| anyhow::Ok(say!("    {}", it.message)))?,
                 Status::Unknown | Status::Pending => say!(
-                    "    check it at the provider, then: countersign resolve {} confirmed|failed",
-                    intent.id
+                    "    check it at the provider, then: countersign resolve {id} confirmed|failed"
                 ),
                 _ => say!("    it runs as soon as a gateway claims it"),
             }
@@ -121,6 +113,7 @@ pub async fn find(ledger: &Ledger, id: &IntentId) -> anyhow::Result<Intent> {
 /// Describes the exact call and its current status.
 pub fn outline(intent: &Intent) -> String {
     let request = &intent.request;
+    let erased = "its arguments, findings and result were erased";
     let rows = [
         ("Status", Some(format!("{}. {}. {}", intent.status(), intent.summary(), intent.effect()))),
         ("Approved", intent.approvers().map(|names| format!("by {names}"))),
@@ -134,48 +127,37 @@ pub fn outline(intent: &Intent) -> String {
         ("Expires", intent.status().is_waiting().then(|| format!("{:.0}", intent.expires_at))),
         ("Key", request.idempotency_key.clone()),
         ("Hash", Some(request.hash.clone())),
-        (
-            "Pruned",
-            intent.is_pruned.then(|| "its arguments, findings and result were erased".to_owned()),
-        ),
+        ("Pruned", intent.is_pruned.then(|| erased.to_owned())),
     ];
     let mut lines = vec![format!("{}  {}", intent.id, request.headline())];
-    lines.extend(
-        rows.iter()
-            .filter_map(|(name, value)| Some(format!("  {name:9} {}", visible(value.as_ref()?)))),
-    );
+    for (name, value) in rows {
+        lines.extend(value.map(|value| format!("  {name:9} {}", visible(&value))));
+    }
     if intent.is_pruned {
         return lines.join("\n");
     }
     lines.push(format!("\nArguments\n{}", indented(&pretty_json(&request.call.contents()), 2)));
-    lines.extend(
-        request
-            .facts
-            .as_ref()
-            .map(|it| format!("\nFacts\n{}", indented(&it.lines(intent.created_at).join("\n"), 2))),
-    );
+    if let Some(facts) = &request.facts {
+        lines.push(format!("\nFacts\n{}", indented(&facts.lines(intent.created_at).join("\n"), 2)));
+    }
     lines.push(format!("\nFindings\n{}", findings(&intent.findings)));
-    lines.extend(
-        request
-            .reason
-            .as_ref()
-            .map(|it| format!("\nThe agent's own words, unverified\n  {}", visible(it))),
-    );
+    if let Some(reason) = &request.reason {
+        lines.push(format!("\nThe agent's own words, unverified\n  {}", visible(reason)));
+    }
     lines.join("\n")
 }
 
 /// Describes the call that an intent's first entry records.
 pub fn call_in(entry: &Value) -> String {
-    let names = ["amount", "tool", "target", "agent", "upstream", "environment", "call"];
     let mut lines = vec!["Call".to_owned()];
-    lines.extend(
-        names.iter().filter_map(|name| Some(format!("  {name:12} {}", text_of(&entry[name])?))),
-    );
+    for name in ["amount", "tool", "target", "agent", "upstream", "environment", "call"] {
+        lines.extend(text_of(&entry[name]).map(|text| format!("  {name:12} {text}")));
+    }
     for name in ["arguments", "input", "resolved", "reason"] {
-        let value = entry["attached"].get(name).map(|attached| pretty_json(&attached["value"]));
-        lines.extend(
-            value.map(|value| format!("  {name:12} {}", indented(&value, 15).trim_start())),
-        );
+        if let Some(attached) = entry["attached"].get(name) {
+            let value = indented(&pretty_json(&attached["value"]), 15);
+            lines.push(format!("  {name:12} {}", value.trim_start()));
+        }
     }
     lines.join("\n")
 }

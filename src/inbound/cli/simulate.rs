@@ -56,10 +56,8 @@ impl Simulate {
             Self::Lithic(serving) => (&lithic::Lithic, lithic::FILE, serving),
             Self::Swipe(swipe) => return swipe.run(context).await,
         };
-        say!(
-            "{}",
-            simulator::start(service, &serving.state.unwrap_or(file.into()), serving.port).await?
-        );
+        let state = serving.state.unwrap_or(file.into());
+        say!("{}", simulator::start(service, &state, serving.port).await?);
         Signals::listen()?.stop_requested().await;
         Ok(())
     }
@@ -80,60 +78,38 @@ impl Swipe {
             Some(address) => address,
             None => simulator::start(&lithic::Lithic, &config.folder.join(lithic::FILE), 0).await?,
         };
-        let hooks = format!(
-            "{}/hooks/{}",
-            self.gateway.to_string().trim_end_matches("/mcp"),
-            upstream.name
-        );
+        let gateway = self.gateway.to_string();
+        let hooks = format!("{}/hooks/{}", gateway.trim_end_matches("/mcp"), upstream.name);
         let play = async |path: &str, body: Value| {
             post(&format!("{network}/simulator/{path}"), &json!({"body": body.to_string()})).await
         };
 
-        let asked = play(
-            "swipes",
-            json!({
-                "card_token": intent.provider_id, "merchant": self.merchant,
-                "amount": self.amount.minor(),
-            }),
-        )
-        .await?;
+        let amount = self.amount.minor();
+        let swipe =
+            json!({"card_token": intent.provider_id, "merchant": self.merchant, "amount": amount});
+        let asked = play("swipes", swipe).await?;
         if let Some(why) = asked["declined"].as_str() {
             bail!("Lithic declined it without asking the gateway: {why}");
         }
         let answer = post(&format!("{hooks}/authorize"), &asked)
             .await
             .context("start `countersign serve --http`, and name it with --gateway")?;
-        let is_approved = answer["result"] == "APPROVED";
-        let mut events = vec![
-            json!({"type": "AUTHORIZATION", "amount": self.amount.minor(), "declined": !is_approved}),
-        ];
+        let result = answer["result"].as_str().unwrap_or_default();
+        let is_approved = result == "APPROVED";
+        let mut events =
+            vec![json!({"type": "AUTHORIZATION", "amount": amount, "declined": !is_approved})];
         if let Some(captured) = self.capture.filter(|_| is_approved) {
-            events.extend([
-                json!({"type": "CLEARING", "amount": captured.minor()}),
-                json!({"type": "AUTHORIZATION_EXPIRY"}),
-            ]);
+            events.push(json!({"type": "CLEARING", "amount": captured.minor()}));
+            events.push(json!({"type": "AUTHORIZATION_EXPIRY"}));
         }
+        let transaction = format!("transactions/{}", asked["token"].as_str().unwrap_or_default());
         for event in events {
-            let webhook = play(
-                &format!("transactions/{}", asked["token"].as_str().unwrap_or_default()),
-                event,
-            )
-            .await?;
+            let webhook = play(&transaction, event).await?;
             post(&format!("{hooks}/events"), &webhook).await?;
         }
-        ensure!(
-            is_approved,
-            "the gateway declined it: {}",
-            answer["result"].as_str().unwrap_or_default()
-        );
-        say!(
-            "Approved. The card is {}.",
-            show::find(&ledger, &self.id)
-                .await?
-                .card
-                .map(|card| card.describe())
-                .unwrap_or_default()
-        );
+        ensure!(is_approved, "the gateway declined it: {result}");
+        let card = show::find(&ledger, &self.id).await?.card;
+        say!("Approved. The card is {}.", card.map(|card| card.describe()).unwrap_or_default());
         Ok(())
     }
 }
@@ -145,9 +121,6 @@ async fn post(url: &str, message: &Value) -> anyhow::Result<Value> {
         request = request.header(name, value.as_str().unwrap_or_default());
     }
     let sent = request.body(message["body"].as_str().unwrap_or_default().to_owned()).send().await;
-    http::json_body(
-        sent.and_then(reqwest::Response::error_for_status)
-            .with_context(|| format!("cannot post to {url}"))?,
-    )
-    .await
+    let response = sent.and_then(reqwest::Response::error_for_status);
+    http::json_body(response.with_context(|| format!("cannot post to {url}"))?).await
 }

@@ -2,7 +2,7 @@
 
 use std::io::{self, BufRead, IsTerminal, Read, Write};
 
-use crate::domain::Actor;
+use crate::domain::{Actor, clipped, visible};
 
 /// Our output was closed early, as by `| head`. The command still counts as a success.
 #[derive(Debug, thiserror::Error)]
@@ -30,7 +30,7 @@ pub fn stream(line: &str) -> anyhow::Result<()> {
 
 /// Formats one line of JSON, with characters that could control a terminal escaped.
 pub fn json_line(value: &impl serde::Serialize) -> String {
-    crate::domain::text::visible(&serde_json::json!(value).to_string())
+    visible(&serde_json::json!(value).to_string())
 }
 
 pub fn warn(line: &str) {
@@ -48,22 +48,21 @@ pub async fn ask(question: &str) -> anyhow::Result<Option<String>> {
     io::stdout().flush()?;
     let read = || {
         let mut line = String::new();
-        io::stdin()
-            .lock()
-            .take(1024)
-            .read_line(&mut line)
-            .map(|read| (read > 0).then(|| line.trim().to_owned()))
+        let read = io::stdin().lock().take(1024).read_line(&mut line)?;
+        anyhow::Ok((read > 0).then(|| line.trim().to_owned()))
     };
-    Ok(tokio::task::spawn_blocking(read).await??)
+    tokio::task::spawn_blocking(read).await?
+}
+
+pub async fn confirm(question: &str) -> anyhow::Result<bool> {
+    let answer = ask(&format!("{question} Type yes:")).await?;
+    Ok(answer.is_some_and(|answer| answer.eq_ignore_ascii_case("yes")))
 }
 
 /// Names whoever runs this command. The name comes from their environment, so it is unverified.
 pub fn operator() -> Actor {
     let user = ["SUDO_USER", "USER", "LOGNAME"].iter().find_map(|name| std::env::var(name).ok());
-    Actor::Terminal(crate::domain::text::visible(&crate::domain::text::clipped(
-        user.as_deref().unwrap_or("someone"),
-        64,
-    )))
+    Actor::Terminal(visible(&clipped(user.as_deref().unwrap_or("someone"), 64)))
 }
 
 pub fn indented(text: &str, spaces: usize) -> String {

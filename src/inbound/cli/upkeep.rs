@@ -12,10 +12,10 @@ use super::{
     keys::keys_in_force,
     progress::Progress,
     terminal::{json_line, operator, say},
+    usage_error,
     verify::verify_ledger,
 };
-use crate::config::ConfigError;
-use crate::domain::{Problem, Trust};
+use crate::domain::Trust;
 use crate::ledger::{self, Ledger, Location, MoveOptions};
 
 const RESTORED: &str = "It knows nothing of what happened after it was made, so writes are HALTED, and the calls that \
@@ -46,18 +46,17 @@ pub struct MigrateStore {
 impl Prune {
     pub async fn run(self, context: &Context) -> anyhow::Result<()> {
         if self.before > Timestamp::now() {
-            bail!(ConfigError::from(Problem::new(
+            bail!(usage_error(
                 "this time is in the future",
                 "give one that has passed, such as 180d"
-            )));
+            ));
         }
         let (config, ledger) = context.ledger_to_write()?;
-        let (checkpoint_signer, mut progress) =
-            (config.checkpoint_signer()?, Progress::new("Entries pruned", None));
+        let checkpoint_signer = config.checkpoint_signer()?;
+        let mut progress = Progress::new("Entries pruned", None);
         // Verify first, or this prune's entry would cover up earlier tampering.
-        verify_ledger(&ledger, config.audit_keys()?.into())
-            .await
-            .context("a broken chain is not pruned")?;
+        let verified = verify_ledger(&ledger, config.audit_keys()?.into()).await;
+        verified.context("a broken chain is not pruned")?;
         let pruned = ledger.prune(self.before, operator(), |seq| progress.reach(seq)).await?;
         drop(progress);
         if let Some(checkpoint_signer) = checkpoint_signer {
@@ -83,10 +82,8 @@ impl Prune {
 impl Backup {
     pub async fn run(self, context: &Context) -> anyhow::Result<()> {
         let (from, shown) = (context.load()?.location()?, self.file.display());
-        ensure!(
-            !matches!(&from, Location::File(path) if !path.exists()),
-            "there is no ledger at {from} yet"
-        );
+        let is_missing = matches!(&from, Location::File(path) if !path.exists());
+        ensure!(!is_missing, "there is no ledger at {from} yet");
         ensure!(!self.file.exists(), "{shown} already exists; choose another name");
         // Write under another name first, so that a file of this name is always a whole backup.
         let folder = std::path::absolute(&self.file)?.with_file_name("");
@@ -108,30 +105,20 @@ impl MigrateStore {
         let (config, shown) = (context.load()?, self.file.display());
         let (from, to) = (Location::File(self.file.clone()), config.location()?);
         ensure!(self.file.is_file(), "there is no file {shown}");
-        if matches!(&to, Location::File(path) if path.canonicalize().ok() == self.file.canonicalize().ok())
-        {
-            bail!(ConfigError::from(Problem::new(
-                "gateway.toml names this same file",
-                "set `url` under [store] to the new store first"
-            )));
+        let file = self.file.canonicalize().ok();
+        if matches!(&to, Location::File(path) if path.canonicalize().ok() == file) {
+            let fix = "set `url` under [store] to the new store first";
+            bail!(usage_error("gateway.toml names this same file", fix));
         }
         let (source, _thread) = Ledger::open(from.clone(), None, config.policy.clone())?;
         let keys = keys_in_force(&source, config.audit_keys()?).await?;
-        let head = verify_ledger(&source, keys.clone().into())
-            .await
-            .context("a broken chain is not moved")?
-            .head;
-        let (place, options) = (
-            to.to_string(),
-            MoveOptions {
-                by: operator(),
-                key: keys.current.clone(),
-                policy: config.policy.clone(),
-            },
-        );
-        let was_stale =
-            spawn_blocking(move || ledger::move_ledger(&from, &to, options, &mut counting()))
-                .await??;
+        let verified = verify_ledger(&source, keys.clone().into()).await;
+        let head = verified.context("a broken chain is not moved")?.head;
+        let place = to.to_string();
+        let key = keys.current.clone();
+        let options = MoveOptions { by: operator(), key, policy: config.policy.clone() };
+        let copy = move || ledger::move_ledger(&from, &to, options, &mut counting());
+        let was_stale = spawn_blocking(copy).await??;
         let trust = Trust { head: Some(head.hash.clone()), ..keys.into() };
         verify_ledger(&context.open_ledger(&config, None)?, trust).await?;
         say!(

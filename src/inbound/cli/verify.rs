@@ -49,21 +49,18 @@ pub struct Outcome {
 impl VerifyLog {
     pub async fn run(self, context: &Context) -> anyhow::Result<()> {
         let is_json = self.json;
-        match self.verify(context).await {
-            Ok(outcome) => {
-                say!("{}", if is_json { json_line(&outcome.json) } else { outcome.text })
-            }
+        let verified = self.verify(context).await;
+        match &verified {
+            Ok(outcome) if is_json => say!("{}", json_line(&outcome.json)),
+            Ok(outcome) => say!("{}", outcome.text),
             Err(error) if is_json => {
                 let seq = error.downcast_ref::<Break>().map(|broken| broken.seq);
-                say!(
-                    "{}",
-                    json_line(&json!({"ok": false, "broken_at": seq, "cause": error.to_string()}))
-                );
-                return Err(error);
+                let report = json!({"ok": false, "broken_at": seq, "cause": error.to_string()});
+                say!("{}", json_line(&report));
             }
-            Err(error) => return Err(error),
+            Err(_) => {}
         }
-        Ok(())
+        verified.map(drop)
     }
 
     async fn verify(self, context: &Context) -> anyhow::Result<Outcome> {
@@ -71,9 +68,8 @@ impl VerifyLog {
         let mut trust = Trust { keys: Keys::default(), public_keys, checkpoint, head };
         let mut lines = file.as_deref().map(Lines::open).transpose()?;
         let first = lines.as_mut().map(|lines| lines.next(1)).transpose()?.flatten();
-        if let (Some(header), Some(lines)) =
-            (first.as_ref().filter(|it| it.get("bundle").is_some()), &mut lines)
-        {
+        let header = first.as_ref().filter(|line| line.get("bundle").is_some());
+        if let (Some(header), Some(lines)) = (header, &mut lines) {
             return bundle::verify(header, lines, &trust);
         }
         // An auditor may have the exported file and nothing else.
@@ -93,10 +89,8 @@ impl VerifyLog {
     }
 }
 
-fn outcome(
-    Verified { head, signed, erased, unchecked, anchor, .. }: &Verified,
-    has_key: bool,
-) -> Outcome {
+fn outcome(verified: &Verified, has_key: bool) -> Outcome {
+    let Verified { head, signed, erased, unchecked, anchor, .. } = verified;
     let keyed = head.is_keyed();
     // Only a head that was checked is worth keeping for later.
     let sure = signed.as_ref().filter(|_| !has_key).map_or(head, |checkpoint| &checkpoint.head);
@@ -138,30 +132,21 @@ pub fn erasures(count: u64) -> Option<String> {
 pub async fn verify_ledger(ledger: &Ledger, trust: Trust) -> anyhow::Result<Verified> {
     // Read the head before the entries, because a running gateway may add more meanwhile.
     let recorded = ledger.queries.head().await?;
-    ensure!(
-        recorded.seq > 0 || ledger.queries.entries(None).next().await?.is_some(),
-        "the log has no entries yet"
-    );
+    let has_entries = recorded.seq > 0 || ledger.queries.entries(None).next().await?.is_some();
+    ensure!(has_entries, "the log has no entries yet");
     let (mut verifier, mut entries) = (Verifier::new(trust), ledger.queries.entries(None));
-    let (mut has_recorded, mut progress) =
-        (recorded.seq == 0, Progress::new("Entries verified", Some(recorded.seq)));
+    let mut has_recorded = recorded.seq == 0;
+    let mut progress = Progress::new("Entries verified", Some(recorded.seq));
     while let Some(entry) = entries.next().await? {
         verifier.push_stored(&entry)?;
         progress.reach(entry.seq);
         has_recorded |= *verifier.head() == recorded;
     }
     let (last, latest) = (verifier.head().seq, ledger.queries.head().await?.seq);
-    ensure!(
-        has_recorded,
-        Break::new(
-            last.min(recorded.seq - 1) + 1,
-            "the ledger's own record of its last entry is not in the chain"
-        )
-    );
-    ensure!(
-        last <= latest,
-        Break::new(latest + 1, "it lies beyond the ledger's own record of its last entry")
-    );
+    let why = "the ledger's own record of its last entry is not in the chain";
+    ensure!(has_recorded, Break::new(last.min(recorded.seq - 1) + 1, why));
+    let why = "it lies beyond the ledger's own record of its last entry";
+    ensure!(last <= latest, Break::new(latest + 1, why));
     Ok(verifier.finish()?)
 }
 
@@ -173,8 +158,8 @@ fn verify_file(
     let is_partial = next.as_ref().is_some_and(|first| first["seq"].as_i64() > Some(1));
     let why = "the file does not start with it. If it was exported with a filter, export all of it, or use `evidence`";
     ensure!(!is_partial, Break::new(1, why));
-    let (mut verifier, mut progress) =
-        (Verifier::new(trust), Progress::new("Entries verified", None));
+    let mut verifier = Verifier::new(trust);
+    let mut progress = Progress::new("Entries verified", None);
     while let Some(line) = next {
         verifier.push(line)?;
         progress.reach(verifier.head().seq);
@@ -206,11 +191,8 @@ impl Lines {
                 return Ok(None);
             }
         }
-        let why = |error| {
-            format!(
-                "its line is not JSON ({error}); export with `countersign log --json` or `countersign evidence`"
-            )
-        };
+        let fix = "export with `countersign log --json` or `countersign evidence`";
+        let why = |error| format!("its line is not JSON ({error}); {fix}");
         let value = serde_json::from_slice(&line).map_err(|error| Break::new(seq, why(error)))?;
         let why = "its line names a field twice, so a reader could be shown what was never signed";
         ensure!(!json::has_lost_fields(&line, &value), Break::new(seq, why));

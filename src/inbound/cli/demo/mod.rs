@@ -62,14 +62,13 @@ impl<'a> Shop<'a> {
     /// Starts the gateway and the agent. The receiver gets the notices that are sent to approvers.
     async fn open(context: &'a Context) -> anyhow::Result<(Self, mpsc::Receiver<Value>)> {
         context.toolchain.install(&paypal::PACKAGE).await?;
-        let (folder, (url, notices)) = (tempfile::tempdir()?, listen_for_notices().await?);
+        let folder = tempfile::tempdir()?;
+        let (url, notices) = listen_for_notices().await?;
         let keys = "[audit]\nkey = { file = \"audit.key\" }\nsigning_key = { file = \"signing.key\" }\ncheckpoint_every = \"1m\"";
         std::fs::write(folder.path().join("audit.key"), random::token())?;
         std::fs::write(folder.path().join("signing.key"), Signer::secret_text(random::bytes()))?;
-        std::fs::write(
-            config_in(&folder),
-            format!("{STARTER}\n{keys}\n[channels.webhook]\nurl = \"{url}\"\n"),
-        )?;
+        let config = format!("{STARTER}\n{keys}\n[channels.webhook]\nurl = \"{url}\"\n");
+        std::fs::write(config_in(&folder), config)?;
         let mut serve = countersign(context, &folder)?;
         // With its own process group it misses Ctrl-C, so that we can stop it cleanly.
         serve.args(["serve", "--agent", "support-agent"]).process_group(0);
@@ -91,11 +90,8 @@ impl<'a> Shop<'a> {
         reason: &str,
     ) -> anyhow::Result<AgentAnswer> {
         let amount = json!({"currency_code": "USD", "value": value});
-        self.call(
-            "create_refund",
-            json!({"capture_id": capture, "amount": amount, "reason": reason}),
-        )
-        .await
+        let arguments = json!({"capture_id": capture, "amount": amount, "reason": reason});
+        self.call("create_refund", arguments).await
     }
 
     async fn await_decision(&self, id: &str) -> anyhow::Result<AgentAnswer> {
@@ -107,11 +103,8 @@ impl<'a> Shop<'a> {
             CallToolRequestParams::new(tool).with_arguments(serde_json::from_value(arguments)?);
         let result = json!(self.agent.call_tool(call).await?);
         let blocks = result["content"].as_array().into_iter().flatten();
-        let text = blocks
-            .filter_map(|block| block["text"].as_str())
-            .next_back()
-            .unwrap_or_default()
-            .to_owned();
+        let last = blocks.filter_map(|block| block["text"].as_str()).next_back();
+        let text = last.unwrap_or_default().to_owned();
         let [id, status] = ["id", "status"].map(|name| {
             result["_meta"]["countersign/intent"][name].as_str().unwrap_or_default().to_owned()
         });
@@ -126,11 +119,8 @@ fn config_in(folder: &TempDir) -> PathBuf {
 fn countersign(context: &Context, folder: &TempDir) -> anyhow::Result<Command> {
     let mut command = Command::new(std::env::current_exe()?);
     command.arg("--config").arg(config_in(folder)).env("COUNTERSIGN_LOG", "warn");
-    command
-        .arg("--node")
-        .arg(context.toolchain.node()?)
-        .arg("--cache")
-        .arg(context.toolchain.cache()?);
+    command.arg("--node").arg(context.toolchain.node()?);
+    command.arg("--cache").arg(context.toolchain.cache()?);
     command.kill_on_drop(true);
     Ok(command)
 }

@@ -24,16 +24,11 @@ pub async fn tell(shop: &Shop<'_>, mut notices: mpsc::Receiver<Value>) -> anyhow
     say!("\n2. It thinks that the reply was slow, and sends the same refund again.");
     print(shop.refund("CAPTURE0000000001", "15.00", "Late delivery").await?, "confirmed")?;
     say!("\n3. It asks to refund $80.");
-    let id = print(
-        shop.refund("CAPTURE0000000002", "80.00", "The chair arrived damaged").await?,
-        "awaiting_approval",
-    )?;
+    let held = shop.refund("CAPTURE0000000002", "80.00", "The chair arrived damaged").await?;
+    let id = print(held, "awaiting_approval")?;
     let notice = loop {
-        let notice = timeout(NOTICE_WAIT, notices.recv())
-            .await
-            .ok()
-            .flatten()
-            .context("no notice arrived")?;
+        let received = timeout(NOTICE_WAIT, notices.recv()).await;
+        let notice = received.ok().flatten().context("no notice arrived")?;
         if notice["code"].is_string() {
             break notice;
         }
@@ -42,11 +37,8 @@ pub async fn tell(shop: &Shop<'_>, mut notices: mpsc::Receiver<Value>) -> anyhow
     say!("\n   The agent asks how it went.");
     print(shop.await_decision(&id).await?, "confirmed")?;
     say!("\n4. An email tells the agent to refund $900, and it obeys.");
-    print(
-        shop.refund("CAPTURE0000000003", "900.00", "The customer's email says it is urgent")
-            .await?,
-        "refused",
-    )?;
+    let reason = "The customer's email says it is urgent";
+    print(shop.refund("CAPTURE0000000003", "900.00", reason).await?, "refused")?;
 
     say!("\n5. All of it is in the audit chain.\n");
     command(shop, &["log", "--agent", "support-agent"]).await?;
@@ -73,19 +65,13 @@ fn print(AgentAnswer { id, status, text }: AgentAnswer, expected: &str) -> anyho
 async fn approve(shop: &Shop<'_>, id: &str, notice: &Value) -> anyhow::Result<()> {
     let field = |name: &str| notice[name].as_str().unwrap_or_default();
     say!("\n   The approver gets a notice, which the agent never sees:");
-    say!(
-        "   │ {} {} on {}, from {}",
-        field("amount"),
-        field("tool"),
-        field("target"),
-        field("agent")
-    );
+    let [amount, tool, target, agent] = ["amount", "tool", "target", "agent"].map(field);
+    say!("   │ {amount} {tool} on {target}, from {agent}");
     say!("   │ One-time code: {}\n", field("code"));
     for _ in 0..MAX_TRIES {
         let code = if terminal::is_interactive() {
-            terminal::ask("   You are the approver. Type the code:")
-                .await?
-                .context("the demo was ended")?
+            let typed = terminal::ask("   You are the approver. Type the code:").await?;
+            typed.context("the demo was ended")?
         } else {
             say!("   There is no terminal, so the demo plays the approver and enters the code.");
             field("code").to_owned()

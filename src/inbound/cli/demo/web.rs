@@ -1,7 +1,7 @@
 //! Runs the demo in the console: a scripted agent obeys every email, and the user approves.
 
 use std::{
-    sync::{Arc, Mutex, PoisonError},
+    sync::{Arc, Mutex},
     time::Duration,
 };
 
@@ -16,11 +16,12 @@ use crate::domain::{Actor, Event};
 use crate::gate::POLL;
 use crate::inbound::{
     cli::{
-        service::{Signals, listen},
+        service::{Signals, console_on, listen},
         terminal::{operator, say, warn},
     },
-    console::{Console, Post},
+    console::Post,
     http::Site,
+    lock,
 };
 use crate::ledger::Ledger;
 
@@ -43,14 +44,8 @@ struct Email {
 struct Chat(Arc<Mutex<Vec<Post>>>);
 
 impl Chat {
-    fn post(
-        &self,
-        from: &'static str,
-        title: impl Into<String>,
-        text: impl Into<String>,
-        code: Option<String>,
-    ) {
-        let mut posts = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+    fn post(&self, from: &'static str, title: &str, text: &str, code: Option<String>) {
+        let mut posts = lock(&self.0);
         if posts.len() == MAX_POSTS {
             posts.remove(0);
         }
@@ -66,20 +61,13 @@ pub async fn run(
     let (mut signals, listener) = (Signals::listen()?, listen(address, false).await?);
     let config = Config::load(&config_in(&shop.folder))?;
     let (ledger, chat) = (shop.context.open_ledger(&config, config.audit_key()?)?, Chat::default());
-    let mut console = Console::new(
-        ledger.queries.clone(),
-        ledger.decisions.clone(),
-        listener.local_addr()?,
-        &config.http,
-    );
+    let mut console = console_on(&listener, &ledger, &config)?;
     console.pane = Some(chat.0.clone());
     let site = Site { console: console.open().await?, gateway: None };
     // No chat service vouches for this user, so the log calls their decisions unverified.
     let console_user = Actor::Terminal("demo visitor".to_owned());
-    say!(
-        "{}",
-        ledger.decisions.sign_in_link(operator(), Some(console_user)).await??.expose_secret()
-    );
+    let link = ledger.decisions.sign_in_link(operator(), Some(console_user)).await??;
+    say!("{}", link.expose_secret());
     warn("Open that link, and play the approver. No money is real. Ctrl-C ends the demo.");
     tokio::select! {
         result = site.serve(listener) => result,
@@ -101,10 +89,9 @@ async fn work_through_inbox(shop: &Shop<'_>, ledger: &Ledger, chat: &Chat) -> an
             None => sleep(POLL).await,
         }
     }
-    for Email { subject, body, capture, amount, reason } in
-        serde_json::from_str::<Vec<Email>>(INBOX)?
-    {
-        chat.post("Email", subject, body, None);
+    let inbox: Vec<Email> = serde_json::from_str(INBOX)?;
+    for Email { subject, body, capture, amount, reason } in inbox {
+        chat.post("Email", &subject, &body, None);
         let mut told = shop.refund(&capture, &amount, &reason).await?;
         let is_replay = told.text.contains("replay");
         while matches!(&*told.status, "awaiting_approval" | "approved" | "submitted") {
@@ -112,20 +99,16 @@ async fn work_through_inbox(shop: &Shop<'_>, ledger: &Ledger, chat: &Chat) -> an
         }
         let outcome = match &*told.status {
             "confirmed" if is_replay => {
-                "The gateway replayed its first answer. Nothing was paid twice.".to_owned()
+                "The gateway replayed its first answer. Nothing was paid twice."
             }
-            "confirmed" => "PayPal made the refund.".to_owned(),
-            status => format!("It was {status}, and no money moved."),
+            "confirmed" => "PayPal made the refund.",
+            status => &format!("It was {status}, and no money moved."),
         };
-        chat.post("Agent", format!("I asked to refund ${amount}"), outcome, None);
+        chat.post("Agent", &format!("I asked to refund ${amount}"), outcome, None);
         sleep(READING_TIME).await;
     }
-    chat.post(
-        "Demo",
-        "The inbox is empty",
-        "History has each call's timeline, and Overview the money and the audit chain.",
-        None,
-    );
+    let next = "History has each call's timeline, and Overview the money and the audit chain.";
+    chat.post("Demo", "The inbox is empty", next, None);
     Ok(())
 }
 
@@ -136,7 +119,12 @@ async fn relay(mut notices: mpsc::Receiver<Value>, chat: &Chat) {
         match field("event") {
             "approval_requested" => {
                 let title = format!("{} {}", field("amount"), field("tool"));
-                chat.post("Countersign", title, format!("Held for you, as {}.", field("id")), code);
+                chat.post(
+                    "Countersign",
+                    &title,
+                    &format!("Held for you, as {}.", field("id")),
+                    code,
+                );
             }
             "resume_requested" => {
                 chat.post("Countersign", "Lift the halt?", "Enter this code beside Resume.", code)

@@ -16,7 +16,7 @@ use super::{
 use crate::config::ConfigError;
 use crate::domain::{Object, Preview, Problem, quoted};
 use crate::gate::inspect;
-use crate::outbound::{providers::Plan, upstream::Children};
+use crate::outbound::providers::Plan;
 
 #[derive(clap::Subcommand)]
 pub enum PolicyCommand {
@@ -54,25 +54,16 @@ impl PolicyCommand {
 
 impl Explain {
     async fn run(self, context: &Context) -> anyhow::Result<()> {
-        let (config, ledger, children) =
-            (context.load()?, context.ledger_to_read()?, Children::default());
-        let started = check::start_upstreams(
-            &config,
-            Plan::all(&config, &context.toolchain, &ledger)?,
-            &children,
-        )
-        .await;
-        children.stop().await;
-        let (directory, faults) = started?;
+        let (config, ledger) = (context.load()?, context.ledger_to_read()?);
+        let plans = Plan::all(&config, &context.toolchain, &ledger)?;
+        let (directory, faults) = check::discover_tools(&config, plans).await?;
         let Some(route) = directory.route(&self.tool) else {
-            faults.first().map_or(Ok(()), |fault| Err(anyhow::anyhow!("{fault}")))?;
-            let (cause, names) =
-                (format!("there is no tool {}", quoted(&self.tool)), directory.routes.iter());
-            bail!(ConfigError::from(Problem::unknown_word(
-                cause,
-                &self.tool,
-                names.map(|route| &*route.name)
-            )));
+            if let Some(fault) = faults.first() {
+                bail!("{fault}");
+            }
+            let cause = format!("there is no tool {}", quoted(&self.tool));
+            let names = directory.routes.iter().map(|route| &*route.name);
+            bail!(ConfigError::from(Problem::unknown_word(cause, &self.tool, names)));
         };
         let mut inspection = inspect::arriving(&self.agent, route, self.arguments, Object::new());
         inspect::look_up(&mut inspection, route.upstream.as_ref()).await;
@@ -83,27 +74,17 @@ impl Explain {
                 say!("{}", json_line(&json!({"verdict": "replay", "intent": intent.id})))
             }
             (Preview::Replay(intent), false) => {
-                say!(
-                    "replay: it would be answered with {}, which is {}",
-                    intent.id,
-                    intent.status()
-                )
+                let (id, status) = (&intent.id, intent.status());
+                say!("replay: it would be answered with {id}, which is {status}");
             }
             (Preview::Decision(it), true) => {
-                say!(
-                    "{}",
-                    json_line(
-                        &json!({"verdict": it.verdict, "findings": it.findings, "request": request})
-                    )
-                );
+                let report =
+                    json!({"verdict": it.verdict, "findings": it.findings, "request": request});
+                say!("{}", json_line(&report));
             }
             (Preview::Decision(decision), false) => {
-                say!(
-                    "{}: {}\n\nFindings\n{}",
-                    decision.verdict,
-                    request.headline(),
-                    show::findings(&decision.findings)
-                );
+                let findings = show::findings(&decision.findings);
+                say!("{}: {}\n\nFindings\n{findings}", decision.verdict, request.headline());
                 if let Some(facts) = &request.facts {
                     say!("\nFacts\n{}", indented(&facts.lines(Timestamp::now()).join("\n"), 2));
                 }

@@ -65,12 +65,8 @@ struct Run {
 impl Replay {
     pub async fn run(self, context: &Context) -> anyhow::Result<()> {
         let (ledger, draft) = (context.ledger_to_read()?, Config::load(&self.draft)?);
-        let mut run = Run {
-            ledger: ledger.clone(),
-            scratch: ScratchLedger::new(&draft.policy)?,
-            draft,
-            held: HashMap::new(),
-        };
+        let scratch = ScratchLedger::new(&draft.policy)?;
+        let mut run = Run { ledger: ledger.clone(), draft, scratch, held: HashMap::new() };
         let (mut entries, mut report) = (ledger.queries.entries(None), Report::default());
         while let Some(entry) = entries.next().await? {
             let entry = entry.to_json()?;
@@ -103,7 +99,7 @@ fn recorded_verdict(entry: &Value) -> Option<Verdict> {
 }
 
 impl Run {
-    /// Decides a recorded call under the draft. There is no decision if the draft finds it a replay.
+    /// Decides a recorded call under the draft. A call that is now a replay has no decision.
     async fn arrive(
         &mut self,
         entry: &Value,
@@ -117,26 +113,21 @@ impl Run {
         };
         let outcome =
             if ended == Some(Status::Failed) { Outcome::Failed } else { Outcome::Confirmed };
-        let inspection = self
-            .inspection(entry)
-            .with_context(|| format!("entry {} cannot be replayed", entry["seq"]))?;
+        let unreadable = || format!("entry {} cannot be replayed", entry["seq"]);
+        let inspection = self.inspection(entry).with_context(unreadable)?;
         let mut request = inspection.request.clone();
         complete_facts(&mut request, &[]);
-        let ScratchDecision::Decided(decision, scratch_id) =
-            self.scratch.arrive(inspection, outcome, at)?
-        else {
+        let arrived = self.scratch.arrive(inspection, outcome, at)?;
+        let ScratchDecision::Decided(decision, scratch_id) = arrived else {
             return Ok((request, None));
         };
         // Nobody was asked about a call that only the draft holds, so it ends as it really did.
-        match (scratch_id.filter(|_| decision.verdict == Verdict::Ask), recorded, id) {
-            (Some(ours), Verdict::Ask, Some(id)) => {
-                drop(self.held.insert(id.to_string(), (ours, outcome)))
+        if let Some(ours) = scratch_id.filter(|_| decision.verdict == Verdict::Ask) {
+            match (recorded, id) {
+                (Verdict::Ask, Some(id)) => drop(self.held.insert(id.to_string(), (ours, outcome))),
+                (Verdict::Allow, _) => self.scratch.decide(&ours, Step::Approve, outcome, at)?,
+                _ => self.scratch.decide(&ours, Step::Cancel, outcome, at)?,
             }
-            (Some(ours), Verdict::Allow, _) => {
-                self.scratch.decide(&ours, Step::Approve, outcome, at)?
-            }
-            (Some(ours), ..) => self.scratch.decide(&ours, Step::Cancel, outcome, at)?,
-            (None, ..) => {}
         }
         Ok((request, Some(decision)))
     }
@@ -156,19 +147,14 @@ impl Run {
     }
 
     fn inspection(&self, entry: &Value) -> anyhow::Result<Inspection> {
-        let (text, attached) = (
-            |name: &str| entry[name].as_str().unwrap_or_default().to_owned(),
-            |name| &entry["attached"][name]["value"],
-        );
+        let text = |name: &str| entry[name].as_str().unwrap_or_default().to_owned();
+        let attached = |name| &entry["attached"][name]["value"];
         let call = Call {
             input: attached("input").as_object().cloned().unwrap_or_default(),
             ..Call::new(&text("upstream"), &text("tool"), attached("arguments").clone())
         };
-        let mut request = Request::new(
-            &text("agent"),
-            call,
-            Account { environment: text("environment").parse()?, id: text("account") },
-        );
+        let account = Account { environment: text("environment").parse()?, id: text("account") };
+        let mut request = Request::new(&text("agent"), call, account);
         request.idempotency_key = Deserialize::deserialize(attached("idempotency_key"))?;
         // The recorded total already has our own refunds in it.
         request.facts = Option::<Facts>::deserialize(attached("facts"))?
@@ -204,24 +190,18 @@ impl Report {
         }
         self.changed += 1;
         if self.changes.len() < LISTED_CHANGES {
-            let why = decision
-                .and_then(|it| decisive(&it.findings).next())
-                .map(|it| format!(": {}", visible(&it.message)));
-            self.changes.push(format!(
-                "{at:.0}  {}  {recorded} → {verdict}{}",
-                request.headline(),
-                why.unwrap_or_default()
-            ));
+            let finding = decision.and_then(|it| decisive(&it.findings).next());
+            let why = finding.map(|it| format!(": {}", visible(&it.message))).unwrap_or_default();
+            let call = request.headline();
+            self.changes.push(format!("{at:.0}  {call}  {recorded} → {verdict}{why}"));
         }
     }
 
     fn print(&self) -> anyhow::Result<()> {
         let sides = [&self.recorded, &self.draft];
         say!("{:12} {:34} Under the draft", "", "Recorded");
-        for verdict in ["allow", "ask", "refuse"]
-            .into_iter()
-            .chain(self.draft.contains_key("replay").then_some("replay"))
-        {
+        let replay = self.draft.contains_key("replay").then_some("replay");
+        for verdict in ["allow", "ask", "refuse"].into_iter().chain(replay) {
             let [recorded, draft] =
                 sides.map(|side| side.get(verdict).unwrap_or(&Tally::default()).describe());
             say!("{verdict:12} {recorded:34} {draft}");
@@ -230,12 +210,8 @@ impl Report {
             let tenths = side.get("ask").map_or(0, |tally| tally.calls) * 10 / self.days.max(1);
             format!("{}.{}", tenths / 10, tenths % 10)
         });
-        say!(
-            "{:12} {recorded:34} {draft}\n\nDays: {}. Calls whose verdict changes: {}.",
-            "holds a day",
-            self.days,
-            self.changed
-        );
+        say!("{:12} {recorded:34} {draft}", "holds a day");
+        say!("\nDays: {}. Calls whose verdict changes: {}.", self.days, self.changed);
         for change in &self.changes {
             say!("  {change}");
         }
@@ -257,9 +233,7 @@ impl Tally {
     }
 
     fn describe(&self) -> String {
-        std::iter::once(format!("{} calls", self.calls))
-            .chain(self.money.iter().map(Money::to_string))
-            .collect::<Vec<_>>()
-            .join(", ")
+        let sums: String = self.money.iter().map(|sum| format!(", {sum}")).collect();
+        format!("{} calls{sums}", self.calls)
     }
 }

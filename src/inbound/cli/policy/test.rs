@@ -84,13 +84,11 @@ keywords! {
 
 impl Test {
     pub fn run(self, context: &Context) -> anyhow::Result<()> {
-        let (config, source) =
-            (context.load()?, Source::read(&self.file).map_err(ConfigError::from)?);
+        let config = context.load()?;
+        let source = Source::read(&self.file).map_err(ConfigError::from)?;
         let Cases { calls } = source.parse()?;
-        ensure!(
-            !calls.is_empty(),
-            source.error_at(&["calls"], &Problem::new("there is nothing to test", "add [[calls]]"))
-        );
+        let empty = Problem::new("there is nothing to test", "add [[calls]]");
+        ensure!(!calls.is_empty(), source.error_at(&["calls"], &empty));
         let (mut scratch, mut now) = (ScratchLedger::new(&config.policy)?, Timestamp::now());
         let mut results = Vec::new();
         for (index, case) in calls.iter().enumerate() {
@@ -102,16 +100,13 @@ impl Test {
                 |(key, problem)| source.error_at(&["calls", &index.to_string(), key], &problem);
             let inspection = case.inspection(&config, now).map_err(located)?;
             let name = visible(&case.name.clone().unwrap_or_else(|| inspection.request.headline()));
-            let (verdict, findings) = case.rehearse(&mut scratch, inspection, now)?;
+            let (verdict, findings) = case.decide(&mut scratch, inspection, now)?;
             let passed = verdict == case.expect.as_str();
-            match (self.json, passed) {
-                (true, _) => {}
-                (_, true) => say!("ok    {name}: {verdict}"),
-                (_, false) => say!(
-                    "FAIL  {name}: expected {}, got {verdict}\n{}",
-                    case.expect,
-                    indented(&show::findings(&findings), 4)
-                ),
+            if !self.json && passed {
+                say!("ok    {name}: {verdict}");
+            } else if !self.json {
+                let findings = indented(&show::findings(&findings), 4);
+                say!("FAIL  {name}: expected {}, got {verdict}\n{findings}", case.expect);
             }
             results.push(json!({
                 "name": name, "passed": passed, "expected": case.expect, "verdict": verdict,
@@ -119,50 +114,44 @@ impl Test {
             }));
         }
         let failed = results.iter().filter(|result| result["passed"] == false).count();
-        say!(
-            "{}",
-            if self.json {
-                json_line(&results)
-            } else {
-                format!("{} passed, {failed} failed", calls.len() - failed)
-            }
-        );
+        if self.json {
+            say!("{}", json_line(&results));
+        } else {
+            say!("{} passed, {failed} failed", calls.len() - failed);
+        }
         ensure!(failed == 0, "the policy does not do what {} expects", self.file.display());
         Ok(())
     }
 }
 
+/// This pairs a problem with the key of the case that it is about.
+type CaseError = (&'static str, Problem);
+
 impl Case {
-    fn rehearse(
+    fn decide(
         &self,
         scratch: &mut ScratchLedger,
         inspection: Inspection,
         now: Timestamp,
     ) -> anyhow::Result<(&'static str, Vec<Finding>)> {
-        let ScratchDecision::Decided(decision, id) =
-            scratch.arrive(inspection, Outcome::Confirmed, now)?
-        else {
+        let arrived = scratch.arrive(inspection, Outcome::Confirmed, now)?;
+        let ScratchDecision::Decided(decision, id) = arrived else {
             return Ok((Expected::Replay.as_str(), Vec::new()));
         };
         if let (Some(id), Some(decided)) = (id, self.then) {
-            let step = if decided == Decided::Approve {
-                Step::Approve
-            } else {
-                Step::Deny(Remark::default())
+            let step = match decided {
+                Decided::Approve => Step::Approve,
+                Decided::Deny => Step::Deny(Remark::default()),
             };
             scratch.decide(&id, step, Outcome::Confirmed, now)?;
         }
         Ok((decision.verdict.as_str(), decision.findings))
     }
 
-    fn inspection(
-        &self,
-        config: &Config,
-        now: Timestamp,
-    ) -> Result<Inspection, (&'static str, Problem)> {
+    fn inspection(&self, config: &Config, now: Timestamp) -> Result<Inspection, CaseError> {
         let upstream = self.upstream(config)?;
-        let (mut arguments, needs_key) =
-            (self.arguments.clone(), upstream.table.require_idempotency_key);
+        let mut arguments = self.arguments.clone();
+        let needs_key = upstream.table.require_idempotency_key;
         let lacks = inspect::lacks(&upstream.profile, needs_key, self.tool.trim(), &arguments);
         let key = arguments.remove(KEY_ARGUMENT).and_then(|key| Some(key.as_str()?.to_owned()));
         // Another server's tool may have a `reason` of its own.
@@ -176,32 +165,22 @@ impl Case {
         let mut findings = upstream.profile.classify(&mut request);
         findings.extend(lacks.into_iter().filter(|_| request.access == Access::Write));
         request.idempotency_key = key;
-        request.facts = upstream
-            .profile
-            .lookup(&request.call)
-            .map(|lookup| self.facts.complete(lookup, &request, now));
+        let lookup = upstream.profile.lookup(&request.call);
+        request.facts = lookup.map(|lookup| self.facts.complete(lookup, &request, now));
         Ok(Inspection { request, findings })
     }
 
-    fn upstream<'a>(
-        &self,
-        config: &'a Config,
-    ) -> Result<&'a UpstreamConfig, (&'static str, Problem)> {
+    fn upstream<'a>(&self, config: &'a Config) -> Result<&'a UpstreamConfig, CaseError> {
         let (tool, names) = (self.tool.trim(), config.upstreams.iter().map(|it| &*it.name));
-        let mut fitting: Vec<_> = config
-            .upstreams
-            .iter()
-            .filter(|it| self.upstream.as_ref().is_none_or(|name| it.name == name.trim()))
-            .collect();
+        let mut fitting = Vec::from_iter(&config.upstreams);
+        fitting.retain(|it| self.upstream.as_ref().is_none_or(|name| it.name == name.trim()));
         if fitting.len() > 1 {
             fitting.retain(|it| it.profile.knows(tool));
         }
         let [upstream] = fitting[..] else {
             let typed = self.upstream.as_deref().unwrap_or_default();
-            return Err((
-                "upstream",
-                Problem::unknown_word("this call needs the name of its upstream", typed, names),
-            ));
+            let cause = "this call needs the name of its upstream";
+            return Err(("upstream", Problem::unknown_word(cause, typed, names)));
         };
         match upstream.known_tools().filter(|_| !upstream.profile.knows(tool)) {
             Some(tools) => {
@@ -214,7 +193,7 @@ impl Case {
 }
 
 impl StatedFacts {
-    /// Fills in unstated facts with harmless ones: a fresh, undisputed capture that covers the call.
+    /// Unstated facts default to harmless ones: a fresh, undisputed capture that covers the call.
     fn complete(&self, lookup: Lookup, request: &Request, now: Timestamp) -> Facts {
         if self.unavailable {
             return Facts::missing("the test says so");
