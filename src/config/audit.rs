@@ -20,12 +20,8 @@ pub struct AuditTable {
 
 impl Default for AuditTable {
     fn default() -> Self {
-        Self {
-            key: None,
-            former_keys: Vec::new(),
-            signing_key: None,
-            checkpoint_every: Period::hours(1),
-        }
+        let checkpoint_every = Period::hours(1);
+        Self { key: None, former_keys: Vec::new(), signing_key: None, checkpoint_every }
     }
 }
 
@@ -61,12 +57,8 @@ impl Config {
 
     /// `None` if there is no signing key.
     pub fn checkpoint_signer(&self) -> Result<Option<CheckpointSigner>, ConfigError> {
-        let (keys, Some(Secret(setting))) = (["audit", "signing_key"], &self.audit.signing_key)
-        else {
-            return Ok(None);
-        };
-        let signer = Signer::from_secret_text(self.read(&keys, setting)?.expose_secret());
-        let signer = signer.map_err(|problem| self.source.error_at(&keys, &problem))?;
+        let Some(Secret(setting)) = &self.audit.signing_key else { return Ok(None) };
+        let signer = self.read_as(&["audit", "signing_key"], setting, Signer::from_secret_text)?;
         Ok(Some(CheckpointSigner { signer, keys: self.audit_keys()? }))
     }
 }

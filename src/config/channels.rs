@@ -44,10 +44,8 @@ impl ChannelTables {
     }
 
     pub fn bots(&self) -> Vec<Service> {
-        self.chats()
-            .filter(|(_, table)| table.bot_token.is_some())
-            .map(|(service, _)| service)
-            .collect()
+        let bots = self.chats().filter(|(_, table)| table.bot_token.is_some());
+        bots.map(|(service, _)| service).collect()
     }
 
     pub fn validate(&self, approvers: &[Approver], source: &Source) -> Result<(), ConfigError> {
@@ -74,17 +72,12 @@ impl ChatTable {
             return fault("webhook_url", "this table sets up both a webhook and a bot", fix)
                 .filter(|_| has_bot_keys);
         }
-        if self.bot_token.is_none()
-            || self.channel.is_none()
-            || (is_slack && self.app_token.is_none())
-        {
+        let lacks_app_token = is_slack && self.app_token.is_none();
+        if self.bot_token.is_none() || self.channel.is_none() || lacks_app_token {
             let keys =
                 if is_slack { "bot_token, app_token and channel" } else { "bot_token and channel" };
-            return fault(
-                "",
-                "this bot is not fully set up",
-                &format!("set {keys}, or webhook_url alone"),
-            );
+            let fix = format!("set {keys}, or webhook_url alone");
+            return fault("", "this bot is not fully set up", &fix);
         }
         if approvers.iter().all(|approver| approver.id_on(service).is_none()) {
             let fix = format!("add [[approvers]] with a name and {service} = \"their user id\"");

@@ -13,7 +13,7 @@ use std::{
     sync::Arc,
 };
 
-use secrecy::SecretString;
+use secrecy::{ExposeSecret, SecretString};
 use serde::Deserialize;
 
 use self::{audit::AuditTable, store::StoreTable};
@@ -106,11 +106,8 @@ impl Config {
         let file: File = source.parse()?;
         let path = std::path::absolute(&source.path).unwrap_or_else(|_| source.path.clone());
         let folder = path.parent().map(Path::to_owned).unwrap_or_default();
-        let upstreams = file
-            .upstreams
-            .into_iter()
-            .map(|(name, table)| UpstreamConfig::new(name, table, &source, &folder));
-        let upstreams = upstreams.collect::<Result<Vec<_>, _>>()?;
+        let upstream = |(name, table)| UpstreamConfig::new(name, table, &source, &folder);
+        let upstreams = file.upstreams.into_iter().map(upstream).collect::<Result<Vec<_>, _>>()?;
         let strict = upstreams.iter().filter(|it| it.table.unmatched == Some(Verdict::Refuse));
         let policy = Arc::new(Policy {
             limits: file.limits,
@@ -131,12 +128,20 @@ impl Config {
         setting.read(&self.folder).map_err(|problem| self.source.error_at(keys, &problem))
     }
 
+    /// Reads and parses the setting at `keys`, so that either error points at its line.
+    pub fn read_as<T>(
+        &self,
+        keys: &[&str],
+        setting: &Setting,
+        parse: impl FnOnce(&str) -> Result<T, Problem>,
+    ) -> Result<T, ConfigError> {
+        let text = self.read(keys, setting)?;
+        parse(text.expose_secret()).map_err(|problem| self.source.error_at(keys, &problem))
+    }
+
     pub fn metrics_token(&self) -> Result<Option<SecretString>, ConfigError> {
-        self.http
-            .metrics_token
-            .as_ref()
-            .map(|token| self.read(&["http", "metrics_token"], &token.0))
-            .transpose()
+        let Some(Secret(setting)) = &self.http.metrics_token else { return Ok(None) };
+        self.read(&["http", "metrics_token"], setting).map(Some)
     }
 
     /// The edited policy, on the channels that are running. Otherwise an edit could switch codes
@@ -174,22 +179,15 @@ impl Config {
     }
 
     fn validate(&self) -> Result<(), ConfigError> {
-        let wrong = |keys: &[&str], cause: &str, fix: &str| {
-            Err(self.source.error_at(keys, &Problem::new(cause, fix)))
-        };
         if self.upstreams.is_empty() {
-            return wrong(
-                &[],
-                "there is no upstream",
-                "add [upstreams.paypal] with profile = \"paypal\"",
-            );
+            let fix = "add [upstreams.paypal] with profile = \"paypal\"";
+            return Err(self.source.error_at(&[], &Problem::new("there is no upstream", fix)));
         }
         self.validate_store()?;
         self.channels.validate(&self.policy.approvers, &self.source)?;
-        let inventories = self
-            .upstreams
-            .iter()
-            .map(|it| Inventory { upstream: &it.name, tools: it.known_tools() });
+        let upstreams = self.upstreams.iter();
+        let inventories =
+            upstreams.map(|it| Inventory { upstream: &it.name, tools: it.known_tools() });
         self.policy.lint(&inventories.collect::<Vec<_>>()).map_err(|lint| self.locate(&lint))
     }
 }

@@ -91,10 +91,8 @@ pub fn read_text(path: &Path) -> Result<String, Problem> {
     let decoded = DecodeReaderBytesBuilder::new().strip_bom(true).utf8_passthru(true).build(file);
     let size = decoded.take(MAX_FILE_BYTES + 1).read_to_string(&mut text).map_err(unreadable)?;
     if size as u64 > MAX_FILE_BYTES {
-        return Err(fail(
-            "the file is larger than 1 MiB".into(),
-            "check that it is the right file",
-        ));
+        let fix = "check that it is the right file";
+        return Err(fail("the file is larger than 1 MiB".into(), fix));
     }
     Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
 }
@@ -107,27 +105,21 @@ fn explain(message: &str, line: &str) -> Problem {
     let mut named = message.split('`').skip(1).step_by(2);
     if message.starts_with("unknown field") {
         let key = named.next().unwrap_or_default();
-        return Problem::unknown_word(
-            format!("\"{}\" is not a key here", visible(key)),
-            key,
-            named,
-        );
+        let cause = format!("\"{}\" is not a key here", visible(key));
+        return Problem::unknown_word(cause, key, named);
     }
     if message.starts_with("missing field") {
         let key = named.next().unwrap_or_default();
-        return Problem::new(
-            format!("this table has no {key}"),
-            format!("add a line that sets {key}"),
-        );
+        let fix = format!("add a line that sets {key}");
+        return Problem::new(format!("this table has no {key}"), fix);
     }
+    let is_invisible =
+        |c: char| !c.is_ascii() && (c.is_whitespace() || visible(&c.to_string()).len() > 4);
     let fix = if line.contains('\0') {
         "save the file as UTF-8"
     } else if line.contains(['“', '”', '‘', '’', '„']) {
         "replace the curly quotes with straight ones: \""
-    } else if line
-        .chars()
-        .any(|c| !c.is_ascii() && (c.is_whitespace() || visible(&c.to_string()).len() > 4))
-    {
+    } else if line.contains(is_invisible) {
         "this line holds an invisible or non-breaking space; type it again"
     } else if message.contains("duplicate key") {
         "keep one of the two; a repeated table needs double brackets, as in [[rules]]"

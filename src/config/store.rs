@@ -26,23 +26,22 @@ impl Default for StoreTable {
 
 impl Config {
     pub fn location(&self) -> Result<Location, ConfigError> {
-        let (url, wrong) =
-            (self.read(&URL, &self.store.url)?, |problem| self.source.error_at(&URL, &problem));
+        let wrong = |problem| self.source.error_at(&URL, &problem);
+        let url = self.read(&URL, &self.store.url)?;
         let url = url.expose_secret().trim();
         // A mistyped address must not become an empty ledger of its own, with no budget spent.
         let is_a_path = !url.is_empty()
             && !url.contains(['=', '@'])
             && !url.to_ascii_lowercase().starts_with("postgres:");
+        let is_postgres =
+            |scheme: &str| matches!(&*scheme.to_ascii_lowercase(), "postgres" | "postgresql");
         match url.split_once("://") {
             None if is_a_path && !self.store.url.is_secret() => {
                 Ok(Location::File(self.folder.join(url)))
             }
-            Some((scheme, rest))
-                if matches!(&*scheme.to_ascii_lowercase(), "postgres" | "postgresql") =>
-            {
-                let server =
-                    Server::from_url(&format!("postgres://{rest}"), &self.folder, tls_backend())
-                        .map_err(wrong)?;
+            Some((scheme, rest)) if is_postgres(scheme) => {
+                let url = format!("postgres://{rest}");
+                let server = Server::from_url(&url, &self.folder, tls_backend()).map_err(wrong)?;
                 Ok(Location::Postgres(server.into()))
             }
             _ => Err(wrong(Problem::new(

@@ -77,20 +77,15 @@ impl UpstreamConfig {
         (profile.extra_reads, profile.currency) = (table.reads.clone(), table.currency);
         let config =
             Self { name: name.clone(), table, profile: Arc::new(profile), profile_text: file.text };
-        config
-            .fault()
-            .or_else(|| config.stray_key())
-            .or_else(|| config.fault_in_server())
-            .map_or(Ok(config), |(key, problem)| Err(at(key, problem)))
+        let found =
+            config.fault().or_else(|| config.stray_key()).or_else(|| config.fault_in_server());
+        found.map_or(Ok(config), |(key, problem)| Err(at(key, problem)))
     }
 
     /// A provider starts on its simulator. Any other server is taken to move real money.
     pub fn environment(&self) -> Environment {
-        let otherwise = if self.profile.provider.is_some() {
-            Environment::Simulator
-        } else {
-            Environment::Live
-        };
+        let is_built_in = self.profile.provider.is_some();
+        let otherwise = if is_built_in { Environment::Simulator } else { Environment::Live };
         self.table.environment.unwrap_or(otherwise)
     }
 
@@ -105,18 +100,12 @@ impl UpstreamConfig {
             return fault("", "this is not a name for an upstream", "use letters, digits, _ and -");
         }
         if !is_plain_name(&table.prefix) {
-            return fault(
-                "prefix",
-                "clients would reject tools with this prefix",
-                "use letters, digits, _ and -",
-            );
+            let fix = "use letters, digits, _ and -";
+            return fault("prefix", "clients would reject tools with this prefix", fix);
         }
         if table.unmatched == Some(Verdict::Allow) {
-            return fault(
-                "unmatched",
-                "a write cannot pass without a rule",
-                "add a rule with action = \"allow\"",
-            );
+            let fix = "add a rule with action = \"allow\"";
+            return fault("unmatched", "a write cannot pass without a rule", fix);
         }
         None
     }
@@ -125,38 +114,23 @@ impl UpstreamConfig {
     fn fault_in_server(&self) -> Option<(&'static str, Problem)> {
         let table = &self.table;
         if table.command.as_ref().is_some_and(|words| words.first().is_none_or(String::is_empty)) {
-            return fault(
-                "command",
-                "the command is empty",
-                "write command = [\"program\", \"argument\"]",
-            );
+            let fix = "write command = [\"program\", \"argument\"]";
+            return fault("command", "the command is empty", fix);
         }
-        if table.url.is_some()
-            && (table.command.is_some() || !table.env.is_empty() || self.profile.provider.is_some())
-        {
-            return fault(
-                "url",
-                "a server is either reached by url or started as a program",
-                "keep one of the two",
-            );
+        let is_started =
+            table.command.is_some() || !table.env.is_empty() || self.profile.provider.is_some();
+        if table.url.is_some() && is_started {
+            let cause = "a server is either reached by url or started as a program";
+            return fault("url", cause, "keep one of the two");
         }
         if table.url.is_none() && (!table.headers.is_empty() || table.bearer_token.is_some()) {
-            return fault(
-                "",
-                "headers and bearer_token need a url to go to",
-                "for a command, use env",
-            );
+            let fix = "for a command, use env";
+            return fault("", "headers and bearer_token need a url to go to", fix);
         }
-        if table
-            .headers
-            .iter()
-            .any(|(name, value)| name.eq_ignore_ascii_case("authorization") && !value.is_secret())
-        {
-            return fault(
-                "headers",
-                "a secret cannot be written in this file",
-                "write bearer_token = { env = \"NAME\" }",
-            );
+        let mut literal_headers = table.headers.iter().filter(|(_, value)| !value.is_secret());
+        if literal_headers.any(|(name, _)| name.eq_ignore_ascii_case("authorization")) {
+            let fix = "write bearer_token = { env = \"NAME\" }";
+            return fault("headers", "a secret cannot be written in this file", fix);
         }
         let (has_credentials, keys) = match self.profile.provider.as_deref() {
             Some("lithic") => (table.api_key.is_some(), "api_key"),
@@ -178,8 +152,8 @@ impl UpstreamConfig {
     /// A key that this kind of upstream would silently ignore.
     fn stray_key(&self) -> Option<(&'static str, Problem)> {
         let (table, provider) = (&self.table, self.profile.provider.as_deref());
-        let (is_paypal, is_lithic) =
-            (provider.is_some_and(|it| it.starts_with("paypal")), provider == Some("lithic"));
+        let is_paypal = provider.is_some_and(|it| it.starts_with("paypal"));
+        let is_lithic = provider == Some("lithic");
         let has_child = matches!(provider, None | Some("paypal"));
         let keys = [
             ("client_id", table.client_id.is_some(), is_paypal),
@@ -196,11 +170,8 @@ impl UpstreamConfig {
             ("card_lifetime", table.card_lifetime.is_some(), is_lithic),
         ];
         let (key, ..) = keys.into_iter().find(|(_, is_set, is_used)| *is_set && !is_used)?;
-        fault(
-            key,
-            "this kind of upstream does not use this key",
-            "remove it; another server gets its secrets through env or headers",
-        )
+        let fix = "remove it; another server gets its secrets through env or headers";
+        fault(key, "this kind of upstream does not use this key", fix)
     }
 }
 
