@@ -2,9 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::anyhow;
 use reqwest::{Method, RequestBuilder, StatusCode};
-use secrecy::ExposeSecret;
 use serde_json::Value;
 use tokio::sync::OnceCell;
 
@@ -32,8 +30,7 @@ impl Endpoint {
 
     /// The URL in the setting that stands at `keys`.
     pub fn configured(config: &Config, keys: &[&str], url: &Setting) -> Result<Self, ConfigError> {
-        let address = config.read(keys, url)?.expose_secret().parse();
-        address.map(Self::new).map_err(|problem| config.source.error_at(keys, &problem))
+        config.read_as(keys, url, str::parse).map(Self::new)
     }
 
     pub async fn request(&self, method: Method, path: &str) -> anyhow::Result<RequestBuilder> {
@@ -56,11 +53,9 @@ pub async fn send(request: RequestBuilder) -> anyhow::Result<Response> {
     let seconds =
         response.headers().get("retry-after").and_then(|it| it.to_str().ok()?.parse().ok());
     let retry_after = seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
-    Ok(Response {
-        status: response.status(),
-        retry_after,
-        body: http::json_body(response).await.unwrap_or_default(),
-    })
+    let status = response.status();
+    let body = http::json_body(response).await.unwrap_or_default();
+    Ok(Response { status, body, retry_after })
 }
 
 impl Response {
@@ -68,9 +63,7 @@ impl Response {
         if self.status.is_success() {
             return Ok(self.body);
         }
-        Err(Undeliverable {
-            retry_after: self.retry_after,
-            ..anyhow!("it answered {}", self.status).into()
-        })
+        let cause = format!("it answered {}", self.status);
+        Err(Undeliverable { cause, retry_after: self.retry_after })
     }
 }

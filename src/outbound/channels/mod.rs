@@ -8,10 +8,13 @@ mod webhook;
 
 use std::sync::Arc;
 
-use self::chat::ChatChannel;
+use async_trait::async_trait;
+
+use self::chat::{ApprovalMessage, Chat, ChatChannel};
+use self::endpoint::Endpoint;
 use crate::config::{Config, ConfigError};
 use crate::domain::Service;
-use crate::gate::Channel;
+use crate::gate::{Channel, Undeliverable};
 
 /// Reads the channels' secrets. Nothing connects yet.
 pub fn configured(config: &Config) -> Result<Vec<Arc<dyn Channel>>, ConfigError> {
@@ -20,11 +23,37 @@ pub fn configured(config: &Config) -> Result<Vec<Arc<dyn Channel>>, ConfigError>
         channels.push(Arc::new(webhook::Webhook::new(config, table)?));
     }
     for (service, table) in config.channels.chats() {
-        let chat = match service {
-            Service::Slack => slack::new(config, table)?,
-            Service::Discord => discord::new(config, table)?,
+        let chat: Arc<dyn Chat> = match (service, &table.webhook_url) {
+            (_, Some(url)) => {
+                let keys = ["channels", service.as_str(), "webhook_url"];
+                Arc::new(ChatWebhook(service, Endpoint::configured(config, &keys, &url.0)?))
+            }
+            (Service::Slack, None) => Arc::new(slack::Bot::new(config, table)?),
+            (Service::Discord, None) => Arc::new(discord::Bot::new(config, table)?),
         };
         channels.push(Arc::new(ChatChannel::new(service, chat)));
     }
     Ok(channels)
+}
+
+/// A Slack or Discord incoming webhook, which can only post.
+struct ChatWebhook(Service, Endpoint);
+
+#[async_trait]
+impl Chat for ChatWebhook {
+    fn is_bot(&self) -> bool {
+        false
+    }
+
+    async fn post(
+        &self,
+        message: &ApprovalMessage,
+        _: Option<&str>,
+    ) -> Result<Option<String>, Undeliverable> {
+        match self {
+            Self(Service::Slack, endpoint) => slack::post_to_webhook(endpoint, message).await?,
+            Self(Service::Discord, endpoint) => discord::post_to_webhook(endpoint, message).await?,
+        }
+        Ok(None)
+    }
 }

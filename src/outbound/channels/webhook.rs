@@ -3,7 +3,6 @@
 use async_trait::async_trait;
 use jiff::Timestamp;
 use reqwest::Method;
-use secrecy::ExposeSecret;
 use serde_json::{Value, json};
 
 use super::endpoint::{Endpoint, send};
@@ -19,15 +18,9 @@ pub struct Webhook {
 impl Webhook {
     pub fn new(config: &Config, table: &WebhookTable) -> Result<Self, ConfigError> {
         let keys = ["channels", "webhook", "secret"];
-        let key = table.secret.as_ref().map(|secret| {
-            let secret = config.read(&keys, &secret.0)?;
-            SigningKey::parse(secret.expose_secret())
-                .map_err(|problem| config.source.error_at(&keys, &problem))
-        });
-        Ok(Self {
-            endpoint: Endpoint::configured(config, &["channels", "webhook", "url"], &table.url)?,
-            key: key.transpose()?,
-        })
+        let key = table.secret.as_ref().map(|it| config.read_as(&keys, &it.0, SigningKey::parse));
+        let endpoint = Endpoint::configured(config, &["channels", "webhook", "url"], &table.url)?;
+        Ok(Self { endpoint, key: key.transpose()? })
     }
 }
 
@@ -38,20 +31,16 @@ impl Channel for Webhook {
     }
 
     async fn deliver(&self, outgoing: &OutgoingNotice) -> Result<Receipt, Undeliverable> {
-        let (body, sent) =
-            (payload(outgoing).to_string(), Timestamp::now().as_second().to_string());
-        let mut headers =
-            vec![("webhook-id", outgoing.id.clone()), ("webhook-timestamp", sent.clone())];
+        let body = payload(outgoing).to_string();
+        let sent = Timestamp::now().as_second().to_string();
+        let request = self.endpoint.request(Method::POST, "").await?;
+        let mut request = request
+            .header("content-type", "application/json")
+            .header("webhook-id", &outgoing.id)
+            .header("webhook-timestamp", &sent);
         if let Some(key) = &self.key {
-            headers.push(("webhook-signature", key.sign(&outgoing.id, &sent, body.as_bytes())));
-        }
-        let mut request = self
-            .endpoint
-            .request(Method::POST, "")
-            .await?
-            .header("content-type", "application/json");
-        for (name, value) in headers {
-            request = request.header(name, value);
+            let signature = key.sign(&outgoing.id, &sent, body.as_bytes());
+            request = request.header("webhook-signature", signature);
         }
         send(request.body(body)).await?.success()?;
         Ok(Receipt::default())

@@ -47,10 +47,9 @@ impl Button {
     }
 
     pub fn prompt(&self) -> &'static str {
-        if self.verb == Verb::Approve {
-            "One-time code from the card"
-        } else {
-            "A note for the agent"
+        match self.verb {
+            Verb::Approve => "One-time code from the card",
+            Verb::Deny => "A note for the agent",
         }
     }
 }

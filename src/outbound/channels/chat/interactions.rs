@@ -14,7 +14,7 @@ use super::{
     command::{Button, Command, Verb},
     message::{ApprovalMessage, inert},
 };
-use crate::domain::{Actor, Intent, Service, Status, clipped, sentence};
+use crate::domain::{Actor, Service, Status, clipped, sentence};
 use crate::ledger::{self, Approve, Decisions, Filter, LINK_LIFE, Objection, Queries, Ruling};
 
 /// A dialog must open within 3 s of its click, the trip to the service included.
@@ -56,14 +56,8 @@ pub struct InteractionHandler {
 impl InteractionHandler {
     pub fn new(service: Service, queries: Queries, decisions: Decisions) -> Self {
         let slots = Arc::new(Semaphore::new(MAX_IN_PROGRESS));
-        Self {
-            service,
-            queries,
-            decisions,
-            runtime: Handle::current(),
-            slots,
-            seen: Mutex::default(),
-        }
+        let runtime = Handle::current();
+        Self { service, queries, decisions, runtime, slots, seen: Mutex::default() }
     }
 
     /// Handles an event away from its connection, unless it is a repeat of one already handled.
@@ -100,9 +94,8 @@ impl InteractionHandler {
             Ok(Ok(None)) => return reply(Objection::NotFound.to_string()),
             Ok(Err(error)) => return reply(format!("nothing was decided: {error}")),
             Err(_) => {
-                return reply(
-                    "nothing was decided: the ledger is busy; try again in a moment".to_owned(),
-                );
+                let text = "nothing was decided: the ledger is busy; try again in a moment";
+                return reply(text.to_owned());
             }
         };
         let is_approval = button.verb == Verb::Approve;
@@ -124,11 +117,8 @@ impl InteractionHandler {
             return reply(Objection::Stale.to_string());
         }
         if is_approval && !policy.needs_code(&actor) {
-            return Opening::Command(Command::Approve {
-                id: button.id,
-                code: None,
-                round: Some(button.round),
-            });
+            let approve = Command::Approve { id: button.id, code: None, round: Some(button.round) };
+            return Opening::Command(approve);
         }
         Opening::Dialog(Dialog { button, call: ApprovalMessage::restating(&intent) })
     }
@@ -170,49 +160,34 @@ impl InteractionHandler {
             self.decisions.turn_away(actor, None, not_allowed.clone()).await?;
             return Ok(sentence(&not_allowed.to_string()));
         }
-        let filter = Filter {
-            statuses: vec![Status::AwaitingApproval],
-            limit: LISTED + 1,
-            ..Filter::default()
-        };
+        let statuses = vec![Status::AwaitingApproval];
+        let filter = Filter { statuses, limit: LISTED + 1, ..Filter::default() };
         let waiting = self.queries.intents(filter).await?.intents;
         let mut lines = Vec::new();
         for intent in waiting.iter().take(LISTED as usize) {
-            let late = if self.queries.undelivered(Some(&intent.id)).await?.is_empty() {
-                ""
-            } else {
-                " (card not delivered yet)"
-            };
-            lines.push(format!(
-                "{}  {}, from {}{late}",
-                intent.id,
-                clipped(&intent.request.headline(), 60),
-                intent.request.agent
-            ));
+            let is_delivered = self.queries.undelivered(Some(&intent.id)).await?.is_empty();
+            let late = if is_delivered { "" } else { " (card not delivered yet)" };
+            let call = clipped(&intent.request.headline(), 60);
+            lines.push(format!("{}  {call}, from {}{late}", intent.id, intent.request.agent));
         }
-        lines.extend(
-            (waiting.len() > lines.len())
-                .then(|| format!("These are the oldest {LISTED}; more are waiting.")),
-        );
+        if waiting.len() > lines.len() {
+            lines.push(format!("These are the oldest {LISTED}; more are waiting."));
+        }
         Ok(if lines.is_empty() { "Nothing is waiting.".to_owned() } else { lines.join("\n") })
     }
 }
 
 fn verdict(ruling: Ruling) -> String {
-    let call = |intent: &Intent| format!("{} ({})", intent.request.headline(), intent.id);
-    match ruling {
-        Ok(intent) if intent.status() == Status::Denied => {
-            format!("You denied {}. {}", call(&intent), intent.effect())
+    said(ruling.map(|intent| {
+        let call = format!("{} ({})", intent.request.headline(), intent.id);
+        match intent.status() {
+            Status::Denied => format!("You denied {call}. {}", intent.effect()),
+            Status::AwaitingApproval => {
+                format!("You approved {call}. It now needs a second person, who gets a fresh code.")
+            }
+            _ => format!("You approved {call}. Its card will show the result."),
         }
-        Ok(intent) if intent.status() == Status::AwaitingApproval => {
-            format!(
-                "You approved {}. It now needs a second person, who gets a fresh code.",
-                call(&intent)
-            )
-        }
-        Ok(intent) => format!("You approved {}. Its card will show the result.", call(&intent)),
-        Err(objection) => sentence(&objection.to_string()),
-    }
+    }))
 }
 
 fn said(result: Result<String, Objection>) -> String {

@@ -44,23 +44,18 @@ impl ApprovalMessage {
         message.add_call(intent);
         message.add("Expires", format!("{:.0}", intent.expires_at));
         message.add("Id and hash", identity(intent));
-        if people_needed(&intent.findings) > 1 {
-            let so_far = intent.approvers().map_or("Nobody has approved yet".to_owned(), |names| {
-                format!("Approved by {names}")
-            });
-            message.add("Needs two people", so_far);
+        let needs_two = people_needed(&intent.findings) > 1;
+        if needs_two {
+            let so_far = intent.approvers().map(|names| format!("Approved by {names}"));
+            message.add("Needs two people", so_far.unwrap_or("Nobody has approved yet".to_owned()));
         }
         if has_buttons {
-            message.add(
-                "One-time code (copy it first)",
-                outgoing.code.as_ref().map(|code| code.reveal()),
-            );
+            let code = outgoing.code.as_ref().map(|code| code.reveal());
+            message.add("One-time code (copy it first)", code);
             message.buttons = Some((intent.id.clone(), intent.round));
-        } else if people_needed(&intent.findings) > 1 {
-            message.add(
-                "To approve",
-                "Use the bot's card: a terminal cannot be one of two.".to_owned(),
-            );
+        } else if needs_two {
+            let how = "Use the bot's card: a terminal cannot be one of two.";
+            message.add("To approve", how.to_owned());
         } else {
             message.add("To approve, run this with its one-time code", outgoing.command());
         }
@@ -83,10 +78,8 @@ impl ApprovalMessage {
     }
 
     pub fn brief(intent: &Intent) -> Self {
-        let mut message = Self::titled(
-            intent,
-            &format!("{}: ", intent.status().as_str().to_uppercase().replace('_', " ")),
-        );
+        let status = intent.status().as_str().to_uppercase().replace('_', " ");
+        let mut message = Self::titled(intent, &format!("{status}: "));
         let approved =
             intent.approvers().map(|names| format!("Approved by {names}. ")).unwrap_or_default();
         message.add("Status", format!("{approved}{}. {}", intent.summary(), intent.effect()));
@@ -108,6 +101,7 @@ impl ApprovalMessage {
 
     /// An alert, a reminder, or a code that is not for an approval.
     pub fn announcing(outgoing: &OutgoingNotice) -> Self {
+        let intent = outgoing.intent.as_ref();
         let (prefix, text) = match &outgoing.notice {
             Notice::Alert { text } => ("ALERT: ", text.as_str()),
             Notice::News { text } => ("News: ", text.as_str()),
@@ -118,28 +112,19 @@ impl ApprovalMessage {
                 "Declare failed? ",
                 "Someone at a terminal says that this did not happen. If it did, it could be paid twice.",
             ),
-            _ if outgoing.intent.as_ref().is_some_and(|intent| !intent.approvals.is_empty()) => {
+            _ if intent.is_some_and(|intent| !intent.approvals.is_empty()) => {
                 ("Still waiting: ", "One person has approved this, and it needs a second.")
             }
             _ => ("Still waiting: ", "Nobody has decided on this yet."),
         };
         let untitled = || Self { title: format!("{prefix}Countersign"), ..Self::default() };
-        let mut message =
-            outgoing.intent.as_ref().map_or_else(untitled, |intent| Self::titled(intent, prefix));
+        let mut message = intent.map_or_else(untitled, |intent| Self::titled(intent, prefix));
         let text = text.split('\n').map(visible).collect::<Vec<_>>().join("\n");
         let (start, rest) = split_at_units(&text, NEWS_UNITS);
-        message.add(
-            "What happened",
-            format!(
-                "{start}{}",
-                if rest.is_empty() { "" } else { "\n… The audit log has the rest." }
-            ),
-        );
-        message.add(
-            "Target",
-            outgoing.intent.as_ref().and_then(|intent| intent.request.target.clone()),
-        );
-        message.add("Id and hash", outgoing.intent.as_ref().map(identity));
+        let ending = if rest.is_empty() { "" } else { "\n… The audit log has the rest." };
+        message.add("What happened", format!("{start}{ending}"));
+        message.add("Target", intent.and_then(|intent| intent.request.target.clone()));
+        message.add("Id and hash", intent.map(identity));
         message.add("If you agree, run or pass on this command", outgoing.command());
         Self { needs_attention: true, ..message }
     }
@@ -156,10 +141,8 @@ impl ApprovalMessage {
             rest = after;
         }
         let parts = blocks.len().div_ceil(BLOCKS_PER_PART);
-        let field = |text: &&str| Field {
-            label: "Continued (the agent's text, unverified)",
-            text: (*text).to_owned(),
-        };
+        let label = "Continued (the agent's text, unverified)";
+        let field = |text: &&str| Field { label, text: (*text).to_owned() };
         let fields = blocks.chunks(BLOCKS_PER_PART).nth(part)?.iter().map(field).collect();
         let title = format!("{} in full, part {} of {parts}", intent.id, part + 1);
         Some((Self { title, fields, ..Self::default() }, part + 1 == parts))
@@ -167,14 +150,10 @@ impl ApprovalMessage {
 
     pub fn test() -> Self {
         let mut message = Self { title: "Countersign can post here".to_owned(), ..Self::default() };
-        message.add(
-            "What happened",
-            "Someone ran countersign check. There is nothing to decide.".to_owned(),
-        );
-        Self {
-            overflow: Some("Long arguments arrive in a file like this one.".to_owned()),
-            ..message
-        }
+        let text = "Someone ran countersign check. There is nothing to decide.";
+        message.add("What happened", text.to_owned());
+        message.overflow = Some("Long arguments arrive in a file like this one.".to_owned());
+        message
     }
 
     /// The call in a few lines, for a dialog that covers its message.
@@ -199,48 +178,33 @@ impl ApprovalMessage {
 
     fn add_call(&mut self, intent: &Intent) {
         let request = &intent.request;
-        let is_look_alike = |finding: &Finding| {
-            matches!(
-                finding.kind(),
-                Kind::HeldLookAlike | Kind::PaidLookAlike | Kind::FailedLookAlike
-            )
-        };
+        let look_alikes = [Kind::HeldLookAlike, Kind::PaidLookAlike, Kind::FailedLookAlike];
+        let is_look_alike = |finding: &Finding| look_alikes.contains(&finding.kind());
         self.add("Target", request.target.clone());
         self.add("Agent", format!("{}, through {}", request.agent, request.call.upstream));
         self.add("Exact arguments", arguments(intent));
-        self.add(
-            "What the provider says",
-            request.facts.as_ref().map(|facts| facts.lines(intent.changed_at).join("\n")),
-        );
-        self.add(
-            "Why it is held",
-            lines(intent, |finding| finding.verdict == Verdict::Ask && !is_look_alike(finding)),
-        );
+        let facts = request.facts.as_ref().map(|facts| facts.lines(intent.changed_at).join("\n"));
+        self.add("What the provider says", facts);
+        let holds_it = |it: &Finding| it.verdict == Verdict::Ask && !is_look_alike(it);
+        self.add("Why it is held", lines(intent, holds_it));
         self.add("What it resembles", lines(intent, is_look_alike));
     }
 
     fn add_reason(&mut self, intent: &Intent) {
-        self.add(
-            "The agent's own words, unverified",
-            intent.request.reason.as_deref().map(visible),
-        );
+        let reason = intent.request.reason.as_deref().map(visible);
+        self.add("The agent's own words, unverified", reason);
     }
 
     /// Every line break in `text` must be the gateway's own.
     fn add(&mut self, label: &'static str, text: impl Into<Option<String>>) {
-        let Some(text) =
-            text.into().filter(|text| !text.trim().is_empty()).map(|text| inert(&text))
-        else {
-            return;
-        };
-        match split_at_units(&text, FIELD_UNITS) {
-            (_, "") => self.fields.push(Field { label, text }),
-            _ => {
-                let (start, _) = split_at_units(&text, FIELD_UNITS - CONTINUED.len());
-                self.fields.push(Field { label, text: format!("{start}{CONTINUED}") });
-                self.add_overflow(&format!("{label}:\n{text}\n\n"));
-            }
+        let Some(text) = text.into().filter(|text| !text.trim().is_empty()) else { return };
+        let text = inert(&text);
+        if fits(&text, FIELD_UNITS) {
+            return self.fields.push(Field { label, text });
         }
+        let (start, _) = split_at_units(&text, FIELD_UNITS - CONTINUED.len());
+        self.fields.push(Field { label, text: format!("{start}{CONTINUED}") });
+        self.add_overflow(&format!("{label}:\n{text}\n\n"));
     }
 
     fn add_overflow(&mut self, text: &str) {
@@ -248,7 +212,7 @@ impl ApprovalMessage {
         overflow.push_str(text);
         // A block can fall one unit short, where a character takes two.
         let limit = MAX_PARTS * BLOCKS_PER_PART * (PART_UNITS - 1);
-        if !split_at_units(overflow, limit).1.is_empty() {
+        if !fits(overflow, limit) {
             overflow.truncate(split_at_units(overflow, limit - CUT.len()).0.len());
             overflow.push_str(CUT);
         }
@@ -265,10 +229,10 @@ impl ApprovalMessage {
 fn arguments(intent: &Intent) -> String {
     let contents = intent.request.call.contents();
     let text = pretty_json(&contents);
-    match split_at_units(&inert(&text), FIELD_UNITS) {
-        (_, "") => text,
-        _ => pretty_json(&ShortestFirst { value: &contents, levels: 3 }),
+    if fits(&inert(&text), FIELD_UNITS) {
+        return text;
     }
+    pretty_json(&ShortestFirst { value: &contents, levels: 3 })
 }
 
 struct ShortestFirst<'a> {
@@ -308,13 +272,12 @@ fn identity(intent: &Intent) -> String {
 
 fn lines(intent: &Intent, wanted: impl Fn(&Finding) -> bool) -> String {
     let line = |finding: &Finding| format!("• {}", visible(&finding.message));
-    intent
-        .findings
-        .iter()
-        .filter(|finding| wanted(finding))
-        .map(line)
-        .collect::<Vec<_>>()
-        .join("\n")
+    let findings = intent.findings.iter().filter(|finding| wanted(finding));
+    findings.map(line).collect::<Vec<_>>().join("\n")
+}
+
+fn fits(text: &str, limit: usize) -> bool {
+    split_at_units(text, limit).1.is_empty()
 }
 
 fn split_at_units(text: &str, limit: usize) -> (&str, &str) {

@@ -38,9 +38,6 @@ pub trait Chat: Send + Sync {
     /// A bot can edit its messages and hear clicks. A webhook can only post.
     fn is_bot(&self) -> bool;
 
-    /// Whether `post` attaches the message's overflow as a file. If not, it follows in messages.
-    fn attaches_overflow(&self) -> bool;
-
     /// Returns the message's handle, if it can be edited.
     async fn post(
         &self,
@@ -49,7 +46,7 @@ pub trait Chat: Send + Sync {
     ) -> Result<Option<String>, Undeliverable>;
 
     /// A message that someone has deleted counts as edited.
-    async fn edit(&self, _handle: &str, _card: &ApprovalMessage) -> Result<(), Undeliverable> {
+    async fn edit(&self, _handle: &str, _message: &ApprovalMessage) -> Result<(), Undeliverable> {
         Ok(())
     }
 
@@ -99,12 +96,13 @@ impl ChatChannel {
     ) -> Result<Receipt, Undeliverable> {
         let message = ApprovalMessage::asking(outgoing, intent, self.chat.is_bot());
         let posted = self.post(&message, None).await?;
-        let overflow = message.overflow.is_some() && !self.chat.attaches_overflow();
-        let then = [
-            overflow.then_some(Notice::Overflow { part: 0 }),
-            outgoing.messages.first().map(|_| Notice::Update),
-        ];
-        Ok(Receipt { message: posted, then: then.into_iter().flatten().collect() })
+        // Discord attaches the overflow as a file. On Slack it follows in further messages.
+        let overflow = message.overflow.is_some() && self.service == Service::Slack;
+        let mut then = Vec::from_iter(overflow.then_some(Notice::Overflow { part: 0 }));
+        if !outgoing.messages.is_empty() {
+            then.push(Notice::Update);
+        }
+        Ok(Receipt { message: posted, then })
     }
 
     async fn update(&self, messages: &[String], intent: &Intent) -> Result<(), Undeliverable> {
@@ -172,10 +170,8 @@ impl Channel for ChatChannel {
 
     async fn check(&self) -> anyhow::Result<()> {
         self.chat.check_tokens().await?;
-        self.post(&ApprovalMessage::test(), None)
-            .await
-            .map(drop)
-            .map_err(|failure| anyhow::anyhow!(failure.cause))
+        let posted = self.post(&ApprovalMessage::test(), None).await;
+        posted.map(drop).map_err(|failure| anyhow::anyhow!(failure.cause))
     }
 }
 
@@ -186,7 +182,6 @@ pub fn secret(
     key: &str,
     secret: Option<&Secret>,
 ) -> Result<SecretString, ConfigError> {
-    secret.map_or(Ok(SecretString::default()), |secret| {
-        config.read(&["channels", service.as_str(), key], &secret.0)
-    })
+    let Some(Secret(setting)) = secret else { return Ok(SecretString::default()) };
+    config.read(&["channels", service.as_str(), key], setting)
 }

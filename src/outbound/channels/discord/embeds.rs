@@ -74,16 +74,13 @@ pub fn commands() -> Value {
     };
     let id = text("id", "The id on the card, which starts with cs_", true);
     let agent = [text("agent", "Only this agent", false)];
+    let code = text("code", "The one-time code on the card", true);
     let options = [
         subcommand("halt", "Stop writes at once", &agent),
         subcommand("resume", "Lift a halt", &agent),
         subcommand("console", "Get a link that signs you in to the web console", &[]),
         subcommand("pending", "List the calls that wait for a decision", &[]),
-        subcommand(
-            "approve",
-            "Approve a held call",
-            &[id.clone(), text("code", "The one-time code on the card", true)],
-        ),
+        subcommand("approve", "Approve a held call", &[id.clone(), code]),
         subcommand("deny", "Deny a held call", &[id, text("note", "A note for the agent", false)]),
     ];
     json!([{"type": 1, "name": "countersign", "description": "Decide on an agent's payments", "options": options}])

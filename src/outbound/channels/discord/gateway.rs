@@ -68,21 +68,16 @@ impl EventHandler for Listener {
 
     async fn interaction_create(&self, _: Context, interaction: Interaction) {
         let (user, input) = match &interaction {
-            Interaction::Component(click) => {
-                (click.user.id, Button::parse(&click.data.custom_id).map(Input::Click))
+            Interaction::Component(it) => {
+                (it.user.id, Button::parse(&it.data.custom_id).map(Input::Click))
             }
-            Interaction::Modal(dialog) => (dialog.user.id, submitted(dialog).map(Input::Command)),
-            Interaction::Command(command) => {
-                (command.user.id, Some(Input::Command(typed(command))))
-            }
+            Interaction::Modal(it) => (it.user.id, submitted(it).map(Input::Command)),
+            Interaction::Command(it) => (it.user.id, Some(Input::Command(typed(it)))),
             _ => return,
         };
-        if let Some(input) = input {
-            self.handler.take(
-                &interaction.id().to_string(),
-                self.clone().answer(interaction, user.to_string(), input),
-            );
-        }
+        let Some(input) = input else { return };
+        let event = interaction.id().to_string();
+        self.handler.take(&event, self.clone().answer(interaction, user.to_string(), input));
     }
 }
 
@@ -117,15 +112,11 @@ impl Listener {
 }
 
 fn submitted(dialog: &ModalInteraction) -> Option<Command> {
-    let typed =
-        dialog.data.components.iter().flat_map(|row| &row.components).find_map(|component| {
-            match component {
-                ActionRowComponent::InputText(input) if input.custom_id == embeds::INPUT => {
-                    input.value.clone()
-                }
-                _ => None,
-            }
-        });
+    let mut components = dialog.data.components.iter().flat_map(|row| &row.components);
+    let typed = components.find_map(|component| match component {
+        ActionRowComponent::InputText(it) if it.custom_id == embeds::INPUT => it.value.clone(),
+        _ => None,
+    });
     Some(Button::parse(&dialog.data.custom_id)?.submitted(typed.unwrap_or_default()))
 }
 

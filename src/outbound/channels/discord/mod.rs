@@ -8,7 +8,7 @@ mod gateway;
 
 use std::sync::Arc;
 
-use anyhow::anyhow;
+use anyhow::{Context, anyhow};
 use async_trait::async_trait;
 use reqwest::{
     Method, RequestBuilder,
@@ -28,50 +28,16 @@ use crate::system::http::Address;
 
 const UNKNOWN_MESSAGE: &str = "error 10008";
 
-pub fn new(config: &Config, table: &ChatTable) -> Result<Arc<dyn Chat>, ConfigError> {
-    if let Some(url) = &table.webhook_url {
-        return Ok(Arc::new(Hook(Endpoint::configured(
-            config,
-            &["channels", "discord", "webhook_url"],
-            &url.0,
-        )?)));
-    }
-    // People give the address with or without the API's own path.
-    let written =
-        table.api_url.as_ref().map_or("https://discord.com".to_owned(), ToString::to_string);
-    let origin: Address = written.trim_end_matches("/v10").trim_end_matches("/api").parse()?;
-    Ok(Arc::new(Bot {
-        token: chat::secret(config, Service::Discord, "bot_token", table.bot_token.as_ref())?,
-        channel: table.channel.as_ref().map(ToString::to_string).unwrap_or_default(),
-        redirected_to: table.api_url.as_ref().map(|_| origin.clone()),
-        api: Endpoint::new(origin),
-    }))
+pub async fn post_to_webhook(
+    endpoint: &Endpoint,
+    message: &ApprovalMessage,
+) -> Result<(), Undeliverable> {
+    // Without `wait`, Discord answers 204 even for a message that it then drops.
+    let request = endpoint.request(Method::POST, "").await?.query(&[("wait", "true")]);
+    exchange(with_message(request, embeds::message(message), message)).await.map(drop)
 }
 
-struct Hook(Endpoint);
-
-#[async_trait]
-impl Chat for Hook {
-    fn is_bot(&self) -> bool {
-        false
-    }
-
-    fn attaches_overflow(&self) -> bool {
-        true
-    }
-
-    async fn post(
-        &self,
-        message: &ApprovalMessage,
-        _: Option<&str>,
-    ) -> Result<Option<String>, Undeliverable> {
-        // Without `wait`, Discord answers 204 even for a message that it then drops.
-        let request = self.0.request(Method::POST, "").await?.query(&[("wait", "true")]);
-        exchange(with_message(request, embeds::message(message), message)).await.map(|_| None)
-    }
-}
-
-struct Bot {
+pub struct Bot {
     token: SecretString,
     channel: String,
     api: Endpoint,
@@ -79,6 +45,19 @@ struct Bot {
 }
 
 impl Bot {
+    pub fn new(config: &Config, table: &ChatTable) -> Result<Self, ConfigError> {
+        // People give the address with or without the API's own path.
+        let written =
+            table.api_url.as_ref().map_or("https://discord.com".to_owned(), ToString::to_string);
+        let origin: Address = written.trim_end_matches("/v10").trim_end_matches("/api").parse()?;
+        Ok(Self {
+            token: chat::secret(config, Service::Discord, "bot_token", table.bot_token.as_ref())?,
+            channel: table.channel.as_ref().map(ToString::to_string).unwrap_or_default(),
+            redirected_to: table.api_url.as_ref().map(|_| origin.clone()),
+            api: Endpoint::new(origin),
+        })
+    }
+
     async fn request(&self, method: Method, path: &str) -> anyhow::Result<RequestBuilder> {
         let token = self.token.expose_secret().trim_start_matches("Bot ");
         let agent = concat!("DiscordBot (countersign, ", env!("CARGO_PKG_VERSION"), ")");
@@ -87,10 +66,8 @@ impl Bot {
     }
 
     async fn call(&self, method: Method, path: &str, body: &Value) -> anyhow::Result<()> {
-        exchange(self.request(method, path).await?.json(body))
-            .await
-            .map(drop)
-            .map_err(|failure| anyhow!(failure.cause))
+        let request = self.request(method, path).await?.json(body);
+        exchange(request).await.map(drop).map_err(|failure| anyhow!(failure.cause))
     }
 }
 
@@ -100,33 +77,25 @@ impl Chat for Bot {
         true
     }
 
-    fn attaches_overflow(&self) -> bool {
-        true
-    }
-
     async fn post(
         &self,
         message: &ApprovalMessage,
         reply_to: Option<&str>,
     ) -> Result<Option<String>, Undeliverable> {
-        let (messages, mut body) =
-            (format!("/channels/{}/messages", self.channel), embeds::message(message));
+        let messages = format!("/channels/{}/messages", self.channel);
+        let mut body = embeds::message(message);
         if let Some(id) = reply_to.and_then(|it| it.strip_prefix(&messages)?.strip_prefix('/')) {
             body["message_reference"] = json!({"message_id": id, "fail_if_not_exists": false});
         }
-        let posted =
-            exchange(with_message(self.request(Method::POST, &messages).await?, body, message))
-                .await?;
-        let id = posted["id"]
-            .as_str()
-            .ok_or_else(|| anyhow!("the reply was not Discord's; check api_url"))?;
+        let request = self.request(Method::POST, &messages).await?;
+        let posted = exchange(with_message(request, body, message)).await?;
+        let id = posted["id"].as_str().context("the reply was not Discord's; check api_url")?;
         Ok(Some(format!("{messages}/{id}")))
     }
 
     async fn edit(&self, handle: &str, message: &ApprovalMessage) -> Result<(), Undeliverable> {
-        match exchange(self.request(Method::PATCH, handle).await?.json(&embeds::message(message)))
-            .await
-        {
+        let request = self.request(Method::PATCH, handle).await?.json(&embeds::message(message));
+        match exchange(request).await {
             Err(failure) if !failure.cause.contains(UNKNOWN_MESSAGE) => Err(failure),
             _ => Ok(()),
         }

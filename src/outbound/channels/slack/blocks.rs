@@ -41,17 +41,15 @@ pub fn reply(Reply { text, link }: &Reply) -> Value {
 
 pub fn dialog(Dialog { button, call }: &Dialog) -> Value {
     let mut blocks = message_blocks(call);
-    // The input comes second, where a phone's keyboard does not cover it.
-    blocks.insert(
-        1,
-        json!({
+    let input = json!({
             "type": "input",
             "block_id": INPUT,
             "label": plain(button.prompt()),
             "optional": button.verb == Verb::Deny,
             "element": {"type": "plain_text_input", "action_id": INPUT, "max_length": 1000, "focus_on_load": true},
-        }),
-    );
+    });
+    // The input comes second, where a phone's keyboard does not cover it.
+    blocks.insert(1, input);
     json!({
         "type": "modal",
         "title": plain(&format!("{} this call?", button.label())),

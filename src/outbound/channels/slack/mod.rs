@@ -20,48 +20,14 @@ use crate::config::{ChatTable, Config, ConfigError};
 use crate::domain::Service;
 use crate::gate::Undeliverable;
 
-pub fn new(config: &Config, table: &ChatTable) -> Result<Arc<dyn Chat>, ConfigError> {
-    if let Some(url) = &table.webhook_url {
-        return Ok(Arc::new(Hook(Endpoint::configured(
-            config,
-            &["channels", "slack", "webhook_url"],
-            &url.0,
-        )?)));
-    }
-    Ok(Arc::new(Bot {
-        bot_token: chat::secret(config, Service::Slack, "bot_token", table.bot_token.as_ref())?,
-        app_token: chat::secret(config, Service::Slack, "app_token", table.app_token.as_ref())?,
-        channel: table.channel.as_ref().map(ToString::to_string).unwrap_or_default(),
-        api_url: table
-            .api_url
-            .as_ref()
-            .map_or("https://slack.com/api".to_owned(), ToString::to_string),
-        client: OnceLock::new(),
-    }))
+pub async fn post_to_webhook(
+    endpoint: &Endpoint,
+    message: &ApprovalMessage,
+) -> Result<(), Undeliverable> {
+    endpoint.post_json(&blocks::message(message)).await
 }
 
-struct Hook(Endpoint);
-
-#[async_trait]
-impl Chat for Hook {
-    fn is_bot(&self) -> bool {
-        false
-    }
-
-    fn attaches_overflow(&self) -> bool {
-        false
-    }
-
-    async fn post(
-        &self,
-        message: &ApprovalMessage,
-        _: Option<&str>,
-    ) -> Result<Option<String>, Undeliverable> {
-        self.0.post_json(&blocks::message(message)).await.map(|()| None)
-    }
-}
-
-struct Bot {
+pub struct Bot {
     bot_token: SecretString,
     app_token: SecretString,
     channel: String,
@@ -70,6 +36,17 @@ struct Bot {
 }
 
 impl Bot {
+    pub fn new(config: &Config, table: &ChatTable) -> Result<Self, ConfigError> {
+        let api_url = table.api_url.as_ref();
+        Ok(Self {
+            bot_token: chat::secret(config, Service::Slack, "bot_token", table.bot_token.as_ref())?,
+            app_token: chat::secret(config, Service::Slack, "app_token", table.app_token.as_ref())?,
+            channel: table.channel.as_ref().map(ToString::to_string).unwrap_or_default(),
+            api_url: api_url.map_or("https://slack.com/api".to_owned(), ToString::to_string),
+            client: OnceLock::new(),
+        })
+    }
+
     /// The crate's default connector cannot reach a server on loopback.
     fn new_client(&self) -> anyhow::Result<SlackHyperClient> {
         let roots = HttpsConnectorBuilder::new()
@@ -91,12 +68,8 @@ impl Bot {
             None => self.new_client().map(|client| self.client.get_or_init(|| client))?,
         };
         let token = api_token(token);
-        let reply: Value = client
-            .open_session(&token)
-            .http_session_api
-            .http_post(method, body, None)
-            .await
-            .map_err(explain)?;
+        let api = client.open_session(&token).http_session_api;
+        let reply: Value = api.http_post(method, body, None).await.map_err(explain)?;
         // The crate takes any 200 without an `error` for success, even a proxy's own page.
         if reply["ok"] != true {
             return Err(anyhow!("{method} did not answer as Slack does; check api_url").into());
@@ -115,10 +88,6 @@ impl Chat for Bot {
         true
     }
 
-    fn attaches_overflow(&self) -> bool {
-        false
-    }
-
     async fn post(
         &self,
         message: &ApprovalMessage,
@@ -126,23 +95,20 @@ impl Chat for Bot {
     ) -> Result<Option<String>, Undeliverable> {
         let mut body = blocks::message(message);
         body["channel"] = self.channel.as_str().into();
-        if let Some((_, ts)) = reply_to
-            .and_then(|it| it.split_once(' '))
-            .filter(|(channel, _)| *channel == self.channel)
+        if let Some((channel, ts)) = reply_to.and_then(|it| it.split_once(' '))
+            && channel == self.channel
         {
             body["thread_ts"] = ts.into();
             body["reply_broadcast"] = message.needs_attention.into();
         }
         let posted = self.call("chat.postMessage", &body).await?;
-        Ok(posted["channel"]
-            .as_str()
-            .zip(posted["ts"].as_str())
-            .map(|(channel, ts)| format!("{channel} {ts}")))
+        let handle = posted["channel"].as_str().zip(posted["ts"].as_str());
+        Ok(handle.map(|(channel, ts)| format!("{channel} {ts}")))
     }
 
     async fn edit(&self, handle: &str, message: &ApprovalMessage) -> Result<(), Undeliverable> {
-        let ((channel, ts), mut update) =
-            (handle.split_once(' ').unwrap_or_default(), blocks::message(message));
+        let (channel, ts) = handle.split_once(' ').unwrap_or_default();
+        let mut update = blocks::message(message);
         (update["channel"], update["ts"]) = (channel.into(), ts.into());
         match self.call("chat.update", &update).await {
             Err(failure) if !failure.cause.contains("message_not_found") => Err(failure),
@@ -164,9 +130,8 @@ impl Chat for Bot {
             ("bot_token", &self.bot_token, "auth.test"),
             ("app_token", &self.app_token, "apps.connections.open"),
         ] {
-            self.call_as(token, method, &json!({}))
-                .await
-                .map_err(|failure| anyhow!("{key}: {}", failure.cause))?;
+            let reply = self.call_as(token, method, &json!({})).await;
+            reply.map_err(|failure| anyhow!("{key}: {}", failure.cause))?;
         }
         Ok(())
     }
@@ -186,14 +151,10 @@ fn explain(error: SlackClientError) -> Undeliverable {
         SlackClientError::RateLimitError(_) => "Slack answered 429, its rate limit".to_owned(),
         SlackClientError::HttpError(error) => format!("Slack answered {}", error.status_code),
         SlackClientError::HttpProtocolError(error) => {
-            let causes = std::iter::successors(
-                error.cause.as_deref().map(|it| it as &dyn std::error::Error),
-                |it| it.source(),
-            );
-            format!(
-                "Slack could not be reached: {}",
-                causes.last().map(ToString::to_string).unwrap_or_default()
-            )
+            let first = error.cause.as_deref().map(|it| it as &dyn std::error::Error);
+            let root = std::iter::successors(first, |it| it.source()).last();
+            let root = root.map(ToString::to_string).unwrap_or_default();
+            format!("Slack could not be reached: {root}")
         }
         _ => "the exchange with Slack broke off, or could not be read".to_owned(),
     };

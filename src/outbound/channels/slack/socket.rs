@@ -49,7 +49,7 @@ fn on_error(
     HttpStatusCode::OK
 }
 
-async fn line(state: &SlackClientEventsUserState) -> UserCallbackResult<Listener> {
+async fn listener_in(state: &SlackClientEventsUserState) -> UserCallbackResult<Listener> {
     Ok(state.read().await.get_user_state::<Listener>().ok_or("the listener has no state")?.clone())
 }
 
@@ -58,15 +58,12 @@ async fn on_command(
     _: Arc<SlackHyperClient>,
     state: SlackClientEventsUserState,
 ) -> UserCallbackResult<SlackCommandEventResponse> {
-    let line = line(&state).await?;
+    let listener = listener_in(&state).await?;
     let command = Command::parse(event.text.as_deref().unwrap_or_default());
-    line.handler.take(
-        &event.trigger_id.0,
-        line.clone().answer(event.user_id.0, command, Some(event.response_url)),
-    );
-    Ok(SlackCommandEventResponse::new(
-        SlackMessageContent::new().with_text("One moment…".to_owned()),
-    ))
+    let work = listener.clone().answer(event.user_id.0, command, Some(event.response_url));
+    listener.handler.take(&event.trigger_id.0, work);
+    let placeholder = SlackMessageContent::new().with_text("One moment…".to_owned());
+    Ok(SlackCommandEventResponse::new(placeholder))
 }
 
 async fn on_interaction(
@@ -74,33 +71,25 @@ async fn on_interaction(
     _: Arc<SlackHyperClient>,
     state: SlackClientEventsUserState,
 ) -> UserCallbackResult<()> {
-    let line = line(&state).await?;
+    let listener = listener_in(&state).await?;
     match event {
         SlackInteractionEvent::BlockActions(click) => {
-            let button = click
-                .actions
-                .iter()
-                .flatten()
-                .find_map(|action| Button::parse(action.value.as_deref()?));
+            let mut actions = click.actions.iter().flatten();
+            let button = actions.find_map(|action| Button::parse(action.value.as_deref()?));
             if let (Some(user), Some(button)) = (click.user, button) {
-                let trigger = click.trigger_id.0;
-                line.handler.take(
-                    &trigger,
-                    line.clone().click(user.id.0, button, trigger.clone(), click.response_url),
-                );
+                let (trigger, url) = (click.trigger_id.0, click.response_url);
+                let work = listener.clone().click(user.id.0, button, trigger.clone(), url);
+                listener.handler.take(&trigger, work);
             }
         }
         SlackInteractionEvent::ViewSubmission(submission) => {
             let view = json!(submission.view);
-            let typed = view["state"]["values"][blocks::INPUT][blocks::INPUT]["value"]
-                .as_str()
-                .unwrap_or_default();
+            let input = &view["state"]["values"][blocks::INPUT][blocks::INPUT];
+            let typed = input["value"].as_str().unwrap_or_default();
             if let Some(button) = view["private_metadata"].as_str().and_then(Button::parse) {
                 let command = button.submitted(typed.to_owned());
-                line.handler.take(
-                    &submission.view.state_params.id.0,
-                    line.clone().answer(submission.user.id.0, command, None),
-                );
+                let work = listener.clone().answer(submission.user.id.0, command, None);
+                listener.handler.take(&submission.view.state_params.id.0, work);
             }
         }
         _ => {}
@@ -119,18 +108,11 @@ impl Listener {
         match self.handler.click(&user, button).await {
             Opening::Command(command) => self.answer(user, command, url).await,
             Opening::Dialog(dialog) => {
-                let opened = self
-                    .bot
-                    .call(
-                        "views.open",
-                        &json!({"trigger_id": trigger, "view": blocks::dialog(&dialog)}),
-                    )
-                    .await;
-                let Err(failure) = opened else { return Ok(()) };
-                let text = format!(
-                    "The dialog did not open ({}). Try again, or use /countersign.",
-                    failure.cause
-                );
+                let body = json!({"trigger_id": trigger, "view": blocks::dialog(&dialog)});
+                let Err(failure) = self.bot.call("views.open", &body).await else { return Ok(()) };
+                let cause = failure.cause;
+                let text =
+                    format!("The dialog did not open ({cause}). Try again, or use /countersign.");
                 self.answer(user, Command::Reply(text), url).await
             }
         }
