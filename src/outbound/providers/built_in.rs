@@ -32,11 +32,8 @@ impl<R: BuiltInTools> BuiltIn<R> {
     /// `definitions` is a JSON list of tool definitions.
     pub fn upstream(settings: UpstreamSettings, definitions: &str, tools: R) -> Arc<dyn Upstream> {
         let settings = UpstreamSettings { keyed: true, pins: false, ..settings };
-        let catalog = Catalog::new(
-            serde_json::from_str(definitions).expect("the list is a constant"),
-            json!({"tools": {}}),
-            None,
-        );
+        let definitions = serde_json::from_str(definitions).expect("the list is a constant");
+        let catalog = Catalog::new(definitions, json!({"tools": {}}), None);
         Arc::new(Self { settings, catalog: Arc::new(catalog), tools: Arc::new(tools) })
     }
 }
@@ -60,10 +57,10 @@ impl<R: BuiltInTools> Upstream for BuiltIn<R> {
     }
 
     async fn read(&self, pass: &ReadPass, _: Exchange) -> Delivery {
-        self.tools
-            .read(&pass.request().call, &pass.request().agent)
-            .await
-            .map_or_else(|error| rejected(&format!("{error:#}")), |body| answered(&body))
+        match self.tools.read(&pass.request().call, &pass.request().agent).await {
+            Ok(body) => answered(&body),
+            Err(error) => rejected(&format!("{error:#}")),
+        }
     }
 
     async fn relay(&self, method: Relayed, _: Value, _: Exchange) -> Delivery {
@@ -100,10 +97,8 @@ pub async fn send(
         report(http::failure(error).to_string())
     })?;
     let status = response.status().as_u16();
-    Ok((
-        status,
-        http::json_body(response).await.map_err(|error| Delivery::Lost(error.to_string()))?,
-    ))
+    let body = http::json_body(response).await.map_err(|it| Delivery::Lost(it.to_string()))?;
+    Ok((status, body))
 }
 
 /// Only a plain refusal proves that nothing happened. A time-out or a conflict does not.

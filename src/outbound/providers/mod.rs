@@ -36,11 +36,8 @@ impl Plan {
         toolchain: &Toolchain,
         ledger: &Ledger,
     ) -> Result<Vec<Self>, ConfigError> {
-        config
-            .upstreams
-            .iter()
-            .map(|upstream| Self::new(config, upstream, toolchain, ledger))
-            .collect()
+        let plan = |upstream| Self::new(config, upstream, toolchain, ledger);
+        config.upstreams.iter().map(plan).collect()
     }
 
     pub fn start(self, children: &Children) -> Arc<dyn Upstream> {
@@ -77,33 +74,23 @@ impl Plan {
                 Self::Server { settings, provider: None, launcher: Arc::new(endpoint) }
             }
             Some("lithic") => {
-                let cards = lithic::Lithic::new(
-                    config,
-                    upstream,
-                    ledger.queries.clone(),
-                    ledger.cards.clone(),
-                )?;
+                let cards = lithic::Lithic::new(config, upstream, ledger)?;
                 settings.account = cards.account.clone();
                 Self::BuiltIn(BuiltIn::upstream(settings, lithic::TOOLS, cards))
             }
             Some("paypal-payouts") => {
                 let api = paypal::Api::new(config, upstream)?;
                 settings.account.id = api.account();
-                Self::BuiltIn(BuiltIn::upstream(
-                    settings,
-                    payouts::TOOLS,
-                    payouts::Payouts { api, queries: ledger.queries.clone() },
-                ))
+                let tools = payouts::Payouts { api, queries: ledger.queries.clone() };
+                Self::BuiltIn(BuiltIn::upstream(settings, payouts::TOOLS, tools))
             }
             Some(_) => {
                 let api = Arc::new(paypal::Api::new(config, upstream)?);
-                (settings.account.id, settings.keyed) = (api.account(), table.command.is_none());
+                settings.account.id = api.account();
+                settings.keyed = table.command.is_none();
                 let bundled = settings.keyed.then(|| toolchain.clone());
-                Self::Server {
-                    settings,
-                    provider: Some(api.clone()),
-                    launcher: Arc::new(paypal::Server { api, program, bundled }),
-                }
+                let launcher = Arc::new(paypal::Server { api: api.clone(), program, bundled });
+                Self::Server { settings, provider: Some(api), launcher }
             }
         })
     }
@@ -111,14 +98,12 @@ impl Plan {
 
 fn settings(upstream: &UpstreamConfig) -> UpstreamSettings {
     let table = &upstream.table;
+    let id = table.account.clone().unwrap_or_default();
     UpstreamSettings {
         name: upstream.name.clone(),
         prefix: table.prefix.clone(),
         profile: upstream.profile.clone(),
-        account: Account {
-            environment: upstream.environment(),
-            id: table.account.clone().unwrap_or_default(),
-        },
+        account: Account { environment: upstream.environment(), id },
         timeout: table.timeout.unwrap_or(DEFAULT_TIMEOUT),
         keyed: false,
         pins: table.pins.unwrap_or(true),

@@ -67,8 +67,7 @@ impl Toolchain {
         fs::create_dir_all(&cache).with_context(unwritable)?;
         let lock = File::create(cache.join(format!("{name}.lock"))).with_context(unwritable)?;
         let work = async {
-            while lock.try_lock().is_err_and(|error| matches!(error, fs::TryLockError::WouldBlock))
-            {
+            while let Err(fs::TryLockError::WouldBlock) = lock.try_lock() {
                 sleep(Duration::from_millis(200)).await;
             }
             if !folder.is_dir() {
@@ -90,14 +89,11 @@ impl Toolchain {
             let name = name.into_string().ok()?;
             name.to_lowercase().starts_with("npm_config_").then_some((name, value))
         });
+        let path = self.find("npm").with_context(|| format!("npm was not found; {GET_NODE}"))?;
+        let arguments = ["ci", "--ignore-scripts", "--no-audit", "--no-fund", "--loglevel=error"];
         let npm = Program {
-            path: self
-                .find("npm")
-                .with_context(|| format!("npm was not found; {GET_NODE}"))?
-                .into(),
-            arguments: ["ci", "--ignore-scripts", "--no-audit", "--no-fund", "--loglevel=error"]
-                .map(Into::into)
-                .into(),
+            path: path.into(),
+            arguments: arguments.map(Into::into).into(),
             folder: folder.to_owned(),
             env: npm_settings.chain(self.path_variable()).collect(),
             secrets: Vec::new(),
@@ -107,10 +103,8 @@ impl Toolchain {
             tokio::io::copy(&mut output, &mut tokio::io::sink()).await?;
         }
         if !process.child.wait().await?.success() {
-            bail!(
-                "`npm ci` failed; check that npm can reach its registry ({})",
-                process.end().await
-            );
+            let how = process.end().await;
+            bail!("`npm ci` failed; check that npm can reach its registry ({how})");
         }
         Ok(())
     }
@@ -118,10 +112,8 @@ impl Toolchain {
     fn search_path(&self) -> Vec<PathBuf> {
         let path =
             std::env::var_os("PATH").unwrap_or_else(|| "/usr/local/bin:/usr/bin:/bin".into());
-        let beside_node = self
-            .node
-            .as_ref()
-            .and_then(|node| Some(std::path::absolute(node).ok()?.parent()?.to_owned()));
+        let node = self.node.as_ref().and_then(|node| std::path::absolute(node).ok());
+        let beside_node = node.and_then(|node| node.parent().map(Path::to_owned));
         beside_node.into_iter().chain(std::env::split_paths(&path)).collect()
     }
 

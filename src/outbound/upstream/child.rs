@@ -67,26 +67,19 @@ impl Program {
         watchdog.args(["-c", WATCHDOG]).env_clear().process_group(0);
         watchdog.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
         let watchdog = watchdog.spawn().context("cannot start /bin/sh")?;
-        let group = watchdog
-            .id()
-            .and_then(|id| Pid::from_raw(id.try_into().ok()?))
-            .context("/bin/sh ended at once")?;
+        let group = watchdog.id().and_then(|id| Pid::from_raw(id.try_into().ok()?));
+        let group = group.context("/bin/sh ended at once")?;
 
         let mut command = Command::new(&self.path);
-        command
-            .args(&self.arguments)
-            .current_dir(&self.folder)
-            .process_group(group.as_raw_pid())
-            .env_clear();
+        command.args(&self.arguments).current_dir(&self.folder);
+        command.process_group(group.as_raw_pid()).env_clear();
         command.envs(INHERITED.iter().filter_map(|name| Some((name, std::env::var_os(name)?))));
         command.envs(self.env.iter().cloned());
         command.envs(self.secrets.iter().map(|(name, secret)| (name, secret.expose_secret())));
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         let mut child = command.spawn().map_err(|error| {
-            anyhow!(
-                "cannot start {}: {error}; install it, or give its full path",
-                self.path.display()
-            )
+            let path = self.path.display();
+            anyhow!("cannot start {path}: {error}; install it, or give its full path")
         })?;
 
         let last_lines = Arc::default();
@@ -133,21 +126,15 @@ async fn drain(
 ) {
     let (mut reader, mut bytes) = (BufReader::new(stderr), Vec::new());
     let mut mid_line = false;
-    while (&mut reader)
-        .take(MAX_LINE_BYTES)
-        .read_until(b'\n', &mut bytes)
-        .await
-        .is_ok_and(|read| read > 0)
-    {
+    while let Ok(1..) = (&mut reader).take(MAX_LINE_BYTES).read_until(b'\n', &mut bytes).await {
         // The rest of a long line is dropped: a secret could be cut in two where it starts.
         if !std::mem::replace(&mut mid_line, !bytes.ends_with(b"\n")) {
-            let line = String::from_utf8_lossy(&bytes).trim().to_owned();
+            let mut line = String::from_utf8_lossy(&bytes).trim().to_owned();
             // A key from a file can have several lines.
-            let parts =
-                secrets.iter().flat_map(|secret| secret.expose_secret().lines()).map(str::trim);
-            let line = parts
-                .filter(|part| part.len() > 1)
-                .fold(line, |line, part| line.replace(part, "[secret]"));
+            let parts = secrets.iter().flat_map(|secret| secret.expose_secret().lines());
+            for part in parts.map(str::trim).filter(|part| part.len() > 1) {
+                line = line.replace(part, "[secret]");
+            }
             let line = visible(&clipped(&line, 200));
             tracing::debug!(child = label, "{line}");
             let mut kept = kept.lock().unwrap_or_else(PoisonError::into_inner);

@@ -32,11 +32,10 @@ impl Service<RoleClient> for Client {
                 Err(ErrorData::new(rmcp::model::ErrorCode::METHOD_NOT_FOUND, request.method, None))
             }
             request => {
-                let answer =
-                    self.0.ask(Message::from_json(json!(request)), context.extensions.get()).await;
-                answer
-                    .map(|result| ClientResult::CustomResult(rmcp::model::CustomResult(result)))
-                    .map_err(|why| ErrorData::invalid_request(why, None))
+                let request = Message::from_json(json!(request));
+                let answer = self.0.ask(request, context.extensions.get()).await;
+                let result = answer.map_err(|why| ErrorData::invalid_request(why, None))?;
+                Ok(ClientResult::CustomResult(rmcp::model::CustomResult(result)))
             }
         }
     }

@@ -27,10 +27,11 @@ use super::{
     Children, Program,
     child::Process,
     client::{Client, RoutingTransport},
+    request::{cause, transport_cause},
     router::{ReplyPath, Router},
 };
 use crate::domain::{Object, json::typed};
-use crate::gate::{Catalog, Exchange, Message, PING_WAIT, is_stateless_revision};
+use crate::gate::{Catalog, Message, PING_WAIT, is_stateless_revision};
 use crate::system::{
     http::{self, Address},
     pipe,
@@ -95,20 +96,17 @@ impl Connection {
 
         let info = peer.peer_info().context("it did not describe itself")?;
         let is_stateless = is_stateless_revision(info.protocol_version.as_str());
-        let has_http_session = !is_stateless && matches!(endpoint, Endpoint::Http(..));
-        let (capabilities, spent, stop) =
-            (json!(info.capabilities), CancellationToken::new(), stop.drop_guard());
         let connection = Self {
             peer,
             router,
-            spent,
+            spent: CancellationToken::new(),
             is_stateless,
-            has_http_session,
+            has_http_session: !is_stateless && matches!(endpoint, Endpoint::Http(..)),
             is_child,
             hung,
-            capabilities,
+            capabilities: json!(info.capabilities),
             ended,
-            stop,
+            stop: stop.drop_guard(),
         };
         connection.subscribe_to_changes();
         Ok(connection)
@@ -145,7 +143,7 @@ impl Connection {
     pub async fn answers_ping(self: &Arc<Self>) -> bool {
         let method = if self.is_stateless { "tools/list" } else { "ping" };
         let ping = Message { method: method.to_owned(), params: Value::Null };
-        let path = ReplyPath { exchange: Exchange::unattended(), takes_input: true };
+        let path = ReplyPath::unattended();
         let answer = async { Some(self.send(&ping, path).await.ok()?.answer().await) };
         timeout(PING_WAIT.0, answer).await.is_ok()
     }
@@ -155,15 +153,9 @@ impl Connection {
         if !self.capabilities["tools"].is_null() {
             let listed = timeout(START_TIMEOUT, self.peer.list_all_tools())
                 .await
-                .context("it did not list its tools within 45s")?;
-            tools.extend(
-                listed
-                    .map_err(|error| {
-                        anyhow!("it did not list its tools: {}", super::request::cause(&error))
-                    })?
-                    .iter()
-                    .map(|tool| json!(tool)),
-            );
+                .context("it did not list its tools within 45s")?
+                .map_err(|error| anyhow!("it did not list its tools: {}", cause(&error)))?;
+            tools.extend(listed.iter().map(|tool| json!(tool)));
         }
         let instructions = self.peer.peer_info().and_then(|info| info.instructions.clone());
         Ok(Catalog::new(tools, self.capabilities.clone(), instructions))
@@ -207,11 +199,9 @@ impl Connection {
             if let (false, Ok(filter)) = (wanted.is_empty(), typed(&wanted.into())) {
                 self.keep_listening(None, filter);
             }
-        } else if let Some(request) =
-            typed(&json!({"method": "logging/setLevel", "params": {"level": "debug"}}))
-                .ok()
-                .filter(|_| !self.capabilities["logging"].is_null())
-        {
+        } else if !self.capabilities["logging"].is_null() {
+            let request = json!({"method": "logging/setLevel", "params": {"level": "debug"}});
+            let Ok(request) = typed(&request) else { return };
             let peer = self.peer.clone();
             tokio::spawn(timeout(START_TIMEOUT, async move { peer.send_request(request).await }));
         }
@@ -223,7 +213,7 @@ async fn subscribe(
     filter: &SubscriptionFilter,
 ) -> anyhow::Result<Subscription> {
     let opened = timeout(START_TIMEOUT, peer.listen(filter.clone())).await?;
-    opened.map_err(|error| anyhow!(super::request::cause(&error)))
+    opened.map_err(|error| anyhow!(cause(&error)))
 }
 
 async fn handshake(
@@ -235,15 +225,10 @@ async fn handshake(
     match endpoint {
         Endpoint::Program(program) => {
             let mut process = program.spawn(name)?;
-            let (output, input) = process
-                .child
-                .stdout
-                .take()
-                .zip(process.child.stdin.take())
-                .context("the child has no pipes")?;
-            match greet(AsyncRwTransport::new_client(output, pipe::gathered(input).0), router, mode)
-                .await
-            {
+            let pipes = process.child.stdout.take().zip(process.child.stdin.take());
+            let (output, input) = pipes.context("the child has no pipes")?;
+            let transport = AsyncRwTransport::new_client(output, pipe::gathered(input).0);
+            match greet(transport, router, mode).await {
                 Ok(session) => Ok((session, Some(process))),
                 Err(_) => bail!("it did not start as an MCP server: {}", process.end().await),
             }
@@ -259,7 +244,7 @@ async fn handshake(
             match greet(transport, router, mode).await {
                 Ok(session) => Ok((session, None)),
                 Err(ClientInitializeError::TransportError { error, .. }) => {
-                    bail!("{}", super::request::transport_cause(&error))
+                    bail!("{}", transport_cause(&error))
                 }
                 Err(_) => bail!("it did not answer as an MCP server; check its url"),
             }
@@ -272,9 +257,8 @@ async fn greet(
     router: &Arc<Router>,
     mode: ClientLifecycleMode,
 ) -> Result<Session, ClientInitializeError> {
-    Client::new(router.clone())
-        .serve_with_lifecycle(RoutingTransport(transport, router.clone()), mode)
-        .await
+    let transport = RoutingTransport(transport, router.clone());
+    Client::new(router.clone()).serve_with_lifecycle(transport, mode).await
 }
 
 /// Dropping the session closes a child's input.

@@ -65,8 +65,8 @@ pub struct Children {
 
 impl Default for Children {
     fn default() -> Self {
-        let (changes, announcements) =
-            (watch::Sender::new(()), broadcast::Sender::new(QUEUED_ANNOUNCEMENTS));
+        let changes = watch::Sender::new(());
+        let announcements = broadcast::Sender::new(QUEUED_ANNOUNCEMENTS);
         Self { stop: CancellationToken::new(), tasks: TaskTracker::new(), changes, announcements }
     }
 }
@@ -113,14 +113,12 @@ impl McpUpstream {
         provider: Option<Arc<dyn Provider>>,
         children: &Children,
     ) -> Arc<Self> {
-        let state = watch::Sender::new(State { phase: Phase::Starting, catalog: None });
-        let changes = children.changes.clone();
         let upstream = Arc::new(Self {
             settings,
             launcher,
             provider,
-            state,
-            changes,
+            state: watch::Sender::new(State { phase: Phase::Starting, catalog: None }),
+            changes: children.changes.clone(),
             wanted: Notify::new(),
             connections: Mutex::default(),
             watched: Mutex::default(),

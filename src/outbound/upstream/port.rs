@@ -76,16 +76,12 @@ impl Upstream for McpUpstream {
         if let Err(cause) = permit.check(Timestamp::now()) {
             return never_sent(cause);
         }
-        exchange
-            .meta
-            .extend(permit.provider_key().map(|key| (REQUEST_ID_META.to_owned(), key.into())));
-        self.send(
-            connection,
-            &tool_call(&permit.request().call),
-            Some(&permit.request().call),
-            ReplyPath { exchange, takes_input: false },
-        )
-        .await
+        if let Some(key) = permit.provider_key() {
+            exchange.meta.insert(REQUEST_ID_META.to_owned(), key.into());
+        }
+        let call = &permit.request().call;
+        let path = ReplyPath { exchange, takes_input: false };
+        self.send(connection, &tool_call(call), Some(call), path).await
     }
 }
 
@@ -125,8 +121,8 @@ impl McpUpstream {
         call: Option<&Call>,
         path: ReplyPath,
     ) -> BoxFuture<'static, Delivery> {
-        let (sent, profile, call) =
-            (connection.send(message, path).await, self.settings.profile.clone(), call.cloned());
+        let sent = connection.send(message, path).await;
+        let (profile, call) = (self.settings.profile.clone(), call.cloned());
         Box::pin(async move {
             let delivery = match sent {
                 Ok(request) => request.answer().await,
@@ -158,22 +154,14 @@ impl McpUpstream {
 
     pub(super) async fn subscribe(&self, connection: Arc<Connection>, uri: &str) -> Delivery {
         if connection.is_stateless {
-            let listening = connection.listen(&json!({"resourceSubscriptions": [uri]})).await;
-            return listening.map_or_else(
-                |error| Delivery::Lost(error.to_string()),
-                |()| Delivery::Answered(json!({})),
-            );
+            return match connection.listen(&json!({"resourceSubscriptions": [uri]})).await {
+                Ok(()) => Delivery::Answered(json!({})),
+                Err(error) => Delivery::Lost(error.to_string()),
+            };
         }
-        let message =
-            Message { method: Relayed::Subscribe.to_string(), params: json!({"uri": uri}) };
-        self.send(
-            connection,
-            &message,
-            None,
-            ReplyPath { exchange: Exchange::unattended(), takes_input: true },
-        )
-        .await
-        .await
+        let (method, params) = (Relayed::Subscribe.to_string(), json!({"uri": uri}));
+        let message = Message { method, params };
+        self.send(connection, &message, None, ReplyPath::unattended()).await.await
     }
 }
 
@@ -184,9 +172,7 @@ fn needs_new_token(profile: &Profile, call: Option<&Call>, delivery: &Delivery) 
 
 fn tool_call(call: &Call) -> Message {
     let mut params = call.input.clone();
-    params.extend([
-        ("name".to_owned(), call.tool.as_str().into()),
-        ("arguments".to_owned(), call.arguments.clone()),
-    ]);
+    params.insert("name".to_owned(), call.tool.as_str().into());
+    params.insert("arguments".to_owned(), call.arguments.clone());
     Message { method: "tools/call".to_owned(), params: params.into() }
 }

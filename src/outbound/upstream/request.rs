@@ -39,18 +39,13 @@ impl Connection {
         let mut request = request(message).map_err(|error| error.to_string())?;
         let mut meta = path.exchange.meta.clone();
         meta.retain(|key, _| self.is_stateless || !key.starts_with(PROTOCOL_META));
-        let (options, cancels) =
-            (PeerRequestOptions::no_options().with_meta(meta.into()), path.takes_input);
+        let options = PeerRequestOptions::no_options().with_meta(meta.into());
+        let cancels = path.takes_input;
         request.extensions_mut().insert(path);
-        let handle = self
-            .peer
-            .send_request_with_option(request, options)
-            .await
-            .map_err(|error| cause(&error))?;
-        Ok(InFlight {
-            guard: Guard { connection: self.clone(), id: handle.id.clone(), cancels },
-            handle,
-        })
+        let sent = self.peer.send_request_with_option(request, options).await;
+        let handle = sent.map_err(|error| cause(&error))?;
+        let guard = Guard { connection: self.clone(), id: handle.id.clone(), cancels };
+        Ok(InFlight { handle, guard })
     }
 }
 
@@ -93,9 +88,8 @@ impl Drop for Guard {
         let (peer, router, id) =
             (self.connection.peer.clone(), self.connection.router.clone(), self.id.clone());
         tokio::spawn(async move {
-            let _ = peer
-                .notify_cancelled(CancelledNotificationParam::new(Some(id.clone()), None))
-                .await;
+            let cancellation = CancelledNotificationParam::new(Some(id.clone()), None);
+            let _ = peer.notify_cancelled(cancellation).await;
             tokio::time::sleep(LINGER).await;
             router.forget(&id);
         });
@@ -114,11 +108,9 @@ fn request(message: &Message) -> serde_json::Result<ClientRequest> {
 fn readable(result: Value) -> Value {
     let Value::Object(mut fields) = result else { return json!({}) };
     fields.retain(|name, value| name != "_meta" || value.is_object());
+    let known_types = ["text", "image", "audio", "resource", "resource_link"];
     for block in fields.get_mut("content").and_then(Value::as_array_mut).into_iter().flatten() {
-        if !["text", "image", "audio", "resource", "resource_link"]
-            .iter()
-            .any(|known| block["type"] == *known)
-        {
+        if !known_types.iter().any(|known| block["type"] == *known) {
             *block = json!({"type": "text", "text": block.to_string()});
         }
     }

@@ -19,6 +19,13 @@ pub struct ReplyPath {
     pub takes_input: bool,
 }
 
+impl ReplyPath {
+    /// Makes the path for a read that the gateway sends on no agent's behalf.
+    pub fn unattended() -> Self {
+        Self { exchange: Exchange::unattended(), takes_input: true }
+    }
+}
+
 pub struct Router {
     /// The requests in flight, each with the progress token that rmcp gave it.
     paths: Mutex<HashMap<RequestId, (Value, ReplyPath)>>,
@@ -58,14 +65,10 @@ impl Router {
             "notifications/tools/list_changed" => return self.tools_changed.notify_one(),
             "notifications/progress" => {
                 let paths = self.paths();
-                let path =
-                    paths.values().find(|(token, _)| *token == message.params["progressToken"]);
-                let Some((path, token)) =
-                    path.and_then(|(_, it)| Some((it, it.exchange.meta.get("progressToken")?)))
-                else {
-                    return;
-                };
-                message.params["progressToken"] = token.clone();
+                let ours = &message.params["progressToken"];
+                let Some((_, path)) = paths.values().find(|(it, _)| it == ours) else { return };
+                let Some(theirs) = path.exchange.meta.get("progressToken") else { return };
+                message.params["progressToken"] = theirs.clone();
                 Some(path.clone())
             }
             "notifications/message" if !self.paths().is_empty() => self.sole_path(),
@@ -96,10 +99,9 @@ impl Router {
         };
         let path = path.ok_or("the gateway cannot tell which agent this request is for")?;
         if !path.takes_input {
-            return Err(
-                "the gateway takes no input during a write, since it could change what was decided"
-                    .to_owned(),
-            );
+            let why =
+                "the gateway takes no input during a write, since it could change what was decided";
+            return Err(why.to_owned());
         }
         let (reply, answer) = oneshot::channel();
         let gone = || "the agent is no longer listening".to_owned();

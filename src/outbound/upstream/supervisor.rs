@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use tokio::time::{Instant, sleep, sleep_until, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::{Children, Connection, Launch, McpUpstream, Phase, State};
 
@@ -87,13 +87,11 @@ impl McpUpstream {
         children: &Children,
     ) -> Option<String> {
         loop {
-            let left = launch
-                .token
-                .as_ref()
-                .map(|token| token.expires.saturating_duration_since(Instant::now()));
+            let expires = launch.token.as_ref().map(|token| token.expires);
+            let left = expires.map(|at| at.saturating_duration_since(Instant::now()));
             if let Some(left) = left.filter(|left| *left <= LAST_MOMENTS) {
                 self.enter(Phase::Starting);
-                sleep_until(Instant::now() + left).await;
+                sleep(left).await;
                 return None;
             }
             let until_renewal =
@@ -125,9 +123,8 @@ impl McpUpstream {
         children: &Children,
     ) -> anyhow::Result<Option<(Arc<Connection>, Launch)>> {
         let next = self.launcher.prepare().await?;
-        if next.token.as_ref().map(|token| token.digest)
-            == current.token.as_ref().map(|token| token.digest)
-        {
+        let digest = |launch: &Launch| launch.token.as_ref().map(|token| token.digest);
+        if digest(&next) == digest(current) {
             return Ok(None);
         }
         Ok(Some((self.connect(&next, children).await?, next)))

@@ -33,12 +33,10 @@ impl Api {
     pub async fn call(&self, request: RequestBuilder) -> anyhow::Result<Value> {
         let response =
             request.send().await.map_err(http::failure).context("Lithic could not be reached")?;
-        let fix = if response.status() == 401 {
-            "; check api_key, and that it is for this environment"
-        } else {
-            ""
-        };
-        ensure!(response.status().is_success(), "Lithic answered {}{fix}", response.status());
+        let status = response.status();
+        let fix =
+            if status == 401 { "; check api_key, and that it is for this environment" } else { "" };
+        ensure!(status.is_success(), "Lithic answered {status}{fix}");
         http::json_body(response).await
     }
 
@@ -52,8 +50,8 @@ pub fn snapshot(transaction: &Value) -> Option<(&str, Charge)> {
     let total = |name: &str| {
         transaction["amounts"][name]["amount"].as_i64().filter(|it| it.unsigned_abs() <= MAX_MINOR)
     };
-    let (hold, settlement, events) =
-        (total("hold")?, total("settlement")?, transaction["events"].as_array()?);
+    let (hold, settlement) = (total("hold")?, total("settlement")?);
+    let events = transaction["events"].as_array()?;
     let is_authorization = |event: &Value| {
         matches!(event["type"].as_str(), Some("AUTHORIZATION" | "FINANCIAL_AUTHORIZATION"))
             && event["result"] == "APPROVED"

@@ -84,19 +84,19 @@ impl Lithic {
 
 /// The largest of the amounts given, since a hold can exceed the price and their signs are not documented.
 fn purchase(request: &Value) -> Option<Authorization> {
-    matches!(request["status"].as_str()?, "AUTHORIZATION" | "FINANCIAL_AUTHORIZATION")
-        .then_some(())?;
+    let is_purchase =
+        matches!(request["status"].as_str()?, "AUTHORIZATION" | "FINANCIAL_AUTHORIZATION");
     let (cardholder, hold) = (&request["amounts"]["cardholder"], &request["amounts"]["hold"]);
-    (hold.is_null() || hold["currency"] == cardholder["currency"]).then_some(())?;
+    let has_one_currency = hold.is_null() || hold["currency"] == cardholder["currency"];
+    if !is_purchase || !has_one_currency {
+        return None;
+    }
     let mut minor = cardholder["amount"].as_i64()?.checked_abs()?;
-    for other in
-        [&hold["amount"], &request["authorization_amount"]].into_iter().filter(|it| !it.is_null())
-    {
+    let others = [&hold["amount"], &request["authorization_amount"]];
+    for other in others.into_iter().filter(|it| !it.is_null()) {
         minor = minor.max(other.as_i64()?.checked_abs()?);
     }
     let amount = Money::from_minor(minor, Currency::from_code(cardholder["currency"].as_str()?)?)?;
-    Some(Authorization {
-        amount,
-        merchant: visible(&clipped(request["merchant"]["descriptor"].as_str()?, 100)),
-    })
+    let merchant = visible(&clipped(request["merchant"]["descriptor"].as_str()?, 100));
+    Some(Authorization { amount, merchant })
 }

@@ -7,7 +7,7 @@ use anyhow::{Context, bail, ensure};
 use async_trait::async_trait;
 use jiff::Timestamp;
 use reqwest::{Method, RequestBuilder};
-use secrecy::ExposeSecret;
+use secrecy::SecretString;
 use serde_json::{Value, json};
 
 use self::api::{Api, HOSTS, snapshot};
@@ -21,8 +21,8 @@ use crate::domain::{
     Period, SigningKey, Terms, VirtualCard, as_uuid, quoted,
 };
 use crate::gate::{Callback, Provider};
-use crate::ledger::{Cards, Permit, Queries};
-use crate::simulator;
+use crate::ledger::{Cards, Ledger, Permit, Queries};
+use crate::simulator::lithic::{ASA_SECRET, WEBHOOK_SECRET};
 
 pub const TOOLS: &str = include_str!("../../../../upstreams/lithic/tools.json");
 const CARD_LIFETIME: Period = Period::seconds(600);
@@ -44,46 +44,34 @@ impl Lithic {
     pub fn new(
         config: &Config,
         upstream: &UpstreamConfig,
-        queries: Queries,
-        cards: Cards,
+        ledger: &Ledger,
     ) -> Result<Self, ConfigError> {
         let (table, environment) = (&upstream.table, upstream.environment());
         // Real secrets are never used with a simulator, whose own are no secret.
-        let secret = |key, secret: &Option<Secret>, simulated: &str| match secret {
-            _ if environment == Environment::Simulator => Ok(Some(simulated.into())),
-            secret => secret
-                .as_ref()
-                .map(|it| config.read(&["upstreams", &upstream.name, key], &it.0))
-                .transpose(),
+        let is_simulated = environment == Environment::Simulator;
+        let keys = |key: &'static str| ["upstreams", &upstream.name, key];
+        let signing_key = |key, secret: &Option<Secret>, simulated| match secret {
+            _ if is_simulated => Ok(Some(SigningKey::parse(simulated)?)),
+            Some(secret) => config.read_as(&keys(key), &secret.0, SigningKey::parse).map(Some),
+            None => Ok(None),
         };
-        let signing_key = |key, setting, simulated| {
-            let parsed = secret(key, setting, simulated)?
-                .map(|it| SigningKey::parse(it.expose_secret()))
-                .transpose();
-            parsed.map_err(|problem| {
-                config.source.error_at(&["upstreams", &upstream.name, key], &problem)
-            })
+        let key = match &table.api_key {
+            _ if is_simulated => "simulator".into(),
+            Some(secret) => config.read(&keys("api_key"), &secret.0)?,
+            None => SecretString::default(),
         };
-        let key = secret("api_key", &table.api_key, "simulator")?.unwrap_or_default();
-
+        // A key can be rotated, and cards must outlast that, so it does not name the account.
+        let id = format!("lithic:{}", table.account.as_deref().unwrap_or_default());
         Ok(Self {
-            // A key can be rotated, and cards must outlast that, so it does not name the account.
-            account: Account {
-                environment,
-                id: format!("lithic:{}", table.account.as_deref().unwrap_or_default()),
-            },
+            account: Account { environment, id },
             api: Api { rest: Rest::new(HOSTS, config, upstream), key },
-            asa_key: signing_key("asa_secret", &table.asa_secret, simulator::lithic::ASA_SECRET)?,
-            webhook_key: signing_key(
-                "webhook_secret",
-                &table.webhook_secret,
-                simulator::lithic::WEBHOOK_SECRET,
-            )?,
+            asa_key: signing_key("asa_secret", &table.asa_secret, ASA_SECRET)?,
+            webhook_key: signing_key("webhook_secret", &table.webhook_secret, WEBHOOK_SECRET)?,
             descriptors: Descriptors::new(&table.descriptors),
             lifetime: table.card_lifetime.unwrap_or(CARD_LIFETIME),
             name: upstream.name.clone(),
-            queries,
-            cards,
+            queries: ledger.queries.clone(),
+            cards: ledger.cards.clone(),
         })
     }
 
@@ -121,9 +109,8 @@ impl Lithic {
         let is_theirs =
             |it: &Intent| it.request.agent == agent && it.request.account == self.account;
         let intent = self.queries.intent(&id).await?.filter(is_theirs);
-        intent
-            .and_then(|it| it.card.zip(it.provider_id))
-            .with_context(|| format!("you have no card from {id}"))
+        let card = intent.and_then(|it| it.card.zip(it.provider_id));
+        card.with_context(|| format!("you have no card from {id}"))
     }
 
     async fn close_for_agent(&self, permit: &Permit) -> Result<Delivery, Delivery> {
@@ -154,17 +141,11 @@ impl Lithic {
     async fn book_listed(&self, filter: (&str, &str)) -> anyhow::Result<usize> {
         let (mut news, mut last) = (0, None::<String>);
         for _ in 0..MAX_PAGES {
-            let after = last.as_deref().map(|token| ("starting_after", token));
-            let page = self
-                .api
-                .get(
-                    "/v1/transactions",
-                    &[filter, ("page_size", "100")].into_iter().chain(after).collect::<Vec<_>>(),
-                )
-                .await?;
-            for transaction in
-                page["data"].as_array().context("Lithic's list of transactions cannot be read")?
-            {
+            let mut query = vec![filter, ("page_size", "100")];
+            query.extend(last.as_deref().map(|token| ("starting_after", token)));
+            let page = self.api.get("/v1/transactions", &query).await?;
+            let listed = page["data"].as_array();
+            for transaction in listed.context("Lithic's list of transactions cannot be read")? {
                 let (card, charge) =
                     snapshot(transaction).context("one of Lithic's transactions cannot be read")?;
                 last = Some(charge.id.clone());
@@ -192,8 +173,8 @@ impl Provider for Lithic {
     async fn upkeep(&self) -> anyhow::Result<()> {
         let mut outcome = Ok(());
         for token in self.cards.cards_to_close(&self.account).await? {
-            outcome = outcome
-                .and(self.close_unused(&token).await.context("an unused card is not closed yet"));
+            let closed = self.close_unused(&token).await;
+            outcome = outcome.and(closed.context("an unused card is not closed yet"));
         }
         outcome
     }
@@ -248,19 +229,15 @@ impl BuiltInTools for Lithic {
             card.is_live(Timestamp::now()),
             "this card can no longer be charged: it is spent, closed or out of time"
         );
-        ensure!(
-            !self.queries.halts().await?.iter().any(|halt| halt.covers(agent)),
-            "writes are halted"
-        );
+        let halts = self.queries.halts().await?;
+        ensure!(!halts.iter().any(|halt| halt.covers(agent)), "writes are halted");
         let card = self.api.get(&format!("/v1/cards/{token}"), &[]).await?;
         ensure!(
             card["pan"].is_string(),
             "Lithic withholds the number: it gives that only to PCI-compliant accounts"
         );
-        Ok(["pan", "cvv", "exp_month", "exp_year"]
-            .into_iter()
-            .map(|field| (field, card[field].clone()))
-            .collect())
+        let fields = ["pan", "cvv", "exp_month", "exp_year"];
+        Ok(fields.into_iter().map(|field| (field, card[field].clone())).collect())
     }
 
     async fn write(&self, permit: Permit) -> Delivery {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
-use reqwest::Method;
+use reqwest::{Method, StatusCode};
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::Value;
 use tokio::{sync::Mutex, time::Instant};
@@ -49,13 +49,11 @@ impl Api {
             }
             _ => Ok("simulator".into()),
         };
+        let client_secret = table.client_secret.as_ref().map(|secret| &secret.0);
         Ok(Self {
             environment,
             client_id: credential("client_id", table.client_id.as_ref())?,
-            client_secret: credential(
-                "client_secret",
-                table.client_secret.as_ref().map(|secret| &secret.0),
-            )?,
+            client_secret: credential("client_secret", client_secret)?,
             rest: Rest::new(HOSTS, config, upstream),
             token: Mutex::default(),
             facts_timeout: table.facts_timeout.unwrap_or(DEFAULT_FACTS_TIMEOUT),
@@ -64,10 +62,8 @@ impl Api {
 
     /// Names the account without storing any part of its credentials.
     pub fn account(&self) -> String {
-        format!(
-            "{CREDENTIALS}{}",
-            &blake3::hash(self.client_id.expose_secret().as_bytes()).to_hex()[..16]
-        )
+        let digest = blake3::hash(self.client_id.expose_secret().as_bytes()).to_hex();
+        format!("{CREDENTIALS}{}", &digest[..16])
     }
 
     /// Where requests go, if that is not PayPal itself.
@@ -86,12 +82,11 @@ impl Api {
         let response = request.send().await.map_err(http::failure);
         let response = response.with_context(|| format!("cannot reach {address} for a token"))?;
         let status = response.status();
-        if status == reqwest::StatusCode::UNAUTHORIZED {
-            bail!(
-                "PayPal rejected client_id and client_secret; check that they belong to a {} app",
-                self.environment
-            );
-        }
+        ensure!(
+            status != StatusCode::UNAUTHORIZED,
+            "PayPal rejected client_id and client_secret; check that they belong to a {} app",
+            self.environment
+        );
         let body = http::json_body(response).await?;
         let (Some(token), Some(seconds)) =
             (body["access_token"].as_str(), body["expires_in"].as_u64())
@@ -128,18 +123,15 @@ impl Api {
         let cached = self.token.lock().await.clone().filter(|token| token.expires > Instant::now());
         let mut response =
             send(if let Some(token) = cached { token } else { self.fetch_token().await? }).await?;
-        if response.status() == reqwest::StatusCode::UNAUTHORIZED {
+        if response.status() == StatusCode::UNAUTHORIZED {
             response = send(self.fetch_token().await?).await?;
         }
         let status = response.status();
-        let fix = if status == reqwest::StatusCode::FORBIDDEN {
-            "; turn this feature on for the app"
-        } else {
-            ""
-        };
+        let is_forbidden = status == StatusCode::FORBIDDEN;
+        let fix = if is_forbidden { "; turn this feature on for the app" } else { "" };
         ensure!(status.is_success(), "PayPal answered {status} for {path}{fix}");
-        Some(http::json_body(response).await?)
-            .filter(Value::is_object)
-            .context("PayPal's answer was not JSON")
+        let body = http::json_body(response).await?;
+        ensure!(body.is_object(), "PayPal's answer was not JSON");
+        Ok(body)
     }
 }

@@ -6,7 +6,7 @@ use anyhow::{Context, bail, ensure};
 use async_trait::async_trait;
 use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::timeout;
 
 use super::Api;
 use crate::domain::{
@@ -14,6 +14,10 @@ use crate::domain::{
 };
 use crate::gate::Provider;
 
+const CAPTURES: &str = "/v2/payments/captures";
+const REFUNDS: &str = "/v2/payments/refunds";
+const ORDERS: &str = "/v2/checkout/orders";
+const DISPUTES: &str = "/v1/customer/disputes";
 const LONGEST_SEARCH: SignedDuration = SignedDuration::from_hours(31 * 24);
 const SEARCH_LAG: SignedDuration = SignedDuration::from_hours(3);
 const SEARCH_PAGES: u64 = 1000;
@@ -28,29 +32,22 @@ impl Provider for Api {
             match lookup {
                 Lookup::Capture => self.about_capture(target, &mut facts).await,
                 Lookup::Dispute => {
-                    facts.at_stake = Some(money(
-                        &self.get_one("/v1/customer/disputes", target).await?["dispute_amount"],
-                    )?);
+                    let dispute = self.get_one(DISPUTES, target).await?;
+                    facts.at_stake = Some(money(&dispute["dispute_amount"])?);
                     Ok(())
                 }
                 Lookup::Order => self.about_order(target, &mut facts).await,
             }
         };
-        let gathered = timeout_at(Instant::now() + self.facts_timeout.0, gathering).await;
-        let gathered = gathered
+        let gathered = timeout(self.facts_timeout.0, gathering)
+            .await
             .unwrap_or_else(|_| bail!("PayPal did not answer within {}", self.facts_timeout));
-        Facts {
-            gap: gathered.err().map(|error| visible(&clipped(&format!("{error:#}"), 200))),
-            ..facts
-        }
+        facts.gap = gathered.err().map(|error| visible(&clipped(&format!("{error:#}"), 200)));
+        facts
     }
 
     async fn follow(&self, lookup: Option<Lookup>, provider_id: &str) -> anyhow::Result<Reading> {
-        let collection = if lookup == Some(Lookup::Order) {
-            "/v2/payments/captures"
-        } else {
-            "/v2/payments/refunds"
-        };
+        let collection = if lookup == Some(Lookup::Order) { CAPTURES } else { REFUNDS };
         let record = self.get_one(collection, provider_id).await?;
         let outcome = outcome(&record["status"])?;
         let note = (outcome == Outcome::Failed)
@@ -82,28 +79,20 @@ impl Api {
     async fn about_capture(&self, id: &str, facts: &mut Facts) -> anyhow::Result<()> {
         let Facts { captured, captured_at, refunds, customer, merchant, disputed, .. } = facts;
         let payment = async {
-            let capture = self.get_one("/v2/payments/captures", id).await?;
-            (*captured, *captured_at) =
-                (Some(money(&capture["amount"])?), time(&capture["create_time"]).ok());
+            let capture = self.get_one(CAPTURES, id).await?;
+            *captured = Some(money(&capture["amount"])?);
+            *captured_at = time(&capture["create_time"]).ok();
             *merchant = self::id(&capture["payee"]["merchant_id"]).ok();
             let order_id = capture["supplementary_data"]["related_ids"]["order_id"].as_str();
-            let order = self
-                .get_one(
-                    "/v2/checkout/orders",
-                    order_id.context("the capture belongs to no order")?,
-                )
-                .await?;
+            let order_id = order_id.context("the capture belongs to no order")?;
+            let order = self.get_one(ORDERS, order_id).await?;
             *customer = payer(&order);
             *refunds = Some(refunds_of(&order, &capture)?);
             anyhow::Ok(())
         };
         let disputes = async {
-            let found = self
-                .get(
-                    "/v1/customer/disputes",
-                    &[("disputed_transaction_id", id), ("page_size", "50")],
-                )
-                .await?;
+            let query = [("disputed_transaction_id", id), ("page_size", "50")];
+            let found = self.get(DISPUTES, &query).await?;
             *disputed = Some(items(&found["items"]).any(|dispute| dispute["status"] != "RESOLVED"));
             anyhow::Ok(())
         };
@@ -112,7 +101,7 @@ impl Api {
     }
 
     async fn about_order(&self, id: &str, facts: &mut Facts) -> anyhow::Result<()> {
-        let order = self.get_one("/v2/checkout/orders", id).await?;
+        let order = self.get_one(ORDERS, id).await?;
         facts.customer = payer(&order);
         facts.merchant = self::id(&order["purchase_units"][0]["payee"]["merchant_id"]).ok();
         let amounts = items(&order["purchase_units"])
@@ -141,10 +130,8 @@ impl Api {
                 ("page", &number),
             ];
             let found = self.get("/v1/reporting/transactions", &query).await?;
-            for info in
-                items(&found["transaction_details"]).map(|detail| &detail["transaction_info"])
-            {
-                let refund = reported_refund(info)?;
+            for detail in items(&found["transaction_details"]) {
+                let refund = reported_refund(&detail["transaction_info"])?;
                 refunds.insert(refund.id.clone(), refund);
             }
             if page >= found["total_pages"].as_u64().unwrap_or(0) {
@@ -163,20 +150,16 @@ fn refunds_of(order: &Value, capture: &Value) -> anyhow::Result<Vec<Refund>> {
     let payments = payments.context("the order does not list the capture")?;
     let mut refunds = Vec::new();
     for refund in items(&payments["refunds"]) {
-        let up = items(&refund["links"])
-            .find(|link| link["rel"] == "up")
-            .and_then(|link| link["href"].as_str());
-        let owner = up.and_then(|href| href.rsplit('/').next());
+        let up = items(&refund["links"]).find(|link| link["rel"] == "up");
+        let owner = up.and_then(|link| link["href"].as_str()?.rsplit('/').next());
         ensure!(
             owner.is_some() || items(&payments["captures"]).count() == 1,
             "the order does not say which capture a refund is of"
         );
         if owner.is_none() || owner == capture["id"].as_str() {
-            let (amount, outcome, at) = (
-                money(&refund["amount"])?,
-                outcome(&refund["status"])?,
-                time(&refund["create_time"])?,
-            );
+            let amount = money(&refund["amount"])?;
+            let outcome = outcome(&refund["status"])?;
+            let at = time(&refund["create_time"])?;
             refunds.push(Refund { id: id(&refund["id"])?, amount, outcome, at, target: None });
         }
     }
@@ -189,15 +172,10 @@ fn reported_refund(info: &Value) -> anyhow::Result<Refund> {
         Some("D") => Outcome::Failed,
         _ => Outcome::Confirmed,
     };
-    let (amount, at) =
-        (money(&info["transaction_amount"])?, time(&info["transaction_initiation_date"])?);
-    Ok(Refund {
-        id: id(&info["transaction_id"])?,
-        amount,
-        outcome,
-        at,
-        target: id(&info["paypal_reference_id"]).ok(),
-    })
+    let amount = money(&info["transaction_amount"])?;
+    let at = time(&info["transaction_initiation_date"])?;
+    let target = id(&info["paypal_reference_id"]).ok();
+    Ok(Refund { id: id(&info["transaction_id"])?, amount, outcome, at, target })
 }
 
 /// The payer's id, and never their address, which the log could not forget.
@@ -222,17 +200,13 @@ fn money(amount: &Value) -> anyhow::Result<Money> {
     let value =
         if value.contains('.') { value.trim_end_matches('0').trim_end_matches('.') } else { value };
     let currency = amount["currency_code"].as_str().unwrap_or_default().parse();
-    currency
-        .and_then(|currency| Money::from_decimal(value, currency))
-        .ok()
-        .context("PayPal gave an amount that cannot be read")
+    let money = currency.and_then(|currency| Money::from_decimal(value, currency));
+    money.ok().context("PayPal gave an amount that cannot be read")
 }
 
 fn time(value: &Value) -> anyhow::Result<Timestamp> {
-    value
-        .as_str()
-        .and_then(|text| text.parse().ok())
-        .context("PayPal gave a time that cannot be read")
+    let time = value.as_str().and_then(|text| text.parse().ok());
+    time.context("PayPal gave a time that cannot be read")
 }
 
 fn id(value: &Value) -> anyhow::Result<String> {

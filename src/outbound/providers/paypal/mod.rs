@@ -47,10 +47,8 @@ impl Launcher for Server {
             program.env.push(("PAYPAL_API_URL".to_owned(), address.to_string().into()));
         }
         let token = self.api.fetch_token().await?;
-        let life = TokenLife {
-            digest: blake3::hash(token.secret.expose_secret().as_bytes()),
-            expires: token.expires,
-        };
+        let digest = blake3::hash(token.secret.expose_secret().as_bytes());
+        let life = TokenLife { digest, expires: token.expires };
         program.secrets.push(("PAYPAL_ACCESS_TOKEN".to_owned(), token.secret));
         Ok(Launch { endpoint: Endpoint::Program(program), token: Some(life) })
     }

@@ -25,20 +25,16 @@ impl Provider for Payouts {
         let Some(name) = call.arguments["payee"].as_str() else { return Ok(Object::new()) };
         let policy = self.queries.policy();
         let payee = policy.payees.iter().find(|payee| payee.name == name).ok_or_else(|| {
-            let (cause, names) = (
-                format!("{} is not a payee", quoted(name)),
-                policy.payees.iter().map(|it| &*it.name),
-            );
+            let cause = format!("{} is not a payee", quoted(name));
+            let names = policy.payees.iter().map(|it| &*it.name);
             Problem::unknown_word(cause, name, names).one_line()
         })?;
         if payee.venmo.is_some() && call.arguments["currency"] != "USD" {
             return Err("a Venmo payee can be paid only in USD".to_owned());
         }
         let wallet = if payee.venmo.is_some() { "VENMO" } else { "PAYPAL" };
-        Ok([("wallet", wallet), ("recipient", payee.address())]
-            .map(|(key, value)| (key.to_owned(), value.into()))
-            .into_iter()
-            .collect())
+        let fields = [("wallet", wallet), ("recipient", payee.address())];
+        Ok(fields.into_iter().map(|(key, value)| (key.to_owned(), value.into())).collect())
     }
 
     async fn follow(&self, _: Option<Lookup>, batch: &str) -> anyhow::Result<Reading> {
@@ -54,35 +50,27 @@ impl Provider for Payouts {
 #[async_trait]
 impl BuiltInTools for Payouts {
     async fn read(&self, _: &Call, _: &str) -> anyhow::Result<Value> {
-        Ok(
-            json!({"payees": self.queries.policy().payees.iter().map(|payee| &payee.name).collect::<Vec<_>>()}),
-        )
+        Ok(self.payee_names())
     }
 
     async fn write(&self, permit: Permit) -> Delivery {
         if permit.request().call.tool != "send_payment" {
-            return self.read(&permit.request().call, "").await.map_or_else(
-                |it| built_in::rejected(&it.to_string()),
-                |it| built_in::answered(&it),
-            );
+            return built_in::answered(&self.payee_names());
         }
         let body = batch(permit.intent().as_str(), &permit.request().call);
-        let (status, reply) =
-            match built_in::send(&permit, self.api.post(BATCHES).await.map(|it| it.json(&body)))
-                .await
-            {
-                Ok(reply) => reply,
-                Err(delivery) => return delivery,
-            };
+        let request = self.api.post(BATCHES).await.map(|it| it.json(&body));
+        let (status, reply) = match built_in::send(&permit, request).await {
+            Ok(reply) => reply,
+            Err(delivery) => return delivery,
+        };
         let batch = match (status, reply["batch_header"]["payout_batch_id"].as_str()) {
             (200..300, Some(batch)) => batch,
             // A duplicate means that an earlier attempt made the batch, so it is never a failure.
             _ if reply["details"][0]["field"] == "SENDER_BATCH_ID" => match original(&reply) {
                 Some(batch) => batch,
                 None => {
-                    return Delivery::Lost(
-                        "PayPal has this batch already, and does not say where".to_owned(),
-                    );
+                    let cause = "PayPal has this batch already, and does not say where";
+                    return Delivery::Lost(cause.to_owned());
                 }
             },
             _ => return built_in::failure(status, &reply),
@@ -94,12 +82,16 @@ impl BuiltInTools for Payouts {
 }
 
 impl Payouts {
+    fn payee_names(&self) -> Value {
+        let policy = self.queries.policy();
+        json!({"payees": Vec::from_iter(policy.payees.iter().map(|payee| &payee.name))})
+    }
+
     /// The item decides: a batch can succeed with its item unpaid.
     async fn payout_status(&self, batch: &str) -> anyhow::Result<(Outcome, String)> {
         let batch = self.api.get_one(BATCHES, batch).await?;
-        let whole = batch["batch_header"]["batch_status"]
-            .as_str()
-            .context("PayPal gave a batch with no status")?;
+        let whole = batch["batch_header"]["batch_status"].as_str();
+        let whole = whole.context("PayPal gave a batch with no status")?;
         let status = batch["items"][0]["transaction_status"].as_str();
         let outcome = match (status, whole) {
             (Some("SUCCESS"), _) => Outcome::Confirmed,
@@ -113,10 +105,8 @@ impl Payouts {
 }
 
 fn batch(intent: &str, call: &Call) -> Value {
-    let (recipient, wallet) = (
-        call.resolved.get("recipient").and_then(Value::as_str).unwrap_or_default(),
-        call.resolved.get("wallet"),
-    );
+    let recipient = call.resolved.get("recipient").and_then(Value::as_str).unwrap_or_default();
+    let wallet = call.resolved.get("wallet");
     let is_number = recipient.chars().all(|c| c.is_ascii_digit() || "+-() ".contains(c));
     let (kind, receiver) = match wallet.and_then(Value::as_str) {
         Some("VENMO") if is_number => ("PHONE", recipient),
