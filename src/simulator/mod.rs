@@ -39,6 +39,15 @@ impl Request {
         self.headers.get(name)?.to_str().ok()
     }
 
+    fn number(&self, parameter: &str) -> Option<usize> {
+        self.query.get(parameter)?.parse().ok()
+    }
+
+    /// Whether `value` passes the filter in a query parameter. An empty filter passes everything.
+    fn admits(&self, parameter: &str, value: &Value) -> bool {
+        self.query.get(parameter).is_none_or(|wanted| wanted.is_empty() || value == wanted)
+    }
+
     fn base_url(&self) -> String {
         format!("http://{}", self.header("host").unwrap_or("127.0.0.1"))
     }
@@ -107,8 +116,8 @@ fn answer(
     });
     Records(&tx).journal("requests", &received)?;
     tx.commit()?;
-    Ok((
-        if let Some(Effect::FailAfter(status)) = effect { service.error(status) } else { reply },
-        effect,
-    ))
+    match effect {
+        Some(Effect::FailAfter(status)) => Ok((service.error(status), effect)),
+        _ => Ok((reply, effect)),
+    }
 }

@@ -35,10 +35,8 @@ impl Records<'_> {
     }
 
     pub fn remove(&self, kind: &str, id: Option<&str>) -> Result<(), Reply> {
-        self.0.execute(
-            "DELETE FROM records WHERE kind = ?1 AND id = COALESCE(?2, id)",
-            params![kind, id],
-        )?;
+        let sql = "DELETE FROM records WHERE kind = ?1 AND id = COALESCE(?2, id)";
+        self.0.execute(sql, params![kind, id])?;
         Ok(())
     }
 

@@ -49,11 +49,8 @@ pub async fn start(
     let listener =
         listener.with_context(|| format!("cannot listen on port {port}; choose another"))?;
     let address = format!("http://{}", listener.local_addr()?).parse()?;
-    let simulator = Arc::new(Simulator {
-        service,
-        database: Mutex::new(database),
-        release: watch::Sender::new(()),
-    });
+    let release = watch::Sender::new(());
+    let simulator = Arc::new(Simulator { service, database: Mutex::new(database), release });
     tokio::spawn(async move {
         loop {
             let Ok((socket, _)) = listener.accept().await else {
@@ -107,11 +104,8 @@ impl Simulator {
 
 async fn read(request: hyper::Request<Incoming>) -> anyhow::Result<Request> {
     let (head, body) = request.into_parts();
-    let body = Limited::new(body, MAX_BODY_BYTES)
-        .collect()
-        .await
-        .map_err(|error| anyhow!(error))?
-        .to_bytes();
+    let body = Limited::new(body, MAX_BODY_BYTES).collect().await;
+    let body = body.map_err(|error| anyhow!(error))?.to_bytes();
     let query = url::form_urlencoded::parse(head.uri.query().unwrap_or_default().as_bytes());
     Ok(Request {
         method: head.method.to_string(),

@@ -32,33 +32,26 @@ impl Service for Lithic {
             ("GET", ["v1", "cards", token]) => find(records, "cards", token).map(ok),
             ("PATCH", ["v1", "cards", token]) => {
                 let mut card = find(records, "cards", token)?;
-                match request.body["state"].as_str() {
-                    Some(state) if card["state"] != "CLOSED" || state == "CLOSED" => {
-                        card["state"] = state.into()
-                    }
-                    _ => {
-                        return Err(error(
-                            422,
-                            "A closed card stays closed, and only the state can be changed here.",
-                        ));
-                    }
-                }
+                let is_allowed = |state: &&str| card["state"] != "CLOSED" || *state == "CLOSED";
+                let Some(state) = request.body["state"].as_str().filter(is_allowed) else {
+                    let why = "A closed card stays closed, and only the state can be changed here.";
+                    return Err(error(422, why));
+                };
+                card["state"] = state.into();
                 records.put("cards", token, &card).map(|()| ok(card))
             }
             ("GET", ["v1", "transactions"]) => list_transactions(records, request).map(ok),
             ("GET", ["v1", "transactions", token]) => find(records, "transactions", token).map(ok),
             ("GET", ["v1", "auth_stream", "secret"]) => Ok(ok(json!({"secret": ASA_SECRET}))),
             ("POST", ["v1", "responder_endpoints"]) => {
-                records.put(
-                    "settings",
-                    "responder",
-                    &json!({"enrolled": true, "url": request.body["url"]}),
-                )?;
+                let responder = json!({"enrolled": true, "url": request.body["url"]});
+                records.put("settings", "responder", &responder)?;
                 Ok(ok(json!({"enrolled": true})))
             }
-            ("GET", ["v1", "responder_endpoints"]) => Ok(ok(records
-                .get("settings", "responder")?
-                .unwrap_or(json!({"enrolled": false, "url": null})))),
+            ("GET", ["v1", "responder_endpoints"]) => {
+                let responder = records.get("settings", "responder")?;
+                Ok(ok(responder.unwrap_or(json!({"enrolled": false, "url": null}))))
+            }
             _ => Err(self.error(404)),
         }
     }
@@ -70,9 +63,8 @@ impl Service for Lithic {
 
 fn create_card(records: &Records, request: &Request) -> Handled {
     let (body, key) = (&request.body, request.header("idempotency-key"));
-    if key.is_some_and(|key| !key.split('-').map(str::len).eq([8, 4, 4, 4, 12]))
-        || !body["type"].is_string()
-    {
+    let has_bad_key = key.is_some_and(|key| !key.split('-').map(str::len).eq([8, 4, 4, 4, 12]));
+    if has_bad_key || !body["type"].is_string() {
         return Err(error(400, "A card needs a type, and its idempotency key must be a UUID."));
     }
     if let Some(first) = records.get("idempotency_keys", key.unwrap_or_default())? {
@@ -96,8 +88,9 @@ fn create_card(records: &Records, request: &Request) -> Handled {
         "exp_month": "12", "exp_year": "2099",
     });
     records.put("cards", &token, &card)?;
-    key.map(|key| records.put("idempotency_keys", key, &json!({"body": body, "card": card})))
-        .transpose()?;
+    if let Some(key) = key {
+        records.put("idempotency_keys", key, &json!({"body": body, "card": card}))?;
+    }
     Ok(Reply::new(200, card))
 }
 
@@ -106,12 +99,10 @@ fn list_transactions(records: &Records, request: &Request) -> Result<Value, Repl
     let time = |text: Option<&str>| text.and_then(|it| it.parse::<jiff::Timestamp>().ok());
     all.retain(|it| query.get("card_token").is_none_or(|card| it["card_token"] == **card));
     all.retain(|it| time(query.get("begin").map(String::as_str)) <= time(it["created"].as_str()));
-    let start = query
-        .get("starting_after")
-        .and_then(|after| all.iter().position(|it| it["token"] == **after))
-        .map_or(0, |at| at + 1);
-    let size =
-        query.get("page_size").and_then(|it| it.parse().ok()).unwrap_or(50_usize).clamp(1, 100);
+    let after = query.get("starting_after");
+    let position = after.and_then(|after| all.iter().position(|it| it["token"] == **after));
+    let start = position.map_or(0, |at| at + 1);
+    let size = request.number("page_size").unwrap_or(50).clamp(1, 100);
     Ok(json!({
         "has_more": all.len() > start + size,
         "data": all.iter().skip(start).take(size).collect::<Vec<_>>(),

@@ -13,10 +13,8 @@ use crate::system::random;
 /// refuse it without asking.
 pub fn swipe(records: &Records, request: &Request) -> Handled {
     let (body, token) = (&request.body, uuid());
-    let (card, amount) = (
-        find(records, "cards", body["card_token"].as_str().unwrap_or_default())?,
-        cents(&body["amount"]),
-    );
+    let card = find(records, "cards", body["card_token"].as_str().unwrap_or_default())?;
+    let amount = cents(&body["amount"]);
     let merchant = json!({
         "descriptor": body["merchant"], "mcc": "5999", "acceptor_id": "1",
         "acquiring_institution_id": "1", "city": "", "state": "",
@@ -59,21 +57,16 @@ pub fn swipe(records: &Records, request: &Request) -> Handled {
         Some("OPEN") => (limit > 0 && amount > limit).then_some("CARD_SPEND_LIMIT_EXCEEDED"),
         _ => Some("CARD_CLOSED"),
     };
-    Ok(Reply::new(
-        200,
-        merged(
-            &signed(ASA_SECRET, &merged(&shared, asked), request)?,
-            json!({"token": token, "declined": declined}),
-        ),
-    ))
+    let message = signed(ASA_SECRET, &merged(&shared, asked), request)?;
+    Ok(Reply::new(200, merged(&message, json!({"token": token, "declined": declined}))))
 }
 
 /// Adds `{type, amount, declined}` to a transaction.
 pub fn add_event(records: &Records, request: &Request, token: &str) -> Handled {
-    let (mut transaction, amount) =
-        (find(records, "transactions", token)?, cents(&request.body["amount"]));
-    let (kind, is_declined) =
-        (request.body["type"].as_str().unwrap_or_default(), request.body["declined"] == true);
+    let mut transaction = find(records, "transactions", token)?;
+    let amount = cents(&request.body["amount"]);
+    let kind = request.body["type"].as_str().unwrap_or_default();
+    let is_declined = request.body["declined"] == true;
     let total = |name: &str| -transaction["amounts"][name]["amount"].as_i64().unwrap_or(0);
     let (held, settled) = (total("hold"), total("settlement"));
     let (held, settled, status) = match kind {
@@ -115,11 +108,9 @@ pub fn add_event(records: &Records, request: &Request, token: &str) -> Handled {
 }
 
 fn signed(secret: &str, message: &Value, request: &Request) -> Result<Value, Reply> {
-    let (id, sent, body) = (
-        format!("msg_{}", random::token()),
-        request.now.as_second().to_string(),
-        message.to_string(),
-    );
+    let id = format!("msg_{}", random::token());
+    let sent = request.now.as_second().to_string();
+    let body = message.to_string();
     let signature =
         SigningKey::parse(secret).map_err(Reply::internal)?.sign(&id, &sent, body.as_bytes());
     Ok(json!({
@@ -149,10 +140,6 @@ fn cents(value: &Value) -> i64 {
 }
 
 fn merged(base: &Value, more: Value) -> Value {
-    [base, &more]
-        .into_iter()
-        .filter_map(Value::as_object)
-        .flatten()
-        .map(|(key, value)| (key, value.clone()))
-        .collect()
+    let fields = [base, &more].into_iter().filter_map(Value::as_object).flatten();
+    fields.map(|(key, value)| (key, value.clone())).collect()
 }

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::{
     Handled, Records, Reply, Request,
-    wire::{self, find, not_found, text, unless},
+    wire::{self, find, not_found, require, text},
 };
 
 pub fn route(records: &Records, request: &Request, path: &[&str]) -> Handled {
@@ -32,11 +32,8 @@ pub fn route(records: &Records, request: &Request, path: &[&str]) -> Handled {
         }
         ("POST", [id, "cancel"]) if *kind == "subscriptions" => {
             let mut record = find(records, kind, id)?;
-            unless(
-                record["status"] == "ACTIVE",
-                "SUBSCRIPTION_STATUS_INVALID",
-                "The subscription is not active.",
-            )?;
+            let is_active = record["status"] == "ACTIVE";
+            require(is_active, "SUBSCRIPTION_STATUS_INVALID", "The subscription is not active.")?;
             record["status"] = "CANCELLED".into();
             changed(record)
         }

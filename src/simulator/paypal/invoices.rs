@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::{
     Handled, Records, Reply, Request,
-    wire::{self, find, not_found, text, unless},
+    wire::{self, find, not_found, require, text},
 };
 
 pub fn route(records: &Records, request: &Request, path: &[&str]) -> Handled {
@@ -24,18 +24,13 @@ pub fn route(records: &Records, request: &Request, path: &[&str]) -> Handled {
                 "remind" => (&["SENT"], "SENT", Reply::new(204, Value::Null)),
                 "cancel" => (&["SENT"], "CANCELLED", Reply::new(204, Value::Null)),
                 "generate-qr-code" => {
-                    return Ok(Reply::new(
-                        200,
-                        json!({"message": "The simulator draws no QR code.", "links": [link(id)]}),
-                    ));
+                    let message = "The simulator draws no QR code.";
+                    return Ok(Reply::new(200, json!({"message": message, "links": [link(id)]})));
                 }
                 _ => return Err(not_found()),
             };
-            unless(
-                from.contains(&text(&invoice["status"])),
-                "INVALID_INVOICE_STATUS",
-                "The invoice's status rules this out.",
-            )?;
+            let is_allowed = from.contains(&text(&invoice["status"]));
+            require(is_allowed, "INVALID_INVOICE_STATUS", "The invoice's status rules this out.")?;
             invoice["status"] = to.into();
             wire::save(records, "invoices", &invoice)?;
             Ok(reply)

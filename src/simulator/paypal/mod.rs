@@ -86,10 +86,9 @@ fn once_per_request_id(records: &Records, request: &Request, path: &[&str]) -> H
 /// Any credentials will do. As at PayPal, asking again returns the same token until it expires.
 fn issue_token(records: &Records, request: &Request) -> Handled {
     if !request.header("authorization").is_some_and(|it| it.starts_with("Basic ")) {
-        return Err(Reply::new(
-            401,
-            json!({"error": "invalid_client", "error_description": "No client credentials."}),
-        ));
+        let body =
+            json!({"error": "invalid_client", "error_description": "No client credentials."});
+        return Err(Reply::new(401, body));
     }
     let now = request.now.as_millisecond();
     let left = |token: &Value| token["expires_at"].as_i64().unwrap_or(0).saturating_sub(now);

@@ -5,31 +5,25 @@ use serde_json::{Value, json};
 
 use super::{
     Handled, Records, Reply, Request, refunds,
-    wire::{self, find, not_found, public, text, unless},
+    wire::{self, find, not_found, public, require, text},
 };
 
 pub fn route(records: &Records, request: &Request, path: &[&str]) -> Handled {
     match (request.method.as_str(), path) {
         ("POST", []) => {
             // There is no buyer here, so a new order is approved at once.
-            let order = wire::new_record(request, &wire::new_id(), "APPROVED")?;
+            let id = wire::new_id();
+            let order = wire::new_record(request, &id, "APPROVED")?;
             wire::amount(&order["purchase_units"][0]["amount"])?;
             wire::save(records, "orders", &order)?;
-            let links =
-                [wire::link(request, &format!("/v2/checkout/orders/{}", text(&order["id"])))];
-            Ok(Reply::new(
-                201,
-                json!({"id": order["id"], "status": order["status"], "links": links}),
-            ))
+            let link = wire::link(request, &format!("/v2/checkout/orders/{id}"));
+            Ok(Reply::new(201, json!({"id": id, "status": order["status"], "links": [link]})))
         }
         ("GET", [id]) => Ok(Reply::new(200, with_payments(records, find(records, "orders", id)?)?)),
         ("POST", [id, "capture"]) => {
             let mut order = find(records, "orders", id)?;
-            unless(
-                order["status"] != "COMPLETED",
-                "ORDER_ALREADY_CAPTURED",
-                "This order has been captured.",
-            )?;
+            let is_open = order["status"] != "COMPLETED";
+            require(is_open, "ORDER_ALREADY_CAPTURED", "This order has been captured.")?;
             let status = if request.leave_pending { "PENDING" } else { "COMPLETED" };
             capture(records, &mut order, &wire::new_id(), status, request.now)?;
             Ok(Reply::new(201, with_payments(records, order)?))
@@ -80,8 +74,8 @@ pub fn route_trackers(records: &Records, request: &Request, path: &[&str]) -> Ha
     match (request.method.as_str(), path) {
         ("POST", ["trackers-batch"]) => {
             let mut tracker = request.body["trackers"][0].clone();
-            let (capture, number) =
-                (tracker["transaction_id"].clone(), tracker["tracking_number"].clone());
+            let capture = tracker["transaction_id"].clone();
+            let number = tracker["tracking_number"].clone();
             find(records, "captures", text(&capture))?;
             tracker["parent"] = capture.clone();
             records.put("trackers", &format!("{}-{}", text(&capture), text(&number)), &tracker)?;

@@ -13,28 +13,22 @@ pub fn create(records: &Records, request: &Request) -> Handled {
         && item["receiver"].is_string()
         && (item["recipient_wallet"] != "VENMO" || item["note"].is_string());
     if !is_complete {
-        return Err(error(
-            400,
-            "MISSING_REQUIRED_PARAMETER",
-            "A payout needs a header, a receiver and, for Venmo, a note.",
-        ));
+        let why = "A payout needs a header, a receiver and, for Venmo, a note.";
+        return Err(error(400, "MISSING_REQUIRED_PARAMETER", why));
     }
-    wire::amount(
-        &json!({"currency_code": item["amount"]["currency"], "value": item["amount"]["value"]}),
-    )?;
+    let amount = &item["amount"];
+    wire::amount(&json!({"currency_code": amount["currency"], "value": amount["value"]}))?;
     let link = |id: &str| wire::link(request, &format!("/v1/payments/payouts/{id}"));
     if let Some(original) = records.children("payouts", text(&header["sender_batch_id"]))?.first() {
         let detail = json!({
             "field": "SENDER_BATCH_ID", "location": "body", "issue": "This id has been used.",
             "link": [link(text(&original["id"]))],
         });
-        return Err(Reply::new(
-            400,
-            json!({
-                "name": "USER_BUSINESS_ERROR", "message": "The batch is a duplicate",
-                "debug_id": "1", "details": [detail],
-            }),
-        ));
+        let body = json!({
+            "name": "USER_BUSINESS_ERROR", "message": "The batch is a duplicate",
+            "debug_id": "1", "details": [detail],
+        });
+        return Err(Reply::new(400, body));
     }
     let id = wire::new_id();
     let status = match text(&item["receiver"]) {
@@ -42,14 +36,11 @@ pub fn create(records: &Records, request: &Request) -> Handled {
         receiver if receiver.contains("unclaimed") => "UNCLAIMED",
         _ => "SUCCESS",
     };
-    wire::save(
-        records,
-        "payouts",
-        &json!({
-            "id": id, "parent": header["sender_batch_id"], "header": header, "item": item,
-            "status": status,
-        }),
-    )?;
+    let payout = json!({
+        "id": id, "parent": header["sender_batch_id"], "header": header, "item": item,
+        "status": status,
+    });
+    wire::save(records, "payouts", &payout)?;
     let batch =
         json!({"payout_batch_id": id, "batch_status": "PENDING", "sender_batch_header": header});
     Ok(Reply::new(201, json!({"batch_header": batch, "links": [link(&id)]})))

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::{
     Handled, Records, Reply, Request,
-    wire::{self, amount, amount_json, error, find, text, unless},
+    wire::{self, amount, amount_json, error, find, require, text},
 };
 use crate::domain::{Money, Period};
 
@@ -40,31 +40,23 @@ pub fn create(records: &Records, request: &Request, capture_id: &str) -> Handled
     for (field, limit) in TEXT_LIMITS {
         if body[field].as_str().is_some_and(|text| text.is_empty() || text.chars().count() > limit)
         {
-            return Err(error(
-                400,
-                "INVALID_STRING_LENGTH",
-                &format!("{field} must have 1 to {limit} characters."),
-            ));
+            let why = format!("{field} must have 1 to {limit} characters.");
+            return Err(error(400, "INVALID_STRING_LENGTH", &why));
         }
     }
     let asked = body.get("amount").map(amount).transpose()?;
     let left = unrefunded(records, &capture)?;
     check_capture(records, &capture, request.now)?;
-    unless(left.minor() > 0, "CAPTURE_FULLY_REFUNDED", "All of this capture has been refunded.")?;
+    require(left.minor() > 0, "CAPTURE_FULLY_REFUNDED", "All of this capture has been refunded.")?;
     let asked = asked.unwrap_or(left);
-    unless(
-        asked.currency() == left.currency(),
-        "REFUND_CAPTURE_CURRENCY_MISMATCH",
-        "The capture is in another currency.",
-    )?;
-    unless(
-        asked.is_within(left),
-        "REFUND_AMOUNT_EXCEEDED",
-        "That is more than is left of the capture.",
-    )?;
+    let currencies_match = asked.currency() == left.currency();
+    let why = "The capture is in another currency.";
+    require(currencies_match, "REFUND_CAPTURE_CURRENCY_MISMATCH", why)?;
+    let fits = asked.is_within(left);
+    require(fits, "REFUND_AMOUNT_EXCEEDED", "That is more than is left of the capture.")?;
     if let Some(invoice) = body.get("invoice_id") {
         let is_new = records.all("refunds")?.iter().all(|refund| refund["invoice_id"] != *invoice);
-        unless(is_new, "DUPLICATE_INVOICE_ID", "An earlier refund has this invoice_id.")?;
+        require(is_new, "DUPLICATE_INVOICE_ID", "An earlier refund has this invoice_id.")?;
     }
 
     let mut refund = new_refund(capture_id, asked, request);
@@ -75,10 +67,8 @@ pub fn create(records: &Records, request: &Request, capture_id: &str) -> Handled
     if request.header("prefer") == Some("return=representation") {
         return Ok(Reply::new(201, refund));
     }
-    Ok(Reply::new(
-        201,
-        json!({"id": refund["id"], "status": refund["status"], "links": refund["links"]}),
-    ))
+    let minimal = json!({"id": refund["id"], "status": refund["status"], "links": refund["links"]});
+    Ok(Reply::new(201, minimal))
 }
 
 pub fn new_refund(capture_id: &str, amount: Money, request: &Request) -> Value {
@@ -104,28 +94,21 @@ pub fn unrefunded(records: &Records, capture: &Value) -> Result<Money, Reply> {
     let mut left = amount(&capture["amount"])?;
     for refund in records.children("refunds", text(&capture["id"]))? {
         if matches!(text(&refund["status"]), "COMPLETED" | "PENDING") {
-            left = left
-                .checked_sub(amount(&refund["amount"])?)
-                .unwrap_or(Money::zero(left.currency()));
+            let refunded = amount(&refund["amount"])?;
+            left = left.checked_sub(refunded).unwrap_or(Money::zero(left.currency()));
         }
     }
     Ok(left)
 }
 
 fn check_capture(records: &Records, capture: &Value, now: Timestamp) -> Result<(), Reply> {
-    unless(capture["status"] != "PENDING", "PENDING_CAPTURE", "The capture has not completed.")?;
+    require(capture["status"] != "PENDING", "PENDING_CAPTURE", "The capture has not completed.")?;
     let captured: Timestamp = text(&capture["create_time"]).parse().map_err(Reply::internal)?;
-    unless(
-        now <= REFUND_TIME_LIMIT.after(captured),
-        "REFUND_TIME_LIMIT_EXCEEDED",
-        "The capture is too old to refund.",
-    )?;
+    let is_in_time = now <= REFUND_TIME_LIMIT.after(captured);
+    require(is_in_time, "REFUND_TIME_LIMIT_EXCEEDED", "The capture is too old to refund.")?;
     let disputes = records.children("disputes", text(&capture["id"]))?;
     let is_claimed =
         |it: &Value| it["status"] != "RESOLVED" && it["dispute_life_cycle_stage"] != "INQUIRY";
-    unless(
-        !disputes.iter().any(is_claimed),
-        "TRANSACTION_DISPUTED",
-        "The capture has an open claim.",
-    )
+    let has_claim = disputes.iter().any(is_claimed);
+    require(!has_claim, "TRANSACTION_DISPUTED", "The capture has an open claim.")
 }

@@ -21,11 +21,8 @@ pub fn transactions(records: &Records, request: &Request) -> Handled {
     let (start, end) = (date("start_date")?, date("end_date")?);
     // PayPal's own server takes its two default dates a moment apart.
     if end < start || end.duration_since(start) > LONGEST_RANGE + SignedDuration::from_secs(1) {
-        return Err(error(
-            400,
-            "INVALID_REQUEST",
-            "The range must run forwards, over at most 31 days.",
-        ));
+        let why = "The range must run forwards, over at most 31 days.";
+        return Err(error(400, "INVALID_REQUEST", why));
     }
     let lag = wire::setting(records, "reporting_lag_seconds")?.unwrap_or(LAG_SECONDS);
     let refreshed = request.now - SignedDuration::from_secs(lag);
@@ -36,12 +33,7 @@ pub fn transactions(records: &Records, request: &Request) -> Handled {
     found.extend(records.all("refunds")?.iter().map(|it| info(it, code(it), "-")));
     found.retain(|info| {
         let at = text(&info["transaction_initiation_date"]).parse::<Timestamp>();
-        let fits = |parameter: &str, field: &str| {
-            request
-                .query
-                .get(parameter)
-                .is_none_or(|wanted| wanted.is_empty() || info[field] == **wanted)
-        };
+        let fits = |parameter, field| request.admits(parameter, &info[field]);
         at.is_ok_and(|at| start <= at && at <= end.min(refreshed))
             && fits("transaction_id", "transaction_id")
             && fits("transaction_status", "transaction_status")

@@ -20,17 +20,16 @@ pub fn error(status: u16, issue: &str, description: &str) -> Reply {
     };
     let details = (!issue.is_empty()).then(|| json!({"issue": issue, "description": description}));
     let details = Vec::from_iter(details);
-    Reply::new(
-        status,
-        json!({"name": name, "message": message, "debug_id": &random::token()[..13], "details": details}),
-    )
+    let debug_id = &random::token()[..13];
+    let body = json!({"name": name, "message": message, "debug_id": debug_id, "details": details});
+    Reply::new(status, body)
 }
 
 pub fn not_found() -> Reply {
     error(404, "INVALID_RESOURCE_ID", "Nothing has this id.")
 }
 
-pub fn unless(condition: bool, issue: &str, description: &str) -> Result<(), Reply> {
+pub fn require(condition: bool, issue: &str, description: &str) -> Result<(), Reply> {
     if condition { Ok(()) } else { Err(error(422, issue, description)) }
 }
 
@@ -44,10 +43,8 @@ pub fn save(records: &Records, kind: &str, record: &Value) -> Result<(), Reply> 
 
 /// A number that a test has put at `/simulator/records/settings/NAME`, as `{"value": 3}`.
 pub fn setting(records: &Records, name: &str) -> Result<Option<i64>, Reply> {
-    Ok(records
-        .get("settings", name)?
-        .and_then(|setting| setting["value"].as_i64())
-        .map(|it| it.clamp(0, 1 << 32)))
+    let value = records.get("settings", name)?.and_then(|setting| setting["value"].as_i64());
+    Ok(value.map(|it| it.clamp(0, 1 << 32)))
 }
 
 /// The request's body as the start of a new record.
@@ -55,10 +52,8 @@ pub fn new_record(request: &Request, id: &str, status: &str) -> Result<Value, Re
     let Value::Object(mut record) = request.body.clone() else {
         return Err(error(400, "MALFORMED_REQUEST_JSON", "The body is not a JSON object."));
     };
-    record.extend(
-        [("id", id), ("status", status), ("create_time", &time(request.now))]
-            .map(|(k, v)| (k.to_owned(), v.into())),
-    );
+    let fields = [("id", id), ("status", status), ("create_time", &time(request.now))];
+    record.extend(fields.map(|(name, value)| (name.to_owned(), value.into())));
     Ok(record.into())
 }
 
@@ -89,33 +84,21 @@ pub fn amount_json(amount: Money) -> Value {
 /// Reads an amount by PayPal's rules, which let `.5` and `007` through.
 pub fn amount(json: &Value) -> Result<Money, Reply> {
     let (Some(code), Some(value)) = (json["currency_code"].as_str(), json["value"].as_str()) else {
-        return Err(error(
-            400,
-            "MISSING_REQUIRED_PARAMETER",
-            "An amount needs currency_code and value.",
-        ));
+        let why = "An amount needs currency_code and value.";
+        return Err(error(400, "MISSING_REQUIRED_PARAMETER", why));
     };
     let currency = Currency::from_code(code)
         .ok_or_else(|| error(422, "INVALID_CURRENCY_CODE", "The currency is unknown."))?;
     let unsigned = value.strip_prefix('-').unwrap_or(value);
     let digits = unsigned.replacen('.', "", 1);
-    if value.len() > 32
-        || digits.is_empty()
-        || unsigned.ends_with('.')
-        || !digits.bytes().all(|b| b.is_ascii_digit())
-    {
+    let is_numeric = !digits.is_empty() && digits.bytes().all(|b| b.is_ascii_digit());
+    if value.len() > 32 || !is_numeric || unsigned.ends_with('.') {
         return Err(error(400, "INVALID_PARAMETER_SYNTAX", "The value is not a decimal number."));
     }
-    unless(
-        !(is_whole(currency) && value.contains('.')),
-        "DECIMALS_NOT_SUPPORTED",
-        "This currency has no decimals.",
-    )?;
-    unless(
-        unsigned == value && digits.contains(|c| c != '0'),
-        "CANNOT_BE_ZERO_OR_NEGATIVE",
-        "The value must be above zero.",
-    )?;
+    let has_stray_decimals = is_whole(currency) && value.contains('.');
+    require(!has_stray_decimals, "DECIMALS_NOT_SUPPORTED", "This currency has no decimals.")?;
+    let is_positive = unsigned == value && digits.contains(|c| c != '0');
+    require(is_positive, "CANNOT_BE_ZERO_OR_NEGATIVE", "The value must be above zero.")?;
     let trimmed = unsigned.trim_start_matches('0');
     let plain = if trimmed.starts_with('.') { format!("0{trimmed}") } else { trimmed.to_owned() };
     Money::from_decimal(&plain, currency)
@@ -128,18 +111,13 @@ fn is_whole(currency: Currency) -> bool {
 
 /// The page that a request asks for, under `name`, with the totals.
 pub fn page(request: &Request, name: &str, items: Vec<Value>, default_size: usize) -> Reply {
-    let number = |key: &str, default| {
-        request.query.get(key).and_then(|it| it.parse().ok()).unwrap_or(default)
-    };
-    let (page, size): (usize, usize) =
-        (number("page", 1).max(1), number("page_size", default_size).clamp(1, 500));
+    let page = request.number("page").unwrap_or(1).max(1);
+    let size = request.number("page_size").unwrap_or(default_size).clamp(1, 500);
     let total = items.len();
     let shown: Vec<Value> =
         items.into_iter().skip((page - 1).saturating_mul(size)).take(size).map(public).collect();
-    Reply::new(
-        200,
-        json!({name: shown, "page": page, "total_items": total, "total_pages": total.div_ceil(size)}),
-    )
+    let pages = total.div_ceil(size);
+    Reply::new(200, json!({name: shown, "page": page, "total_items": total, "total_pages": pages}))
 }
 
 /// A record without the simulator's own bookkeeping.
