@@ -1,4 +1,4 @@
-//! `[audit]`: the keys of the audit chain.
+//! Reads `[audit]`, which names the keys of the audit chain.
 
 use secrecy::{ExposeSecret, SecretString};
 use serde::Deserialize;
@@ -33,7 +33,7 @@ impl Config {
         }
     }
 
-    /// The key that a gateway runs with. Real money is not moved without one.
+    /// Returns the audit key for a running gateway, which must have one if an upstream is live.
     pub fn gateway_audit_key(&self) -> Result<Option<AuditKey>, ConfigError> {
         let key = self.audit_key()?;
         let live = self.upstreams.iter().find(|it| it.table.environment == Some(Environment::Live));
@@ -55,7 +55,7 @@ impl Config {
         Ok(Keys { current: self.audit_key()?, former })
     }
 
-    /// `None` if there is no signing key.
+    /// Returns `None` if there is no signing key.
     pub fn checkpoint_signer(&self) -> Result<Option<CheckpointSigner>, ConfigError> {
         let Some(Secret(setting)) = &self.audit.signing_key else { return Ok(None) };
         let signer = self.read_as(&["audit", "signing_key"], setting, Signer::from_secret_text)?;

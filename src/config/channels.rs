@@ -1,4 +1,4 @@
-//! `[channels.*]`.
+//! Reads and validates the `[channels.*]` tables.
 
 use serde::Deserialize;
 
@@ -21,7 +21,7 @@ pub struct WebhookTable {
     pub secret: Option<Secret>,
 }
 
-/// Either a bot, or `webhook_url` alone.
+/// A chat table sets up either a bot or, with `webhook_url` alone, a webhook.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct ChatTable {

@@ -30,7 +30,7 @@ use crate::domain::{
 };
 use crate::system::http::Address;
 
-/// What `init` writes.
+/// `countersign init` writes this file.
 pub const STARTER: &str = include_str!("../../gateway.toml");
 
 #[derive(Default, Deserialize)]
@@ -63,7 +63,7 @@ pub struct HttpTable {
 #[derive(Clone, Debug)]
 pub struct Config {
     pub source: Source,
-    /// Where relative paths start.
+    /// Relative paths start from this folder.
     pub folder: PathBuf,
     pub store: StoreTable,
     pub audit: AuditTable,
@@ -82,7 +82,7 @@ impl Config {
         Self::from_source(Source::read(path)?)
     }
 
-    /// Only what it takes to reach the ledger, from a file that may be broken elsewhere.
+    /// Loads only `[store]` and `[audit]`, so that a fault elsewhere does not block the ledger.
     pub fn load_ledger_tables(path: &Path) -> Result<Self, ConfigError> {
         let (source, mut is_wanted) = (Source::read(path)?, false);
         let wanted_or_blank = |line| {
@@ -123,7 +123,7 @@ impl Config {
         Ok(Self { source, folder, store, audit, http: file.http, upstreams, channels, policy })
     }
 
-    /// Reads the setting that stands at `keys`.
+    /// Reads the setting at `keys`.
     pub fn read(&self, keys: &[&str], setting: &Setting) -> Result<SecretString, ConfigError> {
         setting.read(&self.folder).map_err(|problem| self.source.error_at(keys, &problem))
     }
@@ -144,7 +144,7 @@ impl Config {
         self.read(&["http", "metrics_token"], setting).map(Some)
     }
 
-    /// The edited policy, on the channels that are running. Otherwise an edit could switch codes
+    /// Returns the edited policy with the running channels. Otherwise an edit could switch codes
     /// off, and silence its own announcement.
     pub fn policy_after_edit(&self, edited: &Self) -> Policy {
         Policy {
@@ -154,7 +154,7 @@ impl Config {
         }
     }
 
-    /// The tables that an edit changes, and that a running gateway does not pick up.
+    /// Lists the edited tables that a running gateway does not pick up.
     pub fn needs_restart(&self, edited: &Self) -> Vec<&'static str> {
         let upstreams = |config: &Self| {
             let settings = |it: &UpstreamConfig| {

@@ -1,4 +1,4 @@
-//! Secrets are named in the configuration and read only by the commands that need them.
+//! Reads the secrets that the configuration names. Only a command that needs one reads it.
 
 use std::path::{Path, PathBuf};
 
@@ -8,7 +8,7 @@ use serde::{Deserialize, Deserializer, de::Error};
 use super::source::read_text;
 use crate::domain::Problem;
 
-/// Text that is written out, or kept elsewhere like a secret.
+/// A value that is written in the configuration, or read from a variable or a file.
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
 #[serde(untagged, deny_unknown_fields)]
 #[serde(
@@ -44,7 +44,7 @@ impl Setting {
     }
 }
 
-/// A setting that may not be written out, since the file's text is kept in the ledger.
+/// A setting that must come from a variable or a file, since the ledger stores the configuration.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Secret(pub Setting);
 

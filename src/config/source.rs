@@ -1,4 +1,4 @@
-//! A TOML file as a person saved it, and errors that point into it.
+//! Reads a TOML file in any common encoding, and makes errors that point to a line in it.
 
 use std::{
     fs::File,
@@ -46,7 +46,7 @@ impl Source {
         })
     }
 
-    /// An error at the deepest of `keys` that the file has. A number picks from a list.
+    /// Makes an error at the deepest of `keys` that the file has. A number picks from a list.
     pub fn error_at(&self, keys: &[&str], problem: &Problem) -> ConfigError {
         let mut span = 0..0;
         if let Ok(table) = DeTable::parse(&self.text) {
@@ -61,7 +61,7 @@ impl Source {
         self.error(span, problem)
     }
 
-    /// Finds a URL with a password in it. Comments go into the log too.
+    /// Rejects a URL with a password, even in a comment, since the whole text goes into the log.
     pub fn check_for_passwords(&self) -> Result<(), ConfigError> {
         let url = Regex::new(r#"://([^/:@\s]*:[^/@\s]+@|[^\s"]*[?&]password=)"#)
             .expect("the pattern is a constant");

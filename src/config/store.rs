@@ -1,4 +1,4 @@
-//! `[store]`: where the ledger is.
+//! Reads `[store]`, which says where the ledger is.
 
 use secrecy::ExposeSecret;
 use serde::Deserialize;

@@ -1,4 +1,4 @@
-//! `[upstreams.NAME]`, and the profile that it names.
+//! Reads and validates `[upstreams.NAME]`, and the profile that it names.
 
 use std::{collections::BTreeMap, path::Path, sync::Arc};
 
@@ -82,14 +82,14 @@ impl UpstreamConfig {
         found.map_or(Ok(config), |(key, problem)| Err(at(key, problem)))
     }
 
-    /// A provider starts on its simulator. Any other server is taken to move real money.
+    /// A built-in provider defaults to its simulator. Any other server is taken to move real money.
     pub fn environment(&self) -> Environment {
         let is_built_in = self.profile.provider.is_some();
         let otherwise = if is_built_in { Environment::Simulator } else { Environment::Live };
         self.table.environment.unwrap_or(otherwise)
     }
 
-    /// A built-in provider's tools. Other servers' are known only once they have started.
+    /// Lists a built-in provider's tools. Other servers' are known only once they have started.
     pub fn known_tools(&self) -> Option<Vec<ToolTraits>> {
         self.profile.provider.as_ref().and(self.profile.named_tools())
     }
@@ -110,7 +110,7 @@ impl UpstreamConfig {
         None
     }
 
-    /// How the server is started or reached.
+    /// Checks the keys that say how the server is started or reached.
     fn fault_in_server(&self) -> Option<(&'static str, Problem)> {
         let table = &self.table;
         if table.command.as_ref().is_some_and(|words| words.first().is_none_or(String::is_empty)) {
@@ -149,7 +149,7 @@ impl UpstreamConfig {
             .filter(|_| self.environment() != Environment::Simulator && !has_credentials)
     }
 
-    /// A key that this kind of upstream would silently ignore.
+    /// Finds a key that this kind of upstream would silently ignore.
     fn stray_key(&self) -> Option<(&'static str, Problem)> {
         let (table, provider) = (&self.table, self.profile.provider.as_deref());
         let is_paypal = provider.is_some_and(|it| it.starts_with("paypal"));

@@ -1,4 +1,4 @@
-//! Those who are asked: MCP servers, providers' APIs, and the channels that reach people.
+//! Calls out to MCP servers, to providers' APIs, and to the channels that reach people.
 
 pub mod channels;
 pub mod providers;

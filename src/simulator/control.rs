@@ -1,4 +1,4 @@
-//! The routes under `/simulator`, with which tests inject faults and see what was received.
+//! Serves the routes under `/simulator`, with which tests inject faults and see what was received.
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -31,7 +31,7 @@ pub enum Effect {
 struct Fault {
     #[serde(default = "random::token")]
     id: String,
-    /// Matched against the method and the path, as in `POST */refund`.
+    /// This is matched against the method and the path, as in `POST */refund`.
     request: Glob,
     effect: Effect,
     #[serde(default = "once")]

@@ -1,4 +1,4 @@
-//! Stand-ins for providers' APIs, on loopback, so that a first run and the tests need no account.
+//! Simulates providers' APIs on loopback, so that a first run and the tests need no account.
 
 mod control;
 pub mod lithic;
@@ -19,7 +19,7 @@ use self::{control::Effect, records::Records};
 pub trait Service: Sync {
     fn seed(&self, records: &Records) -> Result<(), Reply>;
     fn handle(&self, records: &Records, request: &Request, path: &[&str]) -> Handled;
-    /// The provider's way of answering with this status, for injected faults.
+    /// Makes the provider's error reply for this status, for injected faults.
     fn error(&self, status: u16) -> Reply;
 }
 
@@ -82,7 +82,7 @@ fn prepare(service: &dyn Service, database: &mut Connection) -> Result<(), Reply
     Ok(tx.commit()?)
 }
 
-/// Answers one request, and says which fault is to befall the reply.
+/// Answers one request, and says which injected fault applies to the reply.
 fn answer(
     service: &dyn Service,
     database: &mut Connection,

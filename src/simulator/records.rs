@@ -1,4 +1,4 @@
-//! A simulator's state: JSON records in a SQLite file, shared by every process that opens it.
+//! Keeps a simulator's state as JSON records in a SQLite file, which processes can share.
 
 use rusqlite::{Connection, params};
 use serde_json::Value;
@@ -18,12 +18,12 @@ impl Records<'_> {
         Ok(self.select("AND id = ?2", &[kind, id])?.pop())
     }
 
-    /// Oldest first.
+    /// Returns the records of one kind, oldest first.
     pub fn all(&self, kind: &str) -> Result<Vec<Value>, Reply> {
         self.select("", &[kind])
     }
 
-    /// Those whose `parent` field is `id`.
+    /// Returns the records whose `parent` field is `id`.
     pub fn children(&self, kind: &str, id: &str) -> Result<Vec<Value>, Reply> {
         self.select("AND parent = ?2", &[kind, id])
     }

@@ -1,4 +1,4 @@
-//! A simulator's HTTP server. It uses hyper directly, so that it can hang up without a reply.
+//! Serves a simulator over HTTP. It uses hyper directly, so that it can hang up without a reply.
 
 use std::{
     net::Ipv4Addr,
@@ -42,7 +42,7 @@ pub async fn start(
         anyhow!("cannot use {} ({cause}); delete it to start afresh", file.display())
     };
     let mut database = open_shared(file).map_err(|error| unusable(error.to_string()))?;
-    // Its money is not real, so it need not wait for the disk.
+    // The money is not real, so commits need not wait for the disk.
     database.pragma_update(None, "synchronous", "NORMAL")?;
     super::prepare(service, &mut database).map_err(|reply| unusable(reply.body.to_string()))?;
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port)).await;

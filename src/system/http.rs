@@ -1,4 +1,4 @@
-//! Outgoing HTTP. Nothing is ever repeated or redirected behind the caller's back.
+//! Makes HTTP clients that never retry or follow a redirect, since either could pay twice.
 
 use std::{fmt, str::FromStr, time::Duration};
 
@@ -46,7 +46,7 @@ impl FromStr for Address {
     }
 }
 
-/// Without a trailing slash, ready for a path to be appended.
+/// Omits the trailing slash, so that a path can be appended.
 impl fmt::Display for Address {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(self.0.as_str().trim_end_matches('/'))
@@ -62,7 +62,7 @@ pub fn tls_backend() -> rustls::crypto::CryptoProvider {
     rustls::crypto::ring::default_provider()
 }
 
-/// A client for `address`. The caller gives each request its time-out.
+/// Makes a client for `address`. The caller gives each request its time-out.
 pub fn client(address: &Address) -> anyhow::Result<reqwest::Client> {
     let mut builder = reqwest::Client::builder()
         .user_agent(concat!("countersign/", env!("CARGO_PKG_VERSION")))
@@ -78,12 +78,12 @@ pub fn client(address: &Address) -> anyhow::Result<reqwest::Client> {
     builder.build().map_err(failure)
 }
 
-/// Keeps the causes and drops the URL.
+/// Keeps an error's causes and drops its URL, which can be a secret.
 pub fn failure(error: reqwest::Error) -> anyhow::Error {
     anyhow!("{:#}", anyhow::Error::from(error.without_url()))
 }
 
-/// The body as JSON, or `null` if it is something else.
+/// Reads the body as JSON, or as `null` if it is something else.
 pub async fn json_body(mut response: reqwest::Response) -> anyhow::Result<serde_json::Value> {
     let mut body = Vec::new();
     while let Some(chunk) = response.chunk().await.map_err(failure)? {

@@ -1,4 +1,4 @@
-//! What several layers need from the machine.
+//! Gives the other layers HTTP clients, pipes and randomness.
 
 pub mod http;
 pub mod pipe;

@@ -1,4 +1,4 @@
-//! A URL that a channel sends requests to.
+//! Sends a channel's HTTP requests to one URL.
 
 use std::time::Duration;
 
@@ -28,7 +28,7 @@ impl Endpoint {
         Self { address, client: OnceCell::new() }
     }
 
-    /// The URL in the setting that stands at `keys`.
+    /// Reads the URL from the setting at `keys`.
     pub fn configured(config: &Config, keys: &[&str], url: &Setting) -> Result<Self, ConfigError> {
         config.read_as(keys, url, str::parse).map(Self::new)
     }

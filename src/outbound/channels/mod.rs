@@ -1,4 +1,4 @@
-//! The channels through which people get notices and codes, and give their decisions.
+//! Builds the channels through which people get notices and codes, and give their decisions.
 
 mod chat;
 mod discord;

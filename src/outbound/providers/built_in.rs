@@ -1,5 +1,5 @@
-//! A built-in upstream: tools that the gateway carries out itself, against a provider's REST API.
-//! To the gate it is like any other.
+//! Serves the tools that the gateway carries out itself, against a provider's REST API.
+//! The gate treats them like any other upstream.
 
 use std::sync::Arc;
 
@@ -18,7 +18,7 @@ pub trait BuiltInTools: Provider + 'static {
     /// An error is shown to the agent.
     async fn read(&self, call: &Call, agent: &str) -> anyhow::Result<Value>;
 
-    /// Sends the call, unless the permit has lapsed by the time that it could leave.
+    /// Sends the call, unless the permit has lapsed by the time the request is ready.
     async fn write(&self, permit: Permit) -> Delivery;
 }
 
@@ -80,7 +80,7 @@ pub fn answered(body: &Value) -> Delivery {
     }))
 }
 
-/// Nothing was asked of the provider, or it refused.
+/// Reports that nothing happened: the provider was never asked, or it refused.
 pub fn rejected(why: &str) -> Delivery {
     answered(&json!({"error": why, "rejected": true}))
 }

@@ -49,7 +49,7 @@ impl Plan {
         }
     }
 
-    /// Its provider, which can be asked without starting anything.
+    /// Returns the provider, which can be queried without starting the upstream.
     pub fn provider(&self) -> Option<(&UpstreamSettings, &dyn Provider)> {
         match self {
             Self::Server { settings, provider, .. } => Some((settings, provider.as_deref()?)),
@@ -111,7 +111,7 @@ fn settings(upstream: &UpstreamConfig) -> UpstreamSettings {
     }
 }
 
-/// The configured command and environment. The command is empty where a provider brings its own.
+/// Reads the command and its environment. The command is empty if the provider brings its own.
 fn program(
     config: &Config,
     upstream: &UpstreamConfig,

@@ -47,7 +47,7 @@ impl Toolchain {
         Ok(std::path::absolute(cache.context("there is no cache folder; name one with --cache")?)?)
     }
 
-    /// A child's PATH, led by the chosen Node's folder so that `npm` and `npx` find it.
+    /// Puts the chosen Node's folder first on a child's PATH, so that `npm` and `npx` find it.
     pub fn path_variable(&self) -> Vec<(String, OsString)> {
         let joined = std::env::join_paths(self.search_path()).ok().filter(|_| self.node.is_some());
         joined.map(|path| ("PATH".to_owned(), path)).into_iter().collect()

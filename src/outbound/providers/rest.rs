@@ -1,4 +1,4 @@
-//! Where a provider's REST API is: the configured address, the real service's, or a simulator's.
+//! Points requests at a provider's REST API: a configured address, the real one, or a simulator.
 
 use std::{path::PathBuf, time::Duration};
 
@@ -24,7 +24,7 @@ pub struct Rest {
     environment: Environment,
     api_url: Option<Address>,
     folder: PathBuf,
-    /// Made on first use, since a simulator must start and certificates must load.
+    /// This is made on first use, since a simulator must start and certificates must load.
     endpoint: OnceCell<(Address, Client)>,
 }
 

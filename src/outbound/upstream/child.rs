@@ -20,7 +20,7 @@ use tokio::{
 use crate::domain::{clipped, visible};
 use crate::gate::CHILD_OUTPUT;
 
-/// All that a child inherits from our environment.
+/// A child inherits only these variables, so that it cannot read the gateway's secrets.
 const INHERITED: &[&str] = &[
     "PATH",
     "HOME",
@@ -36,8 +36,8 @@ const INHERITED: &[&str] = &[
     "SSL_CERT_FILE",
     "SSL_CERT_DIR",
 ];
-/// Leads the child's process group. Its input ends when we do, even by `kill -9`, and it then
-/// kills the whole group.
+/// This script leads the child's process group. Its input closes when the gateway ends, even by
+/// `kill -9`, and it then kills the whole group.
 const WATCHDOG: &str = "read -r line; kill -s KILL 0";
 const MAX_LINE_BYTES: u64 = 8192;
 const KEPT_LINES: usize = 6;
@@ -49,7 +49,7 @@ pub struct Program {
     pub arguments: Vec<OsString>,
     pub folder: PathBuf,
     pub env: Vec<(String, OsString)>,
-    /// Also set in its environment, and blanked wherever it prints them.
+    /// These are set in the environment too, and are redacted from the program's stderr.
     pub secrets: Vec<(String, SecretString)>,
 }
 
@@ -92,12 +92,12 @@ impl Program {
 }
 
 impl Process {
-    /// The watchdog would not do for this, since it may have been stopped along with the child.
+    /// Kills the group directly, since the watchdog may have been suspended along with the child.
     pub fn kill(&self) {
         let _ = kill_process_group(self.group, Signal::KILL);
     }
 
-    /// Gives it a moment to exit, kills its whole group, and says how it ended.
+    /// Gives the child a moment to exit, kills its whole group, and says how it ended.
     pub async fn end(mut self) -> String {
         let status = tokio::time::timeout(EXIT_GRACE, self.child.wait()).await;
         self.kill();
@@ -117,7 +117,8 @@ impl Process {
     }
 }
 
-/// PayPal's server prints whole failed requests, with their `Authorization` header.
+/// Logs a child's stderr and keeps its last lines. Secrets are redacted, because PayPal's server
+/// prints whole failed requests with their `Authorization` header.
 async fn drain(
     stderr: ChildStderr,
     label: String,

@@ -1,4 +1,4 @@
-//! The gateway's end of an upstream's session, which puts what arrives through the router.
+//! Acts as an upstream's MCP client, and passes what the upstream sends to the router.
 
 use std::sync::Arc;
 
@@ -54,7 +54,7 @@ impl Service<RoleClient> for Client {
 }
 
 impl Client {
-    /// It declares everything, and declines what the agent of the moment cannot do.
+    /// Declares every capability, since agents differ. What an agent lacks is declined later.
     pub fn new(router: Arc<Router>) -> Self {
         let info = json!({
             "protocolVersion": "2025-11-25",
@@ -65,7 +65,7 @@ impl Client {
     }
 }
 
-/// Sees messages in the order of the wire. rmcp's handlers run concurrently, so there a result
+/// Routes messages in the order of arrival. rmcp's handlers run concurrently, so there a result
 /// could overtake the notifications before it.
 pub struct RoutingTransport<T>(pub T, pub Arc<Router>);
 

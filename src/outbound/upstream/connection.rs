@@ -1,4 +1,4 @@
-//! One MCP session with one server, over stdio or HTTP.
+//! Opens and holds one MCP session with one server, over stdio or HTTP.
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
@@ -48,17 +48,17 @@ pub enum Endpoint {
     Http(Address, HashMap<HeaderName, HeaderValue>),
 }
 
-/// The server is let go when the last holder lets go, so a swap cuts no call in flight.
+/// The session ends only when its last holder drops it, so replacing it cuts off no call.
 pub struct Connection {
     pub peer: Peer<RoleClient>,
     pub router: Arc<Router>,
-    /// Cancelled when its token or its session is no longer good.
+    /// This is cancelled when the token or the session is no longer valid.
     pub spent: CancellationToken,
     pub is_stateless: bool,
-    /// Its session can lapse without a word.
+    /// An HTTP session can expire without notice, so it is pinged before a write.
     pub has_http_session: bool,
     is_child: bool,
-    /// Cancelled to kill its child at once.
+    /// Cancelling this kills the child at once.
     hung: CancellationToken,
     capabilities: Value,
     ended: watch::Receiver<Option<String>>,
@@ -123,7 +123,7 @@ impl Connection {
         how.unwrap_or_default()
     }
 
-    /// Ends its child, if it has one, and waits until that can do nothing more.
+    /// Stops the child process, if there is one, and waits until it is dead.
     pub async fn end_child(&self) {
         if self.is_child {
             self.stop.token().cancel();
@@ -168,7 +168,7 @@ impl Connection {
         Ok(())
     }
 
-    /// A stream can end while the connection lasts, and a tool can change in the gap.
+    /// Reopens the stream when it ends, and reloads the tools, which may have changed meanwhile.
     fn keep_listening(&self, first: Option<Subscription>, filter: SubscriptionFilter) {
         let (peer, router) = (self.peer.clone(), self.router.clone());
         tokio::spawn(self.stop.token().clone().run_until_cancelled_owned(async move {
@@ -261,7 +261,7 @@ async fn greet(
     Client::new(router.clone()).serve_with_lifecycle(transport, mode).await
 }
 
-/// Dropping the session closes a child's input.
+/// Runs a session until it ends, and says how it ended. Dropping it closes a child's input.
 async fn run(
     session: Session,
     process: Option<Process>,

@@ -1,4 +1,4 @@
-//! An MCP server behind the gate.
+//! Runs an upstream MCP server, and gives each call a working connection to it.
 
 mod child;
 mod client;
@@ -59,7 +59,7 @@ pub struct Children {
     stop: CancellationToken,
     tasks: TaskTracker,
     pub changes: watch::Sender<()>,
-    /// What upstreams say that is about no one request.
+    /// Carries the upstreams' notifications that belong to no single request.
     pub announcements: broadcast::Sender<Message>,
 }
 
@@ -87,7 +87,7 @@ pub struct McpUpstream {
     changes: watch::Sender<()>,
     /// Tells the supervisor that a call is waiting.
     wanted: Notify,
-    /// Those that are still open. One that has been swapped out can still have calls in flight.
+    /// Lists every open connection, since one that was replaced can still have calls in flight.
     connections: Mutex<Vec<Weak<Connection>>>,
     /// The resources that agents have subscribed to.
     watched: Mutex<BTreeSet<String>>,

@@ -1,4 +1,4 @@
-//! An MCP server as the gate sees it.
+//! Implements the gate's `Upstream` trait for an MCP server.
 
 use std::sync::{Arc, Weak};
 
@@ -17,7 +17,7 @@ use crate::gate::{
 };
 use crate::ledger::{Permit, ReadPass};
 
-/// Where the bundled launcher finds the provider's idempotency key.
+/// The bundled launcher reads the provider's idempotency key from this `_meta` field.
 const REQUEST_ID_META: &str = "countersign/request-id";
 const MAX_WATCHED: usize = 1024;
 
@@ -86,7 +86,7 @@ impl Upstream for McpUpstream {
 }
 
 impl McpUpstream {
-    /// A read does no harm twice, so the agent need not hear of an expired token or session.
+    /// Sends a read, and repeats it once if the token or session had expired. A repeat is harmless.
     async fn ask(&self, message: &Message, call: Option<&Call>, exchange: Exchange) -> Delivery {
         let attempt = async || match self.connection().await {
             Ok(connection) => {
@@ -104,11 +104,11 @@ impl McpUpstream {
         }
     }
 
-    /// A write that met a lapsed session would be `unknown`, so a ping goes first.
+    /// Pings an HTTP session first, since a write to an expired one would end as `unknown`.
     async fn proven_connection(&self) -> Result<Arc<Connection>, String> {
         let connection = self.connection().await?;
         if connection.has_http_session {
-            // A server that is only slow to answer it still gets the write.
+            // A server that is only slow to answer the ping still gets the write.
             connection.answers_ping().await;
         }
         if connection.is_usable() { Ok(connection) } else { self.connection().await }

@@ -1,4 +1,4 @@
-//! One request to an upstream, and what its fate proves.
+//! Sends one request to an upstream, and tells "never sent" from "possibly sent" if it fails.
 
 use std::{sync::Arc, time::Duration};
 
@@ -14,10 +14,11 @@ use super::{Connection, router::ReplyPath};
 use crate::domain::{Delivery, json::typed};
 use crate::gate::{Message, PROTOCOL_META};
 
-/// An upstream may go on with a cancelled request, and what it says must not pass for another's.
+/// A cancelled request keeps its route for this long. The upstream may go on with it, and its
+/// messages must not reach another agent.
 const LINGER: Duration = Duration::from_secs(60);
 
-/// A request that has left. Dropping it before its answer cancels a read.
+/// A request that has been sent. Dropping it before its answer cancels a read.
 pub struct InFlight {
     handle: RequestHandle<RoleClient>,
     guard: Guard,
@@ -30,7 +31,7 @@ struct Guard {
 }
 
 impl Connection {
-    /// An error means that nothing left.
+    /// An error means that nothing was sent.
     pub async fn send(
         self: &Arc<Self>,
         message: &Message,
@@ -97,7 +98,7 @@ impl Drop for Guard {
 }
 
 fn request(message: &Message) -> serde_json::Result<ClientRequest> {
-    // rmcp would find the kind by trying each in turn.
+    // This is the common case, and rmcp would be slow to find it by trying each request type.
     if message.method == "tools/call" {
         return typed(&message.params).map(|params| CallToolRequest::new(params).into());
     }
@@ -125,7 +126,7 @@ pub fn cause(error: &ServiceError) -> String {
     }
 }
 
-/// In our own words, since rmcp's can quote a URL or a body with a secret in it.
+/// Describes the error afresh, since rmcp's text can quote a URL or a body with a secret in it.
 pub fn transport_cause(error: &DynamicTransportError) -> String {
     match http_error(error) {
         _ if never_connected(error) => "the upstream could not be reached".to_owned(),

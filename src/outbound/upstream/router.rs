@@ -1,4 +1,4 @@
-//! Routes what an upstream says by itself to the request, and so the agent, that it belongs to.
+//! Routes an upstream's notifications and requests to the agent whose call they belong to.
 
 use std::{
     collections::HashMap,
@@ -11,11 +11,11 @@ use tokio::sync::{Notify, broadcast, oneshot};
 
 use crate::gate::{Exchange, Message, UpstreamEvent};
 
-/// Put into a request's extensions, to connect it as it leaves.
+/// Leads back to the agent. It travels in a request's extensions, and is registered on sending.
 #[derive(Clone)]
 pub struct ReplyPath {
     pub exchange: Exchange,
-    /// False for a write: input could change what was decided on.
+    /// This is false for a write, since further input could change the call that was approved.
     pub takes_input: bool,
 }
 
@@ -76,7 +76,7 @@ impl Router {
             | "notifications/resources/updated"
             | "notifications/resources/list_changed"
             | "notifications/prompts/list_changed" => {
-                // The subscription that it names is ours, and means nothing to an agent.
+                // The subscription id is the gateway's own, and means nothing to an agent.
                 let meta = message.params.get_mut("_meta").and_then(Value::as_object_mut);
                 meta.map(|meta| meta.remove("io.modelcontextprotocol/subscriptionId"));
                 return drop(self.announcements.send(message));

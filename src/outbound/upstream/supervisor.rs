@@ -1,4 +1,4 @@
-//! Keeps one server running: restarts it when it dies, and swaps it when its token ages.
+//! Keeps one server running: restarts it when it dies, and replaces it before its token expires.
 
 use std::{sync::Arc, time::Duration};
 
@@ -8,10 +8,10 @@ use super::{Children, Connection, Launch, McpUpstream, Phase, State};
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(500);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(30);
-/// A server that lasted this long is restarted at once.
+/// A server that ran for this long before it died is restarted without a pause.
 const STEADY: Duration = Duration::from_secs(10);
 const RENEWAL_MARGIN: Duration = Duration::from_secs(300);
-/// This close to a token's end, calls wait for the next token instead of racing the old one.
+/// This close to a token's expiry, calls wait for the next token, since the old one could fail.
 const LAST_MOMENTS: Duration = Duration::from_secs(2);
 
 impl McpUpstream {
@@ -37,7 +37,7 @@ impl McpUpstream {
                 self.enter(Phase::Starting);
             } else {
                 self.enter(Phase::Down(fault));
-                // A caller who is waiting cuts the pause short, but never below the first step.
+                // A waiting call cuts the pause short, but never below `FIRST_BACKOFF`.
                 sleep(FIRST_BACKOFF).await;
                 let _ = timeout(backoff - FIRST_BACKOFF, self.wanted.notified()).await;
             }
@@ -116,7 +116,7 @@ impl McpUpstream {
         }
     }
 
-    /// PayPal hands out the same token until it expires, and then there is nothing to swap.
+    /// Starts a server with a new token. Returns `None` if PayPal hands out the same token again.
     async fn renew(
         &self,
         current: &Launch,

@@ -1,4 +1,4 @@
-//! Lithic's API for cards and transactions. The card network is played through `/simulator`.
+//! Simulates Lithic's cards and transactions. Routes under `/simulator` act as the card network.
 
 mod network;
 
@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::{Handled, Records, Reply, Request, Service};
 use crate::system::random;
 
-/// Its state, in the configuration's folder.
+/// The simulator keeps its state in this file, in the configuration's folder.
 pub const FILE: &str = "lithic-simulator.db";
 pub const ASA_SECRET: &str = "whsec_c2ltdWxhdGVkLWF1dGhvcml6YXRpb25z";
 pub const WEBHOOK_SECRET: &str = "whsec_c2ltdWxhdGVkLXdlYmhvb2stZXZlbnRz";

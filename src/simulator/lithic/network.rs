@@ -1,4 +1,4 @@
-//! What happens to a card. Each step returns the signed message that Lithic would send, and the
+//! Simulates card charges. Each step returns the signed message that Lithic would send, and the
 //! caller delivers it, so that a test can also delay, repeat or drop it.
 
 use serde_json::{Value, json};

@@ -1,4 +1,4 @@
-//! Products, plans and subscriptions.
+//! Simulates PayPal's products, plans and subscriptions.
 
 use serde_json::{Value, json};
 

@@ -1,4 +1,4 @@
-//! Disputes.
+//! Simulates PayPal's disputes.
 
 use serde_json::json;
 

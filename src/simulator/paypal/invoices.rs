@@ -1,4 +1,4 @@
-//! Invoices.
+//! Simulates PayPal's invoices.
 
 use serde_json::{Value, json};
 

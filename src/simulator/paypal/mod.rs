@@ -1,4 +1,4 @@
-//! PayPal's REST API, as far as its MCP server and the gateway use it.
+//! Simulates PayPal's REST API, as far as its MCP server and the gateway use it.
 
 mod billing;
 mod disputes;
@@ -16,7 +16,7 @@ use self::wire::{error, find, not_found};
 use super::{Handled, Records, Reply, Request, Service};
 use crate::system::random;
 
-/// Its state, in the configuration's folder.
+/// The simulator keeps its state in this file, in the configuration's folder.
 pub const FILE: &str = "paypal-simulator.db";
 const TOKEN_SECONDS: i64 = 32_400;
 

@@ -1,4 +1,4 @@
-//! Orders and their shipment trackers.
+//! Simulates PayPal's orders and their shipment trackers.
 
 use jiff::Timestamp;
 use serde_json::{Value, json};

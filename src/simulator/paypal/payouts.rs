@@ -1,4 +1,4 @@
-//! Payouts. An item to a receiver with `unclaimed` in its address stays unclaimed.
+//! Simulates payouts. An item to a receiver with `unclaimed` in its address stays unclaimed.
 
 use serde_json::json;
 

@@ -1,4 +1,4 @@
-//! Captures and their refunds.
+//! Simulates PayPal's captures and their refunds.
 
 use jiff::Timestamp;
 use serde_json::{Value, json};
@@ -19,7 +19,7 @@ pub fn show_capture(records: &Records, id: &str) -> Handled {
     if let Some(order) = capture.get("parent").cloned() {
         capture["supplementary_data"] = json!({"related_ids": {"order_id": order}});
     }
-    // A test can make it another merchant, or with 0 one whose id is not shown.
+    // A test can choose another merchant, or set 0 to hide the merchant's id.
     if let merchant @ 1.. = wire::setting(records, "merchant")?.unwrap_or(1) {
         capture["payee"] = json!({"merchant_id": format!("MERCHANT{merchant:05}")});
     }

@@ -1,4 +1,4 @@
-//! Transaction search, with PayPal's limits: 31 days a query, and three hours behind.
+//! Simulates transaction search, with PayPal's limits: 31 days a query, and three hours behind.
 
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};

@@ -1,4 +1,4 @@
-//! The shop that a new simulator starts with.
+//! Fills a new simulator with a sample shop's records.
 
 use jiff::{SignedDuration, Timestamp};
 use serde::Deserialize;

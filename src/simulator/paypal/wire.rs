@@ -1,4 +1,4 @@
-//! The shapes that all of PayPal's APIs share.
+//! Reads and writes the errors, amounts and pages that all of PayPal's APIs share.
 
 use jiff::Timestamp;
 use serde_json::{Value, json};
@@ -41,13 +41,13 @@ pub fn save(records: &Records, kind: &str, record: &Value) -> Result<(), Reply> 
     records.put(kind, text(&record["id"]), record)
 }
 
-/// A number that a test has put at `/simulator/records/settings/NAME`, as `{"value": 3}`.
+/// Reads a number that a test has put at `/simulator/records/settings/NAME`, as `{"value": 3}`.
 pub fn setting(records: &Records, name: &str) -> Result<Option<i64>, Reply> {
     let value = records.get("settings", name)?.and_then(|setting| setting["value"].as_i64());
     Ok(value.map(|it| it.clamp(0, 1 << 32)))
 }
 
-/// The request's body as the start of a new record.
+/// Makes a new record from the request's body.
 pub fn new_record(request: &Request, id: &str, status: &str) -> Result<Value, Reply> {
     let Value::Object(mut record) = request.body.clone() else {
         return Err(error(400, "MALFORMED_REQUEST_JSON", "The body is not a JSON object."));
@@ -65,7 +65,7 @@ pub fn time(at: Timestamp) -> String {
     format!("{at:.0}")
 }
 
-/// Seventeen capitals and digits, like PayPal's own.
+/// Makes an id of seventeen capitals and digits, like PayPal's own.
 pub fn new_id() -> String {
     random::token()[..17].to_uppercase()
 }
@@ -109,7 +109,7 @@ fn is_whole(currency: Currency) -> bool {
     ["HUF", "JPY", "TWD"].contains(&currency.code())
 }
 
-/// The page that a request asks for, under `name`, with the totals.
+/// Answers with the page that a request asks for, under `name`, with the totals.
 pub fn page(request: &Request, name: &str, items: Vec<Value>, default_size: usize) -> Reply {
     let page = request.number("page").unwrap_or(1).max(1);
     let size = request.number("page_size").unwrap_or(default_size).clamp(1, 500);
@@ -120,7 +120,7 @@ pub fn page(request: &Request, name: &str, items: Vec<Value>, default_size: usiz
     Reply::new(200, json!({name: shown, "page": page, "total_items": total, "total_pages": pages}))
 }
 
-/// A record without the simulator's own bookkeeping.
+/// Removes the `parent` field, which only the simulator uses.
 pub fn public(mut record: Value) -> Value {
     record.as_object_mut().map(|fields| fields.remove("parent"));
     record

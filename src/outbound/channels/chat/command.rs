@@ -1,4 +1,4 @@
-//! What an approver can ask for, by a button or in words.
+//! Parses what an approver asks for, with a button or in words.
 
 use std::fmt;
 
@@ -14,7 +14,7 @@ keywords! {
     }
 }
 
-/// What a button, or the dialog behind it, decides. It travels as text.
+/// The decision behind a button or its dialog. The chat service hands it back as text.
 #[derive(Clone, Debug)]
 pub struct Button {
     pub verb: Verb,
@@ -32,7 +32,7 @@ impl Button {
         })
     }
 
-    /// The command that its dialog makes of what was typed into it.
+    /// Makes a command from the text that was typed into this button's dialog.
     pub fn submitted(self, typed: String) -> Command {
         match self.verb {
             Verb::Approve => {
@@ -78,7 +78,7 @@ pub enum Command {
     Resume {
         agent: Option<String>,
     },
-    /// Nothing to do but say this.
+    /// The only action is to show this text to the sender.
     Reply(String),
 }
 
@@ -106,7 +106,7 @@ impl Command {
     }
 }
 
-/// One agent, or none for all of them. It is `None` if the words are anything else.
+/// Reads an optional agent name. `Some(None)` means all agents, and `None` means invalid words.
 fn agent_in(words: &[&str]) -> Option<Option<String>> {
     let is_flag = |word: &str| word.starts_with(['-', '—']);
     let name = match *words {

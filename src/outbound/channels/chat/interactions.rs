@@ -1,4 +1,4 @@
-//! Where approvers' clicks and commands arrive. It asks the ledger, and words the reply.
+//! Passes approvers' clicks and commands to the ledger, and words the replies.
 
 use std::{
     collections::VecDeque,
@@ -19,7 +19,7 @@ use crate::ledger::{self, Approve, Decisions, Filter, LINK_LIFE, Objection, Quer
 
 /// A dialog must open within 3 s of its click, the trip to the service included.
 const LOOKUP_LIMIT: Duration = Duration::from_millis(1500);
-/// So that a service which never answers cannot use up the slots.
+/// This limit keeps a service that never answers from using up the slots.
 const WORK_LIMIT: Duration = Duration::from_secs(30);
 const MAX_IN_PROGRESS: usize = 128;
 const REMEMBERED_EVENTS: usize = 1024;
@@ -36,10 +36,10 @@ pub enum Opening {
     Command(Command),
 }
 
-/// What only a command's sender sees.
+/// A reply that only the command's sender sees.
 pub struct Reply {
     pub text: String,
-    /// Their way into the console.
+    /// This link signs the sender in to the console.
     pub link: Option<SecretString>,
 }
 
@@ -60,7 +60,7 @@ impl InteractionHandler {
         Self { service, queries, decisions, runtime, slots, seen: Mutex::default() }
     }
 
-    /// Handles an event away from its connection, unless it is a repeat of one already handled.
+    /// Handles an event on the gateway's runtime, unless it is a repeat of one already handled.
     pub fn take(
         &self,
         event: &str,

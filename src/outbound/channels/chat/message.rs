@@ -1,4 +1,4 @@
-//! What a message says. Labels are the gateway's own; all other text is shown as it is, inertly.
+//! Words the chat messages. Labels are the gateway's own, and other text is never read as markup.
 
 use serde::{Serialize, Serializer};
 use serde_json::Value;
@@ -8,7 +8,7 @@ use crate::domain::{
     finding::Kind, people_needed, pretty_json, visible,
 };
 
-/// In UTF-16 units, as the services count. Six full fields fit Discord's 6,000 for a message.
+/// The services count in UTF-16 units. Six full fields fit in Discord's 6,000 for a message.
 const FIELD_UNITS: usize = 780;
 /// Slack's limit for one block is 3,000.
 const PART_UNITS: usize = 2900;
@@ -28,7 +28,7 @@ pub struct ApprovalMessage {
     pub buttons: Option<(IntentId, u32)>,
     /// The whole text of the fields that were cut short.
     pub overflow: Option<String>,
-    /// It is to stand out in the channel, even if it is a reply.
+    /// The message is shown in the channel itself, even if it is a reply in a thread.
     pub needs_attention: bool,
 }
 
@@ -63,7 +63,7 @@ impl ApprovalMessage {
         Self { needs_attention: true, ..message }
     }
 
-    /// What a message becomes once it no longer asks: no buttons and no code.
+    /// Replaces an approval request that is no longer open, so it has no buttons and no code.
     pub fn following(intent: &Intent) -> Self {
         if intent.status() == Status::AwaitingApproval {
             let mut message = Self::titled(intent, "Replaced: ");
@@ -99,7 +99,7 @@ impl ApprovalMessage {
         message
     }
 
-    /// An alert, a reminder, or a code that is not for an approval.
+    /// Announces an alert, a reminder, or a code that is not for an approval.
     pub fn announcing(outgoing: &OutgoingNotice) -> Self {
         let intent = outgoing.intent.as_ref();
         let (prefix, text) = match &outgoing.notice {
@@ -129,7 +129,7 @@ impl ApprovalMessage {
         Self { needs_attention: true, ..message }
     }
 
-    /// One message's share of the overflow, and whether it is the last.
+    /// Returns one message of the text that was cut short, and whether it is the last.
     pub fn overflow_part(intent: &Intent, part: usize) -> Option<(Self, bool)> {
         let mut whole = Self::default();
         whole.add_call(intent);
@@ -156,7 +156,7 @@ impl ApprovalMessage {
         message
     }
 
-    /// The call in a few lines, for a dialog that covers its message.
+    /// Repeats the call in a few lines, because a dialog hides the message behind it.
     pub fn restating(intent: &Intent) -> Self {
         let mut message = Self::titled(intent, "");
         message.add("Target", intent.request.target.clone());
@@ -195,7 +195,7 @@ impl ApprovalMessage {
         self.add("The agent's own words, unverified", reason);
     }
 
-    /// Every line break in `text` must be the gateway's own.
+    /// Adds a field. Line breaks in `text` must be the gateway's own, or an agent could fake lines.
     fn add(&mut self, label: &'static str, text: impl Into<Option<String>>) {
         let Some(text) = text.into().filter(|text| !text.trim().is_empty()) else { return };
         let text = inert(&text);
@@ -218,14 +218,15 @@ impl ApprovalMessage {
         }
     }
 
-    /// For a message that nothing follows.
+    /// Drops the overflow, and the promise of it, from a message that nothing will follow.
     fn without_overflow(mut self) -> Self {
         self.fields.iter_mut().for_each(|field| field.text = field.text.replace(CONTINUED, CUT));
         Self { overflow: None, ..self }
     }
 }
 
-/// If they will be cut, the short ones come first, so that padding cannot push the recipient out of sight.
+/// Formats a call's arguments. If they will be cut, the short ones come first, so that padding
+/// cannot push the recipient out of sight.
 fn arguments(intent: &Intent) -> String {
     let contents = intent.request.call.contents();
     let text = pretty_json(&contents);

@@ -1,4 +1,4 @@
-//! What Slack and Discord share: which messages are sent, what they say, and what a click means.
+//! Decides for both Slack and Discord which messages are sent and what a click means.
 
 mod command;
 mod interactions;
@@ -29,7 +29,7 @@ const POST_GAP: Duration = Duration::from_millis(1050);
 const EDIT_GAP: Duration = Duration::from_millis(1250);
 const RECONNECT_PAUSE: Duration = Duration::from_secs(5);
 const LONGEST_PAUSE: Duration = Duration::from_secs(300);
-/// Older messages were retired when these were posted.
+/// Only this many recent messages are edited. Older ones were marked out of date earlier.
 const MESSAGES_KEPT_CURRENT: usize = 4;
 
 /// One service's adapter, as a bot or as a webhook.
@@ -55,7 +55,7 @@ pub trait Chat: Send + Sync {
         std::future::pending().await
     }
 
-    /// Proves what posting a message does not.
+    /// Checks the parts of the setup that posting a test message would not exercise.
     async fn check_tokens(&self) -> anyhow::Result<()> {
         Ok(())
     }
@@ -88,7 +88,7 @@ impl ChatChannel {
         self.paced(POST_GAP, self.chat.post(message, reply_to.map(String::as_str))).await
     }
 
-    /// A new message, and not an edit, because only a new message makes a phone ring.
+    /// Asks in a new message and not in an edit, because only a new message makes a phone ring.
     async fn ask(
         &self,
         outgoing: &OutgoingNotice,
@@ -109,7 +109,7 @@ impl ChatChannel {
         if !self.chat.is_bot() && !intent.status().is_waiting() {
             self.post(&ApprovalMessage::brief(intent), None).await?;
         }
-        // While it waits, the newest message holds the code and is left alone.
+        // While the intent awaits approval, the newest message holds the code and is left alone.
         let skipped = usize::from(intent.status() == Status::AwaitingApproval);
         for handle in messages.iter().rev().skip(skipped).take(MESSAGES_KEPT_CURRENT) {
             self.paced(EDIT_GAP, self.chat.edit(handle, &ApprovalMessage::following(intent)))

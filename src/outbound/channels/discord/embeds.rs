@@ -1,4 +1,4 @@
-//! Messages, dialogs and replies as Discord's JSON. All but the labels sits in code blocks, where
+//! Renders messages, dialogs and replies for Discord. All text but labels is in code blocks, where
 //! nothing is markup, a mention or a link.
 
 use secrecy::ExposeSecret;
@@ -59,7 +59,7 @@ pub fn dialog(Dialog { button, call }: &Dialog) -> Value {
     })
 }
 
-/// `/countersign` and its subcommands.
+/// Describes `/countersign` and its subcommands, for registering with Discord.
 pub fn commands() -> Value {
     let text = |name: &str, description: &str, required: bool| {
         json!({
@@ -90,7 +90,7 @@ fn row(components: &[Value]) -> Value {
     json!({"type": 1, "components": components})
 }
 
-/// The text has no backticks: messages and replies spell them out.
+/// The text has no backticks: `inert` has escaped them, so it cannot close the block.
 fn code_block(text: &str) -> String {
     format!("```\n{text}\n```")
 }

@@ -1,4 +1,4 @@
-//! The gateway connection, over which Discord sends clicks, dialogs and commands.
+//! Receives clicks, dialogs and commands over Discord's WebSocket, which Discord calls a gateway.
 
 use std::{sync::Arc, time::Duration};
 
@@ -17,7 +17,7 @@ use tokio::time::sleep;
 use super::{Bot, embeds};
 use crate::outbound::channels::chat::{Button, Command, InteractionHandler, Opening};
 
-/// Where serenity goes when it cannot ask for the gateway's address.
+/// serenity uses this when it cannot ask for the gateway's address.
 const FALLBACK_URL: &str = "wss://gateway.discord.gg";
 const REGISTER_ATTEMPTS: u32 = 10;
 const DEFERRED_REPLY: u8 = 5;

@@ -1,4 +1,4 @@
-//! Discord: a bot over its gateway, or a webhook.
+//! Posts to Discord, as a bot or through a webhook.
 //!
 //! serenity holds the gateway connection. The few REST calls are made here, because serenity either
 //! loses a 429's `retry_after` or ignores `api_url`, depending on its rate limiter.

@@ -1,4 +1,4 @@
-//! Messages, dialogs and replies in Slack's Block Kit. Only labels are markup.
+//! Renders messages, dialogs and replies in Slack's Block Kit. Only labels are markup.
 
 use secrecy::ExposeSecret;
 use serde_json::{Value, json};

@@ -1,4 +1,4 @@
-//! Slack: a bot over Socket Mode, or an incoming webhook.
+//! Posts to Slack, as a bot or through an incoming webhook.
 
 mod blocks;
 mod socket;
@@ -47,7 +47,7 @@ impl Bot {
         })
     }
 
-    /// The crate's default connector cannot reach a server on loopback.
+    /// slack-morphism's default connector cannot reach a server on loopback.
     fn new_client(&self) -> anyhow::Result<SlackHyperClient> {
         let roots = HttpsConnectorBuilder::new()
             .with_provider_and_native_roots(crate::system::http::tls_backend());
@@ -70,7 +70,7 @@ impl Bot {
         let token = api_token(token);
         let api = client.open_session(&token).http_session_api;
         let reply: Value = api.http_post(method, body, None).await.map_err(explain)?;
-        // The crate takes any 200 without an `error` for success, even a proxy's own page.
+        // slack-morphism takes any 200 without an `error` for success, even a proxy's own page.
         if reply["ok"] != true {
             return Err(anyhow!("{method} did not answer as Slack does; check api_url").into());
         }
@@ -142,7 +142,7 @@ fn api_token(token: &SecretString) -> SlackApiToken {
 }
 
 /// Nothing that was sent may come back in the cause, since it can hold a code or a sign-in link.
-/// The crate's own messages quote whole bodies.
+/// slack-morphism's own messages quote whole bodies.
 fn explain(error: SlackClientError) -> Undeliverable {
     let cause = match &error {
         SlackClientError::ApiError(error) if is_error_name(&error.code) => {

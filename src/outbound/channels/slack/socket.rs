@@ -1,4 +1,4 @@
-//! Socket Mode. Slack waits for each callback before the next, so none of them waits for anything.
+//! Receives clicks and commands over Socket Mode. Callbacks run one at a time, so none may wait.
 
 use std::sync::Arc;
 
@@ -36,7 +36,7 @@ pub async fn listen(bot: Arc<Bot>, handler: Arc<InteractionHandler>) -> anyhow::
     std::future::pending().await
 }
 
-/// A success status makes the crate acknowledge the envelope.
+/// A success status makes slack-morphism acknowledge the envelope.
 fn on_error(
     error: Box<dyn std::error::Error + Send + Sync>,
     _: Arc<SlackHyperClient>,

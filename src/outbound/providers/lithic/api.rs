@@ -1,4 +1,4 @@
-//! Lithic's REST API, and its transactions in our terms.
+//! Calls Lithic's REST API, and reads its transactions as charges.
 
 use anyhow::{Context, ensure};
 use reqwest::{Method, RequestBuilder};
@@ -16,7 +16,7 @@ pub const HOSTS: Hosts = Hosts {
     simulator: &simulator::lithic::Lithic,
     simulator_file: simulator::lithic::FILE,
 };
-/// More than any card charge, and small enough to add up safely.
+/// This is more than any card charge, and small enough to add up safely.
 const MAX_MINOR: u64 = 1_000_000_000_000;
 
 pub struct Api {
@@ -29,7 +29,7 @@ impl Api {
         Ok(self.rest.request(method, path).await?.header("authorization", self.key.expose_secret()))
     }
 
-    /// For a request that does no harm twice.
+    /// Sends a request that is safe to repeat. An error does not say whether it arrived.
     pub async fn call(&self, request: RequestBuilder) -> anyhow::Result<Value> {
         let response =
             request.send().await.map_err(http::failure).context("Lithic could not be reached")?;
@@ -45,7 +45,7 @@ impl Api {
     }
 }
 
-/// A whole transaction, and the token of its card. Lithic gives debits as negative.
+/// Reads a transaction as its card's token and a charge. Lithic gives debits as negative.
 pub fn snapshot(transaction: &Value) -> Option<(&str, Charge)> {
     let total = |name: &str| {
         transaction["amounts"][name]["amount"].as_i64().filter(|it| it.unsigned_abs() <= MAX_MINOR)

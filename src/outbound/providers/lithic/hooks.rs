@@ -1,4 +1,4 @@
-//! What Lithic sends us: requests to authorize a charge, and snapshots of transactions.
+//! Answers Lithic's callbacks: requests to authorize a charge, and snapshots of transactions.
 
 use std::time::{Duration, Instant};
 
@@ -18,7 +18,7 @@ use crate::ledger;
 
 /// Lithic declines by itself after six seconds, and asks for an answer in three.
 const ANSWER_WITHIN: Duration = Duration::from_millis(2500);
-/// Leaves time for the commit.
+/// This leaves time to commit the decision before the answer is due.
 const DECIDE_WITHIN: Duration = Duration::from_secs(2);
 
 impl Lithic {
@@ -40,7 +40,7 @@ impl Lithic {
         }
     }
 
-    /// Any doubt declines.
+    /// Declines the charge unless the ledger approves it in time.
     async fn authorize(&self, request: &Value) -> Value {
         let result = match timeout(ANSWER_WITHIN, self.decide(request)).await {
             Ok(Ok(Response::Approved)) => "APPROVED",
@@ -72,7 +72,7 @@ impl Lithic {
         Ok(Response::NotLive)
     }
 
-    /// Anything but a 2xx makes Lithic send it again.
+    /// Books an event and returns an HTTP status. Anything but a 2xx makes Lithic send it again.
     async fn take_event(&self, event: &Value) -> u16 {
         if event["event_type"] != "card_transaction.updated" {
             return 200;
@@ -82,7 +82,8 @@ impl Lithic {
     }
 }
 
-/// The largest of the amounts given, since a hold can exceed the price and their signs are not documented.
+/// Reads a request to authorize a purchase. It takes the largest absolute amount, since a hold can
+/// exceed the price and Lithic does not document the signs.
 fn purchase(request: &Value) -> Option<Authorization> {
     let is_purchase =
         matches!(request["status"].as_str()?, "AUTHORIZATION" | "FINANCIAL_AUTHORIZATION");

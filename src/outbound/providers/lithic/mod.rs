@@ -1,4 +1,4 @@
-//! Virtual cards from Lithic. A card's number passes through `read`, and through nothing else.
+//! Opens and closes virtual cards at Lithic. Only `read` ever returns a card's number.
 
 mod api;
 mod hooks;
@@ -103,7 +103,7 @@ impl Lithic {
         ))
     }
 
-    /// One of this agent's cards, and its token.
+    /// Finds the card that a call names, and its token, provided that it belongs to this agent.
     async fn own_card(&self, call: &Call, agent: &str) -> anyhow::Result<(VirtualCard, String)> {
         let id: IntentId = call.arguments["id"].as_str().unwrap_or_default().parse()?;
         let is_theirs =
@@ -131,7 +131,7 @@ impl Lithic {
         Ok(request.json(&json!({"state": "CLOSED"})))
     }
 
-    /// Its cap is released only once we know what was charged to it.
+    /// Books a card's charges before its closure, since closing releases the rest of its cap.
     async fn book_closed(&self, token: &str) -> anyhow::Result<()> {
         self.book_listed(("card_token", token)).await?;
         Ok(self.cards.card_closed(&self.account, token).await?)
@@ -244,7 +244,7 @@ impl BuiltInTools for Lithic {
         match permit.request().call.tool.as_str() {
             "request_card" => self.create(&permit).await.unwrap_or_else(|failure| failure),
             "close_card" => self.close_for_agent(&permit).await.unwrap_or_else(|failure| failure),
-            // The result of a read that was held is stored, and a card's number never is.
+            // The result of a held read is stored, and a card's number must never be.
             _ => built_in::rejected(
                 "get_card cannot be held for a person; change the rule that holds it",
             ),
@@ -252,7 +252,7 @@ impl BuiltInTools for Lithic {
     }
 }
 
-/// The body of a write's answer, if that was a success.
+/// Sends a write, and returns the body of the answer if it succeeded.
 async fn send(permit: &Permit, request: anyhow::Result<RequestBuilder>) -> Result<Value, Delivery> {
     match built_in::send(permit, request).await? {
         (200..300, body) => Ok(body),

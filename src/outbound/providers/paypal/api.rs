@@ -1,4 +1,4 @@
-//! The gateway's own line to PayPal's REST API. The client secret goes no further than this file.
+//! Calls PayPal's REST API for the gateway. The client secret goes no further than this file.
 
 use std::time::Duration;
 
@@ -20,7 +20,7 @@ const HOSTS: Hosts = Hosts {
     simulator: &simulator::paypal::PayPal,
     simulator_file: simulator::paypal::FILE,
 };
-/// Leaves time to answer a client that gives up after 5 s.
+/// This leaves time to answer a client that gives up after 5 s.
 const DEFAULT_FACTS_TIMEOUT: Period = Period::seconds(3);
 const LONGEST_TOKEN_SECONDS: u64 = 24 * 3600;
 
@@ -66,7 +66,7 @@ impl Api {
         format!("{CREDENTIALS}{}", &digest[..16])
     }
 
-    /// Where requests go, if that is not PayPal itself.
+    /// Returns the address that requests go to, unless it is PayPal's own.
     pub async fn redirected_to(&self) -> anyhow::Result<Option<&Address>> {
         Ok(Some(self.rest.address().await?).filter(|_| !self.rest.is_the_real_service()))
     }
@@ -105,7 +105,7 @@ impl Api {
         Ok(self.rest.request(Method::POST, path).await?.bearer_auth(token.secret.expose_secret()))
     }
 
-    /// One record, by an id that may have come from an agent.
+    /// Fetches one record. The id may come from an agent, so it is checked before it joins a path.
     pub async fn get_one(&self, collection: &str, id: &str) -> anyhow::Result<Value> {
         let is_plain = !id.is_empty()
             && id.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte));

@@ -21,7 +21,7 @@ const DISPUTES: &str = "/v1/customer/disputes";
 const LONGEST_SEARCH: SignedDuration = SignedDuration::from_hours(31 * 24);
 const SEARCH_LAG: SignedDuration = SignedDuration::from_hours(3);
 const SEARCH_PAGES: u64 = 1000;
-/// A refund that the merchant made, as against a reversal or a chargeback.
+/// This event code marks a merchant's own refund, and not a reversal or a chargeback.
 const MERCHANT_REFUND: &str = "T1107";
 
 #[async_trait]
@@ -178,7 +178,7 @@ fn reported_refund(info: &Value) -> anyhow::Result<Refund> {
     Ok(Refund { id: id(&info["transaction_id"])?, amount, outcome, at, target })
 }
 
-/// The payer's id, and never their address, which the log could not forget.
+/// Returns the payer's id. Their email address is never used, since the log cannot be erased.
 fn payer(order: &Value) -> Option<String> {
     id(&order["payer"]["payer_id"])
         .or_else(|_| id(&order["payment_source"]["paypal"]["account_id"]))

@@ -1,4 +1,4 @@
-//! PayPal's own MCP server, started with nothing but a temporary token.
+//! Starts PayPal's own MCP server, and gives it a temporary token in place of the credentials.
 
 mod api;
 mod lookup;
@@ -28,7 +28,7 @@ pub const PACKAGE: Package = Package {
 pub struct Server {
     pub api: Arc<Api>,
     pub program: Program,
-    /// Set when the bundled launcher is used in place of a configured command.
+    /// This is set when the bundled launcher is used in place of a configured command.
     pub bundled: Option<Toolchain>,
 }
 

@@ -1,4 +1,4 @@
-//! Payouts to PayPal and Venmo accounts.
+//! Sends payouts to PayPal and Venmo accounts.
 
 use anyhow::Context;
 use async_trait::async_trait;
@@ -87,7 +87,7 @@ impl Payouts {
         json!({"payees": Vec::from_iter(policy.payees.iter().map(|payee| &payee.name))})
     }
 
-    /// The item decides: a batch can succeed with its item unpaid.
+    /// Goes by the item's status, since a batch can succeed while its item is unpaid.
     async fn payout_status(&self, batch: &str) -> anyhow::Result<(Outcome, String)> {
         let batch = self.api.get_one(BATCHES, batch).await?;
         let whole = batch["batch_header"]["batch_status"].as_str();
@@ -97,7 +97,7 @@ impl Payouts {
             (Some("SUCCESS"), _) => Outcome::Confirmed,
             (Some("FAILED" | "DENIED" | "RETURNED" | "REFUNDED"), _)
             | (None, "DENIED" | "CANCELED") => Outcome::Failed,
-            // What BLOCKED and REVERSED do to the money is not documented, so they go on counting.
+            // What BLOCKED and REVERSED do to the money is not documented, so they stay pending.
             _ => Outcome::Pending,
         };
         Ok((outcome, status.unwrap_or(whole).to_owned()))
@@ -126,7 +126,7 @@ fn batch(intent: &str, call: &Call) -> Value {
     json!({"sender_batch_header": {"sender_batch_id": intent}, "items": [item]})
 }
 
-/// Only the id is taken from the link, whose host is not the one that we use.
+/// Finds the first batch's id in a duplicate error. The link is not followed, as its host differs.
 fn original(reply: &Value) -> Option<&str> {
     reply["details"][0]["link"][0]["href"].as_str()?.rsplit('/').next()
 }
