@@ -151,11 +151,20 @@ async fn a_gateway_whose_ledger_is_gone_or_replaced_stops_paying() {
         "mv countersign.db elsewhere.db",
         "cp countersign.db copy && mv copy countersign.db",
         ": > countersign.db",
+        "cat backup.db > countersign.db",
+        "dd if=backup.db of=countersign.db conv=notrunc",
+        "dd if=older.db of=countersign.db conv=notrunc",
     ];
     for harm in harms {
         let shop = shop_with_a_plain_server("older", PAY).await;
         let (agent, call) = (shop.agent().await, json!({"idempotency_key": "k"}));
+        // Each command that writes leaves the database file up to date as it ends.
+        shop.add_agent("one").await;
+        std::fs::copy(shop.path("countersign.db"), shop.path("older.db")).unwrap();
         agent.call("pay", &call).await.is("confirmed");
+        shop.add_agent("two").await;
+        agent.call("pay", json!({"idempotency_key": "j"})).await.held();
+        shop.run(&["backup", "backup.db"]).await.ok();
         Ran::of(tokio::process::Command::new("sh").args(["-c", harm]).current_dir(shop.path("")))
             .await
             .ok();

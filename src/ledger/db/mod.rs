@@ -5,6 +5,7 @@ mod migration;
 mod postgres;
 mod server;
 mod sqlite;
+mod sqlite_files;
 mod tx;
 mod writer;
 

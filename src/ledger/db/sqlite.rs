@@ -1,23 +1,18 @@
 //! The ledger's store on SQLite.
 
 use std::{
-    borrow::Cow,
-    fs::{Metadata, OpenOptions},
-    os::unix::fs::{MetadataExt, OpenOptionsExt},
-    path::{Path, PathBuf},
-    thread::sleep,
+    borrow::Cow, fs::OpenOptions, os::unix::fs::OpenOptionsExt, path::Path, thread::sleep,
     time::Instant,
 };
 
 use rusqlite::{Connection, ErrorCode, config::DbConfig, params_from_iter, types::ValueRef};
 
-use super::{Cell, LOCK_WAIT, LedgerError, Mode, Param, Result, Row, Store};
+use super::{Cell, LOCK_WAIT, LedgerError, Mode, Param, Result, Row, Store, sqlite_files::Files};
 
 pub struct Sqlite {
     connection: Connection,
     last_write: Option<Mode>,
-    /// The database, its write-ahead log and that log's index, as they were opened.
-    files: Vec<(PathBuf, Metadata)>,
+    files: Files,
 }
 
 impl Sqlite {
@@ -25,17 +20,13 @@ impl Sqlite {
         let connection = open_shared(path)?;
         // What `prune` erases is overwritten, and savepoints stay off the disk.
         connection.execute_batch("PRAGMA secure_delete = ON; PRAGMA temp_store = MEMORY")?;
-        // The first read creates the two files beside it, which are named after its real path.
-        connection.execute_batch("PRAGMA schema_version")?;
-        let beside = |end| PathBuf::from(format!("{}{end}", connection.path().unwrap_or_default()));
-        let files = [path.to_owned(), beside("-wal"), beside("-shm")].into_iter();
-        let files = files.filter_map(|path| Some((path.clone(), path.metadata().ok()?))).collect();
+        let files = Files::of(path, &connection)?;
         Ok(Self { connection, last_write: None, files })
     }
 
     /// A private database that is gone once it is closed.
     pub fn scratch() -> Result<Self> {
-        Ok(Self { connection: Connection::open("")?, last_write: None, files: Vec::new() })
+        Ok(Self { connection: Connection::open("")?, last_write: None, files: Files::default() })
     }
 
     /// Copies the write-ahead log into the database file. It is false while a reader is in the way.
@@ -45,31 +36,23 @@ impl Sqlite {
         };
         Ok(self.connection.query_row(&format!("PRAGMA wal_checkpoint({mode})"), [], is_whole)?)
     }
-
-    /// Another file stands where one of ours did, or ours was overwritten by a shorter one.
-    fn is_replaced(&self) -> bool {
-        self.files.iter().enumerate().any(|(index, (path, ours))| {
-            path.metadata().is_ok_and(|it| {
-                (it.dev(), it.ino()) != (ours.dev(), ours.ino())
-                    || (index == 0 && it.len() < ours.len())
-            })
-        })
-    }
 }
 
 /// Leaves all that was committed in the database file itself, so that it can be moved alone. That
 /// also saves a write-ahead log that was deleted under us, unless another has taken its place.
 impl Drop for Sqlite {
     fn drop(&mut self) {
-        if self.last_write.is_none() && self.check_in_place().is_ok() {
-            return;
-        }
         let _ = self.execute_script("ROLLBACK");
-        if self.is_replaced() {
-            let _ = self.connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true);
-            return;
-        }
-        let mode = if self.check_in_place().is_ok() { "PASSIVE" } else { "TRUNCATE" };
+        let mode = match self.check_in_place() {
+            _ if self.files.is_replaced => {
+                let no_checkpoint = DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE;
+                return drop(self.connection.set_db_config(no_checkpoint, true));
+            }
+            Ok(()) if self.last_write.is_none() => return,
+            // This mode makes no other process wait.
+            Ok(()) => "PASSIVE",
+            Err(_) => "TRUNCATE",
+        };
         let checkpoint = || self.checkpoint(mode)?.then_some(()).ok_or(LedgerError::Locked);
         if let Err(error) = while_locked(checkpoint) {
             tracing::warn!("the ledger's -wal file must be kept with it for now, since {error}");
@@ -147,19 +130,7 @@ impl Store for Sqlite {
     }
 
     fn check_in_place(&mut self) -> Result<()> {
-        if let Some((path, _)) = self.files.iter().find(|(path, _)| !path.exists()) {
-            return Err(LedgerError::Replaced(format!("{} was deleted or moved", path.display())));
-        }
-        match (self.is_replaced(), self.files.first_mut()) {
-            (true, _) => return Err(LedgerError::Replaced("its files were replaced".to_owned())),
-            // The database only ever grows.
-            (false, Some((path, ours))) => {
-                *ours =
-                    path.metadata().ok().filter(|it| it.ino() == ours.ino()).unwrap_or(ours.clone())
-            }
-            (false, None) => {}
-        }
-        Ok(())
+        self.files.check(&self.connection)
     }
 
     fn create_once(&mut self, schema: &str) -> Result<()> {
