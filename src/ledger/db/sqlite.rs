@@ -9,6 +9,8 @@ use rusqlite::{Connection, ErrorCode, config::DbConfig, params_from_iter, types:
 
 use super::{Cell, LOCK_WAIT, LedgerError, Mode, Param, Result, Row, Store, sqlite_files::Files};
 
+const CACHED_STATEMENTS: usize = 128;
+
 pub struct Sqlite {
     connection: Connection,
     last_write: Option<Mode>,
@@ -26,7 +28,9 @@ impl Sqlite {
 
     /// A private database that is gone once it is closed.
     pub fn scratch() -> Result<Self> {
-        Ok(Self { connection: Connection::open("")?, last_write: None, files: Files::default() })
+        let connection = Connection::open("")?;
+        connection.set_prepared_statement_cache_capacity(CACHED_STATEMENTS);
+        Ok(Self { connection, last_write: None, files: Files::default() })
     }
 
     /// Copies the write-ahead log into the database file. It is false while a reader is in the way.
@@ -80,7 +84,7 @@ pub fn open_shared(path: &Path) -> Result<Connection> {
     }
     let connection = Connection::open(path)?;
     connection.busy_timeout(LOCK_WAIT)?;
-    connection.set_prepared_statement_cache_capacity(128);
+    connection.set_prepared_statement_cache_capacity(CACHED_STATEMENTS);
     // Plain fsync does not reach the disk on macOS.
     connection.pragma_update(None, "fullfsync", true)?;
     // Two first starts can collide on this switch.
