@@ -8,8 +8,9 @@ use crate::ledger::{Ledger, Result, db::Tx};
 const ABSENT: &str =
     "the provider lists no new refund of this amount, which does not prove that there is none";
 const AMBIGUOUS: &str = "these refunds have this amount, but none is certainly this call's";
-const DUE: &str =
-    "status IN ('unknown', 'pending', 'failed') AND due_at <= ?4 ORDER BY due_at LIMIT 1";
+/// `NOT IN` makes the database use the index on time, and not read every call that ever failed.
+const DUE: &str = "status NOT IN ('awaiting_approval', 'approved', 'submitted', 'confirmed')
+    AND due_at <= ?4 ORDER BY due_at LIMIT 1";
 
 impl Ledger {
     /// The oldest approved intents that an upstream could run.
