@@ -1,8 +1,8 @@
 //! Notices when the files at a SQLite ledger's path are no longer those that we have open.
 
 use std::{
-    fs::Metadata,
-    os::unix::fs::MetadataExt,
+    fs::{File, Metadata},
+    os::unix::fs::{FileExt, MetadataExt},
     path::{Path, PathBuf},
 };
 
@@ -11,12 +11,18 @@ use url::Url;
 
 use super::{LedgerError, Result};
 
+/// The size of a database file into which nothing has been copied yet.
+const FIRST_PAGE_BYTES: u64 = 4096;
+
 #[derive(Default)]
 pub struct Files {
     /// The database, its write-ahead log and that log's index, as they were last seen.
     seen: Vec<(PathBuf, Metadata)>,
     /// The last entry that the database file held by itself, without its log.
     copied_seq: i64,
+    /// The write-ahead log's header as it was last seen, and an entry that was committed by then.
+    log_header: [u8; 32],
+    logged_seq: i64,
     /// Something else stands where one of our files did, so we must write to none of them.
     pub is_replaced: bool,
 }
@@ -29,7 +35,7 @@ impl Files {
         let paths = [path.to_owned(), beside("-wal"), beside("-shm")].into_iter();
         let seen = paths.filter_map(|path| Some((path.clone(), path.metadata().ok()?))).collect();
         let copied_seq = head_without_log(path).map_or(0, |(seq, ..)| seq);
-        Ok(Self { seen, copied_seq, is_replaced: false })
+        Ok(Self { seen, copied_seq, ..Self::default() })
     }
 
     pub fn check(&mut self, connection: &Connection) -> Result<()> {
@@ -42,6 +48,7 @@ impl Files {
             };
             if (found.dev(), found.ino()) != (seen.dev(), seen.ino())
                 || (index == 0 && self.is_overwritten(found, connection)?)
+                || (index == 1 && self.is_log_overwritten(connection))
             {
                 self.is_replaced = true;
                 return Err(LedgerError::Replaced(format!("{} was replaced", path.display())));
@@ -68,6 +75,26 @@ impl Files {
         }
         (*seen, self.copied_seq) = (found, seq);
         Ok(false)
+    }
+
+    /// SQLite shortens its log, or gives it a new header, only once the database file has it all.
+    fn is_log_overwritten(&mut self, connection: &Connection) -> bool {
+        // The head is read first, so that it cannot be from a later log than the header.
+        let head = connection.prepare_cached("SELECT seq FROM head");
+        let seq = head.and_then(|mut it| it.query_row([], |row| row.get(0)));
+        let [(database, _), (path, seen), ..] = &mut self.seen[..] else { return false };
+        // SQLite holds no lock on this file, so it is safe to open and close.
+        let (Ok(log), mut header) = (File::open(path), [0; 32]) else { return false };
+        let (_, Ok(found)) = (log.read_at(&mut header, 0), log.metadata()) else { return false };
+        if self.logged_seq > 0 && (header != self.log_header || found.len() < seen.len()) {
+            match head_without_log(database) {
+                Some((copied, ..)) if copied >= self.logged_seq => {}
+                Some(_) => return true,
+                None => return database.metadata().is_ok_and(|it| it.len() <= FIRST_PAGE_BYTES),
+            }
+        }
+        (*seen, self.log_header, self.logged_seq) = (found, header, seq.unwrap_or(self.logged_seq));
+        false
     }
 }
 
