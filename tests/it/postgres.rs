@@ -10,7 +10,7 @@ use tokio::{
 
 use crate::{formats, operations::until_readiness, support::*};
 
-/// What both stores must do alike. Between them, these tests run every statement of the ledger.
+/// What both stores must do alike. These tests were chosen to reach each part of the ledger.
 const CONTRACT: [&str; 24] = [
     "a_code_approves_nothing_else_and_five_wrong_ones_deny",
     "a_denial_reaches_the_agent_and_silence_expires",
@@ -301,5 +301,8 @@ async fn a_ledger_of_format_1_that_lives_in_it_is_migrated_there() {
         "gateway.toml",
         shop.read("gateway.toml").replace("[store]", "[store]\nurl = { env = \"LEDGER_URL\" }"),
     );
+    // Replicas that are upgraded together all try it at once.
+    let pending = async || shop.run(&["pending"]).await.ok();
+    tokio::join!(pending(), pending(), pending());
     formats::assert_it_is_whole(&shop).await;
 }

@@ -1,12 +1,18 @@
 //! Brings a ledger of any released format up to the present one.
 
-use super::{LedgerError, Mode, Result, Store, params};
+use std::time::{Duration, Instant};
+
+use super::{LedgerError, Result, Store, params};
 use crate::domain::{FOREVER, Intent, Status};
 
 const FORMAT: i64 = 2;
+/// How long a process waits for another one that is migrating the same ledger.
+const WAIT_FOR_ANOTHER: Duration = Duration::from_secs(600);
+/// This starts the note of a call that format 1 matched to a refund by its amount and time.
+const GUESSED: &str = "its reply was lost";
 /// Format 1 booked a call as failed on each of these, none of which is proof. They start its note.
 const NO_PROOF: [&str; 3] =
-    ["the upstream answered with error", "the upstream asked for input", "its reply was lost"];
+    ["the upstream answered with error", "the upstream asked for input", GUESSED];
 const EVER_FAILED: &str = r#"SELECT record FROM intents WHERE id > ?1 AND EXISTS (
     SELECT 1 FROM entries WHERE intent = id AND body LIKE '%"event":"failed"%'
     ) ORDER BY id LIMIT 256"#;
@@ -16,11 +22,22 @@ pub fn migrate(store: &mut dyn Store) -> Result<()> {
     if format_of(store)? == FORMAT {
         return Ok(());
     }
-    store.begin(Mode::Durable)?;
+    let deadline = Instant::now() + WAIT_FOR_ANOTHER;
+    while let Err(error) = store.begin_migration() {
+        if !matches!(error, LedgerError::Locked) || Instant::now() > deadline {
+            return Err(error);
+        }
+        let _ = store.execute_script("ROLLBACK");
+        tracing::warn!("waiting for the ledger, which another process may be upgrading");
+    }
     // Another process may have done it while this one waited for the lock.
     if format_of(store)? == 1 {
         store.change_schema(include_str!("format-2.sql"))?;
         revisit_failures(store)?;
+        forget_guesses(store)?;
+        if !store.query("SELECT 1 FROM head WHERE seq > 0", &[])?.is_empty() {
+            tracing::warn!("upgrading the ledger to format {FORMAT}, which older versions cannot open");
+        }
     }
     store.execute_script("COMMIT")
 }
@@ -57,11 +74,45 @@ fn revisit_failures(store: &mut dyn Store) -> Result<()> {
     Ok(())
 }
 
+/// The failure of a refund that was only guessed to be a call's own must not pass for proof.
+fn forget_guesses(store: &mut dyn Store) -> Result<()> {
+    for row in store.query("SELECT record FROM intents WHERE status = 'pending'", &[])? {
+        let mut intent: Intent = row.json(0)?;
+        if intent.note.as_ref().is_some_and(|note| note.starts_with(GUESSED)) {
+            intent.provider_id = None;
+            let sql = "UPDATE intents SET record = ?1, provider_id = NULL WHERE id = ?2";
+            store.execute(sql, params![&serde_json::to_string(&intent)?, &intent.id])?;
+        }
+    }
+    Ok(())
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
     use crate::domain::intent::tests::{intent, refund};
     use crate::ledger::db::Sqlite;
+
+    fn format_1_with(old: &Intent) -> Sqlite {
+        let (mut store, record) = (Sqlite::scratch().unwrap(), serde_json::to_string(old).unwrap());
+        store.create_once(include_str!("format-1.sql")).unwrap();
+        let sql = "INSERT INTO intents VALUES (1, ?1, '', '', 'live', 'paypal:a', '', '', 0, NULL, NULL,
+            ?2, NULL, NULL, 1, 0, 0, NULL, NULL, NULL, 0, NULL, '', 0, NULL, ?3)";
+        store.execute(sql, params![&old.id, old.status().as_str(), &record]).unwrap();
+        store
+    }
+
+    #[test]
+    fn a_pending_call_keeps_only_an_id_that_the_provider_gave_it() {
+        for (note, expected) in [(None, Some("R1")), (Some(GUESSED), None)] {
+            let mut old = intent(1, refund("a", None), Status::Pending, 1);
+            (old.provider_id, old.note) = (Some("R1".to_owned()), note.map(str::to_owned));
+            let mut store = format_1_with(&old);
+            migrate(&mut store).unwrap();
+            let rows = store.query("SELECT record FROM intents", &[]).unwrap();
+            assert_eq!(rows[0].json::<Intent>(0).unwrap().provider_id.as_deref(), expected);
+        }
+    }
 
     #[test]
     fn what_failed_without_proof_is_remembered_with_its_key() {
@@ -80,12 +131,7 @@ mod tests {
         for (case, status, by, note, is_suspect) in cases {
             let mut old = intent(1, refund("a", Some("k")), status, 1);
             (old.ended_by, old.note) = (by.map(str::to_owned), note.map(str::to_owned));
-            let (mut store, record) =
-                (Sqlite::scratch().unwrap(), serde_json::to_string(&old).unwrap());
-            store.create_once(include_str!("format-1.sql")).unwrap();
-            let sql = "INSERT INTO intents VALUES (1, ?1, '', '', 'live', 'paypal:a', '', '', 0, NULL, NULL,
-                ?2, NULL, NULL, 1, 0, 0, NULL, NULL, NULL, 0, NULL, '', 0, NULL, ?3)";
-            store.execute(sql, params![&old.id, status.as_str(), &record]).unwrap();
+            let mut store = format_1_with(&old);
             let sql = r#"INSERT INTO entries VALUES (1, ?1, '{"event":"failed"}', '', NULL)"#;
             store.execute(sql, params![&old.id]).unwrap();
 

@@ -86,6 +86,11 @@ pub trait Store: Send {
     /// Runs `schema` if there is no `schema_version` table. Two processes may race to do it.
     fn create_once(&mut self, schema: &str) -> Result<()>;
 
+    /// Starts a transaction that no other process can be in the middle of.
+    fn begin_migration(&mut self) -> Result<()> {
+        self.begin(Mode::Durable)
+    }
+
     /// Runs a migration's script, which can take longer than any other.
     fn change_schema(&mut self, script: &str) -> Result<()> {
         self.execute_script(script)

@@ -117,6 +117,11 @@ impl Store for Postgres {
         })
     }
 
+    /// With only the head's row locked, a process that waits for it would deadlock `ALTER TABLE`.
+    fn begin_migration(&mut self) -> Result<()> {
+        self.execute_script("BEGIN ISOLATION LEVEL READ COMMITTED; LOCK TABLE head")
+    }
+
     fn change_schema(&mut self, script: &str) -> Result<()> {
         self.with_session(async |session| {
             within(MIGRATION_WAIT, session.client.batch_execute(script)).await
