@@ -103,7 +103,6 @@ impl Api {
     async fn about_order(&self, id: &str, facts: &mut Facts) -> anyhow::Result<()> {
         let order = self.get_one(ORDERS, id).await?;
         facts.customer = payer(&order);
-        facts.merchant = self::id(&order["purchase_units"][0]["payee"]["merchant_id"]).ok();
         let amounts = items(&order["purchase_units"])
             .map(|unit| money(&unit["amount"]))
             .collect::<Result<Vec<_>, _>>()?;
