@@ -184,6 +184,27 @@ async fn a_gateway_whose_ledger_is_gone_or_replaced_stops_paying() {
 }
 
 #[tokio::test]
+async fn a_gateway_whose_write_ahead_log_is_overwritten_stops_paying() {
+    for (is_new, harm) in [(true, "empty"), (false, "empty"), (false, "older"), (false, "zeroed")] {
+        let shop = shop_with_a_plain_server("older", PAY).await;
+        if !is_new {
+            shop.add_agent("one").await;
+        }
+        let (agent, log) = (shop.agent().await, shop.path("countersign.db-wal"));
+        let older = std::fs::read(&log).unwrap();
+        agent.call("pay", json!({"ticket": 1})).await.is("confirmed");
+        let bytes = match harm {
+            "empty" => Vec::new(),
+            "older" => older,
+            _ => vec![0; 1 << 23],
+        };
+        std::fs::write(&log, bytes).unwrap();
+        agent.call("pay", json!({"ticket": 2})).await.says("stopped using the ledger");
+        assert_eq!(shop.payments().len(), 1, "{harm}");
+    }
+}
+
+#[tokio::test]
 async fn a_gateway_whose_database_has_lost_its_commits_stops_paying() {
     let shop = shop_with_a_plain_server("older", PAY).await;
     let agent = shop.agent().await;
@@ -245,5 +266,24 @@ async fn a_refund_that_is_found_after_it_was_declared_failed_raises_an_alert() {
     agent.until_status(&lost, "confirmed").await;
     shop.inbox.nth("alert", &lost, 1).await;
     assert!(agent.call("create_refund", keyed(LAMP, "10.00", "k")).await.replayed);
+    assert_eq!(shop.paypal.refunds().await, ["10.00"]);
+}
+
+#[tokio::test]
+async fn an_approved_retry_is_refused_if_the_recheck_sees_the_first_refund() {
+    let shop = Shop::with_stock_server(BANDS).await;
+    let (agent, call) = (shop.agent().await, keyed(LAMP, "10.00", "k"));
+    shop.paypal.set("listing_lag_seconds", 3600).await;
+    shop.paypal.on_next_refund(json!("lose_reply")).await;
+    let lost = agent.call("create_refund", &call).await.is("unknown").id;
+    shop.declare_failed(&lost).await;
+    let retry = agent.call("create_refund", &call).await.held().id;
+
+    // Recovery is between two looks when the refund appears.
+    shop.sql(&format!("UPDATE intents SET due_at = NULL WHERE id = '{lost}'")).await;
+    shop.paypal.set("listing_lag_seconds", 0).await;
+    shop.approve(&retry).await;
+    let refused = shop.until_status(&retry, "refused").await;
+    assert_has(refused["findings"].to_string(), &format!("key:{lost}"));
     assert_eq!(shop.paypal.refunds().await, ["10.00"]);
 }

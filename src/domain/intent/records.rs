@@ -33,7 +33,8 @@ impl Intent {
             Vec::from_iter(unclaimed(listed, &ours).filter(|it| self.could_have_made(it)));
         let is_rival = |it: &&&Intent| {
             let is_alike = it.request.is_priced || it.request.amount == self.request.amount;
-            is_alike && it.provider_id.is_none() && (it.status.counts() || it.is_suspect)
+            let may_have_paid = it.status.counts() || it.is_suspect;
+            it.id != self.id && is_alike && it.provider_id.is_none() && may_have_paid
         };
         let rivals = ours.iter().filter(is_rival).count();
         let is_certain = |refund: &Refund| {
@@ -48,6 +49,16 @@ impl Intent {
                 ..Report::new(Settlement::Confirmed, FOUND.to_owned())
             }),
             _ => Evidence::Ambiguous { is_surplus: refunds.len() > rivals, refunds },
+        }
+    }
+
+    /// Whether the facts of a later `request` speak against this call's having failed.
+    pub(super) fn is_listed_for(&self, request: &Request, earlier: &[Intent]) -> bool {
+        let listed = request.facts.as_ref().and_then(|it| it.refunds.as_deref()).unwrap_or(&[]);
+        match (&self.provider_id, self.weigh(listed, earlier)) {
+            (Some(id), _) => listed.iter().any(|it| it.id == *id && it.outcome != Outcome::Failed),
+            (None, Evidence::Ambiguous { is_surplus, .. }) => is_surplus,
+            (None, evidence) => matches!(evidence, Evidence::Found(_)),
         }
     }
 

@@ -29,12 +29,9 @@ pub fn classify<'a>(
     since: Timestamp,
     now: Timestamp,
 ) -> Repeat<'a> {
-    if let Some(other) = earlier.iter().find(|it| it.has_key_of(request) && !it.asked_for(request))
-    {
-        return Repeat::KeyConflict(other);
-    }
+    let conflict = earlier.iter().find(|it| it.has_key_of(request) && !it.asked_for(request));
     let is_repeated = |it: &&Intent| match request.idempotency_key {
-        Some(_) => it.has_key_of(request) && !it.is_continued_by(request),
+        Some(_) => it.has_key_of(request) && it.asked_for(request) && !it.is_continued_by(request),
         None => {
             let is_recent = !it.status.is_final() || it.changed_at >= since;
             it.is_of_agent(request) && it.request.hash == request.hash && is_recent
@@ -50,7 +47,8 @@ pub fn classify<'a>(
         _ => None,
     };
     let answers = earlier.iter().filter(is_repeated).filter(|it| weight(it).is_some());
-    answers.max_by_key(|it| (weight(it), it.changed_at)).map_or(Repeat::New, Repeat::Replay)
+    let replay = answers.max_by_key(|it| (weight(it), it.changed_at)).map(Repeat::Replay);
+    replay.or(conflict.map(Repeat::KeyConflict)).unwrap_or(Repeat::New)
 }
 
 /// What sends a call that is no replay to a person. One that has ended counts from `since`.
@@ -60,9 +58,9 @@ pub fn look_alikes(
     since: Timestamp,
     now: Timestamp,
 ) -> Vec<Finding> {
-    let mut earlier = Vec::from_iter(earlier.iter().filter(|it| !it.is_overdue(now)));
+    let mut live = Vec::from_iter(earlier.iter().filter(|it| !it.is_overdue(now)));
     // Those that have paid come first, the latest first, so that a new one is never left out.
-    earlier.sort_by_key(|it| (it.status.is_waiting(), Reverse(it.changed_at)));
+    live.sort_by_key(|it| (it.status.is_waiting(), Reverse(it.changed_at)));
     let hashes = request.hashes();
     let look_alike = |it: &&Intent| {
         let is_exact = it.has_key_of(request) || hashes.contains(&it.request.hash);
@@ -79,6 +77,10 @@ pub fn look_alikes(
                 (Kind::PaidLookAlike, "was sent and may have been carried out")
             }
             Status::Confirmed if is_recent => (Kind::PaidLookAlike, "has already been carried out"),
+            Status::Failed if it.is_suspect && it.is_listed_for(request, earlier) => (
+                if it.has_key_of(request) { Kind::KeyPaid } else { Kind::PaidLookAlike },
+                "was booked as failed, but seems to be among the provider's refunds",
+            ),
             Status::Failed if it.is_suspect && is_recent => match it.ended_by {
                 Some(_) => (Kind::FailedLookAlike, "a person declared failed"),
                 None => (Kind::FailedLookAlike, "was booked as failed without proof"),
@@ -93,8 +95,8 @@ pub fn look_alikes(
         (it.status == Status::Unknown && it.is_on_target_of(request))
             .then(|| it.finding(request, Kind::UnknownOnTarget, sentence))
     };
-    let unknowns = earlier.iter().filter_map(unknown).take(MAX_SHOWN);
-    earlier.iter().filter_map(look_alike).take(MAX_SHOWN).chain(unknowns).collect()
+    let unknowns = live.iter().filter_map(unknown).take(MAX_SHOWN);
+    live.iter().filter_map(look_alike).take(MAX_SHOWN).chain(unknowns).collect()
 }
 
 impl Intent {
@@ -102,7 +104,7 @@ impl Intent {
         request.target.is_some() && self.request.comparable_target() == request.comparable_target()
     }
 
-    /// Holds `request` because of this intent, whose name is kept from any other agent.
+    /// Stops `request` because of this intent, whose name is kept from any other agent.
     pub fn finding(
         &self,
         request: &Request,
@@ -112,7 +114,8 @@ impl Intent {
         let (agent, at) = (&self.request.agent, self.created_at);
         let message = sentence(&format!("{} from {agent} at {at:.0}", self.id));
         let for_agent = (*agent != request.agent).then(|| sentence("another agent's call"));
-        Finding { for_agent, ..Finding::new(Verdict::Ask, kind, message).about(&self.id) }
+        let verdict = if kind == Kind::KeyPaid { Verdict::Refuse } else { Verdict::Ask };
+        Finding { for_agent, ..Finding::new(verdict, kind, message).about(&self.id) }
     }
 
     /// An agent's keys outlive a change of credentials, but are not shared by two upstreams that

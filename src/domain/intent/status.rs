@@ -27,13 +27,9 @@ impl Status {
         matches!(self, Self::AwaitingApproval | Self::Approved)
     }
 
-    pub fn is_open(self) -> bool {
-        self.is_waiting() || matches!(self, Self::Submitted | Self::Pending)
-    }
-
     /// Nothing more is expected to happen to it.
     pub fn is_final(self) -> bool {
-        !self.is_open() && self != Self::Unknown
+        !self.is_waiting() && !matches!(self, Self::Submitted | Self::Pending | Self::Unknown)
     }
 
     /// Money has moved, or may have.

@@ -149,6 +149,12 @@ fn a_repeat_is_answered_by_the_call_that_matters_most() {
         ("paid, then denied", &key, vec![keyed(1, Confirmed, 9), keyed(2, Denied, 1)], "replay 1"),
         ("failed, then held", &key, vec![keyed(1, Failed, 9), keyed(2, Approved, 1)], "replay 2"),
         ("another call", &refund("b", Some("k")), vec![keyed(1, Failed, 1)], "conflict 1"),
+        (
+            "a key that has named two calls",
+            &key,
+            vec![intent(2, refund("b", Some("k")), Confirmed, 1), keyed(1, Confirmed, 9)],
+            "replay 1",
+        ),
         ("another key", &refund("a", Some("j")), vec![keyed(1, Confirmed, 1)], "new"),
         ("another agent's key", &key, elsewhere(|it| it.agent = "sales".into()), "new"),
         ("other credentials", &key, elsewhere(|it| it.account.id = "paypal:b".into()), "replay 1"),
@@ -209,14 +215,36 @@ fn a_look_alike_is_held_for_as_long_as_it_could_be_a_retry() {
 }
 
 #[test]
+fn a_retry_is_judged_by_the_refunds_that_are_listed_now() {
+    use Kind::*;
+    let cases = [
+        ("nothing new", "k", None, vec![], FailedLookAlike),
+        ("a failed refund", "k", None, vec![Outcome::Failed], FailedLookAlike),
+        ("a refund", "k", None, vec![Outcome::Confirmed], KeyPaid),
+        ("a pending refund", "k", None, vec![Outcome::Pending], KeyPaid),
+        ("a refund, and a new key", "j", None, vec![Outcome::Confirmed], PaidLookAlike),
+        ("its own, pending", "k", Some("R1"), vec![Outcome::Pending], KeyPaid),
+        ("its own, failed", "k", Some("R1"), vec![Outcome::Failed], FailedLookAlike),
+        ("not its own", "k", Some("R2"), vec![Outcome::Confirmed], FailedLookAlike),
+    ];
+    for (case, key, provider_id, outcomes, expected) in cases {
+        let mut declared = suspect(intent(1, refund("a", Some("k")), Failed, 10));
+        declared.provider_id = provider_id.map(str::to_owned);
+        let refunds = Some(outcomes.into_iter().map(|it| listed("R1", it, 10)).collect());
+        let facts = Some(Facts { refunds, ..Facts::default() });
+        let retry = Request { facts, ..refund("a", Some(key)) };
+        let findings = look_alikes(&retry, &[declared], minutes_ago(1440), now());
+        assert_eq!(Vec::from_iter(findings.iter().map(Finding::kind)), [expected], "{case}");
+    }
+}
+
+fn listed(id: &str, outcome: Outcome, minutes: i64) -> Refund {
+    let amount = "10 USD".parse().unwrap();
+    Refund { id: id.to_owned(), amount, outcome, at: minutes_ago(minutes), target: None }
+}
+
+#[test]
 fn a_listed_refund_settles_only_the_call_that_it_belongs_to() {
-    let listed = |id: &str, outcome, minutes| Refund {
-        id: id.to_owned(),
-        amount: "10 USD".parse().unwrap(),
-        outcome,
-        at: minutes_ago(minutes),
-        target: None,
-    };
     let made = |id| listed(id, Outcome::Confirmed, 10);
     let facts = Some(Facts { refunds: Some(vec![made("BEFORE")]), ..Facts::default() });
     let lost = intent(1, Request { facts, ..refund("a", None) }, Unknown, 10);

@@ -119,7 +119,7 @@ async fn status(gate: &Gate, agent: &str, id: &IntentId, wait_seconds: u64) -> T
     let deadline = Instant::now() + Duration::from_secs(wait_seconds.min(LONGEST_WAIT_SECONDS));
     loop {
         let Some(intent) = own(gate, agent, id).await? else { return Ok(not_yours(id)) };
-        if !intent.status().is_open() || Instant::now() >= deadline {
+        if intent.status().is_final() || Instant::now() >= deadline {
             return Ok(answer::about_status(&gate.view(intent, false).await));
         }
         sleep(POLL).await;
