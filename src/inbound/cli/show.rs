@@ -66,7 +66,7 @@ impl Pending {
                 Status::Unknown | Status::Pending => say!(
                     "    check it at the provider, then: countersign resolve {id} confirmed|failed"
                 ),
-                _ => say!("    it runs as soon as a gateway claims it"),
+                _ => say!("    it runs as soon as a gateway for its merchant claims it"),
             }
             if let Some(evidence) = &intent.recovery.evidence {
                 say!("    {evidence}");

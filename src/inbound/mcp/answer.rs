@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::domain::{Finding, Intent, Status, decisive, visible};
+use crate::domain::{Finding, Intent, Status, decisive, finding::Kind, visible};
 use crate::gate::IntentView;
 
 /// Builds an error result of the gateway's own. It has no `structuredContent`, which clients
@@ -90,11 +90,11 @@ fn explanation(view: &IntentView) -> String {
         lines.push("Writes are halted, so it waits until they are resumed.".to_owned());
     }
     if *replayed {
-        lines.push(
-            "This is a replay of your earlier identical call, and nothing new was sent. To make a real \
-             second payment, call again with a new idempotency_key; a person may have to approve it."
-                .to_owned(),
-        );
+        lines.push("This is a replay of your earlier identical call, and nothing new was sent.".to_owned());
+    }
+    if *replayed && intent.status() == Status::Confirmed {
+        let advice = "To make a real second payment, call again with a new idempotency_key; a person may have to approve it.";
+        lines.push(advice.to_owned());
     }
     lines.extend(next_step(intent).map(|step| format!("Next: {step}")));
     lines.join("\n")
@@ -102,6 +102,7 @@ fn explanation(view: &IntentView) -> String {
 
 fn next_step(intent: &Intent) -> Option<String> {
     let check = format!("call countersign_status with id \"{}\" and wait_seconds", intent.id);
+    let has = |kind| intent.findings.iter().any(|it| it.kind() == kind);
     Some(match intent.status() {
         Status::Confirmed => return None,
         Status::AwaitingApproval => format!(
@@ -114,6 +115,8 @@ fn next_step(intent: &Intent) -> Option<String> {
             "do not send it again in any form, since that could pay twice. Tell the user that it is \
              being checked, and later {check}."
         ),
+        Status::Refused if has(Kind::Halt) => "tell the user. It can be sent again once a person has resumed writes.".to_owned(),
+        Status::Refused if has(Kind::KeyPaid) => "do not send it again in any form, since that could pay twice. Tell the user.".to_owned(),
         Status::Refused => "if the call is malformed, correct it. If a limit stopped it, do not split it up; tell the user.".to_owned(),
         Status::Denied => "do not try it again, or in another form. Tell the user.".to_owned(),
         Status::Failed | Status::Expired | Status::Cancelled => "it is safe to call again if it is still wanted.".to_owned(),

@@ -4,15 +4,10 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use super::codes::Question;
-use crate::domain::{
-    Draft, Event, Intent, IntentId, Notice, OutgoingNotice, Period, Receipt, Status,
-};
-use crate::ledger::{
-    Ledger, Queries, Result,
-    db::{Row, Tx, params},
-};
+use crate::domain::{Access, Draft, Event, Intent, IntentId, Notice, OutgoingNotice, Period, Receipt, Status};
+use crate::ledger::{Ledger, Queries, Result, db::{Row, Tx, params}};
 use crate::system::random;
+use super::codes::Question;
 
 /// How long a sender has before another may try. It exceeds any channel's own time-out.
 const SENDING_TIME: Period = Period::seconds(20);
@@ -125,10 +120,17 @@ impl Tx<'_> {
                 let text = format!("It is no longer unknown. {}. {}", intent.summary(), intent.effect());
                 self.announce(id, &Notice::News { text })
             }
-            Status::Failed if status.counts() => self.log_alert(intent, format!(
-                "{what} was declared failed, but the provider has now accepted it. \
-                 If it was made again since, it was made twice."
-            )),
+            Status::Failed if status.counts() && intent.request.access == Access::Write => {
+                let (others, _) = self.earlier(&intent.request, id)?;
+                let is_retry = |it: &&Intent| {
+                    it.status().counts() && it.created_at >= intent.created_at && it.request.amount == intent.request.amount
+                };
+                let again = others.iter().find(is_retry).map_or_else(
+                    || "The gateway has not made it again.".to_owned(),
+                    |it| format!("{} seems to have made it a second time.", it.id),
+                );
+                self.log_alert(intent, format!("{what} was declared failed, but the provider has now accepted it. {again}"))
+            }
             _ if status == Status::Unknown => self.alert(intent, format!(
                 "The outcome of {what} is unknown. Unless the gateway can settle it, check it at the provider."
             )),
