@@ -90,7 +90,9 @@ fn explanation(view: &IntentView) -> String {
         lines.push("Writes are halted, so it waits until they are resumed.".to_owned());
     }
     if *replayed {
-        lines.push("This is a replay of your earlier identical call, and nothing new was sent.".to_owned());
+        lines.push(
+            "This is a replay of your earlier identical call, and nothing new was sent.".to_owned(),
+        );
     }
     if *replayed && intent.status() == Status::Confirmed {
         let advice = "To make a real second payment, call again with a new idempotency_key; a person may have to approve it.";

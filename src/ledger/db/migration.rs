@@ -36,7 +36,9 @@ pub fn migrate(store: &mut dyn Store) -> Result<()> {
         revisit_failures(store)?;
         forget_guesses(store)?;
         if !store.query("SELECT 1 FROM head WHERE seq > 0", &[])?.is_empty() {
-            tracing::warn!("upgrading the ledger to format {FORMAT}, which older versions cannot open");
+            tracing::warn!(
+                "upgrading the ledger to format {FORMAT}, which older versions cannot open"
+            );
         }
     }
     store.execute_script("COMMIT")
@@ -96,7 +98,8 @@ mod tests {
     fn format_1_with(old: &Intent) -> Sqlite {
         let (mut store, record) = (Sqlite::scratch().unwrap(), serde_json::to_string(old).unwrap());
         store.create_once(include_str!("format-1.sql")).unwrap();
-        let sql = "INSERT INTO intents VALUES (1, ?1, '', '', 'live', 'paypal:a', '', '', 0, NULL, NULL,
+        let sql =
+            "INSERT INTO intents VALUES (1, ?1, '', '', 'live', 'paypal:a', '', '', 0, NULL, NULL,
             ?2, NULL, NULL, 1, 0, 0, NULL, NULL, NULL, 0, NULL, '', 0, NULL, ?3)";
         store.execute(sql, params![&old.id, old.status().as_str(), &record]).unwrap();
         store

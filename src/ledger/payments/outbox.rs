@@ -4,10 +4,15 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use crate::domain::{Access, Draft, Event, Intent, IntentId, Notice, OutgoingNotice, Period, Receipt, Status};
-use crate::ledger::{Ledger, Queries, Result, db::{Row, Tx, params}};
-use crate::system::random;
 use super::codes::Question;
+use crate::domain::{
+    Access, Draft, Event, Intent, IntentId, Notice, OutgoingNotice, Period, Receipt, Status,
+};
+use crate::ledger::{
+    Ledger, Queries, Result,
+    db::{Row, Tx, params},
+};
+use crate::system::random;
 
 /// How long a sender has before another may try. It exceeds any channel's own time-out.
 const SENDING_TIME: Period = Period::seconds(20);

@@ -60,6 +60,10 @@ impl InteractionHandler {
         Self { service, queries, decisions, runtime, slots, seen: Mutex::default() }
     }
 
+    pub fn connected(&self) {
+        tracing::info!(channel = self.service.as_str(), "connected");
+    }
+
     /// Handles an event on the gateway's runtime, unless it is a repeat of one already handled.
     pub fn take(
         &self,

@@ -2,7 +2,7 @@
 
 mod command;
 mod interactions;
-mod isolated;
+
 mod message;
 
 use std::{sync::Arc, time::Duration};
@@ -27,7 +27,9 @@ use crate::ledger::{Decisions, Queries};
 /// Slack allows a post a second and 50 edits a minute; Discord about five messages in five seconds.
 const POST_GAP: Duration = Duration::from_millis(1050);
 const EDIT_GAP: Duration = Duration::from_millis(1250);
-const RECONNECT_PAUSE: Duration = Duration::from_secs(5);
+const RECONNECT_PAUSE: Duration = Duration::from_secs(1);
+/// A connection that lasted this long was a good one, so the next is tried without a long pause.
+const STEADY: Duration = Duration::from_secs(100);
 const LONGEST_PAUSE: Duration = Duration::from_secs(300);
 /// Only this many recent messages are edited. Older ones were marked out of date earlier.
 const MESSAGES_KEPT_CURRENT: usize = 4;
@@ -50,7 +52,7 @@ pub trait Chat: Send + Sync {
         Ok(())
     }
 
-    /// Connects, and hands interactions to the handler. It returns only if it gives up.
+    /// Connects, and hands interactions to the handler. It returns when the connection has ended.
     async fn listen(self: Arc<Self>, _handler: Arc<InteractionHandler>) -> anyhow::Result<()> {
         std::future::pending().await
     }
@@ -156,13 +158,16 @@ impl Channel for ChatChannel {
         let mut pause = RECONNECT_PAUSE;
         loop {
             let began = Instant::now();
-            if let Err(error) = isolated::run(self.chat.clone().listen(handler.clone())).await {
+            let ended = self.chat.clone().listen(handler.clone()).await;
+            if let Err(error) = &ended {
                 tracing::error!(channel = self.name(), "approvers cannot be heard: {error:#}");
             }
-            if began.elapsed() > LONGEST_PAUSE {
+            if began.elapsed() > STEADY {
                 pause = RECONNECT_PAUSE;
             }
-            sleep(pause).await;
+            if ended.is_err() || began.elapsed() <= STEADY {
+                sleep(pause).await;
+            }
             // Discord resets the token of a bot that connects 1,000 times in a day.
             pause = (pause * 2).min(LONGEST_PAUSE);
         }

@@ -55,7 +55,7 @@ pub async fn listen(bot: Arc<Bot>, handler: Arc<InteractionHandler>) -> anyhow::
 #[async_trait]
 impl EventHandler for Listener {
     async fn ready(&self, _: Context, ready: Ready) {
-        tracing::info!(channel = "discord", "connected");
+        self.handler.connected();
         let path = format!("/applications/{}/commands", ready.application.id);
         for attempt in 0..REGISTER_ATTEMPTS {
             let Err(error) = self.bot.call(Method::PUT, &path, &embeds::commands()).await else {

@@ -5,6 +5,7 @@
 
 mod embeds;
 mod gateway;
+mod isolated;
 
 use std::sync::Arc;
 
@@ -102,7 +103,7 @@ impl Chat for Bot {
     }
 
     async fn listen(self: Arc<Self>, handler: Arc<InteractionHandler>) -> anyhow::Result<()> {
-        gateway::listen(self, handler).await
+        isolated::run(gateway::listen(self, handler)).await
     }
 
     async fn check_tokens(&self) -> anyhow::Result<()> {

@@ -3,18 +3,17 @@
 mod blocks;
 mod socket;
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use anyhow::{Context, anyhow, ensure};
 use async_trait::async_trait;
-use hyper_rustls::HttpsConnectorBuilder;
+use reqwest::Method;
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::{Value, json};
-use slack_morphism::{errors::SlackClientError, prelude::*};
 
 use super::{
     chat::{self, ApprovalMessage, Chat, InteractionHandler},
-    endpoint::Endpoint,
+    endpoint::{Endpoint, send},
 };
 use crate::config::{ChatTable, Config, ConfigError};
 use crate::domain::Service;
@@ -31,50 +30,42 @@ pub struct Bot {
     bot_token: SecretString,
     app_token: SecretString,
     channel: String,
-    api_url: String,
-    client: OnceLock<SlackHyperClient>,
+    api: Endpoint,
 }
 
 impl Bot {
     pub fn new(config: &Config, table: &ChatTable) -> Result<Self, ConfigError> {
-        let api_url = table.api_url.as_ref();
+        let api_url = table.api_url.clone().map_or_else(|| "https://slack.com/api".parse(), Ok)?;
         Ok(Self {
             bot_token: chat::secret(config, Service::Slack, "bot_token", table.bot_token.as_ref())?,
             app_token: chat::secret(config, Service::Slack, "app_token", table.app_token.as_ref())?,
             channel: table.channel.as_ref().map(ToString::to_string).unwrap_or_default(),
-            api_url: api_url.map_or("https://slack.com/api".to_owned(), ToString::to_string),
-            client: OnceLock::new(),
+            api: Endpoint::new(api_url),
         })
     }
 
-    /// slack-morphism's default connector cannot reach a server on loopback.
-    fn new_client(&self) -> anyhow::Result<SlackHyperClient> {
-        let roots = HttpsConnectorBuilder::new()
-            .with_provider_and_native_roots(crate::system::http::tls_backend());
-        let roots = roots.context("cannot load the system's CA certificates")?;
-        let connector =
-            SlackClientHyperConnector::with_connector(roots.https_or_http().enable_http1().build());
-        Ok(SlackClient::new(connector.with_slack_api_url(&self.api_url)))
+    async fn socket_url(&self) -> anyhow::Result<String> {
+        let opened = self.call_as(&self.app_token, "apps.connections.open", &json!({})).await;
+        let opened = opened.map_err(|failure| anyhow!("app_token: {}", failure.cause))?;
+        Ok(opened["url"].as_str().context("Slack gave no address for its socket")?.to_owned())
     }
 
+    /// Nothing that was sent may come back in the cause, since it can hold a code or a sign-in link.
     async fn call_as(
         &self,
         token: &SecretString,
         method: &str,
         body: &Value,
     ) -> Result<Value, Undeliverable> {
-        let client = match self.client.get() {
-            Some(client) => client,
-            None => self.new_client().map(|client| self.client.get_or_init(|| client))?,
-        };
-        let token = api_token(token);
-        let api = client.open_session(&token).http_session_api;
-        let reply: Value = api.http_post(method, body, None).await.map_err(explain)?;
-        // slack-morphism takes any 200 without an `error` for success, even a proxy's own page.
-        if reply["ok"] != true {
-            return Err(anyhow!("{method} did not answer as Slack does; check api_url").into());
+        let request = self.api.request(Method::POST, &format!("/{method}")).await?;
+        let request = request.header("content-type", "application/json; charset=utf-8");
+        let request = request.bearer_auth(token.expose_secret()).json(body);
+        let reply = send(request).await.context("Slack could not be reached")?.success()?;
+        match reply["error"].as_str().filter(|code| is_error_name(code)) {
+            _ if reply["ok"] == true => Ok(reply),
+            Some(code) => Err(anyhow!("Slack answered {code}{}", fix(code)).into()),
+            None => Err(anyhow!("{method} did not answer as Slack does; check api_url").into()),
         }
-        Ok(reply)
     }
 
     async fn call(&self, method: &str, body: &Value) -> Result<Value, Undeliverable> {
@@ -126,41 +117,10 @@ impl Chat for Bot {
             !bot.starts_with("xapp-") && !app.starts_with("xoxb-"),
             "the tokens are swapped: bot_token starts with xoxb-, and app_token with xapp-"
         );
-        for (key, token, method) in [
-            ("bot_token", &self.bot_token, "auth.test"),
-            ("app_token", &self.app_token, "apps.connections.open"),
-        ] {
-            let reply = self.call_as(token, method, &json!({})).await;
-            reply.map_err(|failure| anyhow!("{key}: {}", failure.cause))?;
-        }
-        Ok(())
+        let tested = self.call("auth.test", &json!({})).await;
+        tested.map_err(|failure| anyhow!("bot_token: {}", failure.cause))?;
+        self.socket_url().await.map(drop)
     }
-}
-
-fn api_token(token: &SecretString) -> SlackApiToken {
-    SlackApiToken::new(token.expose_secret().into())
-}
-
-/// Nothing that was sent may come back in the cause, since it can hold a code or a sign-in link.
-/// slack-morphism's own messages quote whole bodies.
-fn explain(error: SlackClientError) -> Undeliverable {
-    let cause = match &error {
-        SlackClientError::ApiError(error) if is_error_name(&error.code) => {
-            format!("Slack answered {}{}", error.code, fix(&error.code))
-        }
-        SlackClientError::RateLimitError(_) => "Slack answered 429, its rate limit".to_owned(),
-        SlackClientError::HttpError(error) => format!("Slack answered {}", error.status_code),
-        SlackClientError::HttpProtocolError(error) => {
-            let first = error.cause.as_deref().map(|it| it as &dyn std::error::Error);
-            let root = std::iter::successors(first, |it| it.source()).last();
-            let root = root.map(ToString::to_string).unwrap_or_default();
-            format!("Slack could not be reached: {root}")
-        }
-        _ => "the exchange with Slack broke off, or could not be read".to_owned(),
-    };
-    let retry_after =
-        if let SlackClientError::RateLimitError(limit) = error { limit.retry_after } else { None };
-    Undeliverable { cause, retry_after }
 }
 
 fn is_error_name(code: &str) -> bool {

@@ -1,16 +1,26 @@
-//! Receives clicks and commands over Socket Mode. Callbacks run one at a time, so none may wait.
+//! Receives clicks and commands over Socket Mode.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
-use anyhow::anyhow;
-use serde_json::json;
-use slack_morphism::{errors::SlackClientError, prelude::*};
+use anyhow::{Context, anyhow, bail};
+use futures_util::{SinkExt, StreamExt};
+use serde_json::{Value, json};
+use tokio::time::timeout;
+use tokio_tungstenite::{
+    connect_async_with_config,
+    tungstenite::{Message, protocol::WebSocketConfig},
+};
 
-use super::{Bot, api_token, blocks, explain};
+use super::{Bot, blocks};
 use crate::outbound::channels::{
     chat::{Button, Command, InteractionHandler, Opening},
     endpoint::Endpoint,
 };
+
+const CONNECT_WAIT: Duration = Duration::from_secs(10);
+/// After this much silence we send a ping, and after as much again the socket is taken for dead.
+const QUIET: Duration = Duration::from_secs(10);
+const MAX_MESSAGE_BYTES: usize = 4 << 20;
 
 #[derive(Clone)]
 struct Listener {
@@ -18,92 +28,86 @@ struct Listener {
     handler: Arc<InteractionHandler>,
 }
 
+/// Holds one connection. It returns `Ok` when Slack asks for a new one, as it does every few hours.
 pub async fn listen(bot: Arc<Bot>, handler: Arc<InteractionHandler>) -> anyhow::Result<()> {
-    let token = api_token(&bot.app_token);
-    let environment = SlackClientEventsListenerEnvironment::new(Arc::new(bot.new_client()?))
-        .with_error_handler(on_error)
-        .with_user_state(Listener { bot, handler });
-    let callbacks = SlackSocketModeListenerCallbacks::new()
-        .with_hello_events(|_, _, _| async { tracing::info!(channel = "slack", "connected") })
-        .with_command_events(on_command)
-        .with_interaction_events(on_interaction);
-    let settings = SlackClientSocketModeConfig::new()
-        .with_max_connections_count(1)
-        .with_reconnect_timeout_in_seconds(3);
-    let listener = SlackClientSocketModeListener::new(&settings, Arc::new(environment), callbacks);
-    listener.listen_for(&token).await.map_err(|error| anyhow!(explain(error).cause))?;
-    listener.start().await;
-    std::future::pending().await
-}
-
-/// A success status makes slack-morphism acknowledge the envelope.
-fn on_error(
-    error: Box<dyn std::error::Error + Send + Sync>,
-    _: Arc<SlackHyperClient>,
-    _: SlackClientEventsUserState,
-) -> HttpStatusCode {
-    let cause = error
-        .downcast::<SlackClientError>()
-        .map_or("an event could not be handled".to_owned(), |it| explain(*it).cause);
-    tracing::warn!(channel = "slack", "{cause}");
-    HttpStatusCode::OK
-}
-
-async fn listener_in(state: &SlackClientEventsUserState) -> UserCallbackResult<Listener> {
-    Ok(state.read().await.get_user_state::<Listener>().ok_or("the listener has no state")?.clone())
-}
-
-async fn on_command(
-    event: SlackCommandEvent,
-    _: Arc<SlackHyperClient>,
-    state: SlackClientEventsUserState,
-) -> UserCallbackResult<SlackCommandEventResponse> {
-    let listener = listener_in(&state).await?;
-    let command = Command::parse(event.text.as_deref().unwrap_or_default());
-    let work = listener.clone().answer(event.user_id.0, command, Some(event.response_url));
-    listener.handler.take(&event.trigger_id.0, work);
-    let placeholder = SlackMessageContent::new().with_text("One moment…".to_owned());
-    Ok(SlackCommandEventResponse::new(placeholder))
-}
-
-async fn on_interaction(
-    event: SlackInteractionEvent,
-    _: Arc<SlackHyperClient>,
-    state: SlackClientEventsUserState,
-) -> UserCallbackResult<()> {
-    let listener = listener_in(&state).await?;
-    match event {
-        SlackInteractionEvent::BlockActions(click) => {
-            let mut actions = click.actions.iter().flatten();
-            let button = actions.find_map(|action| Button::parse(action.value.as_deref()?));
-            if let (Some(user), Some(button)) = (click.user, button) {
-                let (trigger, url) = (click.trigger_id.0, click.response_url);
-                let work = listener.clone().click(user.id.0, button, trigger.clone(), url);
-                listener.handler.take(&trigger, work);
+    let url = bot.socket_url().await?;
+    let limits = WebSocketConfig::default().max_message_size(Some(MAX_MESSAGE_BYTES));
+    let connecting = timeout(CONNECT_WAIT, connect_async_with_config(url, Some(limits), true));
+    // The library's error can quote the URL, which holds a ticket.
+    let (mut socket, _) =
+        connecting.await.ok().and_then(Result::ok).context("Slack's socket could not be opened")?;
+    let (listener, mut is_pinged) = (Listener { bot, handler }, false);
+    loop {
+        let reply = match timeout(QUIET, socket.next()).await {
+            Err(_) if is_pinged => bail!("Slack's socket has gone silent"),
+            Err(_) => Some(Message::Ping(Default::default())),
+            Ok(Some(Ok(Message::Text(text)))) => {
+                let envelope: Value = serde_json::from_str(&text).unwrap_or_default();
+                if envelope["type"] == "disconnect" {
+                    return farewell(&envelope);
+                }
+                listener.take(&envelope).map(|ack| Message::text(ack.to_string()))
             }
+            Ok(Some(Ok(_))) => None,
+            Ok(_) => bail!("Slack's socket was closed"),
+        };
+        is_pinged = matches!(reply, Some(Message::Ping(_)));
+        if let Some(reply) = reply {
+            let sent = timeout(QUIET, socket.send(reply)).await;
+            sent.ok().and_then(Result::ok).context("Slack's socket was closed")?;
         }
-        SlackInteractionEvent::ViewSubmission(submission) => {
-            let view = json!(submission.view);
-            let input = &view["state"]["values"][blocks::INPUT][blocks::INPUT];
-            let typed = input["value"].as_str().unwrap_or_default();
-            if let Some(button) = view["private_metadata"].as_str().and_then(Button::parse) {
-                let command = button.submitted(typed.to_owned());
-                let work = listener.clone().answer(submission.user.id.0, command, None);
-                listener.handler.take(&submission.view.state_params.id.0, work);
-            }
-        }
-        _ => {}
     }
-    Ok(())
+}
+
+fn farewell(envelope: &Value) -> anyhow::Result<()> {
+    match envelope["reason"].as_str() {
+        Some("too_many_websockets") => {
+            bail!("the Slack app has too many sockets; give each ledger an app of its own")
+        }
+        Some("link_disabled") => bail!("Socket Mode is off; turn it on in the app's settings"),
+        _ => Ok(()),
+    }
+}
+
+fn text(value: &Value) -> String {
+    value.as_str().unwrap_or_default().to_owned()
 }
 
 impl Listener {
+    /// Starts the work that an envelope asks for, and returns its acknowledgement.
+    fn take(&self, envelope: &Value) -> Option<Value> {
+        if envelope["type"] == "hello" {
+            self.handler.connected();
+        }
+        let mut ack = json!({"envelope_id": envelope["envelope_id"].as_str()?});
+        let payload = &envelope["payload"];
+        let (user, trigger) = (text(&payload["user"]["id"]), text(&payload["trigger_id"]));
+        let url = payload["response_url"].as_str().map(str::to_owned);
+        if envelope["type"] == "slash_commands" {
+            let (user, command) =
+                (text(&payload["user_id"]), Command::parse(&text(&payload["text"])));
+            self.handler.take(&trigger, self.clone().answer(user, command, url));
+            ack["payload"] = json!({"text": "One moment…"});
+        } else if payload["type"] == "block_actions"
+            && let Some(button) = Button::parse(&text(&payload["actions"][0]["value"]))
+        {
+            self.handler.take(&trigger, self.clone().click(user, button, trigger.clone(), url));
+        } else if payload["type"] == "view_submission"
+            && let Some(button) = Button::parse(&text(&payload["view"]["private_metadata"]))
+        {
+            let input = &payload["view"]["state"]["values"][blocks::INPUT][blocks::INPUT];
+            let work = self.clone().answer(user, button.submitted(text(&input["value"])), None);
+            self.handler.take(&text(&payload["view"]["id"]), work);
+        }
+        Some(ack)
+    }
+
     async fn click(
         self,
         user: String,
         button: Button,
         trigger: String,
-        url: Option<SlackResponseUrl>,
+        url: Option<String>,
     ) -> anyhow::Result<()> {
         match self.handler.click(&user, button).await {
             Opening::Command(command) => self.answer(user, command, url).await,
@@ -123,11 +127,11 @@ impl Listener {
         self,
         user: String,
         command: Command,
-        url: Option<SlackResponseUrl>,
+        url: Option<String>,
     ) -> anyhow::Result<()> {
         let mut reply = blocks::reply(&self.handler.run(&user, command).await);
         let sent = match url {
-            Some(url) => Endpoint::new(url.0.as_str().parse()?).post_json(&reply).await,
+            Some(url) => Endpoint::new(url.parse()?).post_json(&reply).await,
             None => {
                 (reply["channel"], reply["user"]) = (self.bot.channel.as_str().into(), user.into());
                 self.bot.call("chat.postEphemeral", &reply).await.map(drop)

@@ -1,7 +1,7 @@
-//! Runs a chat connection on a runtime of its own.
+//! Runs Discord's connection on a runtime of its own.
 //!
-//! Both chat crates reconnect from tasks that their own shutdown can miss. Dropping the whole
-//! runtime ends those too, so a process that has lost a channel cannot keep its socket.
+//! serenity reconnects from tasks that its own shutdown can miss. Dropping the whole runtime ends
+//! those too, so a process that has lost the channel cannot keep its socket.
 
 use tokio::sync::oneshot;
 
