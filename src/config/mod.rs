@@ -20,7 +20,7 @@ use self::{audit::AuditTable, store::StoreTable};
 pub use self::{
     audit::audit_key_from_environment,
     channels::{ChannelTables, ChatTable, WebhookTable},
-    secret::{Secret, Setting},
+    secret::{Reloadable, Secret, Setting},
     source::{ConfigError, Source},
     upstream::{UpstreamConfig, is_plain_name},
 };
@@ -109,7 +109,7 @@ impl Config {
         let upstream = |(name, table)| UpstreamConfig::new(name, table, &source, &folder);
         let upstreams = file.upstreams.into_iter().map(upstream).collect::<Result<Vec<_>, _>>()?;
         let strict = upstreams.iter().filter(|it| it.table.unmatched == Some(Verdict::Refuse));
-        let policy = Arc::new(Policy {
+        let policy = Policy {
             limits: file.limits,
             approval: file.approval,
             channels: file.channels.names(),
@@ -117,8 +117,10 @@ impl Config {
             approvers: file.approvers,
             payees: file.payees,
             strict_upstreams: strict.map(|it| it.name.clone()).collect(),
-            ..Policy::new(source.text.clone(), file.rules, file.budgets)
-        });
+            upstreams: upstreams.iter().map(|it| (it.name.clone(), it.terms())).collect(),
+            ..Policy::new(file.rules, file.budgets)
+        };
+        let policy = Arc::new(policy.recorded());
         let (store, audit, channels) = (file.store, file.audit, file.channels);
         Ok(Self { source, folder, store, audit, http: file.http, upstreams, channels, policy })
     }
@@ -139,19 +141,34 @@ impl Config {
         parse(text.expose_secret()).map_err(|problem| self.source.error_at(keys, &problem))
     }
 
-    pub fn metrics_token(&self) -> Result<Option<SecretString>, ConfigError> {
-        let Some(Secret(setting)) = &self.http.metrics_token else { return Ok(None) };
-        self.read(&["http", "metrics_token"], setting).map(Some)
+    /// Like `read_as`, for a value that is used for as long as the gateway runs.
+    pub fn reloadable<T: Clone>(
+        &self,
+        keys: &[&str],
+        setting: &Setting,
+        parse: impl Fn(&str) -> Result<T, Problem> + Send + Sync + 'static,
+    ) -> Result<Reloadable<T>, ConfigError> {
+        Reloadable::read(setting, &self.folder, parse).map_err(|it| self.source.error_at(keys, &it))
     }
 
-    /// Returns the edited policy with the running channels. Otherwise an edit could switch codes
-    /// off, and silence its own announcement.
+    pub fn secret(
+        &self,
+        keys: &[&str],
+        setting: &Setting,
+    ) -> Result<Reloadable<SecretString>, ConfigError> {
+        self.reloadable(keys, setting, |text| Ok(text.into()))
+    }
+
+    pub fn metrics_token(&self) -> Result<Option<Reloadable<SecretString>>, ConfigError> {
+        let Some(Secret(setting)) = &self.http.metrics_token else { return Ok(None) };
+        self.secret(&["http", "metrics_token"], setting).map(Some)
+    }
+
+    /// Returns the edited policy with the running upstreams and channels. Otherwise an edit could
+    /// switch codes off, and silence its own announcement.
     pub fn policy_after_edit(&self, edited: &Self) -> Policy {
-        Policy {
-            channels: self.policy.channels.clone(),
-            bots: self.policy.bots.clone(),
-            ..Policy::clone(&edited.policy)
-        }
+        let Policy { channels, bots, upstreams, .. } = Policy::clone(&self.policy);
+        Policy { channels, bots, upstreams, ..Policy::clone(&edited.policy) }.recorded()
     }
 
     /// Lists the edited tables that a running gateway does not pick up.

@@ -1,8 +1,11 @@
 //! Reads the secrets that the configuration names. Only a command that needs one reads it.
 
-use std::path::{Path, PathBuf};
+use std::{
+    path::{Path, PathBuf},
+    sync::{Arc, Mutex, PoisonError},
+};
 
-use secrecy::SecretString;
+use secrecy::{ExposeSecret, SecretString};
 use serde::{Deserialize, Deserializer, de::Error};
 
 use super::source::read_text;
@@ -21,13 +24,19 @@ pub enum Setting {
 }
 
 impl Setting {
+    /// People paste a secret in place of its variable's or file's name, so an error repeats only a
+    /// name that plainly is one.
     pub fn read(&self, folder: &Path) -> Result<SecretString, Problem> {
         let (value, origin) = match self {
             Self::Literal(text) => return Ok(text.as_str().into()),
             Self::Env { env } => {
-                (std::env::var(env).unwrap_or_default(), format!("the variable {env}"))
+                let origin = if is_variable_name(env) { env } else { "that is named here" };
+                (std::env::var(env).unwrap_or_default(), format!("the variable {origin}"))
             }
-            Self::File { file } => (read_text(&folder.join(file))?, file.display().to_string()),
+            Self::File { file } => {
+                let origin = file_name(file).unwrap_or("the file that is named here".to_owned());
+                (read_text(&folder.join(file), &origin)?, origin)
+            }
         };
         match value.trim() {
             "" => Err(Problem::new(
@@ -44,7 +53,65 @@ impl Setting {
     }
 }
 
-/// A setting that must come from a variable or a file, since the ledger stores the configuration.
+fn is_variable_name(name: &str) -> bool {
+    let is_word = |word: &str| {
+        let letters = word.trim_end_matches(|c: char| c.is_ascii_digit());
+        word.len() <= 15
+            && word.len() - letters.len() <= 2
+            && letters.bytes().all(|it| it.is_ascii_uppercase())
+    };
+    name.split('_').all(is_word)
+}
+
+fn file_name(file: &Path) -> Option<String> {
+    let has_extension = file.extension().is_some_and(|it| (1..=6).contains(&it.len()));
+    let is_in_a_folder = file.is_absolute() && file.parent().is_some_and(Path::is_dir);
+    (has_extension || is_in_a_folder).then(|| file.display().to_string())
+}
+
+type Parse<T> = dyn Fn(&str) -> Result<T, Problem> + Send + Sync;
+
+/// A setting's value. One from a file is read again at each use, so that it can be rotated.
+#[derive(Clone)]
+pub struct Reloadable<T> {
+    file: Option<(PathBuf, Arc<Parse<T>>)>,
+    last: Arc<Mutex<T>>,
+}
+
+impl<T: Clone> Reloadable<T> {
+    pub fn fixed(value: T) -> Self {
+        Self { file: None, last: Arc::new(Mutex::new(value)) }
+    }
+
+    pub fn read(
+        setting: &Setting,
+        folder: &Path,
+        parse: impl Fn(&str) -> Result<T, Problem> + Send + Sync + 'static,
+    ) -> Result<Self, Problem> {
+        let first = Self::fixed(parse(setting.read(folder)?.expose_secret())?);
+        match setting {
+            // A pipe can be read only once.
+            Setting::File { file } if folder.join(file).is_file() => {
+                Ok(Self { file: Some((folder.join(file), Arc::new(parse))), ..first })
+            }
+            _ => Ok(first),
+        }
+    }
+
+    /// A file that is missing or half written, as in the middle of a rotation, changes nothing.
+    pub fn get(&self) -> T {
+        let mut last = self.last.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some((file, parse)) = &self.file
+            && let Ok(text) = (Setting::File { file: file.clone() }).read(Path::new(""))
+            && let Ok(value) = parse(text.expose_secret())
+        {
+            *last = value;
+        }
+        last.clone()
+    }
+}
+
+/// A setting that must come from a variable or a file, since `gateway.toml` gets copied and shared.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Secret(pub Setting);
 
@@ -52,7 +119,7 @@ impl<'de> Deserialize<'de> for Secret {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
         Setting::deserialize(from).ok().filter(Setting::is_secret).map(Self).ok_or_else(|| {
             D::Error::custom(Problem::new(
-                "a secret cannot be written in this file, whose text goes into the audit log",
+                "a secret cannot be written in this file, which gets copied and shared",
                 "write { env = \"NAME\" } or { file = \"path\" }",
             ))
         })

@@ -21,6 +21,15 @@ const MAX_FILE_BYTES: u64 = 1 << 20;
 #[error("{0}")]
 pub struct ConfigError(pub String);
 
+impl ConfigError {
+    /// The error as the ledger and the channels get it. A value that it quotes may be a secret.
+    pub fn without_values(&self) -> String {
+        let quoted = Regex::new(r#""(\\.|[^"\\])*"|`[^`]*`"#).expect("the pattern is a constant");
+        let (cause, fix) = self.0.split_at(self.0.find("\nhelp: ").unwrap_or(self.0.len()));
+        format!("{}{fix}", quoted.replace_all(cause, "\"…\""))
+    }
+}
+
 impl From<Problem> for ConfigError {
     fn from(problem: Problem) -> Self {
         Self(problem.to_string())
@@ -35,7 +44,7 @@ pub struct Source {
 
 impl Source {
     pub fn read(path: &Path) -> Result<Self, Problem> {
-        Ok(Self { path: path.to_owned(), text: read_text(path)? })
+        Ok(Self { path: path.to_owned(), text: read_text(path, &path.display().to_string())? })
     }
 
     pub fn parse<T: DeserializeOwned>(&self) -> Result<T, ConfigError> {
@@ -61,14 +70,14 @@ impl Source {
         self.error(span, problem)
     }
 
-    /// Rejects a URL with a password, even in a comment, since the whole text goes into the log.
+    /// Rejects a URL with a password, even in a comment.
     pub fn check_for_passwords(&self) -> Result<(), ConfigError> {
         let url = Regex::new(r#"://([^/:@\s]*:[^/@\s]+@|[^\s"]*[?&]password=)"#)
             .expect("the pattern is a constant");
         let Some(found) = url.find(&self.text) else { return Ok(()) };
         let problem = Problem::new(
-            "a password cannot be written in this file, whose text goes into the audit log",
-            "write { env = \"NAME\" } or { file = \"path\" }; for an upstream's url, put it in headers",
+            "a password cannot be written in this file, which gets copied and shared",
+            "write { env = \"NAME\" } or { file = \"path\" }",
         );
         Err(self.error(found.range(), &problem))
     }
@@ -82,8 +91,9 @@ impl Source {
 }
 
 /// Reads a small text file with any line endings: UTF-8, or UTF-16 as Windows saves it.
-pub fn read_text(path: &Path) -> Result<String, Problem> {
-    let fail = |cause: String, fix: &str| Problem::new(format!("{}: {cause}", path.display()), fix);
+/// An error calls it `name`.
+pub fn read_text(path: &Path, name: &str) -> Result<String, Problem> {
+    let fail = |cause: String, fix: &str| Problem::new(format!("{name}: {cause}"), fix);
     let unreadable = |error: std::io::Error| {
         fail(error.to_string(), "check the path and its permissions, and that it is saved as UTF-8")
     };

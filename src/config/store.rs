@@ -1,5 +1,7 @@
 //! Reads `[store]`, which says where the ledger is.
 
+use std::sync::Arc;
+
 use secrecy::ExposeSecret;
 use serde::Deserialize;
 
@@ -41,7 +43,12 @@ impl Config {
             }
             Some((scheme, rest)) if is_postgres(scheme) => {
                 let url = format!("postgres://{rest}");
-                let server = Server::from_url(&url, &self.folder, tls_backend()).map_err(wrong)?;
+                let mut server =
+                    Server::from_url(&url, &self.folder, tls_backend()).map_err(wrong)?;
+                if let Setting::File { .. } = self.store.url {
+                    let url = self.secret(&URL, &self.store.url)?;
+                    server.current_url = Some(Arc::new(move || url.get()));
+                }
                 Ok(Location::Postgres(server.into()))
             }
             _ => Err(wrong(Problem::new(

@@ -3,10 +3,11 @@
 use std::{collections::BTreeMap, path::Path, sync::Arc};
 
 use serde::Deserialize;
+use serde_json::{Value, json};
 
 use super::{ConfigError, Secret, Setting, Source};
 use crate::domain::{
-    Currency, Environment, Glob, List, Period, Problem, Profile, ToolTraits, Verdict,
+    Currency, Environment, Glob, List, Period, Problem, Profile, ToolTraits, Verdict, sha256,
 };
 use crate::system::http::Address;
 
@@ -33,9 +34,9 @@ pub struct UpstreamTable {
     pub descriptors: BTreeMap<String, List<Glob>>,
     pub card_lifetime: Option<Period>,
     pub api_url: Option<Address>,
-    pub command: Option<Vec<String>>,
+    pub command: Option<Vec<Setting>>,
     pub env: BTreeMap<String, Setting>,
-    pub url: Option<Address>,
+    pub url: Option<Setting>,
     pub headers: BTreeMap<String, Setting>,
     pub bearer_token: Option<Secret>,
     pub pins: Option<bool>,
@@ -89,6 +90,23 @@ impl UpstreamConfig {
         self.table.environment.unwrap_or(otherwise)
     }
 
+    /// The settings that bear on a decision. How the server is reached can hold a secret, and is not among them.
+    pub fn terms(&self) -> Value {
+        let table = &self.table;
+        json!({
+            "profile": sha256(self.profile_text.as_bytes()),
+            "environment": self.environment(),
+            "account": table.account,
+            "prefix": Some(&table.prefix).filter(|it| !it.is_empty()),
+            "reads": table.reads,
+            "currency": table.currency,
+            "pins": table.pins,
+            "require_idempotency_key": table.require_idempotency_key,
+            "descriptors": table.descriptors,
+            "card_lifetime": table.card_lifetime,
+        })
+    }
+
     /// Lists a built-in provider's tools. Other servers' are known only once they have started.
     pub fn known_tools(&self) -> Option<Vec<ToolTraits>> {
         self.profile.provider.as_ref().and(self.profile.named_tools())
@@ -113,7 +131,13 @@ impl UpstreamConfig {
     /// Checks the keys that say how the server is started or reached.
     fn fault_in_server(&self) -> Option<(&'static str, Problem)> {
         let table = &self.table;
-        if table.command.as_ref().is_some_and(|words| words.first().is_none_or(String::is_empty)) {
+        if let Some(Setting::Literal(url)) = &table.url
+            && let Err(problem) = url.parse::<Address>()
+        {
+            return Some(("url", problem));
+        }
+        let is_blank = |word: &Setting| *word == Setting::Literal(String::new());
+        if table.command.as_ref().is_some_and(|words| words.first().is_none_or(is_blank)) {
             let fix = "write command = [\"program\", \"argument\"]";
             return fault("command", "the command is empty", fix);
         }

@@ -66,6 +66,23 @@ impl StringScanner {
     }
 }
 
+/// Leaves out every field that is null or empty.
+pub fn without_blanks(value: Value) -> Value {
+    let is_blank = |it: &Value| {
+        it.is_null()
+            || it.as_array().is_some_and(Vec::is_empty)
+            || it.as_object().is_some_and(Map::is_empty)
+    };
+    match value {
+        Value::Array(items) => items.into_iter().map(without_blanks).collect(),
+        Value::Object(fields) => {
+            let fields = fields.into_iter().map(|(name, it)| (name, without_blanks(it)));
+            fields.filter(|(_, it)| !is_blank(it)).collect()
+        }
+        other => other,
+    }
+}
+
 /// The text of a string, number or boolean.
 pub fn scalar_text(value: &Value) -> Option<Cow<'_, str>> {
     match value {

@@ -9,6 +9,7 @@ use crate::domain::{digest::hmac_sha256, problem::Problem};
 
 const TOLERANCE_SECONDS: u64 = 300;
 
+#[derive(Clone)]
 pub struct SigningKey(SecretSlice<u8>);
 
 impl SigningKey {

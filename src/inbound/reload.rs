@@ -63,7 +63,7 @@ async fn apply(
             tracing::error!(
                 "THE EDITED CONFIGURATION IS BROKEN. The last good policy stays in force.\n{error}"
             );
-            ledger.reject_policy(error.to_string()).await
+            ledger.reject_policy(error.without_values()).await
         }
     }
 }

@@ -14,7 +14,11 @@ mod scope;
 #[cfg(test)]
 mod tests;
 
+use std::collections::BTreeMap;
+
 use jiff::Timestamp;
+use serde::Serialize;
+use serde_json::{Value, json};
 
 pub use self::{
     approval::{ApprovalSettings, people_needed},
@@ -32,9 +36,10 @@ use crate::domain::{
     digest::sha256,
     finding::{Decision, Finding, Kind, Verdict},
     intent::{Intent, Repeat, classify, complete_facts},
+    json::without_blanks,
     person::Service,
     profile::ToolTraits,
-    text::quoted,
+    text::{pretty_json, quoted},
 };
 
 /// What becomes of a call on its arrival.
@@ -43,10 +48,13 @@ pub enum Preview {
     Decision(Decision),
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize)]
 pub struct Policy {
-    /// The configuration as it was written, which the ledger keeps under `digest`.
+    /// The other fields as JSON, which the ledger keeps under `digest`. It is never the text of
+    /// `gateway.toml`, where a secret could have been pasted.
+    #[serde(skip)]
     pub text: String,
+    #[serde(skip)]
     pub digest: String,
     pub rules: Vec<Rule>,
     pub budgets: Vec<Budget>,
@@ -60,17 +68,25 @@ pub struct Policy {
     pub payees: Vec<Payee>,
     /// The upstreams that refuse a write which no rule matches.
     pub strict_upstreams: Vec<String>,
+    /// The settings of each upstream that bear on a decision, for the record.
+    pub upstreams: BTreeMap<String, Value>,
 }
 
 impl Policy {
-    pub fn new(text: String, mut rules: Vec<Rule>, mut budgets: Vec<Budget>) -> Self {
+    pub fn new(mut rules: Vec<Rule>, mut budgets: Vec<Budget>) -> Self {
         for (index, rule) in rules.iter_mut().enumerate() {
             rule.label = scope::Label::new(Kind::Rule, index, rule);
         }
         for (index, budget) in budgets.iter_mut().enumerate() {
             budget.label = scope::Label::new(Kind::Budget, index, budget);
         }
-        Self { digest: sha256(text.as_bytes()), text, rules, budgets, ..Self::default() }
+        Self { rules, budgets, ..Self::default() }
+    }
+
+    /// Fills in `text` and `digest`, once every other field is set.
+    pub fn recorded(self) -> Self {
+        let text = pretty_json(&without_blanks(json!(self)));
+        Self { digest: sha256(text.as_bytes()), text, ..self }
     }
 
     /// Recognises a repeat of an earlier call, or else decides on a new one. `inspected` holds what

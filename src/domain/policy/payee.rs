@@ -1,10 +1,10 @@
 //! The only people and businesses that an agent can send money to.
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use crate::domain::problem::Problem;
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Payee {
     pub name: String,

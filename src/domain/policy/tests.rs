@@ -13,7 +13,7 @@ use crate::domain::{
 fn policy(budget: &str) -> Policy {
     let rule = toml::from_str("tool = 'create_refund'\nallow_up_to = '5 USD'").unwrap();
     let budget = toml::from_str(&format!("window = '24h'\namount = '100 USD'\n{budget}")).unwrap();
-    Policy::new(String::new(), vec![rule], vec![budget])
+    Policy::new(vec![rule], vec![budget])
 }
 
 fn spent(request: &Request, is_attended: bool, minor: i64) -> (BudgetScope, Usage) {

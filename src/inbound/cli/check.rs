@@ -57,6 +57,7 @@ impl Check {
         ledger.probe().await?;
         report.notes.extend(ledger.queries.halts().await?.iter().map(|halt| format!("{halt}.")));
 
+        report.notes.extend(rotation_note(&ledger.queries.entries_with_file_text().await?));
         let plans = Plan::all(&config, &context.toolchain, &ledger)?;
         for (settings, provider) in plans.iter().filter_map(Plan::provider) {
             match provider.check().await {
@@ -160,6 +161,14 @@ fn notes(config: &Config, has_key: bool, signing: Option<CheckpointSigner>) -> V
         ));
     }
     notes
+}
+
+fn rotation_note(entries: &[i64]) -> Option<String> {
+    let (first, count) = (entries.first()?, entries.len());
+    Some(format!(
+        "An earlier version put the whole text of gateway.toml into the audit log (entries: {count}, from number {first}). \
+         If a secret was ever written in that file, even in a comment, rotate it. `countersign log --event policy --json` shows them."
+    ))
 }
 
 fn print(config: &Config, report: &Report) -> anyhow::Result<()> {

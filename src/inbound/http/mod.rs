@@ -19,6 +19,7 @@ use hyper_util::{
 use secrecy::SecretString;
 use tokio::{net::TcpListener, sync::Semaphore, time::sleep};
 
+use crate::config::Reloadable;
 use crate::gate::Gate;
 use crate::inbound::{
     mcp,
@@ -38,7 +39,7 @@ pub struct Gateway {
     pub mcp: mcp::http::Front,
     pub hosts: Hosts,
     pub probe: operations::Probe,
-    pub metrics_token: Option<SecretString>,
+    pub metrics_token: Option<Reloadable<SecretString>>,
 }
 
 impl Site {

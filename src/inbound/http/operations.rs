@@ -98,8 +98,9 @@ pub async fn metrics(
 /// With no token set, only a local program may scrape. Web pages and proxied requests may not.
 fn may_scrape(gateway: &Gateway, headers: &HeaderMap, peer: SocketAddr) -> bool {
     if let Some(token) = &gateway.metrics_token {
-        return wire::bearer(headers)
-            .is_some_and(|given| given.as_bytes().ct_eq(token.expose_secret().as_bytes()).into());
+        return wire::bearer(headers).is_some_and(|given| {
+            given.as_bytes().ct_eq(token.get().expose_secret().as_bytes()).into()
+        });
     }
     let is_relayed =
         ["origin", "forwarded", "x-forwarded-for"].iter().any(|name| headers.contains_key(*name));

@@ -46,6 +46,7 @@ impl Postgres {
     }
 
     fn reconnect(&mut self) -> Result<()> {
+        self.server.renew_password();
         let connecting = self.server.config.connect(self.server.tls.clone());
         let (client, socket) = self.runtime.block_on(within(CONNECT_WAIT, connecting))?;
         let _socket = AbortOnDropHandle::new(self.runtime.spawn(socket));

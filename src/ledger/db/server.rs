@@ -1,12 +1,13 @@
 //! A PostgreSQL server's address, and how the way to it is secured.
 
-use std::{fmt, net::IpAddr, path::Path};
+use std::{fmt, net::IpAddr, path::Path, sync::Arc};
 
 use rustls::{
     ClientConfig, RootCertStore,
     crypto::CryptoProvider,
     pki_types::{CertificateDer, pem::PemObject},
 };
+use secrecy::{ExposeSecret, SecretString};
 use tokio_postgres::config::{Config, Host, SslMode};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
@@ -18,6 +19,8 @@ const FORM: &str = "write postgres://USER@HOST:5432/DATABASE";
 pub struct Server {
     pub(super) config: Config,
     pub(super) tls: MakeRustlsConnect,
+    /// Reads the URL again, if it comes from a file.
+    pub current_url: Option<Arc<dyn Fn() -> SecretString + Send + Sync>>,
 }
 
 impl Server {
@@ -61,7 +64,18 @@ impl Server {
             .with_safe_default_protocol_versions();
         let tls = tls.map_err(|error| Problem::new(error.to_string(), "report this as a bug"))?;
         let tls = tls.with_root_certificates(roots).with_no_client_auth();
-        Ok(Self { config, tls: MakeRustlsConnect::new(tls) })
+        Ok(Self { config, tls: MakeRustlsConnect::new(tls), current_url: None })
+    }
+
+    /// Takes up a rotated password. The rest stays, since another database would be another ledger.
+    pub(super) fn renew_password(&mut self) {
+        let Some(url) = self.current_url.as_ref().map(|read| read()) else { return };
+        let address = url.expose_secret().split('?').next().unwrap_or_default();
+        if let Some(password) =
+            address.parse::<Config>().ok().as_ref().and_then(Config::get_password)
+        {
+            self.config.password(password);
+        }
     }
 }
 

@@ -6,14 +6,14 @@ use reqwest::{Method, RequestBuilder, StatusCode};
 use serde_json::Value;
 use tokio::sync::OnceCell;
 
-use crate::config::{Config, ConfigError, Setting};
+use crate::config::{Config, ConfigError, Reloadable, Setting};
 use crate::gate::Undeliverable;
 use crate::system::http::{self, Address};
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub struct Endpoint {
-    address: Address,
+    address: Reloadable<Address>,
     client: OnceCell<reqwest::Client>,
 }
 
@@ -25,21 +25,19 @@ pub struct Response {
 
 impl Endpoint {
     pub fn new(address: Address) -> Self {
-        Self { address, client: OnceCell::new() }
+        Self { address: Reloadable::fixed(address), client: OnceCell::new() }
     }
 
     /// Reads the URL from the setting at `keys`.
     pub fn configured(config: &Config, keys: &[&str], url: &Setting) -> Result<Self, ConfigError> {
-        config.read_as(keys, url, str::parse).map(Self::new)
+        Ok(Self { address: config.reloadable(keys, url, str::parse)?, client: OnceCell::new() })
     }
 
     pub async fn request(&self, method: Method, path: &str) -> anyhow::Result<RequestBuilder> {
-        let client = self.client.get_or_try_init(async || http::client(&self.address)).await?;
-        let url = if path.is_empty() {
-            self.address.url().to_string()
-        } else {
-            format!("{}{path}", self.address)
-        };
+        let address = self.address.get();
+        let client = self.client.get_or_try_init(async || http::client(&address)).await?;
+        let url =
+            if path.is_empty() { address.url().to_string() } else { format!("{address}{path}") };
         Ok(client.request(method, url).timeout(REQUEST_TIMEOUT))
     }
 

@@ -6,19 +6,20 @@ use reqwest::Method;
 use serde_json::{Value, json};
 
 use super::endpoint::{Endpoint, send};
-use crate::config::{Config, ConfigError, WebhookTable};
+use crate::config::{Config, ConfigError, Reloadable, WebhookTable};
 use crate::domain::{Code, Notice, OutgoingNotice, Receipt, SigningKey};
 use crate::gate::{Channel, Undeliverable};
 
 pub struct Webhook {
     endpoint: Endpoint,
-    key: Option<SigningKey>,
+    key: Option<Reloadable<SigningKey>>,
 }
 
 impl Webhook {
     pub fn new(config: &Config, table: &WebhookTable) -> Result<Self, ConfigError> {
         let keys = ["channels", "webhook", "secret"];
-        let key = table.secret.as_ref().map(|it| config.read_as(&keys, &it.0, SigningKey::parse));
+        let key =
+            table.secret.as_ref().map(|it| config.reloadable(&keys, &it.0, SigningKey::parse));
         let endpoint = Endpoint::configured(config, &["channels", "webhook", "url"], &table.url)?;
         Ok(Self { endpoint, key: key.transpose()? })
     }
@@ -39,7 +40,7 @@ impl Channel for Webhook {
             .header("webhook-id", &outgoing.id)
             .header("webhook-timestamp", &sent);
         if let Some(key) = &self.key {
-            let signature = key.sign(&outgoing.id, &sent, body.as_bytes());
+            let signature = key.get().sign(&outgoing.id, &sent, body.as_bytes());
             request = request.header("webhook-signature", signature);
         }
         send(request.body(body)).await?.success()?;

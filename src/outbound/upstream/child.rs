@@ -43,14 +43,14 @@ const MAX_LINE_BYTES: u64 = 8192;
 const KEPT_LINES: usize = 6;
 const EXIT_GRACE: Duration = Duration::from_secs(2);
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone)]
 pub struct Program {
     pub path: OsString,
     pub arguments: Vec<OsString>,
     pub folder: PathBuf,
     pub env: Vec<(String, OsString)>,
-    /// These are set in the environment too, and are redacted from the program's stderr.
-    pub secrets: Vec<(String, SecretString)>,
+    /// The secrets among the values above, which are redacted from the program's stderr.
+    pub secrets: Vec<SecretString>,
 }
 
 pub struct Process {
@@ -75,15 +75,14 @@ impl Program {
         command.process_group(group.as_raw_pid()).env_clear();
         command.envs(INHERITED.iter().filter_map(|name| Some((name, std::env::var_os(name)?))));
         command.envs(self.env.iter().cloned());
-        command.envs(self.secrets.iter().map(|(name, secret)| (name, secret.expose_secret())));
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         let mut child = command.spawn().map_err(|error| {
-            let path = self.path.display();
+            let path = redacted(self.path.display().to_string(), &self.secrets);
             anyhow!("cannot start {path}: {error}; install it, or give its full path")
         })?;
 
         let last_lines = Arc::default();
-        let secrets = self.secrets.iter().map(|(_, secret)| secret.clone()).collect();
+        let secrets = self.secrets.clone();
         let stderr = child.stderr.take().context("the child has no stderr")?;
         let stderr =
             tokio::spawn(drain(stderr, label.to_owned(), secrets, Arc::clone(&last_lines)));
@@ -130,12 +129,7 @@ async fn drain(
     while let Ok(1..) = (&mut reader).take(MAX_LINE_BYTES).read_until(b'\n', &mut bytes).await {
         // The rest of a long line is dropped: a secret could be cut in two where it starts.
         if !std::mem::replace(&mut mid_line, !bytes.ends_with(b"\n")) {
-            let mut line = String::from_utf8_lossy(&bytes).trim().to_owned();
-            // A key from a file can have several lines.
-            let parts = secrets.iter().flat_map(|secret| secret.expose_secret().lines());
-            for part in parts.map(str::trim).filter(|part| part.len() > 1) {
-                line = line.replace(part, "[secret]");
-            }
+            let line = redacted(String::from_utf8_lossy(&bytes).trim().to_owned(), &secrets);
             let line = visible(&clipped(&line, 200));
             tracing::debug!(child = label, "{line}");
             let mut kept = kept.lock().unwrap_or_else(PoisonError::into_inner);
@@ -146,4 +140,10 @@ async fn drain(
         }
         bytes.clear();
     }
+}
+
+fn redacted(text: String, secrets: &[SecretString]) -> String {
+    // A key from a file can have several lines.
+    let parts = secrets.iter().flat_map(|secret| secret.expose_secret().lines()).map(str::trim);
+    parts.filter(|part| part.len() > 1).fold(text, |text, part| text.replace(part, "[secret]"))
 }

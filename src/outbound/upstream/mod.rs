@@ -32,6 +32,9 @@ const REVIVAL_WAIT: Duration = Duration::from_secs(3);
 /// Says how to start the server, each time that it is started.
 #[async_trait]
 pub trait Launcher: Send + Sync {
+    /// This changes when a secret that the server is started with has been rotated.
+    fn settings_digest(&self) -> blake3::Hash;
+
     async fn prepare(&self) -> anyhow::Result<Launch>;
 }
 
@@ -44,13 +47,6 @@ pub struct Launch {
 pub struct TokenLife {
     pub digest: blake3::Hash,
     pub expires: Instant,
-}
-
-#[async_trait]
-impl Launcher for Endpoint {
-    async fn prepare(&self) -> anyhow::Result<Launch> {
-        Ok(Launch { endpoint: self.clone(), token: None })
-    }
 }
 
 /// The servers of one gateway, so that they can be stopped together.

@@ -14,15 +14,21 @@ const RENEWAL_MARGIN: Duration = Duration::from_secs(300);
 /// This close to a token's expiry, calls wait for the next token, since the old one could fail.
 const LAST_MOMENTS: Duration = Duration::from_secs(2);
 
+const ROTATION_POLL: Duration = Duration::from_secs(1);
+
 impl McpUpstream {
     pub(super) async fn supervise(self: Arc<Self>, children: Children) {
         let mut backoff = Duration::ZERO;
         loop {
-            let began = Instant::now();
+            let (began, settings) = (Instant::now(), self.launcher.settings_digest());
             let fault = match self.start(&children).await {
-                Ok((connection, launch)) => match self.serve(connection, launch, &children).await {
-                    Some(fault) => fault,
-                    None => continue,
+                Ok((connection, launch)) => tokio::select! {
+                    fault = self.serve(connection, launch, &children) => match fault {
+                        Some(fault) => fault,
+                        None => continue,
+                    },
+                    // The old server goes on until the new one is ready, and then finishes its calls.
+                    () = self.rotated(settings) => continue,
                 },
                 Err(error) => {
                     backoff = backoff.max(FIRST_BACKOFF);
@@ -43,6 +49,16 @@ impl McpUpstream {
             }
             backoff = (backoff * 2).clamp(FIRST_BACKOFF, LONGEST_BACKOFF);
         }
+    }
+
+    async fn rotated(&self, settings: blake3::Hash) {
+        while self.launcher.settings_digest() == settings {
+            sleep(ROTATION_POLL).await;
+        }
+        tracing::info!(
+            upstream = self.settings.name,
+            "a secret has changed, so it is started again"
+        );
     }
 
     async fn start(&self, children: &Children) -> anyhow::Result<(Arc<Connection>, Launch)> {

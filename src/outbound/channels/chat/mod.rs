@@ -19,7 +19,7 @@ pub use self::{
     interactions::{Dialog, InteractionHandler, Opening, Reply},
     message::{ApprovalMessage, Field},
 };
-use crate::config::{Config, ConfigError, Secret};
+use crate::config::{Config, ConfigError, Reloadable, Secret};
 use crate::domain::{Intent, Notice, OutgoingNotice, Receipt, Service, Status};
 use crate::gate::{Channel, Undeliverable};
 use crate::ledger::{Decisions, Queries};
@@ -186,7 +186,9 @@ pub fn secret(
     service: Service,
     key: &str,
     secret: Option<&Secret>,
-) -> Result<SecretString, ConfigError> {
-    let Some(Secret(setting)) = secret else { return Ok(SecretString::default()) };
-    config.read(&["channels", service.as_str(), key], setting)
+) -> Result<Reloadable<SecretString>, ConfigError> {
+    let Some(Secret(setting)) = secret else {
+        return Ok(Reloadable::fixed(SecretString::default()));
+    };
+    config.secret(&["channels", service.as_str(), key], setting)
 }

@@ -36,7 +36,7 @@ enum Input {
 }
 
 pub async fn listen(bot: Arc<Bot>, handler: Arc<InteractionHandler>) -> anyhow::Result<()> {
-    let mut http = HttpBuilder::new(bot.token.expose_secret());
+    let mut http = HttpBuilder::new(bot.token.get().expose_secret());
     if let Some(address) = &bot.redirected_to {
         // With its rate limiter on, serenity ignores the proxy.
         http = http.proxy(address.to_string()).ratelimiter_disabled(true);

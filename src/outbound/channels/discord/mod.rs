@@ -22,7 +22,7 @@ use super::{
     chat::{self, ApprovalMessage, Chat, InteractionHandler},
     endpoint::{Endpoint, send},
 };
-use crate::config::{ChatTable, Config, ConfigError};
+use crate::config::{ChatTable, Config, ConfigError, Reloadable};
 use crate::domain::Service;
 use crate::gate::Undeliverable;
 use crate::system::http::Address;
@@ -39,7 +39,7 @@ pub async fn post_to_webhook(
 }
 
 pub struct Bot {
-    token: SecretString,
+    token: Reloadable<SecretString>,
     channel: String,
     api: Endpoint,
     redirected_to: Option<Address>,
@@ -60,7 +60,8 @@ impl Bot {
     }
 
     async fn request(&self, method: Method, path: &str) -> anyhow::Result<RequestBuilder> {
-        let token = self.token.expose_secret().trim_start_matches("Bot ");
+        let token = self.token.get();
+        let token = token.expose_secret().trim_start_matches("Bot ");
         let agent = concat!("DiscordBot (countersign, ", env!("CARGO_PKG_VERSION"), ")");
         let request = self.api.request(method, &format!("/api/v10{path}")).await?;
         Ok(request.header("authorization", format!("Bot {token}")).header("user-agent", agent))

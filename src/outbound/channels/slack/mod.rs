@@ -15,7 +15,7 @@ use super::{
     chat::{self, ApprovalMessage, Chat, InteractionHandler},
     endpoint::{Endpoint, send},
 };
-use crate::config::{ChatTable, Config, ConfigError};
+use crate::config::{ChatTable, Config, ConfigError, Reloadable};
 use crate::domain::Service;
 use crate::gate::Undeliverable;
 
@@ -27,8 +27,8 @@ pub async fn post_to_webhook(
 }
 
 pub struct Bot {
-    bot_token: SecretString,
-    app_token: SecretString,
+    bot_token: Reloadable<SecretString>,
+    app_token: Reloadable<SecretString>,
     channel: String,
     api: Endpoint,
 }
@@ -53,13 +53,13 @@ impl Bot {
     /// Nothing that was sent may come back in the cause, since it can hold a code or a sign-in link.
     async fn call_as(
         &self,
-        token: &SecretString,
+        token: &Reloadable<SecretString>,
         method: &str,
         body: &Value,
     ) -> Result<Value, Undeliverable> {
         let request = self.api.request(Method::POST, &format!("/{method}")).await?;
         let request = request.header("content-type", "application/json; charset=utf-8");
-        let request = request.bearer_auth(token.expose_secret()).json(body);
+        let request = request.bearer_auth(token.get().expose_secret()).json(body);
         let reply = send(request).await.context("Slack could not be reached")?.success()?;
         match reply["error"].as_str().filter(|code| is_error_name(code)) {
             _ if reply["ok"] == true => Ok(reply),
@@ -112,9 +112,9 @@ impl Chat for Bot {
     }
 
     async fn check_tokens(&self) -> anyhow::Result<()> {
-        let (bot, app) = (self.bot_token.expose_secret(), self.app_token.expose_secret());
+        let (bot, app) = (self.bot_token.get(), self.app_token.get());
         ensure!(
-            !bot.starts_with("xapp-") && !app.starts_with("xoxb-"),
+            !bot.expose_secret().starts_with("xapp-") && !app.expose_secret().starts_with("xoxb-"),
             "the tokens are swapped: bot_token starts with xoxb-, and app_token with xapp-"
         );
         let tested = self.call("auth.test", &json!({})).await;

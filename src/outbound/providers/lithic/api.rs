@@ -5,6 +5,7 @@ use reqwest::{Method, RequestBuilder};
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::Value;
 
+use crate::config::Reloadable;
 use crate::domain::{Charge, clipped, visible};
 use crate::outbound::providers::rest::{Hosts, Rest};
 use crate::simulator;
@@ -21,12 +22,16 @@ const MAX_MINOR: u64 = 1_000_000_000_000;
 
 pub struct Api {
     pub rest: Rest,
-    pub key: SecretString,
+    pub key: Reloadable<SecretString>,
 }
 
 impl Api {
     pub async fn request(&self, method: Method, path: &str) -> anyhow::Result<RequestBuilder> {
-        Ok(self.rest.request(method, path).await?.header("authorization", self.key.expose_secret()))
+        Ok(self
+            .rest
+            .request(method, path)
+            .await?
+            .header("authorization", self.key.get().expose_secret()))
     }
 
     /// Sends a request that is safe to repeat. An error does not say whether it arrived.

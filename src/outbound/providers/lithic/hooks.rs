@@ -10,6 +10,7 @@ use super::{
     Lithic,
     api::{snapshot, token},
 };
+use crate::config::Reloadable;
 use crate::domain::{
     Authorization, Currency, Draft, Money, Response, SigningKey, clipped, visible,
 };
@@ -23,11 +24,12 @@ const DECIDE_WITHIN: Duration = Duration::from_secs(2);
 
 impl Lithic {
     pub(super) async fn answer(&self, callback: &Callback<'_>) -> (u16, Value) {
-        let is_signed = |key: &Option<SigningKey>| {
+        let is_signed = |key: &Option<Reloadable<SigningKey>>| {
             let header = |name: &str| {
                 callback.headers.iter().find(|(it, _)| *it == name).map(|(_, value)| *value)
             };
-            key.as_ref().is_some_and(|key| key.verifies(header, callback.body, Timestamp::now()))
+            key.as_ref()
+                .is_some_and(|key| key.get().verifies(header, callback.body, Timestamp::now()))
         };
         let body = || serde_json::from_slice::<Value>(callback.body).unwrap_or_default();
         match callback.route {

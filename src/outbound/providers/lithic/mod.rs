@@ -7,7 +7,7 @@ use anyhow::{Context, bail, ensure};
 use async_trait::async_trait;
 use jiff::Timestamp;
 use reqwest::{Method, RequestBuilder};
-use secrecy::SecretString;
+
 use serde_json::{Value, json};
 
 use self::api::{Api, HOSTS, snapshot};
@@ -15,7 +15,7 @@ use super::{
     built_in::{self, BuiltInTools},
     rest::Rest,
 };
-use crate::config::{Config, ConfigError, Secret, UpstreamConfig};
+use crate::config::{Config, ConfigError, Reloadable, Secret, UpstreamConfig};
 use crate::domain::{
     Account, Call, Currency, Delivery, Descriptors, Environment, Intent, IntentId, Money, Object,
     Period, SigningKey, Terms, VirtualCard, as_uuid, quoted,
@@ -34,8 +34,8 @@ pub struct Lithic {
     queries: Queries,
     cards: Cards,
     name: String,
-    asa_key: Option<SigningKey>,
-    webhook_key: Option<SigningKey>,
+    asa_key: Option<Reloadable<SigningKey>>,
+    webhook_key: Option<Reloadable<SigningKey>>,
     descriptors: Descriptors,
     lifetime: Period,
 }
@@ -51,14 +51,13 @@ impl Lithic {
         let is_simulated = environment == Environment::Simulator;
         let keys = |key: &'static str| ["upstreams", &upstream.name, key];
         let signing_key = |key, secret: &Option<Secret>, simulated| match secret {
-            _ if is_simulated => Ok(Some(SigningKey::parse(simulated)?)),
-            Some(secret) => config.read_as(&keys(key), &secret.0, SigningKey::parse).map(Some),
+            _ if is_simulated => Ok(Some(Reloadable::fixed(SigningKey::parse(simulated)?))),
+            Some(secret) => config.reloadable(&keys(key), &secret.0, SigningKey::parse).map(Some),
             None => Ok(None),
         };
         let key = match &table.api_key {
-            _ if is_simulated => "simulator".into(),
-            Some(secret) => config.read(&keys("api_key"), &secret.0)?,
-            None => SecretString::default(),
+            Some(secret) if !is_simulated => config.secret(&keys("api_key"), &secret.0)?,
+            _ => Reloadable::fixed("simulator".into()),
         };
         // A key can be rotated, and cards must outlast that, so it does not name the account.
         let id = format!("lithic:{}", table.account.as_deref().unwrap_or_default());

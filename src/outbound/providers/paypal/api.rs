@@ -8,7 +8,7 @@ use secrecy::{ExposeSecret, SecretString};
 use serde_json::Value;
 use tokio::{sync::Mutex, time::Instant};
 
-use crate::config::{Config, ConfigError, UpstreamConfig};
+use crate::config::{Config, ConfigError, Reloadable, UpstreamConfig};
 use crate::domain::{CREDENTIALS, Environment, Period};
 use crate::outbound::providers::rest::{Hosts, Rest};
 use crate::simulator;
@@ -27,8 +27,9 @@ const LONGEST_TOKEN_SECONDS: u64 = 24 * 3600;
 pub struct Api {
     pub environment: Environment,
     pub facts_timeout: Period,
+    /// This names the account, so only a restart can change it.
     client_id: SecretString,
-    client_secret: SecretString,
+    client_secret: Reloadable<SecretString>,
     rest: Rest,
     token: Mutex<Option<Token>>,
 }
@@ -45,14 +46,14 @@ impl Api {
         // Real credentials are never sent to a simulator, so there they need not be set.
         let credential = |key, setting: Option<_>| match setting {
             Some(setting) if environment != Environment::Simulator => {
-                config.read(&["upstreams", &upstream.name, key], setting)
+                config.secret(&["upstreams", &upstream.name, key], setting)
             }
-            _ => Ok("simulator".into()),
+            _ => Ok(Reloadable::fixed("simulator".into())),
         };
         let client_secret = table.client_secret.as_ref().map(|secret| &secret.0);
         Ok(Self {
             environment,
-            client_id: credential("client_id", table.client_id.as_ref())?,
+            client_id: credential("client_id", table.client_id.as_ref())?.get(),
             client_secret: credential("client_secret", client_secret)?,
             rest: Rest::new(HOSTS, config, upstream),
             token: Mutex::default(),
@@ -77,14 +78,17 @@ impl Api {
             .rest
             .request(Method::POST, "/v1/oauth2/token")
             .await?
-            .basic_auth(self.client_id.expose_secret(), Some(self.client_secret.expose_secret()))
+            .basic_auth(
+                self.client_id.expose_secret(),
+                Some(self.client_secret.get().expose_secret()),
+            )
             .form(&[("grant_type", "client_credentials")]);
         let response = request.send().await.map_err(http::failure);
         let response = response.with_context(|| format!("cannot reach {address} for a token"))?;
         let status = response.status();
         ensure!(
             status != StatusCode::UNAUTHORIZED,
-            "PayPal rejected client_id and client_secret; check that they belong to a {} app",
+            "PayPal rejected client_id and client_secret; check that they belong to one {} app, and restart if client_id has changed",
             self.environment
         );
         let body = http::json_body(response).await?;

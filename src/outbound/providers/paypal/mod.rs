@@ -10,9 +10,12 @@ use async_trait::async_trait;
 use secrecy::ExposeSecret;
 
 pub use self::api::Api;
-use super::node::{Package, Toolchain};
+use super::{
+    configured::ConfiguredServer,
+    node::{Package, Toolchain},
+};
 use crate::domain::Environment;
-use crate::outbound::upstream::{Endpoint, Launch, Launcher, Program, TokenLife};
+use crate::outbound::upstream::{Endpoint, Launch, Launcher, TokenLife};
 
 const LAUNCHER: &str = "launcher.cjs";
 
@@ -27,15 +30,19 @@ pub const PACKAGE: Package = Package {
 
 pub struct Server {
     pub api: Arc<Api>,
-    pub program: Program,
+    pub configured: ConfiguredServer,
     /// This is set when the bundled launcher is used in place of a configured command.
     pub bundled: Option<Toolchain>,
 }
 
 #[async_trait]
 impl Launcher for Server {
+    fn settings_digest(&self) -> blake3::Hash {
+        self.configured.settings_digest()
+    }
+
     async fn prepare(&self) -> anyhow::Result<Launch> {
-        let mut program = self.program.clone();
+        let mut program = self.configured.program();
         if let Some(toolchain) = &self.bundled {
             program.path = toolchain.node()?.into();
             program.arguments = vec![toolchain.install(&PACKAGE).await?.join(LAUNCHER).into()];
@@ -49,7 +56,8 @@ impl Launcher for Server {
         let token = self.api.fetch_token().await?;
         let digest = blake3::hash(token.secret.expose_secret().as_bytes());
         let life = TokenLife { digest, expires: token.expires };
-        program.secrets.push(("PAYPAL_ACCESS_TOKEN".to_owned(), token.secret));
+        program.env.push(("PAYPAL_ACCESS_TOKEN".to_owned(), token.secret.expose_secret().into()));
+        program.secrets.push(token.secret);
         Ok(Launch { endpoint: Endpoint::Program(program), token: Some(life) })
     }
 }
