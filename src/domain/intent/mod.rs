@@ -1,5 +1,6 @@
 //! An intent: one write, or one held read, from its arrival to its end.
 
+mod balance;
 mod proof;
 mod records;
 mod recovery;
@@ -13,8 +14,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 pub use self::{
+    balance::complete_facts,
     proof::{Report, Settlement},
-    records::{Evidence, complete_facts},
+    records::Evidence,
     recovery::Recovery,
     repeat::{Repeat, classify, look_alikes},
     status::{Remark, Status, Step},
