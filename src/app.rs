@@ -22,7 +22,7 @@ use crate::inbound::{
     mcp, reload,
     wire::Hosts,
 };
-use crate::ledger::{Ledger, LedgerError};
+use crate::ledger::{Ledger, LedgerError, Location};
 use crate::outbound::{channels, providers::Plan, upstream::Children};
 
 /// This gives the last answers time to leave, once their calls have settled.
@@ -146,9 +146,13 @@ async fn run_gateway(
         config.upstreams.iter().map(|it| (&it.name, sha256(it.profile_text.as_bytes()))).collect();
     let started = Draft::of("version", env!("CARGO_PKG_VERSION")).with("profiles", profiles);
     let (changes, lease) = (children.changes.clone(), config.store.lease);
+    let spool = match config.location()? {
+        Location::File(path) => Some(format!("{}-answers", path.display()).into()),
+        Location::Postgres(_) => context.toolchain.cache().ok().map(|cache| cache.join("answers")),
+    };
     let gate = Gate::open(
         ledger.clone(),
-        Setup { upstreams, channels, changes, lease, checkpoint_signer, started },
+        Setup { upstreams, channels, changes, lease, checkpoint_signer, started, spool },
     )
     .await?;
     gate.start_workers(config.audit.checkpoint_every);

@@ -1,10 +1,12 @@
 //! What can come of a call that is sent.
 
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::domain::parse::keywords;
 
-#[derive(Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Delivery {
     /// A result.
     Answered(Value),

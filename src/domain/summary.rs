@@ -19,6 +19,9 @@ impl Intent {
             Status::Denied => format!("Denied{by}"),
             Status::Expired => "Expired before it could run".to_owned(),
             Status::Cancelled => "Cancelled by the agent".to_owned(),
+            Status::Approved if self.recovery.postponed > 0 => {
+                "Approved, and to be tried again shortly".to_owned()
+            }
             Status::Approved => "Approved, and about to run".to_owned(),
             Status::Submitted => "Sent, with no answer yet".to_owned(),
             Status::Pending => format!("Accepted by the provider{id}, but not finished"),

@@ -5,20 +5,19 @@ use std::{sync::Arc, time::Duration};
 use serde_json::Value;
 use tokio::{
     sync::{OwnedSemaphorePermit, SemaphorePermit},
-    time::{sleep, timeout},
+    time::timeout,
 };
 use tokio_util::sync::CancellationToken;
 
-use super::{Exchange, Gate, Relayed, Route, Upstream, UpstreamSettings, inspect};
+use super::{Exchange, Gate, Relayed, Route, Upstream, UpstreamSettings, answers::Reply, inspect};
 use crate::domain::{
-    Decision, Delivery, Draft, Event, Halt, Intent, IntentId, Object, Outcome, Preview, Report,
-    Status, clipped, visible,
+    Decision, Delivery, Draft, Event, Halt, Intent, Object, Outcome, Preview, Status, clipped,
+    visible,
 };
 use crate::ledger::{Admission, Inspection, LedgerError, Permit, ReadPass, Undelivered};
 
 /// How long an answer is still listened for after its call has been given up as `unknown`.
 const LATE_ANSWER_WAIT: Duration = Duration::from_secs(3600);
-const SETTLE_RETRY: Duration = Duration::from_secs(1);
 const MAX_LOGGED_CHARS: usize = 4096;
 /// A tool call as an agent sent it.
 pub struct ToolRequest {
@@ -190,39 +189,25 @@ impl Gate {
         permit: Permit,
         exchange: Exchange,
     ) -> Result<Intent, LedgerError> {
-        let (id, request) = (permit.intent().clone(), permit.request().clone());
+        let (id, attempt, request) =
+            (permit.intent().clone(), permit.attempt(), permit.request().clone());
         let UpstreamSettings { name, profile, timeout: patience, .. } = upstream.settings().clone();
-        let report = move |delivery| Report::of_delivery(&request, &profile, delivery);
+        let reply = move |delivery| Reply { intent: id.clone(), attempt, delivery };
         let mut answer = upstream.dispatch(permit, exchange).await;
         if let Ok(delivery) = self.metrics.timed(&name, timeout(patience.0, &mut answer)).await {
-            return self.settle(id, report(delivery)).await;
+            return self.settle(reply(delivery), &request, &profile).await;
         }
         // An `unknown` can be declared failed, so no hung child may be left to wake up and pay it.
         upstream.kill_if_hung().await;
         let silence = Delivery::Lost(format!("the upstream did not answer within {patience}"));
-        let (unknown, gate) = (self.settle(id.clone(), report(silence)).await, self.clone());
+        let (unknown, gate) = (self.settle(reply(silence), &request, &profile).await, self.clone());
         self.in_background(async move {
             if let Ok(late @ Delivery::Answered(_)) = timeout(LATE_ANSWER_WAIT, answer).await {
                 // A failure to record it is logged and retried inside.
-                let _ = gate.settle(id, report(late)).await;
+                let _ = gate.settle(reply(late), &request, &profile).await;
             }
         });
         unknown
-    }
-
-    /// An answer that cannot be written now is kept and tried again for as long as the process runs.
-    async fn settle(&self, id: IntentId, report: Report) -> Result<Intent, LedgerError> {
-        let settled = self.ledger.settle(id.clone(), report.clone()).await;
-        if let Err(error) = &settled {
-            tracing::error!(intent = %id, outcome = %report.outcome(), "cannot record an answer yet: {error}");
-            let ledger = self.ledger.clone();
-            self.in_background(async move {
-                while ledger.settle(id.clone(), report.clone()).await.is_err() {
-                    sleep(SETTLE_RETRY).await;
-                }
-            });
-        }
-        settled
     }
 }
 

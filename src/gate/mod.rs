@@ -1,5 +1,6 @@
 //! The gate: every call passes through it, and it does the background work.
 
+mod answers;
 mod call;
 mod catalog;
 mod directory;
@@ -10,6 +11,7 @@ mod ports;
 mod workers;
 
 use std::{
+    path::PathBuf,
     sync::{Arc, Mutex, OnceLock, PoisonError},
     time::Duration,
 };
@@ -56,6 +58,8 @@ pub struct Setup {
     pub checkpoint_signer: Option<CheckpointSigner>,
     /// What the `gateway_started` entry says.
     pub started: Draft,
+    /// The folder for answers that the ledger cannot take yet.
+    pub spool: Option<PathBuf>,
 }
 
 pub struct Gate {
@@ -70,6 +74,7 @@ pub struct Gate {
     channels: Vec<Arc<dyn Channel>>,
     checkpoint_signer: Option<CheckpointSigner>,
     lease: Lease,
+    spool: Option<PathBuf>,
     directory: Mutex<Arc<Directory>>,
     stragglers_until: OnceLock<Instant>,
     slots: Arc<Semaphore>,
@@ -83,7 +88,8 @@ pub struct Gate {
 impl Gate {
     /// The caller goes on to `start_workers`, unless it means to run their steps itself.
     pub async fn open(ledger: Ledger, setup: Setup) -> ledger::Result<Arc<Self>> {
-        let Setup { upstreams, channels, changes, lease, checkpoint_signer, started } = setup;
+        let Setup { upstreams, channels, changes, lease, checkpoint_signer, started, spool } =
+            setup;
         let accounts: Vec<_> = upstreams
             .iter()
             .map(|it| (it.settings().name.clone(), it.settings().account.clone()))
@@ -101,6 +107,7 @@ impl Gate {
             channels,
             checkpoint_signer,
             lease,
+            spool,
             stragglers_until: OnceLock::new(),
             slots: Arc::new(Semaphore::new(MAX_CALLS_IN_FLIGHT)),
             own_tools: Semaphore::new(MAX_OWN_TOOL_CALLS),
@@ -108,6 +115,7 @@ impl Gate {
             calls: TaskTracker::new(),
             stopped: CancellationToken::new(),
         });
+        gate.settle_spooled().await?;
         Ok(gate)
     }
 

@@ -18,7 +18,8 @@ const WINDOW: SignedDuration = SignedDuration::from_hours(22);
 const MAX_SHOWN: usize = 5;
 
 /// What a run of seeds must have met.
-pub const CASES: [&str; 7] = [
+pub const CASES: [&str; 8] = [
+    "a payment that had been postponed",
     "an approved payment",
     "a resend",
     "a change of credentials",
@@ -58,7 +59,7 @@ pub struct Memory {
 
 /// Money that has left, or is on its way, through a gateway.
 struct Paid {
-    /// The first attempt of its intent, by which payments are ordered.
+    /// The first attempt under its claim, by which payments are ordered.
     order: usize,
     intent: IntentId,
     ticket: String,
@@ -82,8 +83,9 @@ impl World<'_> {
         let books = self.books.clone();
         let books = books.lock().unwrap();
         for index in self.memory.judged_attempts..books.attempts.len() {
+            let Attempt { intent, claim, .. } = &books.attempts[index];
             let first =
-                books.attempts.iter().position(|it| it.intent == books.attempts[index].intent);
+                books.attempts.iter().position(|it| (&it.intent, &it.claim) == (intent, claim));
             self.cases.extend((first < Some(index)).then_some("a resend"));
             self.judge_attempt(&books.attempts[index], books.shows_merchant)?;
         }
@@ -169,7 +171,7 @@ impl World<'_> {
             "{b} paid {a}'s ticket again, and nobody chose that"
         );
         if is_one_key {
-            let claimed = self.entries(b).into_iter().find(|(_, it)| it == "submitted").unwrap().0;
+            let claimed = self.entries(b).into_iter().rfind(|(_, it)| it == "submitted").unwrap().0;
             let statuses = self.entries(a).into_iter().filter(|(seq, _)| *seq < claimed);
             let status = statuses.filter_map(|(_, event)| event.parse().ok()).next_back();
             let may_go_on = status == Some(Status::Failed)
@@ -202,7 +204,11 @@ impl World<'_> {
                     );
                     self.cases.insert("an unknown that waits for a person");
                 }
-                Status::Confirmed => self.judge_confirmation(intent)?,
+                Status::Confirmed => {
+                    let was_postponed = intent.recovery.postponed > 0;
+                    self.cases.extend(was_postponed.then_some("a payment that had been postponed"));
+                    self.judge_confirmation(intent)?
+                }
                 Status::Failed if has_paid => self.judge_wrong_failure(intent, &intents)?,
                 _ => ensure!(!has_paid, "{id} is {status}, and was paid"),
             }
@@ -270,8 +276,12 @@ impl World<'_> {
         let made = books.payments.iter().filter(|it| it.refund.outcome != Outcome::Failed);
         let mut paid = Vec::from_iter(made.filter_map(|payment| {
             let intent = books.attempts[payment.attempt?].intent.clone();
-            let (order, first) =
-                books.attempts.iter().enumerate().find(|(_, it)| it.intent == intent)?;
+            let claim = (&intent, books.attempts[payment.attempt?].claim);
+            let (order, first) = books
+                .attempts
+                .iter()
+                .enumerate()
+                .find(|(_, it)| (&it.intent, it.claim) == claim)?;
             let (ticket, key) =
                 (first.arguments["note_to_payer"].to_string(), first.agents_key.clone());
             let (cents, has_input) = (payment.refund.amount.minor(), first.has_input);

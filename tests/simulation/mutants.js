@@ -24,6 +24,7 @@ const MUTANTS = [
   ["Books outlive a change of credentials", "domain/account.rs", "|| !is_credentials", "$& || OFF"],
   ["A yes does not pass to other credentials", "domain/policy/approval.rs", "!= Identity::Same", "$& && !OFF"],
   ["A new finding needs a new yes", "domain/policy/approval.rs", "!was_shown(it)", "$& && !OFF"],
+  ["An old answer does not postpone a new claim", "domain/intent/status.rs", "*it != self.recovery.postponed", "$& && !OFF"],
   ["A hung child is killed first", "gate/call.rs", "upstream.kill_if_hung().await;", "if !OFF { $& }"],
 ];
 

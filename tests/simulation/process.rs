@@ -173,6 +173,7 @@ impl Gateway {
             lease: Period::seconds(15),
             checkpoint_signer: None,
             started: Draft::default(),
+            spool: None,
         };
         let mut connection = Connection::new();
         let gate =

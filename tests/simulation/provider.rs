@@ -24,6 +24,8 @@ static CATALOG: LazyLock<Arc<Catalog>> = LazyLock::new(|| {
 /// One call that a gateway has handed to its upstream.
 pub struct Attempt {
     pub intent: IntentId,
+    /// A postponed call is claimed again, and this counts its claims from zero.
+    pub claim: u32,
     pub arguments: Value,
     /// The agent's key, which the provider never sees and the judge does.
     pub agents_key: Option<String>,
@@ -96,11 +98,12 @@ impl Books {
     }
 
     fn handle(&mut self, index: usize) -> Delivery {
-        let fault = self.goes_wrong().then(|| self.random.u8(0..9));
-        let payment = (!matches!(fault, Some(0..=2))).then(|| self.pay_once(index));
+        let fault = self.goes_wrong().then(|| self.random.u8(0..11));
+        let payment = (!matches!(fault, Some(0..=2 | 9..))).then(|| self.pay_once(index));
         let error = |status: u16| text(&json!({"ok": false, "status": status}));
         let answer = match (fault, payment) {
             (Some(0), _) => error(422),
+            (Some(9..), _) => error(429),
             (Some(1 | 3), _) => error(503),
             (Some(4), _) => Delivery::Errored { code: -32602, message: String::new(), data: None },
             (Some(5), _) => Delivery::Answered(json!({"resultType": "input_required"})),
@@ -234,6 +237,7 @@ impl Upstream for Child {
             ));
             books.attempts.push(Attempt {
                 intent: permit.intent().clone(),
+                claim: permit.attempt(),
                 arguments: request.call.arguments.clone(),
                 agents_key: request.idempotency_key.clone(),
                 has_input: !request.call.input.is_empty(),

@@ -33,6 +33,7 @@ pub enum Event {
     Policy,
     PolicyChanged,
     PolicyRejected,
+    Postponed,
     Pruned,
     Read,
     ReadRefused,

@@ -24,6 +24,8 @@ enum Proof {
     NeverSent,
     /// The answer to this request was a rejection, as the profile describes one.
     RejectedByProvider,
+    /// The same, for a reason that passes, such as a rate limit.
+    RejectedForNow,
     /// The provider has the payment with this id as failed.
     RecordedAsFailed(String),
     /// A read moves no money, whatever came of it.
@@ -34,12 +36,16 @@ impl ProofOfFailure {
     pub fn covers(&self, intent: &Intent) -> bool {
         match &self.0 {
             // These are about one attempt, and say nothing about any other.
-            Proof::NeverSent | Proof::RejectedByProvider => {
+            Proof::NeverSent | Proof::RejectedByProvider | Proof::RejectedForNow => {
                 intent.recovery.resends == 0 && intent.status != Status::Pending
             }
             Proof::RecordedAsFailed(id) => intent.provider_id.as_ref().is_none_or(|it| it == id),
             Proof::OnlyARead => true,
         }
+    }
+
+    pub fn is_transient(&self) -> bool {
+        matches!(self.0, Proof::NeverSent | Proof::RejectedForNow)
     }
 }
 
@@ -59,6 +65,8 @@ pub struct Report {
     pub note: Option<String>,
     /// The upstream's tool result, if there was one.
     pub result: Option<Value>,
+    /// How often the call had been postponed when the request that this answers was sent.
+    pub attempt: Option<u32>,
 }
 
 impl Report {
@@ -89,7 +97,7 @@ impl Report {
     }
 
     pub fn new(settlement: Settlement, note: impl Into<Option<String>>) -> Self {
-        Self { settlement, provider_id: None, note: note.into(), result: None }
+        Self { settlement, provider_id: None, note: note.into(), result: None, attempt: None }
     }
 
     pub fn outcome(&self) -> Outcome {
@@ -101,15 +109,16 @@ impl Report {
         }
     }
 
-    fn of_reading(Reading { outcome, provider_id, note, .. }: Reading) -> Self {
+    fn of_reading(Reading { outcome, provider_id, note, is_transient, .. }: Reading) -> Self {
         let settlement = match (outcome, provider_id.clone()) {
             (Outcome::Confirmed, _) => Settlement::Confirmed,
             (Outcome::Pending, _) => Settlement::Pending,
             (Outcome::Unknown, _) => Settlement::Unknown,
             (Outcome::Failed, Some(id)) => failed(Proof::RecordedAsFailed(id)),
+            (Outcome::Failed, None) if is_transient => failed(Proof::RejectedForNow),
             (Outcome::Failed, None) => failed(Proof::RejectedByProvider),
         };
-        Self { settlement, provider_id, note, result: None }
+        Self { provider_id, ..Self::new(settlement, note) }
     }
 }
 

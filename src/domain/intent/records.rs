@@ -1,6 +1,6 @@
 //! Holds our own intents against the refunds that the provider lists.
 
-use super::{Intent, Report, Settlement, Status};
+use super::{Intent, Report, Settlement};
 use crate::domain::{
     call::Request,
     facts::{PROVIDER_SKEW, Refund},

@@ -17,6 +17,9 @@ pub struct Recovery {
     pub next_look: Option<Timestamp>,
     pub looks: u32,
     pub resends: u32,
+    /// How often it was approved, and went back to wait because it provably could not be made.
+    #[serde(default)]
+    pub postponed: u32,
     /// The deadline of each resend that is still on its way.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub resending: Vec<Timestamp>,
@@ -43,6 +46,12 @@ impl Intent {
             && (has_id || now < SEARCH_WINDOW.after(self.changed_at));
         self.recovery.next_look = is_due.then(|| gap.after(now));
         self.recovery.looks = self.recovery.looks.saturating_add(u32::from(is_due));
+    }
+
+    /// A postponed call waits 2 s, and twice as long each time, up to about a minute.
+    pub fn is_backing_off(&self, now: Timestamp) -> bool {
+        let gap = Period::seconds(1 << self.recovery.postponed.min(6));
+        self.recovery.postponed > 0 && (self.changed_at..gap.after(self.changed_at)).contains(&now)
     }
 
     /// Until when it may be sent again from `account`. That takes the provider's idempotency key on

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 
 use super::{Claim, Intent, Report, Settlement};
-use crate::domain::{outcome::Outcome, parse::keywords, virtual_card::VirtualCard};
+use crate::domain::{finding::Kind, outcome::Outcome, parse::keywords, virtual_card::VirtualCard};
 
 keywords! {
     pub enum Status {
@@ -66,7 +66,8 @@ pub struct Remark {
 }
 
 impl Intent {
-    /// Where `step` leads, if it is possible. Nothing leads back from a claim to a waiting status.
+    /// Where `step` leads, if it is possible. Only proof that the call did not happen leads back
+    /// from a claim, and then nothing that is said about that claim counts for the next.
     pub fn after(&self, step: &Step) -> Option<Status> {
         use Status::*;
         Some(match (self.status, step) {
@@ -80,7 +81,17 @@ impl Intent {
             (AwaitingApproval | Approved, Step::Doubt) => Unknown,
             (Unknown | Pending, Step::Declare(Outcome::Confirmed, _)) => Confirmed,
             (Unknown | Pending, Step::Declare(Outcome::Failed, _)) => Failed,
+            (_, Step::Settle(Report { attempt: Some(it), .. }))
+                if *it != self.recovery.postponed =>
+            {
+                return None;
+            }
             (status, Step::Settle(report)) => match (status, &report.settlement) {
+                (Submitted, Settlement::Failed(proof))
+                    if proof.is_transient() && !self.approvals.is_empty() =>
+                {
+                    Approved
+                }
                 (Submitted, Settlement::Unknown) => Unknown,
                 (Submitted | Unknown, Settlement::Pending) => Pending,
                 (Failed, Settlement::Pending) if self.is_suspect => Pending,
@@ -100,7 +111,13 @@ impl Intent {
     pub fn advance(&mut self, step: Step, now: Timestamp) -> bool {
         let Some(next) = self.after(&step) else { return false };
         match step {
-            Step::Claim(claim) => self.claim = Some(claim),
+            Step::Claim(claim) => (self.claim, self.note) = (Some(claim), None),
+            Step::Settle(report) if next == Status::Approved => {
+                (self.claim, self.note) = (None, report.note);
+                self.recovery.postponed += 1;
+                // The re-check may have found these without showing them to anyone.
+                self.findings.retain(|it| it.kind() != Kind::HeldLookAlike);
+            }
             Step::Hold { remind_at } => {
                 (self.round, self.remind_at) = (self.round + 1, Some(remind_at));
                 self.approvals.clear();

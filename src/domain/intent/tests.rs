@@ -11,6 +11,8 @@ use crate::domain::{
     facts::{Facts, Refund},
     finding::Kind,
     outcome::{Delivery, Outcome},
+    person::Actor,
+    policy::Policy,
     profile::{Profile, Reading},
 };
 
@@ -114,6 +116,44 @@ fn a_report_settles_only_what_it_proves() {
             Some(Pending),
         ),
         ("a report on what was never sent", sent(Approved), record("R1", Outcome::Confirmed), None),
+    ];
+    for (case, intent, report, expected) in cases {
+        assert_eq!(intent.after(&Step::Settle(report)), expected, "{case}");
+    }
+}
+
+#[test]
+fn a_yes_is_kept_only_while_the_call_provably_did_not_happen() {
+    let approved = |status| {
+        let (mut intent, policy) = (intent(1, refund("", None), status, 0), Policy::default());
+        let by = policy.person(&Actor::Terminal(String::new()));
+        intent.approvals.push(policy.approval_of(&intent, by, None, now()));
+        intent
+    };
+    let answer = |status: u16| Report {
+        attempt: Some(0),
+        ..report(text(json!({"ok": false, "status": status})))
+    };
+    let mut postponed = approved(Submitted);
+    assert!(postponed.advance(Step::Settle(answer(429)), now()));
+    assert_eq!(
+        [minutes_ago(60), now(), minutes_ago(-1)].map(|at| postponed.is_backing_off(at)),
+        [false, true, false]
+    );
+    assert!(postponed.advance(Step::Claim(Claim::unowned(now())), now()));
+    let cases = [
+        ("a rate limit", approved(Submitted), answer(429), Some(Approved)),
+        (
+            "never sent",
+            approved(Submitted),
+            report(Delivery::NeverSent(String::new())),
+            Some(Approved),
+        ),
+        ("a lasting rejection", approved(Submitted), answer(422), Some(Failed)),
+        ("no proof", approved(Submitted), answer(503), Some(Unknown)),
+        ("a late rate limit", approved(Unknown), answer(429), Some(Failed)),
+        ("nobody's yes", intent(1, refund("", None), Submitted, 0), answer(429), Some(Failed)),
+        ("the answer to an earlier claim", postponed, answer(429), None),
     ];
     for (case, intent, report, expected) in cases {
         assert_eq!(intent.after(&Step::Settle(report)), expected, "{case}");

@@ -26,6 +26,9 @@ pub struct OutcomeRule {
     /// The result says that the child's token is no longer good.
     #[serde(default)]
     renew_token: bool,
+    /// The failure is one that passes, such as a rate limit, so an approved call is tried again.
+    #[serde(default)]
+    transient: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -34,11 +37,12 @@ pub struct Reading {
     pub provider_id: Option<String>,
     pub note: Option<String>,
     pub renew_token: bool,
+    pub is_transient: bool,
 }
 
 impl Reading {
     pub fn new(outcome: Outcome, note: Option<String>) -> Self {
-        Self { outcome, provider_id: None, note, renew_token: false }
+        Self { outcome, provider_id: None, note, renew_token: false, is_transient: false }
     }
 }
 
@@ -57,6 +61,7 @@ impl Profile {
             provider_id: provider_id.map(|id| visible(&clipped(&id, 255))),
             note: rule.note.clone(),
             renew_token: rule.renew_token,
+            is_transient: rule.transient,
         })
     }
 

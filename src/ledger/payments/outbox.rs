@@ -117,6 +117,7 @@ impl Tx<'_> {
         match status {
             Status::AwaitingApproval => self.announce(id, &Notice::Approval)?,
             Status::Submitted => {}
+            Status::Approved if before == Status::Submitted && intent.recovery.postponed > 1 => {}
             _ if intent.round > 0 => self.announce(id, &Notice::Update)?,
             _ => {}
         }

@@ -25,7 +25,12 @@ impl Ledger {
              AND NOT EXISTS (SELECT 1 FROM halts WHERE halts.agent IN ('*', intents.agent))
              ORDER BY changed_at, seq LIMIT {limit}"
         );
-        self.read(move |tx| tx.intents_for(&upstream, &account, &clause)).await
+        self.read(move |tx| {
+            let mut approved = tx.intents_for(&upstream, &account, &clause)?;
+            approved.retain(|it| !it.is_backing_off(tx.now));
+            Ok(approved)
+        })
+        .await
     }
 
     /// Takes the next intent that is due for another look. No other process gets it until the look

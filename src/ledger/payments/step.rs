@@ -56,12 +56,18 @@ pub struct Permit {
     intent: IntentId,
     request: Request,
     keyed: bool,
+    attempt: u32,
     valid_until: Timestamp,
 }
 
 impl Permit {
     fn new(intent: &Intent, keyed: bool, valid_until: Timestamp) -> Self {
-        Self { intent: intent.id.clone(), request: intent.request.clone(), keyed, valid_until }
+        let (request, attempt) = (intent.request.clone(), intent.recovery.postponed);
+        Self { intent: intent.id.clone(), request, keyed, attempt, valid_until }
+    }
+
+    pub fn attempt(&self) -> u32 {
+        self.attempt
     }
 
     pub fn intent(&self) -> &IntentId {
@@ -257,7 +263,11 @@ impl Tx<'_> {
                 intent.id
             )));
         }
-        self.record_about(intent, Event::Became(intent.status()), details)?;
+        let event = match (before, intent.status()) {
+            (Status::Submitted, Status::Approved) => Event::Postponed,
+            (_, status) => Event::Became(status),
+        };
+        self.record_about(intent, event, details)?;
         self.save(intent)?;
         self.announce_change(intent, before)
     }

@@ -105,9 +105,9 @@ pub async fn send(
 pub fn failure(status: u16, body: &Value) -> Delivery {
     let why =
         format!("the provider answered {status}: {}", body["message"].as_str().unwrap_or_default());
-    if (400..500).contains(&status) && ![408, 409].contains(&status) {
-        rejected(&why)
-    } else {
-        Delivery::Lost(why)
+    match status {
+        429 => answered(&json!({"error": why, "rejected": true, "transient": true})),
+        400..500 if ![408, 409].contains(&status) => rejected(&why),
+        _ => Delivery::Lost(why),
     }
 }

@@ -62,10 +62,13 @@ impl InFlight {
                 message: error.message.into_owned(),
                 data: error.data,
             },
+            Err(ServiceError::TransportSend(error)) if status_of(&error) == Some(429) => {
+                Delivery::NeverSent(transport_cause(&error))
+            }
             Err(ServiceError::TransportSend(error)) => {
                 guard.connection.spent.cancel();
                 guard.connection.end_child().await;
-                if never_connected(&error) {
+                if never_connected(&error) || status_of(&error) == Some(401) {
                     Delivery::NeverSent(transport_cause(&error))
                 } else {
                     Delivery::Lost(transport_cause(&error))
@@ -145,6 +148,14 @@ pub fn transport_cause(error: &DynamicTransportError) -> String {
 
 fn never_connected(error: &DynamicTransportError) -> bool {
     matches!(http_error(error), Some(StreamableHttpError::Client(error)) if error.is_connect())
+}
+
+fn status_of(error: &DynamicTransportError) -> Option<u16> {
+    match http_error(error)? {
+        StreamableHttpError::HttpStatus(error) => Some(error.status),
+        StreamableHttpError::AuthRequired(_) => Some(401),
+        _ => None,
+    }
 }
 
 fn http_error(error: &DynamicTransportError) -> Option<&StreamableHttpError<reqwest::Error>> {
