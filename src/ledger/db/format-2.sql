@@ -27,4 +27,11 @@ CREATE TABLE accounts (
 );
 INSERT INTO accounts SELECT DISTINCT environment, account, '' FROM intents;
 
+-- This orders the codes of one decision, of which only the latest few are kept.
+ALTER TABLE codes ADD COLUMN number BIGINT NOT NULL DEFAULT 0;
+
+-- `wait` is how far ahead `due_at` was put, which shows when the clock has since gone back.
+ALTER TABLE outbox ADD COLUMN wait BIGINT NOT NULL DEFAULT 0;
+ALTER TABLE outbox ADD COLUMN failing_since BIGINT;
+
 UPDATE schema_version SET version = 2;

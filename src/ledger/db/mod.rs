@@ -21,7 +21,7 @@ pub use self::{
     migration::migrate,
     server::Server,
     sqlite::{Sqlite, open_shared},
-    tx::Tx,
+    tx::{CLOCK_SKEW, Tx},
     writer::{Db, WriterThread},
 };
 

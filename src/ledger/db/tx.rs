@@ -15,7 +15,7 @@ const REREAD_PAUSE: Duration = Duration::from_millis(100);
 
 /// A clock up to this far behind the last entry takes that entry's time. An entry that is further
 /// ahead came from a wrong clock, and must not hold every later one to it.
-const CLOCK_SKEW: Period = Period::seconds(5);
+pub const CLOCK_SKEW: Period = Period::seconds(5);
 
 pub type Clock<'a> = &'a dyn Fn() -> Timestamp;
 

@@ -7,6 +7,9 @@ use crate::ledger::{
 };
 use crate::system::random;
 
+/// Each try to deliver a notice makes a code, so only a channel's latest few stay valid.
+const VALID_PER_CHANNEL: i64 = 3;
+
 /// The one decision that a code can make.
 pub struct Question(String);
 
@@ -48,8 +51,12 @@ impl Tx<'_> {
     pub fn issue_code(&mut self, question: &Question, channel: &str) -> Result<Code> {
         let (code, salt) = (Code::from_random(random::bytes()), random::token());
         let digest = code.digest(&salt, &question.0);
-        let sql = "INSERT INTO codes VALUES (?1, ?2, ?3, ?4, 0)";
-        self.execute(sql, params![&question.0, &salt, &digest, channel])?;
+        let sql = "SELECT MAX(number) FROM codes WHERE decision = ?1 AND channel = ?2";
+        let number = self.query_int(sql, params![&question.0, channel])?.unwrap_or(0) + 1;
+        let sql = "DELETE FROM codes WHERE decision = ?1 AND channel = ?2 AND number <= ?3";
+        self.execute(sql, params![&question.0, channel, number - VALID_PER_CHANNEL])?;
+        let sql = "INSERT INTO codes VALUES (?1, ?2, ?3, ?4, 0, ?5)";
+        self.execute(sql, params![&question.0, &salt, &digest, channel, number])?;
         Ok(code)
     }
 

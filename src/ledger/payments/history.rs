@@ -1,7 +1,8 @@
 //! Gathers what the ledger knows that bears on a call.
 
 use crate::domain::{
-    Access, History, Intent, IntentId, Merchants, Period, Preview, Request, finding::Kind,
+    Access, Environment, History, Intent, IntentId, Merchants, Period, Preview, Request,
+    finding::Kind,
 };
 use crate::ledger::{
     Result,
@@ -90,8 +91,10 @@ impl Tx<'_> {
             return Ok(0);
         }
         let sql = "SELECT CAST(COALESCE(SUM(calls), 0) AS BIGINT) FROM call_counts
-            WHERE agent = ?1 AND second >= ?2";
-        Ok(self.query_int(sql, params![agent, self.now.as_second() - 60])?.unwrap_or(0))
+            WHERE agent = ?1 AND second BETWEEN ?2 AND ?3";
+        // Counts from further ahead were made before the clock was put back.
+        let second = self.now.as_second();
+        Ok(self.query_int(sql, params![agent, second - 60, second + 60])?.unwrap_or(0))
     }
 
     pub fn count_call(&mut self, agent: &str) -> Result<()> {
@@ -100,8 +103,8 @@ impl Tx<'_> {
         }
         let second = self.now.as_second();
         self.execute(
-            "DELETE FROM call_counts WHERE agent = ?1 AND second < ?2",
-            params![agent, second - 60],
+            "DELETE FROM call_counts WHERE agent = ?1 AND second NOT BETWEEN ?2 AND ?3",
+            params![agent, second - 60, second + 60],
         )?;
         let sql = "INSERT INTO call_counts VALUES (?1, ?2, 1)
             ON CONFLICT (agent, second) DO UPDATE SET calls = call_counts.calls + 1";
@@ -123,14 +126,18 @@ impl Tx<'_> {
             history.cancelled =
                 self.query_int(sql, params![agent, environment, since])?.unwrap_or(0);
         }
-        if let (Access::Write, Some(breaker)) = (request.access, limits.breaker) {
-            let clause =
-                "agent = ?1 AND trips_breaker = 1 AND changed_at >= ?2 AND environment = ?3
-                ORDER BY changed_at DESC LIMIT 1";
-            let values =
-                params![agent, breaker.before(self.now), request.account.environment.as_str()];
-            history.tripped_by = self.intents_where(clause, values)?.pop();
+        if request.access == Access::Write {
+            history.tripped_by = self.tripped_by(agent, request.account.environment)?;
         }
         Ok(())
+    }
+
+    /// The agent's latest intent that has tripped the breaker, if that is still open.
+    pub fn tripped_by(&mut self, agent: &str, environment: Environment) -> Result<Option<Intent>> {
+        let Some(breaker) = self.policy.limits.breaker else { return Ok(None) };
+        let clause = "agent = ?1 AND trips_breaker = 1 AND changed_at >= ?2 AND environment = ?3 ORDER BY changed_at DESC LIMIT 1";
+        Ok(self
+            .intents_where(clause, params![agent, breaker.before(self.now), environment.as_str()])?
+            .pop())
     }
 }

@@ -10,10 +10,12 @@ use crate::domain::{
 };
 use crate::ledger::{
     Ledger, Queries, Result,
-    db::{Row, Tx, params},
+    db::{CLOCK_SKEW, Row, Tx, params},
 };
 use crate::system::random;
 
+/// A channel keeps at most this many notices that are about no intent, however long it is dead.
+const MAX_GENERAL_NOTICES: i64 = 1000;
 /// How long a sender has before another may try. It exceeds any channel's own time-out.
 const SENDING_TIME: Period = Period::seconds(20);
 
@@ -65,8 +67,9 @@ impl Ledger {
         wait: Duration,
     ) -> Result<()> {
         self.write(move |tx| {
-            let sql = "UPDATE outbox SET due_at = ?2, last_error = ?3 WHERE id = ?1";
-            tx.execute(sql, params![&outgoing.id, Period(wait).after(tx.now), &error]).map(drop)
+            let sql = "UPDATE outbox SET last_error = ?2, failing_since = COALESCE(failing_since, ?3) WHERE id = ?1";
+tx.execute(sql, params![&outgoing.id, &error, tx.now])?;
+tx.put_off(&outgoing.id, Period(wait), 0)
         })
         .await
     }
@@ -100,9 +103,14 @@ impl Tx<'_> {
     }
 
     fn queue(&mut self, channel: &str, about: Option<&IntentId>, notice: &Notice) -> Result<()> {
+        if about.is_none() {
+            let sql = "DELETE FROM outbox WHERE channel = ?1 AND intent = '' AND id NOT IN (
+                SELECT id FROM outbox WHERE channel = ?1 AND intent = '' ORDER BY seq DESC LIMIT ?2)";
+            self.execute(sql, params![channel, MAX_GENERAL_NOTICES - 1])?;
+        }
         let (notice, seq, now) = (serde_json::to_string(notice)?, self.head().seq, self.now);
         self.execute(
-            "INSERT INTO outbox VALUES (?1, ?2, ?3, ?4, ?5, 0, ?6, NULL)",
+            "INSERT INTO outbox VALUES (?1, ?2, ?3, ?4, ?5, 0, ?6, NULL, 0, NULL)",
             params![&random::token(), seq, channel, subject(about), &notice, now],
         )
         .map(drop)
@@ -160,19 +168,26 @@ impl Tx<'_> {
         self.execute(sql, params![subject(about), &serde_json::to_string(notice)?]).map(drop)
     }
 
+    /// A notice that was put off at a time that has yet to come is due, since the clock has gone back.
     fn next_due(&mut self, channel: &str) -> Result<Option<Row>> {
         self.query_one(
-            "SELECT id, intent, notice, attempts FROM outbox
-             WHERE channel = ?1 AND due_at <= ?2 ORDER BY due_at, seq LIMIT 1",
-            params![channel, self.now],
-        )
+        "SELECT id, intent, notice, attempts FROM outbox
+                 WHERE channel = ?1 AND (due_at <= ?2 OR due_at - wait > ?3) ORDER BY due_at, seq LIMIT 1",
+        params![channel, self.now, CLOCK_SKEW.after(self.now)],
+    )
+    }
+
+    fn put_off(&mut self, id: &str, wait: Period, attempts: i64) -> Result<()> {
+        let (now, due) = (self.now.as_millisecond(), wait.after(self.now).as_millisecond());
+        let sql =
+            "UPDATE outbox SET due_at = ?2, wait = ?3, attempts = attempts + ?4 WHERE id = ?1";
+        self.execute(sql, params![id, due, due - now, attempts]).map(drop)
     }
 
     fn take_notice(&mut self, channel: &str) -> Result<Option<OutgoingNotice>> {
         let Some(row) = self.next_due(channel)? else { return Ok(None) };
         let (id, notice) = (row.string(0)?, row.json(2)?);
-        let sql = "UPDATE outbox SET due_at = ?2, attempts = attempts + 1 WHERE id = ?1";
-        self.execute(sql, params![&id, SENDING_TIME.after(self.now)])?;
+        self.put_off(&id, SENDING_TIME, 1)?;
         let intent = match row.text(1)? {
             "" => None,
             _ => self.intent(&row.parse(1)?)?,
