@@ -14,10 +14,9 @@ use crate::inbound::{
         Cli, Command, Context, Serve,
         arguments::DEFAULT_AGENT,
         init, keys, logging,
-        service::{Signals, listen},
+        service::{Signals, console_on, listen},
         terminal::{self, say},
     },
-    console::Console,
     http::{Gateway, Site},
     mcp, reload,
     wire::Hosts,
@@ -30,7 +29,7 @@ const LAST_ANSWERS: Duration = Duration::from_millis(200);
 
 pub fn main() -> ExitCode {
     let cli = Cli::parse();
-    logging::start(
+    let log = logging::start(
         cli.context.log_format,
         matches!(cli.command, Command::Serve(_) | Command::Worker | Command::Console(_)),
     );
@@ -50,7 +49,11 @@ pub fn main() -> ExitCode {
     }
     match cli.context.log_format {
         logging::Format::Json => tracing::error!("{error:#}"),
-        logging::Format::Text => terminal::warn(&format!("error: {error:#}")),
+        logging::Format::Text => {
+            // The error comes last, after whatever the log has queued.
+            drop(log);
+            terminal::warn(&format!("error: {error:#}"));
+        }
     }
     let is_configuration = error.is::<ConfigError>()
         || error.downcast_ref().is_some_and(LedgerError::is_about_the_key);
@@ -98,29 +101,28 @@ async fn run(command: Command, context: &Context) -> anyhow::Result<()> {
 async fn serve(options: Serve, context: &Context) -> anyhow::Result<()> {
     let Some(address) = &options.http else {
         let agent = options.agent.unwrap_or_else(|| DEFAULT_AGENT.to_owned());
-        return run_gateway(context, true, async |server, _, _, _| server.serve_stdio(agent).await)
-            .await;
+        return run_gateway(context, Some(agent.clone()), async |server, _, _, _| {
+            server.serve_stdio(agent).await
+        })
+        .await;
     };
     let listener = listen(address, options.agent.is_some()).await?;
-    run_gateway(context, options.agent.is_some(), async |server, gate, ledger, config| {
+    run_gateway(context, options.agent.clone(), async |server, gate, ledger, config| {
         let (address, table) = (listener.local_addr()?, &config.http);
         let metrics_token = config.metrics_token()?;
-        let console =
-            Console::new(ledger.queries.clone(), ledger.decisions.clone(), address, table)
-                .open()
-                .await?;
+        let console = console_on(&listener, ledger, config, gate.monitor.clone())?.open().await?;
         let hosts = Hosts::new(address, table);
         let mcp = mcp::http::Front::new(server, options.agent, hosts.clone(), &table.origins);
         say!("http://{address}/mcp");
         tracing::info!("the console is at /console; `countersign console --link` prints a way in");
-        let gateway = Gateway { gate, mcp, hosts, probe: Default::default(), metrics_token };
+        let gateway = Gateway { gate, mcp, hosts, metrics_token };
         Site { console, gateway: Some(gateway) }.serve(listener).await
     })
     .await
 }
 
 async fn worker(context: &Context) -> anyhow::Result<()> {
-    run_gateway(context, false, async |_, _, _, _| {
+    run_gateway(context, None, async |_, _, _, _| {
         tracing::info!("sending notices and running approved calls; stop with Ctrl-C");
         std::future::pending().await
     })
@@ -130,7 +132,7 @@ async fn worker(context: &Context) -> anyhow::Result<()> {
 /// Runs a gateway until `front` ends or a signal comes, then lets calls in flight settle.
 async fn run_gateway(
     context: &Context,
-    has_one_agent: bool,
+    agent: Option<String>,
     front: impl AsyncFnOnce(Arc<mcp::Server>, Arc<Gate>, &Ledger, &Config) -> anyhow::Result<()>,
 ) -> anyhow::Result<()> {
     let mut signals = Signals::listen()?;
@@ -150,14 +152,21 @@ async fn run_gateway(
         Location::File(path) => Some(format!("{}-answers", path.display()).into()),
         Location::Postgres(_) => context.toolchain.cache().ok().map(|cache| cache.join("answers")),
     };
+    let has_one_agent = agent.is_some();
     let gate = Gate::open(
         ledger.clone(),
-        Setup { upstreams, channels, changes, lease, checkpoint_signer, started, spool },
+        Setup { upstreams, channels, changes, lease, checkpoint_signer, started, agent, spool },
     )
     .await?;
     gate.start_workers(config.audit.checkpoint_every);
-    gate.in_background(reload::watch(ledger.clone(), Some(gate.clone()), config.clone()));
+    gate.in_background(reload::watch(
+        ledger.clone(),
+        Some(gate.clone()),
+        gate.monitor.clone(),
+        config.clone(),
+    ));
 
+    gate.in_background(logging::report_dropped_lines());
     let server = mcp::Server::new(gate.clone(), children.announcements.clone(), has_one_agent);
     let mut front = pin!(front(server, gate.clone(), &ledger, &config));
     let stop = async {

@@ -7,6 +7,7 @@ pub mod code;
 pub mod digest;
 pub mod facts;
 pub mod finding;
+pub mod health;
 pub mod intent;
 pub mod intent_id;
 pub mod json;
@@ -40,6 +41,7 @@ pub use self::{
     digest::sha256,
     facts::{Facts, Lookup, Refund},
     finding::{Decision, Finding, Verdict, decisive},
+    health::{Part, PartKind, State},
     intent::{
         Claim, Evidence, FOREVER, Intent, Remark, Repeat, Report, Settlement, Status, Step,
         complete_facts,

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::domain::{code::Code, intent::Intent};
+use crate::domain::{code::Code, health::Part, intent::Intent};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
@@ -25,6 +25,16 @@ pub enum Notice {
     Alert { text: String },
     /// A signed head of the audit chain, which the channel keeps off this machine.
     Checkpoint { text: String },
+}
+
+impl Notice {
+    pub fn fault_in(part: &Part) -> Self {
+        Self::Alert { text: part.to_string() }
+    }
+
+    pub fn return_of(title: &str) -> Self {
+        Self::News { text: format!("{title}: back to normal.") }
+    }
 }
 
 /// A notice on its way to one channel.

@@ -20,14 +20,8 @@ impl Problem {
         known: impl IntoIterator<Item = &'a str>,
     ) -> Self {
         let known: Vec<&str> = known.into_iter().collect();
-        let typed = word.to_lowercase();
-        let closest = known
-            .iter()
-            .map(|candidate| (strsim::jaro_winkler(&typed, &candidate.to_lowercase()), candidate))
-            .filter(|(likeness, _)| *likeness > 0.8)
-            .max_by(|a, b| a.0.total_cmp(&b.0));
-        let fix = match closest {
-            Some((_, candidate)) => format!("did you mean \"{candidate}\"?"),
+        let fix = match nearest(word, &known) {
+            Some(candidate) => format!("did you mean \"{candidate}\"?"),
             None if known.is_empty() => "remove it".to_owned(),
             None => format!("use one of: {}", known.join(", ")),
         };
@@ -38,4 +32,12 @@ impl Problem {
     pub fn one_line(&self) -> String {
         format!("{}; {}", self.cause, self.fix)
     }
+}
+
+/// The word among `known` that was most likely meant, if any is close.
+pub fn nearest<'a>(word: &str, known: &[&'a str]) -> Option<&'a str> {
+    let typed = word.to_lowercase();
+    let likeness = |it: &&'a str| (strsim::jaro_winkler(&typed, &it.to_lowercase()), *it);
+    let close = known.iter().map(likeness).filter(|(likeness, _)| *likeness > 0.8);
+    close.max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, candidate)| candidate)
 }

@@ -93,7 +93,7 @@ impl Directory {
     }
 }
 
-pub fn lint(
+fn lint(
     upstreams: &[Arc<dyn Upstream>],
     catalogs: &[Option<Arc<Catalog>>],
     policy: &Policy,

@@ -7,10 +7,12 @@ mod directory;
 mod exchange;
 pub mod inspect;
 mod metrics;
+mod monitor;
 mod ports;
 mod workers;
 
 use std::{
+    collections::BTreeSet,
     path::PathBuf,
     sync::{Arc, Mutex, OnceLock, PoisonError},
     time::Duration,
@@ -30,15 +32,14 @@ pub use self::{
     exchange::{Exchange, Message, PROTOCOL_META, Relayed, UpstreamEvent, is_stateless_revision},
     inspect::{KEY_ARGUMENT, MAX_KEY_CHARS, MAX_REASON_CHARS, REASON_ARGUMENT},
     metrics::{Labels, Metrics},
+    monitor::Monitor,
     ports::{
         CHILD_OUTPUT, Callback, Channel, Health, PING_WAIT, Provider, Undeliverable, Upstream,
         UpstreamSettings, without_child_output,
     },
     workers::{POLL, outbox::deliver_due},
 };
-use crate::domain::{
-    CheckpointSigner, Draft, IntentId, Lint, Period, Policy, Problem, clipped, quoted,
-};
+use crate::domain::{CheckpointSigner, Draft, IntentId, Period, Problem, clipped, quoted};
 use crate::ledger::{self, Claimant, Lease, Ledger, Queries, Ruling};
 
 pub const MAX_CALLS_IN_FLIGHT: usize = 1024;
@@ -58,6 +59,8 @@ pub struct Setup {
     pub checkpoint_signer: Option<CheckpointSigner>,
     /// What the `gateway_started` entry says.
     pub started: Draft,
+    /// The agent that it serves without a key, if there is one.
+    pub agent: Option<String>,
     /// The folder for answers that the ledger cannot take yet.
     pub spool: Option<PathBuf>,
 }
@@ -71,6 +74,8 @@ pub struct Gate {
     /// When the policy's file was last seen to have no unapplied edit, if it is watched.
     pub policy_checked: watch::Sender<Option<Timestamp>>,
     pub metrics: Metrics,
+    pub monitor: Monitor,
+    held_channels: watch::Sender<BTreeSet<&'static str>>,
     channels: Vec<Arc<dyn Channel>>,
     checkpoint_signer: Option<CheckpointSigner>,
     lease: Lease,
@@ -88,14 +93,14 @@ pub struct Gate {
 impl Gate {
     /// The caller goes on to `start_workers`, unless it means to run their steps itself.
     pub async fn open(ledger: Ledger, setup: Setup) -> ledger::Result<Arc<Self>> {
-        let Setup { upstreams, channels, changes, lease, checkpoint_signer, started, spool } =
+        let Setup { upstreams, channels, changes, lease, checkpoint_signer, started, agent, spool } =
             setup;
         let accounts: Vec<_> = upstreams
             .iter()
             .map(|it| (it.settings().name.clone(), it.settings().account.clone()))
             .collect();
         let lease = Lease::new(lease, accounts);
-        ledger.join(&lease, started).await?;
+        ledger.join(&lease, agent, started).await?;
         let gate = Arc::new(Self {
             directory: Mutex::new(Arc::new(Directory::build(&upstreams, ledger.policy()))),
             queries: ledger.queries.clone(),
@@ -104,6 +109,8 @@ impl Gate {
             changes,
             policy_checked: watch::Sender::default(),
             metrics: Metrics::default(),
+            monitor: Monitor::default(),
+            held_channels: watch::Sender::default(),
             channels,
             checkpoint_signer,
             lease,
@@ -131,10 +138,6 @@ impl Gate {
         } else if let Err(error) = self.sign_off().await {
             tracing::error!("cannot sign the audit log: {error}");
         }
-    }
-
-    pub async fn can_write(&self) -> bool {
-        self.ledger.probe().await.is_ok()
     }
 
     /// The caller has checked that the intent is this agent's own.
@@ -168,7 +171,7 @@ impl Gate {
         let mut offering: Vec<_> = self.upstreams.iter().filter(offers).cloned().collect();
         // One that is down must not hide the others' lists.
         if offering.iter().any(|upstream| upstream.health() == Health::Ready) {
-            offering.retain(|upstream| !matches!(upstream.health(), Health::Down(_)));
+            offering.retain(|upstream| upstream.health() < Health::Hung);
         }
         offering
     }
@@ -180,10 +183,9 @@ impl Gate {
         self.wait_for_starts(deadline.saturating_duration_since(Instant::now()), |_| false).await
     }
 
-    /// Checks a policy against the tools that the upstreams have now.
-    pub fn lint(&self, policy: &Policy) -> Result<(), Lint> {
-        let catalogs: Vec<_> = self.upstreams.iter().map(|upstream| upstream.catalog()).collect();
-        directory::lint(&self.upstreams, &catalogs, policy)
+    /// Takes a directory that was built beforehand, for a policy that is about to be put in force.
+    pub fn use_directory(&self, directory: Directory) {
+        *self.directory.lock().unwrap_or_else(PoisonError::into_inner) = Arc::new(directory);
     }
 
     pub fn directory(&self) -> Arc<Directory> {

@@ -7,10 +7,10 @@ use futures_util::future::BoxFuture;
 use jiff::Timestamp;
 use serde_json::Value;
 
-use super::{Catalog, Exchange, Relayed};
+use super::{Catalog, Exchange, Monitor, Relayed};
 use crate::domain::{
-    Account, Call, Delivery, Facts, Lookup, Object, Outcome, OutgoingNotice, Period, Profile,
-    Reading, Receipt, reconcile::Statement,
+    Account, Call, Delivery, Facts, Lookup, Object, Outcome, OutgoingNotice, Period, Problem,
+    Profile, Reading, Receipt, reconcile::Statement,
 };
 use crate::ledger::{Decisions, Permit, Queries, ReadPass};
 
@@ -28,6 +28,7 @@ pub trait Upstream: Send + Sync {
         match self.health() {
             Health::Ready => None,
             Health::Starting => Some(format!("upstream {name} has not finished starting")),
+            Health::Hung => Some(format!("upstream {name} does not answer pings")),
             Health::Down(cause) => Some(format!("upstream {name} is down: {cause}")),
         }
     }
@@ -86,6 +87,11 @@ pub trait Provider: Send + Sync {
         Ok(None)
     }
 
+    /// Whether its API answers and takes our credentials. It is asked only if that is in doubt.
+    async fn ping(&self) -> Result<(), Problem> {
+        Ok(())
+    }
+
     /// Work that is due by the clock. It is run every second.
     async fn upkeep(&self) -> anyhow::Result<()> {
         Ok(())
@@ -130,10 +136,12 @@ pub fn without_child_output(fault: &str) -> &str {
     fault.split(CHILD_OUTPUT).next().unwrap_or_default()
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd)]
 pub enum Health {
     Starting,
     Ready,
+    /// It is running, and has missed a ping.
+    Hung,
     Down(String),
 }
 
@@ -148,8 +156,8 @@ pub trait Channel: Send + Sync {
 
     async fn deliver(&self, outgoing: &OutgoingNotice) -> Result<Receipt, Undeliverable>;
 
-    /// Takes people's decisions to the ledger, until the future is dropped.
-    async fn receive_decisions(&self, _: Queries, _: Decisions) {}
+    /// Takes people's decisions to the ledger, and reports on its socket, until the future is dropped.
+    async fn receive_decisions(&self, _: Queries, _: Decisions, _: Monitor) {}
 
     /// Proves that it works, as far as that can be done without a person.
     async fn check(&self) -> anyhow::Result<()> {

@@ -12,6 +12,7 @@ use std::{ops::Deref, sync::Arc};
 use self::db::Db;
 pub use self::{
     admin::{
+        channel_leases::Holder,
         console_sessions::{ConsoleUser, LINK_LIFE, SESSION_LIFE},
         copy::{MoveOptions, back_up, move_ledger},
         pins::Drift,
@@ -19,6 +20,7 @@ pub use self::{
     db::{LedgerError, Location, Result, Server, WriterThread, open_shared},
     payments::{
         approve::{Approve, Objection, Ruling},
+        halts::no_such_agent,
         leases::Lease,
         outbox::Undelivered,
         scratch::{ScratchDecision, ScratchLedger},
@@ -71,11 +73,6 @@ impl Ledger {
     pub fn new(db: Db) -> Self {
         let (queries, decisions) = (Queries { db: db.clone() }, Decisions { db: db.clone() });
         Self { queries, decisions, cards: Cards { db: db.clone() }, db }
-    }
-
-    /// Fails in whatever way a write would.
-    pub async fn probe(&self) -> Result<()> {
-        self.write(|_| Ok(())).await
     }
 }
 

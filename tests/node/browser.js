@@ -67,7 +67,7 @@ const stories = {
 
     await open("Overview");
     await page.getByText("Held for a person 170.00 USD").waitFor();
-    await button("Halt writes").click();
+    await button("Halt everyone").click();
     await page.getByText("All writes were halted by support-lead").waitFor();
     await look("overview");
     await button("Resume all writes").click();

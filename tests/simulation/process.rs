@@ -174,6 +174,7 @@ impl Gateway {
             checkpoint_signer: None,
             started: Draft::default(),
             spool: None,
+            agent: None,
         };
         let mut connection = Connection::new();
         let gate =

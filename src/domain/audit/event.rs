@@ -28,6 +28,8 @@ pub enum Event {
     GatewayStopped,
     Halted,
     Inconclusive,
+    PartDown,
+    PartUp,
     PeriodRequested,
     Pinned,
     Policy,

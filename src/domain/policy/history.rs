@@ -39,11 +39,21 @@ pub struct Halt {
     pub agent: Option<String>,
     pub by: String,
     pub at: Timestamp,
+    /// No agent has had this name, so the halt stops nothing as yet.
+    pub is_idle: bool,
 }
 
 impl Halt {
     pub fn covers(&self, agent: &str) -> bool {
         self.agent.as_ref().is_none_or(|halted| halted == agent)
+    }
+
+    pub fn effect(&self) -> &'static str {
+        if self.is_idle {
+            "No agent has this name, so it stops NOTHING"
+        } else {
+            "New writes are refused, and approved ones wait"
+        }
     }
 
     pub fn subject(&self) -> String {

@@ -1,6 +1,7 @@
 //! The work that goes on with no agent: the lease, the sweep, and approved calls.
 
 mod checkpoints;
+mod health;
 pub mod outbox;
 mod recovery;
 
@@ -25,6 +26,7 @@ const RELOAD_GRACE: Period = Period::seconds(2);
 
 impl Gate {
     pub fn start_workers(self: &Arc<Self>, checkpoint_every: Period) {
+        self.start_watching();
         self.channels.iter().for_each(|channel| self.start_outbox_worker(channel.clone()));
         if let Some(signer) = self.checkpoint_signer.clone() {
             self.start_signing(signer, checkpoint_every);
@@ -52,8 +54,7 @@ impl Gate {
     }
 
     pub async fn renew_lease(self: Arc<Self>) -> ledger::Result<()> {
-        let fault = |it: &Arc<dyn Upstream>| Some((it.settings().name.clone(), it.fault()?));
-        self.ledger.renew(&self.lease, self.upstreams.iter().filter_map(fault).collect()).await
+        self.ledger.renew(&self.lease).await
     }
 
     /// Runs `step` until the gateway stops.
@@ -94,7 +95,10 @@ impl Gate {
             let is_foreign =
                 intent.approvals.iter().any(|it| it.policy != self.ledger.policy().digest);
             let known_as_of = self.policy_checked.borrow().unwrap_or_else(Timestamp::now);
-            if is_foreign && known_as_of < RELOAD_GRACE.after(intent.changed_at) {
+            // An approval from further ahead was made before the clock was put back.
+            let grace = Period::seconds(60).before(intent.changed_at)
+                ..RELOAD_GRACE.after(intent.changed_at);
+            if is_foreign && grace.contains(&known_as_of) {
                 continue;
             }
             let Ok(slot) = slots.clone().try_acquire_owned() else { break };

@@ -8,9 +8,9 @@ use tokio::{
 };
 
 use super::repeat_forever;
-use crate::domain::{OutgoingNotice, clipped, visible};
+use crate::domain::{OutgoingNotice, PartKind, clipped, visible};
 use crate::gate::{Channel, Gate, POLL, Undeliverable};
-use crate::ledger::{self, Ledger};
+use crate::ledger::{self, Holder, Ledger};
 
 const DELIVERY_TIMEOUT: Duration = Duration::from_secs(15);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(60);
@@ -24,31 +24,48 @@ impl Gate {
         if channel.is_exclusive() {
             self.in_background(self.clone().contend_for(channel.name(), is_ours));
         }
-        let ledger = self.ledger.clone();
+        let (ledger, monitor) = (self.ledger.clone(), self.monitor.clone());
         self.in_background(async move {
             while turn.wait_for(|is_ours| *is_ours).await.is_ok() {
-                let deliver =
-                    repeat_forever("deliver notices", POLL, || deliver_due(&ledger, channel.as_ref()));
+                let deliver = repeat_forever("deliver notices", POLL, || {
+                    deliver_due(&ledger, channel.as_ref())
+                });
+                let receive = channel.receive_decisions(
+                    ledger.queries.clone(),
+                    ledger.decisions.clone(),
+                    monitor.clone(),
+                );
                 tokio::select! {
-                    _ = async { tokio::join!(deliver, channel.receive_decisions(ledger.queries.clone(), ledger.decisions.clone())) } => {}
+                    _ = async { tokio::join!(deliver, receive) } => {}
                     true = async { turn.wait_for(|is_ours| !is_ours).await.is_ok() } => {}
                 }
+                monitor.forget(PartKind::Socket, channel.name());
             }
         });
     }
 
     /// A process that cannot reach the ledger lets go, since another will take over from it.
     async fn contend_for(self: Arc<Self>, channel: &'static str, is_ours: watch::Sender<bool>) {
-        let last_answer = watch::Sender::new(Instant::now());
+        // The ledger's latest answer, and when it was first given. Ours is renewed at each answer.
+        let latest = watch::Sender::new((Holder::Us, Instant::now()));
         let step = async || {
-            let holds = self.ledger.hold_channel(channel, &self.lease).await;
-            if let Ok(holds) = holds {
-                last_answer.send_replace(Instant::now());
-                is_ours.send_replace(holds);
-            } else if last_answer.borrow().elapsed() >= self.lease.length.0 {
-                is_ours.send_replace(false);
+            let (seen, since) = *latest.borrow();
+            let is_old = since.elapsed() >= self.lease.length.0;
+            let silent = Some(seen).filter(|it| is_old && *it != Holder::Us);
+            let holder = self.ledger.hold_channel(channel, &self.lease, silent).await;
+            if let Some(holder) =
+                holder.as_ref().ok().filter(|it| **it == Holder::Us || **it != seen)
+            {
+                latest.send_replace((*holder, Instant::now()));
             }
-            holds.map(drop)
+            let holds = holder
+                .as_ref()
+                .map_or(seen == Holder::Us && !is_old && *is_ours.borrow(), |it| *it == Holder::Us);
+            is_ours.send_replace(holds);
+            self.held_channels.send_modify(|held| {
+                _ = if holds { held.insert(channel) } else { held.remove(channel) }
+            });
+            holder.map(drop)
         };
         repeat_forever("hold a channel", POLL * 2, step).await;
     }

@@ -1,6 +1,6 @@
 //! `check` validates the configuration, and shows what it does to each tool.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use anyhow::{anyhow, bail};
 use serde::Serialize;
@@ -12,8 +12,8 @@ use super::{
     terminal::{json_line, say},
 };
 use crate::config::{Config, ConfigError};
-use crate::domain::{Access, CheckpointSigner, Policy, ToolTraits};
-use crate::gate::{ConfigMismatch, Directory, Health, Route};
+use crate::domain::{Access, CheckpointSigner, Part, PartKind, Policy, Problem, ToolTraits};
+use crate::gate::{Channel, ConfigMismatch, Directory, Health, Monitor, Route};
 use crate::outbound::{channels, providers::Plan, upstream::Children};
 
 const CHANNEL_CHECK: Duration = Duration::from_secs(30);
@@ -32,7 +32,26 @@ pub struct Check {
 struct Report {
     tools: Vec<ToolRow>,
     notes: Vec<String>,
+    /// What this command's own trials found. Any of these makes it fail.
     faults: Vec<String>,
+    /// The parts that it tried, and those of the gateways that are running.
+    health: Vec<Part>,
+}
+
+impl Report {
+    fn add(
+        &mut self,
+        monitor: &Monitor,
+        kind: PartKind,
+        name: &str,
+        outcome: anyhow::Result<Option<String>>,
+    ) {
+        let problem = outcome.as_ref().err().map(|error| Problem::new(format!("{error:#}"), ""));
+        let owner = if kind == PartKind::Outbox { "channel" } else { "upstream" };
+        self.faults.extend(problem.iter().map(|it| format!("{owner} {name}: {}", it.cause)));
+        self.notes.extend(outcome.unwrap_or_default());
+        monitor.report(kind, name, problem.map_or(Ok(()), Err));
+    }
 }
 
 #[derive(Serialize)]
@@ -55,28 +74,25 @@ impl Check {
         let mut report = Report { notes, ..Report::default() };
         let ledger = context.open_ledger(&config, key)?;
         ledger.probe().await?;
-        report.notes.extend(ledger.queries.halts().await?.iter().map(|halt| format!("{halt}.")));
+        let monitor = Monitor::default();
+        monitor.report(PartKind::Ledger, "", Ok(()));
+        monitor.report(PartKind::Configuration, "", Ok(()));
 
         report.notes.extend(rotation_note(&ledger.queries.entries_with_file_text().await?));
         let plans = Plan::all(&config, &context.toolchain, &ledger)?;
         for (settings, provider) in plans.iter().filter_map(Plan::provider) {
-            match provider.check().await {
-                Ok(note) => report.notes.extend(note),
-                Err(error) => report.faults.push(format!("upstream {}: {error:#}", settings.name)),
-            }
+            let checked = async {
+                provider.ping().await.map_err(|it| anyhow!(it.cause))?;
+                provider.check().await
+            };
+            report.add(&monitor, PartKind::Provider, &settings.name, checked.await);
         }
-        let (directory, faults) = discover_tools(&config, plans).await?;
+        let (directory, faults) = discover_tools(&config, plans, &monitor).await?;
         report.faults.extend(faults);
         for channel in channels {
-            let checked = timeout(CHANNEL_CHECK, channel.check()).await;
-            match checked.unwrap_or_else(|_| Err(anyhow!("no answer"))) {
-                Ok(()) if channel.is_exclusive() => {
-                    report.notes.push(format!("A test message was posted to {}.", channel.name()))
-                }
-                Ok(()) => {}
-                Err(error) => report.faults.push(format!("channel {}: {error:#}", channel.name())),
-            }
+            report.add(&monitor, PartKind::Outbox, channel.name(), try_channel(channel).await);
         }
+        report.health = monitor.all_parts(&ledger.queries).await?;
         for route in &directory.routes {
             report.tools.extend(rows(&config.policy, &self.agent, route));
         }
@@ -92,13 +108,19 @@ impl Check {
     }
 }
 
+async fn try_channel(channel: Arc<dyn Channel>) -> anyhow::Result<Option<String>> {
+    timeout(CHANNEL_CHECK, channel.check()).await.map_err(|_| anyhow!("no answer"))??;
+    Ok(channel.is_exclusive().then(|| format!("A test message was posted to {}.", channel.name())))
+}
+
 /// Starts the upstreams to list their tools and faults, and then stops them again.
 pub async fn discover_tools(
     config: &Config,
     plans: Vec<Plan>,
+    monitor: &Monitor,
 ) -> anyhow::Result<(Directory, Vec<String>)> {
     let children = Children::default();
-    let started = start_upstreams(config, plans, &children).await;
+    let started = start_upstreams(config, plans, &children, monitor).await;
     children.stop().await;
     started
 }
@@ -108,12 +130,14 @@ async fn start_upstreams(
     config: &Config,
     plans: Vec<Plan>,
     children: &Children,
+    monitor: &Monitor,
 ) -> anyhow::Result<(Directory, Vec<String>)> {
     let mut changes = children.changes.subscribe();
     let upstreams: Vec<_> = plans.into_iter().map(|plan| plan.start(children)).collect();
     while upstreams.iter().any(|upstream| upstream.health() == Health::Starting) {
         changes.changed().await?;
     }
+    upstreams.iter().for_each(|upstream| monitor.observe(upstream.as_ref()));
     let directory = Directory::build(&upstreams, config.policy.clone());
     match &directory.mismatch {
         Some(ConfigMismatch::Rule(lint)) => Err(config.locate(lint).into()),
@@ -185,6 +209,16 @@ fn print(config: &Config, report: &Report) -> anyhow::Result<()> {
             let treatment = row.treatment.replace("; ", &format!("\n{:1$}", "", width + 11));
             say!("  {:width$}  {:5}  {treatment}{assumed}", row.tool, row.access);
         }
+    }
+    say!("\nHealth");
+    for part in &report.health {
+        let since =
+            if part.is_faulty() { format!("since {:.0}. ", part.since) } else { String::new() };
+        say!(
+            "{}",
+            format!("  {:8}  {:24}  {since}{}", part.state, part.title(), part.explanation())
+                .trim_end()
+        );
     }
     say!("\n{}", report.notes.join("\n"));
     Ok(())

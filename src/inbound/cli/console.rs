@@ -7,6 +7,7 @@ use super::{
     service::{Signals, console_on, listen},
     terminal::{operator, say, warn},
 };
+use crate::gate::Monitor;
 use crate::inbound::{http::Site, reload};
 use crate::ledger::{LINK_LIFE, Ledger};
 
@@ -28,11 +29,12 @@ impl Console {
         }
         let mut signals = Signals::listen()?;
         let listener = listen(&self.http, false).await?;
-        let console = console_on(&listener, &ledger, &config)?.open().await?;
+        let monitor = Monitor::default();
+        let console = console_on(&listener, &ledger, &config, monitor.clone())?.open().await?;
         print_link(&ledger).await?;
         tokio::select! {
             result = Site { console, gateway: None }.serve(listener) => result,
-            () = reload::watch(ledger, None, config) => Ok(()),
+            () = reload::watch(ledger, None, monitor, config) => Ok(()),
             () = signals.stop_requested() => Ok(()),
         }
     }

@@ -8,6 +8,7 @@ use tokio::{
 
 use super::usage_error;
 use crate::config::Config;
+use crate::gate::Monitor;
 use crate::inbound::console::Console;
 use crate::ledger::Ledger;
 
@@ -28,9 +29,16 @@ pub fn console_on(
     listener: &TcpListener,
     ledger: &Ledger,
     config: &Config,
+    monitor: Monitor,
 ) -> std::io::Result<Console> {
     let address = listener.local_addr()?;
-    Ok(Console::new(ledger.queries.clone(), ledger.decisions.clone(), address, &config.http))
+    Ok(Console::new(
+        ledger.queries.clone(),
+        ledger.decisions.clone(),
+        monitor,
+        address,
+        &config.http,
+    ))
 }
 
 pub struct Signals(Vec<Signal>);

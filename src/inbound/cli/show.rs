@@ -52,7 +52,7 @@ impl Pending {
             return Ok(());
         }
         for halt in ledger.queries.halts().await? {
-            say!("{halt}.");
+            say!("{halt}. {}.", halt.effect());
         }
         for (waiting, intent) in &rows {
             let Intent { id, request, created_at, .. } = intent;

@@ -10,12 +10,13 @@ use super::{
     Console, Shared, User,
     guard::SignedIn,
     intent::{self, parse_id},
-    page::{ErrorPage, Shown},
+    overview,
+    page::Shown,
     queue,
 };
 use crate::config::is_plain_name;
 use crate::domain::{Code, IntentId, sentence};
-use crate::ledger::{Approve, Objection, Ruling};
+use crate::ledger::{Approve, Objection, Ruling, no_such_agent};
 
 /// If the form has no code, the ledger sends a fresh one to the channels.
 pub async fn approve(console: Shared, user: User, Path(id): Path<String>) -> Shown {
@@ -32,12 +33,21 @@ pub async fn deny(console: Shared, user: User, Path(id): Path<String>) -> Shown 
 }
 
 pub async fn halt(console: Shared, user: User) -> Shown {
-    after_switch(console.decisions.halt(agent(&user)?, user.decider()?).await?)
+    let (agent, by) = (user.form.get("agent"), user.decider()?);
+    // The form for one agent says so, and must not halt everyone if its name is left blank.
+    let name = agent.or(user.form.get("one").map(|_| ""));
+    let ruling = match name.filter(|name| name.is_empty() || !is_plain_name(name)) {
+        Some(name) => Err(no_such_agent(name, &console.queries.agent_names().await?)),
+        None => console.decisions.halt(agent.map(str::to_owned), by).await?,
+    };
+    after_switch(&console, &user, ruling).await
 }
 
 pub async fn resume(console: Shared, user: User) -> Shown {
-    let code = user.form.get("code").map(Code::from_typed);
-    after_switch(console.decisions.resume(agent(&user)?, user.decider()?, code).await?)
+    let (agent, code) =
+        (user.form.get("agent").map(str::to_owned), user.form.get("code").map(Code::from_typed));
+    after_switch(&console, &user, console.decisions.resume(agent, user.decider()?, code).await?)
+        .await
 }
 
 async fn after_ruling(console: &Console, user: &SignedIn, id: &IntentId, ruling: Ruling) -> Shown {
@@ -52,11 +62,13 @@ async fn after_ruling(console: &Console, user: &SignedIn, id: &IntentId, ruling:
     Ok((status, intent::page(console, user, id, Some(message)).await?).into_response())
 }
 
-fn after_switch(result: Result<String, Objection>) -> Shown {
-    match result {
+async fn after_switch(console: &Console, user: &SignedIn, ruling: Ruling<String>) -> Shown {
+    match ruling {
         Ok(_) | Err(Objection::CodeSent) => Ok(Redirect::to("/console/overview").into_response()),
         Err(objection) => {
-            Err(ErrorPage::new(status_of(&objection), sentence(&objection.to_string())))
+            let page =
+                overview::page(console, user, Some(sentence(&objection.to_string()))).await?;
+            Ok((status_of(&objection), page).into_response())
         }
     }
 }
@@ -66,13 +78,4 @@ fn status_of(objection: &Objection) -> StatusCode {
         Objection::NotAllowed(_) => StatusCode::FORBIDDEN,
         _ => StatusCode::CONFLICT,
     }
-}
-
-fn agent(user: &SignedIn) -> Result<Option<String>, ErrorPage> {
-    let name = user.form.get("agent");
-    if !name.is_none_or(is_plain_name) {
-        let why = "An agent's name has up to 64 letters, digits, _ and -.";
-        return Err(ErrorPage::new(StatusCode::BAD_REQUEST, why));
-    }
-    Ok(name.map(str::to_owned))
 }

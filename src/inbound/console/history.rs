@@ -53,7 +53,7 @@ pub async fn show(console: Shared, user: User) -> Shown {
     };
     let page = console.queries.intents(filter).await?;
     render(&Page {
-        frame: console.frame(&user, "History", String::new()).await?,
+        frame: console.frame(&user, "History", "/console/status".to_owned()).await?,
         form,
         rows: page.intents.iter().map(Row::of).collect(),
         older: page.next.map(|next| address(form, Some(next))),

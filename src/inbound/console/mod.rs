@@ -28,6 +28,7 @@ pub use self::page::Post;
 use self::{guard::SignedIn, page::ErrorPage};
 use crate::config::HttpTable;
 use crate::domain::Period;
+use crate::gate::Monitor;
 use crate::inbound::wire::Hosts;
 use crate::ledger::{self, Decisions, Queries};
 
@@ -46,6 +47,7 @@ type User = Extension<SignedIn>;
 pub struct Console {
     queries: Queries,
     decisions: Decisions,
+    monitor: Monitor,
     /// People reach the console at this address, which has no trailing slash.
     url: String,
     hosts: Hosts,
@@ -57,6 +59,7 @@ impl Console {
     pub fn new(
         queries: Queries,
         decisions: Decisions,
+        monitor: Monitor,
         listening: SocketAddr,
         table: &HttpTable,
     ) -> Self {
@@ -67,7 +70,7 @@ impl Console {
         let url = table.url.as_ref().map_or(format!("http://{reachable}"), |address| {
             address.url().origin().ascii_serialization()
         });
-        Self { queries, decisions, url, hosts: Hosts::new(listening, table), pane: None }
+        Self { queries, decisions, monitor, url, hosts: Hosts::new(listening, table), pane: None }
     }
 
     /// Keeps announcing the console in the ledger, so that sign-in links can point to it.
@@ -89,6 +92,7 @@ fn routes(console: Arc<Console>) -> Router {
     let private = Router::new()
         .route("/console/queue", get(queue::show))
         .route("/console/history", get(history::show))
+        .route("/console/status", get(page::status))
         .route("/console/overview", get(overview::show))
         .route("/console/intents/{id}", get(intent::show))
         .route("/console/intents/{id}/approve", post(actions::approve))

@@ -6,12 +6,13 @@ use askama::Template;
 use jiff::Timestamp;
 
 use super::{
-    Shared, User,
+    Console, Shared, User,
     chart::{Chart, charts},
+    guard::SignedIn,
     page::{Frame, Shown, age, render, span},
 };
 use crate::domain::{Checkpoint, Head, Intent, Money, visible};
-use crate::ledger::overview::{Backlog, BudgetUse, CHARTED_DAYS, Overview, RECENT};
+use crate::ledger::overview::{BudgetUse, CHARTED_DAYS, Overview, RECENT};
 
 #[derive(Template)]
 #[template(path = "overview.html")]
@@ -23,7 +24,9 @@ struct Page {
     charts: Vec<Chart>,
     budgets: Vec<Meter>,
     cards: Vec<CardSums>,
-    health: Vec<Health>,
+    agents: Vec<String>,
+    /// This says why the halt that led to the page did nothing.
+    message: Option<String>,
     head: Head,
     signed: Option<(Checkpoint, String)>,
     days: i64,
@@ -45,15 +48,13 @@ struct CardSums {
     sums: [String; 4],
 }
 
-struct Health {
-    name: String,
-    is_well: bool,
-    state: String,
+pub async fn show(console: Shared, user: User) -> Shown {
+    page(&console, &user, None).await
 }
 
-pub async fn show(console: Shared, user: User) -> Shown {
+pub async fn page(console: &Console, user: &SignedIn, message: Option<String>) -> Shown {
     let queries = &console.queries;
-    let frame = console.frame(&user, "Overview", "/console/overview".to_owned());
+    let frame = console.frame(user, "Overview", "/console/overview".to_owned());
     let (frame, overview, head, signed) =
         tokio::try_join!(frame, queries.overview(), queries.head(), queries.last_checkpoint())?;
     let Overview { days, budgets, cards, waits } = overview;
@@ -66,7 +67,8 @@ pub async fn show(console: Shared, user: User) -> Shown {
         charts: charts(&days, Timestamp::now()),
         budgets: budgets.iter().map(meter).collect(),
         cards: card_sums(&cards),
-        health: health(&frame.backlog),
+        agents: queries.agent_names().await?,
+        message,
         head,
         signed: signed.map(|checkpoint| (checkpoint.clone(), age(checkpoint.at))),
         days: CHARTED_DAYS,
@@ -126,37 +128,4 @@ fn card_sums(intents: &[Intent]) -> Vec<CardSums> {
         sums: sums.map(|minor| Money::at_least_zero(minor, currency).to_string()),
     });
     rows.collect()
-}
-
-fn health(backlog: &Backlog) -> Vec<Health> {
-    let mut upstreams: BTreeMap<_, Vec<_>> = BTreeMap::new();
-    for upstream in &backlog.upstreams {
-        let name = format!("{} ({})", upstream.name, upstream.environment);
-        upstreams.entry(name).or_default().push(upstream.fault.as_deref());
-    }
-    let mut rows = Vec::new();
-    for (name, faults) in upstreams {
-        let ready = faults.iter().filter(|fault| fault.is_none()).count();
-        let fault = faults.iter().flatten().next().map(|fault| format!(": {}", visible(fault)));
-        let state =
-            format!("Ready in {ready} of {} gateways{}", faults.len(), fault.unwrap_or_default());
-        rows.push(Health { name, is_well: ready == faults.len(), state });
-    }
-    if rows.is_empty() {
-        rows.push(Health {
-            name: "Gateway".to_owned(),
-            is_well: false,
-            state: "None is running, so approved calls and notices wait".to_owned(),
-        });
-    }
-    rows.extend(backlog.channels.iter().map(|channel| Health {
-        name: format!("{} (channel)", channel.name),
-        is_well: channel.last_error.is_none(),
-        state: match (&channel.last_error, channel.queued) {
-            (Some(error), queued) => format!("{queued} waiting to be sent: {error}"),
-            (None, 0) => "Every notice is delivered".to_owned(),
-            (None, queued) => format!("Sending {queued}"),
-        },
-    }));
-    rows
 }

@@ -7,8 +7,8 @@ use axum::{
 };
 use jiff::Timestamp;
 
-use super::{Console, guard::SignedIn};
-use crate::domain::{Halt, sentence, visible};
+use super::{Console, Shared, User, guard::SignedIn};
+use crate::domain::{Halt, Part, PartKind, sentence, visible};
 use crate::inbound::lock;
 use crate::ledger::{self, LedgerError, overview::Backlog};
 
@@ -67,7 +67,7 @@ pub struct Post {
 
 pub struct Frame {
     pub section: &'static str,
-    /// The page refreshes itself from this address. It is empty for a page that does not refresh.
+    /// The page refreshes itself from this address.
     pub live: String,
     pub name: String,
     pub limit: Option<String>,
@@ -75,8 +75,41 @@ pub struct Frame {
     pub csrf: String,
     pub backlog: Backlog,
     pub halts: Vec<Halt>,
+    pub parts: Vec<Part>,
     /// The demo's chat messages are listed newest first.
     pub pane: Option<Vec<Post>>,
+}
+
+impl Frame {
+    /// Halts have banners of their own.
+    pub fn faults(&self) -> impl Iterator<Item = &Part> {
+        self.parts.iter().filter(|it| it.is_faulty() && it.kind != PartKind::Halt)
+    }
+
+    /// How many approved calls would run if this halt were lifted.
+    pub fn released_by(&self, halt: &Halt) -> i64 {
+        let is_released = |agent: &str| {
+            halt.covers(agent)
+                && !self.halts.iter().any(|it| it.agent != halt.agent && it.covers(agent))
+        };
+        self.backlog
+            .approved
+            .iter()
+            .filter(|(agent, _)| is_released(agent))
+            .map(|(_, calls)| calls)
+            .sum()
+    }
+}
+
+#[derive(Template)]
+#[template(path = "frame.html")]
+struct FrameOnly {
+    frame: Frame,
+}
+
+/// History refreshes its banners from this page, so that its search is not run again and again.
+pub async fn status(console: Shared, user: User) -> Shown {
+    render(&FrameOnly { frame: console.frame(&user, "History", String::new()).await? })
 }
 
 impl Console {
@@ -87,7 +120,9 @@ impl Console {
         live: String,
     ) -> ledger::Result<Frame> {
         let person = user.actor.as_ref().map(|actor| self.queries.policy().person(actor));
-        let (backlog, halts) = tokio::try_join!(self.queries.backlog(), self.queries.halts())?;
+        let queries = &self.queries;
+        let (backlog, halts, parts) =
+            tokio::try_join!(queries.backlog(), queries.halts(), self.monitor.all_parts(queries))?;
         let pane = self.pane.as_ref().map(|pane| lock(pane).iter().rev().cloned().collect());
         Ok(Frame {
             section,
@@ -98,6 +133,7 @@ impl Console {
             csrf: user.csrf_token(),
             backlog,
             halts,
+            parts,
             pane,
         })
     }

@@ -38,7 +38,7 @@ pub struct Gateway {
     pub gate: Arc<Gate>,
     pub mcp: mcp::http::Front,
     pub hosts: Hosts,
-    pub probe: operations::Probe,
+
     pub metrics_token: Option<Reloadable<SecretString>>,
 }
 
@@ -74,7 +74,9 @@ impl Site {
         let answer = match (head.uri.path().trim_end_matches('/'), gateway) {
             ("/mcp", Some(gateway)) => gateway.mcp.respond(head, body).await,
             ("/healthz", _) => Ok(wire::text("alive")),
-            ("/readyz", Some(gateway)) => operations::readiness(gateway).await,
+            ("/readyz", Some(gateway)) => {
+                Ok(operations::readiness(gateway, &head.headers, peer).await)
+            }
             ("/metrics", Some(gateway)) => operations::metrics(gateway, &head.headers, peer).await,
             (path, Some(gateway)) if path.starts_with("/hooks/") && head.method == Method::POST => {
                 let path = path.trim_start_matches("/hooks/");

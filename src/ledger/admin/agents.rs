@@ -26,6 +26,7 @@ impl Ledger {
             if tx.execute(sql, params![&name, &digest(&key), tx.now])? == 0 {
                 return Ok(None);
             }
+            tx.note_agent(&name)?;
             tx.record_act(&by, None, Event::AgentAdded, Draft::of("agent", &name))?;
             let text = format!("Agent {name} was given a key by {}.", tx.policy.person(&by).name);
             tx.announce(None, &Notice::News { text })?;

@@ -1,35 +1,50 @@
 //! Which process holds each chat connection. A hold lasts as long as its process's lease.
 
+use jiff::Timestamp;
+
 use crate::ledger::{
     Lease, Ledger, Result,
     db::{Tx, params},
 };
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum Holder {
+    Us,
+    Another { lease_until: Timestamp },
+}
+
 impl Ledger {
-    /// Whether this process holds the channel. It takes one whose holder is gone.
-    pub async fn hold_channel(&self, channel: &'static str, lease: &Lease) -> Result<bool> {
-        if let Some(holder) = self.read(move |tx| tx.holder(channel)).await? {
-            return Ok(holder == lease.process);
+    /// Takes the channel if its holder is gone. A lease from before the clock was put back seems to
+    /// last, so the caller names as `silent` a holder that it has seen not to renew.
+    pub async fn hold_channel(
+        &self,
+        channel: &'static str,
+        lease: &Lease,
+        silent: Option<Holder>,
+    ) -> Result<Holder> {
+        let (process, lease) = (lease.process.clone(), lease.clone());
+        let living =
+            move |tx: &mut Tx| Ok(tx.holder(channel, &process)?.filter(|it| Some(*it) != silent));
+        if let Some(holder) = self.read(living.clone()).await? {
+            return Ok(holder);
         }
-        let lease = lease.clone();
         self.write(move |tx| {
-            if let Some(holder) = tx.holder(channel)? {
-                return Ok(holder == lease.process);
+            if let Some(holder) = living(tx)? {
+                return Ok(holder);
             }
             tx.renew(&lease)?;
-            let sql = "INSERT INTO channel_holders VALUES (?1, ?2)
-                ON CONFLICT (channel) DO UPDATE SET process = ?2";
-            tx.execute(sql, params![channel, &lease.process])?;
-            Ok(true)
+            let sql = "INSERT INTO channel_holders VALUES (?1, ?2) ON CONFLICT (channel) DO UPDATE SET process = ?2";
+            tx.execute(sql, params![channel, &lease.process]).map(|_| Holder::Us)
         })
         .await
     }
 }
 
 impl Tx<'_> {
-    fn holder(&mut self, channel: &str) -> Result<Option<String>> {
-        let sql = "SELECT process FROM channel_holders JOIN processes ON id = process
-            WHERE channel = ?1 AND lease_until > ?2";
-        Ok(self.query_texts(sql, params![channel, self.now])?.pop())
+    fn holder(&mut self, channel: &str, ours: &str) -> Result<Option<Holder>> {
+        let sql = "SELECT process, lease_until FROM channel_holders JOIN processes ON id = process WHERE channel = ?1 AND lease_until > ?2";
+        let Some(row) = self.query_one(sql, params![channel, self.now])? else { return Ok(None) };
+        let is_ours = row.text(0)? == ours;
+        Ok(Some(if is_ours { Holder::Us } else { Holder::Another { lease_until: row.time(1)? } }))
     }
 }

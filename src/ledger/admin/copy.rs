@@ -13,7 +13,7 @@ use crate::ledger::{
 use crate::system::random;
 
 /// Every table but `schema_version`, and those that only say which processes are alive.
-const TABLES: [&str; 21] = [
+const TABLES: [&str; 23] = [
     "head",
     "entries",
     "policies",
@@ -35,6 +35,8 @@ const TABLES: [&str; 21] = [
     "agents",
     "pins",
     "visits",
+    "agent_names",
+    "outages",
 ];
 const MOVING: &str = "it is being moved, in attempt";
 const ROWS_PER_INSERT: usize = 32;
@@ -181,6 +183,9 @@ mod tests {
         let rows = store.query("SELECT name FROM sqlite_master WHERE type = 'table'", &[]).unwrap();
         let names = rows.iter().map(|row| row.text(0).unwrap());
         let left_out: Vec<_> = names.filter(|name| !super::TABLES.contains(name)).collect();
-        assert_eq!(left_out, ["schema_version", "processes", "channel_holders", "consoles"]);
+        assert_eq!(
+            left_out,
+            ["schema_version", "processes", "channel_holders", "consoles", "probe"]
+        );
     }
 }

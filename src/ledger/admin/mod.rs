@@ -4,4 +4,5 @@ pub mod agents;
 pub mod channel_leases;
 pub mod console_sessions;
 pub mod copy;
+pub mod health;
 pub mod pins;

@@ -1,5 +1,7 @@
 //! The ways in which the ledger can fail. Each message says what to do.
 
+use crate::domain::Problem;
+
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum LedgerError {
     #[error("the ledger is locked by another process; end whatever holds it, then try again")]
@@ -45,6 +47,12 @@ pub enum LedgerError {
 }
 
 impl LedgerError {
+    pub fn problem(&self) -> Problem {
+        let text = self.to_string();
+        let (cause, fix) = text.rsplit_once("; ").unwrap_or((&text, ""));
+        Problem::new(cause, fix)
+    }
+
     /// Whether the fix lies in the configuration.
     pub fn is_about_the_key(&self) -> bool {
         matches!(self, Self::KeyMissing | Self::WrongKey | Self::NotSealed)

@@ -27,11 +27,26 @@ CREATE TABLE accounts (
 );
 INSERT INTO accounts SELECT DISTINCT environment, account, '' FROM intents;
 
+-- Every agent that has had a key or a gateway, so that a halt can tell a mistyped name.
+CREATE TABLE agent_names (name TEXT PRIMARY KEY);
+INSERT INTO agent_names SELECT agent FROM intents UNION SELECT name FROM agents;
+
 -- This orders the codes of one decision, of which only the latest few are kept.
 ALTER TABLE codes ADD COLUMN number BIGINT NOT NULL DEFAULT 0;
 
 -- `wait` is how far ahead `due_at` was put, which shows when the clock has since gone back.
 ALTER TABLE outbox ADD COLUMN wait BIGINT NOT NULL DEFAULT 0;
 ALTER TABLE outbox ADD COLUMN failing_since BIGINT;
+
+-- Each gateway's own parts and their health, as JSON, and when it last wrote them.
+ALTER TABLE processes RENAME COLUMN faults TO parts;
+ALTER TABLE processes ADD COLUMN seen_at BIGINT NOT NULL DEFAULT 0;
+UPDATE processes SET parts = '[]';
+
+-- The parts whose fault has been announced, and whose return has not.
+CREATE TABLE outages (part TEXT PRIMARY KEY);
+
+-- Writing this shows whether the disk has room.
+CREATE TABLE probe (padding TEXT NOT NULL);
 
 UPDATE schema_version SET version = 2;

@@ -26,6 +26,8 @@ type Queued = (Mode, Work);
 pub struct Db {
     commands: mpsc::SyncSender<Option<Queued>>,
     pub(in crate::ledger) policy: watch::Sender<Arc<Policy>>,
+    /// Why the latest writing transaction that failed did so.
+    failure: watch::Sender<Option<LedgerError>>,
 }
 
 /// Runs the commands in that queue.
@@ -38,6 +40,7 @@ pub struct Writer {
     durable: Option<Head>,
     key: Option<AuditKey>,
     policy: watch::Receiver<Arc<Policy>>,
+    failure: watch::Sender<Option<LedgerError>>,
 }
 
 /// What runs inside a transaction, on the ledger's thread.
@@ -48,10 +51,24 @@ impl Db {
     pub fn new(key: Option<AuditKey>, policy: Arc<Policy>) -> (Self, Writer) {
         let (commands, queue) = mpsc::sync_channel(QUEUE_LIMIT);
         let (policy, in_force) = watch::channel(policy);
+        let failure = watch::Sender::new(None);
         (
-            Self { commands, policy },
-            Writer { queue, is_closed: false, seen: None, durable: None, key, policy: in_force },
+            Self { commands, policy, failure: failure.clone() },
+            Writer {
+                queue,
+                is_closed: false,
+                seen: None,
+                durable: None,
+                key,
+                policy: in_force,
+                failure,
+            },
         )
+    }
+
+    /// Says why a transaction has failed, if one has since this was last asked.
+    pub fn take_failure(&self) -> Option<LedgerError> {
+        self.failure.send_replace(None)
     }
 
     pub fn policy(&self) -> Arc<Policy> {
@@ -156,6 +173,9 @@ impl Writer {
                 tracing::error!("no more calls will pass: {error}");
                 *store = Err(error.clone());
             }
+        }
+        if let Err(error) = &commit {
+            self.failure.send_replace(Some(error.clone()));
         }
         replies.into_iter().for_each(|reply| reply(commit.clone()));
     }

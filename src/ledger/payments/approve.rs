@@ -25,6 +25,10 @@ pub enum Objection {
     #[error("there is no such halt to lift.{0}")]
     NotHalted(String),
     #[error(
+        "NOTHING IS HALTED, because no agent is named {0}. {1} To halt everyone, use `halt` with no name"
+    )]
+    NoSuchAgent(String, String),
+    #[error(
         "no console is running; start one with `countersign console` or `countersign serve --http`"
     )]
     NoConsole,

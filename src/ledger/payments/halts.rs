@@ -1,7 +1,7 @@
 //! A halt stops writes in every process, for one agent or for all.
 
 use super::codes::Question;
-use crate::domain::{Actor, Code, Draft, Event, Halt, Notice};
+use crate::domain::{Actor, Code, Draft, Event, Halt, Notice, problem::nearest, quoted};
 use crate::ledger::{
     Decisions, Objection, Queries, Result, Ruling,
     db::{Row, Tx, params},
@@ -10,20 +10,30 @@ use crate::ledger::{
 /// Stands in the `agent` column for all of them. No agent can have this name.
 const EVERYONE: &str = "*";
 
+const LISTED_AGENTS: usize = 10;
+
 impl Queries {
+    pub async fn agent_names(&self) -> Result<Vec<String>> {
+        self.read(|tx| tx.agent_names()).await
+    }
+
     pub async fn halts(&self) -> Result<Vec<Halt>> {
         self.read(|tx| tx.halts()).await
     }
 }
 
 impl Decisions {
-    /// Halts one agent or all, and returns the text that the channels are sent.
+    /// Halts one agent or all, and returns the text that the channels are sent. A name that no agent
+    /// has is halted too, in case one starts under it, but that is reported as a failure.
     pub async fn halt(&self, agent: Option<String>, by: Actor) -> Result<Ruling<String>> {
         self.write_durably(move |tx| {
             if let Err(why) = tx.policy.may_decide(&by, None) {
                 return tx.turn_away(&by, None, why).map(Err);
             }
-            tx.impose_halt(agent, &by).map(Ok)
+            let (text, known) = (tx.impose_halt(agent.clone(), &by)?, tx.agent_names()?);
+            Ok(agent
+                .filter(|it| !known.contains(it))
+                .map_or(Ok(text), |it| Err(no_such_agent(&it, &known))))
         })
         .await
     }
@@ -62,23 +72,36 @@ impl Decisions {
     }
 }
 
+pub fn no_such_agent(name: &str, known: &[String]) -> Objection {
+    let known = Vec::from_iter(known.iter().map(String::as_str));
+    let hint = match nearest(name, &known) {
+        Some(nearest) => format!("Did you mean {nearest}?"),
+        None if known.is_empty() => "None has used this ledger yet.".to_owned(),
+        None => format!("These are known: {}.", known[..known.len().min(LISTED_AGENTS)].join(", ")),
+    };
+    Objection::NoSuchAgent(quoted(name), hint)
+}
+
 impl Tx<'_> {
+    pub fn note_agent(&mut self, name: &str) -> Result<()> {
+        self.execute("INSERT INTO agent_names VALUES (?1) ON CONFLICT DO NOTHING", params![name])
+            .map(drop)
+    }
+
+    fn agent_names(&mut self) -> Result<Vec<String>> {
+        self.query_texts("SELECT name FROM agent_names ORDER BY name", &[])
+    }
+
     pub fn impose_halt(&mut self, agent: Option<String>, by: &Actor) -> Result<String> {
-        let halt = Halt { agent, by: self.policy.person(by).name, at: self.now };
+        let known = self.agent_names()?;
+        let is_idle = agent.as_ref().is_some_and(|it| !known.contains(it));
+        let halt = Halt { agent, by: self.policy.person(by).name, at: self.now, is_idle };
         self.execute(
             "INSERT INTO halts VALUES (?1, ?2, ?3)
                  ON CONFLICT (agent) DO UPDATE SET person = ?2, at = ?3",
             params![halt.agent.as_deref().unwrap_or(EVERYONE), &halt.by, halt.at],
         )?;
-        let mut text =
-            format!("{halt}. New writes are refused, and approved ones wait, until it is resumed.");
-        let is_known = "SELECT 1 FROM intents WHERE agent = ?1 UNION ALL SELECT 1 FROM agents WHERE name = ?1 LIMIT 1";
-        if halt.agent.is_some()
-            && self.query_one(is_known, params![halt.agent.as_deref()])?.is_none()
-        {
-            text += " WARNING: no agent of this name has a key or has made a write, \
-                so this may stop nothing. To halt everyone, give no name.";
-        }
+        let text = format!("{halt}. {}.", halt.effect());
         self.log_switch(Event::Halted, halt.agent, by, text)
     }
 
@@ -86,15 +109,14 @@ impl Tx<'_> {
         Ok(self.halts()?.into_iter().find(|halt| halt.covers(agent)))
     }
 
-    fn halts(&mut self) -> Result<Vec<Halt>> {
+    pub fn halts(&mut self) -> Result<Vec<Halt>> {
         let halt = |row: &Row| {
             let agent = Some(row.string(0)?).filter(|agent| agent != EVERYONE);
-            Ok(Halt { agent, by: row.string(1)?, at: row.time(2)? })
+            let is_idle = agent.is_some() && row.maybe_text(3).is_none();
+            Ok(Halt { agent, by: row.string(1)?, at: row.time(2)?, is_idle })
         };
-        self.query("SELECT agent, person, at FROM halts ORDER BY agent", &[])?
-            .iter()
-            .map(halt)
-            .collect()
+        let sql = "SELECT agent, person, at, name FROM halts LEFT JOIN agent_names ON name = agent ORDER BY agent";
+        self.query(sql, &[])?.iter().map(halt).collect()
     }
 
     /// Logs and announces a halt or its end. A code that was sent for one halt cannot lift the next.

@@ -1,6 +1,6 @@
 //! Leases say which gateways are alive. The sweep ends what time, or a dead gateway, has left.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::sync::Arc;
 
 use jiff::Timestamp;
 
@@ -31,25 +31,23 @@ impl Lease {
 }
 
 impl Ledger {
-    pub async fn join(&self, lease: &Lease, details: Draft) -> Result<()> {
+    /// `agent` is the one whom this gateway serves without a key, if there is one.
+    pub async fn join(&self, lease: &Lease, agent: Option<String>, details: Draft) -> Result<()> {
         let lease = lease.clone();
         self.write(move |tx| {
             tx.execute("DELETE FROM processes WHERE lease_until < ?1", params![tx.now])?;
             tx.renew(&lease)?;
+            agent.iter().try_for_each(|name| tx.note_agent(name))?;
             lease.upstreams.iter().try_for_each(|(_, account)| tx.note_account(account, ""))?;
             tx.record(Event::GatewayStarted, details.with("process", &lease.process))
         })
         .await
     }
 
-    /// `faults` says what is wrong with each upstream that is not ready.
-    pub async fn renew(&self, lease: &Lease, faults: BTreeMap<String, String>) -> Result<()> {
+    pub async fn renew(&self, lease: &Lease) -> Result<()> {
         let lease = lease.clone();
         self.write(move |tx| {
             tx.renew(&lease)?;
-            let faults = serde_json::to_string(&faults)?;
-            let sql = "UPDATE processes SET faults = ?2 WHERE id = ?1";
-            tx.execute(sql, params![&lease.process, &faults])?;
             tx.move_windows()
         })
         .await
@@ -58,7 +56,8 @@ impl Ledger {
     pub async fn leave(&self, lease: &Lease) -> Result<()> {
         let process = lease.process.clone();
         self.write_durably(move |tx| {
-            tx.execute("DELETE FROM processes WHERE id = ?1", params![&process])?;
+            let sql = "UPDATE processes SET lease_until = 0, seen_at = ?2 WHERE id = ?1";
+            tx.execute(sql, params![&process, tx.now])?;
             tx.done.renewed = None;
             tx.record(Event::GatewayStopped, Draft::of("process", &process))?;
             tx.sweep()
@@ -98,9 +97,8 @@ impl Tx<'_> {
         }
         self.done.renewed = Some(lease.process.clone());
         self.execute(
-            "INSERT INTO processes VALUES (?1, ?2, ?3, '{}')
-             ON CONFLICT (id) DO UPDATE SET lease_until = ?2",
-            params![&lease.process, until, &serde_json::to_string(&lease.upstreams)?],
+            "INSERT INTO processes VALUES (?1, ?2, ?3, '[]', ?4) ON CONFLICT (id) DO UPDATE SET lease_until = ?2, seen_at = ?4",
+            params![&lease.process, until, &serde_json::to_string(&lease.upstreams)?, self.now],
         )?;
         Ok(until)
     }

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::Timestamp;
 
 use crate::domain::{
-    Account, Budget, BudgetScope, Environment, Intent, Money, Per, Request, Usage, Verdict,
+    Budget, BudgetScope, Environment, Intent, Money, Per, Request, Usage, Verdict,
 };
 use crate::ledger::{
     Queries, Result,
@@ -48,21 +48,10 @@ pub struct Backlog {
     pub held: i64,
     pub oldest_hold: Option<Timestamp>,
     pub unknown: i64,
-    pub channels: Vec<ChannelState>,
-    /// One for each upstream of each living gateway.
-    pub upstreams: Vec<UpstreamState>,
-}
-
-pub struct ChannelState {
-    pub name: String,
-    pub queued: i64,
-    pub last_error: Option<String>,
-}
-
-pub struct UpstreamState {
-    pub name: String,
-    pub environment: Environment,
-    pub fault: Option<String>,
+    /// The calls that have their yes and have not been sent, by agent.
+    pub approved: Vec<(String, i64)>,
+    /// How many notices each channel has yet to take.
+    pub outboxes: Vec<(String, i64)>,
 }
 
 impl Queries {
@@ -90,8 +79,20 @@ impl Queries {
                     WHERE status = 'awaiting_approval' ORDER BY seq LIMIT 1";
             let oldest = tx.query_one(sql, &[])?;
             let oldest_hold = oldest.map(|row| row.time(0)).transpose()?;
-            let (channels, upstreams) = (tx.channel_states()?, tx.upstream_states()?);
-            Ok(Backlog { held, oldest_hold, unknown, channels, upstreams })
+            let approved = tx.counts(
+                "SELECT agent, COUNT(*) FROM intents WHERE status = 'approved' GROUP BY agent",
+            )?;
+            let queued = BTreeMap::from_iter(
+                tx.counts("SELECT channel, COUNT(*) FROM outbox GROUP BY channel")?,
+            );
+            let depth = |name: &String| (name.clone(), queued.get(name).copied().unwrap_or(0));
+            Ok(Backlog {
+                held,
+                oldest_hold,
+                unknown,
+                approved,
+                outboxes: tx.policy.channels.iter().map(depth).collect(),
+            })
         })
         .await
     }
@@ -167,27 +168,7 @@ impl Tx<'_> {
         Ok(uses)
     }
 
-    fn channel_states(&mut self) -> Result<Vec<ChannelState>> {
-        let sql = "SELECT COUNT(*), MAX(last_error) FROM outbox WHERE channel = ?1";
-        let mut states = Vec::new();
-        for name in &self.policy.channels {
-            for row in self.query(sql, params![name])? {
-                let last_error = row.string(1).ok();
-                states.push(ChannelState { name: name.clone(), queued: row.int(0)?, last_error });
-            }
-        }
-        Ok(states)
-    }
-
-    fn upstream_states(&mut self) -> Result<Vec<UpstreamState>> {
-        let sql = "SELECT upstreams, faults FROM processes WHERE lease_until > ?1";
-        let mut states = Vec::new();
-        for row in self.query(sql, params![self.now])? {
-            let mut faults: BTreeMap<String, String> = row.json(1)?;
-            for (name, Account { environment, .. }) in row.json::<Vec<(String, Account)>>(0)? {
-                states.push(UpstreamState { fault: faults.remove(&name), name, environment });
-            }
-        }
-        Ok(states)
+    fn counts(&mut self, sql: &str) -> Result<Vec<(String, i64)>> {
+        self.query(sql, &[])?.iter().map(|row| Ok((row.string(0)?, row.int(1)?))).collect()
     }
 }

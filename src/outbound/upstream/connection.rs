@@ -19,7 +19,7 @@ use rmcp::{
 use serde_json::{Value, json};
 use tokio::{
     sync::watch,
-    time::{sleep, timeout},
+    time::{Instant, sleep, timeout},
 };
 use tokio_util::sync::{CancellationToken, DropGuard};
 
@@ -28,7 +28,7 @@ use super::{
     child::Process,
     client::{Client, RoutingTransport},
     request::{cause, transport_cause},
-    router::{ReplyPath, Router},
+    router::Router,
 };
 use crate::domain::{Object, json::typed};
 use crate::gate::{Catalog, Message, PING_WAIT, is_stateless_revision};
@@ -39,6 +39,9 @@ use crate::system::{
 
 const START_TIMEOUT: Duration = Duration::from_secs(45);
 
+/// How often a server is pinged. A remote one may count its requests.
+const CHILD_HEARTBEAT: Duration = Duration::from_secs(2);
+const REMOTE_HEARTBEAT: Duration = Duration::from_secs(30);
 const RELISTEN_PAUSE: Duration = Duration::from_secs(5);
 
 /// Where a server is.
@@ -57,6 +60,8 @@ pub struct Connection {
     pub is_stateless: bool,
     /// An HTTP session can expire without notice, so it is pinged before a write.
     pub has_http_session: bool,
+    /// It has missed a ping, and has not answered one since.
+    pub is_silent: watch::Sender<bool>,
     is_child: bool,
     /// Cancelling this kills the child at once.
     hung: CancellationToken,
@@ -102,6 +107,7 @@ impl Connection {
             spent: CancellationToken::new(),
             is_stateless,
             has_http_session: !is_stateless && matches!(endpoint, Endpoint::Http(..)),
+            is_silent: watch::Sender::new(false),
             is_child,
             hung,
             capabilities: json!(info.capabilities),
@@ -141,11 +147,27 @@ impl Connection {
 
     /// Any answer will do, an error too. The stateless revision has no ping.
     pub async fn answers_ping(self: &Arc<Self>) -> bool {
-        let method = if self.is_stateless { "tools/list" } else { "ping" };
-        let ping = Message { method: method.to_owned(), params: Value::Null };
-        let path = ReplyPath::unattended();
-        let answer = async { Some(self.send(&ping, path).await.ok()?.answer().await) };
-        timeout(PING_WAIT.0, answer).await.is_ok()
+        let method = if self.is_stateless { "server/discover" } else { "ping" };
+        let ping = Message { method: method.to_owned(), params: json!({}) };
+        let answer = async { Some(self.send(&ping, None).await.ok()?.answer().await) };
+        let is_answered = timeout(PING_WAIT.0, answer).await.is_ok();
+        self.is_silent.send_replace(!is_answered);
+        is_answered
+    }
+
+    /// Pings the server until it has been silent for `patience` with no call in flight. One that is
+    /// only busy is left to its calls' own deadlines.
+    pub async fn until_hung(self: &Arc<Self>, patience: Duration) {
+        let mut last_answer = Instant::now();
+        loop {
+            let is_urgent = self.is_child || *self.is_silent.borrow();
+            sleep(if is_urgent { CHILD_HEARTBEAT } else { REMOTE_HEARTBEAT }).await;
+            if self.answers_ping().await {
+                last_answer = Instant::now();
+            } else if last_answer.elapsed() > patience && self.router.is_idle() {
+                return self.hung.cancel();
+            }
+        }
     }
 
     pub async fn catalog(&self) -> anyhow::Result<Catalog> {

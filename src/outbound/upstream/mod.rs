@@ -143,7 +143,15 @@ impl McpUpstream {
         let waited = timeout(self.settings.timeout.0, state.wait_for(is_settled)).await;
         let name = &self.settings.name;
         match waited.ok().and_then(Result::ok).map(|state| state.phase.clone()) {
-            Some(Phase::Ready(connection)) => Ok(connection),
+            Some(Phase::Ready(connection)) => {
+                // A write to a server that hangs would end as `unknown`, so it is not sent.
+                let mut is_silent = connection.is_silent.subscribe();
+                let is_back = timeout(REVIVAL_WAIT, is_silent.wait_for(|it| !it)).await.is_ok();
+                let is_busy = !connection.router.is_idle();
+                (is_back || is_busy)
+                    .then_some(connection)
+                    .ok_or(format!("upstream {name} does not answer pings"))
+            }
             Some(Phase::Down(cause)) => {
                 Err(format!("upstream {name} is down: {}", without_child_output(&cause)))
             }

@@ -29,6 +29,11 @@ impl Upstream for McpUpstream {
 
     fn health(&self) -> Health {
         match &self.state.borrow().phase {
+            Phase::Ready(connection)
+                if connection.is_usable() && *connection.is_silent.borrow() =>
+            {
+                Health::Hung
+            }
             Phase::Ready(connection) if connection.is_usable() => Health::Ready,
             Phase::Ready(_) | Phase::Starting => Health::Starting,
             Phase::Down(cause) => Health::Down(cause.clone()),
@@ -81,7 +86,7 @@ impl Upstream for McpUpstream {
         }
         let call = &permit.request().call;
         let path = ReplyPath { exchange, takes_input: false };
-        self.send(connection, &tool_call(call), Some(call), path).await
+        self.send(connection, &tool_call(call), Some(call), Some(path)).await
     }
 }
 
@@ -91,7 +96,7 @@ impl McpUpstream {
         let attempt = async || match self.connection().await {
             Ok(connection) => {
                 let path = ReplyPath { exchange: exchange.clone(), takes_input: true };
-                let delivery = self.send(connection.clone(), message, call, path).await.await;
+                let delivery = self.send(connection.clone(), message, call, Some(path)).await.await;
                 let is_final = matches!(delivery, Delivery::Answered(_) | Delivery::Errored { .. })
                     && !needs_new_token(&self.settings.profile, call, &delivery);
                 (delivery, connection.spent.is_cancelled() && !is_final)
@@ -119,7 +124,7 @@ impl McpUpstream {
         connection: Arc<Connection>,
         message: &Message,
         call: Option<&Call>,
-        path: ReplyPath,
+        path: Option<ReplyPath>,
     ) -> BoxFuture<'static, Delivery> {
         let sent = connection.send(message, path).await;
         let (profile, call) = (self.settings.profile.clone(), call.cloned());
@@ -161,7 +166,7 @@ impl McpUpstream {
         }
         let (method, params) = (Relayed::Subscribe.to_string(), json!({"uri": uri}));
         let message = Message { method, params };
-        self.send(connection, &message, None, ReplyPath::unattended()).await.await
+        self.send(connection, &message, None, None).await.await
     }
 }
 

@@ -31,18 +31,20 @@ struct Guard {
 }
 
 impl Connection {
-    /// An error means that nothing was sent.
+    /// An error means that nothing was sent. A request of the gateway's own has no `path`.
     pub async fn send(
         self: &Arc<Self>,
         message: &Message,
-        path: ReplyPath,
+        path: Option<ReplyPath>,
     ) -> Result<InFlight, String> {
         let mut request = request(message).map_err(|error| error.to_string())?;
-        let mut meta = path.exchange.meta.clone();
+        let mut meta = path.as_ref().map(|it| it.exchange.meta.clone()).unwrap_or_default();
         meta.retain(|key, _| self.is_stateless || !key.starts_with(PROTOCOL_META));
         let options = PeerRequestOptions::no_options().with_meta(meta.into());
-        let cancels = path.takes_input;
-        request.extensions_mut().insert(path);
+        let cancels = path.as_ref().is_none_or(|it| it.takes_input);
+        if let Some(path) = path {
+            request.extensions_mut().insert(path);
+        }
         let sent = self.peer.send_request_with_option(request, options).await;
         let handle = sent.map_err(|error| cause(&error))?;
         let guard = Guard { connection: self.clone(), id: handle.id.clone(), cancels };

@@ -19,13 +19,6 @@ pub struct ReplyPath {
     pub takes_input: bool,
 }
 
-impl ReplyPath {
-    /// Makes the path for a read that the gateway sends on no agent's behalf.
-    pub fn unattended() -> Self {
-        Self { exchange: Exchange::unattended(), takes_input: true }
-    }
-}
-
 pub struct Router {
     /// The requests in flight, each with the progress token that rmcp gave it.
     paths: Mutex<HashMap<RequestId, (Value, ReplyPath)>>,
@@ -44,6 +37,10 @@ impl Router {
 
     pub fn forget(&self, id: &RequestId) {
         self.paths().remove(id);
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.paths().is_empty()
     }
 
     fn paths(&self) -> MutexGuard<'_, HashMap<RequestId, (Value, ReplyPath)>> {

@@ -114,6 +114,7 @@ impl McpUpstream {
                 left.map_or(Duration::MAX, |left| left - RENEWAL_MARGIN.min(left / 2));
             tokio::select! {
                 how = connection.ended() => return Some(how),
+                () = connection.until_hung(self.settings.timeout.0) => return Some("it stopped answering pings".to_owned()),
                 () = connection.spent.cancelled() => {
                     self.enter(Phase::Starting);
                     return None;

@@ -13,7 +13,7 @@ use tokio::{sync::mpsc, time::sleep};
 use super::{Shop, config_in};
 use crate::config::Config;
 use crate::domain::{Actor, Event};
-use crate::gate::POLL;
+use crate::gate::{Monitor, POLL};
 use crate::inbound::{
     cli::{
         service::{Signals, console_on, listen},
@@ -61,7 +61,7 @@ pub async fn run(
     let (mut signals, listener) = (Signals::listen()?, listen(address, false).await?);
     let config = Config::load(&config_in(&shop.folder))?;
     let (ledger, chat) = (shop.context.open_ledger(&config, config.audit_key()?)?, Chat::default());
-    let mut console = console_on(&listener, &ledger, &config)?;
+    let mut console = console_on(&listener, &ledger, &config, Monitor::default())?;
     console.pane = Some(chat.0.clone());
     let site = Site { console: console.open().await?, gateway: None };
     // No chat service vouches for this user, so the log calls their decisions unverified.

@@ -15,7 +15,7 @@ use super::{
 };
 use crate::config::ConfigError;
 use crate::domain::{Object, Preview, Problem, quoted};
-use crate::gate::inspect;
+use crate::gate::{Monitor, inspect};
 use crate::outbound::providers::Plan;
 
 #[derive(clap::Subcommand)]
@@ -56,7 +56,8 @@ impl Explain {
     async fn run(self, context: &Context) -> anyhow::Result<()> {
         let (config, ledger) = (context.load()?, context.ledger_to_read()?);
         let plans = Plan::all(&config, &context.toolchain, &ledger)?;
-        let (directory, faults) = check::discover_tools(&config, plans).await?;
+        let (directory, faults) =
+            check::discover_tools(&config, plans, &Monitor::default()).await?;
         let Some(route) = directory.route(&self.tool) else {
             if let Some(fault) = faults.first() {
                 bail!("{fault}");

@@ -14,7 +14,8 @@ use super::{
     command::{Button, Command, Verb},
     message::{ApprovalMessage, inert},
 };
-use crate::domain::{Actor, Service, Status, clipped, sentence};
+use crate::domain::{Actor, PartKind, Problem, Service, Status, clipped, sentence};
+use crate::gate::Monitor;
 use crate::ledger::{self, Approve, Decisions, Filter, LINK_LIFE, Objection, Queries, Ruling};
 
 /// A dialog must open within 3 s of its click, the trip to the service included.
@@ -47,6 +48,7 @@ pub struct InteractionHandler {
     service: Service,
     queries: Queries,
     decisions: Decisions,
+    monitor: Monitor,
     /// The gateway's runtime, which outlasts any connection.
     runtime: Handle,
     slots: Arc<Semaphore>,
@@ -54,14 +56,22 @@ pub struct InteractionHandler {
 }
 
 impl InteractionHandler {
-    pub fn new(service: Service, queries: Queries, decisions: Decisions) -> Self {
+    pub fn new(service: Service, queries: Queries, decisions: Decisions, monitor: Monitor) -> Self {
         let slots = Arc::new(Semaphore::new(MAX_IN_PROGRESS));
         let runtime = Handle::current();
-        Self { service, queries, decisions, runtime, slots, seen: Mutex::default() }
+        Self { service, queries, decisions, monitor, runtime, slots, seen: Mutex::default() }
     }
 
     pub fn connected(&self) {
         tracing::info!(channel = self.service.as_str(), "connected");
+        self.monitor.report(PartKind::Socket, self.service.as_str(), Ok(()));
+    }
+
+    pub fn disconnected(&self, cause: &str) {
+        tracing::error!(channel = self.service.as_str(), "approvers cannot be heard: {cause}");
+        let fix =
+            "the gateway keeps reconnecting; meanwhile `countersign halt` works on a terminal";
+        self.monitor.report(PartKind::Socket, self.service.as_str(), Err(Problem::new(cause, fix)));
     }
 
     /// Handles an event on the gateway's runtime, unless it is a repeat of one already handled.

@@ -20,8 +20,8 @@ pub use self::{
     message::{ApprovalMessage, Field},
 };
 use crate::config::{Config, ConfigError, Reloadable, Secret};
-use crate::domain::{Intent, Notice, OutgoingNotice, Receipt, Service, Status};
-use crate::gate::{Channel, Undeliverable};
+use crate::domain::{Intent, Notice, OutgoingNotice, PartKind, Receipt, Service, State, Status};
+use crate::gate::{Channel, Monitor, Undeliverable};
 use crate::ledger::{Decisions, Queries};
 
 /// Slack allows a post a second and 50 edits a minute; Discord about five messages in five seconds.
@@ -30,7 +30,7 @@ const EDIT_GAP: Duration = Duration::from_millis(1250);
 const RECONNECT_PAUSE: Duration = Duration::from_secs(1);
 /// A connection that lasted this long was a good one, so the next is tried without a long pause.
 const STEADY: Duration = Duration::from_secs(100);
-const LONGEST_PAUSE: Duration = Duration::from_secs(300);
+const LONGEST_PAUSE: Duration = Duration::from_secs(100);
 /// Only this many recent messages are edited. Older ones were marked out of date earlier.
 const MESSAGES_KEPT_CURRENT: usize = 4;
 
@@ -150,17 +150,18 @@ impl Channel for ChatChannel {
         Ok(receipt)
     }
 
-    async fn receive_decisions(&self, queries: Queries, decisions: Decisions) {
+    async fn receive_decisions(&self, queries: Queries, decisions: Decisions, monitor: Monitor) {
         if !self.chat.is_bot() {
             return;
         }
-        let handler = Arc::new(InteractionHandler::new(self.service, queries, decisions));
+        monitor.set(PartKind::Socket, self.name(), State::Starting, None);
+        let handler = Arc::new(InteractionHandler::new(self.service, queries, decisions, monitor));
         let mut pause = RECONNECT_PAUSE;
         loop {
             let began = Instant::now();
             let ended = self.chat.clone().listen(handler.clone()).await;
             if let Err(error) = &ended {
-                tracing::error!(channel = self.name(), "approvers cannot be heard: {error:#}");
+                handler.disconnected(&format!("{error:#}"));
             }
             if began.elapsed() > STEADY {
                 pause = RECONNECT_PAUSE;

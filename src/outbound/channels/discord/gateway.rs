@@ -8,17 +8,24 @@ use reqwest::Method;
 use secrecy::ExposeSecret;
 use serde_json::{Value, json};
 use serenity::all::{
-    ActionRowComponent, ClientBuilder, CommandDataOptionValue, CommandInteraction, Context,
-    EventHandler, GatewayIntents, HttpBuilder, Interaction, ModalInteraction, Ready,
+    ActionRowComponent, ClientBuilder, CommandDataOptionValue, CommandInteraction, ConnectionStage,
+    Context, EventHandler, GatewayIntents, HttpBuilder, Interaction, ModalInteraction, Ready,
+    ResumedEvent, ShardStageUpdateEvent,
 };
 
-use tokio::time::sleep;
+use futures_util::TryFutureExt;
+use tokio::{
+    sync::watch,
+    time::{sleep, timeout},
+};
 
 use super::{Bot, embeds};
-use crate::outbound::channels::chat::{Button, Command, InteractionHandler, Opening};
+use crate::outbound::channels::chat::{Button, Chat, Command, InteractionHandler, Opening};
 
 /// serenity uses this when it cannot ask for the gateway's address.
 const FALLBACK_URL: &str = "wss://gateway.discord.gg";
+/// serenity gets this long to connect or resume, before it is started afresh with the token as it is then.
+const CONNECT_WAIT: Duration = Duration::from_secs(30);
 const REGISTER_ATTEMPTS: u32 = 10;
 const DEFERRED_REPLY: u8 = 5;
 const DIALOG: u8 = 9;
@@ -28,6 +35,7 @@ const ONLY_FOR_THEM: u8 = 64;
 struct Listener {
     bot: Arc<Bot>,
     handler: Arc<InteractionHandler>,
+    is_connected: watch::Sender<bool>,
 }
 
 enum Input {
@@ -36,25 +44,51 @@ enum Input {
 }
 
 pub async fn listen(bot: Arc<Bot>, handler: Arc<InteractionHandler>) -> anyhow::Result<()> {
+    // serenity would retry a refused token or an unreachable service for ever, without a word.
+    bot.check_tokens().await?;
     let mut http = HttpBuilder::new(bot.token.get().expose_secret());
     if let Some(address) = &bot.redirected_to {
         // With its rate limiter on, serenity ignores the proxy.
         http = http.proxy(address.to_string()).ratelimiter_disabled(true);
     }
     let builder = ClientBuilder::new_with_http(http.build(), GatewayIntents::empty());
-    let mut client = builder.event_handler(Listener { bot: bot.clone(), handler }).await?;
+    let (is_connected, mut connection) = watch::channel(false);
+    let mut client =
+        builder.event_handler(Listener { bot: bot.clone(), handler, is_connected }).await?;
     let has_fallen_back = *client.ws_url.lock().await == FALLBACK_URL;
     ensure!(
         !(has_fallen_back && bot.redirected_to.is_some()),
         "api_url did not say where its gateway is"
     );
-    client.start().await?;
-    Err(anyhow!("the connection has ended"))
+    let given_up = async {
+        while let Ok(Ok(())) =
+            timeout(CONNECT_WAIT, connection.wait_for(|it| *it).map_ok(drop)).await
+        {
+            let _ = connection.wait_for(|it| !it).await;
+        }
+    };
+    tokio::select! {
+        ended = client.start() => ended?,
+        () = given_up => {}
+    }
+    Err(anyhow!("Discord's socket was closed, and could not be opened again"))
 }
 
 #[async_trait]
 impl EventHandler for Listener {
+    async fn shard_stage_update(&self, _: Context, event: ShardStageUpdateEvent) {
+        if event.new != ConnectionStage::Connected && self.is_connected.send_replace(false) {
+            self.handler.disconnected("Discord's socket was closed");
+        }
+    }
+
+    async fn resume(&self, _: Context, _: ResumedEvent) {
+        self.is_connected.send_replace(true);
+        self.handler.connected();
+    }
+
     async fn ready(&self, _: Context, ready: Ready) {
+        self.is_connected.send_replace(true);
         self.handler.connected();
         let path = format!("/applications/{}/commands", ready.application.id);
         for attempt in 0..REGISTER_ATTEMPTS {

@@ -36,8 +36,12 @@ impl Api {
 
     /// Sends a request that is safe to repeat. An error does not say whether it arrived.
     pub async fn call(&self, request: RequestBuilder) -> anyhow::Result<Value> {
-        let response =
-            request.send().await.map_err(http::failure).context("Lithic could not be reached")?;
+        let response = self
+            .rest
+            .send(request)
+            .await
+            .map_err(http::failure)
+            .context("Lithic could not be reached")?;
         let status = response.status();
         let fix =
             if status == 401 { "; check api_key, and that it is for this environment" } else { "" };

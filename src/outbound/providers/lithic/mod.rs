@@ -18,11 +18,12 @@ use super::{
 use crate::config::{Config, ConfigError, Reloadable, Secret, UpstreamConfig};
 use crate::domain::{
     Account, Call, Currency, Delivery, Descriptors, Environment, Intent, IntentId, Money, Object,
-    Period, SigningKey, Terms, VirtualCard, as_uuid, quoted,
+    Period, Problem, SigningKey, Terms, VirtualCard, as_uuid, quoted,
 };
 use crate::gate::{Callback, Provider};
 use crate::ledger::{Cards, Ledger, Permit, Queries};
 use crate::simulator::lithic::{ASA_SECRET, WEBHOOK_SECRET};
+use crate::system::http;
 
 pub const TOOLS: &str = include_str!("../../../../upstreams/lithic/tools.json");
 const CARD_LIFETIME: Period = Period::seconds(600);
@@ -167,6 +168,14 @@ impl Provider for Lithic {
             closes_after: (call.arguments["recurring"] != true).then_some(self.lifetime),
         };
         Ok([("card".to_owned(), json!(terms))].into_iter().collect())
+    }
+
+    async fn ping(&self) -> Result<(), Problem> {
+        let request = async {
+            let request = self.api.request(Method::GET, "/v1/status").await?;
+            self.api.rest.send(request).await.map_err(http::failure)
+        };
+        self.api.rest.ping(request).await
     }
 
     async fn upkeep(&self) -> anyhow::Result<()> {

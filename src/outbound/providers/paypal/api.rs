@@ -9,7 +9,7 @@ use serde_json::Value;
 use tokio::{sync::Mutex, time::Instant};
 
 use crate::config::{Config, ConfigError, Reloadable, UpstreamConfig};
-use crate::domain::{CREDENTIALS, Environment, Period};
+use crate::domain::{CREDENTIALS, Environment, Period, Problem};
 use crate::outbound::providers::rest::{Hosts, Rest};
 use crate::simulator;
 use crate::system::http::{self, Address};
@@ -83,7 +83,7 @@ impl Api {
                 Some(self.client_secret.get().expose_secret()),
             )
             .form(&[("grant_type", "client_credentials")]);
-        let response = request.send().await.map_err(http::failure);
+        let response = self.rest.send(request).await.map_err(http::failure);
         let response = response.with_context(|| format!("cannot reach {address} for a token"))?;
         let status = response.status();
         ensure!(
@@ -117,11 +117,19 @@ impl Api {
         self.get(&format!("{collection}/{id}"), &[]).await
     }
 
+    pub async fn ping(&self) -> Result<(), Problem> {
+        self.rest.ping(self.send_get("/v1/customer/disputes", &[("page_size", "1")])).await
+    }
+
     /// Tries once more with a new token if the old one is rejected.
-    pub async fn get(&self, path: &str, query: &[(&str, &str)]) -> anyhow::Result<Value> {
+    async fn send_get(
+        &self,
+        path: &str,
+        query: &[(&str, &str)],
+    ) -> anyhow::Result<reqwest::Response> {
         let send = async |token: Token| {
             let request = self.rest.request(Method::GET, path).await?.query(query);
-            let response = request.bearer_auth(token.secret.expose_secret()).send().await;
+            let response = self.rest.send(request.bearer_auth(token.secret.expose_secret())).await;
             response.map_err(http::failure).context("PayPal could not be reached")
         };
         let cached = self.token.lock().await.clone().filter(|token| token.expires > Instant::now());
@@ -130,6 +138,11 @@ impl Api {
         if response.status() == StatusCode::UNAUTHORIZED {
             response = send(self.fetch_token().await?).await?;
         }
+        Ok(response)
+    }
+
+    pub async fn get(&self, path: &str, query: &[(&str, &str)]) -> anyhow::Result<Value> {
+        let response = self.send_get(path, query).await?;
         let status = response.status();
         let is_forbidden = status == StatusCode::FORBIDDEN;
         let fix = if is_forbidden { "; turn this feature on for the app" } else { "" };

@@ -10,7 +10,7 @@ use tokio::time::timeout;
 
 use super::Api;
 use crate::domain::{
-    Facts, Lookup, Money, Outcome, Reading, Refund, clipped, reconcile::Statement, visible,
+    Facts, Lookup, Money, Outcome, Problem, Reading, Refund, clipped, reconcile::Statement, visible,
 };
 use crate::gate::Provider;
 
@@ -44,6 +44,10 @@ impl Provider for Api {
             .unwrap_or_else(|_| bail!("PayPal did not answer within {}", self.facts_timeout));
         facts.gap = gathered.err().map(|error| visible(&clipped(&format!("{error:#}"), 200)));
         facts
+    }
+
+    async fn ping(&self) -> Result<(), Problem> {
+        Api::ping(self).await
     }
 
     async fn follow(&self, lookup: Option<Lookup>, provider_id: &str) -> anyhow::Result<Reading> {

@@ -42,6 +42,10 @@ impl Provider for Payouts {
         Ok(Reading::new(outcome, Some(format!("PayPal reports it as {status}"))))
     }
 
+    async fn ping(&self) -> Result<(), Problem> {
+        self.api.ping().await
+    }
+
     async fn check(&self) -> anyhow::Result<Option<String>> {
         self.api.fetch_token().await.map(|_| None)
     }
