@@ -103,7 +103,7 @@ fn lint(
         let tools = catalog.as_ref().map(|catalog| {
             let traits = |tool: &Arc<Tool>| {
                 let with_schema =
-                    |traits| ToolTraits { schema: Some(tool.schema().clone()), ..traits };
+                    |traits| ToolTraits { schema: Some(tool.schema.clone()), ..traits };
                 settings
                     .profile
                     .variants(&tool.name)

@@ -7,15 +7,23 @@ use crate::domain::{problem::Problem, text::quoted};
 
 /// A name, in which `*` and `?` are wildcards.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Glob(wildmatch::WildMatch);
+pub struct Glob {
+    pattern: wildmatch::WildMatch,
+    prefix: String,
+}
 
 impl Glob {
     pub fn matches(&self, name: &str) -> bool {
-        self.0.matches(name)
+        name.starts_with(&self.prefix) && self.pattern.matches(name)
+    }
+
+    /// What comes before the first wildcard.
+    pub fn prefix(&self) -> &str {
+        &self.prefix
     }
 
     pub fn is_literal(&self) -> bool {
-        !self.to_string().contains(['*', '?'])
+        self.to_string() == self.prefix
     }
 }
 
@@ -36,16 +44,20 @@ impl FromStr for Glob {
     fn from_str(text: &str) -> Result<Self, Problem> {
         match text.trim() {
             "" => Err(Problem::new("this name is empty", "write a name, or \"*\" for all")),
-            name => Ok(Self(wildmatch::WildMatch::new(name))),
+            name => Ok(Self {
+                pattern: wildmatch::WildMatch::new(name),
+                prefix: name.split(['*', '?']).next().unwrap_or_default().to_owned(),
+            }),
         }
     }
 }
 
 impl fmt::Display for Glob {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
+        self.pattern.fmt(f)
     }
 }
+
 serde_as_text!(Glob);
 
 /// A regular expression that must match a whole value.

@@ -31,16 +31,12 @@ impl Policy {
     /// What was removed and added since `old`, a line each.
     pub fn changes_from(&self, old: &Self) -> Vec<String> {
         let (before, after) = (old.outline(), self.outline());
-        let removed =
-            before.iter().filter(|line| !after.contains(line)).map(|line| format!("Was: {line}"));
-        removed
-            .chain(
-                after
-                    .iter()
-                    .filter(|line| !before.contains(line))
-                    .map(|line| format!("Now: {line}")),
-            )
-            .collect()
+        let only_in = |lines: &[String], others: &[String], label: &str| {
+            let others = std::collections::BTreeSet::from_iter(others);
+            let own = lines.iter().filter(|line| !others.contains(line));
+            Vec::from_iter(own.map(|line| format!("{label}: {line}")))
+        };
+        [only_in(&before, &after, "Was"), only_in(&after, &before, "Now")].concat()
     }
 
     fn outline(&self) -> Vec<String> {

@@ -12,6 +12,28 @@ pub struct Inventory<'a> {
     pub tools: Option<Vec<ToolTraits>>,
 }
 
+/// An inventory's tools in the order of their names, so that a glob need not meet them all.
+struct Index<'a> {
+    upstream: &'a str,
+    tools: Option<Vec<(&'a str, &'a ToolTraits)>>,
+}
+
+impl<'a> Index<'a> {
+    fn of(Inventory { upstream, tools }: &'a Inventory) -> Self {
+        let named = |tool: &'a ToolTraits| tool.names().each().map(move |name| (name, tool));
+        let mut tools = tools.as_ref().map(|tools| Vec::from_iter(tools.iter().flat_map(named)));
+        tools.iter_mut().for_each(|tools| tools.sort_by_key(|(name, _)| *name));
+        Self { upstream, tools }
+    }
+
+    fn matching(&self, glob: &Glob) -> impl Iterator<Item = &ToolTraits> {
+        let tools = self.tools.as_deref().unwrap_or_default();
+        let later = tools[tools.partition_point(|(name, _)| *name < glob.prefix())..].iter();
+        let candidates = later.take_while(|(name, _)| name.starts_with(glob.prefix()));
+        candidates.filter(|(name, _)| glob.matches(name)).map(|(_, tool)| *tool)
+    }
+}
+
 /// A problem at one key of one `[[table]]`.
 #[derive(Debug)]
 pub struct Lint {
@@ -33,6 +55,7 @@ struct Need<'a> {
 
 impl Policy {
     pub fn lint(&self, inventories: &[Inventory]) -> Result<(), Lint> {
+        let inventories = &Vec::from_iter(inventories.iter().map(Index::of));
         let at = |table, index| move |(key, problem)| Lint { table, index, key, problem };
         for (index, rule) in self.rules.iter().enumerate() {
             lint_rule(rule, inventories).and(self.lint_pair(rule)).map_err(at("rules", index))?;
@@ -66,7 +89,7 @@ fn wrong(key: &'static str, cause: impl Into<String>, fix: &str) -> Checked {
     Err((key, Problem::new(cause, fix)))
 }
 
-fn lint_rule(rule: &Rule, inventories: &[Inventory]) -> Checked {
+fn lint_rule(rule: &Rule, inventories: &[Index]) -> Checked {
     if rule.action.is_none() && !rule.has_amounts() {
         return wrong(
             "tool",
@@ -161,7 +184,7 @@ fn lint_approver(approver: &Approver, earlier: &[Approver]) -> Checked {
     Ok(())
 }
 
-fn lint_budget(budget: &Budget, inventories: &[Inventory]) -> Checked {
+fn lint_budget(budget: &Budget, inventories: &[Index]) -> Checked {
     if budget.amount.is_some() == budget.calls.is_some() {
         let fix =
             "give it either amount = \"200.00 USD\" or calls = 20; for both, write two budgets";
@@ -205,33 +228,27 @@ fn an_amount(key: &'static str, fix: &'static str) -> Need<'static> {
     }
 }
 
-fn lint_scope(scope: Scope, needs: &[Need], inventories: &[Inventory]) -> Checked {
+fn lint_scope(scope: Scope, needs: &[Need], inventories: &[Index]) -> Checked {
     let upstreams = || inventories.iter().map(|inventory| inventory.upstream);
     if let Some(glob) = scope.upstream.iter().find(|glob| !upstreams().any(|it| glob.matches(it))) {
         let cause = format!("no upstream is named \"{glob}\"");
         return Err(("upstream", Problem::unknown_word(cause, &glob.to_string(), upstreams())));
     }
     let in_scope = inventories.iter().filter(|it| scope.upstream.admits(it.upstream));
-    let Some(tools) = in_scope.map(|it| it.tools.as_deref()).collect::<Option<Vec<_>>>() else {
+    if in_scope.clone().any(|it| it.tools.is_none()) {
         return Ok(());
-    };
-    let tools = tools.concat();
+    }
     let everything: Vec<Glob> = "*".parse().into_iter().collect();
     for glob in if scope.tool.is_empty() { &everything[..] } else { &scope.tool[..] } {
-        let matched: Vec<_> = tools
-            .iter()
-            .filter(|tool| tool.names().each().any(|name| glob.matches(name)))
-            .collect();
-        if matched.is_empty() {
+        let matched = || in_scope.clone().flat_map(|it| it.matching(glob));
+        if matched().next().is_none() {
             let (cause, names) = (
                 format!("no tool is named \"{glob}\""),
-                tools.iter().flat_map(|it| it.names().each()),
+                in_scope.flat_map(|it| it.tools.iter().flatten()).map(|(name, _)| *name),
             );
             return Err(("tool", Problem::unknown_word(cause, &glob.to_string(), names)));
         }
-        if let Some(need) =
-            needs.iter().find(|need| !matched.iter().any(|tool| (need.is_met)(tool)))
-        {
+        if let Some(need) = needs.iter().find(|need| !matched().any(|tool| (need.is_met)(tool))) {
             return wrong(need.key, format!("\"{glob}\" {}", need.lack), need.fix);
         }
     }

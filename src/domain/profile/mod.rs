@@ -97,7 +97,7 @@ pub struct ToolTraits {
     pub always_asks: bool,
     pub lookup: Option<Lookup>,
     /// The schema of its arguments, once the upstream has listed it.
-    pub schema: Option<Value>,
+    pub schema: Option<std::sync::Arc<Value>>,
 }
 
 impl ToolTraits {
