@@ -1,4 +1,4 @@
-//! When an intent may be pruned, and what is left of it afterwards.
+//! When an intent may be pruned, and what is left of it afterwards or in a list.
 
 use jiff::Timestamp;
 use serde_json::Value;
@@ -10,12 +10,23 @@ use crate::domain::{
     virtual_card::VirtualCard,
 };
 
+const MAX_LISTED_BYTES: usize = 16 << 10;
+
 impl Intent {
     /// Whether nothing more is expected to happen to it, or to its card.
     pub fn has_ended(&self, now: Timestamp) -> bool {
         let is_in_use =
             |card: &VirtualCard| card.is_reserving() || card.is_live(now) || card.totals().held > 0;
         self.status().is_final() && !self.card.as_ref().is_some_and(is_in_use)
+    }
+
+    /// Leaves out the result, and long arguments, which a list does not show.
+    pub fn abridge(&mut self) {
+        let call = &mut self.request.call;
+        if call.size() > MAX_LISTED_BYTES {
+            (*call, self.is_abridged) = (Call::new(&call.upstream, &call.tool, Value::Null), true);
+        }
+        self.result = None;
     }
 
     /// Erases what may be personal, and keeps what repeats, budgets and finance rest on.

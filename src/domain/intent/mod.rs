@@ -64,6 +64,9 @@ pub struct Intent {
     /// Whether `prune` has erased what the call said, and what came of it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_pruned: bool,
+    /// This copy is from a list, and lacks its long arguments.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_abridged: bool,
 }
 
 /// One process's right to send the call.
@@ -108,6 +111,7 @@ impl Intent {
             result: None,
             is_suspect: false,
             is_pruned: false,
+            is_abridged: false,
         }
     }
 

@@ -16,8 +16,7 @@ use crate::domain::{
 };
 use crate::ledger::{Filter, Ledger};
 
-/// An intent can carry a result of 16 MiB, so pages stay short.
-const PAGE: u32 = 64;
+const PAGE: u32 = 256;
 
 #[derive(clap::Args)]
 pub struct Log {

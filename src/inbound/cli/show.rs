@@ -43,6 +43,7 @@ impl Pending {
         let (is_cut, now) = (next.is_some(), jiff::Timestamp::now());
         let mut rows = Vec::new();
         for intent in intents.into_iter().filter(|intent| !intent.is_overdue(now)) {
+            let intent = if self.json { find(&ledger, &intent.id).await? } else { intent };
             rows.push((ledger.queries.undelivered(Some(&intent.id)).await?, intent));
         }
         if self.json {

@@ -14,7 +14,6 @@ use super::{
 use crate::domain::{
     Environment, Facts, Intent, IntentId, Policy, Status, Verdict,
     audit::describe::{facts_of, findings_of, particulars, short_policy, text_of},
-    json::canonical,
     people_needed, pretty_json, sentence, visible,
 };
 use crate::ledger::LedgerError;
@@ -82,10 +81,9 @@ pub struct IntentPanel {
 }
 
 impl IntentPanel {
-    /// Arguments of more than `room` bytes are left to the intent's own page.
-    pub fn of(intent: &Intent, user: &SignedIn, policy: &Policy, room: usize) -> Self {
-        let contents = intent.request.call.contents();
-        let is_too_long = canonical(&contents).len() > room;
+    /// The arguments of an abridged intent are left to its own page.
+    pub fn of(intent: &Intent, user: &SignedIn, policy: &Policy) -> Self {
+        let (contents, is_too_long) = (intent.request.call.contents(), intent.is_abridged);
         let (request, status) = (&intent.request, intent.status());
         let is_held = status == Status::AwaitingApproval;
         let actor = user.actor.as_ref();
@@ -196,7 +194,7 @@ pub async fn page(
     }
     render(&Page {
         frame: console.frame(user, "History", format!("/console/intents/{id}")).await?,
-        panel: IntentPanel::of(&intent, user, &console.queries.policy(), usize::MAX),
+        panel: IntentPanel::of(&intent, user, &console.queries.policy()),
         is_cut: steps.len() == MAX_STEPS,
         steps,
         result: intent.result.as_ref().map(pretty_json),

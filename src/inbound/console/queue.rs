@@ -12,8 +12,6 @@ use crate::domain::{IntentId, Status};
 use crate::ledger::{self, Filter};
 
 const SHOWN: u32 = 25;
-/// Longer arguments are left out, because every open tab keeps fetching this page.
-const MAX_ARGUMENT_BYTES: usize = 16 << 10;
 
 #[derive(Template)]
 #[template(path = "queue.html")]
@@ -31,7 +29,7 @@ pub async fn show(console: Shared, user: User) -> Shown {
         let page = console.queries.intents(filter).await?;
         let current = page.intents.iter().filter(|intent| !intent.is_overdue(Timestamp::now()));
         let policy = console.queries.policy();
-        Ok(current.map(|it| IntentPanel::of(it, &user, &policy, MAX_ARGUMENT_BYTES)).collect())
+        Ok(current.map(|it| IntentPanel::of(it, &user, &policy)).collect())
     };
     let id = user.form.get("decided").and_then(|id| id.parse::<IntentId>().ok());
     let mut decided = None;

@@ -8,8 +8,9 @@ use crate::ledger::{
     db::{Row, Tx, params},
 };
 
-/// An entry can carry a result of 16 MiB, so pages stay short.
 const PAGE: i64 = 64;
+/// An entry can carry a result of 16 MiB, so a page also ends once it holds this much.
+const PAGE_BYTES: usize = 8 << 20;
 
 pub struct Entries {
     queries: Queries,
@@ -69,14 +70,21 @@ impl Tx<'_> {
     /// The next page after `seq`. It is empty at the end.
     pub fn entries_after(&mut self, seq: i64, about: Option<&IntentId>) -> Result<Vec<Entry>> {
         let select = "SELECT seq, intent, body, hash, attached FROM entries WHERE seq > ?1";
-        let rows = match about {
-            Some(id) => self.query(
+        let (mut page, mut bytes) = (Vec::new(), 0);
+        let keep = |row: Row| {
+            page.extend((bytes < PAGE_BYTES).then(|| entry(&row)).transpose()?);
+            bytes += row.maybe_text(4).map_or(0, str::len);
+            Ok(())
+        };
+        match about {
+            Some(id) => self.scan(
                 &format!("{select} AND intent = ?3 ORDER BY seq LIMIT ?2"),
                 params![seq, PAGE, id],
+                keep,
             ),
-            None => self.query(&format!("{select} ORDER BY seq LIMIT ?2"), params![seq, PAGE]),
-        };
-        rows?.iter().map(entry).collect()
+            None => self.scan(&format!("{select} ORDER BY seq LIMIT ?2"), params![seq, PAGE], keep),
+        }?;
+        Ok(page)
     }
 
     /// The first number whose time is `time` or later. Times run in the numbers' order, so halving finds it.

@@ -49,4 +49,10 @@ CREATE TABLE outages (part TEXT PRIMARY KEY);
 -- Writing this shows whether the disk has room.
 CREATE TABLE probe (padding TEXT NOT NULL);
 
+-- Each agent's allowance for calls of which nothing comes, and those that are not in the chain yet.
+CREATE TABLE floods (agent TEXT PRIMARY KEY, record TEXT NOT NULL, has_summary BIGINT NOT NULL);
+
+-- What lists read in place of a long `record`.
+ALTER TABLE intents ADD COLUMN abridged TEXT;
+
 UPDATE schema_version SET version = 2;

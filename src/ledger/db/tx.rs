@@ -146,6 +146,16 @@ impl<'a> Tx<'a> {
         self.store.query(sql, params)
     }
 
+    /// Hands over one row at a time, so that large rows are not all in memory together.
+    pub fn scan(
+        &mut self,
+        sql: &str,
+        params: &[Param],
+        mut each: impl FnMut(Row) -> Result<()>,
+    ) -> Result<()> {
+        self.store.scan(sql, params, &mut each)
+    }
+
     pub fn query_one(&mut self, sql: &str, params: &[Param]) -> Result<Option<Row>> {
         Ok(self.store.query(sql, params)?.pop())
     }

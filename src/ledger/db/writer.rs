@@ -13,7 +13,8 @@ use super::{Location, Mode, Store, Tx, tx::Clock};
 use crate::domain::{AuditKey, Head, Policy};
 use crate::ledger::{LedgerError, Result};
 
-const QUEUE_LIMIT: usize = 4096;
+/// This is more than all the gate's slots and connections can queue.
+const QUEUE_LIMIT: usize = 16_384;
 const BATCH_LIMIT: usize = 256;
 
 /// Tells a command's caller its result, given the fate of the commit.

@@ -12,7 +12,20 @@ use crate::ledger::{
     db::{Param, Tx, params},
 };
 
+/// A record that is longer than this is also stored in abridged form.
+const LONG_RECORD_BYTES: usize = 32 << 10;
+
 impl Queries {
+    /// This is `None` unless the intent is this agent's.
+    pub async fn status(&self, id: &IntentId, agent: &str) -> Result<Option<Status>> {
+        let (id, agent) = (id.clone(), agent.to_owned());
+        let sql = "SELECT status FROM intents WHERE id = ?1 AND agent = ?2";
+        self.read(move |tx| {
+            tx.query_one(sql, params![&id, &agent])?.map(|row| row.parse(0)).transpose()
+        })
+        .await
+    }
+
     pub async fn intent(&self, id: &IntentId) -> Result<Option<Intent>> {
         let id = id.clone();
         self.read(move |tx| tx.intent(&id)).await
@@ -86,6 +99,9 @@ impl Tx<'_> {
     pub fn save(&mut self, intent: &Intent) -> Result<()> {
         let Intent { request, claim, card, .. } = intent;
         let (target, record) = (request.comparable_target(), serde_json::to_string(intent)?);
+        let mut abridged = (record.len() > LONG_RECORD_BYTES).then(|| intent.clone());
+        abridged.iter_mut().for_each(Intent::abridge);
+        let abridged = abridged.as_ref().map(serde_json::to_string).transpose()?;
         let minor = request.amount.map(|amount| amount.minor());
         let is_spent_by_charges = card.as_ref().is_some_and(|card| !card.is_reserving());
         let sum = Sum {
@@ -109,6 +125,7 @@ impl Tx<'_> {
             sum.minor,
             intent.counted_at(),
             &record,
+            abridged.as_deref(),
         ];
         let subjects = params![target.as_deref(), request.customer(), &request.account.id];
         let sql = "SELECT pool, 1, counted, counted_at, seq, target, customer, account FROM intents WHERE id = ?1";
@@ -137,10 +154,10 @@ impl Tx<'_> {
 
 const INSERT: &str =
     "INSERT INTO intents VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13,
-    ?14, ?15, ?16, ?17, ?18, ?19, ?20, ?21, ?22, ?23, ?24, ?25, ?26)";
+    ?14, ?15, ?16, ?17, ?18, ?19, ?20, ?21, ?22, ?23, ?24, ?25, ?26, ?27)";
 const UPDATE: &str = "UPDATE intents SET status = ?1, amount = ?2, currency = ?3, changed_at = ?4,
     relevant_at = ?5, trips_breaker = ?6, due_at = ?7, owner = ?8, provider_id = ?9, has_card = ?10,
-    waited = ?11, pool = ?12, counted = ?13, counted_at = ?14, record = ?15 WHERE seq = ?16";
+    waited = ?11, pool = ?12, counted = ?13, counted_at = ?14, record = ?15, abridged = ?16 WHERE seq = ?17";
 
 /// When the background work must next look at an intent.
 fn due_at(intent: &Intent) -> Option<Timestamp> {

@@ -30,6 +30,7 @@ pub struct Filter {
 }
 
 pub struct Page {
+    /// Each is abridged.
     pub intents: Vec<Intent>,
     /// Where to go on, if there may be more. A page can be short, or empty, and still have it.
     pub next: Option<i64>,
@@ -71,11 +72,20 @@ impl Tx<'_> {
             None => {}
         }
         let all = [params![low, high, i64::from(filter.limit) + 1].as_slice(), &values].concat();
-        let mut rows = self.query(&select("record, seq", &clauses, "LIMIT ?3"), &all)?;
-        if rows.len() > filter.limit as usize {
-            next = rows.pop().and_then(|row| row.maybe_int(1));
-        }
-        Ok(Page { intents: rows.iter().map(|row| row.json(0)).collect::<Result<_>>()?, next })
+        let (sql, mut intents) =
+            (select("COALESCE(abridged, record), seq", &clauses, "LIMIT ?3"), Vec::new());
+        self.scan(&sql, &all, |row| {
+            if intents.len() < filter.limit as usize {
+                // A record from format 1 has no abridged form in the ledger.
+                let mut intent: Intent = row.json(0)?;
+                intent.abridge();
+                intents.push(intent);
+            } else {
+                next = row.maybe_int(1);
+            }
+            Ok(())
+        })?;
+        Ok(Page { intents, next })
     }
 
     fn first_intent_from(&mut self, time: Timestamp) -> Result<i64> {
