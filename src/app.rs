@@ -17,7 +17,7 @@ use crate::inbound::{
         service::{Signals, console_on, listen},
         terminal::{self, say},
     },
-    http::{Gateway, Site},
+    http::{Gateway, Site, connection_limit},
     mcp, reload,
     wire::Hosts,
 };
@@ -112,7 +112,14 @@ async fn serve(options: Serve, context: &Context) -> anyhow::Result<()> {
         let metrics_token = config.metrics_token()?;
         let console = console_on(&listener, ledger, config, gate.monitor.clone())?.open().await?;
         let hosts = Hosts::new(address, table);
-        let mcp = mcp::http::Front::new(server, options.agent, hosts.clone(), &table.origins);
+        // Agents' open requests leave an eighth of the connections for the console and the probes.
+        let mcp = mcp::http::Front::new(
+            server,
+            options.agent,
+            hosts.clone(),
+            &table.origins,
+            connection_limit() / 8 * 7,
+        );
         say!("http://{address}/mcp");
         tracing::info!("the console is at /console; `countersign console --link` prints a way in");
         let gateway = Gateway { gate, mcp, hosts, metrics_token };

@@ -7,6 +7,7 @@ pub mod code;
 pub mod digest;
 pub mod facts;
 pub mod finding;
+pub mod flood;
 pub mod health;
 pub mod intent;
 pub mod intent_id;

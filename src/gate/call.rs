@@ -3,15 +3,14 @@
 use std::{sync::Arc, time::Duration};
 
 use serde_json::Value;
-use tokio::{
-    sync::{OwnedSemaphorePermit, SemaphorePermit},
-    time::timeout,
-};
+use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
-use super::{Exchange, Gate, Relayed, Route, Upstream, UpstreamSettings, answers::Reply, inspect};
+use super::{
+    Exchange, Gate, Relayed, Route, Slot, Upstream, UpstreamSettings, answers::Reply, inspect,
+};
 use crate::domain::{
-    Decision, Delivery, Draft, Event, Halt, Intent, Object, Outcome, Preview, Status, clipped,
+    Access, Decision, Delivery, Draft, Halt, Intent, Object, Outcome, Preview, Status, clipped,
     visible,
 };
 use crate::ledger::{Admission, Inspection, LedgerError, Permit, ReadPass, Undelivered};
@@ -28,8 +27,13 @@ pub struct ToolRequest {
 }
 
 pub enum Answer {
-    Read { delivery: Delivery, failed: bool, simulated: bool },
-    ReadRefused(Decision),
+    Read {
+        delivery: Delivery,
+        failed: bool,
+        simulated: bool,
+    },
+    /// It was refused, and has no intent.
+    Refused(Access, Decision),
     Intent(Box<IntentView>),
 }
 
@@ -59,19 +63,20 @@ impl Gate {
         request: ToolRequest,
         exchange: Exchange,
     ) -> Result<Answer, GateError> {
-        let slot = self.take_slot()?;
-        let route = self.find(&request.agent, &request.tool).await?;
+        let (inspection, route) = self.examine(request).await?;
+        let slot = self.take_slot(&inspection.request.agent, inspection.request.access)?;
         let gate = self.clone();
         let task = self.calls.spawn(async move {
             let _slot = slot;
-            gate.pass_through(request, route, exchange).await
+            gate.pass_through(inspection, route.upstream, exchange).await
         });
         task.await.unwrap_or_else(|panic| std::panic::resume_unwind(panic.into_panic()))
     }
 
     pub async fn dry_run(&self, request: ToolRequest) -> Result<Preview, GateError> {
-        let route = self.find(&request.agent, &request.tool).await?;
-        Ok(self.ledger.dry_run(self.inspect(request, &route).await?).await?)
+        let (mut inspection, route) = self.examine(request).await?;
+        self.add_facts(&mut inspection, route.upstream.as_ref()).await?;
+        Ok(self.ledger.dry_run(inspection).await?)
     }
 
     /// Passes on a request that is not a tool call. One that fetches content is counted and logged first.
@@ -83,12 +88,11 @@ impl Gate {
         params: Value,
         exchange: Exchange,
     ) -> Result<Delivery, GateError> {
-        let (_slot, settings) = (self.take_slot()?, upstream.settings());
+        let (_slot, settings) = (self.take_slot(agent, Access::Read)?, upstream.settings());
         if matches!(method, Relayed::ReadResource | Relayed::GetPrompt) {
-            let draft =
-                Draft::of("agent", agent).with("upstream", &settings.name).with("method", method);
-            let draft = draft.attach("params", clipped(&params.to_string(), MAX_LOGGED_CHARS));
-            if let Some(refusal) = self.ledger.admit_relayed(agent, draft).await? {
+            let draft = Draft::of("upstream", &settings.name).with("method", method);
+            let params = clipped(&params.to_string(), MAX_LOGGED_CHARS);
+            if let Some(refusal) = self.ledger.admit_relayed(agent, draft, params).await? {
                 return Err(GateError::Unavailable(refusal.message));
             }
         }
@@ -96,54 +100,57 @@ impl Gate {
             .await)
     }
 
-    fn take_slot(&self) -> Result<OwnedSemaphorePermit, GateError> {
-        let busy = "the gateway is stopping or has too many calls in flight";
-        self.slots.clone().try_acquire_owned().map_err(|_| GateError::Unavailable(busy.to_owned()))
+    /// Writes have slots of their own, so that slow reads cannot crowd out payments.
+    fn take_slot(&self, agent: &str, access: Access) -> Result<Slot, GateError> {
+        if self.is_stopping() {
+            return Err(GateError::Unavailable("the gateway is stopping".to_owned()));
+        }
+        let slots = if access == Access::Read { &self.reads } else { &self.writes };
+        slots.take(agent).ok_or_else(|| share_taken(access.as_str()))
     }
 
-    /// The gateway's own tools have slots apart, so that they cannot crowd out payments.
-    pub fn take_own_tool_slot(&self) -> Result<SemaphorePermit<'_>, GateError> {
-        let busy = "too many calls of the gateway's own tools are in flight; try again in a moment";
-        self.own_tools.try_acquire().map_err(|_| GateError::Unavailable(busy.to_owned()))
+    pub fn take_own_tool_slot(&self, agent: &str) -> Result<Slot, GateError> {
+        self.own_tools.take(agent).ok_or_else(|| share_taken("countersign_ call"))
     }
 
-    pub fn take_waiting_slot(&self) -> Option<SemaphorePermit<'_>> {
-        self.waits.try_acquire().ok()
+    pub fn take_waiting_slot(&self, agent: &str) -> Option<Slot> {
+        self.waits.take(agent)
     }
 
-    async fn inspect(
+    async fn examine(&self, request: ToolRequest) -> Result<(Inspection, Route), GateError> {
+        let ToolRequest { agent, tool, arguments, input } = request;
+        match self.route(&tool).await {
+            Ok(route) => Ok((inspect::arriving(&agent, &route, arguments, input), route)),
+            Err(error) => {
+                let tool = visible(&clipped(&tool, 128));
+                self.ledger.log_unrouted(agent, tool, error.to_string()).await?;
+                Err(error)
+            }
+        }
+    }
+
+    /// Has the tool's pin noted, and asks the provider for its facts if they could matter.
+    async fn add_facts(
         &self,
-        request: ToolRequest,
-        route: &Route,
-    ) -> Result<Inspection, LedgerError> {
-        self.observe_tools(route.upstream.as_ref()).await?;
-        let mut inspection =
-            inspect::arriving(&request.agent, route, request.arguments, request.input);
+        inspection: &mut Inspection,
+        upstream: &dyn Upstream,
+    ) -> Result<(), LedgerError> {
+        self.observe_tools(upstream).await?;
         if inspection.request.facts.is_some()
             && self.ledger.needs_facts(&inspection.request).await?
         {
-            inspect::look_up(&mut inspection, route.upstream.as_ref()).await;
+            inspect::look_up(inspection, upstream).await;
         }
-        Ok(inspection)
-    }
-
-    async fn find(&self, agent: &str, tool: &str) -> Result<Route, GateError> {
-        let found = self.route(tool).await;
-        if let Err(error) = &found {
-            let draft = Draft::of("agent", agent).with("tool", visible(&clipped(tool, 128)));
-            self.ledger.record(Event::Unrouted, draft.with("note", error.to_string())).await?;
-        }
-        found
+        Ok(())
     }
 
     async fn pass_through(
         self: Arc<Self>,
-        request: ToolRequest,
-        route: Route,
+        mut inspection: Inspection,
+        upstream: Arc<dyn Upstream>,
         exchange: Exchange,
     ) -> Result<Answer, GateError> {
-        let upstream = route.upstream.clone();
-        let inspection = self.inspect(request, &route).await?;
+        self.add_facts(&mut inspection, upstream.as_ref()).await?;
         let access = inspection.request.access;
         let admission = self.ledger.admit(inspection, self.claimant(upstream.as_ref())).await?;
         self.metrics.admitted(access, &admission);
@@ -152,7 +159,7 @@ impl Gate {
                 let answer = read(upstream.as_ref(), pass, exchange);
                 return Ok(self.metrics.timed(&upstream.settings().name, answer).await);
             }
-            Admission::ReadRefused(decision) => return Ok(Answer::ReadRefused(decision)),
+            Admission::Refused(decision) => return Ok(Answer::Refused(access, decision)),
             Admission::Stopped(intent) => (intent, false),
             Admission::Replay(intent) => (intent, true),
             Admission::Claimed(mut submitted, permit) => {
@@ -209,6 +216,12 @@ impl Gate {
         });
         unknown
     }
+}
+
+fn share_taken(kind: &str) -> GateError {
+    GateError::Unavailable(format!(
+        "this agent has its share of {kind}s in flight; wait for some to end"
+    ))
 }
 
 /// Limits the wait for a request that is harmless to abandon. Dropping it cancels it upstream.

@@ -46,7 +46,7 @@ impl Metrics {
         let verdict = match admission {
             Admission::Read(..) | Admission::Claimed(..) => "allow",
             Admission::Stopped(intent) if intent.status() == Status::AwaitingApproval => "ask",
-            Admission::ReadRefused(_) | Admission::Stopped(_) => "refuse",
+            Admission::Refused(_) | Admission::Stopped(_) => "refuse",
             Admission::Replay(_) => "replay",
         };
         self.calls.get_or_create(&[("access", access.as_str()), ("verdict", verdict)]).inc();

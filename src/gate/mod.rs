@@ -9,6 +9,7 @@ pub mod inspect;
 mod metrics;
 mod monitor;
 mod ports;
+mod slots;
 mod workers;
 
 use std::{
@@ -20,7 +21,7 @@ use std::{
 
 use jiff::Timestamp;
 use tokio::{
-    sync::{Semaphore, watch},
+    sync::watch,
     time::{Instant, timeout_at},
 };
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
@@ -37,14 +38,19 @@ pub use self::{
         CHILD_OUTPUT, Callback, Channel, Health, PING_WAIT, Provider, Undeliverable, Upstream,
         UpstreamSettings, without_child_output,
     },
+    slots::{Slot, Slots},
     workers::{POLL, outbox::deliver_due},
 };
 use crate::domain::{CheckpointSigner, Draft, IntentId, Period, Problem, clipped, quoted};
 use crate::ledger::{self, Claimant, Lease, Ledger, Queries, Ruling};
 
-pub const MAX_CALLS_IN_FLIGHT: usize = 1024;
-const MAX_OWN_TOOL_CALLS: usize = 512;
-const MAX_WAITS: usize = 256;
+/// Each of these is shared among the agents, and one agent can take half of it.
+const READ_SLOTS: usize = 2048;
+const WRITE_SLOTS: usize = 2048;
+const OWN_TOOL_SLOTS: usize = 1024;
+const WAITING_SLOTS: usize = 512;
+/// A transport must have room for every call and a few pings, or a call would queue in it.
+pub const MAX_CALLS_IN_FLIGHT: usize = READ_SLOTS + WRITE_SLOTS + 64;
 /// How long a request waits for a first start, which may include an install. Clients allow 60 s.
 const FIRST_START_WAIT: Duration = Duration::from_secs(50);
 /// How long a list of tools waits for slower upstreams once one is ready.
@@ -82,9 +88,10 @@ pub struct Gate {
     spool: Option<PathBuf>,
     directory: Mutex<Arc<Directory>>,
     stragglers_until: OnceLock<Instant>,
-    slots: Arc<Semaphore>,
-    own_tools: Semaphore,
-    waits: Semaphore,
+    reads: Slots,
+    writes: Slots,
+    own_tools: Slots,
+    waits: Slots,
     /// Calls that may be moving money. Stopping waits for them.
     calls: TaskTracker,
     stopped: CancellationToken,
@@ -116,9 +123,10 @@ impl Gate {
             lease,
             spool,
             stragglers_until: OnceLock::new(),
-            slots: Arc::new(Semaphore::new(MAX_CALLS_IN_FLIGHT)),
-            own_tools: Semaphore::new(MAX_OWN_TOOL_CALLS),
-            waits: Semaphore::new(MAX_WAITS),
+            reads: Slots::new(READ_SLOTS),
+            writes: Slots::new(WRITE_SLOTS),
+            own_tools: Slots::new(OWN_TOOL_SLOTS),
+            waits: Slots::new(WAITING_SLOTS),
             calls: TaskTracker::new(),
             stopped: CancellationToken::new(),
         });
@@ -129,7 +137,7 @@ impl Gate {
     /// Takes no more calls, lets those in flight settle, gives up the lease and signs the log.
     pub async fn close(&self) {
         tracing::info!(calls_in_flight = self.calls.len(), "stopping");
-        self.slots.close();
+
         self.calls.close();
         self.calls.wait().await;
         self.stopped.cancel();
@@ -146,7 +154,7 @@ impl Gate {
     }
 
     pub fn is_stopping(&self) -> bool {
-        self.slots.is_closed()
+        self.calls.is_closed()
     }
 
     /// The tools that an agent is shown.

@@ -66,6 +66,15 @@ pub async fn read(body: Incoming, limit: usize) -> Result<Bytes, Refusal> {
     Ok(collected.map_err(|_| too_large)?.to_bytes())
 }
 
+/// Keeps `guard` for as long as the body is being sent.
+pub fn holding(body: ResponseBody, guard: impl Send + Sync + 'static) -> ResponseBody {
+    body.map_err(move |error| {
+        let _held = &guard;
+        error
+    })
+    .boxed()
+}
+
 pub fn text(body: impl Into<Bytes>) -> Response {
     Response::new(Full::new(body.into()).boxed())
 }

@@ -23,8 +23,9 @@ pub use self::{
         halts::no_such_agent,
         leases::Lease,
         outbox::Undelivered,
+        reads::ReadPass,
         scratch::{ScratchDecision, ScratchLedger},
-        step::{Admission, Claimant, Inspection, Permit, ReadPass},
+        step::{Admission, Claimant, Inspection, Permit},
     },
     queries::{
         overview,

@@ -36,6 +36,8 @@ pub fn particulars(entry: &Value) -> String {
             .iter()
             .filter_map(|(name, label)| Some(format!("{label} {}", text_of(&entry[name])?))),
     );
+    let counts = entry["counts"].as_object().into_iter().flatten();
+    parts.extend(counts.map(|(event, count)| visible(&format!("{event}: {count}"))));
     let asked = text_of(&entry["asked"]["amount"]).zip(text_of(&entry["asked"]["merchant"]));
     parts.extend(asked.map(|(amount, merchant)| format!("{amount} at {merchant}")));
     let note = text_of(&entry["note"]).or_else(|| text_of(&entry["attached"]["note"]["value"]));

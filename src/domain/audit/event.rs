@@ -47,6 +47,7 @@ pub enum Event {
     Resumed,
     Sealed,
     StoreMigrated,
+    Summary,
     ToolsChanged,
     TurnedAway,
     Unrouted,

@@ -2,7 +2,7 @@
 
 use anyhow::{Context as _, bail};
 use tokio::{
-    net::TcpListener,
+    net::{TcpListener, TcpSocket},
     signal::unix::{Signal, SignalKind, signal},
 };
 
@@ -11,6 +11,9 @@ use crate::config::Config;
 use crate::gate::Monitor;
 use crate::inbound::console::Console;
 use crate::ledger::Ledger;
+
+/// A burst of connections beyond this makes the next client wait a second for its turn.
+const BACKLOG: u32 = 4096;
 
 pub async fn listen(address: &str, is_keyless: bool) -> anyhow::Result<TcpListener> {
     let found = tokio::net::lookup_host(address).await.ok().and_then(|mut found| found.next());
@@ -21,7 +24,9 @@ pub async fn listen(address: &str, is_keyless: bool) -> anyhow::Result<TcpListen
         let fix = "listen on 127.0.0.1, or drop --agent and make keys with `countersign agent add`";
         bail!(usage_error(cause, fix));
     }
-    let bound = TcpListener::bind(socket).await;
+    let unbound = if socket.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    unbound.set_reuseaddr(true)?;
+    let bound = unbound.bind(socket).and_then(|()| unbound.listen(BACKLOG));
     bound.with_context(|| format!("cannot listen on {address}; choose another port"))
 }
 

@@ -1,6 +1,7 @@
 //! Accepts HTTP connections, limits what a client can take up, and routes each request.
 
 mod callbacks;
+mod connections;
 mod operations;
 
 use std::{convert::Infallible, net::SocketAddr, sync::Arc, time::Duration};
@@ -17,8 +18,10 @@ use hyper_util::{
     service::TowerToHyperService,
 };
 use secrecy::SecretString;
-use tokio::{net::TcpListener, sync::Semaphore, time::sleep};
+use tokio::{net::TcpListener, time::sleep};
 
+pub use self::connections::connection_limit;
+use self::connections::{Connection, Connections};
 use crate::config::Reloadable;
 use crate::gate::Gate;
 use crate::inbound::{
@@ -26,7 +29,7 @@ use crate::inbound::{
     wire::{self, Hosts, SENDING_TIME, refusal},
 };
 
-const MAX_CONNECTIONS: usize = 4096;
+const MAX_HEADER_BYTES: usize = 64 << 10;
 
 pub struct Site {
     pub console: Router,
@@ -44,22 +47,23 @@ pub struct Gateway {
 
 impl Site {
     pub async fn serve(self, listener: TcpListener) -> anyhow::Result<()> {
-        let (site, slots) = (Arc::new(self), Arc::new(Semaphore::new(MAX_CONNECTIONS)));
+        let (site, mut connections) = (Arc::new(self), Connections::new());
         loop {
-            let slot = slots.clone().acquire_owned().await?;
             let Ok((socket, peer)) = listener.accept().await else {
                 sleep(Duration::from_millis(100)).await;
                 continue;
             };
             // Without this, a small reply can wait 40 ms for an acknowledgement.
             let _ = socket.set_nodelay(true);
-            let site = site.clone();
+            let (site, connection) = (site.clone(), connections.admit().await);
             tokio::spawn(async move {
-                let respond = service_fn(|request| site.respond(request, peer));
+                let respond = service_fn(|request| site.respond(request, peer, &connection));
                 let mut http = http1::Builder::new();
-                http.timer(TokioTimer::new()).header_read_timeout(SENDING_TIME);
-                let _ = http.serve_connection(TokioIo::new(socket), respond).await;
-                drop(slot);
+                http.timer(TokioTimer::new())
+                    .header_read_timeout(SENDING_TIME)
+                    .max_buf_size(MAX_HEADER_BYTES);
+                let serving = http.serve_connection(TokioIo::new(socket), respond);
+                connection.evicted.run_until_cancelled(serving).await;
             });
         }
     }
@@ -68,11 +72,17 @@ impl Site {
         &self,
         request: Request<Incoming>,
         peer: SocketAddr,
+        connection: &Arc<Connection>,
     ) -> Result<hyper::Response<Body>, Infallible> {
         let ((head, body), gateway) = (request.into_parts(), self.gateway.as_ref());
         let is_get = head.method == Method::GET;
+        // Anyone can keep the other routes' requests open, so those only make a connection the newest idle one.
+        drop(connection.busy());
         let answer = match (head.uri.path().trim_end_matches('/'), gateway) {
-            ("/mcp", Some(gateway)) => gateway.mcp.respond(head, body).await,
+            ("/mcp", Some(gateway)) => {
+                let (busy, answer) = (connection.busy(), gateway.mcp.respond(head, body).await);
+                answer.map(|response| response.map(|body| wire::holding(body, busy)))
+            }
             ("/healthz", _) => Ok(wire::text("alive")),
             ("/readyz", Some(gateway)) => {
                 Ok(operations::readiness(gateway, &head.headers, peer).await)

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::domain::{Finding, Intent, Status, decisive, finding::Kind, visible};
+use crate::domain::{Access, Finding, Intent, Status, decisive, finding::Kind, visible};
 use crate::gate::IntentView;
 
 /// Builds an error result of the gateway's own. It has no `structuredContent`, which clients
@@ -19,6 +19,16 @@ pub fn reasons(findings: &[Finding]) -> String {
     let mut messages: Vec<&str> = decisive(findings).map(Finding::agent_message).collect();
     messages.dedup();
     messages.iter().map(|message| format!("\n- {message}")).collect()
+}
+
+/// Answers a refused call that has no intent: a read, or a write in a flood of refusals.
+pub fn refusal(access: Access, findings: &[Finding]) -> Value {
+    let mut result = error(&format!("Countersign refused this {access}:{}", reasons(findings)));
+    if access == Access::Write {
+        result["_meta"]["countersign/intent"] =
+            json!({"status": Status::Refused, "replayed": false});
+    }
+    result
 }
 
 /// Answers a write. A first, plain success is the upstream's own result with only `_meta` added.

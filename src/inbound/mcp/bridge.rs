@@ -5,31 +5,40 @@ use std::time::Duration;
 use anyhow::bail;
 use futures_util::{StreamExt, stream::FuturesUnordered};
 use rmcp::{
-    RoleClient, RoleServer,
+    RoleClient,
     model::{ErrorData, JsonRpcMessage},
     transport::{
         StreamableHttpClientTransport, Transport,
-        async_rw::AsyncRwTransport,
         streamable_http_client::{StreamableHttpClientTransportConfig, StreamableHttpError},
     },
 };
 use secrecy::{ExposeSecret, SecretString};
 use tokio::time::timeout;
 
-use super::depth::Trimmed;
+use super::stdio::Stdio;
 use crate::gate::MAX_CALLS_IN_FLIGHT;
 use crate::system::http::{self, Address};
 
 const CLOSING_TIME: Duration = Duration::from_secs(3);
 
 pub async fn run(address: &Address, key: Option<SecretString>) -> anyhow::Result<()> {
+    let (client, written) = Stdio::open();
+    let ended = relay(client, address, key).await;
+    let _ = timeout(CLOSING_TIME, written).await;
+    ended
+}
+
+async fn relay(
+    mut client: Stdio,
+    address: &Address,
+    key: Option<SecretString>,
+) -> anyhow::Result<()> {
     // rmcp may resend after a 404, because the gateway sends 404 only for what it has not run.
     let mut config = StreamableHttpClientTransportConfig::with_uri(address.url().as_str());
     config.auth_header = key.map(|key| key.expose_secret().to_owned());
     config.max_concurrent_requests = MAX_CALLS_IN_FLIGHT;
     let mut gateway = StreamableHttpClientTransport::with_client(http::client(address)?, config);
-    let (input, output) = rmcp::transport::io::stdio_pipes();
-    let mut client = AsyncRwTransport::<RoleServer, _, _>::new_server(Trimmed::new(input), output);
+
     let mut sending = FuturesUnordered::new();
     loop {
         tokio::select! {

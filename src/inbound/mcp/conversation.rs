@@ -16,12 +16,14 @@ use tokio_util::sync::DropGuard;
 
 use super::{Result, internal_error};
 use crate::domain::{Object, json::typed};
-use crate::gate::{Exchange, Message, PROTOCOL_META, UpstreamEvent, is_stateless_revision};
+use crate::gate::{
+    Exchange, Message, PROTOCOL_META, Slot, Slots, UpstreamEvent, is_stateless_revision,
+};
 use crate::inbound::lock;
 use crate::system::random;
 
 const MAX_ROUNDS: usize = 10;
-const MAX_PARKED: usize = 1024;
+const PARKING_SLOTS: usize = 2048;
 const LONGEST_PAUSE: Duration = Duration::from_secs(600);
 const STATE_PREFIX: &str = "countersign:";
 const CAPABILITIES_META: &str = "io.modelcontextprotocol/clientCapabilities";
@@ -33,8 +35,13 @@ pub type Work = BoxFuture<'static, Result<Value>>;
 type Reply = oneshot::Sender<Result<Value, String>>;
 
 /// Keeps the requests that wait for a stateless agent to call again with its answer.
-#[derive(Default)]
-pub struct Parking(Mutex<HashMap<String, Parked>>);
+pub struct Parking(Mutex<HashMap<String, Parked>>, Slots);
+
+impl Default for Parking {
+    fn default() -> Self {
+        Self(Mutex::default(), Slots::new(PARKING_SLOTS))
+    }
+}
 
 struct Parked {
     /// This names the agent, the method and its target, so that only the same request can resume.
@@ -42,6 +49,7 @@ struct Parked {
     since: Instant,
     running: Running,
     reply: Reply,
+    _slot: Slot,
 }
 
 struct Running {
@@ -53,6 +61,7 @@ struct Running {
 pub struct Conversation<'a> {
     pub context: &'a RequestContext<RoleServer>,
     pub parking: &'a Parking,
+    pub agent: &'a str,
     pub owner: String,
     pub caller: String,
     /// The agent wants log lines of this level and above, or none if it is `None`.
@@ -166,11 +175,11 @@ impl Conversation<'_> {
     fn park(&self, running: Running, question: &Message, reply: Reply) -> Result<Value> {
         let mut parked = lock(&self.parking.0);
         parked.retain(|_, it| it.since.elapsed() < LONGEST_PAUSE);
-        if parked.len() >= MAX_PARKED {
-            return Err(internal_error("too many requests are waiting for input"));
-        }
+        let why = "this agent has its share of requests that wait for its input";
+        let _slot = self.parking.1.take(self.agent).ok_or_else(|| internal_error(why))?;
         let state = format!("{STATE_PREFIX}{}", random::token());
-        let request = Parked { owner: self.owner.clone(), since: Instant::now(), running, reply };
+        let request =
+            Parked { owner: self.owner.clone(), since: Instant::now(), running, reply, _slot };
         parked.insert(state.clone(), request);
         Ok(json!({
             "resultType": "input_required", "inputRequests": {"input": question.to_json()},

@@ -6,29 +6,46 @@ use std::{
     time::Duration,
 };
 
-use bytes::Bytes;
 use futures_util::stream;
 use http_body_util::{BodyExt, Full, StreamBody};
-use hyper::{Method, Request, StatusCode, body::Incoming, http::request::Parts};
-use rmcp::transport::{
-    StreamableHttpServerConfig, StreamableHttpService,
-    streamable_http_server::session::local::LocalSessionManager,
+use hyper::{
+    Method, Request, StatusCode,
+    body::{Body, Incoming},
+    http::request::Parts,
 };
-use serde::Deserialize;
-use serde_json::Value;
-use tokio::sync::mpsc;
+use rmcp::{
+    RoleServer,
+    model::JsonRpcMessage,
+    service::TxJsonRpcMessage,
+    transport::{
+        StreamableHttpServerConfig, StreamableHttpService,
+        streamable_http_server::session::local::LocalSessionManager,
+    },
+};
+
+use tokio::{
+    sync::{Semaphore, mpsc},
+    time::timeout,
+};
 
 use super::{
     Server,
-    depth::Trimmer,
+    memory::{MemoryBudget, Reservation},
     request_locks::{LockedAnswer, RequestLocks},
+    screen::{Outline, Screen, Screened},
     session::Session,
 };
+use crate::gate::Slots;
 use crate::inbound::lock;
-use crate::inbound::wire::{Hosts, MAX_BODY_BYTES, Refusal, Response, ResponseBody, bearer, read};
+use crate::inbound::wire::{
+    self, Hosts, MAX_BODY_BYTES, Refusal, Response, ResponseBody, SENDING_TIME, bearer, holding,
+};
 use crate::ledger::Queries;
 
 const MAX_SESSIONS_PER_AGENT: usize = 256;
+/// An agent can be sending this many bodies of over `SMALL_BODY_BYTES` at a time.
+const LARGE_UPLOADS: usize = 4;
+const SMALL_BODY_BYTES: u64 = 16 << 10;
 
 pub struct Front {
     server: Arc<Server>,
@@ -38,17 +55,15 @@ pub struct Front {
     /// Each agent has sessions of its own, so one's session id is useless to another.
     by_agent: Mutex<HashMap<String, Arc<AgentSessions>>>,
     locks: RequestLocks,
+    /// Each open request keeps a connection from everyone else.
+    open_requests: Slots,
 }
 
 struct AgentSessions {
     sessions: Arc<LocalSessionManager>,
     service: StreamableHttpService<Session, LocalSessionManager>,
-}
-
-#[derive(Default, Deserialize)]
-struct Outline {
-    id: Option<Value>,
-    method: Option<String>,
+    budget: MemoryBudget,
+    uploads: Semaphore,
 }
 
 impl Front {
@@ -57,6 +72,7 @@ impl Front {
         agent: Option<String>,
         hosts: Hosts,
         origins: &[String],
+        open_requests: usize,
     ) -> Self {
         let local = ["http://localhost:*", "http://127.0.0.1:*"].map(str::to_owned);
         let config = StreamableHttpServerConfig::default()
@@ -64,13 +80,34 @@ impl Front {
             .with_allowed_origins(local.into_iter().chain(origins.iter().cloned()))
             .with_json_response(true)
             .with_max_request_body_bytes(MAX_BODY_BYTES);
-        Self { server, agent, config, by_agent: Mutex::default(), locks: RequestLocks::default() }
+        Self {
+            server,
+            agent,
+            config,
+            by_agent: Mutex::default(),
+            locks: RequestLocks::default(),
+            open_requests: Slots::new(open_requests),
+        }
     }
 
     pub async fn respond(&self, mut head: Parts, body: Incoming) -> Result<Response, Refusal> {
         let (agent, key) = self.identify(&mut head).await?;
-        let (own, body) = (self.sessions_of(&agent), trimmed(read(body, MAX_BODY_BYTES).await?));
-        let Outline { id, method } = serde_json::from_slice(&body).unwrap_or_default();
+        let why = "this agent has its share of open requests; wait for some to end";
+        let slot = self.open_requests.take(&agent).ok_or((StatusCode::TOO_MANY_REQUESTS, why))?;
+        let own = self.sessions_of(&agent);
+        let (Screened { outline: Outline { id, method }, text, .. }, reservation) =
+            own.read(body).await?;
+        let body = match text {
+            Ok(text) => text.into(),
+            Err(error) => {
+                let error: TxJsonRpcMessage<RoleServer> = JsonRpcMessage::error(error, id);
+                let mut response =
+                    wire::typed(serde_json::json!(error).to_string(), "application/json");
+                *response.status_mut() = StatusCode::PAYLOAD_TOO_LARGE;
+                return Ok(response);
+            }
+        };
+        head.extensions.insert(reservation.clone());
         if method.as_deref() == Some("initialize")
             && own.sessions.sessions.read().await.len() >= MAX_SESSIONS_PER_AGENT
         {
@@ -79,13 +116,14 @@ impl Front {
         }
         let lock = match (head.headers.get("mcp-session-id"), id.filter(|_| method.is_some())) {
             (Some(session), Some(id)) => {
-                Some(self.locks.take(format!("{agent} {session:?} {id}")).await?)
+                Some(self.locks.take(format!("{agent} {session:?} {id:?}")).await?)
             }
             _ => None,
         };
         let is_lasting =
             head.method == Method::GET || method.as_deref() == Some("subscriptions/listen");
-        let mut response = own.service.handle(Request::from_parts(head, Full::new(body))).await;
+        let mut response =
+            own.service.handle(Request::from_parts(head, Full::<bytes::Bytes>::new(body))).await;
         if let Some(lock) = lock {
             let (head, body) = response.into_parts();
             response = Response::from_parts(head, LockedAnswer::begun(lock, body).await.boxed());
@@ -94,7 +132,7 @@ impl Front {
             response =
                 response.map(|body| until_revoked(self.server.gate.queries.clone(), key, body));
         }
-        Ok(response)
+        Ok(response.map(|body| holding(body, (slot, reservation))))
     }
 
     /// Returns the agent and its key. The key is removed from the request, so that it cannot leak.
@@ -124,9 +162,30 @@ impl Front {
             let new_session = move || Ok(Session::new(server.clone(), agent.clone()));
             let service =
                 StreamableHttpService::new(new_session, sessions.clone(), self.config.clone());
-            Arc::new(AgentSessions { service, sessions })
+            Arc::new(AgentSessions {
+                service,
+                sessions,
+                budget: MemoryBudget::default(),
+                uploads: Semaphore::new(LARGE_UPLOADS),
+            })
         };
         lock(&self.by_agent).entry(agent.to_owned()).or_insert_with(open).clone()
+    }
+}
+
+impl AgentSessions {
+    /// Reads a message, and waits until the agent's other requests leave room for it.
+    async fn read(&self, body: Incoming) -> Result<(Screened, Reservation), Refusal> {
+        let why = "this agent's requests take up its 64 MiB; wait for some to end";
+        let no_room = |_| (StatusCode::TOO_MANY_REQUESTS, why);
+        let is_large = body.size_hint().upper().is_none_or(|bytes| bytes > SMALL_BODY_BYTES);
+        let upload = self.uploads.acquire_many(is_large.into());
+        let (_upload, mut screen) =
+            (timeout(SENDING_TIME, upload).await.map_err(no_room)?, Screen::default());
+        screen.push(&wire::read(body, MAX_BODY_BYTES).await?);
+        let screened = screen.finish();
+        let reserved = timeout(SENDING_TIME, self.budget.reserve(screened.cost)).await;
+        Ok((screened, reserved.map_err(no_room)?))
     }
 }
 
@@ -142,12 +201,4 @@ fn until_revoked(queries: Queries, key: String, mut body: ResponseBody) -> Respo
         }
     });
     BodyExt::boxed(StreamBody::new(stream::poll_fn(move |context| receiver.poll_recv(context))))
-}
-
-fn trimmed(body: Bytes) -> Bytes {
-    let mut bytes = Vec::from(body);
-    // The trimmer starts afresh at each `\n`. In JSON that is white space, so `\r` can replace it.
-    bytes.iter_mut().filter(|byte| **byte == b'\n').for_each(|byte| *byte = b'\r');
-    Trimmer::default().trim(&mut bytes);
-    bytes.into()
 }

@@ -3,12 +3,14 @@
 mod answer;
 pub mod bridge;
 mod conversation;
-mod depth;
 pub mod http;
+mod memory;
 mod own_tools;
 mod relay;
 mod request_locks;
+mod screen;
 mod session;
+mod stdio;
 mod tools;
 
 use std::{sync::Arc, time::Duration};
@@ -20,10 +22,9 @@ use rmcp::{
 use serde_json::json;
 use tokio::sync::broadcast;
 
-use self::{conversation::Parking, depth::Trimmed, session::Session};
+use self::{conversation::Parking, session::Session, stdio::Stdio};
 use crate::domain::json::typed;
 use crate::gate::{Gate, Message};
-use crate::system::pipe;
 
 /// A client that has closed our input gets this long to read our last answers.
 const LAST_WRITE: Duration = Duration::from_secs(5);
@@ -59,9 +60,8 @@ impl Server {
 
     /// Serves one agent until it closes our input.
     pub async fn serve_stdio(self: Arc<Self>, agent: String) -> anyhow::Result<()> {
-        let (input, output) = rmcp::transport::io::stdio_pipes();
-        let (output, written) = pipe::gathered(output);
-        match Session::new(self, agent).serve((Trimmed::new(input), output)).await {
+        let (transport, written) = Stdio::open();
+        match Session::new(self, agent).serve(transport).await {
             Ok(service) => drop(service.waiting().await?),
             Err(error) => tracing::warn!("no MCP session began on standard input: {error}"),
         }

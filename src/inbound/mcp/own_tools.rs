@@ -82,14 +82,14 @@ enum OwnCall {
 }
 
 pub async fn call(gate: &Arc<Gate>, agent: &str, name: &str, arguments: Object) -> ToolResult {
-    let slot = gate.take_own_tool_slot()?;
+    let slot = gate.take_own_tool_slot(agent)?;
     // Parse from text with the name first, so that serde need not buffer the arguments' numbers.
     let text = format!(r#"{{"name":{},"arguments":{}}}"#, json!(name), Value::Object(arguments));
     match serde_json::from_str(&text) {
         Ok(OwnCall::Status { id, wait_seconds }) => {
             // If no waiting slot is free, answer at once, so that waits never block other calls.
             let waiting =
-                wait_seconds.and_then(|seconds| Some((seconds, gate.take_waiting_slot()?)));
+                wait_seconds.and_then(|seconds| Some((seconds, gate.take_waiting_slot(agent)?)));
             let (seconds, _slot) = waiting.unwrap_or((0, slot));
             status(gate, agent, &id, seconds).await
         }
@@ -117,13 +117,14 @@ fn not_yours(id: &IntentId) -> Value {
 
 async fn status(gate: &Gate, agent: &str, id: &IntentId, wait_seconds: u64) -> ToolResult {
     let deadline = Instant::now() + Duration::from_secs(wait_seconds.min(LONGEST_WAIT_SECONDS));
-    loop {
-        let Some(intent) = own(gate, agent, id).await? else { return Ok(not_yours(id)) };
-        if intent.status().is_final() || Instant::now() >= deadline {
-            return Ok(answer::about_status(&gate.view(intent, false).await));
-        }
+    // Only the status is polled, since an intent can be large.
+    while Instant::now() < deadline
+        && gate.queries.status(id, agent).await?.is_some_and(|it| !it.is_final())
+    {
         sleep(POLL).await;
     }
+    let Some(intent) = own(gate, agent, id).await? else { return Ok(not_yours(id)) };
+    Ok(answer::about_status(&gate.view(intent, false).await))
 }
 
 async fn list(gate: &Gate, agent: &str) -> ToolResult {

@@ -84,6 +84,7 @@ impl Session {
         let conversation = Conversation {
             context,
             parking: &server.parking,
+            agent,
             owner: format!("{agent} {method} {} {}", params["name"], params["uri"]),
             caller: self.id.clone(),
             log_level,

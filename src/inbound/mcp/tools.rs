@@ -77,10 +77,7 @@ pub async fn call(
         Ok(Answer::Read { delivery, failed, simulated }) => {
             read_result(delivery, failed, simulated)
         }
-        Ok(Answer::ReadRefused(decision)) => Ok(answer::error(&format!(
-            "Countersign refused this read:{}",
-            answer::reasons(&decision.findings)
-        ))),
+        Ok(Answer::Refused(access, decision)) => Ok(answer::refusal(access, &decision.findings)),
         Err(GateError::NoSuchTool(why)) => Err(ErrorData::invalid_params(why, None)),
         Err(GateError::Ledger(LedgerError::Unclear)) => Ok(answer::error(UNCLEAR)),
         Err(error) => Ok(not_sent(&error.to_string())),

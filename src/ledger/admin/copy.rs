@@ -13,7 +13,7 @@ use crate::ledger::{
 use crate::system::random;
 
 /// Every table but `schema_version`, and those that only say which processes are alive.
-const TABLES: [&str; 23] = [
+const TABLES: [&str; 24] = [
     "head",
     "entries",
     "policies",
@@ -37,6 +37,7 @@ const TABLES: [&str; 23] = [
     "visits",
     "agent_names",
     "outages",
+    "floods",
 ];
 const MOVING: &str = "it is being moved, in attempt";
 const ROWS_PER_INSERT: usize = 32;

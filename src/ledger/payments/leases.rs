@@ -48,6 +48,7 @@ impl Ledger {
         let lease = lease.clone();
         self.write(move |tx| {
             tx.renew(&lease)?;
+            tx.log_summaries(false)?;
             tx.move_windows()
         })
         .await
@@ -59,6 +60,7 @@ impl Ledger {
             let sql = "UPDATE processes SET lease_until = 0, seen_at = ?2 WHERE id = ?1";
             tx.execute(sql, params![&process, tx.now])?;
             tx.done.renewed = None;
+            tx.log_summaries(true)?;
             tx.record(Event::GatewayStopped, Draft::of("process", &process))?;
             tx.sweep()
         })

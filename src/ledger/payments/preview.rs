@@ -1,8 +1,8 @@
-//! Questions about a call that send nothing, and requests that meet no rule.
+//! Questions about a call that send nothing.
 
 use super::intents::describe;
 use crate::domain::{Draft, Event, Finding, Preview, Repeat, Request};
-use crate::ledger::{Inspection, Ledger, Queries, Result};
+use crate::ledger::{Inspection, Ledger, Queries, Result, db::Tx};
 
 impl Ledger {
     /// Whether the provider's facts could matter. They cannot to a replay, or to a call too many.
@@ -18,20 +18,6 @@ impl Ledger {
         .await
     }
 
-    /// A resource or a prompt meets no rule, but does count as a call. Returns the refusal, if any.
-    pub async fn admit_relayed(&self, agent: &str, draft: Draft) -> Result<Option<Finding>> {
-        let agent = agent.to_owned();
-        self.write(move |tx| {
-            let refusal = tx.policy.limits.rate_finding(tx.calls_this_minute(&agent)?);
-            if refusal.is_none() {
-                tx.count_call(&agent)?;
-            }
-            tx.record(Event::Relayed, draft.with("note", refusal.as_ref().map(|it| &it.message)))
-                .map(|()| refusal)
-        })
-        .await
-    }
-
     /// Decides without acting. The question is logged, since it probes the rules.
     pub async fn dry_run(
         &self,
@@ -40,8 +26,11 @@ impl Ledger {
         self.write(move |tx| {
             let preview = tx.preview(&mut request, findings)?;
             tx.count_unless_limited(&request.agent, &preview)?;
-            let draft = Draft::default().attach("arguments", &request.call.arguments);
-            tx.record(Event::DryRun, describe(&request, draft)).map(|()| preview)
+            if tx.has_room_for(&request.agent, Event::DryRun, &request.hash, request.call.size())? {
+                let draft = Draft::default().attach("arguments", &request.call.arguments);
+                tx.record(Event::DryRun, describe(&request, draft))?;
+            }
+            Ok(preview)
         })
         .await
     }
@@ -53,5 +42,12 @@ impl Queries {
         let Inspection { mut request, findings } = inspection;
         self.read(move |tx| tx.preview(&mut request, findings).map(|preview| (request, preview)))
             .await
+    }
+}
+
+impl Tx<'_> {
+    pub fn preview(&mut self, request: &mut Request, findings: Vec<Finding>) -> Result<Preview> {
+        let history = self.history(request, None)?;
+        Ok(self.policy.admit(request, findings, &history, self.now))
     }
 }

@@ -46,7 +46,7 @@ impl ScratchLedger {
             tx.sweep()?;
             Ok(match tx.admit(inspection, &claimant)? {
                 Admission::Replay(_) => ScratchDecision::Replay,
-                Admission::Read(_, decision) | Admission::ReadRefused(decision) => {
+                Admission::Read(_, decision) | Admission::Refused(decision) => {
                     ScratchDecision::Decided(decision, None)
                 }
                 Admission::Stopped(intent) => decided(intent),

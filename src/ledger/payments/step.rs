@@ -3,13 +3,12 @@
 
 use jiff::Timestamp;
 
-use super::intents::describe;
 use crate::domain::{
     Access, Account, Claim, Decision, Draft, Event, Finding, Intent, IntentId, Period, Preview,
     Report, Request, Settlement, Status, Step, Verdict,
 };
 use crate::ledger::{
-    Lease, Ledger, LedgerError, Result,
+    Lease, Ledger, LedgerError, ReadPass, Result,
     db::{Mode, Tx},
 };
 use crate::system::random;
@@ -33,21 +32,13 @@ pub struct Claimant {
 
 pub enum Admission {
     Read(ReadPass, Decision),
-    ReadRefused(Decision),
+    /// It has no intent, since it is a read or one of a flood.
+    Refused(Decision),
     /// It is on disk as `submitted`.
     Claimed(Intent, Box<Permit>),
     /// It is held or refused.
     Stopped(Intent),
     Replay(Intent),
-}
-
-/// Permission to forward a read whose entry is committed.
-pub struct ReadPass(Request);
-
-impl ReadPass {
-    pub fn request(&self) -> &Request {
-        &self.0
-    }
 }
 
 /// Permission to send one stored call, once. It cannot be cloned.
@@ -164,34 +155,21 @@ impl Ledger {
 }
 
 impl Tx<'_> {
-    pub fn preview(&mut self, request: &mut Request, findings: Vec<Finding>) -> Result<Preview> {
-        let history = self.history(request, None)?;
-        Ok(self.policy.admit(request, findings, &history, self.now))
-    }
-
     pub fn admit(&mut self, inspection: Inspection, claimant: &Claimant) -> Result<Admission> {
         let Inspection { mut request, findings } = inspection;
         let preview = self.preview(&mut request, findings)?;
         self.count_unless_limited(&request.agent, &preview)?;
         let decision = match preview {
             Preview::Decision(decision) => decision,
-            Preview::Replay(intent) => {
-                let details = Draft::of("status", intent.status());
-                self.record_about(&intent, Event::Replayed, details)?;
-                return Ok(Admission::Replay(*intent));
-            }
+            Preview::Replay(intent) => return self.log_replay(*intent),
         };
-        let details = Draft::of_call(&request.call);
-        if request.access == Access::Read && decision.verdict == Verdict::Allow {
-            self.record(Event::Read, describe(&request, details))?;
-            return Ok(Admission::Read(ReadPass(request), decision));
+        if decision.verdict == Verdict::Refuse && !self.has_room_for_refusal(&request, &decision)? {
+            return Ok(Admission::Refused(decision));
         }
-        if request.access == Access::Read && decision.verdict == Verdict::Refuse {
-            let details = details.attach("findings", &decision.findings);
-            self.record(Event::ReadRefused, describe(&request, details))?;
-            return Ok(Admission::ReadRefused(decision));
+        if request.access == Access::Read && decision.verdict != Verdict::Ask {
+            return self.log_read(request, decision);
         }
-        let details = details
+        let details = Draft::of_call(&request.call)
             .with("account", &request.account.id)
             .attach("idempotency_key", &request.idempotency_key)
             .attach("reason", &request.reason)
