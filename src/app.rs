@@ -13,12 +13,12 @@ use crate::inbound::{
     cli::{
         Cli, Command, Context, Serve,
         arguments::DEFAULT_AGENT,
-        init, keys, logging,
+        init, keys,
         service::{Signals, console_on, listen},
         terminal::{self, say},
     },
     http::{Gateway, Site, connection_limit},
-    mcp, reload,
+    logging, mcp, reload,
     wire::Hosts,
 };
 use crate::ledger::{Ledger, LedgerError, Location};

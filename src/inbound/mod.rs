@@ -3,6 +3,7 @@
 pub mod cli;
 pub mod console;
 pub mod http;
+pub mod logging;
 pub mod mcp;
 pub mod reload;
 pub mod wire;

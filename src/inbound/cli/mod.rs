@@ -12,7 +12,7 @@ pub mod evidence;
 pub mod init;
 pub mod keys;
 pub mod log;
-pub mod logging;
+
 pub mod pin;
 pub mod policy;
 mod progress;
@@ -31,7 +31,7 @@ use clap::{Parser, Subcommand};
 use self::arguments::agent_name;
 use crate::config::{Config, ConfigError};
 use crate::domain::{AuditKey, Problem};
-use crate::inbound::lock;
+use crate::inbound::{lock, logging};
 use crate::ledger::{Ledger, WriterThread};
 use crate::outbound::providers::node::Toolchain;
 

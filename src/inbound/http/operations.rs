@@ -17,7 +17,7 @@ use super::Gateway;
 use crate::domain::{Part, PartKind, State};
 use crate::gate::{Gate, Health, Labels};
 use crate::inbound::{
-    cli::logging,
+    logging,
     wire::{self, Refusal, Response},
 };
 use crate::ledger::overview::Backlog;
