@@ -3,6 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use anyhow::{anyhow, bail};
+use jiff::Timestamp;
 use serde::Serialize;
 use tokio::time::timeout;
 
@@ -12,7 +13,9 @@ use super::{
     terminal::{json_line, say},
 };
 use crate::config::{Config, ConfigError};
-use crate::domain::{Access, CheckpointSigner, Part, PartKind, Policy, Problem, ToolTraits};
+use crate::domain::{
+    Access, CheckpointSigner, Part, PartKind, Period, Policy, Problem, ToolTraits,
+};
 use crate::gate::{Channel, ConfigMismatch, Directory, Health, Monitor, Route};
 use crate::outbound::{channels, providers::Plan, upstream::Children};
 
@@ -66,7 +69,7 @@ struct ToolRow {
 
 impl Check {
     pub async fn run(self, context: &Context) -> anyhow::Result<()> {
-        let config = context.load()?;
+        let (config, began) = (context.load()?, Timestamp::now());
         let key = config.gateway_audit_key()?;
         let channels = channels::configured(&config)?;
         config.metrics_token()?;
@@ -99,7 +102,7 @@ impl Check {
         if self.json {
             say!("{}", json_line(&report));
         } else {
-            print(&config, &report)?;
+            print(&config, &report, began)?;
         }
         if !report.faults.is_empty() {
             bail!("{}", report.faults.join("\nerror: "));
@@ -195,7 +198,7 @@ fn rotation_note(entries: &[i64]) -> Option<String> {
     ))
 }
 
-fn print(config: &Config, report: &Report) -> anyhow::Result<()> {
+fn print(config: &Config, report: &Report, began: Timestamp) -> anyhow::Result<()> {
     say!("{} is valid. Its digest is {}", config.source.path.display(), config.policy.digest);
     let width = report.tools.iter().map(|row| row.tool.len()).max().unwrap_or(0);
     for upstream in &config.upstreams {
@@ -212,8 +215,9 @@ fn print(config: &Config, report: &Report) -> anyhow::Result<()> {
     }
     say!("\nHealth");
     for part in &report.health {
+        let is_known_since = part.is_faulty() && part.since < Period::seconds(1).before(began);
         let since =
-            if part.is_faulty() { format!("since {:.0}. ", part.since) } else { String::new() };
+            if is_known_since { format!("since {:.0}. ", part.since) } else { String::new() };
         say!(
             "{}",
             format!("  {:8}  {:24}  {since}{}", part.state, part.title(), part.explanation())

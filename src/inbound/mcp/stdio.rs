@@ -134,6 +134,7 @@ impl Transport<RoleServer> for Stdio {
 }
 
 fn dropped(id: Option<RequestId>) -> Outgoing {
+    tracing::warn!("{DROPPED}");
     JsonRpcMessage::error(ErrorData::internal_error(DROPPED, None), id)
 }
 

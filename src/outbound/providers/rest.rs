@@ -93,10 +93,7 @@ impl Rest {
             Err(_) => "its API does not answer".to_owned(),
         };
         self.answered.send_replace(None);
-        Err(Problem::new(
-            cause,
-            "check the provider's status page, the network and the credentials",
-        ))
+        Err(outage(cause))
     }
 
     async fn endpoint(&self) -> anyhow::Result<&(Address, Client)> {
@@ -114,6 +111,10 @@ impl Rest {
         };
         self.endpoint.get_or_try_init(connect).await
     }
+}
+
+pub fn outage(cause: String) -> Problem {
+    Problem::new(cause, "check the provider's status page, the network and the credentials")
 }
 
 /// Any other status, even a refusal, comes from an API that is working.

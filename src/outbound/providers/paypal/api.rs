@@ -10,7 +10,7 @@ use tokio::{sync::Mutex, time::Instant};
 
 use crate::config::{Config, ConfigError, Reloadable, UpstreamConfig};
 use crate::domain::{CREDENTIALS, Environment, Period, Problem};
-use crate::outbound::providers::rest::{Hosts, Rest};
+use crate::outbound::providers::rest::{Hosts, Rest, outage};
 use crate::simulator;
 use crate::system::http::{self, Address};
 
@@ -117,7 +117,15 @@ impl Api {
         self.get(&format!("{collection}/{id}"), &[]).await
     }
 
+    /// At the start, getting a token is proof enough.
     pub async fn ping(&self) -> Result<(), Problem> {
+        if self.token.lock().await.is_none() {
+            return self
+                .fetch_token()
+                .await
+                .map(drop)
+                .map_err(|error| outage(format!("{error:#}")));
+        }
         self.rest.ping(self.send_get("/v1/customer/disputes", &[("page_size", "1")])).await
     }
 
