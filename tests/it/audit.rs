@@ -110,7 +110,7 @@ async fn a_new_ledger_is_keyed_from_the_start_and_keeps_every_policy() {
     assert!(log.iter().all(|entry| policies.iter().any(|kept| kept["policy"] == entry["policy"])));
     assert_has(policies[0]["text"].to_string(), "25.00 USD");
     let recorded: Value = serde_json::from_str(policies[1]["text"].as_str().unwrap()).unwrap();
-    let rule = json!({"tool": ["create_refund"], "allow_up_to": "30.00 USD", "refuse_above": "500.00 USD"});
+    let rule = json!({"tool": ["create_refund"], "allow_up_to": ["30.00 USD"], "refuse_above": ["500.00 USD"]});
     assert_eq!(recorded["rules"], json!([rule]));
     let refusals =
         shop.run(&["log", "--event", "refused", "--target", DESK, "--since", "1h"]).await.ok();

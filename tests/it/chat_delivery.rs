@@ -52,7 +52,7 @@ async fn what_slack_quotes_back_in_an_error_is_not_written_down() {
     let agent = shop.agent().await;
     agent.refund(CHAIR, "80.00").await.held();
     until("pending says why", async || {
-        shop.run(&["pending"]).await.out.contains("with Slack").then_some(())
+        shop.run(&["pending"]).await.out.contains("as Slack does").then_some(())
     })
     .await;
     assert_lacks(shop.everything_written().await, "token=unspent");

@@ -250,7 +250,7 @@ async fn the_overview_keeps_holds_and_captures_apart_and_names_faults() {
     let browser =
         Browser::sign_in(buyer.shop.run(&["console", "--link"]).await.ok().out.trim()).await;
     let page = until("the fault shows", async || {
-        Some(browser.get("overview").await.1).filter(|page| page.contains("waiting to be sent"))
+        Some(browser.get("overview").await.1).filter(|page| page.contains("outbox webhook: down"))
     })
     .await;
     for part in [
@@ -258,7 +258,7 @@ async fn the_overview_keeps_holds_and_captures_apart_and_names_faults() {
         "Captured</dt><dd>60.00 USD",
         "100.00 USD</strong> of 1000.00 USD",
         "halted by operator",
-        "cards (simulator)",
+        "upstream cards",
     ] {
         assert_has(&page, part);
     }
@@ -287,6 +287,39 @@ async fn in_chromium_an_approver_signs_in_approves_denies_and_searches() {
     assert_eq!(shop.paypal.refunds().await, ["15.00", "80.00"]);
     agent.status(&second).await.is("denied").says("Ask for a photo");
     assert_eq!(shop.events("resumed").await.len(), 1);
+}
+
+#[tokio::test]
+#[ignore = "needs Chromium"]
+async fn in_chromium_halts_and_faults_follow_on_every_page() {
+    let (chat, shop, agent, id, card) = held(Kind::Slack, BANDS).await;
+    let _console = console(&shop).await;
+    shop.add_agent("Billing-Bot").await;
+    let link = link_in(&chat.command(LEAD, "console").await);
+    let mut browser = node("browser.js");
+    let mut browser = browser
+        .args(["halts", &link])
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .spawn()
+        .unwrap();
+    let mut lines = BufReader::new(browser.stdout.take().unwrap()).lines();
+    let mut agent = Some(agent);
+    while let Some(step) = lines.next_line().await.unwrap() {
+        match &*step {
+            "approve" => assert_has(chat.approve(LEAD, &card).await, "You approved"),
+            "stop" => {
+                shop.until_status(&id, "confirmed").await;
+                agent.take().unwrap().disconnect().await;
+            }
+            command => drop(chat.command(BOSS, command).await),
+        }
+        browser.stdin.as_mut().unwrap().write_all(b"done\n").await.unwrap();
+    }
+    assert!(browser.wait().await.unwrap().success());
+    let halted = Vec::from_iter(shop.events("halted").await.iter().map(|it| it["agent"].clone()));
+    assert_eq!(json!(halted), json!(["billing-bot", "Billing-Bot", "support", null]));
+    assert_eq!(shop.paypal.refunds().await, ["80.00"]);
 }
 
 #[tokio::test]

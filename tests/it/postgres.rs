@@ -11,7 +11,14 @@ use tokio::{
 use crate::{formats, operations::until_readiness, support::*};
 
 /// What both stores must do alike. These tests were chosen to reach each part of the ledger.
-const CONTRACT: [&str; 24] = [
+const CONTRACT: [&str; 31] = [
+    "a_provider_that_goes_down_is_shown",
+    "a_broken_edit_a_breaker_and_a_halt_are_parts_too",
+    "after_the_clock_steps_back",
+    "an_answer_that_meets_a_locked_ledger_at_a_stop",
+    "a_dead_channel_leaves_three_codes_valid",
+    "a_flood_of_refusals",
+    "lists_leave_long_arguments_out",
     "a_code_approves_nothing_else_and_five_wrong_ones_deny",
     "a_denial_reaches_the_agent_and_silence_expires",
     "tampering_with_the_database_is_found_at_that_entry",
@@ -180,7 +187,11 @@ async fn tls_is_verified_and_a_password_stays_out_of_the_file() {
         shop.read("gateway.toml").replace("{ env = \"LEDGER_URL\" }", &json!(url).to_string()),
     );
     assert_lacks(
-        shop.run(&["--config", "inline.toml", "pending"]).await.exits(2).says("audit log").err,
+        shop.run(&["--config", "inline.toml", "pending"])
+            .await
+            .exits(2)
+            .says("a password cannot")
+            .err,
         PASSWORD,
     );
 }

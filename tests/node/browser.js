@@ -19,10 +19,13 @@ page.on("console", (message) => /Content Security Policy/.test(message.text()) &
 const open = (section) => page.getByRole("link", { name: section }).click();
 const button = (name, within = page) => within.getByRole("button", { name, exact: true });
 
+const input = createInterface({ input: process.stdin });
+const answers = input[Symbol.asyncIterator]();
+
 /** Tells the test how far we are, and waits for its answer. */
 async function ask(what) {
   console.log(what);
-  for await (const line of createInterface({ input: process.stdin })) return line;
+  return (await answers.next()).value;
 }
 
 /** Checks that the page fits a phone. */
@@ -78,6 +81,35 @@ const stories = {
     await page.getByText("This link has been used").waitFor();
   },
 
+  async halts() {
+    await open("Overview");
+    const name = page.getByLabel("One agent");
+    for (const mistyped of ["billing bot", "billing-bot"]) {
+      await name.fill(mistyped);
+      await button("Halt this agent").click();
+      await page.getByRole("alert").getByText(`"${mistyped}". Did you mean Billing-Bot?`).waitFor();
+    }
+    await name.fill("support");
+    await ask("halt Billing-Bot");
+    await button("Resume writes by Billing-Bot").waitFor();
+    await button("Halt this agent").click();
+    await button("Resume writes by support").waitFor();
+    await look("halts");
+
+    await open("History");
+    await ask("halt");
+    await button("Resume all writes").waitFor();
+    await ask("approve");
+    await ask("resume");
+    await button("Resume all writes").waitFor({ state: "detached" });
+    await page.getByText("Resuming releases 1 approved call").waitFor();
+    await button("Resume writes by support").click();
+
+    await ask("stop");
+    await page.getByText("no approval or halt can arrive").waitFor();
+    await look("faults");
+  },
+
   async markup(markup, ...paths) {
     for (const path of paths) {
       await page.goto(new URL(path, link).href);
@@ -109,4 +141,5 @@ await button("Sign in").press("Enter");
 await page.getByRole("heading", { name: "Queue" }).waitFor();
 await stories[story](...given);
 assert.deepEqual(complaints, []);
+input.close();
 await browser.close();
