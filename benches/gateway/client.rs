@@ -78,6 +78,42 @@ impl Client {
         Self { process, wire: Wire::Http { url, session } }
     }
 
+    /// Calls a tool once, and returns whatever the answer is.
+    pub async fn ask(&mut self, tool: &str, arguments: &str) -> String {
+        let request = request(0, tool, arguments, "");
+        match &mut self.wire {
+            Wire::Stdio(input, output) => {
+                let mut answer = String::new();
+                input.write_all((request + "\n").as_bytes()).await.unwrap();
+                output.read_line(&mut answer).await.unwrap();
+                answer
+            }
+            Wire::Http { url, session } => {
+                let headers = [("mcp-session-id", session.as_deref().unwrap())];
+                let (_, answer) = post(&mut connect(url).await, url, &headers, request).await;
+                String::from_utf8(answer.into()).unwrap()
+            }
+        }
+    }
+
+    /// Sends over stdio without reading. It gives up once the gateway has taken nothing for a second.
+    pub async fn send_unread(&mut self, tool: &str, calls: usize) {
+        let Wire::Stdio(input, _) = &mut self.wire else { panic!("this needs stdio") };
+        for line in (0..calls).map(|_| call(tool, "").1 + "\n") {
+            if tokio::time::timeout(Duration::from_secs(1), input.write_all(line.as_bytes()))
+                .await
+                .is_err()
+            {
+                return;
+            }
+        }
+    }
+
+    pub async fn idle_connections(&self, count: usize) -> Vec<TcpStream> {
+        let Wire::Http { url, .. } = &self.wire else { panic!("this needs HTTP") };
+        join_all((0..count).map(async |_| TcpStream::connect(url.authority()).await.unwrap())).await
+    }
+
     pub async fn run(&mut self, tool: &str, in_flight: usize, until: Until) -> Sample {
         let (began, sent) = (Instant::now(), Cell::new(0));
         let goes_on = || match until {
@@ -107,11 +143,12 @@ fn call(tool: &str, meta: &str) -> (u64, String) {
     let name = id.wrapping_mul(0x9e37_79b9_7f4a_7c15);
     let arguments =
         format!(r#"{{"payment":"{name:016X}","amount":"1.00","idempotency_key":"{name:x}"}}"#);
-    (
-        id,
-        format!(
-            r#"{{"jsonrpc":"2.0","id":{id},"method":"tools/call","params":{{"name":"{tool}","arguments":{arguments}{meta}}}}}"#
-        ),
+    (id, request(id, tool, &arguments, meta))
+}
+
+fn request(id: u64, tool: &str, arguments: &str, meta: &str) -> String {
+    format!(
+        r#"{{"jsonrpc":"2.0","id":{id},"method":"tools/call","params":{{"name":"{tool}","arguments":{arguments}{meta}}}}}"#
     )
 }
 

@@ -20,11 +20,17 @@ pub fn serve() {
             "inputSchema": {"type": "object", "properties": {"payment": {"type": "string"}, "amount": {"type": "string"}}},
         })
     };
-    let tools =
-        format!(r#""result":{}"#, json!({"tools": [tool("echo"), tool("pay"), tool("hold")]}));
+    let more = std::env::var("MORE_TOOLS").map_or(0, |count| count.parse().unwrap());
+    let names = ["echo", "hang", "pay", "hold"]
+        .map(str::to_owned)
+        .into_iter()
+        .chain((0..more).map(|n| format!("more_{n}")));
+    let tools = format!(r#""result":{}"#, json!({"tools": Vec::from_iter(names.map(tool))}));
     let mut line = String::new();
     while input.read_line(&mut line).unwrap() > 0 {
-        if let Ok(Request { id: Some(id), method }) = serde_json::from_str(&line) {
+        if let Ok(Request { id: Some(id), method }) = serde_json::from_str(&line)
+            && !line.contains(r#""name":"hang""#)
+        {
             let answer = match method {
                 "tools/call" => r#""result":{"content":[{"type":"text","text":"echoed"}]}"#,
                 "initialize" => {

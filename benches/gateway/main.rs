@@ -10,11 +10,12 @@
 
 mod client;
 mod echo;
+mod limits;
 mod rig;
 mod scale;
 mod speed;
 
-const PARTS: [&str; 5] = ["proxies", "sync", "memory", "start", "scale"];
+const PARTS: [&str; 6] = ["proxies", "sync", "memory", "start", "limits", "scale"];
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() {
@@ -33,6 +34,7 @@ async fn main() {
             "sync" => speed::with_a_slow_disk().await,
             "memory" => speed::memory().await,
             "start" => speed::start().await,
+            "limits" => limits::run().await,
             _ => scale::run().await,
         }
     }

@@ -15,7 +15,7 @@ pub const SCRATCH: &str = env!("CARGO_TARGET_TMPDIR");
 const PEER_ROOT: &str = concat!(env!("CARGO_TARGET_TMPDIR"), "/../tools/peer");
 const PROFILE: &str = r#"
 [[tools]]
-name = "echo"
+name = ["echo", "hang"]
 access = "read"
 [[tools]]
 name = ["pay", "hold"]
@@ -57,6 +57,15 @@ impl Rig {
         )
         .unwrap();
         Self { folder, env: Vec::new() }
+    }
+
+    pub fn path(&self, name: &str) -> std::path::PathBuf {
+        self.folder.path().join(name)
+    }
+
+    pub fn edit(&self, change: impl FnOnce(String) -> String) {
+        let path = self.path("gateway.toml");
+        fs::write(&path, change(fs::read_to_string(&path).unwrap())).unwrap();
     }
 
     /// `COUNTERSIGN_BINARY` measures another build.
