@@ -1,6 +1,8 @@
 //! Canonical JSON, and paths into JSON.
 
-use std::{borrow::Cow, fmt, str::FromStr};
+use std::{borrow::Cow, collections::BTreeMap, fmt, str::FromStr};
+
+use serde::{Serialize, Serializer};
 
 use serde_json::{Map, Value};
 
@@ -11,12 +13,54 @@ pub type Object = Map<String, Value>;
 /// Writes no spaces, keys in code point order, and numbers digit for digit. RFC 8785 passes
 /// numbers through a float, which would give two different calls one hash.
 pub fn canonical(value: &Value) -> String {
-    serde_json::to_string(value).expect("a JSON value can be written as JSON")
+    serde_json::to_string(&Sorted(value)).expect("a JSON value can be written as JSON")
+}
+
+/// Everywhere else, an object's keys keep the order in which they came.
+struct Sorted<'a>(&'a Value);
+
+impl Serialize for Sorted<'_> {
+    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        match self.0 {
+            Value::Array(items) => to.collect_seq(items.iter().map(Sorted)),
+            Value::Object(fields) => {
+                BTreeMap::from_iter(fields.iter().map(|(name, it)| (name, Sorted(it))))
+                    .serialize(to)
+            }
+            scalar => scalar.serialize(to),
+        }
+    }
 }
 
 /// Converts through text, because that is the only way in which serde keeps every number's digits.
 pub fn typed<T: serde::de::DeserializeOwned>(value: &Value) -> serde_json::Result<T> {
-    serde_json::from_str(&canonical(value))
+    serde_json::from_str(&serde_json::to_string(value)?)
+}
+
+/// Puts U+FFFD in the place of each half of a surrogate pair that stands alone. JavaScript writes
+/// one when it cuts a string in the middle of an emoji, and serde_json refuses the whole text.
+pub fn mend_surrogates(text: &mut [u8]) {
+    let unit = |text: &[u8], at: usize| {
+        let digits = text.get(at..at + 6)?.strip_prefix(b"\\u")?;
+        u16::from_str_radix(str::from_utf8(digits).ok()?, 16).ok()
+    };
+    let mut at = 0;
+    while let Some(gap) = text.get(at..).and_then(|it| it.iter().position(|byte| *byte == b'\\')) {
+        at += gap;
+        match (unit(text, at), unit(text, at + 6)) {
+            (Some(0xd800..=0xdbff), Some(0xdc00..=0xdfff)) => at += 10,
+            (Some(0xd800..=0xdfff), _) => text[at + 2..at + 6].copy_from_slice(b"fffd"),
+            _ => {}
+        }
+        at += 2;
+    }
+}
+
+/// Reads `10`, `10.0` and `"10"` alike.
+pub fn whole_number(value: &Value) -> Option<i64> {
+    let text = scalar_text(value)?;
+    let (whole, decimals) = text.trim().split_once('.').unwrap_or((text.trim(), ""));
+    whole.parse().ok().filter(|_| decimals.bytes().all(|digit| digit == b'0'))
 }
 
 /// Why `value` could not be stored and read back as the same value, if it could not.
@@ -163,8 +207,21 @@ serde_as_text!(Path);
 mod tests {
     use super::*;
 
-    /// Every stored hash rests on this. It fails if a dependency turns on serde_json's
-    /// `preserve_order`, or if `arbitrary_precision` is turned off.
+    #[test]
+    fn only_a_lone_surrogate_is_replaced() {
+        let cases = [
+            (r#""cut \ud83d""#, "cut \u{fffd}"),
+            (r#""\ude00\uD83D\ud83d\ude00""#, "\u{fffd}\u{fffd}😀"),
+            (r#""\\ud83d \u00e9""#, r"\ud83d é"),
+        ];
+        for (text, expected) in cases {
+            let mut bytes = text.as_bytes().to_vec();
+            mend_surrogates(&mut bytes);
+            assert_eq!(serde_json::from_slice::<String>(&bytes).unwrap(), expected);
+        }
+    }
+
+    /// Every stored hash rests on this. It fails if `arbitrary_precision` is turned off.
     #[test]
     fn the_canonical_form_is_fixed() {
         let value =

@@ -8,7 +8,7 @@ use super::{
     entry_hash, erasures::Erasures, line::Line,
 };
 
-/// These are the only fields of a checkpoint entry, in the order of canonical JSON.
+/// These are the only fields of a checkpoint entry.
 const CHECKPOINT_FIELDS: [&str; 7] = ["at", "checkpoint", "event", "policy", "prev", "seq", "tree"];
 
 /// What a chain is held against.
@@ -125,8 +125,10 @@ impl Verifier {
                 checkpoint
                     .map_err(|_| Break::new(seq, "its checkpoint does not match its signature"))?,
             )?;
-            let is_bare =
-                line.body.as_object().is_some_and(|body| body.keys().eq(CHECKPOINT_FIELDS));
+            let is_bare = line.body.as_object().is_some_and(|body| {
+                body.len() == CHECKPOINT_FIELDS.len()
+                    && CHECKPOINT_FIELDS.iter().all(|it| body.contains_key(*it))
+            });
             self.vouched += i64::from(is_bare && self.vouched == seq - 1);
         }
         self.erasures.see(&line.link(seq));

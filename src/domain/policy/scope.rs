@@ -7,6 +7,7 @@ use serde::Serialize;
 use crate::domain::{
     call::{Names, Request},
     finding::{Finding, Kind, Verdict},
+    json::canonical,
     money::{Limit, Money},
     parse::{Glob, List},
 };
@@ -59,7 +60,7 @@ impl Default for Label {
 
 impl Label {
     pub fn new(kind: Kind, index: usize, contents: &impl Serialize) -> Self {
-        let digest = blake3::hash(serde_json::json!(contents).to_string().as_bytes()).to_hex();
+        let digest = blake3::hash(canonical(&serde_json::json!(contents)).as_bytes()).to_hex();
         let word = if kind == Kind::Budget { "budget" } else { "rule" };
         Self {
             kind,
