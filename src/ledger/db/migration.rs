@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use super::{LedgerError, Result, Store, params};
-use crate::domain::{FOREVER, Intent, Status};
+use crate::domain::{FOREVER, Intent, Pin, Status};
 
 const FORMAT: i64 = 2;
 /// How long a process waits for another one that is migrating the same ledger.
@@ -35,6 +35,7 @@ pub fn migrate(store: &mut dyn Store) -> Result<()> {
         store.change_schema(include_str!("format-2.sql"))?;
         revisit_failures(store)?;
         forget_guesses(store)?;
+        renew_pins(store)?;
         if !store.query("SELECT 1 FROM head WHERE seq > 0", &[])?.is_empty() {
             tracing::warn!(
                 "upgrading the ledger to format {FORMAT}, which older versions cannot open"
@@ -71,6 +72,21 @@ fn revisit_failures(store: &mut dyn Store) -> Result<()> {
                 let sql = "UPDATE intents SET record = ?1, relevant_at = ?2 WHERE id = ?3";
                 store.execute(sql, params![&serde_json::to_string(&intent)?, FOREVER, &last])?;
             }
+        }
+    }
+    Ok(())
+}
+
+/// Format 2 lets more kinds of default move, which changes the digests of the tools that have one.
+fn renew_pins(store: &mut dyn Store) -> Result<()> {
+    for column in ["pinned", "seen"] {
+        let sql = format!("SELECT upstream, tool, {column} FROM pins WHERE {column}_digest <> ''");
+        for row in store.query(&sql, &[])? {
+            let Pin { tool, digest, definition } = Pin::of(row.text(1)?, &row.json(2)?);
+            let sql = format!(
+                "UPDATE pins SET {column}_digest = ?1, {column} = ?2 WHERE upstream = ?3 AND tool = ?4"
+            );
+            store.execute(&sql, params![&digest, &definition, row.text(0)?, &tool])?;
         }
     }
     Ok(())
