@@ -1,6 +1,10 @@
 //! Reads and validates `[upstreams.NAME]`, and the profile that it names.
 
-use std::{collections::BTreeMap, path::Path, sync::Arc};
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -35,6 +39,7 @@ pub struct UpstreamTable {
     pub card_lifetime: Option<Period>,
     pub api_url: Option<Address>,
     pub command: Option<Vec<Setting>>,
+    pub cwd: Option<PathBuf>,
     pub env: BTreeMap<String, Setting>,
     pub url: Option<Setting>,
     pub headers: BTreeMap<String, Setting>,
@@ -49,6 +54,7 @@ pub struct UpstreamTable {
     reads: List<Glob>,
     pub unmatched: Option<Verdict>,
     pub require_idempotency_key: bool,
+    pub ignore_arguments: Option<Vec<String>>,
 }
 
 #[derive(Clone, Debug)]
@@ -102,6 +108,7 @@ impl UpstreamConfig {
             "currency": table.currency,
             "pins": table.pins,
             "require_idempotency_key": table.require_idempotency_key,
+            "ignore_arguments": table.ignore_arguments,
             "descriptors": table.descriptors,
             "card_lifetime": table.card_lifetime,
         })
@@ -187,6 +194,7 @@ impl UpstreamConfig {
             ("api_url", table.api_url.is_some(), provider.is_some()),
             ("command", table.command.is_some(), has_child),
             ("env", !table.env.is_empty(), has_child),
+            ("cwd", table.cwd.is_some(), table.command.is_some()),
             ("api_key", table.api_key.is_some(), is_lithic),
             ("asa_secret", table.asa_secret.is_some(), is_lithic),
             ("webhook_secret", table.webhook_secret.is_some(), is_lithic),

@@ -5,7 +5,7 @@ use std::{fmt, str::FromStr, time::Duration};
 use anyhow::{anyhow, ensure};
 use url::{Host, Url};
 
-use crate::domain::{Problem, parse::serde_as_text};
+use crate::domain::{Problem, json::mend_surrogates, parse::serde_as_text};
 
 const MAX_BODY_BYTES: usize = 8 << 20;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -84,11 +84,17 @@ pub fn failure(error: reqwest::Error) -> anyhow::Error {
 }
 
 /// Reads the body as JSON, or as `null` if it is something else.
-pub async fn json_body(mut response: reqwest::Response) -> anyhow::Result<serde_json::Value> {
+pub async fn json_body(response: reqwest::Response) -> anyhow::Result<serde_json::Value> {
+    let mut body = body(response, MAX_BODY_BYTES).await?;
+    mend_surrogates(&mut body);
+    Ok(serde_json::from_slice(&body).unwrap_or_default())
+}
+
+pub async fn body(mut response: reqwest::Response, limit: usize) -> anyhow::Result<Vec<u8>> {
     let mut body = Vec::new();
     while let Some(chunk) = response.chunk().await.map_err(failure)? {
-        ensure!(body.len() + chunk.len() <= MAX_BODY_BYTES, "the reply is larger than 8 MiB");
+        ensure!(body.len() + chunk.len() <= limit, "the reply is larger than {} MiB", limit >> 20);
         body.extend_from_slice(&chunk);
     }
-    Ok(serde_json::from_slice(&body).unwrap_or_default())
+    Ok(body)
 }

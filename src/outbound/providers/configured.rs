@@ -14,12 +14,15 @@ use crate::system::http::Address;
 
 pub struct ConfiguredServer {
     folder: PathBuf,
+    working_folder: PathBuf,
     path_variable: Vec<(String, OsString)>,
     /// This is empty if the provider brings its own program.
     command: Vec<Word>,
     env: Vec<(String, Word)>,
     url: Option<Reloadable<Address>>,
     headers: Vec<(HeaderName, Reloadable<HeaderValue>)>,
+    /// The secrets that the URL and the headers are made of.
+    http_secrets: Vec<Reloadable<SecretString>>,
 }
 
 struct Word {
@@ -57,13 +60,27 @@ impl ConfiguredServer {
             .bearer_token
             .iter()
             .map(|it| header("bearer_token", "authorization", "Bearer ", &it.0));
+        let token = table.bearer_token.iter().map(|it| &it.0);
+        let secrets =
+            table.url.iter().chain(table.headers.values()).chain(token).filter(|it| it.is_secret());
+        let working_folder = config.folder.join(table.cwd.clone().unwrap_or_default());
+        if !working_folder.is_dir() {
+            let cause = format!("there is no folder {}", working_folder.display());
+            let problem =
+                Problem::new(cause, "make it; a relative path starts at this file's folder");
+            return Err(config.source.error_at(&["upstreams", upstream, "cwd"], &problem));
+        }
         Ok(Self {
             folder: config.folder.clone(),
+            working_folder,
             path_variable: toolchain.path_variable(),
             command: command.collect::<Result<_, _>>()?,
             env: env.collect::<Result<_, ConfigError>>()?,
             url: url.transpose()?,
             headers: headers.chain(bearer).collect::<Result<_, _>>()?,
+            http_secrets: secrets
+                .map(|it| config.secret(&["upstreams", upstream], it))
+                .collect::<Result<_, _>>()?,
         })
     }
 
@@ -81,7 +98,13 @@ impl ConfiguredServer {
         if path.to_string_lossy().contains('/') {
             path = self.folder.join(path).into();
         }
-        Program { path, arguments: words.collect(), folder: self.folder.clone(), env, secrets }
+        Program {
+            path,
+            arguments: words.collect(),
+            folder: self.working_folder.clone(),
+            env,
+            secrets,
+        }
     }
 }
 
@@ -100,7 +123,11 @@ impl Launcher for ConfiguredServer {
     async fn prepare(&self) -> anyhow::Result<Launch> {
         let headers = self.headers.iter().map(|(name, value)| (name.clone(), value.get()));
         let endpoint = match &self.url {
-            Some(url) => Endpoint::Http(url.get(), headers.collect()),
+            Some(url) => Endpoint::Http {
+                address: url.get(),
+                headers: headers.collect(),
+                secrets: self.http_secrets.iter().map(Reloadable::get).collect(),
+            },
             None => Endpoint::Program(self.program()),
         };
         Ok(Launch { endpoint, token: None })

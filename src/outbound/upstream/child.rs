@@ -11,12 +11,13 @@ use std::{
 
 use anyhow::{Context, anyhow};
 use rustix::process::{Pid, Signal, kill_process_group};
-use secrecy::{ExposeSecret, SecretString};
+use secrecy::SecretString;
 use tokio::{
     io::{AsyncBufReadExt, AsyncReadExt, BufReader},
     process::{Child, ChildStderr, Command},
 };
 
+use super::reader::redacted;
 use crate::domain::{clipped, visible};
 use crate::gate::CHILD_OUTPUT;
 
@@ -49,7 +50,7 @@ pub struct Program {
     pub arguments: Vec<OsString>,
     pub folder: PathBuf,
     pub env: Vec<(String, OsString)>,
-    /// The secrets among the values above, which are redacted from the program's stderr.
+    /// The secrets among the values above, which are redacted from all that the program prints.
     pub secrets: Vec<SecretString>,
 }
 
@@ -140,10 +141,4 @@ async fn drain(
         }
         bytes.clear();
     }
-}
-
-fn redacted(text: String, secrets: &[SecretString]) -> String {
-    // A key from a file can have several lines.
-    let parts = secrets.iter().flat_map(|secret| secret.expose_secret().lines()).map(str::trim);
-    parts.filter(|part| part.len() > 1).fold(text, |text, part| text.replace(part, "[secret]"))
 }

@@ -6,16 +6,17 @@ use anyhow::{Context, anyhow, bail};
 use reqwest::header::{HeaderName, HeaderValue};
 use rmcp::{
     Peer, RoleClient,
-    model::{ProtocolVersion, SubscriptionFilter},
+    model::{ErrorCode, ProtocolVersion, SubscriptionFilter},
     service::{
         ClientCacheConfig, ClientInitializeError, ClientLifecycleMode, ClientServiceExt,
         RunningService, Subscription,
     },
     transport::{
-        StreamableHttpClientTransport, Transport, async_rw::AsyncRwTransport,
+        StreamableHttpClientTransport, Transport,
         streamable_http_client::StreamableHttpClientTransportConfig,
     },
 };
+use secrecy::SecretString;
 use serde_json::{Value, json};
 use tokio::{
     sync::watch,
@@ -27,15 +28,15 @@ use super::{
     Children, Program,
     child::Process,
     client::{Client, RoutingTransport},
+    http::HttpClient,
+    pipes::Pipes,
+    reader::Reader,
     request::{cause, transport_cause},
     router::Router,
 };
-use crate::domain::{Object, json::typed};
+use crate::domain::{Delivery, Object, json::typed};
 use crate::gate::{Catalog, Message, PING_WAIT, is_stateless_revision};
-use crate::system::{
-    http::{self, Address},
-    pipe,
-};
+use crate::system::http::Address;
 
 const START_TIMEOUT: Duration = Duration::from_secs(45);
 
@@ -48,7 +49,7 @@ const RELISTEN_PAUSE: Duration = Duration::from_secs(5);
 #[derive(Clone)]
 pub enum Endpoint {
     Program(Program),
-    Http(Address, HashMap<HeaderName, HeaderValue>),
+    Http { address: Address, headers: HashMap<HeaderName, HeaderValue>, secrets: Vec<SecretString> },
 }
 
 /// The session ends only when its last holder drops it, so replacing it cuts off no call.
@@ -106,7 +107,7 @@ impl Connection {
             router,
             spent: CancellationToken::new(),
             is_stateless,
-            has_http_session: !is_stateless && matches!(endpoint, Endpoint::Http(..)),
+            has_http_session: !is_stateless && matches!(endpoint, Endpoint::Http { .. }),
             is_silent: watch::Sender::new(false),
             is_child,
             hung,
@@ -150,9 +151,16 @@ impl Connection {
         let method = if self.is_stateless { "server/discover" } else { "ping" };
         let ping = Message { method: method.to_owned(), params: json!({}) };
         let answer = async { Some(self.send(&ping, None).await.ok()?.answer().await) };
-        let is_answered = timeout(PING_WAIT.0, answer).await.is_ok();
-        self.is_silent.send_replace(!is_answered);
-        is_answered
+        let answer = timeout(PING_WAIT.0, answer).await;
+        // A server that knows the method and still refuses it has forgotten the session.
+        if let Ok(Some(Delivery::Errored { code, .. })) = answer
+            && code != ErrorCode::METHOD_NOT_FOUND.0
+            && self.has_http_session
+        {
+            self.spent.cancel();
+        }
+        self.is_silent.send_replace(answer.is_err());
+        answer.is_ok()
     }
 
     /// Pings the server until it has been silent for `patience` with no call in flight. One that is
@@ -170,14 +178,13 @@ impl Connection {
         }
     }
 
-    pub async fn catalog(&self) -> anyhow::Result<Catalog> {
+    pub async fn catalog(self: &Arc<Self>) -> anyhow::Result<Catalog> {
         let mut tools = Vec::new();
         if !self.capabilities["tools"].is_null() {
-            let listed = timeout(START_TIMEOUT, self.peer.list_all_tools())
+            let listed = timeout(START_TIMEOUT, self.list_tools())
                 .await
-                .context("it did not list its tools within 45s")?
-                .map_err(|error| anyhow!("it did not list its tools: {}", cause(&error)))?;
-            tools.extend(listed.iter().map(|tool| json!(tool)));
+                .context("it did not list its tools within 45s")?;
+            tools = listed.context("it did not list its tools")?;
         }
         let instructions = self.peer.peer_info().and_then(|info| info.instructions.clone());
         Ok(Catalog::new(tools, self.capabilities.clone(), instructions))
@@ -249,20 +256,22 @@ async fn handshake(
             let mut process = program.spawn(name)?;
             let pipes = process.child.stdout.take().zip(process.child.stdin.take());
             let (output, input) = pipes.context("the child has no pipes")?;
-            let transport = AsyncRwTransport::new_client(output, pipe::gathered(input).0);
+            let transport = Pipes::new(input, output, Reader::new(&program.secrets));
             match greet(transport, router, mode).await {
                 Ok(session) => Ok((session, Some(process))),
                 Err(_) => bail!("it did not start as an MCP server: {}", process.end().await),
             }
         }
-        Endpoint::Http(address, headers) => {
+        Endpoint::Http { address, headers, secrets } => {
             let mut config = StreamableHttpClientTransportConfig::with_uri(address.url().as_str())
                 .custom_headers(headers.clone());
             // Left on, a 404 would make rmcp send the request again, even a payment.
             config.reinit_on_expired_session = false;
             config.max_concurrent_requests = crate::gate::MAX_CALLS_IN_FLIGHT;
-            let transport =
-                StreamableHttpClientTransport::with_client(http::client(address)?, config);
+            let transport = StreamableHttpClientTransport::with_client(
+                HttpClient::new(address, Reader::new(secrets))?,
+                config,
+            );
             match greet(transport, router, mode).await {
                 Ok(session) => Ok((session, None)),
                 Err(ClientInitializeError::TransportError { error, .. }) => {

@@ -3,7 +3,11 @@
 mod child;
 mod client;
 mod connection;
+mod http;
+mod listing;
+mod pipes;
 mod port;
+mod reader;
 mod request;
 mod router;
 mod supervisor;

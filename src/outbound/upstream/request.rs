@@ -4,13 +4,16 @@ use std::{sync::Arc, time::Duration};
 
 use rmcp::{
     RoleClient, ServiceError,
-    model::{CallToolRequest, CancelledNotificationParam, ClientRequest, GetExtensions, RequestId},
+    model::{
+        CallToolRequest, CancelledNotificationParam, ClientRequest, ContentBlock, GetExtensions,
+        RequestId,
+    },
     service::{PeerRequestOptions, RequestHandle},
-    transport::{DynamicTransportError, streamable_http_client::StreamableHttpError},
+    transport::DynamicTransportError,
 };
 use serde_json::{Value, json};
 
-use super::{Connection, router::ReplyPath};
+use super::{Connection, http::HttpError, router::ReplyPath};
 use crate::domain::{Delivery, json::typed};
 use crate::gate::{Message, PROTOCOL_META};
 
@@ -110,13 +113,15 @@ fn request(message: &Message) -> serde_json::Result<ClientRequest> {
     typed(&message.to_json())
 }
 
-/// rmcp could not pass on content of a type that it does not know, so that becomes text.
+/// rmcp could not pass on content that it cannot read, so that becomes text.
 fn readable(result: Value) -> Value {
     let Value::Object(mut fields) = result else { return json!({}) };
     fields.retain(|name, value| name != "_meta" || value.is_object());
-    let known_types = ["text", "image", "audio", "resource", "resource_link"];
     for block in fields.get_mut("content").and_then(Value::as_array_mut).into_iter().flatten() {
-        if !known_types.iter().any(|known| block["type"] == *known) {
+        let is_plain = block["type"] == "text"
+            && block["text"].is_string()
+            && block.as_object().is_some_and(|it| it.len() == 2);
+        if !is_plain && typed::<ContentBlock>(block).is_err() {
             *block = json!({"type": "text", "text": block.to_string()});
         }
     }
@@ -135,31 +140,40 @@ pub fn cause(error: &ServiceError) -> String {
 pub fn transport_cause(error: &DynamicTransportError) -> String {
     match http_error(error) {
         _ if never_connected(error) => "the upstream could not be reached".to_owned(),
-        Some(StreamableHttpError::SessionExpired) => {
-            "the upstream answered 404 for its session".to_owned()
+        Some(HttpError::SessionExpired) => "the upstream has forgotten its session".to_owned(),
+        Some(HttpError::HttpStatus(error)) => {
+            format!("the upstream answered {}{}", error.status, meaning(error.status))
         }
-        Some(StreamableHttpError::HttpStatus(error)) => {
-            format!("the upstream answered {}", error.status)
-        }
-        Some(StreamableHttpError::AuthRequired(_) | StreamableHttpError::InsufficientScope(_)) => {
-            "the upstream rejected the credentials; check its headers".to_owned()
+        Some(HttpError::UnexpectedContentType(_)) => {
+            "the upstream's answer is not MCP; check its url".to_owned()
         }
         _ => "the connection to the upstream broke".to_owned(),
     }
 }
 
+fn meaning(status: u16) -> &'static str {
+    match status {
+        300..=399 => ", a redirect that is not followed; put the address that it leads to in url",
+        401 | 403 => ", so it rejects the credentials; check its headers and bearer_token",
+        404 => ", so nothing is served there; check the path in url, which usually ends in /mcp",
+        405 => {
+            ", as a server does that speaks only the older SSE transport; give its Streamable HTTP url"
+        }
+        _ => "",
+    }
+}
+
 fn never_connected(error: &DynamicTransportError) -> bool {
-    matches!(http_error(error), Some(StreamableHttpError::Client(error)) if error.is_connect())
+    matches!(http_error(error), Some(HttpError::Client(error)) if error.is_connect())
 }
 
 fn status_of(error: &DynamicTransportError) -> Option<u16> {
     match http_error(error)? {
-        StreamableHttpError::HttpStatus(error) => Some(error.status),
-        StreamableHttpError::AuthRequired(_) => Some(401),
+        HttpError::HttpStatus(error) => Some(error.status),
         _ => None,
     }
 }
 
-fn http_error(error: &DynamicTransportError) -> Option<&StreamableHttpError<reqwest::Error>> {
+fn http_error(error: &DynamicTransportError) -> Option<&HttpError> {
     error.error.downcast_ref()
 }
