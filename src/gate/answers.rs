@@ -57,9 +57,8 @@ impl Gate {
             let Some(Intent { request, .. }) = self.queries.intent(&reply.intent).await? else {
                 continue;
             };
-            let mut upstreams = self.upstreams.iter().map(|it| it.settings());
-            if let Some(upstream) = upstreams.find(|it| it.name == request.call.upstream) {
-                let report = reply.report(&request, &upstream.profile);
+            if let Some(upstream) = self.upstream(&request.call.upstream) {
+                let report = reply.report(&request, &upstream.settings().profile);
                 self.ledger.settle(reply.intent, report).await?;
                 let _ = fs::remove_file(file);
             }

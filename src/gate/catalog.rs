@@ -1,16 +1,14 @@
-//! An upstream's tools, and the checking of arguments against their schemas.
+//! An upstream's tools.
 
 use std::{
-    collections::HashMap,
+    collections::{BTreeSet, HashMap},
     sync::{Arc, OnceLock},
 };
 
-use jsonschema::{ValidationError, Validator, error::ValidationErrorKind};
 use serde_json::Value;
 
-use crate::domain::{Pin, Problem, clipped, quoted, visible};
-
-const MAX_FLAWS: usize = 5;
+use super::schema::{Schema, declared_names};
+use crate::domain::Pin;
 
 pub struct Catalog {
     pub tools: Vec<Arc<Tool>>,
@@ -22,6 +20,7 @@ pub struct Catalog {
 }
 
 impl Catalog {
+    /// Of two tools with one name, the first is kept.
     pub fn new(definitions: Vec<Value>, capabilities: Value, instructions: Option<String>) -> Self {
         let tool = |definition: Value| {
             let name = definition["name"].as_str().filter(|name| !name.is_empty())?.to_owned();
@@ -29,12 +28,18 @@ impl Catalog {
                 pin: Pin::of(&name, &definition),
                 name,
                 schema: Arc::new(definition["inputSchema"].clone()),
+                arguments: declared_names(&definition["inputSchema"]),
                 definition,
-                validator: OnceLock::new(),
+                input: OnceLock::new(),
             }))
         };
-        let tools: Vec<_> = definitions.into_iter().filter_map(tool).collect();
-        let by_name = tools.iter().rev().map(|tool| (tool.name.clone(), tool.clone())).collect();
+        let (mut tools, mut by_name) = (Vec::new(), HashMap::new());
+        for tool in definitions.into_iter().filter_map(tool) {
+            by_name.entry(tool.name.clone()).or_insert_with(|| {
+                tools.push(tool.clone());
+                tool
+            });
+        }
         Self { tools, by_name, capabilities, instructions, observed: tokio::sync::OnceCell::new() }
     }
 
@@ -49,48 +54,25 @@ pub struct Tool {
     pub definition: Value,
     pub schema: Arc<Value>,
     pub pin: Pin,
-    validator: OnceLock<Result<Validator, String>>,
+    arguments: BTreeSet<String>,
+    input: OnceLock<Schema>,
 }
 
 impl Tool {
     pub fn has_argument(&self, name: &str) -> bool {
-        self.schema["properties"].get(name).is_some()
+        self.arguments.contains(name)
     }
 
-    /// What is wrong with the arguments. Remote references are never fetched: jsonschema is built
-    /// without the means.
+    /// It is compiled when it is first needed, since most tools are never called.
+    pub fn input(&self) -> &Schema {
+        self.input.get_or_init(|| Schema::new(&self.schema))
+    }
+
     pub fn flaws(&self, arguments: &Value) -> Vec<String> {
-        let compile = || jsonschema::validator_for(&self.schema).map_err(|error| error.to_string());
-        match self.validator.get_or_init(compile) {
-            Ok(validator) => validator
-                .iter_errors(arguments)
-                .take(MAX_FLAWS)
-                .map(|it| self.explain(&it))
-                .collect(),
-            Err(error) => {
-                vec![format!(
-                    "the tool's own schema cannot be checked: {}",
-                    visible(&clipped(error, 200))
-                )]
-            }
-        }
+        self.input().flaws(arguments, &self.arguments)
     }
 
-    fn explain(&self, error: &ValidationError) -> String {
-        let path = error.instance_path().to_string().trim_start_matches('/').replace('/', ".");
-        if let ValidationErrorKind::AdditionalProperties { unexpected } = error.kind()
-            && let Some(name) = unexpected.first()
-            && path.is_empty()
-        {
-            let known = self.schema["properties"].as_object().into_iter().flat_map(|it| it.keys());
-            let cause = format!("{} is not an argument of this tool", quoted(name));
-            return Problem::unknown_word(cause, &clipped(name, 80), known.map(String::as_str))
-                .one_line();
-        }
-        let place = if path.is_empty() { "arguments" } else { &path };
-        visible(&clipped(
-            &format!("{}: {}", clipped(place, 80), error.masked_with("the value")),
-            300,
-        ))
+    pub fn may_return(&self, structured: &Value) -> bool {
+        self.definition.get("outputSchema").is_none_or(|it| Schema::new(it).accepts(structured))
     }
 }

@@ -38,6 +38,8 @@ pub struct Directory {
     pub routes: Vec<Route>,
     by_name: BTreeMap<String, usize>,
     pub mismatch: Option<ConfigMismatch>,
+    /// Why each tool that has no route has none.
+    pub left_out: Vec<String>,
 }
 
 impl Directory {
@@ -50,6 +52,7 @@ impl Directory {
             routes: Vec::new(),
             by_name: BTreeMap::new(),
             mismatch,
+            left_out: Vec::new(),
         };
         for (upstream, catalog) in upstreams.iter().zip(catalogs) {
             for tool in catalog.iter().flat_map(|catalog| &catalog.tools) {
@@ -76,18 +79,22 @@ impl Directory {
     fn add(&mut self, route: Route) {
         let settings = route.upstream.settings();
         let (name, upstream) = (quoted(&route.name), &settings.name);
-        let fault = if let Some(other) = self.route(&route.name) {
-            let other = &other.upstream.settings().name;
-            format!(
+        let other = self.route(&route.name).map(|it| &it.upstream.settings().name);
+        let fault = match other {
+            Some(other) if other != upstream => format!(
                 "upstreams {other} and {upstream} both have a tool named {name}; give one of them a prefix"
-            )
-        } else if route.name.starts_with(OWN_PREFIX) {
-            format!(
+            ),
+            _ if settings.prefix.starts_with(OWN_PREFIX) => format!(
                 "upstream {upstream}'s tool {name} would pass for the gateway's own; give it another prefix"
-            )
-        } else {
-            self.by_name.insert(route.name.clone(), self.routes.len());
-            return self.routes.push(route);
+            ),
+            None if !route.name.starts_with(OWN_PREFIX) => {
+                self.by_name.insert(route.name.clone(), self.routes.len());
+                return self.routes.push(route);
+            }
+            _ => {
+                let tool = quoted(&route.tool.name);
+                return self.left_out.push(format!("Upstream {upstream}'s tool {tool} is not offered, because the name {name} is taken or reserved."));
+            }
         };
         self.mismatch.get_or_insert(ConfigMismatch::Name(fault));
     }

@@ -13,6 +13,22 @@ pub const REASON_ARGUMENT: &str = "reason";
 pub const MAX_KEY_CHARS: usize = 255;
 pub const MAX_REASON_CHARS: usize = 2000;
 
+/// n8n adds these to every call. With its `toolCallId` in the hash, a retry would be a new payment.
+pub const CLIENT_ARGUMENTS: [&str; 4] = ["toolCallId", "sessionId", "action", "chatInput"];
+
+/// Drops the `ignored` arguments that the tool does not declare. `action` is also an ordinary
+/// name, so it goes only with another of them, or with n8n's own value.
+pub fn drop_ignored(
+    arguments: &mut Object,
+    ignored: &[impl AsRef<str>],
+    is_declared: impl Fn(&str) -> bool,
+) {
+    let is_ignored =
+        |name: &str| ignored.iter().any(|it| it.as_ref() == name) && !is_declared(name);
+    let has_others = arguments.keys().any(|name| name != "action" && is_ignored(name));
+    arguments.retain(|name, value| !(is_ignored(name) && (has_others || *value == "sendMessage")));
+}
+
 impl Route {
     /// Whether the agent must give this argument, and the gateway is the one to say so in the schema.
     pub fn requires_argument(&self, name: &str) -> bool {
@@ -32,10 +48,11 @@ impl Route {
 pub fn arriving(agent: &str, route: &Route, mut arguments: Object, input: Object) -> Inspection {
     let settings = route.upstream.settings();
     let mut flaws = Vec::new();
+    drop_ignored(&mut arguments, &settings.ignored_arguments, |name| route.tool.has_argument(name));
     let lacks =
         lacks(&settings.profile, settings.require_idempotency_key, &route.tool.name, &arguments);
     let mut take = |name: &str, limit: usize| {
-        let value = route.adds_argument(name).then(|| arguments.remove(name)).flatten();
+        let value = route.adds_argument(name).then(|| arguments.shift_remove(name)).flatten();
         match value? {
             Value::Null => None,
             Value::String(text) if text.chars().count() <= limit => {
@@ -50,6 +67,13 @@ pub fn arriving(agent: &str, route: &Route, mut arguments: Object, input: Object
     let (key, reason) =
         (take(KEY_ARGUMENT, MAX_KEY_CHARS), take(REASON_ARGUMENT, MAX_REASON_CHARS));
     let mut call = Call { input, ..Call::new(&settings.name, &route.tool.name, arguments.into()) };
+    // A write's arguments are never converted, since one of them may be an amount.
+    if settings.profile.access(&call) == Access::Read
+        && call.excess().is_none()
+        && let Some(converted) = route.tool.input().converted(&call.arguments)
+    {
+        call.arguments = converted;
+    }
     call.resolved = resolve(&call, route.upstream.as_ref()).unwrap_or_else(|flaw| {
         flaws.push(flaw);
         Object::new()

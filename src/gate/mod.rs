@@ -9,6 +9,7 @@ pub mod inspect;
 mod metrics;
 mod monitor;
 mod ports;
+mod schema;
 mod slots;
 mod workers;
 
@@ -151,6 +152,10 @@ impl Gate {
     /// The caller has checked that the intent is this agent's own.
     pub async fn cancel(&self, id: &IntentId) -> ledger::Result<Ruling> {
         self.ledger.cancel(id).await
+    }
+
+    pub fn upstream(&self, name: &str) -> Option<&Arc<dyn Upstream>> {
+        self.upstreams.iter().find(|it| it.settings().name == name)
     }
 
     pub fn is_stopping(&self) -> bool {

@@ -73,13 +73,27 @@ pub trait Provider: Send + Sync {
         Ok(Reading::new(Outcome::Pending, None))
     }
 
-    /// Fetches the provider's own list of refunds.
+    /// Fetches the provider's own list of the payments that such an upstream makes.
     async fn statement(
         &self,
         _since: Timestamp,
         _now: Timestamp,
     ) -> anyhow::Result<Option<Statement>> {
         Ok(None)
+    }
+
+    /// Adds the records of our own payments, for a provider whose statement lists them under other ids.
+    async fn add_own_records(
+        &self,
+        _statement: &mut Statement,
+        _ids: &[&str],
+    ) -> anyhow::Result<()> {
+        Ok(())
+    }
+
+    /// Ends the current token, so that the next has the permissions that the app has now.
+    async fn renew_token(&self) -> anyhow::Result<()> {
+        Ok(())
     }
 
     /// Books whatever its callbacks should have brought, and says how many were missed.
@@ -126,6 +140,8 @@ pub struct UpstreamSettings {
     pub keyed: bool,
     pub require_idempotency_key: bool,
     pub pins: bool,
+    /// The arguments that a client adds by itself, and that are dropped.
+    pub ignored_arguments: Vec<String>,
 }
 
 /// In a fault, what follows this is a child's own output, which can be about any agent's call.

@@ -151,6 +151,7 @@ impl<'a> World<'a> {
             keyed,
             require_idempotency_key: false,
             pins: false,
+            ignored_arguments: Vec::new(),
         };
         let (books, has_records) = (self.books.clone(), self.has_records);
         let child = Child {

@@ -1,6 +1,7 @@
 //! A profile says, as data, what an upstream's tools do and how to read their results.
 
 mod amount;
+mod follow;
 mod outcome;
 
 use std::collections::BTreeMap;
@@ -9,8 +10,9 @@ use serde::Deserialize;
 use serde_json::Value;
 
 pub use self::outcome::Reading;
-use self::{amount::AmountSpec, outcome::OutcomeRule};
+use self::{amount::AmountSpec, follow::FollowSpec, outcome::OutcomeRule};
 use crate::domain::{
+    account::Environment,
     call::{Access, Call, Names, Request},
     facts::Lookup,
     finding::{Finding, Kind, Verdict},
@@ -31,8 +33,12 @@ pub struct Profile {
     currencies: List<Currency>,
     /// Currencies in which the provider refuses decimals.
     whole_currencies: List<Currency>,
+    /// The argument by which a call asks for real money, where one server has both kinds.
+    live: Option<Path>,
     /// These are tried on every result, before the tool's own.
     outcomes: Vec<OutcomeRule>,
+    /// These are tried on every pending call, after the tool's own.
+    follow: Vec<FollowSpec>,
     tools: Vec<ToolSpec>,
     /// Reads named in `gateway.toml`, for tools that the profile does not know.
     #[serde(skip)]
@@ -65,6 +71,9 @@ struct ToolSpec {
     #[serde(default)]
     target: List<Path>,
     amount: Option<AmountSpec>,
+    /// It moves money although no amount can be read, so no limit on amounts lets it by.
+    #[serde(default)]
+    moves_money: bool,
     /// What the target is, for a built-in provider that can look it up.
     lookup: Option<Lookup>,
     /// The provider acts once on calls that share an idempotency key, so a lost one may be resent.
@@ -75,6 +84,8 @@ struct ToolSpec {
     checks: BTreeMap<Path, Pattern>,
     #[serde(default)]
     outcomes: Vec<OutcomeRule>,
+    #[serde(default)]
+    follow: Vec<FollowSpec>,
 }
 
 keywords! {
@@ -95,6 +106,8 @@ pub struct ToolTraits {
     pub has_target: bool,
     /// The profile wants a person for every such call.
     pub always_asks: bool,
+    /// The profile refuses every such call.
+    pub is_refused: bool,
     pub lookup: Option<Lookup>,
     /// The schema of its arguments, once the upstream has listed it.
     pub schema: Option<std::sync::Arc<Value>>,
@@ -110,10 +123,13 @@ impl Profile {
     /// Fills in what the profile can tell about a request, and returns what it has to say about it.
     pub fn classify(&self, request: &mut Request) -> Vec<Finding> {
         request.access = self.access(&request.call);
-        let Some(spec) = self.spec(&request.call) else { return Vec::new() };
+        let mut flaws = Vec::from_iter(self.wrong_environment(request));
+        let Some(spec) = self.spec(&request.call) else {
+            return flaws.into_iter().map(Finding::flaw).collect();
+        };
         request.operation = spec.operation.clone();
         let arguments = &request.call.arguments;
-        let mut flaws = spec.failed_checks(arguments);
+        flaws.extend(spec.failed_checks(arguments));
         flaws.extend(spec.refuse.as_ref().map(|why| format!("this call is never sent: {why}")));
         let present = spec.forbid.iter().filter(|path| path.find(arguments).is_some());
         flaws.extend(
@@ -132,8 +148,17 @@ impl Profile {
         flaws.into_iter().map(Finding::flaw).chain(concern).collect()
     }
 
+    /// Real money must not be booked, or shown to an approver, as a sandbox's.
+    fn wrong_environment(&self, request: &Request) -> Option<String> {
+        let (path, environment) = (self.live.as_ref()?, request.account.environment);
+        let is_live = path.find(&request.call.arguments).is_some_and(|it| *it != false);
+        (is_live && environment != Environment::Live).then(|| {
+            format!("{path} must be false, since this upstream is set up as the {environment}")
+        })
+    }
+
     /// A tool that the profile does not know is a write.
-    fn access(&self, call: &Call) -> Access {
+    pub fn access(&self, call: &Call) -> Access {
         self.traits(&call.tool, self.spec(call)).access
     }
 
@@ -160,6 +185,7 @@ impl Profile {
             lookup: spec.and_then(|spec| spec.lookup),
             schema: None,
             always_asks: spec.is_some_and(|spec| spec.ask.is_some()),
+            is_refused: spec.is_some_and(|spec| spec.refuse.is_some()),
             has_target: spec.is_some_and(|spec| !spec.target.is_empty()),
         }
     }
@@ -204,7 +230,7 @@ fn all_match(conditions: &BTreeMap<Path, Pattern>, json: &Value) -> bool {
 
 impl ToolSpec {
     fn moves_money(&self) -> bool {
-        self.amount.is_some() || self.lookup.is_some()
+        self.moves_money || self.amount.is_some() || self.lookup.is_some()
     }
 
     fn failed_checks(&self, arguments: &Value) -> Vec<String> {

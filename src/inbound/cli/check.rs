@@ -14,7 +14,7 @@ use super::{
 };
 use crate::config::{Config, ConfigError};
 use crate::domain::{
-    Access, CheckpointSigner, Part, PartKind, Period, Policy, Problem, ToolTraits,
+    Access, CheckpointSigner, Part, PartKind, Period, Policy, Problem, ToolTraits, quoted,
 };
 use crate::gate::{Channel, ConfigMismatch, Directory, Health, Monitor, Route};
 use crate::outbound::{channels, providers::Plan, upstream::Children};
@@ -26,6 +26,9 @@ pub struct Check {
     /// Show the rules as they apply to this agent
     #[arg(long, default_value = DEFAULT_AGENT, value_name = "NAME", value_parser = agent_name)]
     agent: String,
+    /// End the provider's token first, so that permissions just given to the app take effect
+    #[arg(long)]
+    renew_token: bool,
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -54,6 +57,18 @@ impl Report {
         self.faults.extend(problem.iter().map(|it| format!("{owner} {name}: {}", it.cause)));
         self.notes.extend(outcome.unwrap_or_default());
         monitor.report(kind, name, problem.map_or(Ok(()), Err));
+    }
+
+    fn add_schema(&mut self, Route { name, tool, .. }: &Route) {
+        let schema = tool.input();
+        if let Err(why) = &schema.validator {
+            self.faults.push(format!(
+                "every call of {name} is refused, because its schema cannot be used: {why}"
+            ));
+        } else if !schema.set_aside.is_empty() {
+            let keywords = Vec::from_iter(schema.set_aside.iter().map(|it| quoted(it))).join(", ");
+            self.notes.push(format!("The schema of {name} has keywords that make no sense, and are not checked: {keywords}."));
+        }
     }
 }
 
@@ -85,6 +100,9 @@ impl Check {
         let plans = Plan::all(&config, &context.toolchain, &ledger)?;
         for (settings, provider) in plans.iter().filter_map(Plan::provider) {
             let checked = async {
+                if self.renew_token {
+                    provider.renew_token().await?;
+                }
                 provider.ping().await.map_err(|it| anyhow!(it.cause))?;
                 provider.check().await
             };
@@ -96,8 +114,10 @@ impl Check {
             report.add(&monitor, PartKind::Outbox, channel.name(), try_channel(channel).await);
         }
         report.health = monitor.all_parts(&ledger.queries).await?;
+        report.notes.extend(directory.left_out.clone());
         for route in &directory.routes {
             report.tools.extend(rows(&config.policy, &self.agent, route));
+            report.add_schema(route);
         }
         if self.json {
             say!("{}", json_line(&report));

@@ -12,9 +12,8 @@ pub async fn answer(
     body: Incoming,
 ) -> Result<Response, Refusal> {
     let (name, route) = path.split_once('/').unwrap_or_default();
-    let upstream = gate.upstreams.iter().find(|it| it.settings().name == name);
     let unknown = (StatusCode::NOT_FOUND, "no upstream of this name takes callbacks");
-    let provider = upstream.and_then(|it| it.provider()).ok_or(unknown)?;
+    let provider = gate.upstream(name).and_then(|it| it.provider()).ok_or(unknown)?;
     let body = &wire::read(body, wire::MAX_CALLBACK_BYTES).await?;
     let headers = headers
         .iter()

@@ -12,7 +12,7 @@ use std::sync::Arc;
 use self::{built_in::BuiltIn, configured::ConfiguredServer, node::Toolchain, paypal::payouts};
 use crate::config::{Config, ConfigError, UpstreamConfig};
 use crate::domain::{Account, Period};
-use crate::gate::{Provider, Upstream, UpstreamSettings};
+use crate::gate::{Provider, Upstream, UpstreamSettings, inspect::CLIENT_ARGUMENTS};
 use crate::ledger::Ledger;
 use crate::outbound::upstream::{Children, Launcher, McpUpstream};
 
@@ -99,6 +99,10 @@ fn settings(upstream: &UpstreamConfig) -> UpstreamSettings {
         timeout: table.timeout.unwrap_or(DEFAULT_TIMEOUT),
         keyed: false,
         pins: table.pins.unwrap_or(true),
+        ignored_arguments: table
+            .ignore_arguments
+            .clone()
+            .unwrap_or(CLIENT_ARGUMENTS.map(str::to_owned).into()),
         require_idempotency_key: table.require_idempotency_key,
     }
 }
