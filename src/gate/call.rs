@@ -10,8 +10,8 @@ use super::{
     Exchange, Gate, Relayed, Route, Slot, Upstream, UpstreamSettings, answers::Reply, inspect,
 };
 use crate::domain::{
-    Access, Decision, Delivery, Draft, Halt, Intent, Object, Outcome, Preview, Status, clipped,
-    visible,
+    Access, Decision, Delivery, Draft, Halt, Intent, Object, Outcome, Preview, Reading, Status,
+    clipped, visible,
 };
 use crate::ledger::{Admission, Inspection, LedgerError, Permit, ReadPass, Undelivered};
 
@@ -43,6 +43,8 @@ pub struct IntentView {
     pub replayed: bool,
     pub undelivered: Vec<Undelivered>,
     pub is_halted: bool,
+    /// What the profile makes of the upstream's result, while that still stands.
+    pub reading: Option<Reading>,
 }
 
 /// Why a call did not get as far as a decision. Nothing was sent.
@@ -186,7 +188,15 @@ impl Gate {
         let covers = |halts: Vec<Halt>| halts.iter().any(|it| it.covers(&intent.request.agent));
         let is_halted =
             intent.status() == Status::Approved && self.queries.halts().await.is_ok_and(covers);
-        IntentView { intent, replayed, undelivered, is_halted }
+        let call = &intent.request.call;
+        let result = intent
+            .result
+            .as_ref()
+            .filter(|_| intent.ended_by.is_none() && intent.status() != Status::Confirmed);
+        let reading = result
+            .zip(self.upstream(&call.upstream))
+            .and_then(|(result, it)| it.settings().profile.recognise(call, result));
+        IntentView { intent, replayed, undelivered, is_halted, reading }
     }
 
     /// Sends a claimed call and books what comes of it.
@@ -239,7 +249,7 @@ async fn in_time(
     Delivery::Lost(format!("upstream {name} did not answer within {patience}"))
 }
 
-async fn read(upstream: &dyn Upstream, pass: ReadPass, exchange: Exchange) -> Answer {
+pub(super) async fn read(upstream: &dyn Upstream, pass: ReadPass, exchange: Exchange) -> Answer {
     let settings = upstream.settings();
     let delivery =
         in_time(upstream, &exchange.cancelled.clone(), upstream.read(&pass, exchange)).await;

@@ -5,6 +5,7 @@ mod proof;
 mod records;
 mod recovery;
 mod repeat;
+mod schedule;
 mod status;
 #[cfg(test)]
 pub mod tests;
@@ -17,8 +18,8 @@ pub use self::{
     balance::complete_facts,
     proof::{Report, Settlement},
     records::Evidence,
-    recovery::Recovery,
     repeat::{Repeat, classify, look_alikes},
+    schedule::Recovery,
     status::{Remark, Status, Step},
 };
 use crate::domain::{

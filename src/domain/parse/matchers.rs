@@ -71,6 +71,11 @@ impl Pattern {
     pub fn matches(&self, text: &str) -> bool {
         self.whole.is_match(text)
     }
+
+    /// What the group `(?<id>…)` matches, if the pattern has one.
+    pub fn id_in<'a>(&self, text: &'a str) -> Option<&'a str> {
+        Some(self.whole.captures(text)?.name("id")?.as_str())
+    }
 }
 
 impl FromStr for Pattern {

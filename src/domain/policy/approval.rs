@@ -27,6 +27,8 @@ pub struct ApprovalSettings {
     pub terminal: bool,
     pub retry_window: Period,
     pub lookalike_window: Period,
+    /// `countersign_status` marks its answer as an error while the call has not ended.
+    pub waiting_is_error: bool,
 }
 
 impl Default for ApprovalSettings {
@@ -39,6 +41,7 @@ impl Default for ApprovalSettings {
             terminal: false,
             retry_window: Period::seconds(30 * 60),
             lookalike_window: Period::hours(24),
+            waiting_is_error: true,
         }
     }
 }

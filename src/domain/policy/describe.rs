@@ -7,7 +7,7 @@ use crate::domain::{finding::Verdict, person::Service, profile::ToolTraits};
 
 impl Policy {
     pub fn treatment(&self, agent: &str, upstream: &str, tool: &ToolTraits) -> String {
-        if self.always_refuses(agent, upstream, tool) {
+        if tool.is_refused || self.always_refuses(agent, upstream, tool) {
             return "refused".to_owned();
         }
         let rules: Vec<&Rule> = self.rules_about(agent, upstream, tool).collect();

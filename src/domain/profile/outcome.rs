@@ -20,9 +20,11 @@ pub struct OutcomeRule {
     /// Paths start at `is_error`, `text` (the first text block) or `json` (that text, parsed).
     when: BTreeMap<Path, Pattern>,
     is: Outcome,
-    /// Where the provider's id for what it made is.
+    /// Where the provider's id for what it made is. A group `(?<id>…)` in a pattern also gives it.
     id: Option<Path>,
     note: Option<String>,
+    /// What the agent is told to do next, in place of the usual advice.
+    advice: Option<String>,
     /// The result says that the child's token is no longer good.
     #[serde(default)]
     renew_token: bool,
@@ -36,13 +38,21 @@ pub struct Reading {
     pub outcome: Outcome,
     pub provider_id: Option<String>,
     pub note: Option<String>,
+    pub advice: Option<String>,
     pub renew_token: bool,
     pub is_transient: bool,
 }
 
 impl Reading {
     pub fn new(outcome: Outcome, note: Option<String>) -> Self {
-        Self { outcome, provider_id: None, note, renew_token: false, is_transient: false }
+        Self {
+            outcome,
+            provider_id: None,
+            note,
+            advice: None,
+            renew_token: false,
+            is_transient: false,
+        }
     }
 }
 
@@ -53,16 +63,7 @@ impl Profile {
         if self.outcomes.is_empty() && own.is_empty() {
             return None;
         }
-        let view = view_of(result);
-        let rule = self.outcomes.iter().chain(own).find(|rule| all_match(&rule.when, &view))?;
-        let provider_id = rule.id.as_ref().and_then(|path| path.text(&view));
-        Some(Reading {
-            outcome: rule.is,
-            provider_id: provider_id.map(|id| visible(&clipped(&id, 255))),
-            note: rule.note.clone(),
-            renew_token: rule.renew_token,
-            is_transient: rule.transient,
-        })
+        first_reading(self.outcomes.iter().chain(own), &view_of(result))
     }
 
     /// The outcome of a claimed call. Where the profile knows what proof looks like, only proof
@@ -90,7 +91,28 @@ impl Profile {
     }
 }
 
-fn view_of(result: &Value) -> Value {
+pub(super) fn first_reading<'a>(
+    rules: impl IntoIterator<Item = &'a OutcomeRule>,
+    view: &Value,
+) -> Option<Reading> {
+    let rule = rules.into_iter().find(|rule| all_match(&rule.when, view))?;
+    let in_pattern =
+        |(path, pattern): (&Path, &Pattern)| pattern.id_in(&path.text(view)?).map(str::to_owned);
+    let provider_id = match &rule.id {
+        Some(path) => path.text(view).map(Into::into),
+        None => rule.when.iter().find_map(in_pattern),
+    };
+    Some(Reading {
+        outcome: rule.is,
+        provider_id: provider_id.map(|id| visible(&clipped(&id, 255))),
+        note: rule.note.clone(),
+        advice: rule.advice.clone(),
+        renew_token: rule.renew_token,
+        is_transient: rule.transient,
+    })
+}
+
+pub(super) fn view_of(result: &Value) -> Value {
     let blocks = result["content"].as_array().into_iter().flatten();
     let text = blocks.filter_map(|block| block["text"].as_str()).next();
     let parsed = text.and_then(|text| serde_json::from_str::<Value>(text).ok());

@@ -2,12 +2,14 @@
 
 use std::{collections::HashMap, sync::Arc};
 
-use anyhow::Context;
+use anyhow::{Context, bail};
 use tokio::{sync::Mutex, task::JoinHandle};
 
-use crate::domain::{Intent, IntentId, Lookup, Outcome, Report, Status};
-use crate::gate::{Exchange, Gate, Health, Upstream, UpstreamSettings};
-use crate::ledger;
+use crate::domain::{
+    Delivery, Intent, IntentId, Lookup, Outcome, Reading, Report, Request, Status,
+};
+use crate::gate::{Answer, Exchange, Gate, Health, Upstream, UpstreamSettings, call::read};
+use crate::ledger::{self, ReadPass};
 
 const MAX_UNDER_WAY: usize = 4;
 
@@ -57,18 +59,27 @@ impl Gate {
             intent = self.send_and_settle(upstream.clone(), permit, Exchange::unattended()).await?;
             self.ledger.end_resend(id.clone(), deadline).await?;
         }
-        let lookup = profile.lookup(&intent.request.call);
-        let Some(provider) = upstream.provider().filter(|_| intent.is_unsettled()) else {
+        if !intent.is_unsettled() {
             return Ok(());
-        };
-        match (&intent.provider_id, &intent.request.target) {
-            (Some(provider_id), _) => {
-                let reading = provider.follow(lookup, provider_id).await?;
-                if reading.outcome != Outcome::Pending {
+        }
+        let Request { call, target, .. } = &intent.request;
+        let provider_id = intent.provider_id.as_deref();
+        if intent.status() == Status::Pending {
+            let can_follow =
+                |it: &str| upstream.provider().is_some() || profile.follow_spec(call, it).is_some();
+            self.ledger.alert_if_stalled(id.clone(), provider_id.is_some_and(can_follow)).await?;
+        }
+        match (provider_id, target, upstream.provider()) {
+            (Some(provider_id), ..) => {
+                if let Some(reading) =
+                    ending(upstream.as_ref(), &intent.request, provider_id).await?
+                {
                     self.ledger.settle(id, Report::of_record(provider_id, reading)).await?;
                 }
             }
-            (None, Some(target)) if lookup == Some(Lookup::Capture) => {
+            (None, Some(target), Some(provider))
+                if profile.lookup(call) == Some(Lookup::Capture) =>
+            {
                 let facts = provider.facts(Lookup::Capture, target).await;
                 let listed = facts.refunds.clone().context(facts.why_missing().to_owned())?;
                 self.ledger.weigh_evidence(id, listed).await?;
@@ -76,5 +87,31 @@ impl Gate {
             _ => {}
         }
         Ok(())
+    }
+}
+
+/// Asks the provider's API, or else makes the read that the profile names. It is `None` while the
+/// call has not ended.
+async fn ending(
+    upstream: &dyn Upstream,
+    request: &Request,
+    provider_id: &str,
+) -> anyhow::Result<Option<Reading>> {
+    let (UpstreamSettings { profile, account, .. }, call) = (upstream.settings(), &request.call);
+    if let Some(provider) = upstream.provider() {
+        let reading = provider.follow(profile.lookup(call), provider_id).await?;
+        return Ok(Some(reading).filter(|it| it.outcome != Outcome::Pending));
+    }
+    let Some(spec) = profile.follow_spec(call, provider_id) else { return Ok(None) };
+    let mut request =
+        Request::new(&request.agent, spec.read_for(call, provider_id), account.clone());
+    request.access = profile.access(&request.call);
+    let pass = ReadPass::for_follow_up(request)
+        .context("the profile follows it with a call that is not a read")?;
+    match read(upstream, pass, Exchange::unattended()).await {
+        Answer::Read { delivery: Delivery::Answered(result), .. } if result["isError"] != true => {
+            Ok(spec.ending(&result, provider_id))
+        }
+        _ => bail!("the read that follows it has failed"),
     }
 }

@@ -1,13 +1,18 @@
 //! Logs the requests that make no intent: reads, relayed requests, replays and calls of no tool.
 
 use super::intents::describe;
-use crate::domain::{Decision, Draft, Event, Finding, Intent, Request, Verdict, sha256};
+use crate::domain::{Access, Decision, Draft, Event, Finding, Intent, Request, Verdict, sha256};
 use crate::ledger::{Admission, Ledger, Result, db::Tx};
 
 /// Permission to forward a read whose entry is committed.
 pub struct ReadPass(Request);
 
 impl ReadPass {
+    /// For a read of the gateway's own, which follows a pending call. Only its ending is logged.
+    pub fn for_follow_up(request: Request) -> Option<Self> {
+        (request.access == Access::Read).then_some(Self(request))
+    }
+
     pub fn request(&self) -> &Request {
         &self.0
     }

@@ -52,6 +52,33 @@ impl Ledger {
         .await
     }
 
+    /// Tells people of a call that is still pending, if it is time to.
+    pub async fn alert_if_stalled(&self, id: IntentId, can_be_followed: bool) -> Result<()> {
+        self.write(move |tx| {
+            let Some(mut intent) =
+                tx.intent(&id)?.filter(|it| it.is_due_an_alert(can_be_followed, tx.now))
+            else {
+                return Ok(());
+            };
+            intent.recovery.alerted_at = Some(tx.now);
+            let (what, since) = (intent.request.headline(), intent.changed_at);
+            let next = if can_be_followed {
+                "The gateway goes on asking"
+            } else {
+                "The gateway has no way to follow it"
+            };
+            tx.log_alert(
+                &intent,
+                format!(
+                    "{what} has been pending since {since:.0}, and holds its budgets. {next}. \
+             Check it at the provider, then use `countersign resolve {id}`."
+                ),
+            )?;
+            tx.save(&intent)
+        })
+        .await
+    }
+
     /// The resend with this deadline is no longer in any child's hands.
     pub async fn end_resend(&self, id: IntentId, deadline: Timestamp) -> Result<()> {
         self.write(move |tx| {
