@@ -2,8 +2,11 @@
 
 use serde_json::{Value, json};
 
-use crate::domain::{Access, Finding, Intent, Status, decisive, finding::Kind, visible};
+use crate::domain::{Access, Finding, Intent, Reading, Status, decisive, finding::Kind, visible};
 use crate::gate::IntentView;
+
+/// Some frameworks give up on a call after five seconds.
+pub const ADVISED_WAIT_SECONDS: u64 = 4;
 
 /// Builds an error result of the gateway's own. It has no `structuredContent`, which clients
 /// would check against the tool's output schema.
@@ -32,17 +35,50 @@ pub fn refusal(access: Access, findings: &[Finding]) -> Value {
 }
 
 /// Answers a write. A first, plain success is the upstream's own result with only `_meta` added.
-pub fn about_call(view: &IntentView) -> Value {
+/// `fits` says whether the tool's output schema allows some structured content.
+pub fn about_call(view: &IntentView, fits: impl Fn(&Value) -> bool) -> Value {
     let intent = &view.intent;
+    if let Some(question) = intent.question().filter(|_| intent.ended_by.is_none()) {
+        return with_intent(question.clone(), view);
+    }
     let is_plain = intent.status() == Status::Confirmed && !view.replayed && intent.note.is_none();
-    match intent.question().filter(|_| intent.ended_by.is_none()) {
-        Some(question) => with_intent(question.clone(), view),
-        _ => shape(view, !is_plain),
+    let mut result = shape(view, !is_plain);
+    // A client that shows only the structured part must not take a replay for a second success.
+    if view.replayed
+        && let Some(structured) = result.get_mut("structuredContent")
+    {
+        mark(structured, view);
+        if !structured.is_object() || !fits(structured) {
+            make_error(&mut result);
+        }
+    }
+    result
+}
+
+/// Some frameworks end a run at a tool's second error in a row, which polling would soon reach.
+pub fn about_status(view: &IntentView, waiting_is_error: bool) -> Value {
+    let mut result = shape(view, true);
+    result.get_mut("structuredContent").into_iter().for_each(|it| mark(it, view));
+    if !waiting_is_error && !view.intent.status().is_final() {
+        result["isError"] = false.into();
+    }
+    result
+}
+
+fn mark(structured: &mut Value, view: &IntentView) {
+    if let Value::Object(fields) = structured {
+        let (status, text) = (view.intent.status(), explanation(view));
+        fields.insert(
+            "countersign".to_owned(),
+            json!({"status": status, "replayed": view.replayed, "text": text}),
+        );
     }
 }
 
-pub fn about_status(view: &IntentView) -> Value {
-    shape(view, true)
+/// Some clients check even an error's structured content against the output schema.
+fn make_error(result: &mut Value) {
+    result["isError"] = true.into();
+    result.as_object_mut().map(|fields| fields.remove("structuredContent"));
 }
 
 fn shape(view: &IntentView, explain: bool) -> Value {
@@ -56,9 +92,7 @@ fn shape(view: &IntentView, explain: bool) -> Value {
         content.push(json!({"type": "text", "text": text}));
     }
     if !matches!(intent.status(), Status::Confirmed | Status::Pending) {
-        result["isError"] = true.into();
-        // Some clients check even an error's structured content against the output schema.
-        result.as_object_mut().map(|fields| fields.remove("structuredContent"));
+        make_error(&mut result);
     }
     with_intent(result, view)
 }
@@ -75,7 +109,7 @@ fn with_intent(mut result: Value, IntentView { intent, replayed, .. }: &IntentVi
 }
 
 fn explanation(view: &IntentView) -> String {
-    let IntentView { intent, replayed, undelivered, is_halted } = view;
+    let IntentView { intent, replayed, undelivered, is_halted, reading } = view;
     let (id, status) = (&intent.id, intent.status());
     let mut lines = vec![format!("Countersign: {} (id {id}, status {status}).", intent.summary())];
     if matches!(status, Status::Refused | Status::AwaitingApproval) {
@@ -108,12 +142,18 @@ fn explanation(view: &IntentView) -> String {
         let advice = "To make a real second payment, call again with a new idempotency_key; a person may have to approve it.";
         lines.push(advice.to_owned());
     }
-    lines.extend(next_step(intent).map(|step| format!("Next: {step}")));
+    lines.extend(next_step(intent, reading.as_ref()).map(|step| format!("Next: {step}")));
     lines.join("\n")
 }
 
-fn next_step(intent: &Intent) -> Option<String> {
-    let check = format!("call countersign_status with id \"{}\" and wait_seconds", intent.id);
+fn next_step(intent: &Intent, reading: Option<&Reading>) -> Option<String> {
+    if let Some(advice) = reading.and_then(|it| it.advice.clone()) {
+        return Some(advice);
+    }
+    let check = format!(
+        "call countersign_status with id \"{}\" and wait_seconds {ADVISED_WAIT_SECONDS}",
+        intent.id
+    );
     let has = |kind| intent.findings.iter().any(|it| it.kind() == kind);
     Some(match intent.status() {
         Status::Confirmed => return None,
@@ -127,10 +167,15 @@ fn next_step(intent: &Intent) -> Option<String> {
             "do not send it again in any form, since that could pay twice. Tell the user that it is \
              being checked, and later {check}."
         ),
-        Status::Refused if has(Kind::Halt) => "tell the user. It can be sent again once a person has resumed writes.".to_owned(),
+        Status::Refused if decisive(&intent.findings).all(|it| it.kind() == Kind::Halt) => "tell the user. It can be sent again once a person has resumed writes.".to_owned(),
         Status::Refused if has(Kind::KeyPaid) => "do not send it again in any form, since that could pay twice. Tell the user.".to_owned(),
         Status::Refused => "if the call is malformed, correct it. If a limit stopped it, do not split it up; tell the user.".to_owned(),
         Status::Denied => "do not try it again, or in another form. Tell the user.".to_owned(),
+        Status::Failed if intent.ended_by.is_some() => "if it is still wanted, call again; a person will have to approve it.".to_owned(),
+        Status::Failed if intent.provider_id.is_some() || reading.is_some_and(|it| !it.is_transient) => {
+            "the provider turned it down, so the same call would fail again. If it was wrong, correct it; \
+             otherwise tell the user.".to_owned()
+        }
         Status::Failed | Status::Expired | Status::Cancelled => "it is safe to call again if it is still wanted.".to_owned(),
     })
 }

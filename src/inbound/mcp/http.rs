@@ -29,11 +29,12 @@ use tokio::{
 };
 
 use super::{
-    Server,
+    Server, accept,
     memory::{MemoryBudget, Reservation},
     request_locks::{LockedAnswer, RequestLocks},
     screen::{Outline, Screen, Screened},
     session::Session,
+    session_limit::SessionLimit,
 };
 use crate::gate::Slots;
 use crate::inbound::lock;
@@ -42,7 +43,6 @@ use crate::inbound::wire::{
 };
 use crate::ledger::Queries;
 
-const MAX_SESSIONS_PER_AGENT: usize = 256;
 /// An agent can be sending this many bodies of over `SMALL_BODY_BYTES` at a time.
 const LARGE_UPLOADS: usize = 4;
 const SMALL_BODY_BYTES: u64 = 16 << 10;
@@ -62,6 +62,7 @@ pub struct Front {
 struct AgentSessions {
     sessions: Arc<LocalSessionManager>,
     service: StreamableHttpService<Session, LocalSessionManager>,
+    limit: SessionLimit,
     budget: MemoryBudget,
     uploads: Semaphore,
 }
@@ -108,11 +109,9 @@ impl Front {
             }
         };
         head.extensions.insert(reservation.clone());
-        if method.as_deref() == Some("initialize")
-            && own.sessions.sessions.read().await.len() >= MAX_SESSIONS_PER_AGENT
-        {
-            let why = "this agent has too many sessions; close some, or wait five minutes";
-            return Err((StatusCode::TOO_MANY_REQUESTS, why));
+        let is_opening = method.as_deref() == Some("initialize");
+        if is_opening {
+            own.limit.make_room(&own.sessions).await?;
         }
         let lock = match (head.headers.get("mcp-session-id"), id.filter(|_| method.is_some())) {
             (Some(session), Some(id)) => {
@@ -122,8 +121,15 @@ impl Front {
         };
         let is_lasting =
             head.method == Method::GET || method.as_deref() == Some("subscriptions/listen");
+        let session = wire::header(&head.headers, "mcp-session-id").filter(|_| !is_lasting);
+        let (busy, takes_stream) =
+            (session.and_then(|id| own.limit.busy(id)), accept::widen(&mut head.headers));
         let mut response =
             own.service.handle(Request::from_parts(head, Full::<bytes::Bytes>::new(body))).await;
+        if let Some(id) = wire::header(response.headers(), "mcp-session-id").filter(|_| is_opening)
+        {
+            own.limit.opened(id);
+        }
         if let Some(lock) = lock {
             let (head, body) = response.into_parts();
             response = Response::from_parts(head, LockedAnswer::begun(lock, body).await.boxed());
@@ -132,7 +138,10 @@ impl Front {
             response =
                 response.map(|body| until_revoked(self.server.gate.queries.clone(), key, body));
         }
-        Ok(response.map(|body| holding(body, (slot, reservation))))
+        if !takes_stream && !is_lasting {
+            response = accept::as_json(response).await?;
+        }
+        Ok(response.map(|body| holding(body, (slot, reservation, busy))))
     }
 
     /// Returns the agent and its key. The key is removed from the request, so that it cannot leak.
@@ -165,6 +174,7 @@ impl Front {
             Arc::new(AgentSessions {
                 service,
                 sessions,
+                limit: SessionLimit::default(),
                 budget: MemoryBudget::default(),
                 uploads: Semaphore::new(LARGE_UPLOADS),
             })

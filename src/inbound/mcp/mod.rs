@@ -1,5 +1,6 @@
 //! Serves MCP to agents.
 
+mod accept;
 mod answer;
 pub mod bridge;
 mod conversation;
@@ -10,6 +11,7 @@ mod relay;
 mod request_locks;
 mod screen;
 mod session;
+mod session_limit;
 mod stdio;
 mod tools;
 

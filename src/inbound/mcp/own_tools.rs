@@ -6,9 +6,14 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
-use super::answer::{self, error, reasons, success};
-use crate::domain::{Intent, IntentId, Object, Preview, Verdict, clipped, visible};
-use crate::gate::{Gate, GateError, POLL, ToolRequest};
+use super::answer::{self, ADVISED_WAIT_SECONDS, error, reasons, success};
+use crate::domain::{
+    Intent, IntentId, Object, Preview, Verdict, clipped, json::whole_number, visible,
+};
+use crate::gate::{
+    Gate, GateError, POLL, ToolRequest,
+    inspect::{CLIENT_ARGUMENTS, drop_ignored},
+};
 use crate::ledger::Filter;
 
 const LONGEST_WAIT_SECONDS: u64 = 50;
@@ -29,7 +34,7 @@ pub fn definitions() -> Vec<Value> {
     let wait = json!({
         "type": "integer",
         "minimum": 0,
-        "description": format!("How long to wait for it to end, up to {LONGEST_WAIT_SECONDS}. Keep it under your own time-out."),
+        "description": format!("How long to wait for it to end. Use {ADVISED_WAIT_SECONDS}, or up to {LONGEST_WAIT_SECONDS} if your own time-out is longer."),
     });
     vec![
         tool(
@@ -81,8 +86,14 @@ enum OwnCall {
     Check { tool: String, arguments: Option<Object> },
 }
 
-pub async fn call(gate: &Arc<Gate>, agent: &str, name: &str, arguments: Object) -> ToolResult {
+pub async fn call(gate: &Arc<Gate>, agent: &str, name: &str, mut arguments: Object) -> ToolResult {
     let slot = gate.take_own_tool_slot(agent)?;
+    drop_ignored(&mut arguments, &CLIENT_ARGUMENTS, |_| false);
+    if let Some(wait) = arguments.get_mut("wait_seconds")
+        && let Some(seconds) = whole_number(wait)
+    {
+        *wait = seconds.into();
+    }
     // Parse from text with the name first, so that serde need not buffer the arguments' numbers.
     let text = format!(r#"{{"name":{},"arguments":{}}}"#, json!(name), Value::Object(arguments));
     match serde_json::from_str(&text) {
@@ -124,7 +135,8 @@ async fn status(gate: &Gate, agent: &str, id: &IntentId, wait_seconds: u64) -> T
         sleep(POLL).await;
     }
     let Some(intent) = own(gate, agent, id).await? else { return Ok(not_yours(id)) };
-    Ok(answer::about_status(&gate.view(intent, false).await))
+    let waiting_is_error = gate.queries.policy().approval.waiting_is_error;
+    Ok(answer::about_status(&gate.view(intent, false).await, waiting_is_error))
 }
 
 async fn list(gate: &Gate, agent: &str) -> ToolResult {

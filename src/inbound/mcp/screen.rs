@@ -4,7 +4,9 @@
 use rmcp::model::{ErrorData, RequestId};
 use serde::Deserialize;
 
-use crate::domain::json::StringScanner;
+use serde_json::Value;
+
+use crate::domain::json::{StringScanner, mend_surrogates};
 
 const MAX_BYTES: usize = 16 << 20;
 const MAX_VALUES: usize = 50_000;
@@ -19,6 +21,8 @@ pub struct Screen {
     depth: usize,
     /// How many keys and values there have been.
     values: usize,
+    /// Whether `params`, or a field of it, may be null.
+    has_null: bool,
     text: Vec<u8>,
     /// The top level alone, from which even a message that is too large can be answered.
     outline: Vec<u8>,
@@ -50,6 +54,7 @@ impl Screen {
                     b']' | b'}' => self.depth = self.depth.saturating_sub(1),
                     _ => {}
                 }
+                self.has_null |= byte == b'n' && self.depth <= 2;
                 self.values += usize::from(before <= KEPT_LEVELS && b"[{,:".contains(&byte));
             }
             // A value that starts below the last level becomes `0`.
@@ -69,7 +74,9 @@ impl Screen {
         }
     }
 
-    pub fn finish(self) -> Screened {
+    pub fn finish(mut self) -> Screened {
+        mend_surrogates(&mut self.outline);
+        mend_surrogates(&mut self.text);
         let outline: Outline = serde_json::from_slice(&self.outline).unwrap_or_default();
         let answer =
             if outline.method.as_deref() == Some("tools/list") { 512 << 10 } else { 24 << 10 };
@@ -77,11 +84,25 @@ impl Screen {
         let excess = match () {
             () if self.text.len() > MAX_BYTES => "take 16 MiB",
             () if self.values > MAX_VALUES => "hold 50,000 keys and values",
-            () => return Screened { outline, text: Ok(self.text), cost },
+            () => {
+                let mended =
+                    (self.has_null && outline.method.is_some()).then(|| without_nulls(&self.text));
+                return Screened { outline, text: Ok(mended.flatten().unwrap_or(self.text)), cost };
+            }
         };
         let why = format!("Not sent: a message may {excess}, and this one is larger");
         Screened { outline, text: Err(ErrorData::invalid_request(why, None)), cost: 0 }
     }
+}
+
+/// Some clients send null for what they leave out, as in `"arguments": null`, and rmcp refuses that.
+fn without_nulls(text: &[u8]) -> Option<Vec<u8>> {
+    let mut message: Value = serde_json::from_slice(text).ok()?;
+    match message.get_mut("params")? {
+        Value::Object(params) => params.retain(|_, value| !value.is_null()),
+        _ => drop(message.as_object_mut()?.remove("params")),
+    }
+    serde_json::to_vec(&message).ok()
 }
 
 #[cfg(test)]

@@ -247,7 +247,16 @@ impl ServerHandler for Session {
                 async move { tools::call(&server.gate, &agent, params, input, exchange).await },
             )
         };
-        let result = self.converse("tools/call", call, &context, start).await?;
+        let mut result = self.converse("tools/call", call, &context, start).await?;
+        // Older revisions take only an object there, and rmcp would put anything else before the content.
+        if !is_stateless(&context)
+            && let Some(fields) = result.as_object_mut()
+        {
+            let has_content = fields.get("content").and_then(|it| it.get(0)).is_some();
+            fields.retain(|name, it| {
+                name != "structuredContent" || it.is_object() || !(has_content || it.is_null())
+            });
+        }
         either(&result, CallToolResponse::Complete, CallToolResponse::InputRequired)
     }
 

@@ -39,6 +39,8 @@ pub fn definition(route: &Route) -> Value {
         ),
     ];
     let schema = &mut tool["inputSchema"];
+    // Some clients refuse a whole list of tools over one schema that does not say this.
+    schema["type"] = "object".into();
     let added = added.into_iter().filter(|(name, ..)| route.adds_argument(name));
     for (name, limit, description) in added {
         if !schema["properties"].is_object() {
@@ -71,9 +73,14 @@ pub async fn call(
         let result = own_tools::call(gate, agent, &tool, arguments).await;
         return Ok(result.unwrap_or_else(|error| answer::error(&format!("Countersign: {error}"))));
     }
-    let request = ToolRequest { agent: agent.to_owned(), tool, arguments, input };
+    let request = ToolRequest { agent: agent.to_owned(), tool: tool.clone(), arguments, input };
     match gate.call(request, exchange).await {
-        Ok(Answer::Intent(view)) => Ok(answer::about_call(&view)),
+        Ok(Answer::Intent(view)) => {
+            let fits = |structured: &Value| {
+                gate.directory().route(&tool).is_none_or(|it| it.tool.may_return(structured))
+            };
+            Ok(answer::about_call(&view, fits))
+        }
         Ok(Answer::Read { delivery, failed, simulated }) => {
             read_result(delivery, failed, simulated)
         }
