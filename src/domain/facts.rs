@@ -37,6 +37,9 @@ pub struct Facts {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub merchant: Option<String>,
     pub disputed: Option<bool>,
+    /// When the provider is expected to stop taking the call.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub expires_at: Option<Timestamp>,
     /// Why some are missing.
     pub gap: Option<String>,
 }

@@ -31,7 +31,7 @@ const ACTIONS = {
   insights: ["get"],
 };
 
-/** @type {AsyncLocalStorage<{ key: unknown, writes: number }>} */
+/** @type {AsyncLocalStorage<{ key: unknown, writes: number, debugId?: string }>} */
 const currentCall = new AsyncLocalStorage();
 
 /**
@@ -56,6 +56,8 @@ function addRequestId(request) {
 function route(request) {
   // Following a redirect would send the request a second time.
   request.maxRedirects = 0;
+  // Without this, PayPal need not say what became of the capture.
+  if (request.url?.endsWith("/capture")) request.headers.set("Prefer", "return=representation");
   const base = process.env.PAYPAL_API_URL;
   if (base) {
     const { pathname, search } = new URL(request.url ?? "");
@@ -71,6 +73,10 @@ async function main() {
   if (!accessToken) throw new Error("PAYPAL_ACCESS_TOKEN is not set");
   axios.interceptors.request.use(addRequestId);
   axios.interceptors.request.use(route);
+  axios.interceptors.response.use(undefined, (error) => {
+    Object.assign(currentCall.getStore() ?? {}, { debugId: error.response?.data?.debug_id });
+    throw error;
+  });
 
   const actions = Object.fromEntries(
     Object.entries(ACTIONS).map(([product, names]) => [
@@ -82,6 +88,14 @@ async function main() {
   const server = new PayPalAgentToolkit({ accessToken, configuration: { actions, context: { sandbox } } });
   const transport = new StdioServerTransport();
   await server.connect(transport);
+
+  // The toolkit drops the id that PayPal's support asks for.
+  const send = transport.send.bind(transport);
+  transport.send = (message) => {
+    const [debugId, content] = [currentCall.getStore()?.debugId, "result" in message && message.result.content];
+    if (debugId && Array.isArray(content)) content.push({ type: "text", text: `PayPal's debug_id: ${debugId}` });
+    return send(message);
+  };
 
   const handle = transport.onmessage;
   transport.onmessage = (message) => {

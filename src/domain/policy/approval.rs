@@ -15,6 +15,8 @@ use crate::domain::{
     person::{Actor, Approval, Person},
 };
 
+const SHORTEST_HOLD: Period = Period::seconds(15 * 60);
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct ApprovalSettings {
@@ -47,6 +49,14 @@ impl Default for ApprovalSettings {
 }
 
 impl Policy {
+    /// A hold ends when its target does at the provider. That time is a guess, so people always get
+    /// a short while.
+    pub fn expiry(&self, request: &Request, now: Timestamp) -> Timestamp {
+        let theirs =
+            request.facts.as_ref().and_then(|facts| facts.expires_at).unwrap_or(Timestamp::MAX);
+        self.approval.expires.after(now).min(theirs.max(SHORTEST_HOLD.after(now)))
+    }
+
     /// A person's yes to the intent's call as it stands, under this policy.
     pub fn approval_of(
         &self,
@@ -142,6 +152,14 @@ impl Policy {
         Decision { verdict, findings }
     }
 
+    /// Whether a limit that nobody may approve past, or an approver's own, rests on the amount.
+    fn needs_amount(&self, intent: &Intent, request: &Request) -> bool {
+        (request.is_priced && request.can_state_amount)
+            || self.rules.iter().any(|it| it.refuse_above.is_some() && it.applies_to(request))
+            || self.budgets_for(request).any(|it| it.amount.is_some() && it.over == Verdict::Refuse)
+            || intent.approvals.iter().any(|it| self.person(&it.by.actor()).up_to.is_some())
+    }
+
     /// The approving process may have run under a laxer configuration than this one.
     fn fault_in_grant(
         &self,
@@ -155,10 +173,15 @@ impl Policy {
         if hash != intent.request.hash || intent.approvals.iter().any(|it| it.call != hash) {
             return fault(Verdict::Refuse, "the stored call is not the one that was approved");
         }
-        if request.is_priced && request.can_state_amount && request.amount.is_none() {
+        if request.moves_money && request.amount.is_none() && self.needs_amount(intent, request) {
+            let fix = if request.can_state_amount {
+                "state the amount"
+            } else {
+                "make the call again later"
+            };
             return fault(
                 Verdict::Refuse,
-                "what it would take still cannot be had, so no limit can hold; state the amount",
+                &format!("what it would take still cannot be had, so no limit can hold; {fix}"),
             );
         }
         if merchants.compare(&intent.request.account, &request.account) != Identity::Same {

@@ -175,9 +175,9 @@ impl Tx<'_> {
             .attach("reason", &request.reason)
             .attach("facts", &request.facts);
         self.count_arrival(&request, decision.verdict)?;
-        let id = IntentId::new(self.now, random::bytes());
+        let expires_at = self.policy.expiry(&request, self.now);
         let mut intent =
-            Intent::new(id, request, self.now, self.policy.approval.expires.after(self.now));
+            Intent::new(IntentId::new(self.now, random::bytes()), request, self.now, expires_at);
         let permit = self.apply_decision(&mut intent, decision, claimant, details)?;
         self.remember_key(&intent)?;
         Ok(match permit {

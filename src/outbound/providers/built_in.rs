@@ -8,6 +8,7 @@ use futures_util::{FutureExt, future::BoxFuture};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
+use super::rest::support_id;
 use crate::domain::{Call, Delivery};
 use crate::gate::{Catalog, Exchange, Health, Provider, Relayed, Upstream, UpstreamSettings};
 use crate::ledger::{Permit, ReadPass};
@@ -103,8 +104,8 @@ pub async fn send(
 
 /// Only a plain refusal proves that nothing happened. A time-out or a conflict does not.
 pub fn failure(status: u16, body: &Value) -> Delivery {
-    let why =
-        format!("the provider answered {status}: {}", body["message"].as_str().unwrap_or_default());
+    let message = body["message"].as_str().unwrap_or_default();
+    let why = format!("the provider answered {status}: {message}{}", support_id(body));
     match status {
         429 => answered(&json!({"error": why, "rejected": true, "transient": true})),
         400..500 if ![408, 409].contains(&status) => rejected(&why),

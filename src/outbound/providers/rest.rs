@@ -3,13 +3,14 @@
 use std::{path::PathBuf, time::Duration};
 
 use reqwest::{Client, Method, RequestBuilder, Response};
+use serde_json::Value;
 use tokio::{
     sync::{OnceCell, watch},
-    time::{Instant, timeout},
+    time::{Instant, sleep_until, timeout},
 };
 
 use crate::config::{Config, UpstreamConfig};
-use crate::domain::{Environment, Problem};
+use crate::domain::{Environment, Problem, clipped, visible};
 use crate::simulator::{self, Service};
 use crate::system::http::{self, Address};
 
@@ -18,6 +19,10 @@ const REQUEST_TIMEOUT: Duration = Duration::from_secs(15);
 /// A good answer shows for this long that the API is up. After that it is pinged.
 const TRUSTED_FOR: Duration = Duration::from_secs(30);
 const PING_WAIT: Duration = Duration::from_secs(5);
+/// After a 429, every request waits. The pause doubles with each one in a row.
+const FIRST_PAUSE: Duration = Duration::from_millis(250);
+const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+const TRIES: usize = 4;
 
 pub struct Hosts {
     pub live: &'static str,
@@ -35,6 +40,8 @@ pub struct Rest {
     endpoint: OnceCell<(Address, Client)>,
     /// When the latest request was answered, unless it failed or was given up.
     answered: watch::Sender<Option<Instant>>,
+    /// When the latest 429 came, and the pause that follows it.
+    limited: watch::Sender<(Instant, Duration)>,
 }
 
 /// Notes how a request ended, even one whose future is dropped.
@@ -55,6 +62,7 @@ impl Rest {
             folder: config.folder.clone(),
             endpoint: OnceCell::new(),
             answered: watch::Sender::new(None),
+            limited: watch::Sender::new((Instant::now(), Duration::ZERO)),
         }
     }
 
@@ -71,9 +79,30 @@ impl Rest {
         Ok(client.request(method, format!("{address}{path}")).timeout(REQUEST_TIMEOUT))
     }
 
+    /// Sends a request that is safe to repeat, and does repeat it after a 429.
     pub async fn send(&self, request: RequestBuilder) -> reqwest::Result<Response> {
-        let mut attempt = Attempt(self, false);
+        for copy in std::iter::from_fn(|| request.try_clone()).take(TRIES - 1) {
+            let response = self.send_once(copy).await?;
+            if response.status() != 429 {
+                return Ok(response);
+            }
+        }
+        self.send_once(request).await
+    }
+
+    async fn send_once(&self, request: RequestBuilder) -> reqwest::Result<Response> {
+        let (mut attempt, (since, pause)) = (Attempt(self, false), *self.limited.borrow());
+        if since.elapsed() < pause {
+            sleep_until(since + pause).await;
+        }
         let response = request.send().await?;
+        let asked =
+            response.headers().get("retry-after").and_then(|it| it.to_str().ok()?.parse().ok());
+        let next = asked.map_or(pause * 2, Duration::from_secs).clamp(FIRST_PAUSE, LONGEST_PAUSE);
+        self.limited.send_replace((
+            Instant::now(),
+            if response.status() == 429 { next } else { Duration::ZERO },
+        ));
         attempt.1 = !is_outage(response.status().as_u16());
         Ok(response)
     }
@@ -90,6 +119,9 @@ impl Rest {
             Ok(Ok(response)) if !is_outage(response.status().as_u16()) => return Ok(()),
             Ok(Ok(response)) => format!("its API answers {}", response.status()),
             Ok(Err(error)) => format!("{error:#}"),
+            Err(_) if !self.limited.borrow().1.is_zero() => {
+                "its API is limiting the rate of requests".to_owned()
+            }
             Err(_) => "its API does not answer".to_owned(),
         };
         self.answered.send_replace(None);
@@ -111,6 +143,13 @@ impl Rest {
         };
         self.endpoint.get_or_try_init(connect).await
     }
+}
+
+/// The id by which the provider's support can find a failed request, as the end of a sentence.
+pub fn support_id(error: &Value) -> String {
+    let named =
+        |name: &str| Some(format!(" ({name} {})", visible(&clipped(error[name].as_str()?, 64))));
+    named("debug_id").or_else(|| named("debugging_request_id")).unwrap_or_default()
 }
 
 pub fn outage(cause: String) -> Problem {

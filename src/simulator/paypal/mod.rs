@@ -19,6 +19,13 @@ use crate::system::random;
 /// The simulator keeps its state in this file, in the configuration's folder.
 pub const FILE: &str = "paypal-simulator.db";
 const TOKEN_SECONDS: i64 = 32_400;
+const SCOPES: [&str; 5] = [
+    "services/payments/refund",
+    "services/payments/payment/authcapture",
+    "services/disputes/read-seller",
+    "services/reporting/search/read",
+    "payments/payouts",
+];
 
 pub struct PayPal;
 
@@ -31,6 +38,9 @@ impl Service for PayPal {
         match (request.method.as_str(), path) {
             ("POST", ["simulator", "orders"]) => seed::order(records, &request.body, request.now),
             ("POST", ["v1", "oauth2", "token"]) => issue_token(records, request),
+            ("POST", ["v1", "oauth2", "token", "terminate"]) => {
+                records.remove("tokens", None).map(|()| Reply::new(200, Value::Null))
+            }
             _ if !has_live_token(records, request)? => Err(self.error(401)),
             ("POST", _) => once_per_request_id(records, request, path),
             _ => route(records, request, path),
@@ -96,7 +106,14 @@ fn issue_token(records: &Records, request: &Request) -> Handled {
         Some(token) => token,
         None => {
             let seconds = wire::setting(records, "token_seconds")?.unwrap_or(TOKEN_SECONDS);
+            // A token keeps the permissions that the app had when it was made.
+            let withheld = records.get("settings", "withheld_scopes")?.unwrap_or_default();
+            let scopes = SCOPES
+                .iter()
+                .filter(|it| withheld[**it] != true)
+                .map(|it| format!("https://uri.paypal.com/{it}"));
             let token = json!({
+                "scope": Vec::from_iter(scopes).join(" "),
                 "value": format!("A21SIM{}", random::token()), "expires_at": now + seconds * 1000,
             });
             records.put("tokens", "current", &token)?;
@@ -108,7 +125,7 @@ fn issue_token(records: &Records, request: &Request) -> Handled {
         "token_type": "Bearer",
         "expires_in": left(&token) / 1000,
         "app_id": "APP-SIMULATOR",
-        "scope": "https://uri.paypal.com/services/payments/refund",
+        "scope": token["scope"],
     });
     Ok(Reply::new(200, body))
 }

@@ -24,8 +24,21 @@ pub fn route(records: &Records, request: &Request, path: &[&str]) -> Handled {
             let mut order = find(records, "orders", id)?;
             let is_open = order["status"] != "COMPLETED";
             require(is_open, "ORDER_ALREADY_CAPTURED", "This order has been captured.")?;
+            // The sample shop's open order must stay usable, so only a test makes orders expire.
+            let life =
+                wire::setting(records, "order_seconds")?.map(jiff::SignedDuration::from_secs);
+            let is_in_time = life
+                .is_none_or(|life| *wire::time(request.now - life) <= *text(&order["create_time"]));
+            require(is_in_time, "ORDER_EXPIRED", "The order has expired.")?;
             let status = if request.leave_pending { "PENDING" } else { "COMPLETED" };
             capture(records, &mut order, &wire::new_id(), status, request.now)?;
+            if request.header("prefer") != Some("return=representation") {
+                let link = wire::link(request, &format!("/v2/checkout/orders/{id}"));
+                return Ok(Reply::new(
+                    201,
+                    json!({"id": id, "status": order["status"], "links": [link]}),
+                ));
+            }
             Ok(Reply::new(201, with_payments(records, order)?))
         }
         _ => Err(not_found()),

@@ -38,7 +38,7 @@ pub fn create(records: &Records, request: &Request) -> Handled {
     };
     let payout = json!({
         "id": id, "parent": header["sender_batch_id"], "header": header, "item": item,
-        "status": status,
+        "status": status, "create_time": wire::time(request.now),
     });
     wire::save(records, "payouts", &payout)?;
     let batch =
@@ -51,10 +51,11 @@ pub fn show(records: &Records, id: &str) -> Handled {
     let payout = find(records, "payouts", id)?;
     let header = json!({
         "payout_batch_id": id, "batch_status": "SUCCESS", "sender_batch_header": payout["header"],
+        "time_created": payout["create_time"],
     });
     let item = json!({
         "payout_item_id": format!("I{id}"), "payout_batch_id": id,
-        "transaction_status": payout["status"], "payout_item": payout["item"],
+        "transaction_status": payout["status"], "payout_item": payout["item"], "transaction_id": format!("T{id}"),
     });
     Ok(Reply::new(200, json!({"batch_header": header, "items": [item]})))
 }

@@ -29,6 +29,8 @@ struct Sale {
     /// The buyer has approved it, and the shop has yet to capture it.
     #[serde(default)]
     unpaid: bool,
+    /// A card or Venmo, as PayPal shows it. Such an order has no `payer`.
+    payment_source: Option<Value>,
 }
 
 pub fn all(records: &Records) -> Result<(), Reply> {
@@ -61,6 +63,10 @@ pub fn order(records: &Records, sale: &Value, now: Timestamp) -> Handled {
         "payer": {"payer_id": payer_id, "email_address": format!("{}@example.com", sale.payer)},
         "purchase_units": [{"reference_id": "default", "description": sale.item, "amount": wire::amount_json(sale.amount)}],
     });
+    if let (Some(source), Some(fields)) = (sale.payment_source, order.as_object_mut()) {
+        fields.remove("payer");
+        fields.insert("payment_source".to_owned(), source);
+    }
     if sale.unpaid {
         wire::save(records, "orders", &order)?;
     } else {

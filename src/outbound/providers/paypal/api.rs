@@ -3,14 +3,14 @@
 use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
-use reqwest::{Method, StatusCode};
+use reqwest::{Method, RequestBuilder, StatusCode};
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::Value;
 use tokio::{sync::Mutex, time::Instant};
 
 use crate::config::{Config, ConfigError, Reloadable, UpstreamConfig};
 use crate::domain::{CREDENTIALS, Environment, Period, Problem};
-use crate::outbound::providers::rest::{Hosts, Rest, outage};
+use crate::outbound::providers::rest::{Hosts, Rest, outage, support_id};
 use crate::simulator;
 use crate::system::http::{self, Address};
 
@@ -38,6 +38,23 @@ pub struct Api {
 pub struct Token {
     pub secret: SecretString,
     pub expires: Instant,
+    /// The app's permissions when the token was made, if PayPal said.
+    scopes: Option<String>,
+}
+
+/// An error that PayPal answered a read with.
+#[derive(Debug, thiserror::Error)]
+#[error("PayPal answered {status} for {path}{}{}", support_id(.body), if .status.as_u16() == 403 { "; turn this feature on for the app" } else { "" })]
+pub struct Refused {
+    pub status: StatusCode,
+    pub body: Value,
+    path: String,
+}
+
+impl Refused {
+    pub fn is_not_found(error: &anyhow::Error) -> bool {
+        error.downcast_ref::<Self>().is_some_and(|it| it.status == StatusCode::NOT_FOUND)
+    }
 }
 
 impl Api {
@@ -74,15 +91,8 @@ impl Api {
 
     pub async fn fetch_token(&self) -> anyhow::Result<Token> {
         let address = self.rest.address().await?;
-        let request = self
-            .rest
-            .request(Method::POST, "/v1/oauth2/token")
-            .await?
-            .basic_auth(
-                self.client_id.expose_secret(),
-                Some(self.client_secret.get().expose_secret()),
-            )
-            .form(&[("grant_type", "client_credentials")]);
+        let request =
+            self.as_app("/v1/oauth2/token").await?.form(&[("grant_type", "client_credentials")]);
         let response = self.rest.send(request).await.map_err(http::failure);
         let response = response.with_context(|| format!("cannot reach {address} for a token"))?;
         let status = response.status();
@@ -98,15 +108,52 @@ impl Api {
             bail!("{address} answered {status} without a token");
         };
         let life = Duration::from_secs(seconds.clamp(1, LONGEST_TOKEN_SECONDS));
-        let token = Token { secret: token.into(), expires: Instant::now() + life };
+        let scopes = body["scope"].as_str().map(str::to_owned);
+        let token = Token { secret: token.into(), expires: Instant::now() + life, scopes };
         *self.token.lock().await = Some(token.clone());
         Ok(token)
     }
 
-    /// A write is not retried on a 401, so it starts with the token that PayPal says is current.
-    pub async fn post(&self, path: &str) -> anyhow::Result<reqwest::RequestBuilder> {
+    /// PayPal asks that a token be used for as long as it lasts.
+    pub async fn token(&self) -> anyhow::Result<Token> {
+        let cached = self.token.lock().await.clone().filter(|token| token.expires > Instant::now());
+        if let Some(token) = cached { Ok(token) } else { self.fetch_token().await }
+    }
+
+    /// PayPal hands out the same token, with its old permissions, until it is ended.
+    pub async fn end_token(&self) -> anyhow::Result<()> {
         let token = self.fetch_token().await?;
-        Ok(self.rest.request(Method::POST, path).await?.bearer_auth(token.secret.expose_secret()))
+        let form = [("token", token.secret.expose_secret()), ("token_type_hint", "ACCESS_TOKEN")];
+        let request = self.as_app("/v1/oauth2/token/terminate").await?.form(&form);
+        let status = self.rest.send(request).await.map_err(http::failure)?.status();
+        ensure!(status.is_success(), "PayPal answered {status} when asked to end the token");
+        self.fetch_token().await.map(drop)
+    }
+
+    /// Says which of these permissions the token lacks. Each is a scope's end, and the feature's name.
+    pub async fn lacks(&self, wanted: &[(&str, &str)]) -> anyhow::Result<Option<String>> {
+        let Some(scopes) = self.token().await?.scopes else { return Ok(None) };
+        let lacking =
+            wanted.iter().filter(|(end, _)| !scopes.split(' ').any(|it| it.ends_with(end)));
+        let lacking =
+            Vec::from_iter(lacking.map(|(end, feature)| format!("{feature} ({end})"))).join(", ");
+        Ok((!lacking.is_empty()).then(|| format!(
+        "the PayPal app lacks {lacking}; turn that on in the app's settings, then run `countersign check --renew-token`"
+    )))
+    }
+
+    pub async fn request(&self, method: Method, path: &str) -> anyhow::Result<RequestBuilder> {
+        let token = self.token().await?;
+        Ok(self.rest.request(method, path).await?.bearer_auth(token.secret.expose_secret()))
+    }
+
+    async fn as_app(&self, path: &str) -> anyhow::Result<RequestBuilder> {
+        let (id, secret) = (self.client_id.expose_secret(), self.client_secret.get());
+        Ok(self
+            .rest
+            .request(Method::POST, path)
+            .await?
+            .basic_auth(id, Some(secret.expose_secret())))
     }
 
     /// Fetches one record. The id may come from an agent, so it is checked before it joins a path.
@@ -135,27 +182,24 @@ impl Api {
         path: &str,
         query: &[(&str, &str)],
     ) -> anyhow::Result<reqwest::Response> {
-        let send = async |token: Token| {
-            let request = self.rest.request(Method::GET, path).await?.query(query);
-            let response = self.rest.send(request.bearer_auth(token.secret.expose_secret())).await;
+        let send = async || {
+            let response =
+                self.rest.send(self.request(Method::GET, path).await?.query(query)).await;
             response.map_err(http::failure).context("PayPal could not be reached")
         };
-        let cached = self.token.lock().await.clone().filter(|token| token.expires > Instant::now());
-        let mut response =
-            send(if let Some(token) = cached { token } else { self.fetch_token().await? }).await?;
-        if response.status() == StatusCode::UNAUTHORIZED {
-            response = send(self.fetch_token().await?).await?;
+        match send().await? {
+            response if response.status() != StatusCode::UNAUTHORIZED => Ok(response),
+            _ => {
+                self.fetch_token().await?;
+                send().await
+            }
         }
-        Ok(response)
     }
 
     pub async fn get(&self, path: &str, query: &[(&str, &str)]) -> anyhow::Result<Value> {
         let response = self.send_get(path, query).await?;
-        let status = response.status();
-        let is_forbidden = status == StatusCode::FORBIDDEN;
-        let fix = if is_forbidden { "; turn this feature on for the app" } else { "" };
-        ensure!(status.is_success(), "PayPal answered {status} for {path}{fix}");
-        let body = http::json_body(response).await?;
+        let (status, body) = (response.status(), http::json_body(response).await?);
+        ensure!(status.is_success(), Refused { status, body, path: path.to_owned() });
         ensure!(body.is_object(), "PayPal's answer was not JSON");
         Ok(body)
     }

@@ -1,16 +1,20 @@
 //! Reads PayPal's own records: facts before a decision, outcomes after, and statements.
 
-use std::collections::BTreeMap;
-
 use anyhow::{Context, bail, ensure};
 use async_trait::async_trait;
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 use serde_json::Value;
 use tokio::time::timeout;
 
-use super::Api;
+use super::{
+    Api,
+    api::Refused,
+    records::{id, items, money, outcome, time},
+    search::{REFUND, SEARCH_SCOPE},
+};
 use crate::domain::{
-    Facts, Lookup, Money, Outcome, Problem, Reading, Refund, clipped, reconcile::Statement, visible,
+    Facts, Lookup, Outcome, Period, Problem, Reading, Refund, clipped, reconcile::Statement,
+    sentence, sha256, visible,
 };
 use crate::gate::Provider;
 
@@ -18,11 +22,13 @@ const CAPTURES: &str = "/v2/payments/captures";
 const REFUNDS: &str = "/v2/payments/refunds";
 const ORDERS: &str = "/v2/checkout/orders";
 const DISPUTES: &str = "/v1/customer/disputes";
-const LONGEST_SEARCH: SignedDuration = SignedDuration::from_hours(31 * 24);
-const SEARCH_LAG: SignedDuration = SignedDuration::from_hours(3);
-const SEARCH_PAGES: u64 = 1000;
-/// This event code marks a merchant's own refund, and not a reversal or a chargeback.
-const MERCHANT_REFUND: &str = "T1107";
+/// An order can be captured for this long after its buyer was sent to PayPal.
+const ORDER_LIFE: Period = Period::hours(3);
+const NEEDED_SCOPES: [(&str, &str); 3] = [
+    ("payments/refund", "Refunds"),
+    ("payments/payment/authcapture", "Accept payments"),
+    ("disputes/read-seller", "Customer disputes"),
+];
 
 #[async_trait]
 impl Provider for Api {
@@ -52,7 +58,14 @@ impl Provider for Api {
 
     async fn follow(&self, lookup: Option<Lookup>, provider_id: &str) -> anyhow::Result<Reading> {
         let collection = if lookup == Some(Lookup::Order) { CAPTURES } else { REFUNDS };
-        let record = self.get_one(collection, provider_id).await?;
+        let record = match self.get_one(collection, provider_id).await {
+            // An answer that named no capture has left us only the order's id.
+            Err(error) if collection == CAPTURES && Refused::is_not_found(&error) => self
+                .get_one(ORDERS, provider_id)
+                .await?["purchase_units"][0]["payments"]["captures"][0]
+                .clone(),
+            record => record?,
+        };
         let outcome = outcome(&record["status"])?;
         let note = (outcome == Outcome::Failed)
             .then(|| "PayPal had accepted it, but did not complete it".to_owned());
@@ -64,17 +77,21 @@ impl Provider for Api {
         since: Timestamp,
         now: Timestamp,
     ) -> anyhow::Result<Option<Statement>> {
-        // Windows share their ends and PayPal can repeat a row, so rows are kept by id.
-        let (mut refunds, mut start, mut refreshed) = (BTreeMap::new(), since, None);
-        while start < now {
-            let end = start.checked_add(LONGEST_SEARCH).unwrap_or(now).min(now);
-            refreshed = self.search(start, end, &mut refunds).await?;
-            start = end;
+        self.search(REFUND, since, now).await.map(Some)
+    }
+
+    async fn renew_token(&self) -> anyhow::Result<()> {
+        self.end_token().await
+    }
+
+    async fn check(&self) -> anyhow::Result<Option<String>> {
+        if let Some(fault) = self.lacks(&NEEDED_SCOPES).await? {
+            bail!(fault);
         }
-        Ok(Some(Statement {
-            refunds: refunds.into_values().collect(),
-            complete_until: refreshed.unwrap_or(now - SEARCH_LAG),
-        }))
+        Ok(self
+            .lacks(&[SEARCH_SCOPE])
+            .await?
+            .map(|lack| sentence(&format!("for `reconcile`, {lack}"))))
     }
 }
 
@@ -107,41 +124,13 @@ impl Api {
     async fn about_order(&self, id: &str, facts: &mut Facts) -> anyhow::Result<()> {
         let order = self.get_one(ORDERS, id).await?;
         facts.customer = payer(&order);
+        facts.expires_at = time(&order["create_time"]).ok().map(|made| ORDER_LIFE.after(made));
         let amounts = items(&order["purchase_units"])
             .map(|unit| money(&unit["amount"]))
             .collect::<Result<Vec<_>, _>>()?;
         let total = amounts.into_iter().map(Some).reduce(|sum, amount| sum?.checked_add(amount?));
         facts.at_stake = Some(total.flatten().context("the order has no single total")?);
         Ok(())
-    }
-
-    /// Adds one window's refunds, and returns how far PayPal says that its records reach.
-    async fn search(
-        &self,
-        start: Timestamp,
-        end: Timestamp,
-        refunds: &mut BTreeMap<String, Refund>,
-    ) -> anyhow::Result<Option<Timestamp>> {
-        let (start, end) = (format!("{start:.0}"), format!("{end:.0}"));
-        for page in 1..=SEARCH_PAGES {
-            let number = page.to_string();
-            let query = [
-                ("start_date", &*start),
-                ("end_date", &end),
-                ("transaction_type", MERCHANT_REFUND),
-                ("page_size", "500"),
-                ("page", &number),
-            ];
-            let found = self.get("/v1/reporting/transactions", &query).await?;
-            for detail in items(&found["transaction_details"]) {
-                let refund = reported_refund(&detail["transaction_info"])?;
-                refunds.insert(refund.id.clone(), refund);
-            }
-            if page >= found["total_pages"].as_u64().unwrap_or(0) {
-                return Ok(time(&found["last_refreshed_datetime"]).ok());
-            }
-        }
-        bail!("PayPal has over {SEARCH_PAGES} pages of refunds in one window; use a later --since")
     }
 }
 
@@ -169,55 +158,23 @@ fn refunds_of(order: &Value, capture: &Value) -> anyhow::Result<Vec<Refund>> {
     Ok(refunds)
 }
 
-fn reported_refund(info: &Value) -> anyhow::Result<Refund> {
-    let outcome = match info["transaction_status"].as_str() {
-        Some("P") => Outcome::Pending,
-        Some("D") => Outcome::Failed,
-        _ => Outcome::Confirmed,
-    };
-    let amount = money(&info["transaction_amount"])?;
-    let at = time(&info["transaction_initiation_date"])?;
-    let target = id(&info["paypal_reference_id"]).ok();
-    Ok(Refund { id: id(&info["transaction_id"])?, amount, outcome, at, target })
-}
-
-/// Returns the payer's id. Their email address is never used, since the log cannot be erased.
+/// Returns the payer's id. Their email address is never used, since this outlives `prune`.
+/// A guest's card has no id, so it is known by a digest of what PayPal shows of it.
 fn payer(order: &Value) -> Option<String> {
-    id(&order["payer"]["payer_id"])
-        .or_else(|_| id(&order["payment_source"]["paypal"]["account_id"]))
-        .ok()
-}
-
-fn outcome(status: &Value) -> anyhow::Result<Outcome> {
-    match status.as_str() {
-        Some("COMPLETED" | "PARTIALLY_REFUNDED" | "REFUNDED") => Ok(Outcome::Confirmed),
-        Some("PENDING") => Ok(Outcome::Pending),
-        Some("FAILED" | "CANCELLED" | "DECLINED") => Ok(Outcome::Failed),
-        _ => bail!("PayPal gave a status that is not known"),
-    }
-}
-
-/// Reports show money that left as negative, and can pad a whole currency with zeros.
-fn money(amount: &Value) -> anyhow::Result<Money> {
-    let value = amount["value"].as_str().unwrap_or_default().trim_start_matches('-');
-    let value =
-        if value.contains('.') { value.trim_end_matches('0').trim_end_matches('.') } else { value };
-    let currency = amount["currency_code"].as_str().unwrap_or_default().parse();
-    let money = currency.and_then(|currency| Money::from_decimal(value, currency));
-    money.ok().context("PayPal gave an amount that cannot be read")
-}
-
-fn time(value: &Value) -> anyhow::Result<Timestamp> {
-    let time = value.as_str().and_then(|text| text.parse().ok());
-    time.context("PayPal gave a time that cannot be read")
-}
-
-fn id(value: &Value) -> anyhow::Result<String> {
-    value.as_str().map(|id| visible(&clipped(id, 255))).context("PayPal gave a record with no id")
-}
-
-fn items(list: &Value) -> impl Iterator<Item = &Value> {
-    list.as_array().into_iter().flatten()
+    let source = &order["payment_source"];
+    let cards = [&source["card"], &source["apple_pay"]["card"], &source["google_pay"]["card"]];
+    let card = cards.into_iter().find(|it| it.is_object()).unwrap_or(&Value::Null);
+    let ids = [
+        &order["payer"]["payer_id"],
+        &source["paypal"]["account_id"],
+        &source["venmo"]["account_id"],
+        &card["attributes"]["vault"]["customer"]["id"],
+    ];
+    ids.into_iter().find_map(|it| id(it).ok()).or_else(|| {
+        let shown =
+            format!("{} {} {}", card["brand"], card["last_digits"].as_str()?, card["expiry"]);
+        Some(format!("card:{}", &sha256(shown.as_bytes())[7..23]))
+    })
 }
 
 #[cfg(test)]
@@ -225,16 +182,6 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-
-    #[test]
-    fn a_report_row_is_read_in_paypals_own_forms() {
-        let row = json!({
-            "transaction_id": "R1", "transaction_initiation_date": "2026-03-01T10:00:00-0700",
-            "transaction_amount": {"currency_code": "JPY", "value": "-1000.00"},
-        });
-        let refund = reported_refund(&row).unwrap();
-        assert_eq!(format!("{} {}", refund.amount, refund.at), "1000 JPY 2026-03-01T17:00:00Z");
-    }
 
     #[test]
     fn another_captures_refund_is_not_counted() {

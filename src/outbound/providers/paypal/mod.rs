@@ -3,6 +3,8 @@
 mod api;
 mod lookup;
 pub mod payouts;
+mod records;
+mod search;
 
 use std::sync::Arc;
 

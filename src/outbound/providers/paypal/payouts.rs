@@ -1,11 +1,21 @@
 //! Sends payouts to PayPal and Venmo accounts.
 
-use anyhow::Context;
+use anyhow::{Context, bail};
 use async_trait::async_trait;
+use jiff::Timestamp;
+use reqwest::Method;
 use serde_json::{Value, json};
 
-use super::Api;
-use crate::domain::{Call, Delivery, Lookup, Object, Outcome, Problem, Reading, quoted};
+use super::{
+    Api,
+    api::Refused,
+    records::{money, time},
+    search::{PAYOUT, SEARCH_SCOPE},
+};
+use crate::domain::{
+    Call, Delivery, Lookup, Object, Outcome, Problem, Reading, Refund, quoted,
+    reconcile::Statement, sentence,
+};
 use crate::gate::Provider;
 use crate::ledger::{Permit, Queries};
 use crate::outbound::providers::built_in::{self, BuiltInTools};
@@ -47,7 +57,50 @@ impl Provider for Payouts {
     }
 
     async fn check(&self) -> anyhow::Result<Option<String>> {
-        self.api.fetch_token().await.map(|_| None)
+        if let Some(fault) = self.api.lacks(&[("payments/payouts", "Payouts")]).await? {
+            bail!(fault);
+        }
+        Ok(self
+            .api
+            .lacks(&[SEARCH_SCOPE])
+            .await?
+            .map(|lack| sentence(&format!("for `reconcile`, {lack}"))))
+    }
+
+    async fn renew_token(&self) -> anyhow::Result<()> {
+        self.api.end_token().await
+    }
+
+    async fn statement(
+        &self,
+        since: Timestamp,
+        now: Timestamp,
+    ) -> anyhow::Result<Option<Statement>> {
+        self.api.search(PAYOUT, since, now).await.map(Some)
+    }
+
+    /// We know a payout by its batch, and the search knows it by its item's transaction.
+    async fn add_own_records(&self, statement: &mut Statement, ids: &[&str]) -> anyhow::Result<()> {
+        for id in ids {
+            let batch = match self.api.get_one(BATCHES, id).await {
+                Err(error) if Refused::is_not_found(&error) => continue,
+                batch => batch?,
+            };
+            let item = &batch["items"][0];
+            statement.refunds.retain(|row| item["transaction_id"] != row.id);
+            let (amount, at) = (
+                money(&item["payout_item"]["amount"])?,
+                time(&batch["batch_header"]["time_created"])?,
+            );
+            statement.refunds.push(Refund {
+                id: (*id).to_owned(),
+                amount,
+                outcome: status_of(&batch)?.0,
+                at,
+                target: None,
+            });
+        }
+        Ok(())
     }
 }
 
@@ -62,8 +115,16 @@ impl BuiltInTools for Payouts {
             return built_in::answered(&self.payee_names());
         }
         let body = batch(permit.intent().as_str(), &permit.request().call);
-        let request = self.api.post(BATCHES).await.map(|it| it.json(&body));
-        let (status, reply) = match built_in::send(&permit, request).await {
+        let send = async || {
+            let request = self.api.request(Method::POST, BATCHES).await;
+            built_in::send(&permit, request.map(|it| it.json(&body))).await
+        };
+        let mut sent = send().await;
+        // A token can be ended early. The batch's id keeps the second request from paying twice.
+        if matches!(sent, Ok((401, _))) && self.api.fetch_token().await.is_ok() {
+            sent = send().await;
+        }
+        let (status, reply) = match sent {
             Ok(reply) => reply,
             Err(delivery) => return delivery,
         };
@@ -91,21 +152,24 @@ impl Payouts {
         json!({"payees": Vec::from_iter(policy.payees.iter().map(|payee| &payee.name))})
     }
 
-    /// Goes by the item's status, since a batch can succeed while its item is unpaid.
     async fn payout_status(&self, batch: &str) -> anyhow::Result<(Outcome, String)> {
-        let batch = self.api.get_one(BATCHES, batch).await?;
-        let whole = batch["batch_header"]["batch_status"].as_str();
-        let whole = whole.context("PayPal gave a batch with no status")?;
-        let status = batch["items"][0]["transaction_status"].as_str();
-        let outcome = match (status, whole) {
-            (Some("SUCCESS"), _) => Outcome::Confirmed,
-            (Some("FAILED" | "DENIED" | "RETURNED" | "REFUNDED"), _)
-            | (None, "DENIED" | "CANCELED") => Outcome::Failed,
-            // What BLOCKED and REVERSED do to the money is not documented, so they stay pending.
-            _ => Outcome::Pending,
-        };
-        Ok((outcome, status.unwrap_or(whole).to_owned()))
+        status_of(&self.api.get_one(BATCHES, batch).await?)
     }
+}
+
+/// Goes by the item's status, since a batch can succeed while its item is unpaid.
+fn status_of(batch: &Value) -> anyhow::Result<(Outcome, String)> {
+    let whole = batch["batch_header"]["batch_status"].as_str();
+    let whole = whole.context("PayPal gave a batch with no status")?;
+    let status = batch["items"][0]["transaction_status"].as_str();
+    let outcome = match (status, whole) {
+        (Some("SUCCESS"), _) => Outcome::Confirmed,
+        (Some("FAILED" | "DENIED" | "RETURNED" | "REFUNDED"), _)
+        | (None, "DENIED" | "CANCELED") => Outcome::Failed,
+        // What BLOCKED and REVERSED do to the money is not documented, so they stay pending.
+        _ => Outcome::Pending,
+    };
+    Ok((outcome, status.unwrap_or(whole).to_owned()))
 }
 
 fn batch(intent: &str, call: &Call) -> Value {
