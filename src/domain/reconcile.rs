@@ -1,4 +1,4 @@
-//! Compares our refunds with the provider's, both ways.
+//! Compares our refunds and payouts with the provider's, both ways.
 
 use std::collections::BTreeMap;
 
@@ -27,7 +27,7 @@ pub struct Statement {
 pub struct Booked {
     id: IntentId,
     status: Status,
-    provider_id: Option<String>,
+    pub provider_id: Option<String>,
     target: Option<String>,
     amount: Option<Money>,
     sent_at: Timestamp,

@@ -9,6 +9,7 @@ pub mod inspect;
 mod metrics;
 mod monitor;
 mod ports;
+mod reconciliation;
 mod schema;
 mod slots;
 mod workers;
@@ -39,6 +40,7 @@ pub use self::{
         CHILD_OUTPUT, Callback, Channel, Health, PING_WAIT, Provider, Undeliverable, Upstream,
         UpstreamSettings, without_child_output,
     },
+    reconciliation::{Reconciled, reconcile},
     slots::{Slot, Slots},
     workers::{POLL, outbox::deliver_due},
 };

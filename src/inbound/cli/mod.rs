@@ -130,7 +130,7 @@ pub enum Command {
     Backup(upkeep::Backup),
     /// Move a SQLite ledger into the configured store, such as PostgreSQL
     MigrateStore(upkeep::MigrateStore),
-    /// Compare the ledger's refunds with the provider's, both ways
+    /// Compare the ledger's refunds and payouts with the provider's, both ways
     Reconcile(reconcile::Reconcile),
     /// Try rules out before relying on them
     #[command(subcommand)]

@@ -1,6 +1,6 @@
-//! `reconcile` compares the ledger's refunds with each provider's records.
+//! `reconcile` compares the ledger's payments with each provider's records.
 
-use anyhow::{Context as _, ensure};
+use anyhow::ensure;
 use jiff::Timestamp;
 use serde_json::json;
 
@@ -9,16 +9,9 @@ use super::{
     arguments::moment,
     terminal::{json_line, say},
 };
-use crate::domain::{
-    Draft, Event, Intent, Lookup, Period,
-    reconcile::{Booked, Comparison, Difference, Kind, compare},
-};
-use crate::gate::UpstreamSettings;
-use crate::ledger::Ledger;
+use crate::domain::reconcile::{Comparison, Difference, Kind};
+use crate::gate::{Reconciled, reconcile};
 use crate::outbound::providers::Plan;
-
-/// Records are fetched from this much earlier, because a refund can be resent after its claim.
-const MARGIN: Period = Period::hours(2);
 
 #[derive(clap::Args)]
 pub struct Reconcile {
@@ -33,67 +26,47 @@ pub struct Reconcile {
 impl Reconcile {
     pub async fn run(self, context: &Context) -> anyhow::Result<()> {
         let (config, ledger) = context.ledger_to_write()?;
-        let (from, mut reports, mut differences) = (MARGIN.before(self.since), Vec::new(), 0);
+        let (mut reports, mut differences, mut faults) = (Vec::new(), 0, Vec::new());
         let plans = Plan::all(&config, &context.toolchain, &ledger)?;
         for (settings, provider) in plans.iter().filter_map(Plan::provider) {
             let name = &settings.name;
-            let unreadable = || format!("cannot get upstream {name}'s records");
-            if let Some(missed) = provider.catch_up(from).await.with_context(unreadable)? {
-                differences += missed;
-                reports.push(json!({"upstream": name, "missed": missed}));
-                if !self.json {
-                    say!(
-                        "{name}: card transactions that had been missed, and are now booked: {missed}"
-                    );
+            match reconcile(&ledger, settings, provider, self.since).await {
+                Ok(None) => {}
+                Ok(Some(Reconciled::Cards { missed })) => {
+                    differences += missed;
+                    reports.push(json!({"upstream": name, "missed": missed}));
+                    if !self.json {
+                        say!(
+                            "{name}: card transactions that had been missed, and are now booked: {missed}"
+                        );
+                    }
+                }
+                Ok(Some(Reconciled::Payments { complete_until: until, comparison })) => {
+                    differences += comparison.differences.len();
+                    if !self.json {
+                        let (environment, since) = (settings.account.environment, self.since);
+                        say!(
+                            "{name} ({environment}), from {since:.0}. Its records reach {until:.0}."
+                        );
+                        print(&comparison)?;
+                    }
+                    reports.push(json!({"upstream": name, "complete_until": until, "comparison": comparison}));
+                }
+                Err(error) => {
+                    faults.push(format!("cannot get upstream {name}'s records: {error:#}"))
                 }
             }
-            // Read the provider first, so that every refund of ours that it lists is in the ledger.
-            let statement = provider.statement(from, Timestamp::now()).await;
-            let Some(statement) = statement.with_context(unreadable)? else { continue };
-            let until = statement.complete_until;
-            let comparison = compare(booked(&ledger, settings, from).await?, statement, self.since);
-            let draft = Draft::default()
-                .with("upstream", name)
-                .with("since", self.since)
-                .with("complete_until", until);
-            ledger.record(Event::Reconciled, draft.with("comparison", &comparison)).await?;
-            differences += comparison.differences.len();
-            if !self.json {
-                let (environment, since) = (settings.account.environment, self.since);
-                say!("{name} ({environment}), from {since:.0}. Its records reach {until:.0}.");
-                print(&comparison)?;
-            }
-            reports
-                .push(json!({"upstream": name, "complete_until": until, "comparison": comparison}));
         }
         ensure!(
-            !reports.is_empty(),
+            !reports.is_empty() || !faults.is_empty(),
             "no upstream has a provider whose records the gateway can read"
         );
         if self.json {
             say!("{}", json_line(&reports));
         }
+        ensure!(faults.is_empty(), "{}", faults.join("\nerror: "));
         ensure!(differences == 0, "differences found: {differences}");
         Ok(())
-    }
-}
-
-async fn booked(
-    ledger: &Ledger,
-    settings: &UpstreamSettings,
-    from: Timestamp,
-) -> anyhow::Result<Vec<Booked>> {
-    let is_refund =
-        |intent: &&Intent| settings.profile.lookup(&intent.request.call) == Some(Lookup::Capture);
-    let (mut booked, mut after) = (Vec::new(), None);
-    loop {
-        let (page, next) =
-            ledger.queries.counted_since(&settings.name, &settings.account, from, after).await?;
-        if next.is_none() {
-            return Ok(booked);
-        }
-        after = next;
-        booked.extend(page.iter().filter(is_refund).filter_map(Booked::of));
     }
 }
 
@@ -107,7 +80,7 @@ fn print(comparison: &Comparison) -> anyhow::Result<()> {
         };
         let details = [
             intent.as_ref().map(ToString::to_string),
-            provider_id.as_ref().map(|id| format!("refund {id}")),
+            provider_id.as_ref().map(|id| format!("record {id}")),
             target.as_ref().map(|target| format!("on {target}")),
             ours.map(|amount| format!("ours {amount}")),
             theirs.map(|amount| format!("theirs {amount}")),

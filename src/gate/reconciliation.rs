@@ -1,0 +1,72 @@
+//! Holds the ledger against one provider's own records.
+
+use jiff::Timestamp;
+
+use super::{Provider, UpstreamSettings};
+use crate::domain::{
+    Draft, Event, Intent, Lookup, Period,
+    reconcile::{Booked, Comparison, compare},
+};
+use crate::ledger::Ledger;
+
+/// Records are fetched from this much earlier, because a payment can be resent after its claim.
+const MARGIN: Period = Period::hours(2);
+
+pub enum Reconciled {
+    /// This many card transactions had been missed, and are now booked.
+    Cards {
+        missed: usize,
+    },
+    Payments {
+        complete_until: Timestamp,
+        comparison: Comparison,
+    },
+}
+
+pub async fn reconcile(
+    ledger: &Ledger,
+    settings: &UpstreamSettings,
+    provider: &dyn Provider,
+    since: Timestamp,
+) -> anyhow::Result<Option<Reconciled>> {
+    let from = MARGIN.before(since);
+    if let Some(missed) = provider.catch_up(from).await? {
+        return Ok(Some(Reconciled::Cards { missed }));
+    }
+    // Read the provider first, so that every payment of ours that it lists is in the ledger.
+    let Some(mut statement) = provider.statement(from, Timestamp::now()).await? else {
+        return Ok(None);
+    };
+    let ours = booked(ledger, settings, from).await?;
+    let ids = Vec::from_iter(ours.iter().filter_map(|it| it.provider_id.as_deref()));
+    provider.add_own_records(&mut statement, &ids).await?;
+    let (complete_until, comparison) = (statement.complete_until, compare(ours, statement, since));
+    let draft = Draft::of("upstream", &settings.name)
+        .with("since", since)
+        .with("complete_until", complete_until);
+    ledger.record(Event::Reconciled, draft.with("comparison", &comparison)).await?;
+    Ok(Some(Reconciled::Payments { complete_until, comparison }))
+}
+
+/// The refunds or payouts that the ledger counts. One account can have an upstream for each.
+async fn booked(
+    ledger: &Ledger,
+    settings: &UpstreamSettings,
+    from: Timestamp,
+) -> anyhow::Result<Vec<Booked>> {
+    let is_listed = |Intent { request, .. }: &&Intent| {
+        let is_payment =
+            settings.profile.lookup(&request.call).is_none_or(|it| it == Lookup::Capture);
+        request.moves_money && is_payment && settings.profile.knows(&request.call.tool)
+    };
+    let (mut booked, mut after) = (Vec::new(), None);
+    loop {
+        let (page, next) =
+            ledger.queries.counted_since(&settings.name, &settings.account, from, after).await?;
+        if next.is_none() {
+            return Ok(booked);
+        }
+        after = next;
+        booked.extend(page.iter().filter(is_listed).filter_map(Booked::of));
+    }
+}
