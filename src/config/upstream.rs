@@ -32,6 +32,7 @@ pub struct UpstreamTable {
     pub client_id: Option<Setting>,
     pub client_secret: Option<Secret>,
     pub api_key: Option<Secret>,
+    pub account_token: Option<String>,
     pub asa_secret: Option<Secret>,
     pub webhook_secret: Option<Secret>,
     /// For each vendor, the names that its charges come under.
@@ -196,6 +197,7 @@ impl UpstreamConfig {
             ("env", !table.env.is_empty(), has_child),
             ("cwd", table.cwd.is_some(), table.command.is_some()),
             ("api_key", table.api_key.is_some(), is_lithic),
+            ("account_token", table.account_token.is_some(), is_lithic),
             ("asa_secret", table.asa_secret.is_some(), is_lithic),
             ("webhook_secret", table.webhook_secret.is_some(), is_lithic),
             ("descriptors", !table.descriptors.is_empty(), is_lithic),

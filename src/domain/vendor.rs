@@ -1,11 +1,21 @@
 //! Which merchants a vendor's name stands for.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::LazyLock};
+
+use regex::Regex;
 
 use crate::domain::parse::{Glob, List};
 
 /// Endings that do not make a merchant another one.
 const LEGAL_FORMS: [&str; 7] = ["INC", "LLC", "LTD", "CORP", "CO", "GMBH", "COM"];
+
+/// The mark that a well-known processor puts before a shop's name, and a store's number after it.
+static PROCESSOR_MARKS: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(
+        r"(?i)\A\s*(SQ|SQU|TST|SP|PAYPAL|PP|IZ|ZTL|SUMUP|FS|PADDLE\.NET) ?\*|[*#][*# ]*\d[\d -]*\z",
+    )
+    .expect("the pattern is a constant")
+});
 
 /// The merchants' names that the operator has listed for each vendor.
 pub struct Descriptors(Vec<(String, String)>);
@@ -40,8 +50,8 @@ impl Descriptors {
 }
 
 pub fn is_among(merchant: &str, patterns: &List<Glob>) -> bool {
-    let name = words(merchant, "");
-    patterns.matches(&name) || patterns.matches(without_legal_form(&name))
+    let names = [merchant, &PROCESSOR_MARKS.replace_all(merchant, "")].map(|it| words(it, ""));
+    names.iter().any(|name| patterns.matches(name) || patterns.matches(without_legal_form(name)))
 }
 
 /// A name as capitals, digits and the `kept` characters, with one space between its words.
@@ -72,6 +82,11 @@ mod tests {
             ("acme-tools", "ACME*TOOLS", true),
             ("acme", "ACME CASINO", false),
             ("paypal", "PAYPAL *ANYONE", false),
+            ("shop", "SQ *SHOP*#02943", true),
+            ("shop", "TST* Shop, Inc. #12", true),
+            ("shop", "SQ *SHOP CASINO*#1", false),
+            ("shop", "CASINO *SHOP", false),
+            ("sq", "SQ *SHOP", false),
             ("amazon-web", "AWS EMEA", true),
             ("amazon-web", "AMZN 1", true),
             ("amazon-web", "AWSOME SHOP", false),

@@ -65,7 +65,7 @@ keywords! {
         Halted = "halted",
         TooLate = "too_late",
         WrongMerchant = "wrong_merchant",
-        OverCap = "over_cap",
+        OverCap = "over_cap", OverBudget = "over_budget",
     }
 }
 
@@ -74,6 +74,18 @@ pub struct Totals {
     pub held: i64,
     pub captured: i64,
     pub returned: i64,
+}
+
+impl Charge {
+    /// The provider may leave the events out. Then only the time and the totals can tell.
+    fn is_later_than(&self, other: &Self) -> bool {
+        let order = |it: &Self| (it.version.1, it.captured.saturating_add(it.returned));
+        if self.version.0 == 0 || other.version.0 == 0 {
+            order(self) > order(other)
+        } else {
+            self.version > other.version
+        }
+    }
 }
 
 impl VirtualCard {
@@ -132,7 +144,8 @@ impl VirtualCard {
             () if !total.is_some_and(|total| total.is_within(self.cap)) => Response::OverCap,
             () => Response::Approved,
         };
-        let was_authorized = response == Response::Approved;
+        // A shop checks a card by asking for nothing, and that must not use it up.
+        let was_authorized = response == Response::Approved && asked.amount.minor() > 0;
         let held = if was_authorized { asked.amount.minor() } else { 0 };
         self.charges.push(Charge {
             id: id.to_owned(),
@@ -148,7 +161,7 @@ impl VirtualCard {
     /// Takes the provider's snapshot of a whole transaction. It returns false for a repeated or older one.
     pub fn book(&mut self, snapshot: Charge) -> bool {
         match self.charges.iter_mut().find(|charge| charge.id == snapshot.id) {
-            Some(known) if known.version >= snapshot.version => return false,
+            Some(known) if !snapshot.is_later_than(known) => return false,
             Some(known) => {
                 let was_authorized = known.was_authorized || snapshot.was_authorized;
                 *known = Charge { answered: known.answered.take(), was_authorized, ..snapshot };

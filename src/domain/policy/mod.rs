@@ -181,6 +181,15 @@ impl Policy {
             .collect()
     }
 
+    /// The first budget that has no room for `request`, which stands for a card's later charge. Nobody
+    /// can be asked in the seconds that a charge allows, so `over = "ask"` stops it too.
+    pub fn budget_against(&self, request: &Request, history: &History) -> Option<Finding> {
+        let findings = self.budget_findings(request, history, Counts::All);
+        findings
+            .into_iter()
+            .find(|it| it.verdict != Verdict::Allow && it.compared.contains_key("amount"))
+    }
+
     pub fn budgets_for<'a>(&'a self, request: &'a Request) -> impl Iterator<Item = &'a Budget> {
         self.budgets.iter().filter(|budget| budget.applies_to(request))
     }

@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use super::budgets::Sum;
 use crate::domain::{
-    Account, Authorization, BudgetScope, Charge, Draft, Event, FOREVER, Intent, Response,
+    Account, Authorization, BudgetScope, Charge, Draft, Event, FOREVER, Intent, Request, Response,
     VirtualCard,
 };
 use crate::ledger::{
@@ -28,8 +28,21 @@ impl Cards {
         self.change_card(account, card, move |tx, intent, card| {
             let halted = tx.halt_on(&intent.request.agent)?.map(|_| Response::Halted);
             let obstacle = halted.or((Instant::now() >= deadline).then_some(Response::TooLate));
-            let draft = Draft::of("charge", &id).with("asked", &asked);
+            let (draft, amount) = (Draft::of("charge", &id).with("asked", &asked), asked.amount);
+            // The first charge takes the place of the cap, which the budgets hold already.
+            let mut over = None;
+            if card.is_used() && amount.minor() > 0 {
+                let request = Request { amount: Some(amount), ..intent.request.clone() };
+                over = tx.policy.budget_against(&request, &tx.history(&request, Some(&intent.id))?);
+            }
+            let obstacle = obstacle.or(over.as_ref().map(|_| Response::OverBudget));
             let response = card.authorize(&id, asked, obstacle, tx.now);
+            if let Some(finding) = over.filter(|_| response == Response::OverBudget) {
+                tx.log_alert(
+                    intent,
+                    format!("A recurring card's charge was declined: {}", finding.message),
+                )?;
+            }
             tx.record_about(intent, Event::CardAuthorization, draft.with("note", response))?;
             Ok(response)
         })

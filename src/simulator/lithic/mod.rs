@@ -67,6 +67,12 @@ fn create_card(records: &Records, request: &Request) -> Handled {
     if has_bad_key || !body["type"].is_string() {
         return Err(error(400, "A card needs a type, and its idempotency key must be a UUID."));
     }
+    if records.get("settings", "account_holders")?.is_some() && body["account_token"] != ACCOUNT {
+        return Err(error(
+            400,
+            "This program enrols account holders, so account_token is required.",
+        ));
+    }
     if let Some(first) = records.get("idempotency_keys", key.unwrap_or_default())? {
         let card = find(records, "cards", first["card"]["token"].as_str().unwrap_or_default())?;
         return match (first["body"] == *body, first["card"] == card) {
@@ -95,7 +101,8 @@ fn create_card(records: &Records, request: &Request) -> Handled {
 }
 
 fn list_transactions(records: &Records, request: &Request) -> Result<Value, Reply> {
-    let (query, mut all) = (&request.query, records.all("transactions")?);
+    let all = records.all("transactions")?.into_iter().map(|it| shown(records, it));
+    let (query, mut all) = (&request.query, all.collect::<Result<Vec<_>, _>>()?);
     let time = |text: Option<&str>| text.and_then(|it| it.parse::<jiff::Timestamp>().ok());
     all.retain(|it| query.get("card_token").is_none_or(|card| it["card_token"] == **card));
     all.retain(|it| time(query.get("begin").map(String::as_str)) <= time(it["created"].as_str()));
@@ -107,6 +114,14 @@ fn list_transactions(records: &Records, request: &Request) -> Result<Value, Repl
         "has_more": all.len() > start + size,
         "data": all.iter().skip(start).take(size).collect::<Vec<_>>(),
     }))
+}
+
+/// A transaction's `events` is optional, and a test can have it left out.
+fn shown(records: &Records, mut transaction: Value) -> Result<Value, Reply> {
+    if records.get("settings", "no_events")?.is_some() {
+        transaction.as_object_mut().map(|fields| fields.remove("events"));
+    }
+    Ok(transaction)
 }
 
 fn find(records: &Records, kind: &str, token: &str) -> Result<Value, Reply> {

@@ -4,7 +4,7 @@
 use serde_json::{Value, json};
 
 use super::{
-    ACCOUNT, ASA_SECRET, Handled, Records, Reply, Request, WEBHOOK_SECRET, error, find, uuid,
+    ACCOUNT, ASA_SECRET, Handled, Records, Reply, Request, WEBHOOK_SECRET, error, find, shown, uuid,
 };
 use crate::domain::SigningKey;
 use crate::system::random;
@@ -100,10 +100,11 @@ pub fn add_event(records: &Records, request: &Request, token: &str) -> Handled {
 
     let card_token = transaction["card_token"].as_str().unwrap_or_default();
     let card = find(records, "cards", card_token)?;
-    if card["type"] == "SINGLE_USE" && kind == "AUTHORIZATION" && !is_declined {
+    if card["type"] == "SINGLE_USE" && kind == "AUTHORIZATION" && !is_declined && amount > 0 {
         records.put("cards", card_token, &merged(&card, json!({"state": "CLOSED"})))?;
     }
-    let webhook = merged(&transaction, json!({"event_type": "card_transaction.updated"}));
+    let webhook =
+        merged(&shown(records, transaction)?, json!({"event_type": "card_transaction.updated"}));
     Ok(Reply::new(200, signed(WEBHOOK_SECRET, &webhook, request)?))
 }
 

@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use crate::config::Reloadable;
 use crate::domain::{Charge, clipped, visible};
-use crate::outbound::providers::rest::{Hosts, Rest};
+use crate::outbound::providers::rest::{Hosts, Rest, support_id};
 use crate::simulator;
 use crate::system::http;
 
@@ -45,8 +45,9 @@ impl Api {
         let status = response.status();
         let fix =
             if status == 401 { "; check api_key, and that it is for this environment" } else { "" };
-        ensure!(status.is_success(), "Lithic answered {status}{fix}");
-        http::json_body(response).await
+        let body = http::json_body(response).await?;
+        ensure!(status.is_success(), "Lithic answered {status}{}{fix}", support_id(&body));
+        Ok(body)
     }
 
     pub async fn get(&self, path: &str, query: &[(&str, &str)]) -> anyhow::Result<Value> {
@@ -60,10 +61,11 @@ pub fn snapshot(transaction: &Value) -> Option<(&str, Charge)> {
         transaction["amounts"][name]["amount"].as_i64().filter(|it| it.unsigned_abs() <= MAX_MINOR)
     };
     let (hold, settlement) = (total("hold")?, total("settlement")?);
-    let events = transaction["events"].as_array()?;
+    let events = transaction["events"].as_array().map_or(&[][..], Vec::as_slice);
     let is_authorization = |event: &Value| {
         matches!(event["type"].as_str(), Some("AUTHORIZATION" | "FINANCIAL_AUTHORIZATION"))
             && event["result"] == "APPROVED"
+            && event["amounts"]["cardholder"]["amount"] != 0
     };
     let charge = Charge {
         id: token(&transaction["token"])?,
@@ -71,7 +73,7 @@ pub fn snapshot(transaction: &Value) -> Option<(&str, Charge)> {
         held: (-hold).max(0),
         captured: (-settlement).max(0),
         returned: settlement.max(0),
-        was_authorized: events.iter().any(is_authorization),
+        was_authorized: events.iter().any(is_authorization) || (events.is_empty() && hold < 0),
         version: (events.len(), transaction["updated"].as_str()?.parse().ok()?),
         answered: None,
     };

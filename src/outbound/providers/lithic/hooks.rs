@@ -47,9 +47,13 @@ impl Lithic {
         let result = match timeout(ANSWER_WITHIN, self.decide(request)).await {
             Ok(Ok(Response::Approved)) => "APPROVED",
             Ok(Ok(Response::WrongMerchant)) => "UNAUTHORIZED_MERCHANT",
-            Ok(Ok(Response::OverCap)) => "VELOCITY_EXCEEDED",
+            Ok(Ok(Response::OverCap | Response::OverBudget)) => "VELOCITY_EXCEEDED",
             Ok(Ok(Response::NotLive | Response::Halted | Response::TooLate)) => "CARD_PAUSED",
-            Ok(Err(_)) | Err(_) => {
+            Ok(Err(error)) => {
+                tracing::error!("a charge was declined, because {error}");
+                "CARD_PAUSED"
+            }
+            Err(_) => {
                 tracing::error!("a charge was declined, because the ledger did not answer in time");
                 "CARD_PAUSED"
             }

@@ -18,7 +18,7 @@ use super::{
 use crate::config::{Config, ConfigError, Reloadable, Secret, UpstreamConfig};
 use crate::domain::{
     Account, Call, Currency, Delivery, Descriptors, Environment, Intent, IntentId, Money, Object,
-    Period, Problem, SigningKey, Terms, VirtualCard, as_uuid, quoted,
+    Period, Problem, SigningKey, Terms, VirtualCard, as_uuid, json::without_blanks, quoted,
 };
 use crate::gate::{Callback, Provider};
 use crate::ledger::{Cards, Ledger, Permit, Queries};
@@ -39,6 +39,8 @@ pub struct Lithic {
     webhook_key: Option<Reloadable<SigningKey>>,
     descriptors: Descriptors,
     lifetime: Period,
+    /// Only programs that enrol account holders have one.
+    account_token: Option<String>,
 }
 
 impl Lithic {
@@ -69,6 +71,7 @@ impl Lithic {
             webhook_key: signing_key("webhook_secret", &table.webhook_secret, WEBHOOK_SECRET)?,
             descriptors: Descriptors::new(&table.descriptors),
             lifetime: table.card_lifetime.unwrap_or(CARD_LIFETIME),
+            account_token: table.account_token.clone(),
             name: upstream.name.clone(),
             queries: ledger.queries.clone(),
             cards: ledger.cards.clone(),
@@ -91,11 +94,12 @@ impl Lithic {
         };
         let body = json!({
             "type": kind, "spend_limit": cap.minor(), "spend_limit_duration": duration,
-            "state": "OPEN", "memo": permit.intent(),
+            "state": "OPEN", "memo": permit.intent(), "account_token": self.account_token,
         });
         let request = self.api.request(Method::POST, "/v1/cards").await;
-        let request =
-            request.map(|it| it.header("idempotency-key", uuid(permit.intent())).json(&body));
+        let request = request.map(|it| {
+            it.header("idempotency-key", uuid(permit.intent())).json(&without_blanks(body))
+        });
         let card = send(permit, request).await?;
         let next = format!("call get_card with id \"{}\" for its number", permit.intent());
         Ok(built_in::answered(
