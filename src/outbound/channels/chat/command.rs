@@ -3,9 +3,10 @@
 use std::fmt;
 
 use crate::config::is_plain_name;
-use crate::domain::{Code, IntentId, Problem, parse::keywords, sentence};
+use crate::domain::{Code, IntentId, Problem, parse::keywords};
 
-const USAGE: &str = "use /countersign pending, approve ID CODE, deny ID NOTE, console, halt [AGENT] or resume [AGENT]";
+const USAGE: &str =
+    "pending, approve ID CODE, deny ID NOTE, console, halt [AGENT] or resume [AGENT]";
 
 keywords! {
     pub enum Verb {
@@ -83,36 +84,53 @@ pub enum Command {
 }
 
 impl Command {
-    /// Reads what follows `/countersign`.
-    pub fn parse(text: &str) -> Self {
-        let words: Vec<&str> = text.split_whitespace().collect();
-        let Some((verb, rest)) = words.split_first() else { return Self::Reply(sentence(USAGE)) };
+    /// Reads what follows the slash command `name`, which each app can choose. People paste the
+    /// terminal's form of it, and Slack passes on their bold or code marks.
+    pub fn parse(name: &str, text: &str) -> Self {
+        let usage = || Self::Reply(format!("Use {name} {USAGE}."));
+        let words = text.trim().trim_matches(['*', '`']).split_whitespace();
+        let words =
+            Vec::from_iter(words.skip_while(|it| it.trim_start_matches('/') == "countersign"));
+        let Some((verb, rest)) = words.split_first() else { return usage() };
         let parse_id = |id: &str| id.trim_matches(['`', '*']).parse::<IntentId>();
         let command = match (verb.to_lowercase().as_str(), rest, agent_in(rest)) {
             ("pending", [], _) => Ok(Self::Pending),
             ("console", [], _) => Ok(Self::Console),
             ("halt", _, Some(agent)) => Ok(Self::Halt { agent }),
             ("resume", _, Some(agent)) => Ok(Self::Resume { agent }),
-            ("approve", [id, code @ ..], _) if !code.is_empty() => parse_id(id).map(|id| {
-                Self::Approve { id, code: Some(Code::from_typed(&code.join(" "))), round: None }
-            }),
-            ("deny", [id, note @ ..], _) => {
-                parse_id(id).map(|id| Self::Deny { id, note: note.join(" ") })
+            ("approve", [id, code @ ..], _) if !code.is_empty() => {
+                parse_id(id).map(|id| Self::Approve {
+                    id,
+                    code: Some(Code::from_typed(without_flag(&code.join(" "), "code"))),
+                    round: None,
+                })
             }
-            _ => Ok(Self::Reply(sentence(USAGE))),
+            ("deny", [id, note @ ..], _) => parse_id(id).map(|id| Self::Deny {
+                id,
+                note: without_flag(&note.join(" "), "reason").to_owned(),
+            }),
+            _ => Ok(usage()),
         };
         command
             .unwrap_or_else(|Problem { fix, .. }| Self::Reply(format!("That is not an id: {fix}.")))
     }
 }
 
+/// Phones turn the two dashes before a flag into one long one.
+const DASHES: [char; 3] = ['-', '–', '—'];
+
+fn without_flag<'a>(text: &'a str, flag: &str) -> &'a str {
+    let rest =
+        text.strip_prefix(DASHES).and_then(|it| it.trim_start_matches(DASHES).strip_prefix(flag));
+    rest.map_or(text, |it| it.trim_start_matches(['=', ' ']))
+}
+
 /// Reads an optional agent name. `Some(None)` means all agents, and `None` means invalid words.
 fn agent_in(words: &[&str]) -> Option<Option<String>> {
-    let is_flag = |word: &str| word.starts_with(['-', '—']);
+    let is_flag = |word: &str| word.starts_with(DASHES);
     let name = match *words {
         [] => return Some(None),
         [name] if !is_flag(name) => name,
-        // `--agent NAME` is how a terminal says it, and phones turn the dashes into one.
         [flag, name] if is_flag(flag) => name,
         _ => return None,
     };

@@ -13,9 +13,10 @@ const FIELD_UNITS: usize = 780;
 /// Slack's limit for one block is 3,000.
 const PART_UNITS: usize = 2900;
 const NEWS_UNITS: usize = 700;
-const BLOCKS_PER_PART: usize = 4;
+/// Slack has refused messages of about 11,000 characters in all.
+const BLOCKS_PER_PART: usize = 3;
 /// One call may not take up the channel for more messages than this.
-const MAX_PARTS: usize = 10;
+const MAX_PARTS: usize = 13;
 const CUT: &str = "\n… CUT SHORT HERE. The console and countersign show have the whole text.";
 const CONTINUED: &str =
     "\n… CUT SHORT HERE. The whole text comes with this card, in its thread or a file.";

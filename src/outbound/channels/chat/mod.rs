@@ -25,7 +25,7 @@ use crate::gate::{Channel, Monitor, Undeliverable};
 use crate::ledger::{Decisions, Queries};
 
 /// Slack allows a post a second and 50 edits a minute; Discord about five messages in five seconds.
-const POST_GAP: Duration = Duration::from_millis(1050);
+pub const POST_GAP: Duration = Duration::from_millis(1050);
 const EDIT_GAP: Duration = Duration::from_millis(1250);
 const RECONNECT_PAUSE: Duration = Duration::from_secs(1);
 /// A connection that lasted this long was a good one, so the next is tried without a long pause.
@@ -176,7 +176,11 @@ impl Channel for ChatChannel {
 
     async fn check(&self) -> anyhow::Result<()> {
         self.chat.check_tokens().await?;
-        let posted = self.post(&ApprovalMessage::test(), None).await;
+        let mut posted = self.post(&ApprovalMessage::test(), None).await;
+        // On Discord, a reply takes a permission of its own.
+        if let (Service::Discord, Ok(Some(first))) = (self.service, &posted) {
+            posted = self.post(&ApprovalMessage::test(), Some(first)).await;
+        }
         posted.map(drop).map_err(|failure| anyhow::anyhow!(failure.cause))
     }
 }

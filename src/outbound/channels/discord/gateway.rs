@@ -165,5 +165,5 @@ fn typed(command: &CommandInteraction) -> Command {
             words.extend(ids.into_iter().chain(others).filter_map(|option| option.value.as_str()));
         }
     }
-    Command::parse(&words.join(" "))
+    Command::parse("/countersign", &words.join(" "))
 }

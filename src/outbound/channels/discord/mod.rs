@@ -28,6 +28,7 @@ use crate::gate::Undeliverable;
 use crate::system::http::Address;
 
 const UNKNOWN_MESSAGE: &str = "error 10008";
+const CANNOT_REPLY: &str = "error 160002";
 
 pub async fn post_to_webhook(
     endpoint: &Endpoint,
@@ -85,14 +86,34 @@ impl Chat for Bot {
         reply_to: Option<&str>,
     ) -> Result<Option<String>, Undeliverable> {
         let messages = format!("/channels/{}/messages", self.channel);
-        let mut body = embeds::message(message);
-        if let Some(id) = reply_to.and_then(|it| it.strip_prefix(&messages)?.strip_prefix('/')) {
-            body["message_reference"] = json!({"message_id": id, "fail_if_not_exists": false});
-        }
-        let request = self.request(Method::POST, &messages).await?;
-        let posted = exchange(with_message(request, body, message)).await?;
+        let post = async |reply_to: Option<&str>| {
+            let mut body = embeds::message(message);
+            if let Some(id) = reply_to.and_then(|it| it.strip_prefix(&messages)?.strip_prefix('/'))
+            {
+                body["message_reference"] = json!({"message_id": id, "fail_if_not_exists": false});
+            }
+            exchange(with_message(self.request(Method::POST, &messages).await?, body, message))
+                .await
+        };
+        let posted = match post(reply_to).await {
+            // An alert must arrive, even if it cannot be a reply.
+            Err(failure) if failure.cause.contains(CANNOT_REPLY) && message.needs_attention => {
+                tokio::time::sleep(chat::POST_GAP).await;
+                post(None).await?
+            }
+            posted => posted?,
+        };
         let id = posted["id"].as_str().context("the reply was not Discord's; check api_url")?;
-        Ok(Some(format!("{messages}/{id}")))
+        let handle = format!("{messages}/{id}");
+        if posted["embeds"] == json!([]) {
+            // It will be posted again, and what is left of it would only mislead.
+            let _ = exchange(self.request(Method::DELETE, &handle).await?).await;
+            return Err(anyhow!(
+                "Discord dropped the message's details; give the bot Embed Links in the channel"
+            )
+            .into());
+        }
+        Ok(Some(handle))
     }
 
     async fn edit(&self, handle: &str, message: &ApprovalMessage) -> Result<(), Undeliverable> {
@@ -139,8 +160,9 @@ async fn exchange(request: RequestBuilder) -> Result<Value, Undeliverable> {
         (_, 50001) => {
             "; the bot is not in the channel. Invite it with the bot and applications.commands scopes, and let it view the channel"
         }
+        (_, 160_002) => "; give the bot Read Message History in the channel",
         (_, 50013) => {
-            "; the bot lacks a permission there: Send Messages, Embed Links, Attach Files or Read Message History"
+            "; the bot lacks a permission there: Send Messages, Embed Links or Attach Files"
         }
         _ => "",
     };

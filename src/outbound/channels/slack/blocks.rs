@@ -67,7 +67,7 @@ fn message_blocks(message: &ApprovalMessage) -> Vec<Value> {
                 "type": "context",
                 "elements": [{"type": "mrkdwn", "text": format!("*{label}*"), "verbatim": true}],
             }),
-            json!({"type": "section", "text": plain(text)}),
+            json!({"type": "section", "text": plain(text), "expand": true}),
         ]
     };
     let header = json!({"type": "header", "text": plain(&message.title)});

@@ -84,8 +84,10 @@ impl Listener {
         let (user, trigger) = (text(&payload["user"]["id"]), text(&payload["trigger_id"]));
         let url = payload["response_url"].as_str().map(str::to_owned);
         if envelope["type"] == "slash_commands" {
-            let (user, command) =
-                (text(&payload["user_id"]), Command::parse(&text(&payload["text"])));
+            let (user, command) = (
+                text(&payload["user_id"]),
+                Command::parse(&text(&payload["command"]), &text(&payload["text"])),
+            );
             self.handler.take(&trigger, self.clone().answer(user, command, url));
             ack["payload"] = json!({"text": "One moment…"});
         } else if payload["type"] == "block_actions"
@@ -115,8 +117,9 @@ impl Listener {
                 let body = json!({"trigger_id": trigger, "view": blocks::dialog(&dialog)});
                 let Err(failure) = self.bot.call("views.open", &body).await else { return Ok(()) };
                 let cause = failure.cause;
-                let text =
-                    format!("The dialog did not open ({cause}). Try again, or use /countersign.");
+                let text = format!(
+                    "The dialog did not open ({cause}). Try again, or use the slash command."
+                );
                 self.answer(user, Command::Reply(text), url).await
             }
         }
