@@ -17,6 +17,8 @@ WORKDIR /var/lib/countersign
 # This installs PayPal's server, so that a container starts without a download. The gateway.toml
 # that it writes is on the simulator; mount your own folder over this one.
 RUN countersign init
+# The ledger must outlive the container. Run it with --stop-timeout 90, so that calls in flight can end.
+VOLUME /var/lib/countersign
 EXPOSE 8700
 ENTRYPOINT ["countersign"]
 CMD ["serve", "--http", "0.0.0.0:8700"]

@@ -8,7 +8,6 @@ use serde::Deserialize;
 use super::{Config, ConfigError, Setting};
 use crate::domain::{Period, Problem};
 use crate::ledger::{Location, Server};
-use crate::system::http::tls_backend;
 
 const URL: [&str; 2] = ["store", "url"];
 
@@ -43,8 +42,7 @@ impl Config {
             }
             Some((scheme, rest)) if is_postgres(scheme) => {
                 let url = format!("postgres://{rest}");
-                let mut server =
-                    Server::from_url(&url, &self.folder, tls_backend()).map_err(wrong)?;
+                let mut server = Server::from_url(&url, &self.folder).map_err(wrong)?;
                 if let Setting::File { .. } = self.store.url {
                     let url = self.secret(&URL, &self.store.url)?;
                     server.current_url = Some(Arc::new(move || url.get()));

@@ -6,6 +6,7 @@ mod postgres;
 mod server;
 mod sqlite;
 mod sqlite_files;
+mod tls;
 mod tx;
 mod writer;
 

@@ -1,12 +1,16 @@
 //! The ledger's store on PostgreSQL. A lost connection is made again by the next transaction.
 
-use std::{collections::HashMap, pin::pin, time::Duration};
+//!
+//! Nothing is kept in the server's session, neither a setting nor a named statement, because a
+//! pooler such as PgBouncer gives each transaction another one.
+
+use std::{pin::pin, time::Duration};
 
 use bytes::BytesMut;
 use futures_util::TryStreamExt;
 use tokio::{runtime::Runtime, time::timeout};
 use tokio_postgres::{
-    Client, Statement,
+    Client, Config,
     error::{Severity, SqlState},
     types::{IsNull, ToSql, Type, to_sql_checked},
 };
@@ -16,6 +20,7 @@ use super::{
     Cell, LOCK_WAIT, LedgerError, Mode, Param, Result, Row, Server, Store, server::causes,
 };
 
+const LOCK_HEAD: &str = "SELECT 1 FROM head FOR UPDATE";
 const CONNECT_WAIT: Duration = Duration::from_secs(3);
 /// A server that says nothing for this long is taken to be gone.
 const ANSWER_WAIT: Duration = Duration::from_secs(10);
@@ -33,7 +38,6 @@ pub struct Postgres {
 
 struct Session {
     client: Client,
-    statements: HashMap<String, Statement>,
     _socket: AbortOnDropHandle<std::result::Result<(), tokio_postgres::Error>>,
 }
 
@@ -45,20 +49,21 @@ impl Postgres {
         store.reconnect().map(|()| store)
     }
 
+    /// Tries each host in turn. One that fails goes to the end of the list.
     fn reconnect(&mut self) -> Result<()> {
         self.server.renew_password();
-        let connecting = self.server.config.connect(self.server.tls.clone());
-        let (client, socket) = self.runtime.block_on(within(CONNECT_WAIT, connecting))?;
-        let _socket = AbortOnDropHandle::new(self.runtime.spawn(socket));
-        self.session = Some(Session { client, statements: HashMap::new(), _socket });
-        // A frozen gateway must not keep the lock, and the server's defaults must not weaken a commit.
-        self.execute_script(&format!(
-            "SET lock_timeout = {};
-             SET idle_in_transaction_session_timeout = {};
-             SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'",
-            LOCK_WAIT.as_millis(),
-            ANSWER_WAIT.as_millis(),
-        ))
+        let mut outcome = Ok(());
+        for _ in 0..self.server.hosts.len() {
+            match self.runtime.block_on(Session::open(&self.server, &self.server.hosts[0])) {
+                Ok(session) => {
+                    self.session = Some(session);
+                    return Ok(());
+                }
+                Err(error) => outcome = Err(error),
+            }
+            self.server.hosts.rotate_left(1);
+        }
+        outcome
     }
 
     fn with_session<T>(&mut self, work: impl AsyncFnOnce(&mut Session) -> Result<T>) -> Result<T> {
@@ -73,12 +78,12 @@ impl Postgres {
 
 impl Store for Postgres {
     fn begin(&mut self, mode: Mode) -> Result<()> {
-        let sql = match mode {
-            Mode::Read => "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY",
+        let sql = &match mode {
+            Mode::Read => format!("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; {}", limits()),
             Mode::Write => {
-                "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL synchronous_commit = off; SELECT 1 FROM head FOR UPDATE"
+                format!("{}; SET LOCAL synchronous_commit = off; {LOCK_HEAD}", begin_writing())
             }
-            Mode::Durable => "BEGIN ISOLATION LEVEL READ COMMITTED; SELECT 1 FROM head FOR UPDATE",
+            Mode::Durable => format!("{}; {LOCK_HEAD}", begin_writing()),
         };
         match self.execute_script(sql) {
             Err(LedgerError::Disconnected(_)) => {
@@ -90,8 +95,11 @@ impl Store for Postgres {
 
     fn execute(&mut self, sql: &str, params: &[Param]) -> Result<u64> {
         self.with_session(async |session| {
-            let statement = session.prepared(sql, params).await?;
-            within(ANSWER_WAIT, session.client.execute_raw(&statement, params)).await
+            within(
+                ANSWER_WAIT,
+                session.client.execute_typed(&sql.replace('?', "$"), &typed(params)),
+            )
+            .await
         })
     }
 
@@ -102,9 +110,10 @@ impl Store for Postgres {
         each: &mut dyn FnMut(Row) -> Result<()>,
     ) -> Result<()> {
         self.with_session(async |session| {
-            let statement = session.prepared(sql, params).await?;
-            let mut rows =
-                pin!(within(ANSWER_WAIT, session.client.query_raw(&statement, params)).await?);
+            let sql = sql.replace('?', "$");
+            let mut rows = pin!(
+                within(ANSWER_WAIT, session.client.query_typed_raw(&sql, typed(params))).await?
+            );
             while let Some(row) = within(ANSWER_WAIT, rows.try_next()).await? {
                 each(Row((0..row.len()).map(|column| cell(&row, column)).collect()))?;
             }
@@ -120,7 +129,7 @@ impl Store for Postgres {
 
     /// With only the head's row locked, a process that waits for it would deadlock `ALTER TABLE`.
     fn begin_migration(&mut self) -> Result<()> {
-        self.execute_script("BEGIN ISOLATION LEVEL READ COMMITTED; LOCK TABLE head")
+        self.execute_script(&format!("{}; LOCK TABLE head", begin_writing()))
     }
 
     fn change_schema(&mut self, script: &str) -> Result<()> {
@@ -136,7 +145,8 @@ impl Store for Postgres {
             return Ok(());
         }
         self.execute_script(&format!(
-            "BEGIN ISOLATION LEVEL READ COMMITTED; SELECT pg_advisory_xact_lock({SCHEMA_LOCK})"
+            "{}; SELECT pg_advisory_xact_lock({SCHEMA_LOCK})",
+            begin_writing()
         ))?;
         if self.query(exists, &[])?.is_empty() {
             self.execute_script(schema)?;
@@ -146,21 +156,46 @@ impl Store for Postgres {
 }
 
 impl Session {
-    /// A parameter that comes as a null has its type inferred from the statement.
-    async fn prepared(&mut self, sql: &str, params: &[Param<'_>]) -> Result<Statement> {
-        if let Some(statement) = self.statements.get(sql) {
-            return Ok(statement.clone());
+    async fn open(server: &Server, host: &Config) -> Result<Self> {
+        let mut connected = within(CONNECT_WAIT, host.connect(server.tls.clone())).await;
+        if let (Err(LedgerError::Disconnected(why)), Some((host, tls))) =
+            (&connected, server.by_password(host))
+            && why.contains("certificate")
+        {
+            connected = within(CONNECT_WAIT, host.connect(tls)).await.map_err(|second| {
+                let second = second.problem().cause;
+                LedgerError::Disconnected(format!(
+                    "{why}, so set sslrootcert to its issuer's; without one, {second}"
+                ))
+            });
         }
-        let kind = |param: &Param| match param {
-            Param::Null => Type::UNKNOWN,
-            Param::Int(_) => Type::INT8,
-            Param::Text(_) => Type::TEXT,
-        };
-        let (numbered, kinds) = (sql.replace('?', "$"), Vec::from_iter(params.iter().map(kind)));
-        let statement = within(ANSWER_WAIT, self.client.prepare_typed(&numbered, &kinds)).await?;
-        self.statements.insert(sql.to_owned(), statement.clone());
-        Ok(statement)
+        let (client, socket) = connected?;
+        Ok(Self { client, _socket: AbortOnDropHandle::new(tokio::spawn(socket)) })
     }
+}
+
+/// A frozen gateway must not keep the lock.
+fn limits() -> String {
+    let (lock, idle) = (LOCK_WAIT.as_millis(), ANSWER_WAIT.as_millis());
+    format!(
+        "SET LOCAL lock_timeout = {lock}; SET LOCAL idle_in_transaction_session_timeout = {idle}"
+    )
+}
+
+/// The server's defaults must not weaken a commit.
+fn begin_writing() -> String {
+    let durable = "SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') = 'off'";
+    format!("BEGIN ISOLATION LEVEL READ COMMITTED; {}; {durable}", limits())
+}
+
+/// A parameter that comes as a null has its type inferred from the statement.
+fn typed<'a>(params: &'a [Param]) -> Vec<(&'a (dyn ToSql + Sync), Type)> {
+    let kind = |param: &Param| match param {
+        Param::Null => Type::UNKNOWN,
+        Param::Int(_) => Type::INT8,
+        Param::Text(_) => Type::TEXT,
+    };
+    params.iter().map(|param| (param as _, kind(param))).collect()
 }
 
 async fn within<T>(

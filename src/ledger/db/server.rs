@@ -1,55 +1,75 @@
-//! A PostgreSQL server's address, and how the way to it is secured.
+//! A PostgreSQL server's address, as libpq and the managed services write it.
 
 use std::{fmt, net::IpAddr, path::Path, sync::Arc};
 
-use rustls::{
-    ClientConfig, RootCertStore,
-    crypto::CryptoProvider,
-    pki_types::{CertificateDer, pem::PemObject},
-};
 use secrecy::{ExposeSecret, SecretString};
-use tokio_postgres::config::{Config, Host, SslMode};
+use tokio_postgres::config::{ChannelBinding, Config, Host, SslMode, TargetSessionAttrs};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
+use super::tls::{Files, Verify, connector};
 use crate::domain::Problem;
 
 const FORM: &str = "write postgres://USER@HOST:5432/DATABASE";
+/// The driver does not know these. The first five are read here, and the rest are for other drivers.
+const NOT_FOR_THE_DRIVER: [&str; 13] = [
+    "sslmode",
+    "ssl",
+    "sslrootcert",
+    "sslcert",
+    "sslkey",
+    "sslsni",
+    "sslaccept",
+    "gssencmode",
+    "uselibpqcompat",
+    "pgbouncer",
+    "supa",
+    "connection_limit",
+    "pool_timeout",
+];
 
 #[derive(Clone)]
 pub struct Server {
-    pub(super) config: Config,
+    /// One for each host in the URL, so that each gets its own time to answer.
+    pub(super) hosts: Vec<Config>,
     pub(super) tls: MakeRustlsConnect,
+    /// This checks no certificate. It is for a URL that does not ask for that, and names no issuer.
+    unverified: Option<MakeRustlsConnect>,
     /// Reads the URL again, if it comes from a file.
     pub current_url: Option<Arc<dyn Fn() -> SecretString + Send + Sync>>,
 }
 
 impl Server {
-    /// Reads a libpq URL, which is never quoted back. A relative `sslrootcert` starts at `folder`.
-    pub fn from_url(url: &str, folder: &Path, backend: CryptoProvider) -> Result<Self, Problem> {
+    /// Reads a URL, which is never quoted back. Relative paths in it start at `folder`.
+    pub fn from_url(url: &str, folder: &Path) -> Result<Self, Problem> {
         let (address, query) = url.split_once('?').unwrap_or((url, ""));
-        let is_about_tls =
-            |pair: &&str| pair.starts_with("sslmode=") || pair.starts_with("sslrootcert=");
-        let (ours, theirs): (Vec<&str>, Vec<&str>) = query.split('&').partition(is_about_tls);
         let setting = |name: &str| {
-            let mut pairs =
-                ours.iter().flat_map(|pair| url::form_urlencoded::parse(pair.as_bytes()));
+            let mut pairs = url::form_urlencoded::parse(query.as_bytes());
             pairs.find(|(key, _)| key == name).map(|(_, value)| value.into_owned())
         };
-        let parsed = format!("{address}?{}", theirs.join("&")).parse::<Config>();
-        let mut config = parsed.map_err(|error| {
-            Problem::new(format!("this is not a PostgreSQL URL: {}", causes(&error)), FORM)
-        })?;
-        if config.get_hosts().is_empty() {
-            return Err(Problem::new("this URL names no host", FORM));
-        }
-        // TLS is never optional and never unverified, or whoever sits between could approve.
-        let root = setting("sslrootcert");
-        let uses_tls = match setting("sslmode").as_deref() {
-            Some("disable") => false,
-            None | Some("allow" | "prefer") => {
-                root.is_some() || !config.get_hosts().iter().all(is_local)
+        let known = query
+            .split('&')
+            .filter(|pair| !NOT_FOR_THE_DRIVER.contains(&pair.split('=').next().unwrap_or(pair)));
+        let mut hosts = each_host(address, &Vec::from_iter(known).join("&"))?;
+        let files = Files {
+            folder,
+            root: setting("sslrootcert"),
+            identity: setting("sslcert").zip(setting("sslkey")),
+        };
+        let is_remote = !hosts.iter().flat_map(Config::get_hosts).all(is_local);
+        let mode = setting("sslmode")
+            .or(setting("ssl").filter(|it| it == "true").map(|_| "require".to_owned()));
+        let verify = match mode.as_deref() {
+            Some("disable") => Verify::Nothing,
+            None | Some("allow" | "prefer") if !is_remote && files.root.is_none() => {
+                Verify::Nothing
             }
-            Some("require" | "verify-ca" | "verify-full") => true,
+            Some("verify-ca") if files.root.as_ref().is_some_and(|it| it != "system") => {
+                Verify::Issuer
+            }
+            None
+            | Some("allow" | "prefer" | "require" | "no-verify" | "verify-ca" | "verify-full") => {
+                Verify::IssuerAndName
+            }
             Some(_) => {
                 return Err(Problem::new(
                     "this sslmode is not known",
@@ -57,14 +77,32 @@ impl Server {
                 ));
             }
         };
-        config.ssl_mode(if uses_tls { SslMode::Require } else { SslMode::Disable });
-        config.application_name("countersign");
-        let roots = if uses_tls { roots(root.as_deref(), folder)? } else { RootCertStore::empty() };
-        let tls = ClientConfig::builder_with_provider(backend.into())
-            .with_safe_default_protocol_versions();
-        let tls = tls.map_err(|error| Problem::new(error.to_string(), "report this as a bug"))?;
-        let tls = tls.with_root_certificates(roots).with_no_client_auth();
-        Ok(Self { config, tls: MakeRustlsConnect::new(tls), current_url: None })
+        let has_standbys = hosts.len() > 1;
+        for host in &mut hosts {
+            host.ssl_mode(if verify == Verify::Nothing {
+                SslMode::Disable
+            } else {
+                SslMode::Require
+            });
+            host.application_name("countersign");
+            if has_standbys {
+                host.target_session_attrs(TargetSessionAttrs::ReadWrite);
+            }
+        }
+        let may_bind = verify != Verify::Nothing
+            && files.root.is_none()
+            && !mode.is_some_and(|it| it.starts_with("verify"));
+        let unverified = may_bind.then(|| connector(Verify::Nothing, &files)).transpose()?;
+        Ok(Self { hosts, tls: connector(verify, &files)?, unverified, current_url: None })
+    }
+
+    /// The way to a host whose certificate has an issuer that we do not know. With channel binding,
+    /// the server proves that it has our password and is the one that showed the certificate.
+    pub(super) fn by_password(&self, host: &Config) -> Option<(Config, MakeRustlsConnect)> {
+        Some((
+            host.clone().channel_binding(ChannelBinding::Require).clone(),
+            self.unverified.clone()?,
+        ))
     }
 
     /// Takes up a rotated password. The rest stays, since another database would be another ledger.
@@ -74,19 +112,35 @@ impl Server {
         if let Some(password) =
             address.parse::<Config>().ok().as_ref().and_then(Config::get_password)
         {
-            self.config.password(password);
+            self.hosts.iter_mut().for_each(|host| _ = host.password(password));
         }
     }
 }
 
 impl fmt::Display for Server {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let database = self.config.get_dbname().or(self.config.get_user()).unwrap_or_default();
-        match self.config.get_hosts().first() {
+        let first = self.hosts.first();
+        let database = first.and_then(|it| it.get_dbname().or(it.get_user())).unwrap_or_default();
+        match first.and_then(|it| it.get_hosts().first()) {
             Some(Host::Tcp(host)) => write!(f, "the PostgreSQL database {database} on {host}"),
             _ => write!(f, "the PostgreSQL database {database}"),
         }
     }
+}
+
+fn each_host(address: &str, query: &str) -> Result<Vec<Config>, Problem> {
+    let (start, rest) = address
+        .split_at(address.find('@').or(address.find("//").map(|at| at + 1)).map_or(0, |at| at + 1));
+    let (hosts, database) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
+    let parse = |host| match format!("{start}{host}{database}?{query}").parse::<Config>() {
+        Ok(config) if config.get_hosts().is_empty() => {
+            Err(Problem::new("this URL names no host", FORM))
+        }
+        parsed => parsed.map_err(|it| {
+            Problem::new(format!("this is not a PostgreSQL URL: {}", causes(&it)), FORM)
+        }),
+    };
+    hosts.split(',').map(parse).collect()
 }
 
 fn is_local(host: &Host) -> bool {
@@ -96,23 +150,6 @@ fn is_local(host: &Host) -> bool {
         }
         Host::Unix(_) => true,
     }
-}
-
-fn roots(file: Option<&str>, folder: &Path) -> Result<RootCertStore, Problem> {
-    let certificates = match file.filter(|file| *file != "system") {
-        None => rustls_native_certs::load_native_certs().certs,
-        Some(file) => CertificateDer::pem_file_iter(folder.join(file))
-            .and_then(Iterator::collect)
-            .map_err(|error| {
-                Problem::new(
-                    format!("{file} cannot be read: {error}"),
-                    "set sslrootcert to a PEM file of the server's CA",
-                )
-            })?,
-    };
-    let mut roots = RootCertStore::empty();
-    roots.add_parsable_certificates(certificates);
-    Ok(roots)
 }
 
 /// The driver's own message names only the kind of error.
