@@ -39,6 +39,9 @@ impl Setting {
             }
         };
         match value.trim() {
+            "" if matches!(self, Self::File { .. }) => {
+                Err(Problem::new(format!("{origin} is empty"), "put the secret in it"))
+            }
             "" => Err(Problem::new(
                 format!("{origin} is empty or not set"),
                 "set it where the gateway starts; desktop clients do not see your shell's variables, \
@@ -75,12 +78,13 @@ type Parse<T> = dyn Fn(&str) -> Result<T, Problem> + Send + Sync;
 #[derive(Clone)]
 pub struct Reloadable<T> {
     file: Option<(PathBuf, Arc<Parse<T>>)>,
-    last: Arc<Mutex<T>>,
+    /// The last good value, and whether the file has been unusable since.
+    last: Arc<Mutex<(T, bool)>>,
 }
 
 impl<T: Clone> Reloadable<T> {
     pub fn fixed(value: T) -> Self {
-        Self { file: None, last: Arc::new(Mutex::new(value)) }
+        Self { file: None, last: Arc::new(Mutex::new((value, false))) }
     }
 
     pub fn read(
@@ -101,13 +105,21 @@ impl<T: Clone> Reloadable<T> {
     /// A file that is missing or half written, as in the middle of a rotation, changes nothing.
     pub fn get(&self) -> T {
         let mut last = self.last.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some((file, parse)) = &self.file
-            && let Ok(text) = (Setting::File { file: file.clone() }).read(Path::new(""))
-            && let Ok(value) = parse(text.expose_secret())
-        {
-            *last = value;
+        if let Some((file, parse)) = &self.file {
+            let text = Setting::File { file: file.clone() }.read(Path::new(""));
+            match text.and_then(|text| parse(text.expose_secret())) {
+                Ok(value) => *last = (value, false),
+                Err(problem) if !std::mem::replace(&mut last.1, true) => {
+                    tracing::error!(
+                        "the secret in {} cannot be used, so the old one stays: {}",
+                        file.display(),
+                        problem.cause
+                    );
+                }
+                Err(_) => {}
+            }
         }
-        last.clone()
+        last.0.clone()
     }
 }
 

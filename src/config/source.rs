@@ -24,7 +24,8 @@ pub struct ConfigError(pub String);
 impl ConfigError {
     /// The error as the ledger and the channels get it. A value that it quotes may be a secret.
     pub fn without_values(&self) -> String {
-        let quoted = Regex::new(r#""(\\.|[^"\\])*"|`[^`]*`"#).expect("the pattern is a constant");
+        let quoted =
+            Regex::new(r#""(\\.|[^"\\])*"|`[^`\s][^`]{2,}`"#).expect("the pattern is a constant");
         let (cause, fix) = self.0.split_at(self.0.find("\nhelp: ").unwrap_or(self.0.len()));
         format!("{}{fix}", quoted.replace_all(cause, "\"…\""))
     }

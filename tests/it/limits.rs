@@ -153,7 +153,7 @@ async fn a_halt_stops_approved_calls_too_until_a_code_lifts_it() {
 async fn a_halt_works_despite_a_broken_configuration_and_doubts_a_strange_name() {
     let shop = Shop::with(BANDS).await;
     let agent = shop.agent().await;
-    shop.run(&["halt", "--agent", "suport"]).await.exits(1).says("NOTHING IS HALTED");
+    shop.run(&["halt", "--agent", "suport"]).await.exits(1).says("THIS STOPS NOTHING");
     shop.add_agent("leaked").await;
     let config = shop.read("gateway.toml");
     shop.write("gateway.toml", "[store]\nurl = \"another.db\"\n[[rules]\nbroken");

@@ -67,6 +67,9 @@ impl Pending {
                 Status::Unknown | Status::Pending => say!(
                     "    check it at the provider, then: countersign resolve {id} confirmed|failed"
                 ),
+                _ if let Some(why) = &intent.note => {
+                    say!("    it is being tried again: {}", visible(why))
+                }
                 _ => say!("    it runs as soon as a gateway for its merchant claims it"),
             }
             if let Some(evidence) = &intent.recovery.evidence {

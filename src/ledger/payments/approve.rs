@@ -25,7 +25,7 @@ pub enum Objection {
     #[error("there is no such halt to lift.{0}")]
     NotHalted(String),
     #[error(
-        "NOTHING IS HALTED, because no agent is named {0}. {1} To halt everyone, use `halt` with no name"
+        "THIS STOPS NOTHING, because no agent is named {0}. {1} To halt everyone, use `halt` with no name"
     )]
     NoSuchAgent(String, String),
     #[error(

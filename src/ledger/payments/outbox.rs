@@ -16,6 +16,7 @@ use crate::system::random;
 
 /// A channel keeps at most this many notices that are about no intent, however long it is dead.
 const MAX_GENERAL_NOTICES: i64 = 1000;
+const ALERT_AFTER_TRIES: u32 = 5;
 /// How long a sender has before another may try. It exceeds any channel's own time-out.
 const SENDING_TIME: Period = Period::seconds(20);
 
@@ -89,6 +90,7 @@ impl Queries {
                     waiting.push(Undelivered { channel: row.string(0)?, last_error });
                 }
             }
+            waiting.dedup_by(|a, b| a.channel == b.channel);
             Ok(waiting)
         })
         .await
@@ -125,6 +127,13 @@ impl Tx<'_> {
         match status {
             Status::AwaitingApproval => self.announce(id, &Notice::Approval)?,
             Status::Submitted => {}
+            Status::Approved
+                if before == Status::Submitted
+                    && intent.recovery.postponed == ALERT_AFTER_TRIES =>
+            {
+                let why = intent.note.as_deref().unwrap_or_default();
+                self.alert(intent, format!("{what} is approved, and could not be made in {ALERT_AFTER_TRIES} tries: {why}. It is tried until it expires."))?;
+            }
             Status::Approved if before == Status::Submitted && intent.recovery.postponed > 1 => {}
             _ if intent.round > 0 => self.announce(id, &Notice::Update)?,
             _ => {}
