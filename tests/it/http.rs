@@ -136,17 +136,14 @@ async fn many_clients_share_one_child_and_sigterm_leaves_nothing() {
             .iter()
             .all(|answer| !answer.is_error)
     );
-    // Abandoned sessions pile up only as far as their limit.
-    for _ in 0..256 {
-        WebClient::open_session(&gateway.url, "", "2025-11-25").await;
+    // The session that has been idle longest makes room.
+    let open = async || WebClient::open_session(&gateway.url, "", "2025-11-25").await;
+    let (used, abandoned) = (open().await, open().await);
+    for _ in 0..300 {
+        assert!(!open().await.call("echo", json!({})).await.is_error);
+        used.call("echo", json!({})).await;
     }
-    let one_more = client
-        .post()
-        .json(&json!({"jsonrpc": "2.0", "id": 0, "method": "initialize"}))
-        .send()
-        .await
-        .unwrap();
-    assert_eq!(one_more.status(), 429);
+    assert_eq!(abandoned.status_code().await, 404);
 
     let pid = gateway.process.id().unwrap();
     let children = children_of(pid);

@@ -285,12 +285,5 @@ async fn the_typescript_sdk_completes_held_calls_over_every_transport() {
 #[tokio::test]
 #[ignore = "needs Python with tests/python/requirements.txt, named by SDK_PYTHON"]
 async fn the_python_sdk_completes_held_calls_over_every_transport() {
-    sdk_completes_held_calls(|| {
-        let mut python = Command::new(
-            std::env::var("SDK_PYTHON").expect("SDK_PYTHON names a Python with the SDK"),
-        );
-        python.arg(script("../python/sdk_client.py")).kill_on_drop(true);
-        python
-    })
-    .await;
+    sdk_completes_held_calls(|| python("sdk_client.py")).await;
 }

@@ -19,7 +19,7 @@ pub use self::{
     chat::{BOSS, Chat, Kind, LEAD, Message, STRANGER},
     database::{POSTGRES_VARIABLE, URL_VARIABLE},
     inbox::Inbox,
-    node::{node, script},
+    node::{node, python, python_program, script},
     postgres::{Cluster, PASSWORD},
     shop::{BANDS, CACHE, Ran, Shop, countersign, shipped_policy},
     simulator::Simulator,

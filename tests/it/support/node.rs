@@ -33,3 +33,14 @@ pub fn node(name: &str) -> tokio::process::Command {
     command.arg(script(name)).kill_on_drop(true);
     command
 }
+
+pub fn python_program() -> String {
+    std::env::var("SDK_PYTHON")
+        .expect("SDK_PYTHON names a Python with tests/python/requirements.txt")
+}
+
+pub fn python(name: &str) -> tokio::process::Command {
+    let mut command = tokio::process::Command::new(python_program());
+    command.arg(format!("{ROOT}/tests/python/{name}")).kill_on_drop(true);
+    command
+}
