@@ -293,3 +293,37 @@ async fn benchmark_authorizations_under_load() {
         () = measure("with 32 calls in flight", &swipes[300..]) => {}
     }
 }
+
+#[tokio::test]
+async fn a_check_of_the_card_does_not_use_it_and_optional_fields_may_be_missing() {
+    let buyer =
+        Buyer::with("account_token = \"00000000-0000-4000-8000-000000000001\"", ALLOW).await;
+    buyer.lithic.set("account_holders", 1).await;
+    let (id, card) = buyer.open_card("shop", "50.00").await;
+    buyer.hold(&card, "SQ *SHOP*#02943", 0).await;
+    buyer.lithic.set("no_events", 1).await;
+    let swipe = buyer.hold(&card, "SQ *SHOP*#02943", 4000).await;
+    buyer.report(&swipe, "CLEARING", 4000).await;
+    buyer.shop.run(&["show", &id]).await.ok().says("captured 40.00 USD");
+    buyer.shop.run(&["reconcile"]).await.ok();
+    assert!(buyer.shop.events("alert").await.is_empty());
+}
+
+#[tokio::test]
+async fn a_recurring_cards_later_charges_meet_the_budgets() {
+    let buyer = Buyer::with("", "[[budgets]]\nwindow = \"24h\"\namount = \"100 USD\"\n[[rules]]\ntool = \"send_payment\"\naction = \"allow\"").await;
+    let asked = with(purchase("vendor", "acme", "90.00", "k"), "recurring", true);
+    let id = buyer.agent.call("request_card", asked).await.held().id;
+    buyer.shop.approve(&id).await.ok();
+    let card =
+        buyer.shop.until_status(&id, "confirmed").await["provider_id"].as_str().unwrap().to_owned();
+    buyer.hold(&card, "ACME", 1000).await;
+    buyer
+        .agent
+        .call("send_payment", purchase("payee", "printer", "80.00", "p"))
+        .await
+        .is("confirmed");
+    assert_eq!(buyer.ask(&buyer.swipe(&card, "ACME", 1001).await).await, "VELOCITY_EXCEEDED");
+    buyer.shop.inbox.nth("alert", &id, 0).await;
+    buyer.hold(&card, "ACME", 1000).await;
+}

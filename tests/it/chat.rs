@@ -217,7 +217,7 @@ async fn an_agents_text_stays_text_and_none_of_it_is_lost(kind: Kind) {
     let whole = match card.file.clone() {
         Some(file) => file,
         None => {
-            chat.message(&["part 6 of 6"]).await;
+            chat.message(&["part 8 of 8"]).await;
             let thread: Vec<_> = chat
                 .state()
                 .messages
@@ -334,4 +334,37 @@ async fn a_yes_from_someone_whose_limit_has_since_been_cut_asks_again() {
     let _worker = shop.worker();
     chat.message(&[&id, "lacked the code, or the approvers", "One-time code"]).await;
     assert!(shop.paypal.writes().await.is_empty());
+}
+
+#[tokio::test]
+async fn slack_takes_a_command_as_people_paste_it() {
+    let chat = Chat::start(Kind::Slack).await;
+    let shop = shop_with(&[&chat], BANDS).await;
+    let agent = shop.agent().await;
+    let forms = [
+        "approve ID --code CODE",
+        "approve ID —code CODE",
+        "*approve ID CODE*",
+        "`countersign approve ID --code=CODE`",
+    ];
+    for (n, form) in forms.iter().enumerate() {
+        let id = agent.refund(DESK, &format!("3{n}.00")).await.held().id;
+        let code = chat.card(&id).await.code().unwrap();
+        chat.command(LEAD, &form.replace("ID", &id).replace("CODE", &code)).await;
+        agent.until_status(&id, "confirmed").await;
+    }
+    assert_eq!((shop.paypal.refunds().await.len(), shop.events("wrong_code").await.len()), (4, 0));
+}
+
+#[tokio::test]
+async fn a_permission_that_discord_lacks_is_named_and_loses_no_alert() {
+    let chat = Chat::start(Kind::Discord).await;
+    let shop = shop_with(&[&chat], &format!("{BANDS}[approval]\nremind_after = \"1s\"")).await;
+    for permission in ["Embed Links", "Read Message History"] {
+        chat.state().lacks = permission;
+        shop.run(&["check"]).await.exits(1).says(permission);
+    }
+    let agent = shop.agent().await;
+    let id = agent.refund(CHAIR, "80.00").await.held().id;
+    assert_eq!(chat.message(&["Still waiting", &id]).await.reply_to, None);
 }

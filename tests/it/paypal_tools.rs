@@ -41,7 +41,7 @@ async fn every_write_is_confirmed_by_its_own_proof() {
     agent
         .call("update_product", json!({"product_id": product, "operations": []}))
         .await
-        .is("failed")
+        .is("refused")
         .says("not implement");
 
     // create_invoice also sends the invoice, under a key of its own.

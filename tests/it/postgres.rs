@@ -173,8 +173,17 @@ async fn tls_is_verified_and_a_password_stays_out_of_the_file() {
     let secured = "SELECT bool_and(ssl)::text FROM pg_stat_ssl JOIN pg_stat_activity USING (pid) WHERE application_name = 'countersign'";
     assert_eq!(shop.database().await.text(secured).await, "true");
 
+    // With no issuer named, the server proves itself by knowing the password.
+    let by_name =
+        format!("{url}&sslmode=verify-ca&sslrootcert=ca.pem").replace("127.0.0.1", "localhost");
+    shop.write("key.pem", &cluster.key);
+    let with_identity = format!("{url}&sslrootcert=ca.pem&sslcert=ca.pem&sslkey=key.pem");
+    for url in [format!("{url}&sslmode=require&pgbouncer=true"), by_name, with_identity] {
+        shop.env = vec![(URL_VARIABLE, url)];
+        shop.run(&["pending"]).await.ok();
+    }
     let wrong = [
-        (format!("{url}&sslmode=require"), "certificate"),
+        (format!("{url}&sslmode=verify-full"), "certificate"),
         (format!("{url}&sslrootcert=ca.pem").replace("127.0.0.1", "localhost"), "certificate"),
         (url.replace(PASSWORD, "a-wrong-password"), "password authentication failed"),
     ];
@@ -316,4 +325,34 @@ async fn a_ledger_of_format_1_that_lives_in_it_is_migrated_there() {
     let pending = async || shop.run(&["pending"]).await.ok();
     tokio::join!(pending(), pending(), pending());
     formats::assert_it_is_whole(&shop).await;
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn a_silent_host_and_one_that_takes_no_writes_are_passed_over() {
+    let (cluster, standby) = tokio::join!(Cluster::new(), Cluster::new());
+    let mut shop = Shop::with("").await;
+    shop.postgres_url = Some(standby.url());
+    shop.sql("ALTER DATABASE postgres SET default_transaction_read_only = on").await;
+    let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let hosts = format!("@{},127.0.0.1:{},", silent.local_addr().unwrap(), standby.port);
+    shop.postgres_url = Some(cluster.url().replace('@', &hosts));
+    shop.configure(BANDS);
+    shop.agent().await.refund(LAMP, "5.00").await.is("confirmed");
+    assert_eq!(shop.paypal.refunds().await, ["5.00"]);
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL and PgBouncer"]
+async fn behind_pgbouncer_a_held_lock_still_times_out() {
+    let (cluster, mut shop) = (Cluster::new().await, Shop::with("").await);
+    let (url, _pooler) = cluster.pooler().await;
+    shop.postgres_url = Some(url);
+    shop.configure(BANDS);
+    let (one, other) = tokio::join!(shop.agent(), shop.agent());
+    one.refund(LAMP, "5.00").await.is("confirmed");
+    assert!(other.refund(LAMP, "5.00").await.replayed);
+    let _lock = shop.lock_ledger().await;
+    other.refund(LAMP, "6.00").await.says("locked");
+    assert_eq!(shop.paypal.refunds().await, ["5.00"]);
 }

@@ -20,6 +20,7 @@ pub struct Cluster {
     pub port: u16,
     /// The certificate that it shows, made out to 127.0.0.1.
     pub certificate: String,
+    pub key: String,
     folder: TempDir,
     server: Option<Child>,
 }
@@ -27,12 +28,11 @@ pub struct Cluster {
 impl Cluster {
     pub async fn new() -> Self {
         let made = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
-        // The port stands free while it is down, so it lies below those that the system hands out.
-        let is_free = |port: &u16| std::net::TcpListener::bind(("127.0.0.1", *port)).is_ok();
-        let port = std::iter::repeat_with(|| fastrand::u16(20_000..30_000)).find(is_free).unwrap();
+        let port = free_port();
         let mut cluster = Self {
             port,
             certificate: made.cert.pem(),
+            key: made.signing_key.serialize_pem(),
             folder: tempfile::tempdir().unwrap(),
             server: None,
         };
@@ -53,7 +53,7 @@ impl Cluster {
         ];
         Ran::of(cluster.program("initdb").args(setup)).await.ok();
         cluster.give("data/server.crt", Some(&cluster.certificate));
-        cluster.give("data/server.key", Some(&made.signing_key.serialize_pem()));
+        cluster.give("data/server.key", Some(&cluster.key));
         cluster.start().await;
         cluster
     }
@@ -78,6 +78,25 @@ impl Cluster {
             tokio_postgres::connect(&self.url(), tokio_postgres::NoTls).await.ok().map(drop)
         })
         .await;
+    }
+
+    /// Starts PgBouncer in transaction mode, and returns its URL.
+    pub async fn pooler(&self) -> (String, Child) {
+        let (own, port) = (self.port, free_port());
+        self.give("pooler.ini", Some(&format!(
+        "[databases]\npostgres = host=127.0.0.1 port={own} user=countersign password={PASSWORD}\n\
+         [pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\nauth_type = any\n\
+         pool_mode = transaction\nserver_round_robin = 1\n"
+    )));
+        let mut pooler = self.program("/usr/sbin/pgbouncer");
+        let pooler =
+            pooler.arg("pooler.ini").stderr(Stdio::null()).kill_on_drop(true).spawn().unwrap();
+        let url = self.url().replace(&own.to_string(), &port.to_string());
+        until("PgBouncer answers", async || {
+            tokio_postgres::connect(&url, tokio_postgres::NoTls).await.ok().map(drop)
+        })
+        .await;
+        (url, pooler)
     }
 
     /// As a crash would: connections are cut, and the next start replays the log.
@@ -120,6 +139,12 @@ impl Drop for Cluster {
     fn drop(&mut self) {
         self.server.as_ref().and_then(Child::id).inspect(|pid| signal(*pid, "QUIT"));
     }
+}
+
+/// A port stands free while its server is down, so it lies below those that the system hands out.
+fn free_port() -> u16 {
+    let is_free = |port: &u16| std::net::TcpListener::bind(("127.0.0.1", *port)).is_ok();
+    std::iter::repeat_with(|| fastrand::u16(20_000..30_000)).find(is_free).unwrap()
 }
 
 fn is_root() -> bool {

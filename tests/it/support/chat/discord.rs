@@ -151,6 +151,11 @@ fn post_message(
 ) -> Result<Value, &'static str> {
     check_message(state, &body);
     state.admit_post().map_or(Ok(()), Err)?;
+    match state.lacks {
+        "Read Message History" if body["message_reference"].is_object() => return Err("160002"),
+        "Embed Links" => return Ok(message("1", &with(body, "embeds", json!([])))),
+        _ => {}
+    }
     let id = state.add_message(body.clone(), &body["message_reference"]["message_id"], file);
     Ok(message(&id, &body))
 }

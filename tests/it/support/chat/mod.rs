@@ -99,6 +99,8 @@ pub struct State {
     pub violations: Vec<String>,
     /// What the next posts get: `429`, `500`, or one of the service's own errors.
     pub failures: VecDeque<&'static str>,
+    /// A permission that the bot does not have.
+    pub lacks: &'static str,
     pub commands: Value,
     pub connections_made: usize,
     sockets: Vec<mpsc::Sender<Value>>,

@@ -173,6 +173,12 @@ fn check_message(state: &mut State, body: &Value) {
 fn check_blocks(state: &mut State, blocks: &Value, limit: usize) {
     let blocks = blocks.as_array().unwrap();
     state.require(blocks.len() <= limit, "too many blocks");
+    let length: usize = blocks
+        .iter()
+        .filter_map(|it| it["text"]["text"].as_str())
+        .map(|it| it.chars().count())
+        .sum();
+    state.require(length < 11_000, "msg_blocks_too_long");
     for block in blocks {
         let kind = block["type"].as_str().unwrap();
         if let "header" | "section" = kind {
@@ -204,7 +210,7 @@ fn envelope(id: &str, kind: &str, payload: Value) -> Value {
 
 pub fn click(id: &str, user: &str, url: &str, card: &Message, value: &str) -> Value {
     let payload = json!({
-        "type": "block_actions", "team": {"id": "T1"}, "api_app_id": "A1", "trigger_id": id,
+        "type": "block_actions", "team": null, "api_app_id": "A1", "trigger_id": id,
         "user": {"id": user},
         "container": {"type": "message", "message_ts": card.id, "channel_id": "C500001"},
         "channel": {"id": "C500001"},
