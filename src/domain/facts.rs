@@ -40,8 +40,27 @@ pub struct Facts {
     /// When the provider is expected to stop taking the call.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub expires_at: Option<Timestamp>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sale: Option<Sale>,
+    /// The customer's latest other payments through the gateway, for whoever must decide.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub recent: Vec<(Money, Timestamp)>,
+    /// When the provider was asked, for a call that was held.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub as_of: Option<Timestamp>,
     /// Why some are missing.
     pub gap: Option<String>,
+}
+
+/// Who bought what. A buyer has typed some of it, so it is outside text.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Sale {
+    pub name: Option<String>,
+    pub email: Option<String>,
+    pub items: Option<String>,
+    pub order: Option<String>,
+    pub invoice: Option<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -63,6 +82,7 @@ impl Facts {
     pub fn recall(&mut self, earlier: &Self) {
         self.customer = self.customer.take().or(earlier.customer.clone());
         self.captured_at = self.captured_at.or(earlier.captured_at);
+        self.sale = self.sale.take().or(earlier.sale.clone());
     }
 
     pub fn left(&self) -> Option<Money> {
@@ -76,19 +96,41 @@ impl Facts {
 
     /// The facts in words, one to a line.
     pub fn lines(&self, now: Timestamp) -> Vec<String> {
-        let age = self
-            .captured_at
-            .map(|at| format!(", {} days ago", now.duration_since(at).as_hours() / 24));
+        let days = |at: Timestamp| match now.duration_since(at).as_hours() / 24 {
+            ..=0 => "in the last day".to_owned(),
+            1 => "1 day ago".to_owned(),
+            days => format!("{days} days ago"),
+        };
+        let age = self.captured_at.map(|at| format!(", {}", days(at)));
+        let Sale { name, email, items, order, .. } = self.sale.clone().unwrap_or_default();
+        let who = Vec::from_iter([name, email].into_iter().flatten()).join(", ");
+        let who = Some(who).filter(|it| !it.is_empty()).or(self.customer.clone());
+        let order = order.map(|id| format!(" (order {id})")).unwrap_or_default();
+        let recent = Vec::from_iter(
+            self.recent.iter().map(|(amount, at)| format!("{amount} {}", days(*at))),
+        )
+        .join("; ");
+        let has_recent = self.as_of.is_some() && self.customer.is_some();
         let lines = [
+            who.map(|who| format!("Customer {who}")),
+            items.map(|items| format!("Bought {items}{order}")),
             self.captured.map(|captured| format!("Captured {captured}{}", age.unwrap_or_default())),
             self.refunded
                 .zip(self.left())
                 .map(|(refunded, left)| format!("Refunded so far {refunded}, which leaves {left}")),
             self.at_stake.map(|amount| format!("At stake {amount}")),
-            self.customer.as_ref().map(|customer| format!("Customer {customer}")),
+            has_recent.then(|| {
+                format!(
+                    "Their refunds through the gateway in 90 days: {}",
+                    if recent.is_empty() { "none" } else { &recent }
+                )
+            }),
             self.disputed
                 .map(|is| if is { "It has an OPEN DISPUTE" } else { "No open dispute" }.to_owned()),
             self.gap.as_ref().map(|gap| format!("Some facts could not be had: {gap}")),
+            self.as_of.map(|at| {
+                format!("As the provider had it at {at:.0}, with what the gateway has paid since")
+            }),
         ];
         lines.into_iter().flatten().collect()
     }

@@ -27,12 +27,16 @@ impl Intent {
             (*call, self.is_abridged) = (Call::new(&call.upstream, &call.tool, Value::Null), true);
         }
         self.result = None;
+        if self.is_abridged {
+            self.request.original.iter_mut().for_each(|it| it.call.arguments = Value::Null);
+        }
     }
 
     /// Erases what may be personal, and keeps what repeats, budgets and finance rest on.
     pub fn prune(&mut self) {
-        let Request { call, facts, reason, .. } = &mut self.request;
+        let Request { call, facts, reason, original, .. } = &mut self.request;
         *call = Call::new(&call.upstream, &call.tool, Value::Null);
+        original.iter_mut().for_each(|it| it.call = call.clone());
         *facts = facts.take().map(|facts| Facts { customer: facts.customer, ..Facts::default() });
         (*reason, self.note, self.result, self.recovery.evidence) = (None, None, None, None);
         (self.findings, self.is_pruned) = (Vec::new(), true);

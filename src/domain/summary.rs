@@ -1,9 +1,11 @@
 //! An intent's state in plain words and figures, the same for agents, chat and terminals.
 
 use crate::domain::{
+    facts::Sale,
+    finding::{Finding, Kind, decisive},
     intent::{Intent, Status},
     person::Approval,
-    text::{clipped, visible},
+    text::{clipped, sentence, visible},
 };
 
 impl Intent {
@@ -31,6 +33,80 @@ impl Intent {
             Status::Failed => "Failed".to_owned(),
             Status::Unknown => "Sent, but the outcome is unknown".to_owned(),
         }
+    }
+
+    /// Where it stands, and why a yes has not been enough.
+    pub fn standing(&self) -> String {
+        match self.status() {
+            Status::AwaitingApproval if !self.approvals.is_empty() => {
+                "It needs a second person.".to_owned()
+            }
+            Status::AwaitingApproval if self.round == 1 => "It waits for a person.".to_owned(),
+            Status::AwaitingApproval => format!("It needs a fresh yes. {}", self.why()),
+            Status::Refused => format!("Refused. {}", self.why()),
+            _ => format!("{}. {}", self.summary(), self.effect()),
+        }
+    }
+
+    pub fn has_run(&self) -> bool {
+        matches!(self.status(), Status::Confirmed | Status::Pending)
+    }
+
+    /// One sentence on what has stopped it. What is out of the ordinary comes first.
+    pub fn why(&self) -> String {
+        let mut findings: Vec<&Finding> = decisive(&self.findings).collect();
+        findings.sort_by_key(|it| matches!(it.kind(), Kind::Rule | Kind::Unmatched));
+        sentence(&Vec::from_iter(findings.iter().map(|it| visible(&it.message))).join("; "))
+    }
+
+    pub fn sale(&self) -> Sale {
+        self.request.facts.as_ref().and_then(|it| it.sale.clone()).unwrap_or_default()
+    }
+
+    /// Who gets the money, as far as that is known.
+    pub fn party(&self) -> Option<String> {
+        let (Sale { name, email, .. }, call) = (self.sale(), &self.request.call);
+        name.or(email).or(call.resolved.get("recipient").and_then(|it| it.as_str()).map(visible))
+    }
+
+    /// The amount, the tool and who it is for, as in `80.00 USD create_refund for Maria Garcia`.
+    pub fn title(&self) -> String {
+        self.request.headline()
+            + &self.party().map(|it| format!(" for {}", clipped(&it, 40))).unwrap_or_default()
+    }
+
+    pub fn lowering(&self) -> Option<String> {
+        let (from, to) = (self.request.original.as_ref()?.amount, self.request.amount?);
+        Some(format!("A person lowered the amount from {from} to {to}."))
+    }
+
+    /// What is known of a call whose outcome is not, and what a person can do about that.
+    pub fn doubts(&self) -> Vec<String> {
+        let (Some(claim), request) = (&self.claim, &self.request) else { return Vec::new() };
+        let target = request.target.as_ref().map(|it| format!(" on {it}")).unwrap_or_default();
+        let may_settle =
+            self.recovery.next_look.is_some() && (claim.keyed || request.facts.is_some());
+        let lines = [
+            Some(format!(
+                "it was sent at {:.0}, and nothing has proved success or failure",
+                claim.at
+            )),
+            self.note.as_deref().map(visible),
+            self.recovery.evidence.clone(),
+            Some(
+                if may_settle {
+                    "the gateway is still asking the provider, so it may settle by itself"
+                } else {
+                    "it will not settle by itself"
+                }
+                .to_owned(),
+            ),
+            Some(format!(
+                "at the provider, look for {}{target} made at about that time",
+                request.headline()
+            )),
+        ];
+        lines.iter().flatten().map(|line| sentence(line)).collect()
     }
 
     /// How long it waited until a person approved or denied it.

@@ -21,6 +21,9 @@ struct Sale {
     #[serde(default = "wire::new_id")]
     capture: String,
     payer: String,
+    /// The buyer's own name. Without it they have none.
+    name: Option<String>,
+    invoice: Option<String>,
     amount: Money,
     #[serde(default)]
     item: String,
@@ -63,6 +66,13 @@ pub fn order(records: &Records, sale: &Value, now: Timestamp) -> Handled {
         "payer": {"payer_id": payer_id, "email_address": format!("{}@example.com", sale.payer)},
         "purchase_units": [{"reference_id": "default", "description": sale.item, "amount": wire::amount_json(sale.amount)}],
     });
+    if let Some(name) = &sale.name {
+        let (given, surname) = name.split_once(' ').unwrap_or((name, ""));
+        order["payer"]["name"] = json!({"given_name": given, "surname": surname});
+    }
+    if let Some(invoice) = sale.invoice {
+        order["purchase_units"][0]["invoice_id"] = invoice.into();
+    }
     if let (Some(source), Some(fields)) = (sale.payment_source, order.as_object_mut()) {
         fields.remove("payer");
         fields.insert("payment_source".to_owned(), source);

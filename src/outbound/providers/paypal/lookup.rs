@@ -13,8 +13,8 @@ use super::{
     search::{REFUND, SEARCH_SCOPE},
 };
 use crate::domain::{
-    Facts, Lookup, Outcome, Period, Problem, Reading, Refund, clipped, reconcile::Statement,
-    sentence, sha256, visible,
+    Facts, Lookup, Outcome, Period, Problem, Reading, Refund, clipped, facts::Sale,
+    reconcile::Statement, sentence, sha256, visible,
 };
 use crate::gate::Provider;
 
@@ -24,6 +24,7 @@ const ORDERS: &str = "/v2/checkout/orders";
 const DISPUTES: &str = "/v1/customer/disputes";
 /// An order can be captured for this long after its buyer was sent to PayPal.
 const ORDER_LIFE: Period = Period::hours(3);
+const MAX_TEXT_CHARS: usize = 140;
 const NEEDED_SCOPES: [(&str, &str); 3] = [
     ("payments/refund", "Refunds"),
     ("payments/payment/authcapture", "Accept payments"),
@@ -40,6 +41,17 @@ impl Provider for Api {
                 Lookup::Dispute => {
                     let dispute = self.get_one(DISPUTES, target).await?;
                     facts.at_stake = Some(money(&dispute["dispute_amount"])?);
+                    let (buyer, items) = (
+                        &dispute["disputed_transactions"][0]["buyer"],
+                        &dispute["disputed_transactions"][0]["items"],
+                    );
+                    facts.customer = id(&buyer["payer_id"]).ok();
+                    facts.sale = Some(Sale {
+                        name: text(&buyer["name"]),
+                        email: text(&buyer["email"]),
+                        items: text(&items[0]["item_description"]),
+                        ..Sale::default()
+                    });
                     Ok(())
                 }
                 Lookup::Order => self.about_order(target, &mut facts).await,
@@ -98,7 +110,8 @@ impl Provider for Api {
 impl Api {
     /// A capture does not say what has been refunded or by whom it was paid. Its order does.
     async fn about_capture(&self, id: &str, facts: &mut Facts) -> anyhow::Result<()> {
-        let Facts { captured, captured_at, refunds, customer, merchant, disputed, .. } = facts;
+        let Facts { captured, captured_at, refunds, customer, merchant, disputed, sale, .. } =
+            facts;
         let payment = async {
             let capture = self.get_one(CAPTURES, id).await?;
             *captured = Some(money(&capture["amount"])?);
@@ -107,7 +120,7 @@ impl Api {
             let order_id = capture["supplementary_data"]["related_ids"]["order_id"].as_str();
             let order_id = order_id.context("the capture belongs to no order")?;
             let order = self.get_one(ORDERS, order_id).await?;
-            *customer = payer(&order);
+            (*customer, *sale) = (payer(&order), Some(sale_in(&order)));
             *refunds = Some(refunds_of(&order, &capture)?);
             anyhow::Ok(())
         };
@@ -123,7 +136,7 @@ impl Api {
 
     async fn about_order(&self, id: &str, facts: &mut Facts) -> anyhow::Result<()> {
         let order = self.get_one(ORDERS, id).await?;
-        facts.customer = payer(&order);
+        (facts.customer, facts.sale) = (payer(&order), Some(sale_in(&order)));
         facts.expires_at = time(&order["create_time"]).ok().map(|made| ORDER_LIFE.after(made));
         let amounts = items(&order["purchase_units"])
             .map(|unit| money(&unit["amount"]))
@@ -156,6 +169,44 @@ fn refunds_of(order: &Value, capture: &Value) -> anyhow::Result<Vec<Refund>> {
         }
     }
     Ok(refunds)
+}
+
+fn sale_in(order: &Value) -> Sale {
+    let (source, unit) = (&order["payment_source"], &order["purchase_units"][0]);
+    let people = [&order["payer"], &source["paypal"], &source["venmo"], &source["card"]];
+    let joined = |parts: Vec<String>, between| {
+        Some(clipped(&parts.join(between), MAX_TEXT_CHARS)).filter(|it| !it.is_empty())
+    };
+    let name_of = |it: &Value| {
+        joined(
+            [&it["name"], &it["name"]["given_name"], &it["name"]["surname"]]
+                .into_iter()
+                .filter_map(text)
+                .collect(),
+            " ",
+        )
+    };
+    let item = |it: &Value| match text(&it["quantity"]).filter(|count| count != "1") {
+        Some(count) => Some(format!("{count} × {}", text(&it["name"])?)),
+        None => text(&it["name"]),
+    };
+    let bought =
+        items(&order["purchase_units"]).flat_map(|unit| items(&unit["items"])).filter_map(item);
+    Sale {
+        name: people.into_iter().find_map(name_of).or(text(&unit["shipping"]["name"]["full_name"])),
+        email: people.into_iter().find_map(|it| text(&it["email_address"])),
+        items: joined(bought.collect(), ", ").or(text(&unit["description"])),
+        order: text(&order["id"]),
+        invoice: text(&unit["invoice_id"]),
+    }
+}
+
+fn text(value: &Value) -> Option<String> {
+    value
+        .as_str()
+        .map(str::trim)
+        .filter(|it| !it.is_empty())
+        .map(|it| visible(&clipped(it, MAX_TEXT_CHARS)))
 }
 
 /// Returns the payer's id. Their email address is never used, since this outlives `prune`.
