@@ -1,9 +1,11 @@
 //! Reads and validates the `[channels.*]` tables.
 
+use std::collections::BTreeSet;
+
 use serde::Deserialize;
 
 use super::{ConfigError, Secret, Setting, Source};
-use crate::domain::{Approver, ChatId, Problem, Service};
+use crate::domain::{Approver, ChatId, Money, Problem, Service, money::Limit};
 use crate::system::http::Address;
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
@@ -30,6 +32,16 @@ pub struct ChatTable {
     pub channel: Option<ChatId>,
     pub webhook_url: Option<Secret>,
     pub api_url: Option<Address>,
+    #[serde(default)]
+    pub routes: Vec<ChatRoute>,
+}
+
+/// Calls for more than this go to another channel.
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ChatRoute {
+    pub above: Limit,
+    channel: ChatId,
 }
 
 impl ChannelTables {
@@ -59,6 +71,24 @@ impl ChannelTables {
 }
 
 impl ChatTable {
+    /// The route with the highest amount that this one is above, or else the table's own channel.
+    pub fn channel_for(&self, amount: Option<Money>) -> &str {
+        let above = |route: &&ChatRoute| Some(route.above.in_currency(amount?.currency())?.minor());
+        let routes = self
+            .routes
+            .iter()
+            .filter(|it| amount.is_some_and(|amount| it.above.is_exceeded_by(amount)));
+        routes
+            .max_by_key(above)
+            .map(|it| &it.channel)
+            .or(self.channel.as_ref())
+            .map_or("", |it| &it.0)
+    }
+
+    pub fn channels(&self) -> BTreeSet<&str> {
+        self.routes.iter().map(|it| &it.channel).chain(&self.channel).map(|it| &*it.0).collect()
+    }
+
     fn fault(&self, service: Service, approvers: &[Approver]) -> Option<(&'static str, Problem)> {
         let fault = |key, cause: &str, fix: &str| Some((key, Problem::new(cause, fix)));
         let is_slack = service == Service::Slack;
@@ -66,8 +96,10 @@ impl ChatTable {
             return fault("app_token", "Discord has no app token", "remove it");
         }
         if self.webhook_url.is_some() {
-            let has_bot_keys =
-                self.bot_token.is_some() || self.app_token.is_some() || self.channel.is_some();
+            let has_bot_keys = self.bot_token.is_some()
+                || self.app_token.is_some()
+                || self.channel.is_some()
+                || !self.routes.is_empty();
             let fix = "keep webhook_url alone for notices only, or remove it to use the bot";
             return fault("webhook_url", "this table sets up both a webhook and a bot", fix)
                 .filter(|_| has_bot_keys);

@@ -116,6 +116,13 @@ impl Config {
             bots: file.channels.bots(),
             approvers: file.approvers,
             payees: file.payees,
+            routes: file
+                .channels
+                .chats()
+                .flat_map(|(_, it)| &it.routes)
+                .map(|it| it.above.clone())
+                .collect(),
+            profiles: upstreams.iter().map(|it| (it.name.clone(), it.profile.clone())).collect(),
             strict_upstreams: strict.map(|it| it.name.clone()).collect(),
             upstreams: upstreams.iter().map(|it| (it.name.clone(), it.terms())).collect(),
             ..Policy::new(file.rules, file.budgets)
@@ -167,8 +174,10 @@ impl Config {
     /// Returns the edited policy with the running upstreams and channels. Otherwise an edit could
     /// switch codes off, and silence its own announcement.
     pub fn policy_after_edit(&self, edited: &Self) -> Policy {
-        let Policy { channels, bots, upstreams, .. } = Policy::clone(&self.policy);
-        Policy { channels, bots, upstreams, ..Policy::clone(&edited.policy) }.recorded()
+        let Policy { channels, bots, upstreams, profiles, routes, .. } =
+            Policy::clone(&self.policy);
+        Policy { channels, bots, upstreams, profiles, routes, ..Policy::clone(&edited.policy) }
+            .recorded()
     }
 
     /// Lists the edited tables that a running gateway does not pick up.

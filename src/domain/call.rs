@@ -134,6 +134,16 @@ pub struct Request {
     pub idempotency_key: Option<String>,
     /// The agent's own words for the approver.
     pub reason: Option<String>,
+    /// What the agent asked for, if a person has lowered the amount since.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub original: Option<Original>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Original {
+    pub call: Call,
+    pub hash: String,
+    pub amount: Money,
 }
 
 impl Request {
@@ -155,6 +165,7 @@ impl Request {
             facts: None,
             idempotency_key: None,
             reason: None,
+            original: None,
         }
     }
 
@@ -167,11 +178,24 @@ impl Request {
         self.target.as_ref().map(|target| target.to_uppercase())
     }
 
-    /// Its own hash, and that of the call which first asked for the input that this one brings.
+    /// The call as its agent made it, and that call's hash.
+    pub fn asked(&self) -> (&Call, &str) {
+        self.original.as_ref().map_or((&self.call, &self.hash), |it| (&it.call, &it.hash))
+    }
+
+    /// The hash that its agent asked for, and that of the call which first asked for the input that this one brings.
     pub fn hashes(&self) -> [String; 2] {
-        let has_input = !self.call.input.is_empty();
-        let first = has_input.then(|| Call { input: Object::new(), ..self.call.clone() }.hash());
-        [self.hash.clone(), first.unwrap_or_else(|| self.hash.clone())]
+        let (call, hash) = self.asked();
+        let first =
+            (!call.input.is_empty()).then(|| Call { input: Object::new(), ..call.clone() }.hash());
+        [hash.to_owned(), first.unwrap_or_else(|| hash.to_owned())]
+    }
+
+    /// Whether the two have one amount, as they were asked for or as they have been lowered.
+    pub fn shares_amount_with(&self, other: &Self) -> bool {
+        let amounts =
+            |it: &Self| [it.amount, it.original.as_ref().map_or(it.amount, |it| Some(it.amount))];
+        amounts(self).iter().any(|amount| amounts(other).contains(amount))
     }
 
     pub fn customer(&self) -> Option<&str> {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::domain::parse::keywords;
+use crate::domain::{money::Money, parse::keywords};
 
 const UNSURE: &str = ":unsure";
 
@@ -147,8 +147,15 @@ impl Finding {
         self
     }
 
+    /// Whether it refuses an amount that is too large by itself. A wrong currency is a slip, and a
+    /// full budget is routine.
     pub fn refuses_the_amount(&self) -> bool {
-        self.verdict == Verdict::Refuse && self.compared.contains_key("amount")
+        let money = |name: &str| self.compared.get(name)?.parse::<Money>().ok();
+        let compared = money("amount").zip(money("limit").or(money("left")));
+        self.verdict == Verdict::Refuse
+            && compared.is_some_and(|(amount, most)| {
+                amount.currency() == most.currency() && !amount.is_within(most)
+            })
     }
 
     pub fn agent_message(&self) -> &str {

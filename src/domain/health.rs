@@ -88,7 +88,7 @@ impl Part {
         let is_lasting = !(self.since..ANNOUNCED_AFTER.after(self.since)).contains(&now);
         let is_told_otherwise =
             matches!(self.kind, PartKind::Halt | PartKind::Configuration | PartKind::Gateway);
-        self.is_faulty() && is_lasting && !is_told_otherwise
+        self.is_faulty() && (is_lasting || self.kind == PartKind::Breaker) && !is_told_otherwise
     }
 
     /// The cause, what it does to calls, and the fix, as sentences. It is empty for a part that is well.

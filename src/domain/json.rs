@@ -165,6 +165,16 @@ impl Path {
         found.filter(|value| !value.is_null())
     }
 
+    /// Makes objects on the way. It is `None` if something else stands there.
+    pub fn set(&self, root: &mut Value, value: Value) -> Option<()> {
+        *self.0.split('.').try_fold(root, |place, step| match place {
+            Value::Array(items) => items.get_mut(step.parse::<usize>().ok()?),
+            Value::Object(_) | Value::Null => Some(&mut place[step]),
+            _ => None,
+        })? = value;
+        Some(())
+    }
+
     /// This is false only if a JSON Schema plainly rules this path out.
     pub fn may_be_in(&self, mut schema: &Value) -> bool {
         for step in self.0.split('.') {

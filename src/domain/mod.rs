@@ -2,6 +2,7 @@
 
 pub mod account;
 pub mod audit;
+pub mod batch;
 pub mod call;
 pub mod code;
 pub mod digest;
@@ -37,6 +38,7 @@ pub use self::{
         Event, Head, Header, Keys, Place, Proven, PublicKey, Signer, Subject, Tree, Trust,
         Verified, Verifier,
     },
+    batch::Batch,
     call::{Access, Call, Request},
     code::{Code, MAX_TRIES},
     digest::sha256,
@@ -57,7 +59,7 @@ pub use self::{
     pin::Pin,
     policy::{
         ApprovalSettings, Approver, Budget, BudgetScope, ChatId, Halt, History, Inventory, Limits,
-        Lint, NotAllowed, Payee, Per, Policy, Preview, Rule, Usage, people_needed, trips_breaker,
+        Lint, NotAllowed, Payee, Per, Policy, Preview, Rule, Trip, Usage, people_needed,
     },
     problem::Problem,
     profile::{Profile, Reading, ToolTraits},

@@ -97,6 +97,50 @@ impl Money {
         }
     }
 
+    /// Reads what a person types where the currency is known: `40`, `40,00`, `$40` or `1.000,50 EUR`.
+    pub fn from_typed(text: &str, currency: Currency) -> Result<Self, Problem> {
+        let wrong = |why: &str| {
+            let example = Self { minor: 4000, currency }.decimal();
+            Problem::new(
+                format!("{} {why}", quoted(text)),
+                format!("write the amount in {currency}, as in {example}"),
+            )
+        };
+        let number = text.trim_matches(|c: char| !c.is_ascii_digit() && !".,-".contains(c));
+        let symbol = iso_currency::Currency::from_code(currency.code).map(|it| it.symbol().symbol);
+        let is_ours = |unit: &str| {
+            unit.eq_ignore_ascii_case(currency.code)
+                || symbol.as_ref().is_some_and(|it| it.ends_with(unit))
+        };
+        let (before, after) = text
+            .split_once(number)
+            .filter(|_| !number.is_empty())
+            .ok_or_else(|| wrong("is not an amount"))?;
+        if !is_ours(before.trim()) || !is_ours(after.trim()) {
+            return Err(wrong(&format!("is not in {currency}")));
+        }
+        let plain = match number
+            .rfind(['.', ','])
+            .map(|at| (&number[..at], &number[at..=at], &number[at + 1..]))
+        {
+            None => number.to_owned(),
+            Some((whole, _, rest))
+                if rest.len() == 3 && whole.bytes().all(|it| it.is_ascii_digit()) =>
+            {
+                return Err(wrong("reads differently by country"));
+            }
+            Some((whole, point, fraction)) => {
+                let mut groups = whole.split(if point == "." { ',' } else { '.' });
+                let is_grouped = groups.clone().skip(1).all(|it| it.len() == 3);
+                format!(
+                    "{}.{fraction}",
+                    if is_grouped { groups.by_ref().collect() } else { whole.to_owned() }
+                )
+            }
+        };
+        Self::from_decimal(&plain, currency)
+    }
+
     pub fn minor(self) -> i64 {
         self.minor
     }
@@ -160,6 +204,16 @@ impl FromStr for Money {
     }
 }
 
+/// Adds amounts up, to one sum for each currency.
+pub fn sums(amounts: impl IntoIterator<Item = Money>) -> Vec<Money> {
+    let mut sums = std::collections::BTreeMap::new();
+    for amount in amounts {
+        let sum = sums.entry(amount.currency.code).or_insert(Money::zero(amount.currency));
+        sum.minor = sum.minor.saturating_add(amount.minor);
+    }
+    sums.into_values().collect()
+}
+
 impl fmt::Display for Money {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(&format!("{} {}", self.decimal(), self.currency))
@@ -174,6 +228,11 @@ pub struct Limit(List<Money>);
 impl Limit {
     pub fn in_currency(&self, currency: Currency) -> Option<Money> {
         self.0.iter().copied().find(|amount| amount.currency == currency)
+    }
+
+    /// This is false in a currency that the limit does not name.
+    pub fn is_exceeded_by(&self, amount: Money) -> bool {
+        self.in_currency(amount.currency).is_some_and(|limit| !amount.is_within(limit))
     }
 
     pub fn amounts(&self) -> &[Money] {
@@ -217,6 +276,34 @@ mod tests {
         }
         for typed in ["$25", "25.0", "1,000 USD", "1.000 EUR", "5.5 JPY", "US25D", "USD", "5 XAU"] {
             assert!(typed.parse::<Money>().is_err(), "{typed}");
+        }
+    }
+
+    #[test]
+    fn a_typed_amount_is_read_only_where_it_is_beyond_doubt() {
+        let read =
+            |typed| Money::from_typed(typed, "USD".parse().unwrap()).ok().map(Money::decimal);
+        for typed in ["40", "40,00", "$40", " 40.0 usd", "USD 40", "40$"] {
+            assert_eq!(read(typed).as_deref(), Some("40.00"), "{typed}");
+        }
+        for typed in ["1,000.50", "1.000,50", "$1000,5"] {
+            assert_eq!(read(typed).as_deref(), Some("1000.50"), "{typed}");
+        }
+        for typed in [
+            "",
+            "$",
+            "€40",
+            "40 EUR",
+            "1,000",
+            "40.001",
+            "40.0001",
+            "-40",
+            "4,0.00",
+            "40%",
+            "4 0",
+            "1.000.000",
+        ] {
+            assert_eq!(read(typed), None, "{typed}");
         }
     }
 

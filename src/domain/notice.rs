@@ -9,6 +9,14 @@ use crate::domain::{code::Code, health::Part, intent::Intent};
 pub enum Notice {
     /// An intent waits for approval. It comes with a code.
     Approval,
+    /// The facts about an intent that waits have changed. Its message is rewritten, with another code.
+    Refresh,
+    /// A set of intents waits for approval, and comes with its code. Or it has been decided.
+    Batch { key: String },
+    /// The calls of a burst have changed. They share one message, which has no code.
+    Burst { key: String },
+    /// An intent's outcome is unknown, and people can settle it in chat. It comes with a code.
+    Unknown,
     /// Someone at a terminal wants to declare an intent failed. It comes with a code.
     Resolution,
     /// Someone at a terminal wants to lift a halt. It comes with a code.
@@ -48,6 +56,12 @@ pub struct OutgoingNotice {
     pub code: Option<Code>,
     /// This channel's messages for the intent, oldest first.
     pub messages: Vec<String>,
+    /// The intents of a set or a burst.
+    pub members: Vec<Intent>,
+    /// The ids, on this channel's service, of the people who should look.
+    pub mentions: Vec<String>,
+    /// The provider's own page about the intent.
+    pub link: Option<String>,
 }
 
 /// What a channel reports when it has taken a notice.
@@ -60,10 +74,28 @@ pub struct Receipt {
 }
 
 impl OutgoingNotice {
+    pub fn new(id: String, notice: Notice) -> Self {
+        Self {
+            id,
+            attempt: 1,
+            notice,
+            intent: None,
+            code: None,
+            messages: Vec::new(),
+            members: Vec::new(),
+            mentions: Vec::new(),
+            link: None,
+        }
+    }
+
     /// The terminal command that uses this notice's code.
     pub fn command(&self) -> Option<String> {
         let words = match (&self.notice, &self.intent) {
             (Notice::Approval, Some(intent)) => format!("approve {}", intent.id),
+            (Notice::Batch { .. }, _) => self
+                .members
+                .iter()
+                .fold("approve".to_owned(), |words, it| format!("{words} {}", it.id)),
             (Notice::Resolution, Some(intent)) => format!("resolve {} failed", intent.id),
             (Notice::Resumption { agent: Some(agent) }, _) => format!("resume --agent {agent}"),
             (Notice::Resumption { agent: None }, _) => "resume".to_owned(),

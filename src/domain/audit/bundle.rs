@@ -249,7 +249,11 @@ fn check_call(line: &Line) -> Result<(), &'static str> {
         (&line.body, |name: &str| Some(&line.attached.as_ref()?.get(name)?["value"]));
     let is_passed = matches!(
         Event::of(body),
-        Some(Event::Read | Event::Became(Status::Submitted | Status::AwaitingApproval))
+        Some(
+            Event::Read
+                | Event::Lowered
+                | Event::Became(Status::Submitted | Status::AwaitingApproval)
+        )
     );
     let Some(arguments) = attached("arguments").filter(|_| is_passed) else { return Ok(()) };
     let mut call =

@@ -28,6 +28,8 @@ pub fn particulars(entry: &Value) -> String {
         ("code_from", "with a code from"),
         ("channel", "to"),
         ("provider_id", "as"),
+        ("lowered_from", "from"),
+        ("batch", "in the set"),
         ("tries_left", "tries left:"),
         ("before", "calls that ended before"),
     ];

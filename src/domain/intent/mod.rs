@@ -62,6 +62,9 @@ pub struct Intent {
     /// It has been `failed` with no proof, so its agent may believe that and yet it may have paid.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_suspect: bool,
+    /// It was denied as a likely attack.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub looks_like_attack: bool,
     /// Whether `prune` has erased what the call said, and what came of it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_pruned: bool,
@@ -111,6 +114,7 @@ impl Intent {
             card: None,
             result: None,
             is_suspect: false,
+            looks_like_attack: false,
             is_pruned: false,
             is_abridged: false,
         }

@@ -34,7 +34,7 @@ pub fn classify<'a>(
         Some(_) => it.has_key_of(request) && it.asked_for(request) && !it.is_continued_by(request),
         None => {
             let is_recent = !it.status.is_final() || it.changed_at >= since;
-            it.is_of_agent(request) && it.request.hash == request.hash && is_recent
+            it.is_of_agent(request) && it.has_hash(&request.hash) && is_recent
         }
     };
     // The agent must hear of one that moved money before any that did not.
@@ -63,9 +63,10 @@ pub fn look_alikes(
     live.sort_by_key(|it| (it.status.is_waiting(), Reverse(it.changed_at)));
     let hashes = request.hashes();
     let look_alike = |it: &&Intent| {
-        let is_exact = it.has_key_of(request) || hashes.contains(&it.request.hash);
+        let is_exact = it.has_key_of(request) || hashes.iter().any(|hash| it.has_hash(hash));
         let is_alike = it.is_on_target_of(request)
-            && (&it.request.call.tool, it.request.amount) == (&request.call.tool, request.amount);
+            && it.request.call.tool == request.call.tool
+            && it.request.shares_amount_with(request);
         // An agent that was told of a failure can retry at any time, so that call is never forgotten.
         let is_recent = it.changed_at >= since || (is_exact && it.is_suspect);
         let (kind, state) = match it.status {
@@ -126,6 +127,11 @@ impl Intent {
             && (ours.account == request.account || ours.call.upstream == request.call.upstream)
     }
 
+    /// A lowered call answers for the one that was asked for, too.
+    fn has_hash(&self, hash: &str) -> bool {
+        self.request.hash == hash || self.request.asked().1 == hash
+    }
+
     fn has_key_of(&self, request: &Request) -> bool {
         let key = &request.idempotency_key;
         key.is_some() && self.request.idempotency_key == *key && self.is_of_agent(request)
@@ -136,12 +142,13 @@ impl Intent {
     fn asked_for(&self, request: &Request) -> bool {
         let asked =
             |call: &Call| (call.upstream.clone(), call.tool.clone(), call.arguments.clone());
-        self.request.hash == request.hash || asked(&self.request.call) == asked(&request.call)
+        let (call, hash) = request.asked();
+        self.has_hash(hash) || asked(self.request.asked().0) == asked(call)
     }
 
     /// Its upstream asked for input, which `request` brings. A person decides on every such call.
     fn is_continued_by(&self, request: &Request) -> bool {
-        let has_input = !request.call.input.is_empty() && self.request.hash != request.hash;
+        let has_input = !request.call.input.is_empty() && !self.has_hash(&request.hash);
         has_input && self.status == Status::Unknown && self.question().is_some()
     }
 }

@@ -31,6 +31,8 @@ pub struct ApprovalSettings {
     pub lookalike_window: Period,
     /// `countersign_status` marks its answer as an error while the call has not ended.
     pub waiting_is_error: bool,
+    /// With this many like calls waiting, further ones share one message in chat. Zero turns that off.
+    pub group_after: u32,
 }
 
 impl Default for ApprovalSettings {
@@ -44,6 +46,7 @@ impl Default for ApprovalSettings {
             retry_window: Period::seconds(30 * 60),
             lookalike_window: Period::hours(24),
             waiting_is_error: true,
+            group_after: 3,
         }
     }
 }

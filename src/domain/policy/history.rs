@@ -100,9 +100,3 @@ impl Policy {
         findings.into_iter().chain(halt).chain(history.pin.clone()).collect()
     }
 }
-
-pub fn trips_breaker(intent: &Intent) -> bool {
-    intent.status() == Status::Denied
-        || (intent.status() == Status::Refused
-            && intent.findings.iter().any(Finding::refuses_the_amount))
-}

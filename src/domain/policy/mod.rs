@@ -6,6 +6,7 @@ mod budget;
 mod condition;
 mod describe;
 mod history;
+mod holding;
 mod lint;
 mod payee;
 mod rule;
@@ -14,7 +15,7 @@ mod scope;
 #[cfg(test)]
 mod tests;
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use jiff::Timestamp;
 use serde::Serialize;
@@ -25,11 +26,11 @@ pub use self::{
     approver::{Approver, ChatId, NotAllowed},
     budget::{Budget, BudgetScope, Counts, Per, Usage},
     condition::Condition,
-    history::{Halt, History, trips_breaker},
+    history::{Halt, History},
     lint::{Inventory, Lint},
     payee::Payee,
     rule::Rule,
-    safeguards::Limits,
+    safeguards::{Limits, Trip},
 };
 use crate::domain::{
     call::{Access, Request},
@@ -37,8 +38,9 @@ use crate::domain::{
     finding::{Decision, Finding, Kind, Verdict},
     intent::{Intent, Repeat, classify, complete_facts},
     json::without_blanks,
+    money::Limit,
     person::Service,
-    profile::ToolTraits,
+    profile::{Profile, ToolTraits},
     text::{pretty_json, quoted},
 };
 
@@ -70,6 +72,12 @@ pub struct Policy {
     pub strict_upstreams: Vec<String>,
     /// The settings of each upstream that bear on a decision, for the record.
     pub upstreams: BTreeMap<String, Value>,
+    /// Each upstream's profile, whose digest is in `upstreams`.
+    #[serde(skip)]
+    pub profiles: BTreeMap<String, Arc<Profile>>,
+    /// The amounts above which a chat has another channel.
+    #[serde(skip)]
+    pub routes: Vec<Limit>,
 }
 
 impl Policy {

@@ -7,19 +7,53 @@ use crate::domain::{
     call::{Access, Request},
     facts::Facts,
     finding::{Finding, Kind, Verdict},
-    parse::Period,
+    intent::{Intent, Status},
+    parse::{List, Period, keywords},
 };
+
+keywords! {
+    pub enum Trip {
+        /// A call was refused because its amount is too large.
+        Amount = "amount",
+        Denial = "denial",
+        /// A call was denied as suspicious, or by wrong codes.
+        Suspicious = "suspicious",
+    }
+}
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Limits {
     pub held_per_agent: Option<u32>,
     pub calls_per_minute: Option<u32>,
-    /// How long an agent's writes go to a person after one was denied, or refused for its amount.
+    /// How long an agent's writes go to a person once it has tripped its breaker.
     pub breaker: Option<Period>,
+    breaker_on: List<Trip>,
 }
 
 impl Limits {
+    pub fn trips_on(&self, trip: Trip) -> bool {
+        if self.breaker_on.is_empty() {
+            trip != Trip::Suspicious
+        } else {
+            self.breaker_on.contains(&trip)
+        }
+    }
+
+    pub fn is_tripped_by(&self, intent: &Intent) -> bool {
+        match intent.status() {
+            Status::Denied => {
+                self.trips_on(Trip::Denial)
+                    || (intent.looks_like_attack && self.trips_on(Trip::Suspicious))
+            }
+            Status::Refused => {
+                self.trips_on(Trip::Amount)
+                    && intent.findings.iter().any(Finding::refuses_the_amount)
+            }
+            _ => false,
+        }
+    }
+
     pub fn rate_finding(&self, calls_this_minute: i64) -> Option<Finding> {
         let limit = self.calls_per_minute.filter(|limit| calls_this_minute >= i64::from(*limit))?;
         let message = format!(

@@ -23,6 +23,33 @@ pub struct AmountSpec {
 }
 
 impl AmountSpec {
+    /// The arguments with another amount, written in the form that they had.
+    pub fn write(
+        &self,
+        arguments: &Value,
+        amount: Money,
+        profile: &Profile,
+    ) -> Result<Value, Problem> {
+        let text = match amount.decimal() {
+            _ if self.minor => amount.minor().to_string(),
+            decimal if profile.whole_currencies.contains(&amount.currency()) => {
+                without_zero_decimals(decimal)
+            }
+            decimal => decimal,
+        };
+        let is_number = self.value.find(arguments).map_or(self.minor, Value::is_number);
+        let value =
+            text.parse().ok().filter(|_| is_number).map_or(Value::String(text), Value::Number);
+        let mut written = arguments.clone();
+        self.value.set(&mut written, value);
+        self.currency
+            .iter()
+            .for_each(|path| _ = path.set(&mut written, amount.currency().code().into()));
+        let unwritable =
+            Problem::new("this call's amount cannot be changed", "approve it or deny it");
+        (self.read(&written, profile)? == Some(amount)).then_some(written).ok_or(unwritable)
+    }
+
     /// `None` when the call leaves the amount out, which is not the same as zero.
     pub fn read(&self, arguments: &Value, profile: &Profile) -> Result<Option<Money>, Problem> {
         if self.value.find(arguments).is_none() {

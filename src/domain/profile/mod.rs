@@ -17,8 +17,9 @@ use crate::domain::{
     facts::Lookup,
     finding::{Finding, Kind, Verdict},
     json::{Path, scalar_text},
-    money::Currency,
+    money::{Currency, Money},
     parse::{Glob, List, Pattern, keywords},
+    problem::Problem,
     text::{clipped, quoted, visible},
 };
 
@@ -76,6 +77,9 @@ struct ToolSpec {
     moves_money: bool,
     /// What the target is, for a built-in provider that can look it up.
     lookup: Option<Lookup>,
+    /// The provider's own page about the call, in each environment. `{target}` stands for its target.
+    #[serde(default)]
+    link: BTreeMap<Environment, String>,
     /// The provider acts once on calls that share an idempotency key, so a lost one may be resent.
     #[serde(default)]
     resend: bool,
@@ -195,6 +199,23 @@ impl Profile {
         let names: Vec<&Glob> = self.tools.iter().flat_map(|spec| spec.name.iter()).collect();
         let complete = !names.is_empty() && names.iter().all(|name| name.is_literal());
         complete.then(|| names.iter().flat_map(|name| self.variants(&name.to_string())).collect())
+    }
+
+    /// The same call for another amount. It is `None` for a tool that has no argument for one.
+    pub fn with_amount(&self, call: &Call, amount: Money) -> Option<Result<Call, Problem>> {
+        let arguments = self.spec(call)?.amount.as_ref()?.write(&call.arguments, amount, self);
+        Some(arguments.map(|arguments| Call { arguments, ..call.clone() }))
+    }
+
+    /// A simulator has no pages, so it borrows the sandbox's.
+    pub fn link(&self, request: &Request) -> Option<String> {
+        let page = self
+            .spec(&request.call)?
+            .link
+            .get(&request.account.environment.max(Environment::Sandbox))?;
+        let mut target = request.target.clone().unwrap_or_default();
+        target.retain(|c| c.is_ascii_alphanumeric() || "_-".contains(c));
+        Some(page.replace("{target}", &target))
     }
 
     pub fn lookup(&self, call: &Call) -> Option<Lookup> {
