@@ -109,7 +109,7 @@ fn demands(profile: &Profile, needs_key: bool, tool: &str, argument: &str) -> bo
 
 /// Examines a stored call again, under today's schema, profile and credentials.
 pub fn stored(intent: &Intent, upstream: &dyn Upstream) -> Inspection {
-    let Request { agent, call, idempotency_key, reason, .. } = intent.request.clone();
+    let Request { agent, call, idempotency_key, reason, original, .. } = intent.request.clone();
     let account = upstream.settings().account.clone();
     let flaw = match resolve(&call, upstream) {
         Ok(resolved) if resolved == call.resolved => None,
@@ -118,7 +118,7 @@ pub fn stored(intent: &Intent, upstream: &dyn Upstream) -> Inspection {
         Err(flaw) => Some(flaw),
     };
     examine(
-        Request { idempotency_key, reason, ..Request::new(&agent, call, account) },
+        Request { idempotency_key, reason, original, ..Request::new(&agent, call, account) },
         upstream,
         Vec::from_iter(flaw),
     )

@@ -8,6 +8,7 @@ mod exchange;
 pub mod inspect;
 mod metrics;
 mod monitor;
+mod outcomes;
 mod ports;
 mod reconciliation;
 mod schema;
@@ -36,6 +37,7 @@ pub use self::{
     inspect::{KEY_ARGUMENT, MAX_KEY_CHARS, MAX_REASON_CHARS, REASON_ARGUMENT},
     metrics::{Labels, Metrics},
     monitor::Monitor,
+    outcomes::{batch_report, until_run},
     ports::{
         CHILD_OUTPUT, Callback, Channel, Health, PING_WAIT, Provider, Undeliverable, Upstream,
         UpstreamSettings, without_child_output,

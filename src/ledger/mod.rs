@@ -19,7 +19,8 @@ pub use self::{
     },
     db::{LedgerError, Location, Result, Server, WriterThread, open_shared},
     payments::{
-        approve::{Approve, Objection, Ruling},
+        approve::{Approve, Deny, Objection, Ruling},
+        batches::BatchRuling,
         halts::no_such_agent,
         leases::Lease,
         outbox::Undelivered,

@@ -97,14 +97,7 @@ impl Gate {
                 _ => continue,
             };
             is_told = ledger.is_faulty();
-            let outgoing = OutgoingNotice {
-                id: random::token(),
-                attempt: 1,
-                notice,
-                intent: None,
-                code: None,
-                messages: Vec::new(),
-            };
+            let outgoing = OutgoingNotice::new(random::token(), notice);
             for channel in &channels {
                 // There is nowhere to keep a notice that fails, and the log has the fault already.
                 let _ = timeout(DELIVERY_TIMEOUT, channel.deliver(&outgoing)).await;

@@ -13,7 +13,7 @@ use crate::ledger::{
 use crate::system::random;
 
 /// Every table but `schema_version`, and those that only say which processes are alive.
-const TABLES: [&str; 24] = [
+const TABLES: &[&str] = &[
     "head",
     "entries",
     "policies",
@@ -38,6 +38,7 @@ const TABLES: [&str; 24] = [
     "agent_names",
     "outages",
     "floods",
+    "batches",
 ];
 const MOVING: &str = "it is being moved, in attempt";
 const ROWS_PER_INSERT: usize = 32;

@@ -146,7 +146,11 @@ impl Tx<'_> {
         let mut parts = Vec::new();
         for row in self.query(sql, params![length.before(self.now)])? {
             let cause = "one of its calls was denied, or refused for its amount";
-            let fix = format!("it closes by itself at {:.0}", length.after(row.time(2)?));
+            let fix = format!(
+                "it closes by itself at {:.0}, or with `resume --agent {}`",
+                length.after(row.time(2)?),
+                row.text(0)?
+            );
             let part = Part::new(PartKind::Breaker, row.text(0)?, State::Warning, row.time(1)?);
             parts.push(part.because(Problem::new(cause, fix)));
         }

@@ -55,4 +55,7 @@ CREATE TABLE floods (agent TEXT PRIMARY KEY, record TEXT NOT NULL, has_summary B
 -- What lists read in place of a long `record`.
 ALTER TABLE intents ADD COLUMN abridged TEXT;
 
+-- The sets for which a code was asked, each as it was shown.
+CREATE TABLE batches (name TEXT PRIMARY KEY, record TEXT NOT NULL, is_open BIGINT NOT NULL, at BIGINT NOT NULL);
+
 UPDATE schema_version SET version = 2;

@@ -2,8 +2,8 @@
 
 use super::codes::{Question, Redemption};
 use crate::domain::{
-    Actor, Code, Draft, Event, Intent, IntentId, MAX_TRIES, NotAllowed, Notice, Outcome, Remark,
-    Status, Step, clipped, people_needed,
+    Actor, Code, Draft, Event, Intent, IntentId, MAX_TRIES, NotAllowed, Notice, Outcome, Problem,
+    Remark, Status, Step, batch::MAX_MEMBERS, clipped, people_needed,
 };
 use crate::ledger::{Decisions, Ledger, Result, db::Tx};
 
@@ -36,8 +36,16 @@ pub enum Objection {
     TooManyLinks,
     #[error(transparent)]
     NotAllowed(#[from] NotAllowed),
-    #[error("the first approver has used that code; use the fresh one that was sent since")]
+    #[error(
+        "that code is out of date, since the call has changed or a first approver has used it; use the fresh one"
+    )]
     CodeSpent,
+    #[error("{}", .0.one_line())]
+    BadAmount(Problem),
+    #[error("no code is out for exactly this set; ask for one by giving none")]
+    NoSuchSet,
+    #[error("a set can have 1 to {MAX_MEMBERS} calls that still wait")]
+    SetSize,
     #[error("this needs a one-time code")]
     CodeSent,
     #[error("that code is wrong; tries left: {0}")]
@@ -63,25 +71,38 @@ pub struct Approve {
     pub code: Option<Code>,
     /// The round that the person was shown. A code stands in for it: each round has its own.
     pub round: Option<u32>,
+    /// A lower amount, as the person typed it.
+    pub amount: Option<String>,
+}
+
+#[derive(Clone)]
+pub struct Deny {
+    pub by: Actor,
+    pub note: Option<String>,
+    pub is_suspicious: bool,
 }
 
 impl Decisions {
     /// Adds one person's yes. The intent still waits if it needs a second.
     pub async fn approve(&self, id: &IntentId, approve: Approve) -> Result<Ruling> {
-        self.act(id, Step::Approve, Some(approve.by.clone()), move |tx, intent| {
-            tx.approve(intent, approve)
-        })
-        .await
+        let id = id.clone();
+        self.write_durably(move |tx| tx.approve(&id, approve)).await
     }
 
-    pub async fn deny(&self, id: &IntentId, by: Actor, note: Option<String>) -> Result<Ruling> {
-        self.act(id, Step::Deny(Remark::default()), Some(by.clone()), move |tx, intent| {
+    pub async fn deny(
+        &self,
+        id: &IntentId,
+        Deny { by, note, is_suspicious }: Deny,
+    ) -> Result<Ruling> {
+        self.act(id, Step::Deny(Remark::default()), Some(by.clone()), move |tx, mut intent| {
+            intent.looks_like_attack = is_suspicious;
             tx.end_by(intent, Step::Deny, &by, note).map(Ok)
         })
         .await
     }
 
     /// Declares what became of a call. `failed` frees money, so it needs a code where codes exist.
+    /// Away from a terminal, either outcome takes the same code as an approval does.
     pub async fn resolve(
         &self,
         id: &IntentId,
@@ -95,7 +116,7 @@ impl Decisions {
             if outcome == Outcome::Failed && intent.is_being_resent(tx.now) {
                 return Ok(Err(Objection::BeingResent));
             }
-            if outcome == Outcome::Failed
+            if (outcome == Outcome::Failed || !matches!(by, Actor::Terminal(_)))
                 && tx.policy.needs_code(&by)
                 && let Err(objection) =
                     tx.demand_code(Some(&intent), &Notice::Resolution, &by, code.as_ref())?
@@ -155,28 +176,72 @@ impl Ledger {
 }
 
 impl Tx<'_> {
-    fn approve(&mut self, mut intent: Intent, approve: Approve) -> Result<Ruling> {
-        let Approve { by, code, round } = approve;
+    /// An amount that cannot be used is turned down before the code is looked at.
+    fn approve(
+        &mut self,
+        id: &IntentId,
+        Approve { by, code, round, amount }: Approve,
+    ) -> Result<Ruling> {
+        let found = self.current_intent(id)?;
+        if let Err(why) = self.policy.may_decide(&by, None) {
+            return self.turn_away(&by, found.as_ref(), why).map(Err);
+        }
+        let mut shown = match found {
+            Some(intent) if intent.status() == Status::AwaitingApproval => intent,
+            other => {
+                return Ok(Err(other
+                    .as_ref()
+                    .map_or(Objection::NotFound, Objection::wrong_status)));
+            }
+        };
+        let intent = match amount.map(|typed| self.policy.lowered(&shown, &typed, self.now)) {
+            Some(Ok(lowered)) => lowered,
+            Some(Err(problem)) => return Ok(Err(Objection::BadAmount(problem))),
+            None => shown.clone(),
+        };
         if let Err(why) = self.policy.may_approve(&by, &intent) {
-            return self.turn_away(&by, Some(&intent), why).map(Err);
+            return self.turn_away(&by, Some(&shown), why).map(Err);
         }
         let mut code_from = None;
         if code.is_some() || self.policy.needs_code(&by) {
-            match self.demand_code(Some(&intent), &Notice::Approval, &by, code.as_ref())? {
+            match self.demand_code(Some(&shown), &Notice::Approval, &by, code.as_ref())? {
                 Ok(channel) => code_from = Some(channel),
                 Err(Objection::OutOfTries) => {
                     let note = format!("{MAX_TRIES} wrong codes were entered");
                     let step = Step::Deny(Remark { by: None, note: Some(note.clone()) });
-                    self.apply(&mut intent, step, Draft::of("note", note))?;
+                    shown.looks_like_attack = true;
+                    self.apply(&mut shown, step, Draft::of("note", note))?;
                     return Ok(Err(Objection::DeniedByTries));
                 }
                 Err(objection) => return Ok(Err(objection)),
             }
-        } else if round != Some(intent.round) {
+        } else if round != Some(shown.round) {
             return Ok(Err(Objection::Stale));
         }
-        let by = self.policy.person(&by);
-        let details = Draft::of("by", &by)
+        if intent.request.hash != shown.request.hash {
+            let details =
+                Draft::of_call(&intent.request.call).with("replaces", &shown.request.hash);
+            self.record_act(
+                &by,
+                Some(&intent),
+                Event::Lowered,
+                details.with("lowered_from", shown.request.amount),
+            )?;
+        }
+        self.add_approval(intent, &by, code_from, Draft::default()).map(Ok)
+    }
+
+    /// The caller has checked the person and their code.
+    pub(super) fn add_approval(
+        &mut self,
+        mut intent: Intent,
+        by: &Actor,
+        code_from: Option<String>,
+        details: Draft,
+    ) -> Result<Intent> {
+        let by = self.policy.person(by);
+        let details = details
+            .with("by", &by)
             .with("code_from", &code_from)
             .attach("shown", &intent.findings)
             .attach("facts", &intent.request.facts);
@@ -187,9 +252,9 @@ impl Tx<'_> {
             self.record_about(&intent, Event::FirstApproval, details)?;
             self.save(&intent)?;
             self.spend_codes(&Question::approve(&intent.id))?;
-            self.announce(Some(&intent.id), &Notice::Approval)?;
+            self.ask_about(&intent)?;
         }
-        Ok(Ok(intent))
+        Ok(intent)
     }
 
     pub fn turn_away(
@@ -252,7 +317,9 @@ impl Tx<'_> {
     ) -> Result<Intent> {
         let by = self.policy.person(by);
         let note = note.filter(|it| !it.trim().is_empty()).map(|it| clipped(&it, MAX_NOTE_CHARS));
-        let details = Draft::of("by", &by).attach("note", &note);
+        let details = Draft::of("by", &by)
+            .with("suspicious", intent.looks_like_attack.then_some(true))
+            .attach("note", &note);
         self.apply(&mut intent, step(Remark { by: Some(by.name), note }), details)?;
         Ok(intent)
     }

@@ -22,6 +22,10 @@ impl Question {
         Self(format!("resolve {id}"))
     }
 
+    pub fn batch(key: &str) -> Self {
+        Self(format!("batch {key}"))
+    }
+
     pub fn resume(agent: Option<&str>) -> Self {
         Self(format!("resume {}", agent.unwrap_or_default()))
     }
@@ -29,8 +33,9 @@ impl Question {
     /// The decision whose code a notice carries, if it carries one.
     pub fn of(notice: &Notice, id: Option<&IntentId>) -> Option<Self> {
         match notice {
-            Notice::Approval => id.map(Self::approve),
-            Notice::Resolution => id.map(Self::resolve),
+            Notice::Approval | Notice::Refresh => id.map(Self::approve),
+            Notice::Batch { key } => Some(Self::batch(key)),
+            Notice::Resolution | Notice::Unknown => id.map(Self::resolve),
             Notice::Resumption { agent } => Some(Self::resume(agent.as_deref())),
             _ => None,
         }
@@ -84,7 +89,7 @@ impl Tx<'_> {
         Ok(Redemption::Wrong { tries_left })
     }
 
-    /// The second of two approvers needs a code that the first has not used.
+    /// Puts the codes that were sent so far out of date, so that giving one costs no try.
     pub fn spend_codes(&mut self, question: &Question) -> Result<()> {
         self.execute("UPDATE codes SET spent = 1 WHERE decision = ?1", params![&question.0])
             .map(drop)
@@ -94,9 +99,14 @@ impl Tx<'_> {
     pub fn close_decisions(&mut self, id: &IntentId) -> Result<()> {
         self.void_codes(&Question::approve(id))?;
         self.void_codes(&Question::resolve(id))?;
-        self.withdraw(Some(id), &Notice::Approval)?;
-        self.withdraw(Some(id), &Notice::Reminder)?;
-        self.withdraw(Some(id), &Notice::Resolution)
+        let asking = [
+            Notice::Approval,
+            Notice::Refresh,
+            Notice::Reminder,
+            Notice::Resolution,
+            Notice::Unknown,
+        ];
+        asking.iter().try_for_each(|notice| self.withdraw(Some(id), notice))
     }
 
     pub fn void_codes(&mut self, question: &Question) -> Result<()> {

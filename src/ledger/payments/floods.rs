@@ -1,6 +1,6 @@
 //! Keeps calls of which nothing comes from filling the disk: past an allowance they are only counted.
 
-use crate::domain::{Decision, Draft, Event, Finding, Period, Request, Status, flood::Flood};
+use crate::domain::{Decision, Draft, Event, Finding, Period, Request, Status, Trip, flood::Flood};
 use crate::ledger::{
     Result,
     db::{Tx, params},
@@ -28,6 +28,7 @@ impl Tx<'_> {
     /// The breaker rests on the intent that tripped it, so that one is always kept.
     pub fn has_room_for_refusal(&mut self, request: &Request, decision: &Decision) -> Result<bool> {
         let trips_breaker = self.policy.limits.breaker.is_some()
+            && self.policy.limits.trips_on(Trip::Amount)
             && decision.findings.iter().any(Finding::refuses_the_amount)
             && self.tripped_by(&request.agent, request.account.environment)?.is_none();
         let bytes = request.call.size()

@@ -38,6 +38,7 @@ impl Decisions {
         .await
     }
 
+    /// Lifts a halt, and clears the agent's breaker.
     /// From a terminal this takes a code. In chat, the service has vouched for the approver.
     pub async fn resume(
         &self,
@@ -53,9 +54,17 @@ impl Decisions {
                 tx.halts()?.into_iter().partition(|it| it.agent == agent);
             let others: String =
                 others.iter().map(|halt| format!(" Still in force: {halt}.")).collect();
-            let Some(lifted) = lifted.first() else {
+            let since = tx.policy.limits.breaker.map(|it| it.before(tx.now));
+            let tripping = "agent = ?1 AND trips_breaker = 1 AND changed_at >= ?2";
+            let is_tripped = tx
+                .query_one(
+                    &format!("SELECT 1 FROM intents WHERE {tripping} LIMIT 1"),
+                    params![agent.as_deref(), since],
+                )?
+                .is_some();
+            if lifted.is_empty() && !is_tripped {
                 return Ok(Err(Objection::NotHalted(others)));
-            };
+            }
             let notice = Notice::Resumption { agent: agent.clone() };
             if matches!(by, Actor::Terminal(_))
                 && tx.policy.needs_code(&by)
@@ -65,7 +74,14 @@ impl Decisions {
             }
             let (halted, name) = (agent.as_deref().unwrap_or(EVERYONE), tx.policy.person(&by).name);
             tx.execute("DELETE FROM halts WHERE agent = ?1", params![halted])?;
-            let text = format!("{} were resumed by {name}.{others}", lifted.subject());
+            tx.execute(
+                &format!("UPDATE intents SET trips_breaker = 0 WHERE {tripping}"),
+                params![agent.as_deref(), since],
+            )?;
+            let text = match lifted.first() {
+                Some(lifted) => format!("{} were resumed by {name}.{others}", lifted.subject()),
+                None => format!("The breaker of {halted} was cleared by {name}.{others}"),
+            };
             tx.log_switch(Event::Resumed, agent, &by, text).map(Ok)
         })
         .await

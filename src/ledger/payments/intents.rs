@@ -5,7 +5,6 @@ use jiff::Timestamp;
 use super::budgets::Sum;
 use crate::domain::{
     Account, BudgetScope, Draft, Event, Intent, IntentId, Request, Status, Step, finding::Kind,
-    trips_breaker,
 };
 use crate::ledger::{
     Queries, Result,
@@ -76,6 +75,23 @@ impl Tx<'_> {
         rows.iter().map(|row| row.json(0)).collect()
     }
 
+    /// For lists, which show no long arguments and no result.
+    pub fn abridged_where(&mut self, clause: &str, params: &[Param]) -> Result<Vec<Intent>> {
+        let mut intents = Vec::new();
+        self.scan(
+            &format!("SELECT COALESCE(abridged, record) FROM intents WHERE {clause}"),
+            params,
+            |row| {
+                // A record from format 1 has no abridged form in the ledger.
+                let mut intent: Intent = row.json(0)?;
+                intent.abridge();
+                intents.push(intent);
+                Ok(())
+            },
+        )?;
+        Ok(intents)
+    }
+
     /// A key remembers every intent that it has named. A malformed call takes no key, so that the
     /// agent can mend it and keep the key.
     pub fn remember_key(&mut self, intent: &Intent) -> Result<()> {
@@ -115,7 +131,7 @@ impl Tx<'_> {
             request.amount.map(|amount| amount.currency().code()),
             intent.changed_at,
             intent.relevant_at(),
-            i64::from(trips_breaker(intent)),
+            i64::from(self.policy.limits.is_tripped_by(intent)),
             due_at(intent),
             claim.as_ref().map(|claim| &claim.owner),
             intent.provider_id.as_deref(),

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 
 use crate::domain::{
-    Account, Delivery, Draft, Event, Intent, Notice, Period, Profile, Report, Request, Status, Step,
+    Account, Delivery, Draft, Event, Intent, Period, Profile, Report, Request, Status, Step,
 };
 use crate::ledger::{
     Ledger, Queries, Result,
@@ -138,7 +138,7 @@ impl Tx<'_> {
             } else {
                 intent.remind_at = None;
                 self.save(&intent)?;
-                self.announce(Some(&intent.id), &Notice::Reminder)?;
+                self.remind_of(&intent)?;
             }
         }
         Ok(())

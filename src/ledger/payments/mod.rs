@@ -2,14 +2,17 @@
 
 pub mod accounts;
 pub mod approve;
+pub mod batches;
 pub mod budgets;
 pub mod cards;
 pub mod codes;
 pub mod floods;
 pub mod halts;
 pub mod history;
+pub mod holds;
 pub mod intents;
 pub mod leases;
+pub mod notices;
 pub mod outbox;
 pub mod preview;
 pub mod reads;

@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::codes::Question;
 use crate::domain::{
-    Access, Draft, Event, Intent, IntentId, Notice, OutgoingNotice, Period, Receipt, Status,
+    Batch, Draft, Event, IntentId, Notice, OutgoingNotice, Period, Policy, Receipt,
 };
 use crate::ledger::{
     Ledger, Queries, Result,
@@ -16,7 +16,6 @@ use crate::system::random;
 
 /// A channel keeps at most this many notices that are about no intent, however long it is dead.
 const MAX_GENERAL_NOTICES: i64 = 1000;
-const ALERT_AFTER_TRIES: u32 = 5;
 /// How long a sender has before another may try. It exceeds any channel's own time-out.
 const SENDING_TIME: Period = Period::seconds(20);
 
@@ -45,16 +44,17 @@ impl Ledger {
     ) -> Result<()> {
         self.write_durably(move |tx| {
             tx.execute("DELETE FROM outbox WHERE id = ?1", params![&outgoing.id])?;
-            let Some(intent) = &outgoing.intent else { return Ok(()) };
-            if outgoing.code.is_some() {
-                tx.record_about(intent, Event::CodeSent, Draft::of("channel", channel))?;
-            }
             if let Some(message) = &receipt.message {
-                let seq = tx.head().seq;
+                let (seq, followed) = (tx.head().seq, followed(&outgoing));
                 tx.execute(
                     "INSERT INTO chat_cards VALUES (?1, ?2, ?3, ?4)",
-                    params![&intent.id, channel, seq, message],
+                    params![followed, channel, seq, message],
                 )?;
+            }
+            let Some(intent) = &outgoing.intent else { return Ok(()) };
+            if outgoing.code.is_some() {
+                let details = Draft::of("channel", channel).attach("facts", &intent.request.facts);
+                tx.record_about(intent, Event::CodeSent, details)?;
             }
             receipt.then.iter().try_for_each(|notice| tx.queue(channel, Some(&intent.id), notice))
         })
@@ -85,7 +85,8 @@ impl Queries {
                 WHERE intent = ?1 ORDER BY channel";
             let mut waiting = Vec::new();
             for row in tx.query(sql, params![subject(id.as_ref())])? {
-                if Question::of(&row.json(2)?, id.as_ref()).is_some() {
+                let notice = row.json(2)?;
+                if Question::of(&notice, id.as_ref()).is_some() && notice != Notice::Refresh {
                     let last_error = row.maybe_text(1).map(str::to_owned);
                     waiting.push(Undelivered { channel: row.string(0)?, last_error });
                 }
@@ -104,6 +105,22 @@ impl Tx<'_> {
         self.policy.channels.iter().try_for_each(|channel| self.queue(channel, about, notice))
     }
 
+    /// The same, for the channels on which people can act.
+    pub fn announce_to_bots(&mut self, about: Option<&IntentId>, notice: &Notice) -> Result<()> {
+        if !self.policy.bots.is_empty() || about.is_none() {
+            self.withdraw(about, notice)?;
+        }
+        self.policy.bots.iter().try_for_each(|bot| self.queue(bot.as_str(), about, notice))
+    }
+
+    pub fn announce_to_others(&mut self, about: Option<&IntentId>, notice: &Notice) -> Result<()> {
+        self.withdraw(about, notice)?;
+        let Policy { channels, bots, .. } = self.policy;
+        let mut others =
+            channels.iter().filter(|name| bots.iter().all(|bot| bot.as_str() != *name));
+        others.try_for_each(|channel| self.queue(channel, about, notice))
+    }
+
     fn queue(&mut self, channel: &str, about: Option<&IntentId>, notice: &Notice) -> Result<()> {
         if about.is_none() {
             let sql = "DELETE FROM outbox WHERE channel = ?1 AND intent = '' AND id NOT IN (
@@ -116,60 +133,6 @@ impl Tx<'_> {
             params![&random::token(), seq, channel, subject(about), &notice, now],
         )
         .map(drop)
-    }
-
-    /// Tells the people who need to know that an intent has left the status `before`.
-    pub fn announce_change(&mut self, intent: &Intent, before: Status) -> Result<()> {
-        let (id, what, status) = (Some(&intent.id), intent.request.headline(), intent.status());
-        if before != Status::Submitted && (intent.round > 0 || !before.is_waiting()) {
-            self.close_decisions(&intent.id)?;
-        }
-        match status {
-            Status::AwaitingApproval => self.announce(id, &Notice::Approval)?,
-            Status::Submitted => {}
-            Status::Approved
-                if before == Status::Submitted
-                    && intent.recovery.postponed == ALERT_AFTER_TRIES =>
-            {
-                let why = intent.note.as_deref().unwrap_or_default();
-                self.alert(intent, format!("{what} is approved, and could not be made in {ALERT_AFTER_TRIES} tries: {why}. It is tried until it expires."))?;
-            }
-            Status::Approved if before == Status::Submitted && intent.recovery.postponed > 1 => {}
-            _ if intent.round > 0 => self.announce(id, &Notice::Update)?,
-            _ => {}
-        }
-        match before {
-            Status::Unknown if intent.ended_by.is_none() => {
-                let text = format!("It is no longer unknown. {}. {}", intent.summary(), intent.effect());
-                self.announce(id, &Notice::News { text })
-            }
-            Status::Failed if status.counts() && intent.request.access == Access::Write => {
-                let (others, _) = self.earlier(&intent.request, id)?;
-                let is_retry = |it: &&Intent| {
-                    it.status().counts() && it.created_at >= intent.created_at && it.request.amount == intent.request.amount
-                };
-                let again = others.iter().find(is_retry).map_or_else(
-                    || "The gateway has not made it again.".to_owned(),
-                    |it| format!("{} seems to have made it a second time.", it.id),
-                );
-                self.log_alert(intent, format!("{what} was declared failed, but the provider has now accepted it. {again}"))
-            }
-            _ if status == Status::Unknown => self.alert(intent, format!(
-                "The outcome of {what} is unknown. Unless the gateway can settle it, check it at the provider."
-            )),
-            _ => Ok(()),
-        }
-    }
-
-    /// Raises an alert that no other entry of the log would explain.
-    pub fn log_alert(&mut self, intent: &Intent, text: String) -> Result<()> {
-        self.record_about(intent, Event::Alert, Draft::of("note", &text))?;
-        self.alert(intent, text)
-    }
-
-    fn alert(&mut self, intent: &Intent, text: String) -> Result<()> {
-        tracing::warn!(intent = %intent.id, "{text}");
-        self.announce(Some(&intent.id), &Notice::Alert { text })
     }
 
     pub fn withdraw(&mut self, about: Option<&IntentId>, notice: &Notice) -> Result<()> {
@@ -195,18 +158,46 @@ impl Tx<'_> {
 
     fn take_notice(&mut self, channel: &str) -> Result<Option<OutgoingNotice>> {
         let Some(row) = self.next_due(channel)? else { return Ok(None) };
-        let (id, notice) = (row.string(0)?, row.json(2)?);
-        self.put_off(&id, SENDING_TIME, 1)?;
-        let intent = match row.text(1)? {
-            "" => None,
-            _ => self.intent(&row.parse(1)?)?,
-        };
-        let question = Question::of(&notice, intent.as_ref().map(|intent| &intent.id));
-        let code = question.map(|question| self.issue_code(&question, channel)).transpose()?;
-        let attempt = u32::try_from(row.int(3)?).unwrap_or(u32::MAX).saturating_add(1);
+        let mut outgoing = OutgoingNotice::new(row.string(0)?, row.json(2)?);
+        self.put_off(&outgoing.id, SENDING_TIME, 1)?;
+        outgoing.attempt = u32::try_from(row.int(3)?).unwrap_or(u32::MAX).saturating_add(1);
+        if !row.text(1)?.is_empty() {
+            outgoing.intent = self.intent(&row.parse(1)?)?;
+        }
         let sql = "SELECT message FROM chat_cards WHERE intent = ?1 AND channel = ?2 ORDER BY seq";
-        let messages = self.query_texts(sql, params![row.maybe_text(1), channel])?;
-        Ok(Some(OutgoingNotice { id, attempt, notice, intent, code, messages }))
+        outgoing.messages = self.query_texts(sql, params![followed(&outgoing), channel])?;
+        let mut question =
+            Question::of(&outgoing.notice, outgoing.intent.as_ref().map(|intent| &intent.id));
+        match &outgoing.notice {
+            Notice::Burst { key } => outgoing.members = self.burst(key)?,
+            Notice::Batch { key } => {
+                let (batch, is_open) = self.batch(key)?.unwrap_or((Batch(Vec::new()), false));
+                outgoing.members =
+                    self.these(&Vec::from_iter(batch.0.into_iter().map(|(id, _)| id)))?;
+                question = question.filter(|_| is_open);
+            }
+            Notice::Refresh if outgoing.messages.is_empty() => question = None,
+            _ => {}
+        }
+        outgoing.code = question.map(|question| self.issue_code(&question, channel)).transpose()?;
+        let largest =
+            outgoing.members.iter().max_by_key(|it| it.request.amount.map(|it| it.minor()));
+        if let Some((service, intent)) =
+            channel.parse().ok().zip(outgoing.intent.as_ref().or(largest))
+        {
+            outgoing.mentions =
+                self.policy.to_mention(service, intent, outgoing.notice == Notice::Reminder);
+        }
+        outgoing.link = outgoing.intent.as_ref().and_then(|it| self.policy.link(&it.request));
+        Ok(Some(outgoing))
+    }
+}
+
+/// What a notice's chat messages are kept under: its intent, its set or its burst.
+fn followed(outgoing: &OutgoingNotice) -> &str {
+    match &outgoing.notice {
+        Notice::Batch { key } | Notice::Burst { key } => key,
+        _ => subject(outgoing.intent.as_ref().map(|it| &it.id)),
     }
 }
 

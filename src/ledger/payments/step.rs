@@ -199,6 +199,7 @@ impl Tx<'_> {
         let step = match decision.verdict {
             Verdict::Refuse => Step::Refuse,
             Verdict::Ask => {
+                self.prepare_to_hold(intent)?;
                 Step::Hold { remind_at: self.policy.approval.remind_after.after(self.now) }
             }
             Verdict::Allow => {

@@ -1,0 +1,49 @@
+//! Waits a short while for approved calls to run, so that whoever approved them hears the result.
+
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep};
+
+use super::POLL;
+use crate::domain::{Intent, IntentId, Status, batch};
+use crate::ledger::{self, BatchRuling, Queries};
+
+/// It goes on for as long as calls keep ending, but no longer than a chat service waits for a reply.
+const QUIET: Duration = Duration::from_secs(5);
+const LONGEST_WAIT: Duration = Duration::from_secs(20);
+
+pub async fn until_run(queries: &Queries, ids: &[IntentId]) -> ledger::Result<Vec<Intent>> {
+    let (began, mut progress) = (Instant::now(), (usize::MAX, Instant::now()));
+    let can_run = queries.has_gateway_for(None).await?
+        && queries.halts().await?.iter().all(|it| it.agent.is_some());
+    loop {
+        let intents = queries.these(ids).await?;
+        let running = intents
+            .iter()
+            .filter(|it| matches!(it.status(), Status::Approved | Status::Submitted))
+            .count();
+        if running < progress.0 {
+            progress = (running, Instant::now());
+        }
+        if running == 0
+            || !can_run
+            || progress.1.elapsed() > QUIET
+            || began.elapsed() > LONGEST_WAIT
+        {
+            return Ok(intents);
+        }
+        sleep(POLL).await;
+    }
+}
+
+/// Says which of a set ran and which did not, a line each, and whether all of them did.
+pub async fn batch_report(
+    queries: &Queries,
+    ruling: &BatchRuling,
+) -> ledger::Result<(Vec<String>, bool)> {
+    let intents = until_run(queries, &ruling.approved).await?;
+    let mut lines = batch::results(&intents);
+    lines.extend(ruling.left_out.iter().map(|(id, why)| format!("{id} was left out: {why}.")));
+    let is_whole = lines.len() == 1;
+    Ok((lines, is_whole))
+}
