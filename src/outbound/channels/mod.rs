@@ -31,7 +31,7 @@ pub fn configured(config: &Config) -> Result<Vec<Arc<dyn Channel>>, ConfigError>
             (Service::Slack, None) => Arc::new(slack::Bot::new(config, table)?),
             (Service::Discord, None) => Arc::new(discord::Bot::new(config, table)?),
         };
-        channels.push(Arc::new(ChatChannel::new(service, chat)));
+        channels.push(Arc::new(ChatChannel::new(service, table.clone(), chat)));
     }
     Ok(channels)
 }
@@ -48,6 +48,7 @@ impl Chat for ChatWebhook {
     async fn post(
         &self,
         message: &ApprovalMessage,
+        _: &str,
         _: Option<&str>,
     ) -> Result<Option<String>, Undeliverable> {
         match self {

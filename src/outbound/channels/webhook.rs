@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::endpoint::{Endpoint, send};
 use crate::config::{Config, ConfigError, Reloadable, WebhookTable};
-use crate::domain::{Code, Notice, OutgoingNotice, Receipt, SigningKey};
+use crate::domain::{Code, Notice, OutgoingNotice, Receipt, SigningKey, batch};
 use crate::gate::{Channel, Undeliverable};
 
 pub struct Webhook {
@@ -50,15 +50,18 @@ impl Channel for Webhook {
 
 fn payload(outgoing: &OutgoingNotice) -> Value {
     let (event, text) = match &outgoing.notice {
-        Notice::Approval => ("approval_requested", None),
-        Notice::Resolution => ("resolution_requested", None),
-        Notice::Update | Notice::Overflow { .. } => ("intent_updated", None),
+        Notice::Approval | Notice::Refresh => ("approval_requested", None),
+        Notice::Batch { .. } => ("batch_requested", None),
+        Notice::Resolution | Notice::Unknown => ("resolution_requested", None),
+        Notice::Update | Notice::Burst { .. } | Notice::Overflow { .. } => ("intent_updated", None),
         Notice::Resumption { .. } => ("resume_requested", None),
         Notice::News { text } => ("news", Some(text)),
         Notice::Checkpoint { text } => ("checkpoint", Some(text)),
         Notice::Reminder => ("reminder", None),
         Notice::Alert { text } => ("alert", Some(text)),
     };
+    let text =
+        text.cloned().or((!outgoing.members.is_empty()).then(|| batch::outline(&outgoing.members)));
     let intent = outgoing.intent.as_ref();
     let request = intent.map(|intent| &intent.request);
     json!({
@@ -67,6 +70,9 @@ fn payload(outgoing: &OutgoingNotice) -> Value {
         "code": outgoing.code.as_ref().map(Code::reveal),
         "command": outgoing.command(),
         "id": intent.map(|it| &it.id),
+        "ids": Vec::from_iter(outgoing.members.iter().map(|it| &it.id)),
+        "lowered_from": request.and_then(|it| Some(it.original.as_ref()?.amount)),
+        "link": outgoing.link,
         "status": intent.map(|it| it.status()),
         "facts": request.map(|it| &it.facts),
         "findings": intent.map(|it| &it.findings),

@@ -3,15 +3,25 @@
 use std::fmt;
 
 use crate::config::is_plain_name;
-use crate::domain::{Code, IntentId, Problem, parse::keywords};
+use crate::domain::{Code, IntentId, Outcome, parse::keywords};
 
-const USAGE: &str =
-    "pending, approve ID CODE, deny ID NOTE, console, halt [AGENT] or resume [AGENT]";
+const USAGE: &str = "pending, approve ID… CODE [--amount 40], deny ID… [--suspicious] NOTE, \
+    resolve ID confirmed|failed CODE, console, halt [AGENT] or resume [AGENT]";
+/// Phones turn the two dashes before a flag into one long one.
+const DASHES: [char; 3] = ['-', '–', '—'];
 
 keywords! {
     pub enum Verb {
         Approve = "approve",
+        Lower = "lower",
         Deny = "deny",
+        Suspect = "suspect",
+        Paid = "paid",
+        Unpaid = "unpaid",
+        /// Makes a set of a burst's calls.
+        Review = "review",
+        ApproveSet = "approve_set",
+        DenySet = "deny_set",
     }
 }
 
@@ -19,8 +29,41 @@ keywords! {
 #[derive(Clone, Debug)]
 pub struct Button {
     pub verb: Verb,
-    pub id: IntentId,
+    /// An intent's id, or the key of a set or a burst.
+    pub subject: String,
     pub round: u32,
+}
+
+/// What was typed into a dialog.
+#[derive(Default)]
+pub struct Typed {
+    /// The code, or a denial's note.
+    pub text: String,
+    pub amount: String,
+}
+
+impl Verb {
+    pub fn label(self) -> &'static str {
+        match self {
+            Self::Approve => "Approve",
+            Self::Lower => "Approve less",
+            Self::Deny => "Deny",
+            Self::Suspect => "Deny as suspicious",
+            Self::Paid => "It was paid",
+            Self::Unpaid => "It was not paid",
+            Self::Review => "Review them all",
+            Self::ApproveSet => "Approve all",
+            Self::DenySet => "Deny all",
+        }
+    }
+
+    pub fn is_denial(self) -> bool {
+        matches!(self, Self::Deny | Self::Suspect | Self::DenySet)
+    }
+
+    pub fn prompt(self) -> &'static str {
+        if self.is_denial() { "A note for the agent" } else { "One-time code from the card" }
+    }
 }
 
 impl Button {
@@ -28,36 +71,38 @@ impl Button {
         let mut parts = text.split(':');
         Some(Self {
             verb: parts.next()?.parse().ok()?,
-            id: parts.next()?.parse().ok()?,
+            subject: parts.next()?.to_owned(),
             round: parts.next()?.parse().ok()?,
         })
     }
 
-    /// Makes a command from the text that was typed into this button's dialog.
-    pub fn submitted(self, typed: String) -> Command {
-        match self.verb {
-            Verb::Approve => {
-                Command::Approve { id: self.id, code: Some(Code::from_typed(&typed)), round: None }
+    /// Makes a command from what was typed into this button's dialog, if it has one.
+    pub fn submitted(self, Typed { text, amount }: Typed) -> Command {
+        let Self { verb, subject: key, round } = self;
+        let (code, round) = (code_in(&text), Some(round));
+        match (verb, key.parse()) {
+            (Verb::Review, _) => Command::Review { key },
+            (Verb::ApproveSet, _) => Command::ApproveSet { key, code },
+            (Verb::DenySet, _) => Command::DenySet { key, note: text },
+            (_, Err(_)) => Command::Reply("That button is not known.".to_owned()),
+            (Verb::Approve | Verb::Lower, Ok(id)) => Command::Approve {
+                id,
+                code,
+                round,
+                amount: (verb == Verb::Lower).then_some(amount),
+            },
+            (Verb::Deny | Verb::Suspect, Ok(id)) => {
+                Command::Deny { ids: vec![id], note: text, is_suspicious: verb == Verb::Suspect }
             }
-            Verb::Deny => Command::Deny { id: self.id, note: typed },
-        }
-    }
-
-    pub fn label(&self) -> &'static str {
-        if self.verb == Verb::Approve { "Approve" } else { "Deny" }
-    }
-
-    pub fn prompt(&self) -> &'static str {
-        match self.verb {
-            Verb::Approve => "One-time code from the card",
-            Verb::Deny => "A note for the agent",
+            (Verb::Paid, Ok(id)) => Command::Resolve { id, outcome: Outcome::Confirmed, code },
+            (Verb::Unpaid, Ok(id)) => Command::Resolve { id, outcome: Outcome::Failed, code },
         }
     }
 }
 
 impl fmt::Display for Button {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}:{}:{}", self.verb, self.id, self.round)
+        write!(f, "{}:{}:{}", self.verb, self.subject, self.round)
     }
 }
 
@@ -66,9 +111,28 @@ pub enum Command {
         id: IntentId,
         code: Option<Code>,
         round: Option<u32>,
+        amount: Option<String>,
     },
     Deny {
+        ids: Vec<IntentId>,
+        note: String,
+        is_suspicious: bool,
+    },
+    Resolve {
         id: IntentId,
+        outcome: Outcome,
+        code: Option<Code>,
+    },
+    RequestSet(Vec<IntentId>),
+    Review {
+        key: String,
+    },
+    ApproveSet {
+        key: String,
+        code: Option<Code>,
+    },
+    DenySet {
+        key: String,
         note: String,
     },
     Pending,
@@ -87,51 +151,90 @@ impl Command {
     /// Reads what follows the slash command `name`, which each app can choose. People paste the
     /// terminal's form of it, and Slack passes on their bold or code marks.
     pub fn parse(name: &str, text: &str) -> Self {
-        let usage = || Self::Reply(format!("Use {name} {USAGE}."));
         let words = text.trim().trim_matches(['*', '`']).split_whitespace();
         let words =
             Vec::from_iter(words.skip_while(|it| it.trim_start_matches('/') == "countersign"));
-        let Some((verb, rest)) = words.split_first() else { return usage() };
-        let parse_id = |id: &str| id.trim_matches(['`', '*']).parse::<IntentId>();
-        let command = match (verb.to_lowercase().as_str(), rest, agent_in(rest)) {
-            ("pending", [], _) => Ok(Self::Pending),
-            ("console", [], _) => Ok(Self::Console),
-            ("halt", _, Some(agent)) => Ok(Self::Halt { agent }),
-            ("resume", _, Some(agent)) => Ok(Self::Resume { agent }),
-            ("approve", [id, code @ ..], _) if !code.is_empty() => {
-                parse_id(id).map(|id| Self::Approve {
-                    id,
-                    code: Some(Code::from_typed(without_flag(&code.join(" "), "code"))),
-                    round: None,
-                })
+        let command =
+            words.split_first().and_then(|(verb, rest)| Self::of(&verb.to_lowercase(), rest));
+        command.unwrap_or_else(|| {
+            Self::Reply(format!("Use {name} {USAGE}. An id is cs_ and 16 letters and digits."))
+        })
+    }
+
+    fn of(verb: &str, words: &[&str]) -> Option<Self> {
+        let ids = Vec::from_iter(
+            words.iter().map_while(|it| it.trim_matches(['`', '*', ',']).parse::<IntentId>().ok()),
+        );
+        let Flags { text, amount, is_suspicious } = Flags::of(&words[ids.len()..]);
+        // A mistyped id must not be taken for a code, and use up a try.
+        let has_stray_id = text.to_lowercase().contains("cs_");
+        Some(match (verb, &ids[..]) {
+            ("pending", _) if words.is_empty() => Self::Pending,
+            ("console", _) if words.is_empty() => Self::Console,
+            ("halt", _) => Self::Halt { agent: agent_in(words)? },
+            ("resume", _) => Self::Resume { agent: agent_in(words)? },
+            ("approve", [id]) if !has_stray_id => {
+                Self::Approve { id: id.clone(), code: code_in(&text), round: None, amount }
             }
-            ("deny", [id, note @ ..], _) => parse_id(id).map(|id| Self::Deny {
-                id,
-                note: without_flag(&note.join(" "), "reason").to_owned(),
-            }),
-            _ => Ok(usage()),
-        };
-        command
-            .unwrap_or_else(|Problem { fix, .. }| Self::Reply(format!("That is not an id: {fix}.")))
+            ("approve", [_, _, ..]) if !has_stray_id && amount.is_none() => match code_in(&text) {
+                None => Self::RequestSet(ids),
+                code => Self::ApproveSet { key: crate::domain::Batch::key(&ids), code },
+            },
+            ("deny", [_, ..]) => Self::Deny { ids, note: text, is_suspicious },
+            ("resolve", [id]) => {
+                let (outcome, code) = text.split_once(' ').unwrap_or((&text, ""));
+                let outcome = outcome
+                    .parse()
+                    .ok()
+                    .filter(|it| matches!(it, Outcome::Confirmed | Outcome::Failed))?;
+                Self::Resolve { id: id.clone(), outcome, code: code_in(code) }
+            }
+            _ => return None,
+        })
     }
 }
 
-/// Phones turn the two dashes before a flag into one long one.
-const DASHES: [char; 3] = ['-', '–', '—'];
+/// The words after the ids. A code and a note need no flag.
+#[derive(Default)]
+struct Flags {
+    text: String,
+    amount: Option<String>,
+    is_suspicious: bool,
+}
 
-fn without_flag<'a>(text: &'a str, flag: &str) -> &'a str {
-    let rest =
-        text.strip_prefix(DASHES).and_then(|it| it.trim_start_matches(DASHES).strip_prefix(flag));
-    rest.map_or(text, |it| it.trim_start_matches(['=', ' ']))
+impl Flags {
+    fn of(words: &[&str]) -> Self {
+        let (mut flags, mut is_amount) = (Self::default(), false);
+        for word in words {
+            let (name, value) = word
+                .trim_start_matches(DASHES)
+                .split_once('=')
+                .unwrap_or((word.trim_start_matches(DASHES), ""));
+            let mut word = *word;
+            if word.starts_with(DASHES)
+                && ["code", "reason", "amount", "suspicious"].contains(&name)
+            {
+                (is_amount, word) = (name == "amount", value);
+                flags.is_suspicious |= name == "suspicious";
+            }
+            let place =
+                if is_amount { flags.amount.get_or_insert_default() } else { &mut flags.text };
+            *place = format!("{place} {word}").trim().trim_matches(['"', '“', '”']).to_owned();
+        }
+        flags
+    }
+}
+
+fn code_in(text: &str) -> Option<Code> {
+    (!text.trim().is_empty()).then(|| Code::from_typed(text))
 }
 
 /// Reads an optional agent name. `Some(None)` means all agents, and `None` means invalid words.
 fn agent_in(words: &[&str]) -> Option<Option<String>> {
-    let is_flag = |word: &str| word.starts_with(DASHES);
     let name = match *words {
         [] => return Some(None),
-        [name] if !is_flag(name) => name,
-        [flag, name] if is_flag(flag) => name,
+        [name] if !name.starts_with(DASHES) => name,
+        [flag, name] if flag.starts_with(DASHES) => name,
         _ => return None,
     };
     is_plain_name(name).then(|| Some(name.to_owned()))

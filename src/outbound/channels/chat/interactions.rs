@@ -11,12 +11,16 @@ use secrecy::SecretString;
 use tokio::{runtime::Handle, sync::Semaphore, time::timeout};
 
 use super::{
-    command::{Button, Command, Verb},
+    command::{Button, Command, Typed, Verb},
     message::{ApprovalMessage, inert},
 };
-use crate::domain::{Actor, PartKind, Problem, Service, Status, clipped, sentence};
-use crate::gate::Monitor;
-use crate::ledger::{self, Approve, Decisions, Filter, LINK_LIFE, Objection, Queries, Ruling};
+use crate::domain::{
+    Actor, Intent, IntentId, PartKind, Problem, Service, Status, batch, clipped, sentence,
+};
+use crate::gate::{Monitor, batch_report};
+use crate::ledger::{
+    self, Approve, Decisions, Deny, Filter, LINK_LIFE, Objection, Queries, Ruling,
+};
 
 /// A dialog must open within 3 s of its click, the trip to the service included.
 const LOOKUP_LIMIT: Duration = Duration::from_millis(1500);
@@ -29,11 +33,13 @@ const LISTED: u32 = 10;
 pub struct Dialog {
     pub button: Button,
     pub call: ApprovalMessage,
+    /// Whether it asks for a code, or for a denial's note.
+    pub takes_text: bool,
 }
 
 /// What a click leads to.
 pub enum Opening {
-    Dialog(Dialog),
+    Dialog(Box<Dialog>),
     Command(Command),
 }
 
@@ -101,51 +107,103 @@ impl InteractionHandler {
 
     /// Answers within `LOOKUP_LIMIT`. The ledger checks everything again when the dialog comes back.
     pub async fn click(&self, user: &str, button: Button) -> Opening {
-        let reply = |text: String| Opening::Command(Command::Reply(sentence(&text)));
         let (actor, policy) = (Actor::Chat(self.service, user.to_owned()), self.queries.policy());
-        let intent = match timeout(LOOKUP_LIMIT, self.queries.intent(&button.id)).await {
-            Ok(Ok(Some(intent))) => intent,
-            Ok(Ok(None)) => return reply(Objection::NotFound.to_string()),
-            Ok(Err(error)) => return reply(format!("nothing was decided: {error}")),
-            Err(_) => {
-                let text = "nothing was decided: the ledger is busy; try again in a moment";
-                return reply(text.to_owned());
+        let takes_text = button.verb.is_denial() || policy.needs_code(&actor);
+        if button.verb == Verb::Review {
+            return Opening::Command(button.submitted(Typed::default()));
+        }
+        let why = match timeout(LOOKUP_LIMIT, self.restate(actor, &button)).await {
+            Ok(Ok(Ok(call))) if takes_text || button.verb == Verb::Lower => {
+                return Opening::Dialog(Box::new(Dialog { button, call, takes_text }));
             }
+            Ok(Ok(Ok(_))) => return Opening::Command(button.submitted(Typed::default())),
+            Ok(Ok(Err(objection))) => objection.to_string(),
+            Ok(Err(error)) => format!("nothing was decided: {error}"),
+            Err(_) => "nothing was decided: the ledger is busy; try again in a moment".to_owned(),
         };
-        let is_approval = button.verb == Verb::Approve;
-        let is_open = intent.status() == Status::AwaitingApproval;
-        let fitness = if is_approval && is_open {
-            policy.may_approve(&actor, &intent)
-        } else {
-            policy.may_decide(&actor, intent.request.amount)
+        Opening::Command(Command::Reply(sentence(&why)))
+    }
+
+    /// What a dialog says of the call or the set, if this person can still decide on it.
+    async fn restate(
+        &self,
+        actor: Actor,
+        button: &Button,
+    ) -> ledger::Result<Ruling<ApprovalMessage>> {
+        let (policy, verb) = (self.queries.policy(), button.verb);
+        let turn_away = |about: Option<Intent>, why: crate::domain::NotAllowed| {
+            let (decisions, actor, logged) = (self.decisions.clone(), actor.clone(), why.clone());
+            self.runtime.spawn(async move { decisions.turn_away(actor, about, logged).await });
+            Ok(Err(why.into()))
         };
-        if let Err(not_allowed) = fitness {
-            let (decisions, why) = (self.decisions.clone(), not_allowed.clone());
-            self.runtime.spawn(async move { decisions.turn_away(actor, Some(intent), why).await });
-            return reply(not_allowed.to_string());
+        let Ok(id) = button.subject.parse() else {
+            if let Err(why) = policy.may_decide(&actor, None) {
+                return turn_away(None, why);
+            }
+            let Some(ids) = self.queries.batch(&button.subject).await? else {
+                return Ok(Err(Objection::NoSuchSet));
+            };
+            return Ok(Ok(ApprovalMessage::restating_set(&self.queries.these(&ids).await?)));
+        };
+        let Some(intent) = self.queries.intent(&id).await? else {
+            return Ok(Err(Objection::NotFound));
+        };
+        let is_resolving = matches!(verb, Verb::Paid | Verb::Unpaid);
+        let is_open = intent.status()
+            == if is_resolving { Status::Unknown } else { Status::AwaitingApproval };
+        let fitness = match verb {
+            Verb::Approve if is_open => policy.may_approve(&actor, &intent),
+            // It is the lowered amount that must be within their limit.
+            Verb::Lower => policy.may_decide(&actor, None),
+            _ => policy.may_decide(&actor, intent.request.amount),
+        };
+        match fitness {
+            Err(why) => turn_away(Some(intent), why),
+            Ok(()) if !is_open => Ok(Err(Objection::wrong_status(&intent))),
+            Ok(()) if button.round != intent.round => Ok(Err(Objection::Stale)),
+            Ok(()) => Ok(Ok(ApprovalMessage::restating(&intent))),
         }
-        if !is_open {
-            return reply(Objection::wrong_status(&intent).to_string());
-        }
-        if button.round != intent.round {
-            return reply(Objection::Stale.to_string());
-        }
-        if is_approval && !policy.needs_code(&actor) {
-            let approve = Command::Approve { id: button.id, code: None, round: Some(button.round) };
-            return Opening::Command(approve);
-        }
-        Opening::Dialog(Dialog { button, call: ApprovalMessage::restating(&intent) })
     }
 
     /// Carries a command out.
     pub async fn run(&self, user: &str, command: Command) -> Reply {
         let by = Actor::Chat(self.service, user.to_owned());
         let reply = match command {
-            Command::Approve { id, code, round } => {
-                self.decisions.approve(&id, Approve { by, code, round }).await.map(verdict)
+            Command::Approve { id, code, round, amount } => {
+                self.decisions.approve(&id, Approve { by, code, round, amount }).await.map(verdict)
             }
-            Command::Deny { id, note } => {
-                self.decisions.deny(&id, by, Some(note)).await.map(verdict)
+            Command::Deny { ids, note, is_suspicious } => {
+                self.deny(&ids, Deny { by, note: Some(note), is_suspicious }).await
+            }
+            Command::Resolve { id, outcome, code } => {
+                self.decisions.resolve(&id, outcome, by, code, None).await.map(verdict)
+            }
+            Command::RequestSet(ids) => self.request_set(ids, by).await,
+            Command::Review { key } => {
+                async {
+                    self.request_set(
+                        self.queries.burst(&key).await?.into_iter().map(|it| it.id).collect(),
+                        by,
+                    )
+                    .await
+                }
+                .await
+            }
+            Command::ApproveSet { key, code } => {
+                async {
+                    Ok(match self.decisions.approve_batch(key, by, code).await? {
+                        Ok(ruling) => batch_report(&self.queries, &ruling).await?.0.join("\n"),
+                        Err(objection) => said(Err(objection)),
+                    })
+                }
+                .await
+            }
+            Command::DenySet { key, note } => {
+                let deny = Deny { by, note: Some(note), is_suspicious: false };
+                async {
+                    self.deny(&self.queries.batch(&key).await?.unwrap_or_default(), deny).await
+                }
+                .await
             }
             Command::Halt { agent } => self.decisions.halt(agent, by).await.map(said),
             Command::Resume { agent } => self.decisions.resume(agent, by, None).await.map(said),
@@ -169,19 +227,40 @@ impl InteractionHandler {
         Reply { text: clipped(&inert(&reply), 1900), link: None }
     }
 
+    async fn request_set(&self, ids: Vec<IntentId>, by: Actor) -> ledger::Result<String> {
+        let asked = self.decisions.request_batch(ids, by).await?;
+        Ok(said(
+            asked.map(|it| {
+                format!("A card with one code is on its way, for {}.", batch::outline(&it))
+            }),
+        ))
+    }
+
+    async fn deny(&self, ids: &[IntentId], deny: Deny) -> ledger::Result<String> {
+        match ids {
+            [id] => self.decisions.deny(id, deny).await.map(verdict),
+            _ => Ok(self.decisions.deny_all(ids, deny).await?.0.join("\n")),
+        }
+    }
+
     async fn pending(&self, actor: Actor) -> ledger::Result<String> {
         if let Err(not_allowed) = self.queries.policy().may_decide(&actor, None) {
             self.decisions.turn_away(actor, None, not_allowed.clone()).await?;
             return Ok(sentence(&not_allowed.to_string()));
         }
-        let statuses = vec![Status::AwaitingApproval];
-        let filter = Filter { statuses, limit: LISTED + 1, ..Filter::default() };
-        let waiting = self.queries.intents(filter).await?.intents;
-        let mut lines = Vec::new();
+        let (mut waiting, mut lines) = (Vec::new(), Vec::new());
+        for status in [Status::Unknown, Status::AwaitingApproval] {
+            let filter = Filter { statuses: vec![status], limit: LISTED + 1, ..Filter::default() };
+            waiting.extend(self.queries.intents(filter).await?.intents);
+        }
         for intent in waiting.iter().take(LISTED as usize) {
             let is_delivered = self.queries.undelivered(Some(&intent.id)).await?.is_empty();
-            let late = if is_delivered { "" } else { " (card not delivered yet)" };
-            let call = clipped(&intent.request.headline(), 60);
+            let late = match intent.status() {
+                Status::Unknown => " (OUTCOME UNKNOWN)",
+                _ if is_delivered => "",
+                _ => " (card not delivered yet)",
+            };
+            let call = clipped(&intent.title(), 80);
             lines.push(format!("{}  {call}, from {}{late}", intent.id, intent.request.agent));
         }
         if waiting.len() > lines.len() {
@@ -196,6 +275,9 @@ fn verdict(ruling: Ruling) -> String {
         let call = format!("{} ({})", intent.request.headline(), intent.id);
         match intent.status() {
             Status::Denied => format!("You denied {call}. {}", intent.effect()),
+            Status::Confirmed | Status::Failed => {
+                format!("You settled {call} as {}. {}", intent.status(), intent.effect())
+            }
             Status::AwaitingApproval => {
                 format!("You approved {call}. It now needs a second person, who gets a fresh code.")
             }
@@ -205,5 +287,8 @@ fn verdict(ruling: Ruling) -> String {
 }
 
 fn said(result: Result<String, Objection>) -> String {
-    result.unwrap_or_else(|objection| sentence(&objection.to_string()))
+    result.unwrap_or_else(|objection| match objection {
+        Objection::CodeSent => "A card with a fresh code is on its way.".to_owned(),
+        objection => sentence(&objection.to_string()),
+    })
 }

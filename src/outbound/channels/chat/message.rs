@@ -1,18 +1,15 @@
-//! Words the chat messages. Labels are the gateway's own, and other text is never read as markup.
+//! The shape of a chat message, and its limits. Labels are the gateway's own, and other text is never read as markup.
 
 use serde::{Serialize, Serializer};
 use serde_json::Value;
 
-use crate::domain::{
-    Environment, Finding, Intent, IntentId, Notice, OutgoingNotice, Status, Verdict, clipped,
-    finding::Kind, people_needed, pretty_json, visible,
-};
+use super::command::{Button, Verb};
+use crate::domain::{Intent, Money, pretty_json, visible};
 
 /// The services count in UTF-16 units. Six full fields fit in Discord's 6,000 for a message.
 const FIELD_UNITS: usize = 780;
 /// Slack's limit for one block is 3,000.
-const PART_UNITS: usize = 2900;
-const NEWS_UNITS: usize = 700;
+pub const PART_UNITS: usize = 2900;
 /// Slack has refused messages of about 11,000 characters in all.
 const BLOCKS_PER_PART: usize = 3;
 /// One call may not take up the channel for more messages than this.
@@ -25,8 +22,17 @@ const CONTINUED: &str =
 pub struct ApprovalMessage {
     pub title: String,
     pub fields: Vec<Field>,
-    /// The intent, and the round of asking, that the buttons decide.
-    pub buttons: Option<(IntentId, u32)>,
+    pub buttons: Vec<Button>,
+    /// How many of the fields stand above the buttons.
+    pub above_buttons: usize,
+    /// The provider's own page about the call.
+    pub link: Option<String>,
+    /// Ids and hashes, in small print. None of it is outside text.
+    pub footer: Option<String>,
+    /// The ids of the approvers who are to be notified.
+    pub mentions: Vec<String>,
+    /// This picks the channel, where there are routes.
+    pub amount: Option<Money>,
     /// The whole text of the fields that were cut short.
     pub overflow: Option<String>,
     /// The message is shown in the channel itself, even if it is a reply in a thread.
@@ -35,107 +41,16 @@ pub struct ApprovalMessage {
 
 #[derive(Clone, Debug)]
 pub struct Field {
-    pub label: &'static str,
+    /// This is empty for a field that goes on from the one before it.
+    pub label: String,
     pub text: String,
 }
 
 impl ApprovalMessage {
-    pub fn asking(outgoing: &OutgoingNotice, intent: &Intent, has_buttons: bool) -> Self {
-        let mut message = Self::titled(intent, "");
-        message.add_call(intent);
-        message.add("Expires", format!("{:.0}", intent.expires_at));
-        message.add("Id and hash", identity(intent));
-        let needs_two = people_needed(&intent.findings) > 1;
-        if needs_two {
-            let so_far = intent.approvers().map(|names| format!("Approved by {names}"));
-            message.add("Needs two people", so_far.unwrap_or("Nobody has approved yet".to_owned()));
-        }
-        if has_buttons {
-            let code = outgoing.code.as_ref().map(|code| code.reveal());
-            message.add("One-time code (copy it first)", code);
-            message.buttons = Some((intent.id.clone(), intent.round));
-        } else if needs_two {
-            let how = "Use the bot's card: a terminal cannot be one of two.";
-            message.add("To approve", how.to_owned());
-        } else {
-            message.add("To approve, run this with its one-time code", outgoing.command());
-        }
-        message.add_reason(intent);
-        Self { needs_attention: true, ..message }
-    }
-
-    /// Replaces an approval request that is no longer open, so it has no buttons and no code.
-    pub fn following(intent: &Intent) -> Self {
-        if intent.status() == Status::AwaitingApproval {
-            let mut message = Self::titled(intent, "Replaced: ");
-            message.add("Status", "This card is out of date. Decide on the newer one.".to_owned());
-            message.add("Id and hash", identity(intent));
-            return message;
-        }
-        let mut message = Self::brief(intent);
-        message.add("Exact arguments", arguments(intent));
-        message.add_reason(intent);
-        message.without_overflow()
-    }
-
-    pub fn brief(intent: &Intent) -> Self {
-        let status = intent.status().as_str().to_uppercase().replace('_', " ");
-        let mut message = Self::titled(intent, &format!("{status}: "));
-        let approved =
-            intent.approvers().map(|names| format!("Approved by {names}. ")).unwrap_or_default();
-        message.add("Status", format!("{approved}{}. {}", intent.summary(), intent.effect()));
-        message.add("Note", intent.note.as_deref().map(visible));
-        if intent.status() == Status::Refused {
-            message.add("Why", lines(intent, |finding| finding.verdict == Verdict::Refuse));
-        }
-        message.add("Target", intent.request.target.clone());
-        message.add("Id and hash", identity(intent));
-        message.without_overflow()
-    }
-
-    pub fn checkpoint(text: &str) -> Self {
-        let mut message = Self { title: "Audit checkpoint".to_owned(), ..Self::default() };
-        message
-            .add("Nothing to do. An auditor can hold the log against this line", text.to_owned());
-        message
-    }
-
-    /// Announces an alert, a reminder, or a code that is not for an approval.
-    pub fn announcing(outgoing: &OutgoingNotice) -> Self {
-        let intent = outgoing.intent.as_ref();
-        let (prefix, text) = match &outgoing.notice {
-            Notice::Alert { text } => ("ALERT: ", text.as_str()),
-            Notice::News { text } => ("News: ", text.as_str()),
-            Notice::Resumption { .. } => {
-                ("Lift the halt? ", "Someone at a terminal wants to let writes run again.")
-            }
-            Notice::Resolution => (
-                "Declare failed? ",
-                "Someone at a terminal says that this did not happen. If it did, it could be paid twice.",
-            ),
-            _ if intent.is_some_and(|intent| !intent.approvals.is_empty()) => {
-                ("Still waiting: ", "One person has approved this, and it needs a second.")
-            }
-            _ => ("Still waiting: ", "Nobody has decided on this yet."),
-        };
-        let untitled = || Self { title: format!("{prefix}Countersign"), ..Self::default() };
-        let mut message = intent.map_or_else(untitled, |intent| Self::titled(intent, prefix));
-        let text = text.split('\n').map(visible).collect::<Vec<_>>().join("\n");
-        let (start, rest) = split_at_units(&text, NEWS_UNITS);
-        let ending = if rest.is_empty() { "" } else { "\n… The audit log has the rest." };
-        message.add("What happened", format!("{start}{ending}"));
-        message.add("Target", intent.and_then(|intent| intent.request.target.clone()));
-        message.add("Id and hash", intent.map(identity));
-        message.add("If you agree, run or pass on this command", outgoing.command());
-        Self { needs_attention: true, ..message }
-    }
-
     /// Returns one message of the text that was cut short, and whether it is the last.
     pub fn overflow_part(intent: &Intent, part: usize) -> Option<(Self, bool)> {
-        let mut whole = Self::default();
-        whole.add_call(intent);
-        whole.add_reason(intent);
-        let (mut rest, mut blocks) = (whole.overflow.as_deref()?, Vec::new());
+        let whole = Self::in_full(intent)?;
+        let (mut rest, mut blocks) = (whole.as_str(), Vec::new());
         while !rest.is_empty() {
             let (block, after) = split_at_units(rest, PART_UNITS);
             blocks.push(block);
@@ -143,68 +58,49 @@ impl ApprovalMessage {
         }
         let parts = blocks.len().div_ceil(BLOCKS_PER_PART);
         let label = "Continued (the agent's text, unverified)";
-        let field = |text: &&str| Field { label, text: (*text).to_owned() };
+        let field = |text: &&str| Field { label: label.to_owned(), text: (*text).to_owned() };
         let fields = blocks.chunks(BLOCKS_PER_PART).nth(part)?.iter().map(field).collect();
         let title = format!("{} in full, part {} of {parts}", intent.id, part + 1);
         Some((Self { title, fields, ..Self::default() }, part + 1 == parts))
     }
 
-    pub fn test() -> Self {
-        let mut message = Self { title: "Countersign can post here".to_owned(), ..Self::default() };
-        let text = "Someone ran countersign check. There is nothing to decide.";
-        message.add("What happened", text.to_owned());
-        message.overflow = Some("Long arguments arrive in a file like this one.".to_owned());
-        message
+    pub(super) fn offer(
+        &mut self,
+        verbs: impl IntoIterator<Item = Verb>,
+        subject: &str,
+        round: u32,
+    ) {
+        self.buttons = verbs
+            .into_iter()
+            .map(|verb| Button { verb, subject: subject.to_owned(), round })
+            .collect();
+        self.above_buttons = self.fields.len();
     }
 
-    /// Repeats the call in a few lines, because a dialog hides the message behind it.
-    pub fn restating(intent: &Intent) -> Self {
-        let mut message = Self::titled(intent, "");
-        message.add("Target", intent.request.target.clone());
-        message.add("Agent", intent.request.agent.clone());
-        message.add("Exact arguments", arguments(intent));
-        message.add("Id and hash", identity(intent));
-        message
-    }
-
-    fn titled(intent: &Intent, prefix: &str) -> Self {
-        let warning = match intent.request.account.environment {
-            Environment::Live => "",
-            Environment::Sandbox => " (SANDBOX, no real money)",
-            Environment::Simulator => " (SIMULATOR, no real money)",
-        };
-        let call = clipped(&inert(&intent.request.headline()), 48);
-        Self { title: format!("{prefix}{call}{warning}"), ..Self::default() }
-    }
-
-    fn add_call(&mut self, intent: &Intent) {
-        let request = &intent.request;
-        let look_alikes = [Kind::HeldLookAlike, Kind::PaidLookAlike, Kind::FailedLookAlike];
-        let is_look_alike = |finding: &Finding| look_alikes.contains(&finding.kind());
-        self.add("Target", request.target.clone());
-        self.add("Agent", format!("{}, through {}", request.agent, request.call.upstream));
-        self.add("Exact arguments", arguments(intent));
-        let facts = request.facts.as_ref().map(|facts| facts.lines(intent.changed_at).join("\n"));
-        self.add("What the provider says", facts);
-        let holds_it = |it: &Finding| it.verdict == Verdict::Ask && !is_look_alike(it);
-        self.add("Why it is held", lines(intent, holds_it));
-        self.add("What it resembles", lines(intent, is_look_alike));
-    }
-
-    fn add_reason(&mut self, intent: &Intent) {
-        let reason = intent.request.reason.as_deref().map(visible);
-        self.add("The agent's own words, unverified", reason);
+    /// Spreads lines over as many fields as they need.
+    pub(super) fn add_list(&mut self, label: &str, lines: impl Iterator<Item = String>) {
+        let (mut label, mut text) = (label, String::new());
+        for line in lines {
+            if !fits(&inert(&format!("{text}{line}")), FIELD_UNITS) && !text.is_empty() {
+                self.add(
+                    std::mem::take(&mut label),
+                    std::mem::take(&mut text).trim_end().to_owned(),
+                );
+            }
+            text += &format!("{line}\n");
+        }
+        self.add(label, text.trim_end().to_owned());
     }
 
     /// Adds a field. Line breaks in `text` must be the gateway's own, or an agent could fake lines.
-    fn add(&mut self, label: &'static str, text: impl Into<Option<String>>) {
+    pub(super) fn add(&mut self, label: &str, text: impl Into<Option<String>>) {
         let Some(text) = text.into().filter(|text| !text.trim().is_empty()) else { return };
         let text = inert(&text);
         if fits(&text, FIELD_UNITS) {
-            return self.fields.push(Field { label, text });
+            return self.fields.push(Field { label: label.to_owned(), text });
         }
         let (start, _) = split_at_units(&text, FIELD_UNITS - CONTINUED.len());
-        self.fields.push(Field { label, text: format!("{start}{CONTINUED}") });
+        self.fields.push(Field { label: label.to_owned(), text: format!("{start}{CONTINUED}") });
         self.add_overflow(&format!("{label}:\n{text}\n\n"));
     }
 
@@ -220,7 +116,7 @@ impl ApprovalMessage {
     }
 
     /// Drops the overflow, and the promise of it, from a message that nothing will follow.
-    fn without_overflow(mut self) -> Self {
+    pub(super) fn without_overflow(mut self) -> Self {
         self.fields.iter_mut().for_each(|field| field.text = field.text.replace(CONTINUED, CUT));
         Self { overflow: None, ..self }
     }
@@ -228,7 +124,7 @@ impl ApprovalMessage {
 
 /// Formats a call's arguments. If they will be cut, the short ones come first, so that padding
 /// cannot push the recipient out of sight.
-fn arguments(intent: &Intent) -> String {
+pub fn arguments(intent: &Intent) -> String {
     let contents = intent.request.call.contents();
     let text = pretty_json(&contents);
     if fits(&inert(&text), FIELD_UNITS) {
@@ -267,18 +163,12 @@ pub fn inert(text: &str) -> String {
     escapes.iter().fold(text.to_owned(), |text, (from, to)| text.replace(from, to))
 }
 
-fn identity(intent: &Intent) -> String {
+pub fn identity(intent: &Intent) -> String {
     let digest = intent.request.hash.trim_start_matches("sha256:");
     format!("{}  {}", intent.id, digest.get(..12).unwrap_or(digest))
 }
 
-fn lines(intent: &Intent, wanted: impl Fn(&Finding) -> bool) -> String {
-    let line = |finding: &Finding| format!("• {}", visible(&finding.message));
-    let findings = intent.findings.iter().filter(|finding| wanted(finding));
-    findings.map(line).collect::<Vec<_>>().join("\n")
-}
-
-fn fits(text: &str, limit: usize) -> bool {
+pub fn fits(text: &str, limit: usize) -> bool {
     split_at_units(text, limit).1.is_empty()
 }
 

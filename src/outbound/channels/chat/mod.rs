@@ -4,6 +4,7 @@ mod command;
 mod interactions;
 
 mod message;
+mod wording;
 
 use std::{sync::Arc, time::Duration};
 
@@ -15,11 +16,11 @@ use tokio::{
 };
 
 pub use self::{
-    command::{Button, Command, Verb},
+    command::{Button, Command, Typed, Verb},
     interactions::{Dialog, InteractionHandler, Opening, Reply},
-    message::{ApprovalMessage, Field},
+    message::{ApprovalMessage, Field, PART_UNITS, fits},
 };
-use crate::config::{Config, ConfigError, Reloadable, Secret};
+use crate::config::{ChatTable, Config, ConfigError, Reloadable, Secret};
 use crate::domain::{Intent, Notice, OutgoingNotice, PartKind, Receipt, Service, State, Status};
 use crate::gate::{Channel, Monitor, Undeliverable};
 use crate::ledger::{Decisions, Queries};
@@ -44,6 +45,7 @@ pub trait Chat: Send + Sync {
     async fn post(
         &self,
         message: &ApprovalMessage,
+        channel: &str,
         reply_to: Option<&str>,
     ) -> Result<Option<String>, Undeliverable>;
 
@@ -65,13 +67,14 @@ pub trait Chat: Send + Sync {
 
 pub struct ChatChannel {
     service: Service,
+    table: ChatTable,
     chat: Arc<dyn Chat>,
     next_message: Mutex<Instant>,
 }
 
 impl ChatChannel {
-    pub fn new(service: Service, chat: Arc<dyn Chat>) -> Self {
-        Self { service, chat, next_message: Mutex::new(Instant::now()) }
+    pub fn new(service: Service, table: ChatTable, chat: Arc<dyn Chat>) -> Self {
+        Self { service, table, chat, next_message: Mutex::new(Instant::now()) }
     }
 
     async fn paced<T>(&self, gap: Duration, request: impl Future<Output = T>) -> T {
@@ -87,7 +90,22 @@ impl ChatChannel {
         message: &ApprovalMessage,
         reply_to: Option<&String>,
     ) -> Result<Option<String>, Undeliverable> {
-        self.paced(POST_GAP, self.chat.post(message, reply_to.map(String::as_str))).await
+        let channel = self.table.channel_for(message.amount);
+        self.paced(POST_GAP, self.chat.post(message, channel, reply_to.map(String::as_str))).await
+    }
+
+    /// Rewrites the latest of `handles`, or posts the message if there is none.
+    async fn keep_current(
+        &self,
+        message: &ApprovalMessage,
+        handles: &[String],
+    ) -> Result<Option<String>, Undeliverable> {
+        match handles.last() {
+            Some(handle) => {
+                self.paced(EDIT_GAP, self.chat.edit(handle, message)).await.map(|()| None)
+            }
+            None => self.post(message, None).await,
+        }
     }
 
     /// Asks in a new message and not in an edit, because only a new message makes a phone ring.
@@ -109,10 +127,17 @@ impl ChatChannel {
 
     async fn update(&self, messages: &[String], intent: &Intent) -> Result<(), Undeliverable> {
         if !self.chat.is_bot() && !intent.status().is_waiting() {
-            self.post(&ApprovalMessage::brief(intent), None).await?;
+            self.post(&ApprovalMessage::following(intent), None).await?;
         }
-        // While the intent awaits approval, the newest message holds the code and is left alone.
+        // While the intent needs a person, the newest message holds the code and is left alone.
         let skipped = usize::from(intent.status() == Status::AwaitingApproval);
+        if intent.status() == Status::Unknown && self.chat.is_bot() {
+            let first = messages.first().filter(|_| intent.round > 0).map(std::slice::from_ref);
+            if let Some(first) = first {
+                self.keep_current(&ApprovalMessage::following(intent), first).await?;
+            }
+            return Ok(());
+        }
         for handle in messages.iter().rev().skip(skipped).take(MESSAGES_KEPT_CURRENT) {
             self.paced(EDIT_GAP, self.chat.edit(handle, &ApprovalMessage::following(intent)))
                 .await?;
@@ -135,6 +160,31 @@ impl Channel for ChatChannel {
         let (mut receipt, latest) = (Receipt::default(), outgoing.messages.last());
         match (&outgoing.notice, &outgoing.intent) {
             (Notice::Approval, Some(intent)) => return self.ask(outgoing, intent).await,
+            (Notice::Refresh, Some(intent)) if latest.is_some() => drop(
+                self.keep_current(
+                    &ApprovalMessage::asking(outgoing, intent, true),
+                    &outgoing.messages,
+                )
+                .await?,
+            ),
+            (Notice::Refresh, _) => {}
+            (Notice::Unknown, Some(intent)) => {
+                receipt.message =
+                    self.post(&ApprovalMessage::unknown(outgoing, intent), None).await?
+            }
+            (Notice::Burst { .. }, _) if outgoing.members.is_empty() && latest.is_none() => {}
+            (Notice::Burst { key }, _) => {
+                receipt.message = self
+                    .keep_current(&ApprovalMessage::burst(outgoing, key), &outgoing.messages)
+                    .await?
+            }
+            (Notice::Batch { key }, _) => {
+                // A new code comes in a new message, and a decision rewrites the last one.
+                let handles = if outgoing.code.is_some() { &[][..] } else { &outgoing.messages };
+                receipt.message = self
+                    .keep_current(&ApprovalMessage::set(outgoing, key, self.chat.is_bot()), handles)
+                    .await?;
+            }
             (Notice::Update, Some(intent)) => self.update(&outgoing.messages, intent).await?,
             (Notice::Overflow { part }, Some(intent)) => {
                 if let Some((message, is_last)) = ApprovalMessage::overflow_part(intent, *part) {
@@ -176,12 +226,29 @@ impl Channel for ChatChannel {
 
     async fn check(&self) -> anyhow::Result<()> {
         self.chat.check_tokens().await?;
-        let mut posted = self.post(&ApprovalMessage::test(), None).await;
-        // On Discord, a reply takes a permission of its own.
-        if let (Service::Discord, Ok(Some(first))) = (self.service, &posted) {
-            posted = self.post(&ApprovalMessage::test(), Some(first)).await;
+        let (test, mut channels) = (ApprovalMessage::test(), self.table.channels());
+        channels.insert(self.table.channel_for(None));
+        for channel in channels {
+            let post = async |reply_to: Option<&str>| {
+                let posted = self.paced(POST_GAP, self.chat.post(&test, channel, reply_to)).await;
+                posted.map_err(|failure| {
+                    anyhow::anyhow!(
+                        "{}{}",
+                        failure.cause,
+                        if self.table.routes.is_empty() {
+                            String::new()
+                        } else {
+                            format!(" (in {channel})")
+                        }
+                    )
+                })
+            };
+            // On Discord, a reply takes a permission of its own.
+            if let (Some(first), Service::Discord) = (post(None).await?, self.service) {
+                post(Some(&first)).await?;
+            }
         }
-        posted.map(drop).map_err(|failure| anyhow::anyhow!(failure.cause))
+        Ok(())
     }
 }
 

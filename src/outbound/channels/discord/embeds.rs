@@ -7,28 +7,48 @@ use serde_json::{Value, json};
 use crate::domain::clipped;
 use crate::outbound::channels::chat::{ApprovalMessage, Button, Dialog, Field, Reply, Verb};
 
-/// The id of a dialog's one real input.
+/// The ids of a dialog's real inputs.
 pub const INPUT: &str = "typed";
+pub const AMOUNT: &str = "amount";
 const AMBER: u32 = 0x00e0_a030;
 const GREY: u32 = 0x0080_8890;
+/// So many full fields fit in Discord's 6,000 characters for a message.
+const MAX_FIELDS: usize = 7;
 
 pub fn message(message: &ApprovalMessage) -> Value {
-    let field = |Field { label, text }: &Field| json!({"name": label, "value": code_block(text)});
-    let rows = message.buttons.iter().map(|(id, round)| {
-        let button = |verb, style: u8| {
-            let button = Button { verb, id: id.clone(), round: *round };
-            json!({"type": 2, "style": style, "label": button.label(), "custom_id": button.to_string()})
+    let field = |Field { label, text }: &Field| json!({"name": if label.is_empty() { "…" } else { label }, "value": code_block(text)});
+    let button = |button: &Button| {
+        let style = match button.verb {
+            Verb::Approve | Verb::ApproveSet | Verb::Review => 3,
+            Verb::Deny | Verb::DenySet => 4,
+            _ => 2,
         };
-        row(&[button(Verb::Approve, 3), button(Verb::Deny, 4)])
-    });
+        json!({"type": 2, "style": style, "label": button.verb.label(), "custom_id": button.to_string()})
+    };
+    let link = message
+        .link
+        .iter()
+        .map(|url| json!({"type": 2, "style": 5, "label": "Open it at the provider", "url": url}));
+    let buttons = Vec::from_iter(message.buttons.iter().map(button).chain(link));
     let colour = if message.needs_attention { AMBER } else { GREY };
+    let mut embed = json!({"color": colour, "fields": Vec::from_iter(message.fields.iter().take(MAX_FIELDS).map(field))});
+    let more =
+        (message.fields.len() > MAX_FIELDS).then_some("The list goes on in the attached file.");
+    embed["footer"] = json!({"text": message.footer.as_deref().or(more).unwrap_or("Countersign")});
+    let mentions: String = message.mentions.iter().map(|id| format!("<@{id}> ")).collect();
     json!({
         // A phone's notification shows the content, and not the embed.
-        "content": format!("**{}**", escaped(&message.title)),
-        "embeds": [{"color": colour, "fields": message.fields.iter().map(field).collect::<Vec<_>>()}],
-        "components": rows.collect::<Vec<_>>(),
-        "allowed_mentions": {"parse": []},
+        "content": format!("{mentions}**{}**", escaped(&message.title)),
+        "embeds": [embed],
+        "components": Vec::from_iter((!buttons.is_empty()).then(|| row(&buttons))),
+        "allowed_mentions": {"parse": [], "users": message.mentions},
     })
+}
+
+/// The text of the fields that do not fit.
+pub fn left_over(message: &ApprovalMessage) -> Option<String> {
+    let fields = message.fields.get(MAX_FIELDS..).filter(|it| !it.is_empty())?;
+    Some(Vec::from_iter(fields.iter().map(|it| &*it.text)).join("\n"))
 }
 
 pub fn reply(Reply { text, link }: &Reply) -> Value {
@@ -38,25 +58,23 @@ pub fn reply(Reply { text, link }: &Reply) -> Value {
 }
 
 /// serenity reads back only text inputs, so the call is restated in one whose value is ignored.
-pub fn dialog(Dialog { button, call }: &Dialog) -> Value {
+pub fn dialog(Dialog { button, call, takes_text }: &Dialog) -> Value {
     let lines = call.fields.iter().map(|Field { label, text }| format!("{label}: {text}"));
     let restated = std::iter::once(call.title.clone()).chain(lines).collect::<Vec<_>>().join("\n");
-    let is_required = button.verb == Verb::Approve;
-    json!({
-        "custom_id": button.to_string(),
-        "title": clipped(&format!("{} {}", button.label(), call.title), 44),
-        "components": [
-            row(&[json!({
-                "type": 4, "style": 2, "custom_id": "call",
-                "label": "The call (editing this changes nothing)", "value": restated,
-                "required": false,
-            })]),
-            row(&[json!({
-                "type": 4, "style": 1, "custom_id": INPUT, "label": button.prompt(),
-                "max_length": 1000, "required": is_required,
-            })]),
-        ],
-    })
+    let input = |id: &str, label: &str| {
+        let is_required = !button.verb.is_denial();
+        row(&[
+            json!({"type": 4, "style": 1, "custom_id": id, "label": label, "max_length": 1000, "required": is_required}),
+        ])
+    };
+    let mut rows = vec![row(&[json!({
+        "type": 4, "style": 2, "custom_id": "call", "label": "The call (editing this changes nothing)",
+        "value": restated, "required": false,
+    })])];
+    rows.extend((button.verb == Verb::Lower).then(|| input(AMOUNT, "The amount to pay instead")));
+    rows.extend(takes_text.then(|| input(INPUT, button.verb.prompt())));
+    let title = clipped(&format!("{}: {}", button.verb.label(), call.title), 40);
+    json!({"custom_id": button.to_string(), "title": title, "components": rows})
 }
 
 /// Describes `/countersign` and its subcommands, for registering with Discord.
@@ -72,16 +90,31 @@ pub fn commands() -> Value {
             "type": 1, "name": name, "description": description, "options": options,
         })
     };
-    let id = text("id", "The id on the card, which starts with cs_", true);
+    let id = text("id", "The id on the card, which starts with cs_, or several", true);
     let agent = [text("agent", "Only this agent", false)];
-    let code = text("code", "The one-time code on the card", true);
+    let code = text("code", "The one-time code on the card. Without it, one is sent", false);
+    let suspicious =
+        json!({"type": 5, "name": "suspicious", "description": "Also trip the agent's breaker"});
     let options = [
         subcommand("halt", "Stop writes at once", &agent),
         subcommand("resume", "Lift a halt", &agent),
         subcommand("console", "Get a link that signs you in to the web console", &[]),
         subcommand("pending", "List the calls that wait for a decision", &[]),
-        subcommand("approve", "Approve a held call", &[id.clone(), code]),
-        subcommand("deny", "Deny a held call", &[id, text("note", "A note for the agent", false)]),
+        subcommand(
+            "approve",
+            "Approve held calls",
+            &[id.clone(), code.clone(), text("amount", "Pay only this much", false)],
+        ),
+        subcommand(
+            "deny",
+            "Deny held calls",
+            &[id.clone(), text("note", "A note for the agent", false), suspicious],
+        ),
+        subcommand(
+            "resolve",
+            "Say what became of a call",
+            &[id, text("outcome", "confirmed or failed", true), code],
+        ),
     ];
     json!([{"type": 1, "name": "countersign", "description": "Decide on an agent's payments", "options": options}])
 }

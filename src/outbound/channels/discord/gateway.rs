@@ -20,7 +20,7 @@ use tokio::{
 };
 
 use super::{Bot, embeds};
-use crate::outbound::channels::chat::{Button, Chat, Command, InteractionHandler, Opening};
+use crate::outbound::channels::chat::{Button, Chat, Command, InteractionHandler, Opening, Typed};
 
 /// serenity uses this when it cannot ask for the gateway's address.
 const FALLBACK_URL: &str = "wss://gateway.discord.gg";
@@ -146,12 +146,18 @@ impl Listener {
 }
 
 fn submitted(dialog: &ModalInteraction) -> Option<Command> {
-    let mut components = dialog.data.components.iter().flat_map(|row| &row.components);
-    let typed = components.find_map(|component| match component {
-        ActionRowComponent::InputText(it) if it.custom_id == embeds::INPUT => it.value.clone(),
-        _ => None,
-    });
-    Some(Button::parse(&dialog.data.custom_id)?.submitted(typed.unwrap_or_default()))
+    let input = |id: &str| {
+        let mut components = dialog.data.components.iter().flat_map(|row| &row.components);
+        let typed = components.find_map(|component| match component {
+            ActionRowComponent::InputText(it) if it.custom_id == id => it.value.clone(),
+            _ => None,
+        });
+        typed.unwrap_or_default()
+    };
+    Some(
+        Button::parse(&dialog.data.custom_id)?
+            .submitted(Typed { text: input(embeds::INPUT), amount: input(embeds::AMOUNT) }),
+    )
 }
 
 /// Turns a subcommand back into the words that Slack would have sent.
@@ -160,9 +166,18 @@ fn typed(command: &CommandInteraction) -> Command {
     for subcommand in &command.data.options {
         words.push(subcommand.name.as_str());
         if let CommandDataOptionValue::SubCommand(options) = &subcommand.value {
-            let (ids, others): (Vec<_>, Vec<_>) =
-                options.iter().partition(|option| option.name == "id");
-            words.extend(ids.into_iter().chain(others).filter_map(|option| option.value.as_str()));
+            // Discord sends the options in the order in which they were filled in.
+            let order = ["id", "outcome", "code", "note", "agent", "text", "amount", "suspicious"];
+            for option in order.iter().filter_map(|name| options.iter().find(|it| it.name == *name))
+            {
+                words.extend((option.name == "amount").then_some("--amount"));
+                words.extend(
+                    option
+                        .value
+                        .as_str()
+                        .or((option.value.as_bool() == Some(true)).then_some("--suspicious")),
+                );
+            }
         }
     }
     Command::parse("/countersign", &words.join(" "))

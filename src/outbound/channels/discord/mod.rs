@@ -41,7 +41,6 @@ pub async fn post_to_webhook(
 
 pub struct Bot {
     token: Reloadable<SecretString>,
-    channel: String,
     api: Endpoint,
     redirected_to: Option<Address>,
 }
@@ -54,7 +53,6 @@ impl Bot {
         let origin: Address = written.trim_end_matches("/v10").trim_end_matches("/api").parse()?;
         Ok(Self {
             token: chat::secret(config, Service::Discord, "bot_token", table.bot_token.as_ref())?,
-            channel: table.channel.as_ref().map(ToString::to_string).unwrap_or_default(),
             redirected_to: table.api_url.as_ref().map(|_| origin.clone()),
             api: Endpoint::new(origin),
         })
@@ -83,9 +81,10 @@ impl Chat for Bot {
     async fn post(
         &self,
         message: &ApprovalMessage,
+        channel: &str,
         reply_to: Option<&str>,
     ) -> Result<Option<String>, Undeliverable> {
-        let messages = format!("/channels/{}/messages", self.channel);
+        let messages = format!("/channels/{channel}/messages");
         let post = async |reply_to: Option<&str>| {
             let mut body = embeds::message(message);
             if let Some(id) = reply_to.and_then(|it| it.strip_prefix(&messages)?.strip_prefix('/'))
@@ -145,9 +144,11 @@ fn with_message(
     mut body: Value,
     message: &ApprovalMessage,
 ) -> RequestBuilder {
-    let Some(overflow) = &message.overflow else { return request.json(&body) };
+    let Some(overflow) = message.overflow.clone().or_else(|| embeds::left_over(message)) else {
+        return request.json(&body);
+    };
     body["attachments"] = json!([{"id": 0, "filename": "in-full.txt"}]);
-    let file = Part::text(overflow.clone()).file_name("in-full.txt");
+    let file = Part::text(overflow).file_name("in-full.txt");
     request.multipart(Form::new().text("payload_json", body.to_string()).part("files[0]", file))
 }
 

@@ -29,7 +29,6 @@ pub async fn post_to_webhook(
 pub struct Bot {
     bot_token: Reloadable<SecretString>,
     app_token: Reloadable<SecretString>,
-    channel: String,
     api: Endpoint,
 }
 
@@ -39,7 +38,6 @@ impl Bot {
         Ok(Self {
             bot_token: chat::secret(config, Service::Slack, "bot_token", table.bot_token.as_ref())?,
             app_token: chat::secret(config, Service::Slack, "app_token", table.app_token.as_ref())?,
-            channel: table.channel.as_ref().map(ToString::to_string).unwrap_or_default(),
             api: Endpoint::new(api_url),
         })
     }
@@ -82,12 +80,13 @@ impl Chat for Bot {
     async fn post(
         &self,
         message: &ApprovalMessage,
+        channel: &str,
         reply_to: Option<&str>,
     ) -> Result<Option<String>, Undeliverable> {
         let mut body = blocks::message(message);
-        body["channel"] = self.channel.as_str().into();
-        if let Some((channel, ts)) = reply_to.and_then(|it| it.split_once(' '))
-            && channel == self.channel
+        body["channel"] = channel.into();
+        if let Some((thread_channel, ts)) = reply_to.and_then(|it| it.split_once(' '))
+            && thread_channel == channel
         {
             body["thread_ts"] = ts.into();
             body["reply_broadcast"] = message.needs_attention.into();

@@ -13,7 +13,7 @@ use tokio_tungstenite::{
 
 use super::{Bot, blocks};
 use crate::outbound::channels::{
-    chat::{Button, Command, InteractionHandler, Opening},
+    chat::{Button, Command, InteractionHandler, Opening, Typed},
     endpoint::Endpoint,
 };
 
@@ -26,6 +26,12 @@ const MAX_MESSAGE_BYTES: usize = 4 << 20;
 struct Listener {
     bot: Arc<Bot>,
     handler: Arc<InteractionHandler>,
+}
+
+/// A dialog's submission has no `response_url`, so its reply goes to the channel, privately.
+enum ReplyTo {
+    Url(String),
+    Channel(String),
 }
 
 /// Holds one connection. It returns `Ok` when Slack asks for a new one, as it does every few hours.
@@ -82,23 +88,31 @@ impl Listener {
         let mut ack = json!({"envelope_id": envelope["envelope_id"].as_str()?});
         let payload = &envelope["payload"];
         let (user, trigger) = (text(&payload["user"]["id"]), text(&payload["trigger_id"]));
-        let url = payload["response_url"].as_str().map(str::to_owned);
+        let (url, channel) = (text(&payload["response_url"]), text(&payload["channel"]["id"]));
         if envelope["type"] == "slash_commands" {
             let (user, command) = (
                 text(&payload["user_id"]),
                 Command::parse(&text(&payload["command"]), &text(&payload["text"])),
             );
-            self.handler.take(&trigger, self.clone().answer(user, command, url));
+            self.handler.take(&trigger, self.clone().answer(user, command, ReplyTo::Url(url)));
             ack["payload"] = json!({"text": "One moment…"});
         } else if payload["type"] == "block_actions"
             && let Some(button) = Button::parse(&text(&payload["actions"][0]["value"]))
         {
-            self.handler.take(&trigger, self.clone().click(user, button, trigger.clone(), url));
+            self.handler
+                .take(&trigger, self.clone().click(user, button, trigger.clone(), url, channel));
         } else if payload["type"] == "view_submission"
             && let Some(button) = Button::parse(&text(&payload["view"]["private_metadata"]))
         {
-            let input = &payload["view"]["state"]["values"][blocks::INPUT][blocks::INPUT];
-            let work = self.clone().answer(user, button.submitted(text(&input["value"])), None);
+            let input = |id: &str| text(&payload["view"]["state"]["values"][id][id]["value"]);
+            let command = button
+                .submitted(Typed { text: input(blocks::INPUT), amount: input(blocks::AMOUNT) });
+            let channel = text(&payload["view"]["private_metadata"])
+                .rsplit(':')
+                .next()
+                .unwrap_or_default()
+                .to_owned();
+            let work = self.clone().answer(user, command, ReplyTo::Channel(channel));
             self.handler.take(&text(&payload["view"]["id"]), work);
         }
         Some(ack)
@@ -109,12 +123,15 @@ impl Listener {
         user: String,
         button: Button,
         trigger: String,
-        url: Option<String>,
+        url: String,
+        channel: String,
     ) -> anyhow::Result<()> {
+        let url = ReplyTo::Url(url);
         match self.handler.click(&user, button).await {
             Opening::Command(command) => self.answer(user, command, url).await,
             Opening::Dialog(dialog) => {
-                let body = json!({"trigger_id": trigger, "view": blocks::dialog(&dialog)});
+                let body =
+                    json!({"trigger_id": trigger, "view": blocks::dialog(&dialog, &channel)});
                 let Err(failure) = self.bot.call("views.open", &body).await else { return Ok(()) };
                 let cause = failure.cause;
                 let text = format!(
@@ -125,18 +142,12 @@ impl Listener {
         }
     }
 
-    /// A dialog's submission has no `response_url`, so its reply goes to the channel, privately.
-    async fn answer(
-        self,
-        user: String,
-        command: Command,
-        url: Option<String>,
-    ) -> anyhow::Result<()> {
+    async fn answer(self, user: String, command: Command, to: ReplyTo) -> anyhow::Result<()> {
         let mut reply = blocks::reply(&self.handler.run(&user, command).await);
-        let sent = match url {
-            Some(url) => Endpoint::new(url.parse()?).post_json(&reply).await,
-            None => {
-                (reply["channel"], reply["user"]) = (self.bot.channel.as_str().into(), user.into());
+        let sent = match to {
+            ReplyTo::Url(url) => Endpoint::new(url.parse()?).post_json(&reply).await,
+            ReplyTo::Channel(channel) => {
+                (reply["channel"], reply["user"]) = (channel.into(), user.into());
                 self.bot.call("chat.postEphemeral", &reply).await.map(drop)
             }
         };
