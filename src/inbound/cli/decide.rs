@@ -10,19 +10,25 @@ use super::{
     arguments::agent_name,
     show,
     terminal::{self, operator, say},
+    usage_error,
 };
 use crate::config::Config;
-use crate::domain::{Code, Intent, IntentId, Outcome, Status};
-use crate::gate::{POLL, deliver_due};
+use crate::domain::{Batch, Code, Intent, IntentId, Outcome, Status, batch};
+use crate::gate::{POLL, batch_report, deliver_due, until_run};
 use crate::ledger::{self, Ledger, Objection};
 use crate::outbound::channels;
 
-/// A command waits this long to report whether its code was sent or its call was run.
+/// A command waits this long to report whether its code was sent.
 const LINGER: Duration = Duration::from_secs(5);
 
 #[derive(clap::Args)]
 pub struct Approve {
-    id: IntentId,
+    /// One intent, or several as a set
+    #[arg(required = true, value_name = "ID")]
+    ids: Vec<IntentId>,
+    /// Pay only this much, such as "40.00 USD"
+    #[arg(long, allow_hyphen_values = true)]
+    amount: Option<String>,
     /// The one-time code from a channel. Without it, a fresh one is sent
     #[arg(long)]
     code: Option<String>,
@@ -30,7 +36,11 @@ pub struct Approve {
 
 #[derive(clap::Args)]
 pub struct Deny {
-    id: IntentId,
+    #[arg(required = true, value_name = "ID")]
+    ids: Vec<IntentId>,
+    /// It looks like an attack, so trip the agent's breaker
+    #[arg(long)]
+    suspicious: bool,
     /// A note, which the agent gets
     #[arg(long, value_name = "TEXT")]
     reason: Option<String>,
@@ -59,7 +69,7 @@ pub struct Halt {
 
 #[derive(clap::Args)]
 pub struct Resume {
-    /// Lift the halt on this agent, and not the one on everyone
+    /// Lift the halt on this agent and clear its breaker, and leave the halt on everyone
     #[arg(long, value_name = "NAME", value_parser = agent_name)]
     agent: Option<String>,
     /// The one-time code that this needs once a channel is set up. Without it, one is sent
@@ -91,14 +101,27 @@ impl Resume {
 impl Approve {
     pub async fn run(self, context: &Context) -> anyhow::Result<()> {
         let (config, ledger) = context.ledger_to_write()?;
-        let mut round = None;
-        if self.code.is_none() && !config.policy.needs_code(&operator()) {
-            round = Some(confirm_on_terminal(&show::find(&ledger, &self.id).await?).await?);
+        let (code, mut round) = (self.code.as_deref().map(Code::from_typed), None);
+        let [id] = &self.ids[..] else {
+            ensure!(
+                self.amount.is_none(),
+                usage_error("--amount is for one call", "lower each in a command of its own")
+            );
+            return approve_set(&config, &ledger, self.ids, code).await;
+        };
+        if code.is_none() && !config.policy.needs_code(&operator()) {
+            let shown = show::find(&ledger, id).await?;
+            let lowered = self
+                .amount
+                .as_ref()
+                .map(|it| config.policy.lowered(&shown, it, jiff::Timestamp::now()));
+            confirm_on_terminal(lowered.transpose()?.as_ref().unwrap_or(&shown)).await?;
+            round = Some(shown.round);
         }
-        let code = self.code.as_deref().map(Code::from_typed);
-        let approve = ledger::Approve { by: operator(), code, round };
-        let ruling = ledger.decisions.approve(&self.id, approve).await?;
-        let intent = accepted(&config, &ledger, Some(&self.id), ruling).await?;
+        let approve = ledger::Approve { by: operator(), code, round, amount: self.amount };
+        let intent =
+            accepted(&config, &ledger, Some(id), ledger.decisions.approve(id, approve).await?)
+                .await?;
         say!("Approved {}: {}.", intent.id, intent.request.headline());
         let halts = ledger.queries.halts().await?;
         if let Some(halt) = halts.iter().find(|halt| halt.covers(&intent.request.agent)) {
@@ -113,15 +136,53 @@ impl Approve {
             ));
             return Ok(());
         }
-        follow(&ledger, intent).await
+        for intent in until_run(&ledger.queries, &[intent.id]).await? {
+            say!("{}", intent.standing());
+        }
+        Ok(())
     }
+}
+
+async fn approve_set(
+    config: &Config,
+    ledger: &Ledger,
+    ids: Vec<IntentId>,
+    code: Option<Code>,
+) -> anyhow::Result<()> {
+    let key = Batch::key(&ids);
+    if code.is_none() {
+        let waiting = ledger.decisions.request_batch(ids, operator()).await??;
+        for intent in &waiting {
+            say!("{}  {}\n    {}", intent.id, intent.title(), intent.why());
+        }
+        say!("The set has {}.", batch::outline(&waiting));
+        if !config.policy.needs_code(&operator()) {
+            confirm("Approve exactly these calls?").await?;
+        }
+    }
+    let ruling = match code {
+        None if config.policy.needs_code(&operator()) => Err(Objection::CodeSent),
+        code => ledger.decisions.approve_batch(key, operator(), code).await?,
+    };
+    report(batch_report(&ledger.queries, &accepted(config, ledger, None, ruling).await?).await?)
+}
+
+fn report((lines, is_whole): (Vec<String>, bool)) -> anyhow::Result<()> {
+    say!("{}", lines.join("\n"));
+    ensure!(is_whole, "that is not all of the set");
+    Ok(())
 }
 
 impl Deny {
     pub async fn run(self, context: &Context) -> anyhow::Result<()> {
         let (config, ledger) = context.ledger_to_write()?;
-        let ruling = ledger.decisions.deny(&self.id, operator(), self.reason).await?;
-        let intent = accepted(&config, &ledger, Some(&self.id), ruling).await?;
+        let deny =
+            ledger::Deny { by: operator(), note: self.reason, is_suspicious: self.suspicious };
+        let [id] = &self.ids[..] else {
+            return report(ledger.decisions.deny_all(&self.ids, deny).await?);
+        };
+        let intent =
+            accepted(&config, &ledger, Some(id), ledger.decisions.deny(id, deny).await?).await?;
         say!("Denied {}: {}. {}", intent.id, intent.request.headline(), intent.effect());
         Ok(())
     }
@@ -145,18 +206,20 @@ impl Resolve {
     }
 }
 
-/// Asks the person to approve, and returns the round of approval that they were shown.
-async fn confirm_on_terminal(intent: &Intent) -> anyhow::Result<u32> {
+async fn confirm_on_terminal(intent: &Intent) -> anyhow::Result<()> {
     if intent.status() != Status::AwaitingApproval {
         bail!("{}: {}", intent.id, Objection::wrong_status(intent));
     }
+    confirm(&format!("{}\n\nApprove exactly this call?", show::outline(intent))).await
+}
+
+async fn confirm(question: &str) -> anyhow::Result<()> {
     ensure!(
         terminal::is_interactive(),
         "with no channel set up, approving needs a terminal; run this on one, or set up a channel"
     );
-    say!("{}\n", show::outline(intent));
-    ensure!(terminal::confirm("Approve exactly this call?").await?, "not approved; it still waits");
-    Ok(intent.round)
+    ensure!(terminal::confirm(question).await?, "not approved; it still waits");
+    Ok(())
 }
 
 async fn accepted<T>(
@@ -200,19 +263,4 @@ async fn send_code(
         }
         sleep(POLL).await;
     }
-}
-
-async fn follow(ledger: &Ledger, mut intent: Intent) -> anyhow::Result<()> {
-    let deadline = Instant::now() + LINGER;
-    while matches!(intent.status(), Status::Approved | Status::Submitted)
-        && Instant::now() < deadline
-    {
-        sleep(POLL).await;
-        intent = show::find(ledger, &intent.id).await?;
-    }
-    say!("{}. {}", intent.summary(), intent.effect());
-    if matches!(intent.status(), Status::Refused | Status::AwaitingApproval) {
-        say!("The check before sending found:\n{}", show::findings(&intent.findings));
-    }
-    Ok(())
 }

@@ -11,7 +11,7 @@ use super::{
 use crate::domain::{
     Finding, Intent, IntentId, Status,
     audit::describe::{facts_of, findings_of, short_policy, text_of},
-    decisive, pretty_json, visible,
+    pretty_json, visible,
 };
 use crate::ledger::{Filter, Ledger, Page, Undelivered};
 
@@ -59,11 +59,23 @@ impl Pending {
             let Intent { id, request, created_at, .. } = intent;
             let target =
                 request.target.as_ref().map(|target| format!(" on {target}")).unwrap_or_default();
-            say!("{id}  {}  {}{target}", intent.status(), request.headline());
+            say!("{id}  {}  {}{target}", intent.status(), intent.title());
             say!("    from {} at {created_at:.0}, {}", request.agent, request.account.environment);
             match intent.status() {
-                Status::AwaitingApproval => decisive(&intent.findings)
-                    .try_for_each(|it| anyhow::Ok(say!("    {}", it.message)))?,
+                Status::AwaitingApproval => {
+                    let facts = request.facts.iter().flat_map(|it| it.lines(now));
+                    let words = request
+                        .reason
+                        .iter()
+                        .map(|it| format!("The agent's own words, unverified: {}", visible(it)));
+                    let lines = Vec::from_iter(
+                        facts
+                            .chain(intent.lowering())
+                            .chain([format!("Held: {}", intent.why())])
+                            .chain(words),
+                    );
+                    say!("{}", indented(&lines.join("\n"), 4));
+                }
                 Status::Unknown | Status::Pending => say!(
                     "    check it at the provider, then: countersign resolve {id} confirmed|failed"
                 ),
@@ -121,6 +133,7 @@ pub fn outline(intent: &Intent) -> String {
     let rows = [
         ("Status", Some(format!("{}. {}. {}", intent.status(), intent.summary(), intent.effect()))),
         ("Approved", intent.approvers().map(|names| format!("by {names}"))),
+        ("Lowered", intent.lowering()),
         ("Note", intent.note.clone()),
         ("Card", intent.card.as_ref().map(|card| card.describe())),
         ("Evidence", intent.recovery.evidence.clone()),

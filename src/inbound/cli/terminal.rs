@@ -62,7 +62,8 @@ pub async fn confirm(question: &str) -> anyhow::Result<bool> {
 /// Names whoever runs this command. The name comes from their environment, so it is unverified.
 pub fn operator() -> Actor {
     let user = ["SUDO_USER", "USER", "LOGNAME"].iter().find_map(|name| std::env::var(name).ok());
-    Actor::Terminal(visible(&clipped(user.as_deref().unwrap_or("someone"), 64)))
+    let user = user.unwrap_or_else(|| format!("user {}", rustix::process::getuid().as_raw()));
+    Actor::Terminal(visible(&clipped(&user, 64)))
 }
 
 pub fn indented(text: &str, spaces: usize) -> String {

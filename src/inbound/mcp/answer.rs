@@ -105,6 +105,11 @@ fn with_intent(mut result: Value, IntentView { intent, replayed, .. }: &IntentVi
         "replayed": replayed,
         "simulated": intent.request.is_simulated(),
     });
+    if let Some(original) = &intent.request.original {
+        let meta = &mut result["_meta"]["countersign/intent"];
+        (meta["amount"], meta["lowered_from"]) =
+            (json!(intent.request.amount), json!(original.amount));
+    }
     result
 }
 
@@ -116,6 +121,11 @@ fn explanation(view: &IntentView) -> String {
         lines.push(format!("Why:{}", reasons(&intent.findings)));
     }
     lines.extend(intent.note.as_deref().map(|note| format!("Note: {}", visible(note))));
+    lines.extend(
+        intent
+            .lowering()
+            .map(|it| format!("{it} Tell the user that amount, and do not ask for the rest.")),
+    );
     lines.push(intent.effect().to_owned());
     if intent.request.is_simulated() {
         lines.push("This is the simulator, so no money is real.".to_owned());
@@ -138,7 +148,7 @@ fn explanation(view: &IntentView) -> String {
             "This is a replay of your earlier identical call, and nothing new was sent.".to_owned(),
         );
     }
-    if *replayed && intent.status() == Status::Confirmed {
+    if *replayed && intent.status() == Status::Confirmed && intent.request.original.is_none() {
         let advice = "To make a real second payment, call again with a new idempotency_key; a person may have to approve it.";
         lines.push(advice.to_owned());
     }
