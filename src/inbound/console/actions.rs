@@ -1,35 +1,76 @@
 //! Handles an approver's actions. The ledger decides whether they are allowed.
 
-use axum::{
-    extract::Path,
-    http::StatusCode,
-    response::{IntoResponse, Redirect},
-};
+use axum::{extract::Path, http::StatusCode};
 
 use super::{
-    Console, Shared, User,
-    guard::SignedIn,
-    intent::{self, parse_id},
-    overview,
-    page::Shown,
+    Shared, User,
+    intent::parse_id,
+    page::{ErrorPage, Shown},
     queue,
+    reply::Reply,
 };
 use crate::config::is_plain_name;
-use crate::domain::{Code, IntentId, sentence};
-use crate::ledger::{Approve, Objection, Ruling, no_such_agent};
+use crate::domain::{Batch, IntentId, Outcome, Status};
+use crate::gate::batch_report;
+use crate::ledger::{Approve, Deny, Objection, Ruling, no_such_agent};
+
+const OVERVIEW: &str = "/console/overview";
 
 /// If the form has no code, the ledger sends a fresh one to the channels.
 pub async fn approve(console: Shared, user: User, Path(id): Path<String>) -> Shown {
-    let (id, code) = (parse_id(&id)?, user.form.get("code").map(Code::from_typed));
-    let ruling =
-        console.decisions.approve(&id, Approve { by: user.decider()?, code, round: None }).await?;
-    after_ruling(&console, &user, &id, ruling).await
+    let (id, by) = (parse_id(&id)?, user.decider()?);
+    let (name, amount) = (console.queries.policy().person(&by).name, user.form.owned("amount"));
+    let approve = Approve { by, code: user.form.code(), round: None, amount };
+    let mut ruling = console.decisions.approve(&id, approve).await?;
+    // A second tap finds the first one's work done.
+    if let Err(Objection::WrongStatus(status, _)) = &ruling
+        && (*status == Status::Approved || status.counts())
+        && let Some(intent) = console.queries.intent(&id).await?
+        && intent.approvals.iter().any(|it| it.by.name == name)
+    {
+        ruling = Ok(intent);
+    }
+    about(&id, ruling).to(&user)
 }
 
 pub async fn deny(console: Shared, user: User, Path(id): Path<String>) -> Shown {
-    let (id, note) = (parse_id(&id)?, user.form.get("note").map(str::to_owned));
-    let ruling = console.decisions.deny(&id, user.decider()?, note).await?;
-    after_ruling(&console, &user, &id, ruling).await
+    let id = parse_id(&id)?;
+    about(&id, console.decisions.deny(&id, denial(&user)?).await?).to(&user)
+}
+
+pub async fn resolve(console: Shared, user: User, Path(id): Path<String>) -> Shown {
+    let (id, by, code) = (parse_id(&id)?, user.decider()?, user.form.code());
+    let outcome = match user.form.get("outcome") {
+        Some("confirmed") => Outcome::Confirmed,
+        Some("failed") => Outcome::Failed,
+        _ => {
+            return Err(ErrorPage::new(StatusCode::BAD_REQUEST, "Say whether it was paid or not."));
+        }
+    };
+    about(&id, console.decisions.resolve(&id, outcome, by, code, user.form.owned("note")).await?)
+        .to(&user)
+}
+
+/// If the form has no code, the ledger sends one that is bound to exactly this set.
+pub async fn approve_set(console: Shared, user: User) -> Shown {
+    let (by, ids) = (user.decider()?, user.form.ids("id"));
+    let page = queue::set_address(&ids);
+    let Some(code) = user.form.code() else {
+        let asked = console.decisions.request_batch(ids, by).await?;
+        return Reply::of(page, asked.and(Err::<(), _>(Objection::CodeSent))).to(&user);
+    };
+    match console.decisions.approve_batch(Batch::key(&ids), by, Some(code)).await? {
+        Ok(ruling) => {
+            Reply::report(page, &batch_report(&console.queries, &ruling).await?.0).to(&user)
+        }
+        refused => Reply::of(page, refused).to(&user),
+    }
+}
+
+pub async fn deny_set(console: Shared, user: User) -> Shown {
+    let (deny, ids) = (denial(&user)?, user.form.ids("id"));
+    Reply::report(queue::set_address(&ids), &console.decisions.deny_all(&ids, deny).await?.0)
+        .to(&user)
 }
 
 pub async fn halt(console: Shared, user: User) -> Shown {
@@ -40,42 +81,22 @@ pub async fn halt(console: Shared, user: User) -> Shown {
         Some(name) => Err(no_such_agent(name, &console.queries.agent_names().await?)),
         None => console.decisions.halt(agent.map(str::to_owned), by).await?,
     };
-    after_switch(&console, &user, ruling).await
+    Reply::of(OVERVIEW.to_owned(), ruling).to(&user)
 }
 
 pub async fn resume(console: Shared, user: User) -> Shown {
-    let (agent, code) =
-        (user.form.get("agent").map(str::to_owned), user.form.get("code").map(Code::from_typed));
-    after_switch(&console, &user, console.decisions.resume(agent, user.decider()?, code).await?)
-        .await
+    let ruling = console
+        .decisions
+        .resume(user.form.owned("agent"), user.decider()?, user.form.code())
+        .await?;
+    Reply::of(OVERVIEW.to_owned(), ruling).to(&user)
 }
 
-async fn after_ruling(console: &Console, user: &SignedIn, id: &IntentId, ruling: Ruling) -> Shown {
-    let (status, message) = match ruling {
-        Ok(_) => return Ok(Redirect::to(&queue::address(Some(id))).into_response()),
-        Err(Objection::CodeSent) => (
-            StatusCode::ACCEPTED,
-            "A fresh code is on its way to the approvers' channels.".to_owned(),
-        ),
-        Err(objection) => (status_of(&objection), sentence(&objection.to_string())),
-    };
-    Ok((status, intent::page(console, user, id, Some(message)).await?).into_response())
+fn denial(user: &User) -> Result<Deny, ErrorPage> {
+    let is_suspicious = user.form.get("suspicious").is_some();
+    Ok(Deny { by: user.decider()?, note: user.form.owned("note"), is_suspicious })
 }
 
-async fn after_switch(console: &Console, user: &SignedIn, ruling: Ruling<String>) -> Shown {
-    match ruling {
-        Ok(_) | Err(Objection::CodeSent) => Ok(Redirect::to("/console/overview").into_response()),
-        Err(objection) => {
-            let page =
-                overview::page(console, user, Some(sentence(&objection.to_string()))).await?;
-            Ok((status_of(&objection), page).into_response())
-        }
-    }
-}
-
-fn status_of(objection: &Objection) -> StatusCode {
-    match objection {
-        Objection::NotAllowed(_) => StatusCode::FORBIDDEN,
-        _ => StatusCode::CONFLICT,
-    }
+fn about(id: &IntentId, ruling: Ruling) -> Reply {
+    Reply::of(format!("/console/queue?keep={id}#{id}"), ruling)
 }

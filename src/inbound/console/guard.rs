@@ -1,7 +1,5 @@
 //! Checks a request's host, origin, session and CSRF token before it reaches a page.
 
-use std::collections::HashMap;
-
 use axum::{
     body::{Body, to_bytes},
     extract::Request,
@@ -15,13 +13,16 @@ use tokio::time::timeout;
 use super::{
     Console, Shared,
     page::{ErrorPage, Shown},
+    reply::MESSAGE_COOKIE,
 };
-use crate::domain::Actor;
+use crate::domain::{Actor, Code, IntentId};
 use crate::inbound::wire::{SENDING_TIME, header};
 use crate::ledger::{ConsoleUser, SESSION_LIFE};
 
 const COOKIE: &str = "countersign_session";
 const MAX_FORM_BYTES: usize = 16 << 10;
+/// More than a page has rows.
+const MAX_IDS: usize = 600;
 const HEADERS: [(&str, &str); 6] = [
     (
         "content-security-policy",
@@ -42,6 +43,10 @@ pub struct SignedIn {
     /// This is `None` for someone who can only read.
     pub actor: Option<Actor>,
     pub form: Form,
+    /// The browser itself sent the request, and not the page's script.
+    pub wants_page: bool,
+    /// What came of the form that led here.
+    pub message: Option<String>,
 }
 
 impl SignedIn {
@@ -57,7 +62,7 @@ impl SignedIn {
 }
 
 #[derive(Clone, Default)]
-pub struct Form(HashMap<String, String>);
+pub struct Form(Vec<(String, String)>);
 
 impl Form {
     pub fn parse(encoded: &[u8]) -> Self {
@@ -73,7 +78,29 @@ impl Form {
 
     /// A blank field counts as absent.
     pub fn get(&self, name: &str) -> Option<&str> {
-        self.0.get(name).map(|value| value.trim()).filter(|value| !value.is_empty())
+        self.all(name).next().filter(|value| !value.is_empty())
+    }
+
+    pub fn owned(&self, name: &str) -> Option<String> {
+        self.get(name).map(str::to_owned)
+    }
+
+    pub fn code(&self) -> Option<Code> {
+        self.get("code").map(Code::from_typed)
+    }
+
+    /// Ids come as several fields, or as one with commas.
+    pub fn ids(&self, name: &str) -> Vec<IntentId> {
+        self.all(name)
+            .flat_map(|it| it.split(','))
+            .filter_map(|it| it.parse().ok())
+            .take(MAX_IDS)
+            .collect()
+    }
+
+    fn all(&self, name: &str) -> impl Iterator<Item = &str> {
+        let found = Vec::from_iter(self.0.iter().filter(|(key, _)| key == name));
+        found.into_iter().map(|(_, value)| value.trim())
     }
 }
 
@@ -94,7 +121,7 @@ pub async fn every_request(console: Shared, request: Request, next: Next) -> Res
 pub async fn signed_in(console: Shared, request: Request, next: Next) -> Shown {
     let (mut head, body) = request.into_parts();
     console.demand_same_origin(&head.headers)?;
-    let session = session_in(&head.headers).ok_or_else(ErrorPage::signed_out)?.to_owned();
+    let session = cookie_in(&head.headers, COOKIE).ok_or_else(ErrorPage::signed_out)?.to_owned();
     let ConsoleUser { actor } =
         console.decisions.console_user(&session).await?.ok_or_else(ErrorPage::signed_out)?;
     let is_change = head.method == Method::POST;
@@ -103,7 +130,10 @@ pub async fn signed_in(console: Shared, request: Request, next: Next) -> Shown {
     } else {
         Form::parse(head.uri.query().unwrap_or_default().as_bytes())
     };
-    let user = SignedIn { session, actor, form };
+    let wants_page = header(&head.headers, "accept").is_some_and(|it| it.contains("text/html"));
+    let message = cookie_in(&head.headers, MESSAGE_COOKIE)
+        .and_then(|it| String::from_utf8(hex::decode(it).ok()?).ok());
+    let user = SignedIn { session, actor, form, wants_page, message };
     let given = user.form.get("csrf").unwrap_or_default();
     if is_change && !bool::from(given.as_bytes().ct_eq(user.csrf_token().as_bytes())) {
         let why = "This form is not from your session. Load the page again.";
@@ -140,7 +170,7 @@ impl Console {
     }
 }
 
-fn session_in(headers: &HeaderMap) -> Option<&str> {
+fn cookie_in<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
     let mut pairs = header(headers, "cookie")?.split(';');
-    pairs.find_map(|pair| pair.trim().strip_prefix(COOKIE)?.strip_prefix('='))
+    pairs.find_map(|pair| pair.trim().strip_prefix(name)?.strip_prefix('='))
 }

@@ -7,14 +7,14 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::{
-    Console, Shared, User,
+    Shared, User,
     guard::SignedIn,
     page::{ErrorPage, Frame, Shown, age, render, time},
 };
 use crate::domain::{
-    Environment, Facts, Intent, IntentId, Policy, Status, Verdict,
+    Environment, Facts, Halt, Intent, IntentId, Policy, Status, Verdict,
     audit::describe::{facts_of, findings_of, particulars, short_policy, text_of},
-    people_needed, pretty_json, sentence, visible,
+    clipped, people_needed, pretty_json, sentence, visible,
 };
 use crate::ledger::LedgerError;
 
@@ -28,6 +28,8 @@ pub struct Row {
     pub amount: Option<String>,
     pub tool: String,
     pub target: Option<String>,
+    pub party: Option<String>,
+    pub items: Option<String>,
     pub agent: String,
     pub received: String,
     pub approvers: Option<String>,
@@ -45,7 +47,9 @@ impl Row {
             label: label(intent.status()),
             amount: request.amount.map(|amount| amount.to_string()),
             tool: visible(request.operation.as_ref().unwrap_or(&request.call.tool)),
-            target: request.target.as_deref().map(visible),
+            target: request.target.as_deref().map(|it| visible(&clipped(it, 64))),
+            party: intent.party(),
+            items: intent.sale().items,
             agent: request.agent.clone(),
             received: time(intent.created_at),
             approvers: intent.approvers(),
@@ -62,8 +66,10 @@ pub fn label(status: Status) -> &'static str {
 
 pub struct IntentPanel {
     pub row: Row,
-    /// The page's script redraws the panel whenever this changes.
-    pub key: String,
+    /// Where it stands, unless it simply waits for its first yes.
+    pub standing: Option<String>,
+    /// What its buttons call it.
+    pub name: String,
     pub age: String,
     pub details: Vec<(&'static str, String)>,
     /// This is `None` if the arguments are pruned or too long.
@@ -71,18 +77,22 @@ pub struct IntentPanel {
     /// The arguments are too long for this page, so it cannot be approved here.
     pub is_too_long: bool,
     pub facts: Vec<String>,
-    pub reasons: Vec<String>,
+    pub why: String,
+    pub doubts: Vec<String>,
+    pub link: Option<String>,
     pub agents_words: Option<String>,
     pub needs_two: bool,
     pub can_approve: bool,
+    pub can_lower: bool,
     pub can_deny: bool,
+    pub can_resolve: bool,
     /// This says why the person cannot approve the call.
     pub bar: Option<String>,
 }
 
 impl IntentPanel {
     /// The arguments of an abridged intent are left to its own page.
-    pub fn of(intent: &Intent, user: &SignedIn, policy: &Policy) -> Self {
+    pub fn of(intent: &Intent, user: &SignedIn, policy: &Policy, halts: &[Halt]) -> Self {
         let (contents, is_too_long) = (intent.request.call.contents(), intent.is_abridged);
         let (request, status) = (&intent.request, intent.status());
         let is_held = status == Status::AwaitingApproval;
@@ -92,7 +102,7 @@ impl IntentPanel {
         let details = [
             ("Approved by", intent.approvers()),
             ("Provider’s id", intent.provider_id.clone()),
-            ("Card", card.clone()),
+            ("Card", card),
             ("Note", intent.note.clone()),
             ("Evidence", intent.recovery.evidence.clone()),
             ("Agent", Some(format!("{}, through {}", request.agent, request.call.upstream))),
@@ -102,26 +112,46 @@ impl IntentPanel {
         ];
         let details =
             details.into_iter().filter_map(|(name, value)| Some((name, visible(&value?))));
-        let reasons = intent.findings.iter().filter(|finding| finding.verdict != Verdict::Allow);
-        let Intent { id, round, .. } = intent;
-        let (approvals, looks) = (intent.approvals.len(), intent.recovery.looks);
-        let card = card.unwrap_or_default();
+        let standing = match status {
+            Status::AwaitingApproval if intent.round == 1 && intent.approvals.is_empty() => None,
+            Status::Approved if halts.iter().any(|it| it.covers(&request.agent)) => {
+                Some("Approved. It waits for the halt to end.".to_owned())
+            }
+            _ => {
+                Some(intent.lowering().map(|it| it + " ").unwrap_or_default() + &intent.standing())
+            }
+        };
+        let may_decide =
+            |amount| actor.is_some_and(|actor| policy.may_decide(actor, amount).is_ok());
+        let (row, is_unknown) = (Row::of(intent), status == Status::Unknown);
         Self {
-            row: Row::of(intent),
-            key: format!("{id} {status} {round} {approvals} {looks} {card}"),
+            standing,
+            name: row.amount.clone().unwrap_or(row.tool.clone()),
+            row,
             age: age(intent.created_at),
             details: details.collect(),
             arguments: (!intent.is_pruned && !is_too_long).then(|| pretty_json(&contents)),
             is_too_long,
             facts: fact_lines(request.facts.as_ref(), intent.changed_at),
-            reasons: reasons.map(|finding| visible(&finding.message)).collect(),
+            why: if is_held { intent.why() } else { String::new() },
+            doubts: if is_unknown { intent.doubts() } else { Vec::new() },
+            link: policy.link(request),
             agents_words: request.reason.as_deref().map(visible),
             needs_two: is_held && people_needed(&intent.findings) > 1,
             can_approve: matches!(fitness, Some(Ok(()))) && !is_too_long,
-            can_deny: status.is_waiting()
-                && actor.is_some_and(|actor| policy.may_decide(actor, request.amount).is_ok()),
+            can_lower: is_held && may_decide(None) && policy.can_lower(request) && !is_too_long,
+            can_deny: status.is_waiting() && may_decide(request.amount),
+            can_resolve: is_unknown && may_decide(request.amount),
             bar: fitness.and_then(Result::err).map(|why| sentence(&why.to_string())),
         }
+    }
+
+    pub fn address(&self) -> String {
+        format!("/console/intents/{}", self.row.id)
+    }
+
+    pub fn without_forms(self) -> Self {
+        Self { can_approve: false, can_lower: false, can_deny: false, can_resolve: false, ..self }
     }
 }
 
@@ -165,12 +195,6 @@ struct Page {
     steps: Vec<Step>,
     is_cut: bool,
     result: Option<String>,
-    /// This reports the result of the action that led to the page.
-    message: Option<String>,
-}
-
-pub async fn show(console: Shared, user: User, Path(id): Path<String>) -> Shown {
-    page(&console, &user, &parse_id(&id)?, None).await
 }
 
 pub fn parse_id(id: &str) -> Result<IntentId, ErrorPage> {
@@ -181,23 +205,19 @@ fn not_found() -> ErrorPage {
     ErrorPage::new(StatusCode::NOT_FOUND, "There is no such intent.")
 }
 
-pub async fn page(
-    console: &Console,
-    user: &SignedIn,
-    id: &IntentId,
-    message: Option<String>,
-) -> Shown {
+pub async fn show(console: Shared, user: User, Path(id): Path<String>) -> Shown {
+    let id = &parse_id(&id)?;
     let intent = console.queries.intent(id).await?.ok_or_else(not_found)?;
     let (mut entries, mut steps) = (console.queries.entries(Some(id)), Vec::new());
-    while let Some(entry) = entries.next().await?.filter(|_| steps.len() < MAX_STEPS) {
+    while let Some(entry) = entries.next().await?.filter(|_| steps.len() <= MAX_STEPS) {
         steps.push(Step::of(&entry.to_json().map_err(LedgerError::from)?));
     }
+    let frame = console.frame(&user, "History", format!("/console/intents/{id}")).await?;
     render(&Page {
-        frame: console.frame(user, "History", format!("/console/intents/{id}")).await?,
-        panel: IntentPanel::of(&intent, user, &console.queries.policy()),
-        is_cut: steps.len() == MAX_STEPS,
+        panel: IntentPanel::of(&intent, &user, &console.queries.policy(), &frame.halts),
+        frame,
+        is_cut: steps.len() > MAX_STEPS,
         steps,
         result: intent.result.as_ref().map(pretty_json),
-        message,
     })
 }

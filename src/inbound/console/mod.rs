@@ -8,6 +8,7 @@ mod intent;
 mod overview;
 mod page;
 mod queue;
+mod reply;
 mod sign_in;
 
 use std::{
@@ -34,7 +35,8 @@ use crate::ledger::{self, Decisions, Queries};
 
 /// Sign-in links point to a console for this long after it last announced itself.
 const OFFERED_FOR: Period = Period::seconds(15);
-const ASSETS: [(&str, &str, &str); 3] = [
+const ASSETS: [(&str, &str, &str); 4] = [
+    ("/console/update.js", "text/javascript; charset=utf-8", include_str!("assets/update.js")),
     ("/console/console.css", "text/css; charset=utf-8", include_str!("assets/console.css")),
     ("/console/live.js", "text/javascript; charset=utf-8", include_str!("assets/live.js")),
     ("/console/icon.svg", "image/svg+xml", include_str!("assets/icon.svg")),
@@ -97,6 +99,10 @@ fn routes(console: Arc<Console>) -> Router {
         .route("/console/intents/{id}", get(intent::show))
         .route("/console/intents/{id}/approve", post(actions::approve))
         .route("/console/intents/{id}/deny", post(actions::deny))
+        .route("/console/intents/{id}/resolve", post(actions::resolve))
+        .route("/console/set", get(queue::show_set))
+        .route("/console/set/approve", post(actions::approve_set))
+        .route("/console/set/deny", post(actions::deny_set))
         .route("/console/halt", post(actions::halt))
         .route("/console/resume", post(actions::resume))
         .route("/console/sign-out", post(sign_in::leave))

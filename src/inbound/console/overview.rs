@@ -6,9 +6,8 @@ use askama::Template;
 use jiff::Timestamp;
 
 use super::{
-    Console, Shared, User,
+    Shared, User,
     chart::{Chart, charts},
-    guard::SignedIn,
     page::{Frame, Shown, age, render, span},
 };
 use crate::domain::{Checkpoint, Head, Intent, Money, visible};
@@ -25,8 +24,6 @@ struct Page {
     budgets: Vec<Meter>,
     cards: Vec<CardSums>,
     agents: Vec<String>,
-    /// This says why the halt that led to the page did nothing.
-    message: Option<String>,
     head: Head,
     signed: Option<(Checkpoint, String)>,
     days: i64,
@@ -49,12 +46,8 @@ struct CardSums {
 }
 
 pub async fn show(console: Shared, user: User) -> Shown {
-    page(&console, &user, None).await
-}
-
-pub async fn page(console: &Console, user: &SignedIn, message: Option<String>) -> Shown {
     let queries = &console.queries;
-    let frame = console.frame(user, "Overview", "/console/overview".to_owned());
+    let frame = console.frame(&user, "Overview", "/console/overview".to_owned());
     let (frame, overview, head, signed) =
         tokio::try_join!(frame, queries.overview(), queries.head(), queries.last_checkpoint())?;
     let Overview { days, budgets, cards, waits } = overview;
@@ -68,7 +61,6 @@ pub async fn page(console: &Console, user: &SignedIn, message: Option<String>) -
         budgets: budgets.iter().map(meter).collect(),
         cards: card_sums(&cards),
         agents: queries.agent_names().await?,
-        message,
         head,
         signed: signed.map(|checkpoint| (checkpoint.clone(), age(checkpoint.at))),
         days: CHARTED_DAYS,

@@ -73,6 +73,7 @@ pub struct Frame {
     pub limit: Option<String>,
     pub can_decide: bool,
     pub csrf: String,
+    pub message: Option<String>,
     pub backlog: Backlog,
     pub halts: Vec<Halt>,
     pub parts: Vec<Part>,
@@ -81,6 +82,11 @@ pub struct Frame {
 }
 
 impl Frame {
+    /// How many calls need a person.
+    pub fn open(&self) -> i64 {
+        self.backlog.held + self.backlog.unknown
+    }
+
     /// Halts have banners of their own.
     pub fn faults(&self) -> impl Iterator<Item = &Part> {
         self.parts.iter().filter(|it| it.is_faulty() && it.kind != PartKind::Halt)
@@ -131,6 +137,7 @@ impl Console {
             can_decide: person.is_some(),
             limit: person.and_then(|person| person.up_to),
             csrf: user.csrf_token(),
+            message: user.message.clone(),
             backlog,
             halts,
             parts,

@@ -1,49 +1,81 @@
-//! Shows the queue page: the calls that wait for a person or have an unknown outcome.
+//! Shows the queue, which has the calls that need a person, and a set that was picked from it.
 
 use askama::Template;
 use jiff::Timestamp;
 
 use super::{
     Shared, User,
-    intent::{IntentPanel, Row},
+    intent::IntentPanel,
     page::{Frame, Shown, render},
 };
-use crate::domain::{IntentId, Status};
+use crate::domain::{
+    Intent, IntentId, Status,
+    batch::{MAX_MEMBERS, outline},
+};
 use crate::ledger::{self, Filter};
 
-const SHOWN: u32 = 25;
+const SHOWN: u32 = 200;
 
 #[derive(Template)]
 #[template(path = "queue.html")]
 struct Page {
     frame: Frame,
-    held: Vec<IntentPanel>,
     unknown: Vec<IntentPanel>,
-    /// The person has just decided on this intent.
-    decided: Option<Row>,
+    /// Those that wait, and those that were decided while the page was open.
+    held: Vec<IntentPanel>,
+}
+
+#[derive(Template)]
+#[template(path = "set.html")]
+struct SetPage {
+    frame: Frame,
+    members: Vec<IntentPanel>,
+    /// The count, total and largest of the members that still wait.
+    waiting: Option<String>,
+}
+
+impl SetPage {
+    fn ids(&self) -> String {
+        Vec::from_iter(self.members.iter().map(|it| it.row.id.as_str())).join(",")
+    }
 }
 
 pub async fn show(console: Shared, user: User) -> Shown {
-    let panels = async |status| -> ledger::Result<Vec<IntentPanel>> {
+    let listed = async |status| -> ledger::Result<Vec<Intent>> {
         let filter = Filter { statuses: vec![status], limit: SHOWN, ..Filter::default() };
-        let page = console.queries.intents(filter).await?;
-        let current = page.intents.iter().filter(|intent| !intent.is_overdue(Timestamp::now()));
-        let policy = console.queries.policy();
-        Ok(current.map(|it| IntentPanel::of(it, &user, &policy)).collect())
+        Ok(console.queries.intents(filter).await?.intents)
     };
-    let id = user.form.get("decided").and_then(|id| id.parse::<IntentId>().ok());
-    let mut decided = None;
-    if let Some(id) = &id {
-        decided = console.queries.intent(id).await?.as_ref().map(Row::of);
-    }
-    render(&Page {
-        frame: console.frame(&user, "Queue", address(id.as_ref())).await?,
-        held: panels(Status::AwaitingApproval).await?,
-        unknown: panels(Status::Unknown).await?,
-        decided,
-    })
+    let (unknown, mut held) =
+        tokio::try_join!(listed(Status::Unknown), listed(Status::AwaitingApproval))?;
+    held.retain(|it| {
+        !it.is_overdue(Timestamp::now()) && unknown.iter().all(|other| other.id != it.id)
+    });
+    let mut kept = user.form.ids("keep");
+    kept.retain(|id| unknown.iter().chain(&held).all(|it| it.id != *id));
+    held.extend(console.queries.these(&kept).await?);
+    held.sort_by_key(|it| it.created_at);
+    let (frame, policy) = (
+        console.frame(&user, "Queue", "/console/queue".to_owned()).await?,
+        console.queries.policy(),
+    );
+    let panels = |intents: &[Intent]| {
+        intents.iter().map(|it| IntentPanel::of(it, &user, &policy, &frame.halts)).collect()
+    };
+    render(&Page { unknown: panels(&unknown), held: panels(&held), frame })
 }
 
-pub fn address(decided: Option<&IntentId>) -> String {
-    format!("/console/queue{}", decided.map(|id| format!("?decided={id}")).unwrap_or_default())
+pub async fn show_set(console: Shared, user: User) -> Shown {
+    let (ids, policy) = (user.form.ids("id"), console.queries.policy());
+    let frame = console.frame(&user, "Queue", set_address(&ids)).await?;
+    let mut intents = console.queries.these(&ids).await?;
+    let members = intents
+        .iter()
+        .map(|it| IntentPanel::of(it, &user, &policy, &frame.halts).without_forms())
+        .collect();
+    intents.retain(|it| it.status() == Status::AwaitingApproval);
+    render(&SetPage { frame, members, waiting: (!intents.is_empty()).then(|| outline(&intents)) })
+}
+
+pub fn set_address(ids: &[IntentId]) -> String {
+    format!("/console/set?id={}", Vec::from_iter(ids.iter().map(IntentId::as_str)).join(","))
 }
