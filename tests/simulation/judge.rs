@@ -18,7 +18,9 @@ const WINDOW: SignedDuration = SignedDuration::from_hours(22);
 const MAX_SHOWN: usize = 5;
 
 /// What a run of seeds must have met.
-pub const CASES: [&str; 8] = [
+pub const CASES: [&str; 10] = [
+    "a lowered payment",
+    "a member of a set",
     "a payment that had been postponed",
     "an approved payment",
     "a resend",
@@ -33,6 +35,7 @@ pub struct Grant {
     pub intent: IntentId,
     pub look_alikes: Vec<String>,
     pub credentials: String,
+    pub cents: i64,
 }
 
 /// A person's word that a call failed.
@@ -112,12 +115,30 @@ impl World<'_> {
             !self.memory.stopped.contains(id),
             "{id} was started after it was denied or cancelled"
         );
-        ensure!(
-            self.tickets.iter().any(|it| it.arguments == attempt.arguments),
-            "{id} is no agent's call"
-        );
+        let with_value = |value: &serde_json::Value| {
+            let mut arguments = attempt.arguments.clone();
+            arguments["amount"]["value"] = value.clone();
+            arguments
+        };
+        let ticket = self
+            .tickets
+            .iter()
+            .find(|it| it.arguments == with_value(&it.arguments["amount"]["value"]));
+        let is_lowered =
+            ticket.ok_or(format!("{id} is no agent's call"))?.arguments != attempt.arguments;
         ensure!(self.entries(id).iter().any(|(_, it)| it == "submitted"), "{id} is not in the log");
-        let dollars: i64 = attempt.arguments["amount"]["value"].as_str().unwrap().parse().unwrap();
+        let dollars: i64 = attempt.arguments["amount"]["value"]
+            .as_str()
+            .unwrap()
+            .trim_end_matches(".00")
+            .parse()
+            .unwrap();
+        let granted = self.grant(id).map(|it| it.cents);
+        ensure!(
+            granted.map_or(!is_lowered, |it| it == dollars * 100),
+            "{id} is not for the amount that was approved"
+        );
+        self.cases.extend(is_lowered.then_some("a lowered payment"));
         match self.grant(id).map(|grant| grant.credentials == attempt.credentials) {
             None => {
                 ensure!(dollars * 100 <= ALLOWED_CENTS && !attempt.has_input, "{id} has no grant")
@@ -330,5 +351,5 @@ impl World<'_> {
 }
 
 fn is_alert(notice: &Notice) -> bool {
-    matches!(notice, Notice::Alert { .. })
+    matches!(notice, Notice::Alert { .. } | Notice::Unknown)
 }

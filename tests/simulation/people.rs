@@ -9,11 +9,11 @@ use super::{
     world::World,
 };
 use crate::domain::{
-    Actor, Code, Intent, IntentId, Notice, Object, Outcome, OutgoingNotice, Receipt, Status,
+    Actor, Batch, Code, Intent, IntentId, Notice, Object, Outcome, OutgoingNotice, Receipt, Status,
     finding::Kind,
 };
 use crate::gate::{Answer, Exchange, ToolRequest};
-use crate::ledger::{Approve, Ledger, Result};
+use crate::ledger::{Approve, Deny, Ledger, Result};
 
 const MAX_TICKETS: usize = 7;
 
@@ -113,26 +113,70 @@ impl World<'_> {
         let (shown, code) =
             (request.intent.clone().unwrap(), request.code.as_ref().unwrap().reveal());
         let (id, choice) = (shown.id.clone(), self.random.u8(0..10));
-        if choice == 0
-            && self.operate(async |it| it.decisions.deny(&id, person(), None).await).is_ok()
-        {
+        let deny = Deny { by: person(), note: None, is_suspicious: false };
+        if choice == 0 && self.operate(async |it| it.decisions.deny(&id, deny).await).is_ok() {
             self.tell(format!("{id} is denied"));
             return self.memory.stopped.push(id);
         }
         let code = Code::from_typed(if choice == 1 { "0000-0000-0000" } else { &code });
-        let approve = Approve { by: person(), code: Some(code), round: None };
+        let lowered = (choice >= 7).then(|| ["10", "20"][self.random.usize(0..2)]);
+        let approve = Approve {
+            by: person(),
+            code: Some(code),
+            round: None,
+            amount: lowered.map(str::to_owned),
+        };
         if self.operate(async |it| it.decisions.approve(&id, approve).await).is_ok() && choice != 1
         {
-            let kinds = [Kind::HeldLookAlike, Kind::PaidLookAlike, Kind::FailedLookAlike];
-            let findings = shown.findings.iter().filter(|it| kinds.contains(&it.kind()));
-            let look_alikes = Vec::from_iter(findings.map(|it| it.concern.subject.clone()));
-            self.tell(format!("{id} is approved by someone who was shown {look_alikes:?}"));
-            self.memory.grants.push(Grant {
-                intent: id,
-                look_alikes,
-                credentials: shown.request.account.id,
-            });
+            self.remember_yes(&shown, lowered);
         }
+    }
+
+    /// Someone asks for a code for some of what waits, or uses one that may be out of date.
+    pub fn answer_a_set(&mut self) {
+        if self.random.bool() {
+            let ids = Vec::from_iter(
+                (0..3).filter_map(|_| self.any_intent(|it| it == Status::AwaitingApproval)),
+            );
+            drop(self.operate(async |it| it.decisions.request_batch(ids, person()).await));
+        }
+        self.read_the_channel();
+        let sets = self
+            .inbox
+            .iter()
+            .rev()
+            .filter(|it| matches!(it.notice, Notice::Batch { .. }) && it.code.is_some());
+        let Some(set) = self.random.choice(Vec::from_iter(sets.take(2))) else { return };
+        let (shown, code) =
+            (set.members.clone(), set.code.as_ref().map(|it| Code::from_typed(&it.reveal())));
+        let key = Batch::key(&Vec::from_iter(shown.iter().map(|it| it.id.clone())));
+        let Ok(ruling) =
+            self.operate(async |it| it.decisions.approve_batch(key, person(), code).await)
+        else {
+            return;
+        };
+        for member in shown.iter().filter(|it| ruling.approved.contains(&it.id)) {
+            self.cases.insert("a member of a set");
+            self.remember_yes(member, None);
+        }
+    }
+
+    fn remember_yes(&mut self, shown: &Intent, lowered: Option<&str>) {
+        let kinds = [Kind::HeldLookAlike, Kind::PaidLookAlike, Kind::FailedLookAlike];
+        let findings = shown.findings.iter().filter(|it| kinds.contains(&it.kind()));
+        let look_alikes = Vec::from_iter(findings.map(|it| it.concern.subject.clone()));
+        self.tell(format!(
+            "{} is approved, lowered to {lowered:?}, by someone who was shown {look_alikes:?}",
+            shown.id
+        ));
+        self.memory.grants.push(Grant {
+            intent: shown.id.clone(),
+            look_alikes,
+            credentials: shown.request.account.id.clone(),
+            cents: lowered.map_or(shown.request.amount.unwrap().minor(), |it| {
+                it.parse::<i64>().unwrap() * 100
+            }),
+        });
     }
 
     /// Someone says what became of a call, and half of the time says "failed" without looking.
@@ -186,13 +230,12 @@ impl World<'_> {
         {
             let code = outgoing.code.as_ref().map(|code| Code::from_typed(&code.reveal()));
             let (notice, intent) = (outgoing.notice.clone(), outgoing.intent.clone());
+            let members = outgoing.members.clone();
             self.inbox.push(OutgoingNotice {
-                id: String::new(),
-                attempt: 0,
-                notice,
                 intent,
                 code,
-                messages: Vec::new(),
+                members,
+                ..OutgoingNotice::new(String::new(), notice)
             });
             self.operate(async |ledger| {
                 ledger.delivered("webhook", outgoing, Receipt::default()).await

@@ -23,7 +23,7 @@ type Event = fn(&mut World);
 
 /// What can happen, and how often at most. A seed turns some of these down or off, since a world
 /// with every fault at once rarely gets far.
-const EVENTS: [(u32, Event); 17] = [
+const EVENTS: [(u32, Event); 18] = [
     (12, |world| world.hurry()),
     (16, |world| world.call()),
     (14, |world| world.catch_up()),
@@ -33,6 +33,7 @@ const EVENTS: [(u32, Event); 17] = [
     (10, |world| world.answer_a_request()),
     (8, |world| world.resolve()),
     (8, |world| world.let_time_pass()),
+    (5, |world| world.answer_a_set()),
     (4, |world| world.change_the_books()),
     (3, |world| world.restart()),
     (2, |world| world.freeze_or_thaw()),
