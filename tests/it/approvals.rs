@@ -105,7 +105,9 @@ async fn the_second_twin_pays_only_if_its_approver_was_shown_the_first() {
         &first,
     );
     pay(&first).await;
-    pay(&second).await;
+    shop.approve(&second).await.exits(1).says("out of date");
+    shop.approve_with_nth_code(&second, 1).await.ok();
+    agent.until_status(&second, "confirmed").await;
 
     // The other way round, the older twin's approver had been shown nothing.
     let (older, newer) = (twin(DESK, "c").await, twin(DESK, "d").await);

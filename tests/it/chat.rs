@@ -65,16 +65,18 @@ async fn a_card_a_dialog_and_a_code_make_one_refund(kind: Kind) {
     let order = [
         "80.00 USD create",
         "SIMULATOR",
-        CHAIR,
-        "support",
-        "\"value\": \"80.00\"",
+        "@example.com",
+        "Bought",
+        "Refunded so far 0.00 USD",
         "above the 25.00 USD",
-        "Expires",
-        hash,
         &code,
         "unverified",
         "It arrived broken",
+        CHAIR,
+        hash,
+        "Expires",
     ];
+    assert!(card.body["blocks"].as_array().is_none_or(|blocks| blocks.len() <= 8));
     assert!(order.map(|part| text.find(part).expect(part)).is_sorted(), "{text}");
     shop.run(&["approve", &id, "--code", &code]).await.exits(1).says("terminal = true");
 
@@ -232,7 +234,7 @@ async fn an_agents_text_stays_text_and_none_of_it_is_lost(kind: Kind) {
                 .collect()
         }
     };
-    let shown = whole.strip_prefix("Exact arguments:\n").unwrap().split("\n\n").next().unwrap();
+    let shown = whole.split_once("Exact arguments:\n").unwrap().1.split("\n\n").next().unwrap();
     assert_eq!(
         serde_json::from_str::<Value>(shown).unwrap()["note_to_payer"],
         arguments["note_to_payer"]

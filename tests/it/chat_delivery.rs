@@ -176,12 +176,12 @@ async fn the_fake_satisfies_an_independent_client(kind: Kind) {
 }
 
 #[tokio::test]
-async fn a_burst_of_100_holds_keeps_to_the_rate_limits() {
+async fn a_card_for_each_of_20_holds_keeps_to_the_rate_limits() {
     let (slack, discord) = tokio::join!(Chat::start(Kind::Slack), Chat::start(Kind::Discord));
-    let shop = shop_with(&[&slack, &discord], BANDS).await;
+    let shop = shop_with(&[&slack, &discord], &format!("{BANDS}[approval]\ngroup_after = 0")).await;
     let agent = shop.agent().await;
     let mut ids = Vec::new();
-    for cents in 0..100 {
+    for cents in 0..20 {
         ids.push(agent.refund(DESK, &format!("30.{cents:02}")).await.held().id);
     }
     for (count, id) in ids.iter().enumerate() {

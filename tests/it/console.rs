@@ -21,7 +21,7 @@ struct Browser {
     csrf: String,
 }
 
-fn link_in(text: &str) -> String {
+pub fn link_in(text: &str) -> String {
     find("(http://[^\\s>]+token=[0-9a-f]+)", text)
 }
 
@@ -85,7 +85,7 @@ impl Browser {
     }
 }
 
-async fn console(shop: &Shop) -> Listening {
+pub async fn console(shop: &Shop) -> Listening {
     Listening::start(&mut shop.service(&["console", "--http", "127.0.0.1:0"])).await
 }
 

@@ -210,7 +210,7 @@ fn entry_in<'a>(bundle: &'a str, event: &str) -> &'a str {
 
 fn without_attachments(line: &str) -> String {
     let mut entry: serde_json::Map<String, Value> = serde_json::from_str(line).unwrap();
-    entry.remove("attached").unwrap();
+    entry.shift_remove("attached").unwrap();
     Value::Object(entry).to_string()
 }
 
@@ -219,7 +219,9 @@ fn as_digest(line: &str) -> String {
     use sha2::{Digest, Sha256};
     let mut body: serde_json::Map<String, Value> = serde_json::from_str(line).unwrap();
     let (hash, _) = (body.remove("hash").unwrap(), body.remove("attached"));
-    let digest = Sha256::digest(format!("\0{}{}", Value::Object(body), hash.as_str().unwrap()));
+    let mut body = Value::Object(body);
+    body.sort_all_objects();
+    let digest = Sha256::digest(format!("\0{}{}", body, hash.as_str().unwrap()));
     json!({"omitted": {"entries": 1, "digest": hex::encode(digest)}}).to_string()
 }
 

@@ -31,8 +31,14 @@ async fn a_provider_that_goes_down_is_shown_everywhere_and_announced_once() {
     agent.refund(LAMP, "1.00").await;
 
     until_part(&gateway, "provider", "paypal", false).await;
-    let (status, text) = get(&gateway, "/readyz").await;
-    assert_eq!((status, text.lines().next()), (200, Some("ready, except for: provider")));
+    let is_told = |(_, text): &(u16, String)| text.starts_with("ready, except for: provider");
+    assert_eq!(
+        until("it is not quite ready", async || Some(get(&gateway, "/readyz").await)
+            .filter(is_told))
+        .await
+        .0,
+        200
+    );
     let report = shop.run(&["check", "--json"]).await.json();
     assert_eq!([&report["health"][0]["kind"], &report["health"][0]["state"]], ["provider", "down"]);
     shop.until_told("alert", "provider paypal").await;

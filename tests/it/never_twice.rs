@@ -174,7 +174,10 @@ async fn a_gateway_whose_ledger_is_gone_or_replaced_stops_paying() {
             .await
             .says("Not sent")
             .says("stopped using the ledger");
-        assert_has(shop.read("gateway.log"), "stopped using the ledger");
+        until("the log says so", async || {
+            shop.read("gateway.log").contains("stopped using the ledger").then_some(())
+        })
+        .await;
         if harm.ends_with("-wal") {
             // The gateway still had the deleted log open, and saved what was in it.
             assert!(shop.agent().await.call("pay", &call).await.is("confirmed").replayed);

@@ -10,7 +10,7 @@ use crate::{
 async fn assert_a_held_call_cannot_pass_for_pruned(shop: &Shop, held: &str, key: &str) {
     let strip = |line: &str| {
         let mut line: Value = serde_json::from_str(line).unwrap();
-        line.as_object_mut().unwrap().remove("attached");
+        line.as_object_mut().unwrap().shift_remove("attached");
         format!("{line}\n")
     };
     let stripped: String =
@@ -26,8 +26,8 @@ async fn assert_a_held_call_cannot_pass_for_pruned(shop: &Shop, held: &str, key:
         if whole[0] == "log" {
             let last: Value = serde_json::from_str(text.lines().last().unwrap()).unwrap();
             let fresh_start = json!({
-                "seq": last["seq"].as_i64().unwrap() + 1, "prev": last["hash"], "intent": held,
-                "hash": last["hash"],
+                "hash": last["hash"], "intent": held, "prev": last["hash"],
+                "seq": last["seq"].as_i64().unwrap() + 1,
             });
             audit(&format!("{stripped}{fresh_start}"), &["--public-key", key])
                 .await

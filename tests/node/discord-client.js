@@ -20,7 +20,7 @@ client.on(Events.InteractionCreate, async (interaction) => {
 client.once(Events.ClientReady, async () => {
   const deny = { type: 1, name: "deny", description: "d", options: [{ type: 3, name: "id", description: "i" }] };
   await client.application.commands.set([{ name: "countersign", description: "c", options: [deny] }]);
-  const button = { type: 2, style: 3, label: "Go", custom_id: "approve:cs_1" };
+  const button = { type: 2, style: 3, label: "Go", custom_id: "approve:cs_1:1" };
   const body = { content: "hello", components: [row(button)], allowed_mentions: { parse: [] } };
   await client.rest.post(Routes.channelMessages("500001"), { body });
 });

@@ -32,5 +32,5 @@ socket.on("slash_commands", async ({ ack, body }) => {
 });
 
 await socket.start();
-const button = { type: "button", text: plain("Go"), value: "approve:cs_1" };
+const button = { type: "button", text: plain("Go"), value: "approve:cs_1:1" };
 await web.chat.postMessage({ channel, ...say("hello", { type: "actions", elements: [button] }) });

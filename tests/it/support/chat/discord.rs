@@ -13,6 +13,7 @@ use super::*;
 pub const TOKEN: &str = "NzAwMDAx.test.discord-bot-token";
 const APP: &str = "700001";
 const CHANNEL: &str = "500001";
+const FINANCE: &str = "500002";
 
 pub fn routes() -> Router<Chat> {
     Router::new().route("/", any(socket)).fallback(api)
@@ -90,10 +91,14 @@ async fn api(Shared(chat): Shared<Chat>, request: Request) -> Response {
             state.commands = body;
             Ok(json!([]))
         }
-        ("POST", ["channels", CHANNEL, "messages"]) => post_message(&mut state, body, file),
-        ("PATCH", ["channels", CHANNEL, "messages", id]) => {
+        ("POST", ["channels", channel @ (CHANNEL | FINANCE), "messages"]) => {
+            post_message(&mut state, with(body, "channel", *channel), file)
+        }
+        ("PATCH", ["channels", channel @ (CHANNEL | FINANCE), "messages", id]) => {
+            let body = with(body, "channel", *channel);
             check_message(&mut state, &body);
-            let found = state.messages.iter_mut().find(|message| message.id == *id);
+            let found =
+                state.messages.iter_mut().find(|it| it.id == *id && it.body["channel"] == *channel);
             found.map(|found| found.body = body.clone()).map(|()| message(id, &body)).ok_or("10008")
         }
         _ => Err("10003"),
@@ -126,7 +131,7 @@ async fn read(request: Request) -> (Value, Option<String>) {
 }
 
 fn failure(error: &str) -> Response {
-    let (status, code) = match error.parse().unwrap_or(500) {
+    let (status, code) = match error.parse::<u32>().unwrap_or(500) {
         429 => {
             return (
                 StatusCode::TOO_MANY_REQUESTS,
@@ -135,7 +140,7 @@ fn failure(error: &str) -> Response {
             )
                 .into_response();
         }
-        status @ ..600 => (status, 0),
+        status @ ..600 => (status as u16, 0),
         code @ 10000..20000 => (404, code),
         code @ 40060 => (400, code),
         code => (403, code),
@@ -207,8 +212,10 @@ fn check_message(state: &mut State, body: &Value) {
         );
     }
     state.require(total <= 6000 && fields.len() <= 25, "the embeds are too large");
+    state.require(components(body).count() <= 5, "a row has too many buttons");
     for button in components(body) {
-        state.require_length(&button["custom_id"], 100, "custom_id");
+        let (key, limit) = if button["style"] == 5 { ("url", 512) } else { ("custom_id", 100) };
+        state.require_length(&button[key], limit, key);
         state.require_length(&button["label"], 80, "a button's label");
     }
 }
@@ -252,7 +259,7 @@ pub fn click(id: &str, user: &str, _: &str, card: &Message, value: &str) -> Valu
 /// Fills in the input that came empty.
 pub fn submission(id: &str, user: &str, dialog: &Value, typed: &str) -> Value {
     let filled = |input: &Value| {
-        let value = input["value"].as_str().unwrap_or(typed);
+        let value = input["value"].as_str().unwrap_or(part_for(&input["custom_id"], typed));
         json!({"type": 1, "components": [{"type": 4, "custom_id": input["custom_id"], "value": value}]})
     };
     interaction(
@@ -272,10 +279,11 @@ pub fn command(id: &str, user: &str, registered: &Value, words: &str) -> Value {
     let subcommand =
         registered[0]["options"].as_array().unwrap().iter().find(|it| it["name"] == name).unwrap();
     let declared = subcommand["options"].as_array().unwrap();
-    let given =
-        declared.iter().zip(rest.splitn(declared.len(), ' ').filter(|value| !value.is_empty()));
+    let texts = Vec::from_iter(declared.iter().filter(|it| it["type"] == 3));
+    let given = texts.iter().zip(rest.splitn(texts.len(), ' ').filter(|value| !value.is_empty()));
+    // In a test's words, `+` stands for a space within one option.
     let options: Vec<_> = given
-        .map(|(option, value)| json!({"name": option["name"], "type": 3, "value": value}))
+        .map(|(option, value)| json!({"name": option["name"], "type": 3, "value": value.replace('+', " ")}))
         .collect();
     interaction(
         id,

@@ -25,6 +25,13 @@ fn as_json(body: Value) -> impl axum::response::IntoResponse {
     ([("content-type", "application/json")], body.to_string())
 }
 
+/// A dialog with an amount is given `AMOUNT|CODE`.
+fn part_for<'a>(input: &Value, typed: &'a str) -> &'a str {
+    typed
+        .split_once('|')
+        .map_or(typed, |(amount, code)| if input == "amount" { amount } else { code })
+}
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Kind {
     Slack,
@@ -57,6 +64,7 @@ impl Message {
                         "fields",
                         "name",
                         "value",
+                        "footer",
                         "components",
                     ];
                     keys.iter()
@@ -78,7 +86,7 @@ impl Message {
 
     /// What the button with this verb sends when it is clicked.
     pub fn button(&self, verb: &str) -> Option<String> {
-        let value = regex::Regex::new(&format!("{verb}:cs_[^\"]+")).unwrap();
+        let value = regex::Regex::new(&format!("\\b{verb}:\\w+:\\d+")).unwrap();
         value.find(&self.body.to_string()).map(|found| found.as_str().to_owned())
     }
 }

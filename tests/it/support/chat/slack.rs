@@ -57,11 +57,16 @@ async fn api(
             Ok(json!({"url": format!("{}/socket?ticket=1", state.url.replace("http", "ws"))}))
         }
         "views.open" => open_view(&mut state, &body),
-        _ if body["channel"] != "C500001" => Err("channel_not_found"),
+        _ if body["channel"] != "C500001" && body["channel"] != "C500002" => {
+            Err("channel_not_found")
+        }
         "chat.postMessage" => post_message(&mut state, body),
         "chat.update" => {
             check_message(&mut state, &body);
-            let message = state.messages.iter_mut().find(|message| body["ts"] == message.id);
+            let message = state
+                .messages
+                .iter_mut()
+                .find(|it| body["ts"] == it.id && body["channel"] == it.body["channel"]);
             message
                 .map(|message| message.body = body.clone())
                 .map(|()| json!({"ts": body["ts"]}))
@@ -113,7 +118,7 @@ fn post_message(state: &mut State, body: Value) -> Result<Value, &'static str> {
     check_message(state, &body);
     state.admit_post().map_or(Ok(()), Err)?;
     let ts = state.add_message(body.clone(), &body["thread_ts"], None);
-    Ok(json!({"channel": "C500001", "ts": ts, "message": {"ts": ts}}))
+    Ok(json!({"channel": body["channel"], "ts": ts, "message": {"ts": ts}}))
 }
 
 async fn hook(Shared(chat): Shared<Chat>, body: String) -> Response {
@@ -162,7 +167,8 @@ fn open_view(state: &mut State, body: &Value) -> Result<Value, &'static str> {
 
 fn check_message(state: &mut State, body: &Value) {
     state.require_length(&body["text"], 4000, "text");
-    state.require(!body["text"].to_string().contains('<'), "the fallback text has markup");
+    let unmarked = body["text"].to_string().replace("<@U100001>", "").replace("<@U100002>", "");
+    state.require(!unmarked.contains('<'), "the fallback text has markup");
     state.require(
         body["unfurl_links"] == false && body["unfurl_media"] == false && body["parse"] == "none",
         "links may unfurl",
@@ -222,11 +228,16 @@ pub fn click(id: &str, user: &str, url: &str, card: &Message, value: &str) -> Va
 }
 
 pub fn submission(id: &str, user: &str, dialog: &Value, typed: &str) -> Value {
-    let input =
-        dialog["blocks"].as_array().unwrap().iter().find(|block| block["type"] == "input").unwrap();
-    let (block, action) =
-        (input["block_id"].as_str().unwrap(), input["element"]["action_id"].as_str().unwrap());
-    let values = json!({"values": {block: {action: {"type": "plain_text_input", "value": typed}}}});
+    let inputs =
+        dialog["blocks"].as_array().unwrap().iter().filter(|block| block["type"] == "input");
+    let filled = inputs.map(|input| {
+        let (block, action) = (&input["block_id"], input["element"]["action_id"].as_str().unwrap());
+        (
+            block.as_str().unwrap(),
+            json!({action: {"type": "plain_text_input", "value": part_for(block, typed)}}),
+        )
+    });
+    let values = json!({"values": filled.collect::<Value>()});
     let view = with(
         with(with(with(dialog.clone(), "id", format!("V{id}")), "team_id", "T1"), "hash", "h"),
         "state",

@@ -1,0 +1,78 @@
+//! The queue in Chromium, on a phone and on a busy day.
+
+use std::process::Stdio;
+
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
+
+use crate::{
+    chat::shop_with,
+    console::link_in,
+    desk::{BUSY_DAY, lost_parcels},
+    support::*,
+};
+
+/// Plays a story of `queue.js`, and does for it what happens outside the browser.
+async fn play(story: &str, held: usize, policy: &str) -> Shop {
+    let chat = Chat::start(Kind::Slack).await;
+    let mut shop = shop_with(&[&chat], "").await;
+    shop.channels += &format!("[channels.webhook]\nurl = \"{}\"\n", shop.inbox.url);
+    shop.configure(&format!("{BUSY_DAY}{policy}"));
+    let (agent, _console) = tokio::join!(shop.agent(), crate::console::console(&shop));
+    let ids = lost_parcels(&shop, &agent, held).await;
+    let link = link_in(&chat.command(LEAD, "console").await);
+    let mut browser = node("queue.js");
+    browser.args([story, &link]).args(&ids).stdin(Stdio::piped()).stdout(Stdio::piped());
+    let mut browser = browser.spawn().unwrap();
+    let mut lines = BufReader::new(browser.stdout.take().unwrap()).lines();
+    while let Some(step) = lines.next_line().await.unwrap() {
+        let answer = match step.split(' ').collect::<Vec<_>>()[..] {
+            ["code", event, id, n] => shop.inbox.code(event, id, n.parse().unwrap()).await,
+            ["hold", amount, note] => {
+                agent
+                    .call("create_refund", with(refund(CHAIR, amount), "note_to_payer", note))
+                    .await
+                    .held()
+                    .id
+            }
+            ["lose", id] => {
+                shop.paypal.inject("POST */refund", json!({"reject": 500}), 100).await;
+                let code = shop.inbox.code("approval_requested", id, 0).await;
+                chat.command(BOSS, &format!("approve {id} {code}")).await;
+                shop.until_status(id, "unknown").await.to_string()
+            }
+            _ => chat.command(BOSS, &step).await.replace('\n', " "),
+        };
+        browser.stdin.as_mut().unwrap().write_all(format!("{answer}\n").as_bytes()).await.unwrap();
+    }
+    assert!(browser.wait().await.unwrap().success());
+    shop
+}
+
+#[tokio::test]
+#[ignore = "needs Chromium"]
+async fn in_chromium_nothing_moves_unasked_and_no_form_is_sent_twice() {
+    let shop = play("busy", 35, "").await;
+    assert_eq!(shop.paypal.refunds().await, ["15.00", "15.00", "7.50"]);
+    assert_eq!((shop.events("wrong_code").await.len(), shop.events("denied").await.len()), (2, 1));
+}
+
+#[tokio::test]
+#[ignore = "needs Chromium"]
+async fn in_chromium_a_waiting_row_follows_what_was_paid_and_says_why_a_yes_fell() {
+    let budget = "[[budgets]]\ntool = \"create_refund\"\nper = \"gateway\"\nwindow = \"24h\"\namount = \"125.00 USD\"\nover = \"refuse\"";
+    assert_eq!(play("twins", 0, budget).await.paypal.refunds().await, ["60.00"]);
+}
+
+#[tokio::test]
+#[ignore = "needs Chromium"]
+async fn in_chromium_an_unknown_comes_first_and_is_settled_there() {
+    let shop = play("unknown", 4, "").await;
+    assert_eq!(shop.until_logged("confirmed").await["by"]["name"], "support-lead");
+}
+
+#[tokio::test]
+#[ignore = "needs Chromium"]
+async fn in_chromium_sixty_refunds_take_one_look_and_one_code() {
+    let shop = play("sixty", 60, "").await;
+    assert_eq!((shop.paypal.refunds().await.len(), shop.paypal.writes().await.len()), (60, 60));
+}

@@ -1,0 +1,55 @@
+// Signs in to the console in Chromium and plays a story: node SCRIPT STORY LINK [ARGUMENT…]
+// With SCREENSHOTS set to a folder, it saves what it sees.
+import assert from "node:assert/strict";
+import { existsSync } from "node:fs";
+import { delimiter, join } from "node:path";
+import { createInterface } from "node:readline";
+import { chromium } from "playwright-core";
+
+export const [story, link, ...given] = process.argv.slice(2);
+const onPath = process.env.PATH.split(delimiter).map((folder) => join(folder, "chromium"));
+export const browser = await chromium.launch({ executablePath: process.env.CHROMIUM ?? onPath.find(existsSync), args: ["--disable-quic"] });
+export const page = await browser.newPage({ viewport: { width: 390, height: 800 } });
+page.setDefaultTimeout(30_000);
+const complaints = [];
+page.on("pageerror", (error) => complaints.push(error.message));
+page.on("dialog", (dialog) => complaints.push(`a script ran: ${dialog.message()}`));
+page.on("console", (message) => /Content Security Policy/.test(message.text()) && complaints.push(message.text()));
+
+export const open = (section) => page.getByRole("navigation").getByRole("link", { name: section }).click();
+export const button = (name, within = page) => within.getByRole("button", { name, exact: true });
+
+const input = createInterface({ input: process.stdin });
+const answers = input[Symbol.asyncIterator]();
+
+/** Tells the test how far we are, and waits for its answer. */
+export async function ask(what) {
+  console.log(what);
+  return (await answers.next()).value;
+}
+
+/** Checks that the page fits a desktop and a phone. */
+export async function look(name) {
+  for (const [width, colorScheme] of [[1280, "light"], [390, "dark"], [390, "light"]]) {
+    await page.setViewportSize({ width, height: 800 });
+    await page.emulateMedia({ colorScheme });
+    assert.equal(await page.evaluate("document.documentElement.scrollWidth"), width, `${name} is too wide`);
+    if (process.env.SCREENSHOTS) await page.screenshot({ path: `${process.env.SCREENSHOTS}/${name}-${width}-${colorScheme}.png`, fullPage: !/queue/.test(name) });
+  }
+}
+
+/** Opens a row, unless it is open. */
+export async function expand(row) {
+  if (!(await row.locator(".card").isVisible())) await row.locator("summary").first().click();
+  return row;
+}
+
+export async function play(stories) {
+  await page.goto(link);
+  await button("Sign in").press("Enter");
+  await page.getByRole("heading", { name: "Queue" }).waitFor();
+  await stories[story](...given);
+  assert.deepEqual(complaints, []);
+  input.close();
+  await browser.close();
+}

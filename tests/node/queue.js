@@ -1,0 +1,114 @@
+// Works through the queue on a phone, as a support lead would.
+import assert from "node:assert/strict";
+import { ask, browser, button, expand, look, page, play } from "./chromium.js";
+
+const row = (id) => page.locator(`#${id}`);
+const codeFor = (id, n = 0) => ask(`code approval_requested ${id} ${n}`);
+const places = () => page.locator(".row").evaluateAll((rows) => rows.slice(5, 9).map((it) => Math.round(it.getBoundingClientRect().top)));
+
+async function approve(id, code, amount = "15.00 USD") {
+  await expand(row(id));
+  await row(id).getByLabel("One-time code").first().fill(code);
+  await button(`Approve ${amount}`, row(id)).click();
+}
+
+async function staysInPlace(ids) {
+  await expand(row(ids[5]));
+  await row(ids[5]).getByText("Deny 15.00 USD…").scrollIntoViewIfNeeded();
+  const before = await places();
+  await ask(`deny ${ids[5]}`);
+  await ask("halt");
+  await row(ids[5]).getByText("Denied by finance").waitFor();
+  await button("Resume all writes").waitFor();
+  assert.deepEqual(await places(), before);
+  assert((await button("Resume all writes").boundingBox()).y > 0);
+}
+
+async function withoutScript(id) {
+  const context = await browser.newContext({ javaScriptEnabled: false, storageState: await page.context().storageState() });
+  const plain = await context.newPage();
+  await plain.goto(page.url());
+  await plain.locator(`#${id} summary`).first().click();
+  await plain.locator(`#${id}`).getByLabel("One-time code").first().fill("WRONG");
+  await plain.keyboard.press("Enter");
+  await plain.getByText("tries left: 4").waitFor();
+  for (let n = 0; n < 4; n++) await plain.reload();
+}
+
+await play({
+  async busy(...ids) {
+    assert.equal(await page.locator(".row").count(), 35);
+    assert((await page.locator("#held").boundingBox()).height < 2500);
+    await look("queue");
+    await staysInPlace(ids);
+
+    await (await expand(row(ids[12]))).getByLabel("One-time code").first().fill("HALF");
+    await approve(ids[9], await codeFor(ids[9]));
+    await row(ids[9]).getByText("waits for the halt to end").waitFor();
+    await row(ids[10]).locator(".card").waitFor();
+    const { y } = await row(ids[10]).boundingBox();
+    assert(y > 0 && y < 400, `the next row is at ${y}`);
+    assert.equal(await row(ids[12]).getByLabel("One-time code").first().inputValue(), "HALF");
+    await ask("resume");
+    await row(ids[9]).getByText("The money has moved").waitFor();
+    await look("queue-open");
+
+    await approve(ids[10], "WRONG");
+    await row(ids[10]).getByText("tries left: 4").waitFor();
+    await button("Send a fresh code", row(ids[10])).click();
+    await row(ids[10]).getByText("on its way").waitFor();
+    await page.context().setOffline(true);
+    await approve(ids[10], await codeFor(ids[10], 1));
+    await row(ids[10]).getByText("What you typed is kept").waitFor();
+    assert((await page.locator("#stale").boundingBox()).y >= 0);
+    await page.context().setOffline(false);
+    await button("Approve 15.00 USD", row(ids[10])).dblclick();
+    await row(ids[10]).getByText("The money has moved").waitFor();
+    assert.equal(await row(ids[10]).locator("output").textContent(), "");
+
+    await (await expand(row(ids[11]))).getByText("Approve less…").click();
+    await row(ids[11]).getByLabel("Amount to pay").fill("7,50");
+    await row(ids[11]).getByLabel("One-time code").last().fill(await codeFor(ids[11]));
+    await page.keyboard.press("Enter");
+    await row(ids[11]).getByText(/from 15.00 USD to 7.50 USD.*has moved/).waitFor();
+    await withoutScript(ids[20]);
+  },
+
+  async twins() {
+    const [first, other, twin] = [await ask("hold 60.00 a"), await ask("hold 70.00 b"), await ask("hold 60.00 c")];
+    await row(twin).waitFor();
+    await approve(first, await codeFor(first), "60.00 USD");
+    await row(other).getByText("Refunded so far 60.00 USD").waitFor();
+    await row(twin).getByText("It needs a fresh yes").waitFor();
+    await approve(twin, await codeFor(twin), "60.00 USD");
+    await row(twin).getByText("out of date").waitFor();
+    await approve(other, await codeFor(other), "70.00 USD");
+    await row(other).getByText(/Refused.*125.00 USD/).waitFor();
+  },
+
+  async unknown(...ids) {
+    await ask(`lose ${ids[3]}`);
+    await page.reload();
+    const first = await expand(page.locator(".row").first());
+    assert.deepEqual([await first.getAttribute("id"), (await page.title()).slice(0, 3)], [ids[3], "(4)"]);
+    assert.match(await ask("pending"), new RegExp(`^${ids[3]}`));
+    await first.getByText("look for 15.00 USD").waitFor();
+    await first.getByRole("link", { name: "Open it at the provider" }).waitFor();
+    await look("queue-unknown");
+    await button("Send a fresh code", first).click();
+    await first.getByLabel("One-time code").fill(await ask(`code resolution_requested ${ids[3]} 0`));
+    await button("15.00 USD was paid", first).click();
+    await first.getByText("Declared done by support-lead").waitFor();
+  },
+
+  async sixty() {
+    await button("Select all").click();
+    await button("Review 60 selected").click();
+    await page.getByRole("heading", { name: "60 calls, 900.00 USD in all, the largest 15.00 USD" }).waitFor();
+    await button("Send one code for exactly these").click();
+    await page.getByLabel("One-time code").fill(await ask("code batch_requested  0"));
+    await look("queue-set");
+    await button("Approve them all").click();
+    await page.getByText("Carried out: 60 calls").waitFor();
+  },
+});
