@@ -127,7 +127,11 @@ impl Conversation<'_> {
                     Ok(()) if is_stateless(self.context) => {
                         return self.park(running, &question, reply);
                     }
-                    Ok(()) => drop(reply.send(self.ask(&question).await)),
+                    // A question that the agent leaves open must not hold back an answer that has come.
+                    Ok(()) => tokio::select! {
+                        answer = self.ask(&question) => drop(reply.send(answer)),
+                        result = &mut running.work => return result,
+                    },
                     Err(why) => drop(reply.send(Err(why))),
                 },
             }
