@@ -26,7 +26,7 @@ pub use self::{
 };
 use crate::domain::{
     ApprovalSettings, Approver, Budget, Inventory, Limits, Lint, Payee, Policy, Problem, Rule,
-    Verdict,
+    Verdict, Zone, calendar::TimeOfDay,
 };
 use crate::system::http::Address;
 
@@ -36,6 +36,9 @@ pub const STARTER: &str = include_str!("../../gateway.toml");
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct File {
+    time_zone: Zone,
+    events: Option<WebhookTable>,
+    digest: Option<DigestTable>,
     store: StoreTable,
     audit: AuditTable,
     http: HttpTable,
@@ -47,6 +50,12 @@ struct File {
     approvers: Vec<Approver>,
     payees: Vec<Payee>,
     channels: ChannelTables,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct DigestTable {
+    pub at: TimeOfDay,
 }
 
 /// How the gateway is reached over HTTP, besides on loopback.
@@ -70,6 +79,8 @@ pub struct Config {
     pub http: HttpTable,
     pub upstreams: Vec<UpstreamConfig>,
     pub channels: ChannelTables,
+    pub events: Option<WebhookTable>,
+    pub digest: Option<DigestTable>,
     pub policy: Arc<Policy>,
 }
 
@@ -111,6 +122,8 @@ impl Config {
         let strict = upstreams.iter().filter(|it| it.table.unmatched == Some(Verdict::Refuse));
         let policy = Policy {
             limits: file.limits,
+            time_zone: file.time_zone,
+            has_events: file.events.is_some(),
             approval: file.approval,
             channels: file.channels.names(),
             bots: file.channels.bots(),
@@ -129,7 +142,8 @@ impl Config {
         };
         let policy = Arc::new(policy.recorded());
         let (store, audit, channels) = (file.store, file.audit, file.channels);
-        Ok(Self { source, folder, store, audit, http: file.http, upstreams, channels, policy })
+        let (http, events, digest) = (file.http, file.events, file.digest);
+        Ok(Self { source, folder, store, audit, http, upstreams, channels, events, digest, policy })
     }
 
     /// Reads the setting at `keys`.
@@ -174,10 +188,18 @@ impl Config {
     /// Returns the edited policy with the running upstreams and channels. Otherwise an edit could
     /// switch codes off, and silence its own announcement.
     pub fn policy_after_edit(&self, edited: &Self) -> Policy {
-        let Policy { channels, bots, upstreams, profiles, routes, .. } =
+        let Policy { channels, bots, upstreams, profiles, routes, has_events, .. } =
             Policy::clone(&self.policy);
-        Policy { channels, bots, upstreams, profiles, routes, ..Policy::clone(&edited.policy) }
-            .recorded()
+        Policy {
+            channels,
+            bots,
+            upstreams,
+            profiles,
+            routes,
+            has_events,
+            ..Policy::clone(&edited.policy)
+        }
+        .recorded()
     }
 
     /// Lists the edited tables that a running gateway does not pick up.
@@ -196,6 +218,8 @@ impl Config {
             ("audit", self.audit != edited.audit),
             ("upstreams", upstreams(self) != upstreams(edited)),
             ("channels", self.channels != edited.channels),
+            ("events", self.events != edited.events),
+            ("digest", self.digest != edited.digest),
         ];
         tables.into_iter().filter(|(_, differs)| *differs).map(|(name, _)| name).collect()
     }
@@ -208,6 +232,20 @@ impl Config {
         if self.upstreams.is_empty() {
             let fix = "add [upstreams.paypal] with profile = \"paypal\"";
             return Err(self.source.error_at(&[], &Problem::new("there is no upstream", fix)));
+        }
+        if self.events.as_ref().is_some_and(|it| it.secret.is_none()) {
+            let problem = Problem::new(
+                "events are always signed",
+                "add secret = { env = \"EVENTS_SECRET\" }",
+            );
+            return Err(self.source.error_at(&["events"], &problem));
+        }
+        if self.digest.is_some() && self.policy.channels.is_empty() {
+            let problem = Problem::new(
+                "the digest has nowhere to go",
+                "set up a channel, or remove [digest]",
+            );
+            return Err(self.source.error_at(&["digest"], &problem));
         }
         self.validate_store()?;
         self.channels.validate(&self.policy.approvers, &self.source)?;

@@ -3,6 +3,8 @@
 pub mod account;
 pub mod audit;
 pub mod batch;
+pub mod books;
+pub mod calendar;
 pub mod call;
 pub mod code;
 pub mod digest;
@@ -24,7 +26,9 @@ pub mod problem;
 pub mod profile;
 pub mod reconcile;
 mod retention;
+pub mod share;
 pub mod summary;
+pub mod terms;
 pub mod text;
 pub mod vendor;
 pub mod virtual_card;
@@ -39,6 +43,8 @@ pub use self::{
         Verified, Verifier,
     },
     batch::Batch,
+    books::Books,
+    calendar::{Span, Zone},
     call::{Access, Call, Request},
     code::{Code, MAX_TRIES},
     digest::sha256,
