@@ -63,6 +63,7 @@ impl Policy {
             .map(|name| format!("{name} refuses writes that no rule matches"));
         let payees =
             self.payees.iter().map(|payee| format!("payee {} is {}", payee.name, payee.address()));
+        let settings = settings.chain([format!("time_zone = {}", self.time_zone)]);
         rules.chain(budgets).chain(approvers).chain(payees).chain(settings).chain(strict).collect()
     }
 }
@@ -74,6 +75,7 @@ impl Rule {
             self.allow_up_to
                 .as_ref()
                 .map(|limit| format!("passes up to {limit}, then needs a person")),
+            (self.lookalikes == Some(Verdict::Allow)).then(|| "may be repeated".to_owned()),
             self.two_people_above.as_ref().map(|limit| format!("needs two people above {limit}")),
             self.refuse_above.as_ref().map(|limit| format!("refused above {limit}")),
         ];

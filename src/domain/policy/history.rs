@@ -20,6 +20,8 @@ pub struct History {
     pub merchants: Merchants,
     /// What the window of each budget that applies holds, in the policy's order.
     pub spending: Vec<Vec<(BudgetScope, Usage)>>,
+    /// Those of the call's `first_time` terms that a confirmed call has had.
+    pub known: Vec<String>,
     pub halt: Option<Halt>,
     /// This is set if the tool is not as it was pinned.
     pub pin: Option<Finding>,
@@ -79,6 +81,11 @@ impl Policy {
         }
         let since = self.approval.lookalike_window.before(now);
         let mut findings = look_alikes(request, &history.earlier, since, now);
+        let allows_repeats =
+            |it: &super::Rule| it.lookalikes == Some(Verdict::Allow) && it.applies_to(request);
+        if !request.moves_money && self.rules.iter().any(allows_repeats) {
+            findings.retain(|it| !matches!(it.kind(), Kind::HeldLookAlike | Kind::PaidLookAlike));
+        }
         let is_denial = |it: &&Intent| {
             it.status() == Status::Denied && it.is_on_target_of(request) && it.changed_at >= since
         };

@@ -53,7 +53,7 @@ impl Policy {
             ..request.clone()
         };
         (lowered.round, lowered.approvals) = (intent.round + 1, Vec::new());
-        let needs_two = people_needed(&self.rule_findings(&lowered.request, now)) > 1;
+        let needs_two = people_needed(&self.rule_findings(&lowered.request, &[], now)) > 1;
         lowered.findings.retain(|it| needs_two || it.kind() != Kind::TwoPeople);
         Ok(lowered)
     }

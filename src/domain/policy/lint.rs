@@ -125,6 +125,21 @@ fn lint_rule(rule: &Rule, inventories: &[Index]) -> Checked {
     let mut needs = Vec::from_iter(
         rule.has_amounts().then(|| an_amount(key, "use action for this tool instead")),
     );
+    if rule.lookalikes.is_some()
+        && (rule.lookalikes == Some(Verdict::Refuse) || rule.when.is_some())
+    {
+        return wrong(
+            "lookalikes",
+            "lookalikes is \"allow\" or \"ask\", with no condition",
+            "put it in a plain rule",
+        );
+    }
+    needs.extend((rule.lookalikes == Some(Verdict::Allow)).then(|| Need {
+        key: "lookalikes",
+        is_met: Box::new(|tool| !tool.has_amount),
+        lack: "moves money, so a look-alike of it always needs a person",
+        fix: "remove lookalikes",
+    }));
     if let Some(condition) = &rule.when {
         if rule.action == Some(Verdict::Allow) || rule.allow_up_to.is_some() {
             return wrong(
@@ -143,7 +158,7 @@ fn needs_of(condition: &Condition) -> impl Iterator<Item = Need<'_>> {
     let capture = condition.needs_capture().then(|| Need {
         key: "when",
         is_met: Box::new(|tool| tool.lookup == Some(Lookup::Capture)),
-        lack: "is not about a capture, so it has no age and no disputes",
+        lack: "is not about a capture, so it has no age, share or disputes",
         fix: "name a refund tool",
     });
     let argument = condition.argument.as_ref().map(|path| Need {
@@ -152,7 +167,8 @@ fn needs_of(condition: &Condition) -> impl Iterator<Item = Need<'_>> {
         lack: "has no such argument",
         fix: "check the path against the tool's schema",
     });
-    capture.into_iter().chain(argument)
+    let amount = condition.amount_above.is_some().then(|| an_amount("when", "remove amount_above"));
+    capture.into_iter().chain(argument).chain(amount)
 }
 
 fn lint_approver(approver: &Approver, earlier: &[Approver]) -> Checked {

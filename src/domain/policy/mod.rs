@@ -12,6 +12,7 @@ mod payee;
 mod rule;
 mod safeguards;
 mod scope;
+pub mod suggest;
 #[cfg(test)]
 mod tests;
 
@@ -33,6 +34,7 @@ pub use self::{
     safeguards::{Limits, Trip},
 };
 use crate::domain::{
+    calendar::Zone,
     call::{Access, Request},
     digest::sha256,
     finding::{Decision, Finding, Kind, Verdict},
@@ -61,6 +63,11 @@ pub struct Policy {
     pub rules: Vec<Rule>,
     pub budgets: Vec<Budget>,
     pub limits: Limits,
+    #[serde(skip_serializing_if = "Zone::is_utc")]
+    pub time_zone: Zone,
+    /// The shop's own systems are told how each write ends.
+    #[serde(skip)]
+    pub has_events: bool,
     pub approval: ApprovalSettings,
     /// The names of the channels that are set up.
     pub channels: Vec<String>,
@@ -155,7 +162,7 @@ impl Policy {
         {
             return Decision::from_findings(findings);
         }
-        findings.extend(self.rule_findings(request, now));
+        findings.extend(self.rule_findings(request, &history.known, now));
         findings.extend(safeguards::fact_findings(request));
         findings.extend(safeguards::input_finding(request));
         findings.extend(self.budget_findings(request, history, Counts::All));
@@ -236,10 +243,18 @@ impl Policy {
         }
     }
 
-    fn rule_findings(&self, request: &Request, now: Timestamp) -> Vec<Finding> {
+    /// What the ledger must look up for the rules that test `first_time`.
+    pub fn first_time_terms(&self, request: &Request) -> Vec<String> {
+        let rules =
+            self.rules.iter().filter(|rule| rule.when.is_some() && rule.applies_to(request));
+        rules.filter_map(|rule| rule.when.as_ref()?.term(request)).collect()
+    }
+
+    fn rule_findings(&self, request: &Request, known: &[String], now: Timestamp) -> Vec<Finding> {
+        let at = condition::Circumstances { now, zone: &self.time_zone, known };
         let rules: Vec<&Rule> = self.rules.iter().filter(|rule| rule.applies_to(request)).collect();
         let mut findings: Vec<_> =
-            rules.iter().flat_map(|rule| rule.findings(request, now)).collect();
+            rules.iter().flat_map(|rule| rule.findings(request, at)).collect();
         if !rules.iter().any(|rule| rule.gives_a_verdict()) {
             let unmatched = self.unmatched(&request.call.upstream, request.access);
             let verdict = if rules.iter().all(|rule| rule.when.is_some()) {

@@ -1,10 +1,11 @@
 //! Rules: allow, ask or refuse, outright or by amount.
 
-use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Condition, people_needed,
+    Condition,
+    condition::Circumstances,
+    people_needed,
     scope::{Label, Scope},
 };
 use crate::domain::{
@@ -27,6 +28,9 @@ pub struct Rule {
     pub allow_up_to: Option<Limit>,
     pub refuse_above: Option<Limit>,
     pub two_people_above: Option<Limit>,
+    /// `allow` lets a call that moves no money be made again without a person.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub lookalikes: Option<Verdict>,
     #[serde(skip)]
     pub label: Label,
 }
@@ -50,15 +54,15 @@ impl Rule {
         self.when.is_none() && (self.action.is_some() || self.allow_up_to.is_some())
     }
 
-    pub fn findings(&self, request: &Request, now: Timestamp) -> Vec<Finding> {
+    pub fn findings(&self, request: &Request, at: Circumstances) -> Vec<Finding> {
         let Some(condition) = &self.when else { return self.verdicts(request) };
-        let because = |finding: Finding| Finding {
-            message: format!("{}, so {}", condition.describe(), finding.message),
-            ..finding
-        };
-        match condition.holds(request, now) {
-            Ok(true) => self.verdicts(request).into_iter().map(because).collect(),
-            Ok(false) => Vec::new(),
+        match condition.holds(request, at) {
+            Ok(Some(why)) => {
+                let because =
+                    |it: Finding| Finding { message: format!("{why}, so {}", it.message), ..it };
+                self.verdicts(request).into_iter().map(because).collect()
+            }
+            Ok(None) => Vec::new(),
             // The condition may hold, so it takes as many approvers as if it did.
             Err(why) if people_needed(&self.verdicts(request)) > 1 => {
                 vec![for_two(self.label.unsure(&why))]

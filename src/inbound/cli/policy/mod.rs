@@ -1,6 +1,7 @@
 //! `policy` explains one call, tests a file of calls, or replays history under a draft.
 
 mod replay;
+mod suggest;
 mod test;
 
 use anyhow::{Context as _, bail};
@@ -26,6 +27,8 @@ pub enum PolicyCommand {
     Test(test::Test),
     /// Run the recorded history under a draft configuration, and show what changes
     Replay(replay::Replay),
+    /// Print rules and budgets that fit the shop's past refunds, with what each choice trades
+    Suggest(suggest::Suggest),
 }
 
 #[derive(clap::Args)]
@@ -47,6 +50,7 @@ impl PolicyCommand {
         match self {
             Self::Explain(explain) => explain.run(context).await,
             Self::Test(test) => test.run(context),
+            Self::Suggest(suggest) => suggest.run(context).await,
             Self::Replay(replay) => replay.run(context).await,
         }
     }

@@ -133,6 +133,13 @@ impl Run {
     }
 
     fn follow_decision(&mut self, entry: &Value, at: Timestamp) -> anyhow::Result<()> {
+        if let Some((id, _)) = entry["intent"]
+            .as_str()
+            .and_then(|id| self.held.get(id))
+            .filter(|_| Event::Lowered.is(entry))
+        {
+            return Ok(self.scratch.lower(id, entry["amount"].as_str().unwrap_or_default(), at)?);
+        }
         let Some(Event::Became(status)) = Event::of(entry) else { return Ok(()) };
         let step = match status {
             Status::Submitted => Step::Approve,

@@ -49,6 +49,8 @@ struct Case {
     facts: StatedFacts,
     /// The call comes this long after the previous one. Without this, it starts with no history.
     after: Option<Period>,
+    /// The time on the shop's clock. A later call can go on from it with `after`.
+    at: Option<String>,
     expect: Expected,
     /// A person makes this decision if the call is held.
     then: Option<Decided>,
@@ -98,6 +100,9 @@ impl Test {
             }
             let located =
                 |(key, problem)| source.error_at(&["calls", &index.to_string(), key], &problem);
+            if let Some(at) = &case.at {
+                now = config.policy.time_zone.moment(at).map_err(|it| located(("at", it)))?;
+            }
             let inspection = case.inspection(&config, now).map_err(located)?;
             let name = visible(&case.name.clone().unwrap_or_else(|| inspection.request.headline()));
             let (verdict, findings) = case.decide(&mut scratch, inspection, now)?;
