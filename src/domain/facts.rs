@@ -82,7 +82,7 @@ impl Facts {
     pub fn recall(&mut self, earlier: &Self) {
         self.customer = self.customer.take().or(earlier.customer.clone());
         self.captured_at = self.captured_at.or(earlier.captured_at);
-        self.sale = self.sale.take().or(earlier.sale.clone());
+        self.sale = earlier.sale.clone().or(self.sale.take());
     }
 
     pub fn left(&self) -> Option<Money> {
@@ -129,7 +129,7 @@ impl Facts {
                 .map(|is| if is { "It has an OPEN DISPUTE" } else { "No open dispute" }.to_owned()),
             self.gap.as_ref().map(|gap| format!("Some facts could not be had: {gap}")),
             self.as_of.map(|at| {
-                format!("As the provider had it at {at:.0}, with what the gateway has paid since")
+                format!("As of {} UTC, plus our own payments since", at.strftime("%-d %b %H:%M"))
             }),
         ];
         lines.into_iter().flatten().collect()

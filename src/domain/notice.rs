@@ -4,6 +4,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::domain::{code::Code, health::Part, intent::Intent};
 
+/// The outbox of the shop's own systems. It is not a channel, so it never gets a code.
+pub const EVENTS: &str = "events";
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub enum Notice {
@@ -33,11 +36,29 @@ pub enum Notice {
     Alert { text: String },
     /// A signed head of the audit chain, which the channel keeps off this machine.
     Checkpoint { text: String },
+    /// The figures of a day that has ended.
+    Digest { text: String },
+    /// How a write has ended. `body` is fixed when that happens, so every attempt sends the same.
+    Outcome { body: String },
 }
 
 impl Notice {
     pub fn fault_in(part: &Part) -> Self {
         Self::Alert { text: part.to_string() }
+    }
+
+    pub fn outcome_of(intent: &Intent) -> Self {
+        let (request, sale) = (&intent.request, intent.sale());
+        let body = serde_json::json!({
+            "event": "outcome", "id": intent.id, "status": intent.status(), "at": intent.changed_at,
+            "kind": intent.payment_kind(), "amount": request.amount,
+            "lowered_from": request.original.as_ref().map(|it| it.amount), "provider_id": intent.provider_id,
+            "target": request.target, "order": sale.order, "invoice": sale.invoice, "customer": request.customer(),
+            "agent": request.agent, "upstream": request.call.upstream, "environment": request.account.environment,
+            "tool": request.call.tool, "hash": request.hash, "idempotency_key": request.idempotency_key,
+            "approved_by": Vec::from_iter(intent.approvals.iter().map(|it| &it.by.name)),
+        });
+        Self::Outcome { body: body.to_string() }
     }
 
     pub fn return_of(title: &str) -> Self {

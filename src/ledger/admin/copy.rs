@@ -39,6 +39,8 @@ const TABLES: &[&str] = &[
     "outages",
     "floods",
     "batches",
+    "terms",
+    "digests",
 ];
 const MOVING: &str = "it is being moved, in attempt";
 const ROWS_PER_INSERT: usize = 32;

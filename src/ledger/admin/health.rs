@@ -91,7 +91,8 @@ impl Tx<'_> {
         let mut parts =
             gateways.iter().map(|row| row.json(0)).collect::<Result<Vec<Vec<Part>>>>()?.concat();
         let absence = if gateways.is_empty() { Some(self.absence()?) } else { None };
-        for name in &self.policy.channels {
+        let events = self.policy.has_events.then(|| crate::domain::notice::EVENTS.to_owned());
+        for name in self.policy.channels.iter().chain(&events) {
             let outbox = self.outbox_health(name, &parts)?;
             let is_heard = parts.iter().any(|it| it.kind == PartKind::Socket && it.name == *name);
             let has_socket = self.policy.bots.iter().any(|bot| bot.as_str() == name);
@@ -132,8 +133,9 @@ impl Tx<'_> {
                 started.unwrap_or(self.now),
             ));
         };
+        let table = if channel == crate::domain::notice::EVENTS { "" } else { "channels." };
         let fix =
-            format!("mend [channels.{channel}], and the waiting notices are sent by themselves");
+            format!("mend [{table}{channel}], and the waiting notices are sent by themselves");
         let problem = Problem::new(format!("a notice cannot be delivered: {}", row.text(1)?), fix);
         Ok(Part::new(PartKind::Outbox, channel, State::Down, row.time(0)?).because(problem))
     }

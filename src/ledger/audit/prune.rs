@@ -119,6 +119,7 @@ impl Tx<'_> {
             pruned.kept += u64::from(row.int(1)? == seq);
             return Ok(false);
         }
+        self.unindex(row.int(1)?, &intent)?;
         intent.prune();
         // The columns by which repeats and budgets find it stay as they are.
         let (sql, record) = (

@@ -58,4 +58,10 @@ ALTER TABLE intents ADD COLUMN abridged TEXT;
 -- The sets for which a code was asked, each as it was shown.
 CREATE TABLE batches (name TEXT PRIMARY KEY, record TEXT NOT NULL, is_open BIGINT NOT NULL, at BIGINT NOT NULL);
 
+-- The terms by which `find` and `first_time` reach an intent. `field` is a `terms::Field`.
+CREATE TABLE terms (field BIGINT NOT NULL, term TEXT NOT NULL, seq BIGINT NOT NULL, PRIMARY KEY (field, term, seq));
+
+-- The days whose digest has been queued, such as 2026-12-01.
+CREATE TABLE digests (day TEXT PRIMARY KEY);
+
 UPDATE schema_version SET version = 2;

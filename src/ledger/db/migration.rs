@@ -36,6 +36,7 @@ pub fn migrate(store: &mut dyn Store) -> Result<()> {
         revisit_failures(store)?;
         forget_guesses(store)?;
         renew_pins(store)?;
+        index_intents(store)?;
         if !store.query("SELECT 1 FROM head WHERE seq > 0", &[])?.is_empty() {
             tracing::warn!(
                 "upgrading the ledger to format {FORMAT}, which older versions cannot open"
@@ -71,6 +72,28 @@ fn revisit_failures(store: &mut dyn Store) -> Result<()> {
             if intent.is_suspect {
                 let sql = "UPDATE intents SET record = ?1, relevant_at = ?2 WHERE id = ?3";
                 store.execute(sql, params![&serde_json::to_string(&intent)?, FOREVER, &last])?;
+            }
+        }
+    }
+    Ok(())
+}
+
+fn index_intents(store: &mut dyn Store) -> Result<()> {
+    let (sql, mut last) =
+        ("SELECT record, seq FROM intents WHERE seq > ?1 ORDER BY seq LIMIT 256", 0);
+    while let page @ [_, ..] = &store.query(sql, params![last])?[..] {
+        for row in page {
+            let intent: Intent = row.json(0)?;
+            let mut terms = intent.search_terms();
+            if intent.status() == Status::Confirmed {
+                terms.extend(intent.request.known_terms());
+            }
+            last = row.int(1)?;
+            for (field, term) in &terms {
+                store.execute(
+                    "INSERT INTO terms VALUES (?1, ?2, ?3)",
+                    params![*field as i64, term, last],
+                )?;
             }
         }
     }

@@ -29,6 +29,7 @@ impl Tx<'_> {
             earlier,
             merchants,
             pin,
+            known: self.known_terms(request)?,
             is_attended: approved.is_some(),
             ..History::default()
         };

@@ -144,8 +144,9 @@ impl Tx<'_> {
             abridged.as_deref(),
         ];
         let subjects = params![target.as_deref(), request.customer(), &request.account.id];
-        let sql = "SELECT pool, 1, counted, counted_at, seq, target, customer, account FROM intents WHERE id = ?1";
+        let sql = "SELECT pool, 1, counted, counted_at, seq, target, customer, account, COALESCE(abridged, record) FROM intents WHERE id = ?1";
         if let Some(old) = self.query_one(sql, params![&intent.id])? {
+            self.index(old.int(4)?, intent, Some(&old.json(8)?))?;
             let seq = params![old.int(4)?];
             self.execute(UPDATE, &[moving.as_slice(), seq].concat())?;
             // This is apart, because SQLite rewrites the index of every column that an update names.
@@ -163,6 +164,7 @@ impl Tx<'_> {
             let columns =
                 [who.as_slice(), what, params![intent.created_at], &subjects[..2], moving];
             self.execute(INSERT, &columns.concat())?;
+            self.index(self.head().seq, intent, None)?;
             self.count(&sum, intent.counted_at())
         }
     }

@@ -19,3 +19,4 @@ pub mod reads;
 pub mod recovery;
 pub mod scratch;
 pub mod step;
+mod terms;

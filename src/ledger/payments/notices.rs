@@ -12,6 +12,10 @@ impl Tx<'_> {
         if before != Status::Submitted && (intent.round > 0 || !before.is_waiting()) {
             self.close_decisions(&intent.id)?;
         }
+        let is_outcome = status.is_final() || matches!(status, Status::Pending | Status::Unknown);
+        if self.policy.has_events && is_outcome && intent.request.access == Access::Write {
+            self.queue(crate::domain::notice::EVENTS, id, &Notice::outcome_of(intent))?;
+        }
         match status {
             Status::AwaitingApproval => self.ask_about(intent)?,
             Status::Submitted => {}

@@ -16,6 +16,8 @@ use crate::system::random;
 
 /// A channel keeps at most this many notices that are about no intent, however long it is dead.
 const MAX_GENERAL_NOTICES: i64 = 1000;
+/// An outcome event is given up once it has failed for this long.
+const EVENT_LIFE: Period = Period::hours(30 * 24);
 /// How long a sender has before another may try. It exceeds any channel's own time-out.
 const SENDING_TIME: Period = Period::seconds(20);
 
@@ -68,9 +70,16 @@ impl Ledger {
         wait: Duration,
     ) -> Result<()> {
         self.write(move |tx| {
-            let sql = "UPDATE outbox SET last_error = ?2, failing_since = COALESCE(failing_since, ?3) WHERE id = ?1";
-tx.execute(sql, params![&outgoing.id, &error, tx.now])?;
-tx.put_off(&outgoing.id, Period(wait), 0)
+            let sql = "DELETE FROM outbox WHERE id = ?1 AND channel = ?2 AND failing_since < ?3";
+            tx.execute(
+                sql,
+                params![&outgoing.id, crate::domain::notice::EVENTS, EVENT_LIFE.before(tx.now)],
+            )?;
+            let sql =
+                "UPDATE outbox SET last_error = ?2, failing_since = COALESCE(failing_since, ?3)
+                WHERE id = ?1";
+            tx.execute(sql, params![&outgoing.id, &error, tx.now])?;
+            tx.put_off(&outgoing.id, Period(wait), 0)
         })
         .await
     }
@@ -121,7 +130,12 @@ impl Tx<'_> {
         others.try_for_each(|channel| self.queue(channel, about, notice))
     }
 
-    fn queue(&mut self, channel: &str, about: Option<&IntentId>, notice: &Notice) -> Result<()> {
+    pub fn queue(
+        &mut self,
+        channel: &str,
+        about: Option<&IntentId>,
+        notice: &Notice,
+    ) -> Result<()> {
         if about.is_none() {
             let sql = "DELETE FROM outbox WHERE channel = ?1 AND intent = '' AND id NOT IN (
                 SELECT id FROM outbox WHERE channel = ?1 AND intent = '' ORDER BY seq DESC LIMIT ?2)";

@@ -26,7 +26,15 @@ impl ScratchLedger {
     pub fn new(policy: &Policy) -> Result<Self> {
         let mut store = Sqlite::scratch()?;
         migrate(&mut store)?;
-        Ok(Self { store, policy: Policy { channels: Vec::new(), ..policy.clone() } })
+        Ok(Self {
+            store,
+            policy: Policy {
+                channels: Vec::new(),
+                bots: Vec::new(),
+                has_events: false,
+                ..policy.clone()
+            },
+        })
     }
 
     /// A write that passes ends at once, as `outcome`.
@@ -79,6 +87,14 @@ impl ScratchLedger {
             intent.approvals.push(tx.policy.approval_of(&intent, by, None, at));
             tx.apply(&mut intent, Step::Claim(Claim::unowned(at)), Draft::default())?;
             finish(tx, &mut intent, outcome)
+        })
+    }
+
+    /// Lowers a held call's amount, as a person did.
+    pub fn lower(&mut self, id: &IntentId, amount: &str, at: Timestamp) -> Result<()> {
+        self.at(at, |tx| {
+            let lowered = tx.intent(id)?.and_then(|it| tx.policy.lowered(&it, amount, at).ok());
+            lowered.map_or(Ok(()), |it| tx.save(&it))
         })
     }
 

@@ -1,6 +1,6 @@
-//! Figures for the console and for metrics. None costs more as the ledger grows.
+//! Figures for the console and for metrics. None reads further back than a budget's window.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 
@@ -14,7 +14,7 @@ use crate::ledger::{
 
 pub const DAY_SECONDS: i64 = 86_400;
 pub const CHARTED_DAYS: i64 = 14;
-/// How many of the latest decisions, cards and payments the figures rest on.
+/// How many of the latest decisions and cards the figures rest on.
 pub const RECENT: i64 = 50;
 
 pub struct Overview {
@@ -27,7 +27,7 @@ pub struct Overview {
 }
 
 pub struct Day {
-    /// Since 1970, in UTC.
+    /// Since 1970, on the shop's clock.
     pub day: i64,
     pub environment: Environment,
     pub verdict: Verdict,
@@ -41,7 +41,12 @@ pub struct BudgetUse {
     /// The agent, target or customer that it is kept for.
     pub holder: Option<String>,
     pub usage: Usage,
+    /// When the oldest payment in it leaves the window.
+    pub frees_at: Option<Timestamp>,
 }
+
+/// What a budget's window holds, and when the oldest of it was counted.
+type Spending = (Vec<(BudgetScope, Usage)>, i64);
 
 /// What needs attention now.
 pub struct Backlog {
@@ -106,7 +111,8 @@ impl Tx<'_> {
             ON CONFLICT (day, environment, currency, verdict)
             DO UPDATE SET calls = daily.calls + 1, minor = daily.minor + ?5
             WHERE daily.minor < 100000000000000000";
-        let (day, currency) = (self.now.as_second() / DAY_SECONDS, amount.currency().code());
+        let (day, currency) =
+            (self.policy.time_zone.day_number(self.now), amount.currency().code());
         let environment = request.account.environment.as_str();
         self.execute(sql, params![day, environment, currency, verdict.as_str(), amount.minor()])
             .map(drop)
@@ -120,52 +126,93 @@ impl Tx<'_> {
         };
         let sql =
             "SELECT day, environment, verdict, calls, currency, minor FROM daily WHERE day > ?1";
-        let before = self.now.as_second() / DAY_SECONDS - CHARTED_DAYS;
+        let before = self.policy.time_zone.day_number(self.now) - CHARTED_DAYS;
         self.query(sql, params![before])?.iter().map(day).collect()
     }
 
-    /// A budget for each target or customer is shown for the fullest among the latest payments.
+    /// A budget that is kept for each agent, target or customer is shown for the fullest.
     fn budget_uses(&mut self) -> Result<Vec<BudgetUse>> {
-        let sql = "SELECT pool, target, customer FROM intents
-            WHERE counted_at IS NOT NULL ORDER BY counted_at DESC LIMIT ?1";
-        let (recent, mut uses) = (self.query(sql, params![RECENT])?, Vec::new());
+        let mut uses = Vec::new();
         for budget in &self.policy.budgets {
-            let candidates: Vec<(String, Option<&str>)> = match budget.per {
-                Per::Gateway | Per::Agent => {
-                    self.window(budget.window)?.into_iter().map(|sum| (sum.scope, None)).collect()
-                }
-                per => {
-                    let column = if per == Per::Target { 1 } else { 2 };
-                    let of_holder = recent.iter().filter(|row| row.maybe_text(column).is_some());
-                    of_holder
-                        .map(|row| Ok((row.string(0)?, row.maybe_text(column))))
-                        .collect::<Result<_>>()?
-                }
-            };
-            let mut fullest: BTreeMap<_, BudgetUse> = BTreeMap::new();
-            for (scope, holder) in BTreeSet::from_iter(candidates) {
-                let scope: BudgetScope = serde_json::from_str(&scope)?;
-                let (spending, merchants) =
-                    (self.spending(budget, holder)?, self.merchants(&scope.account)?);
-                let usage = budget.usage(&spending, &scope, &merchants);
-                let currency = budget.amount.as_ref().and(scope.currency);
-                let key = (scope.account.environment, currency.map(|currency| currency.code()));
-                let is_fuller = fullest
-                    .get(&key)
-                    .is_none_or(|other| budget.measure(usage) > budget.measure(other.usage));
-                if budget.is_fed_by(&scope) && budget.measure(usage) > 0 && is_fuller {
-                    let agent = (budget.per == Per::Agent).then(|| scope.agent.clone());
-                    let (holder, scope) = (holder.map(str::to_owned).or(agent), Some(scope));
-                    fullest.insert(key, BudgetUse { budget: budget.clone(), scope, holder, usage });
+            let mut fullest = BTreeMap::<_, BudgetUse>::new();
+            for (holder, (spending, oldest)) in self.spending_by_holder(budget)? {
+                for (scope, _) in &spending {
+                    // An account's merchants matter only where the holder has used several accounts.
+                    let is_one_account = spending.iter().all(|(it, _)| it.account == scope.account);
+                    let merchants = if is_one_account {
+                        Default::default()
+                    } else {
+                        self.merchants(&scope.account)?
+                    };
+                    let usage = budget.usage(&spending, scope, &merchants);
+                    let key = (
+                        scope.account.environment,
+                        budget.amount.as_ref().and(scope.currency).map(|it| it.code()),
+                    );
+                    if budget.measure(usage)
+                        > fullest.get(&key).map_or(0, |other| budget.measure(other.usage))
+                    {
+                        let holder = holder
+                            .clone()
+                            .or((budget.per == Per::Agent).then(|| scope.agent.clone()));
+                        let frees_at = Timestamp::from_millisecond(oldest)
+                            .ok()
+                            .map(|it| budget.window.after(it));
+                        fullest.insert(
+                            key,
+                            BudgetUse {
+                                budget: budget.clone(),
+                                scope: Some(scope.clone()),
+                                holder,
+                                usage,
+                                frees_at,
+                            },
+                        );
+                    }
                 }
             }
             if fullest.is_empty() {
-                let (budget, usage) = (budget.clone(), Usage::default());
-                uses.push(BudgetUse { budget, scope: None, holder: None, usage });
+                uses.push(BudgetUse {
+                    budget: budget.clone(),
+                    scope: None,
+                    holder: None,
+                    usage: Usage::default(),
+                    frees_at: None,
+                });
             }
             uses.extend(fullest.into_values());
         }
         Ok(uses)
+    }
+
+    fn spending_by_holder(
+        &mut self,
+        budget: &Budget,
+    ) -> Result<BTreeMap<Option<String>, Spending>> {
+        let holder = match budget.per {
+            Per::Target => "target",
+            Per::Customer => "customer",
+            Per::Gateway | Per::Agent => "NULLIF(pool, pool)",
+        };
+        let select = |calls, table| {
+            format!(
+                "SELECT pool, {holder}, {calls}, CAST(SUM(counted) AS BIGINT), MIN(counted_at) FROM {table} WHERE counted_at > ?1 GROUP BY 1, 2"
+            )
+        };
+        let sql = format!("{} UNION ALL {}", select("COUNT(*)", "intents"), select("0", "charges"));
+        let mut holders = BTreeMap::new();
+        for row in self.query(&sql, params![budget.window.before(self.now)])? {
+            let (scope, holder): (BudgetScope, _) = (row.json(0)?, row.string(1).ok());
+            if budget.is_fed_by(&scope)
+                && (holder.is_some() || matches!(budget.per, Per::Gateway | Per::Agent))
+            {
+                let (spending, oldest): &mut Spending =
+                    holders.entry(holder).or_insert((Vec::new(), i64::MAX));
+                spending.push((scope, Usage { calls: row.int(2)?, minor: row.int(3)? }));
+                *oldest = row.int(4)?.min(*oldest);
+            }
+        }
+        Ok(holders)
     }
 
     fn counts(&mut self, sql: &str) -> Result<Vec<(String, i64)>> {

@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 
-use crate::domain::{Intent, Status};
+use crate::domain::{Intent, Status, terms};
 use crate::ledger::{
     Queries, Result,
     db::{Param, Tx, params},
@@ -10,14 +10,20 @@ use crate::ledger::{
 
 /// The most that a page looks at, when no one index covers its filter.
 const MAX_CANDIDATES: i64 = 2000;
-const FOUND_BY: &str =
-    "(id = LOWER(?) OR target IN (?, UPPER(?)) OR provider_id = ? OR customer = ?)";
+/// The text as it was typed, the first and the last text term that it starts, and its exact term.
+const FOUND_BY: &str = "seq IN (SELECT seq FROM intents WHERE id = LOWER(?4)
+    UNION ALL SELECT seq FROM intents WHERE target = UPPER(?4)
+    UNION ALL SELECT seq FROM intents WHERE provider_id IN (?4, UPPER(?4), LOWER(?4))
+    UNION ALL SELECT seq FROM intents WHERE customer IN (?4, UPPER(?4), LOWER(?4))
+    UNION ALL SELECT seq FROM terms WHERE field = 0 AND term >= ?5 AND term <= ?6
+    UNION ALL SELECT seq FROM terms WHERE field = 1 AND term = ?7)";
+const MAX_TOOL_NAMES: usize = 200;
 
 /// Which intents to list. Each field that is set narrows the list.
 #[derive(Clone, Debug, Default)]
 pub struct Filter {
-    /// The whole id of an intent, a target, a customer, or of what the provider made.
-    pub id: Option<String>,
+    /// Any id, an order, an invoice, part of a customer's name or email, or an amount.
+    pub text: Option<String>,
     pub statuses: Vec<Status>,
     pub agent: Option<String>,
     pub tool: Option<String>,
@@ -40,6 +46,24 @@ impl Queries {
     pub async fn intents(&self, filter: Filter) -> Result<Page> {
         self.read(move |tx| tx.page(&filter)).await
     }
+
+    /// The tools that intents have. Each takes one step in an index.
+    pub async fn tool_names(&self) -> Result<Vec<String>> {
+        self.read(|tx| {
+            let (sql, mut names) = (
+                "SELECT tool FROM intents WHERE tool > ?1 ORDER BY tool LIMIT 1",
+                Vec::<String>::new(),
+            );
+            while names.len() < MAX_TOOL_NAMES
+                && let Some(name) =
+                    tx.query_texts(sql, params![names.last().map_or("", String::as_str)])?.pop()
+            {
+                names.push(name);
+            }
+            Ok(names)
+        })
+        .await
+    }
 }
 
 impl Tx<'_> {
@@ -51,7 +75,8 @@ impl Tx<'_> {
             Some(from) => low = low.max(from),
             None => {}
         }
-        let (clauses, values) = conditions(filter);
+        let searched = filter.text.as_deref().map(searched).unwrap_or_default();
+        let (clauses, values) = conditions(filter, &searched);
         let order = if filter.newest_first { "DESC" } else { "ASC" };
         let select = |columns: &str, clauses: &[String], rest: &str| {
             let clauses: String = clauses.iter().map(|clause| format!(" AND {clause}")).collect();
@@ -62,7 +87,7 @@ impl Tx<'_> {
         let mut next = None;
         if clauses.len() > 1 {
             // The first condition is the narrowest, and its index finds the candidates.
-            let used = usize::from(clauses[0].contains("?4"));
+            let used = searched.len().max(usize::from(clauses[0].contains("?4")));
             let all = [params![low, high, MAX_CANDIDATES].as_slice(), &values[..used]].concat();
             next = self.query_int(&select("seq", &clauses[..1], "LIMIT 1 OFFSET ?3"), &all)?;
         }
@@ -88,7 +113,7 @@ impl Tx<'_> {
         Ok(Page { intents, next })
     }
 
-    fn first_intent_from(&mut self, time: Timestamp) -> Result<i64> {
+    pub fn first_intent_from(&mut self, time: Timestamp) -> Result<i64> {
         self.first_seq_from(time, |tx, seq| {
             let sql = "SELECT created_at FROM intents WHERE seq >= ?1 ORDER BY seq LIMIT 1";
             tx.query_one(sql, params![seq])?.map(|row| row.time(0)).transpose()
@@ -96,12 +121,22 @@ impl Tx<'_> {
     }
 }
 
+/// The values for `FOUND_BY`.
+fn searched(typed: &str) -> Vec<Option<String>> {
+    let typed = typed.trim().replace('\0', "");
+    let (start, exact) = terms::of_query(&typed);
+    let end = start.as_ref().map(|it| it.clone() + &"z".repeat(terms::MAX_TERM_CHARS));
+    vec![Some(typed), start, end, Some(exact)]
+}
+
 /// The filter as SQL conditions and their values, whose parameters are numbered from 4.
-fn conditions(filter: &Filter) -> (Vec<String>, Vec<Param<'_>>) {
-    let (mut clauses, mut values) = (Vec::new(), Vec::new());
-    for (clause, value) in
-        [(FOUND_BY, &filter.id), ("agent = ?", &filter.agent), ("tool = ?", &filter.tool)]
-    {
+fn conditions<'a>(
+    filter: &'a Filter,
+    searched: &'a [Option<String>],
+) -> (Vec<String>, Vec<Param<'a>>) {
+    let mut clauses = Vec::from_iter(filter.text.as_ref().map(|_| FOUND_BY.to_owned()));
+    let mut values = Vec::from_iter(searched.iter().map(|it| Param::from(it.as_deref())));
+    for (clause, value) in [("agent = ?", &filter.agent), ("tool = ?", &filter.tool)] {
         if let Some(value) = value {
             clauses.push(clause.replace('?', &format!("?{}", values.len() + 4)));
             values.push(value.into());
@@ -109,8 +144,10 @@ fn conditions(filter: &Filter) -> (Vec<String>, Vec<Param<'_>>) {
     }
     if !filter.statuses.is_empty() {
         let words: Vec<_> = filter.statuses.iter().map(|status| format!("'{status}'")).collect();
-        clauses
-            .insert(usize::from(filter.id.is_some()), format!("status IN ({})", words.join(", ")));
+        clauses.insert(
+            usize::from(filter.text.is_some()),
+            format!("status IN ({})", words.join(", ")),
+        );
     }
     // The others are hidden from the planner, so that it uses only the first one's index.
     clauses
