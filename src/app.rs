@@ -68,6 +68,8 @@ async fn run(command: Command, context: &Context) -> anyhow::Result<()> {
         Command::Serve(options) => serve(options, context).await,
         Command::Worker => worker(context).await,
         Command::Pending(pending) => pending.run(context).await,
+        Command::Find(find) => find.run(context).await,
+        Command::Report(report) => report.run(context).await,
         Command::Show(show) => show.run(context).await,
         Command::Approve(approve) => approve.run(context).await,
         Command::Deny(deny) => deny.run(context).await,
@@ -166,6 +168,7 @@ async fn run_gateway(
     )
     .await?;
     gate.start_workers(config.audit.checkpoint_every);
+    config.digest.iter().for_each(|digest| gate.start_digest(digest.at));
     gate.in_background(reload::watch(
         ledger.clone(),
         Some(gate.clone()),

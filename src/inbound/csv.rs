@@ -2,11 +2,11 @@
 
 use jiff::Timestamp;
 
-use crate::domain::{Intent, Money, Totals, visible};
+use crate::domain::{Intent, Money, Span, Totals, visible};
 
 type Column = (&'static str, fn(&Intent) -> Option<String>);
 
-const COLUMNS: [Column; 22] = [
+const COLUMNS: [Column; 28] = [
     ("id", |it| Some(it.id.to_string())),
     ("received_at", |it| time(it.created_at)),
     ("changed_at", |it| time(it.changed_at)),
@@ -29,17 +29,29 @@ const COLUMNS: [Column; 22] = [
     ("reason", |it| it.request.reason.clone()),
     ("note", |it| it.note.clone()),
     ("call_hash", |it| Some(it.request.hash.clone())),
+    ("kind", |it| Some(it.payment_kind().to_string())),
+    ("asked_amount", |it| {
+        it.request.original.as_ref().map(|it| it.amount).or(it.request.amount).map(Money::decimal)
+    }),
+    ("customer_name", |it| it.sale().name),
+    ("customer_email", |it| it.sale().email),
+    ("order", |it| it.sale().order),
+    ("invoice", |it| it.sale().invoice),
 ];
 
 pub fn header() -> anyhow::Result<String> {
-    line(COLUMNS.map(|(name, _)| name.to_owned()))
+    line(COLUMNS.iter().map(|(name, _)| *name).chain(["paid_at", "paid_amount"]))
 }
 
-pub fn row(intent: &Intent) -> anyhow::Result<String> {
-    line(COLUMNS.map(|(_, cell)| as_text(&cell(intent).unwrap_or_default())))
+/// The last two cells say what the intent has paid within `span`.
+pub fn row(intent: &Intent, span: Span) -> anyhow::Result<String> {
+    let paid = intent.paid_in(span);
+    let paid = [paid.and_then(|it| time(it.at)), paid.map(|it| it.decimal())]
+        .map(Option::unwrap_or_default);
+    line(COLUMNS.iter().map(|(_, cell)| as_text(&cell(intent).unwrap_or_default())).chain(paid))
 }
 
-fn line(cells: [String; COLUMNS.len()]) -> anyhow::Result<String> {
+fn line(cells: impl Iterator<Item = impl AsRef<[u8]>>) -> anyhow::Result<String> {
     let mut writer = csv::WriterBuilder::new().buffer_capacity(512).from_writer(Vec::new());
     writer.write_record(cells)?;
     Ok(String::from_utf8(writer.into_inner()?)?.trim_end().to_owned())

@@ -2,6 +2,7 @@
 
 pub mod cli;
 pub mod console;
+mod csv;
 pub mod http;
 pub mod logging;
 pub mod mcp;

@@ -1,6 +1,7 @@
 //! The work that goes on with no agent: the lease, the sweep, and approved calls.
 
 mod checkpoints;
+mod digest;
 mod health;
 pub mod outbox;
 mod recovery;

@@ -6,7 +6,6 @@ use serde_json::Value;
 use super::{
     Context,
     arguments::moment,
-    csv,
     progress::Progress,
     terminal::{self, json_line, stream},
 };
@@ -14,6 +13,7 @@ use crate::domain::{
     Glob, IntentId, Status,
     audit::describe::{particulars, text_of},
 };
+use crate::inbound::csv;
 use crate::ledger::{Filter, Ledger};
 
 const PAGE: u32 = 256;
@@ -87,10 +87,10 @@ impl Log {
     }
 
     async fn print_intents(&self, ledger: &Ledger) -> anyhow::Result<bool> {
-        let (id, since, until) =
+        let (text, since, until) =
             (self.intent.as_ref().map(IntentId::to_string), self.since, self.until);
         let mut filter =
-            Filter { id, since, until, limit: PAGE, from: Some(0), ..Filter::default() };
+            Filter { text, since, until, limit: PAGE, from: Some(0), ..Filter::default() };
         let mut progress = Progress::beside_output(ledger.queries.head().await?.seq);
         let mut matched = false;
         stream(&csv::header()?)?;
@@ -108,7 +108,7 @@ impl Log {
                 ];
                 if self.admits(names) && (self.status.is_empty() || self.status.contains(&status)) {
                     matched = true;
-                    stream(&csv::row(intent)?)?;
+                    stream(&csv::row(intent, crate::domain::Span::ALWAYS)?)?;
                 }
             }
             filter.from = page.next;

@@ -2,10 +2,10 @@
 
 pub mod agents;
 pub mod arguments;
+pub mod books;
 mod bundle;
 pub mod check;
 pub mod console;
-mod csv;
 pub mod decide;
 pub mod demo;
 pub mod evidence;
@@ -102,6 +102,10 @@ pub enum Command {
     Pending(show::Pending),
     /// Tell one intent's whole story
     Show(show::Show),
+    /// Find intents by any id, order, invoice number, customer's name or email, or amount
+    Find(books::Find),
+    /// Add up what was paid, stopped and left open in a month or any period
+    Report(books::Report),
     /// Approve a held call
     Approve(decide::Approve),
     /// Deny a held call

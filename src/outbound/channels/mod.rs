@@ -20,7 +20,14 @@ use crate::gate::{Channel, Undeliverable};
 pub fn configured(config: &Config) -> Result<Vec<Arc<dyn Channel>>, ConfigError> {
     let mut channels: Vec<Arc<dyn Channel>> = Vec::new();
     if let Some(table) = &config.channels.webhook {
-        channels.push(Arc::new(webhook::Webhook::new(config, table)?));
+        channels.push(Arc::new(webhook::Webhook::new(config, &["channels", "webhook"], table)?));
+    }
+    if let Some(table) = &config.events {
+        channels.push(Arc::new(webhook::Webhook::new(
+            config,
+            &[crate::domain::notice::EVENTS],
+            table,
+        )?));
     }
     for (service, table) in config.channels.chats() {
         let chat: Arc<dyn Chat> = match (service, &table.webhook_url) {

@@ -3,7 +3,7 @@
 use async_trait::async_trait;
 use jiff::Timestamp;
 use reqwest::Method;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::endpoint::{Endpoint, send};
 use crate::config::{Config, ConfigError, Reloadable, WebhookTable};
@@ -11,28 +11,36 @@ use crate::domain::{Code, Notice, OutgoingNotice, Receipt, SigningKey, batch};
 use crate::gate::{Channel, Undeliverable};
 
 pub struct Webhook {
+    name: &'static str,
     endpoint: Endpoint,
     key: Option<Reloadable<SigningKey>>,
 }
 
 impl Webhook {
-    pub fn new(config: &Config, table: &WebhookTable) -> Result<Self, ConfigError> {
-        let keys = ["channels", "webhook", "secret"];
-        let key =
-            table.secret.as_ref().map(|it| config.reloadable(&keys, &it.0, SigningKey::parse));
-        let endpoint = Endpoint::configured(config, &["channels", "webhook", "url"], &table.url)?;
-        Ok(Self { endpoint, key: key.transpose()? })
+    /// `place` is the path of its table, whose last key is its name.
+    pub fn new(
+        config: &Config,
+        place: &[&'static str],
+        table: &WebhookTable,
+    ) -> Result<Self, ConfigError> {
+        let keys = |key| [place, &[key]].concat();
+        let key = table
+            .secret
+            .as_ref()
+            .map(|it| config.reloadable(&keys("secret"), &it.0, SigningKey::parse));
+        let endpoint = Endpoint::configured(config, &keys("url"), &table.url)?;
+        Ok(Self { name: place[place.len() - 1], endpoint, key: key.transpose()? })
     }
 }
 
 #[async_trait]
 impl Channel for Webhook {
     fn name(&self) -> &'static str {
-        "webhook"
+        self.name
     }
 
     async fn deliver(&self, outgoing: &OutgoingNotice) -> Result<Receipt, Undeliverable> {
-        let body = payload(outgoing).to_string();
+        let body = payload(outgoing);
         let sent = Timestamp::now().as_second().to_string();
         let request = self.endpoint.request(Method::POST, "").await?;
         let mut request = request
@@ -48,8 +56,10 @@ impl Channel for Webhook {
     }
 }
 
-fn payload(outgoing: &OutgoingNotice) -> Value {
+fn payload(outgoing: &OutgoingNotice) -> String {
     let (event, text) = match &outgoing.notice {
+        Notice::Outcome { body } => return body.clone(),
+        Notice::Digest { text } => ("digest", Some(text)),
         Notice::Approval | Notice::Refresh => ("approval_requested", None),
         Notice::Batch { .. } => ("batch_requested", None),
         Notice::Resolution | Notice::Unknown => ("resolution_requested", None),
@@ -90,4 +100,5 @@ fn payload(outgoing: &OutgoingNotice) -> Value {
         "target": request.map(|it| &it.target),
         "reason": request.map(|it| &it.reason),
     })
+    .to_string()
 }

@@ -5,7 +5,7 @@ use std::fmt;
 use crate::config::is_plain_name;
 use crate::domain::{Code, IntentId, Outcome, parse::keywords};
 
-const USAGE: &str = "pending, approve ID… CODE [--amount 40], deny ID… [--suspicious] NOTE, \
+const USAGE: &str = "pending, find TEXT, approve ID… CODE [--amount 40], deny ID… [--suspicious] NOTE, \
     resolve ID confirmed|failed CODE, console, halt [AGENT] or resume [AGENT]";
 /// Phones turn the two dashes before a flag into one long one.
 const DASHES: [char; 3] = ['-', '–', '—'];
@@ -136,6 +136,7 @@ pub enum Command {
         note: String,
     },
     Pending,
+    Find(String),
     Console,
     Halt {
         agent: Option<String>,
@@ -170,6 +171,9 @@ impl Command {
         let has_stray_id = text.to_lowercase().contains("cs_");
         Some(match (verb, &ids[..]) {
             ("pending", _) if words.is_empty() => Self::Pending,
+            ("find", _) if !words.is_empty() => {
+                Self::Find(words.iter().map(|it| without_link(it)).collect::<Vec<_>>().join(" "))
+            }
             ("console", _) if words.is_empty() => Self::Console,
             ("halt", _) => Self::Halt { agent: agent_in(words)? },
             ("resume", _) => Self::Resume { agent: agent_in(words)? },
@@ -223,6 +227,11 @@ impl Flags {
         }
         flags
     }
+}
+
+/// Slack can send an email address as `<mailto:a@b.c|a@b.c>`.
+fn without_link(word: &str) -> &str {
+    word.strip_suffix('>').and_then(|it| it.rsplit_once('|')).map_or(word, |(_, shown)| shown)
 }
 
 fn code_in(text: &str) -> Option<Code> {

@@ -207,7 +207,16 @@ impl InteractionHandler {
             }
             Command::Halt { agent } => self.decisions.halt(agent, by).await.map(said),
             Command::Resume { agent } => self.decisions.resume(agent, by, None).await.map(said),
-            Command::Pending => self.pending(by).await,
+            Command::Pending | Command::Find(_)
+                if let Err(why) = self.queries.policy().may_decide(&by, None) =>
+            {
+                self.decisions
+                    .turn_away(by, None, why.clone())
+                    .await
+                    .map(|()| sentence(&why.to_string()))
+            }
+            Command::Pending => self.pending().await,
+            Command::Find(text) => self.find(text).await,
             Command::Console => {
                 let console_user = Actor::Console(self.service, user.to_owned());
                 match self.decisions.sign_in_link(by, Some(console_user)).await {
@@ -243,11 +252,28 @@ impl InteractionHandler {
         }
     }
 
-    async fn pending(&self, actor: Actor) -> ledger::Result<String> {
-        if let Err(not_allowed) = self.queries.policy().may_decide(&actor, None) {
-            self.decisions.turn_away(actor, None, not_allowed.clone()).await?;
-            return Ok(sentence(&not_allowed.to_string()));
-        }
+    async fn find(&self, text: String) -> ledger::Result<String> {
+        let page = self
+            .queries
+            .intents(Filter {
+                text: Some(text),
+                newest_first: true,
+                limit: LISTED,
+                ..Filter::default()
+            })
+            .await?;
+        let mut lines = Vec::from_iter(
+            page.intents
+                .iter()
+                .map(|it| clipped(&it.listing(&self.queries.policy().time_zone), 180)),
+        );
+        lines.extend(
+            page.next.map(|_| format!("These are the latest {LISTED}. The console has the rest.")),
+        );
+        Ok(if lines.is_empty() { "Nothing matches.".to_owned() } else { lines.join("\n") })
+    }
+
+    async fn pending(&self) -> ledger::Result<String> {
         let (mut waiting, mut lines) = (Vec::new(), Vec::new());
         for status in [Status::Unknown, Status::AwaitingApproval] {
             let filter = Filter { statuses: vec![status], limit: LISTED + 1, ..Filter::default() };

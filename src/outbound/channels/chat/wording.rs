@@ -124,6 +124,7 @@ impl ApprovalMessage {
         let (prefix, text) = match &outgoing.notice {
             Notice::Alert { text } => ("ALERT: ", text.as_str()),
             Notice::News { text } => ("News: ", text.as_str()),
+            Notice::Digest { text } => ("Daily digest: ", text.as_str()),
             Notice::Resumption { .. } => {
                 ("Lift the halt? ", "Someone at a terminal wants to let writes run again.")
             }

@@ -99,6 +99,11 @@ pub fn commands() -> Value {
         subcommand("halt", "Stop writes at once", &agent),
         subcommand("resume", "Lift a halt", &agent),
         subcommand("console", "Get a link that signs you in to the web console", &[]),
+        subcommand(
+            "find",
+            "Find calls",
+            &[text("text", "An id, order, invoice, name, email or amount", true)],
+        ),
         subcommand("pending", "List the calls that wait for a decision", &[]),
         subcommand(
             "approve",
