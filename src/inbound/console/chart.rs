@@ -8,7 +8,6 @@ use jiff::Timestamp;
 use crate::domain::{Money, Verdict};
 use crate::ledger::overview::{CHARTED_DAYS, DAY_SECONDS, Day};
 
-const MAX_CHARTS: usize = 4;
 const TOP: i64 = 20;
 const FLOOR: i64 = 180;
 
@@ -36,7 +35,7 @@ pub struct Bar {
 
 /// Makes a chart for each environment and currency, since money is never added across them.
 /// Charts of real money come first, and then those with the most calls.
-pub fn charts(days: &[Day], now: Timestamp) -> Vec<Chart> {
+pub fn charts(days: &[Day], today: i64) -> Vec<Chart> {
     let mut groups: BTreeMap<_, Vec<&Day>> = BTreeMap::new();
     for day in days {
         groups.entry((day.environment, day.money.currency().code())).or_default().push(day);
@@ -45,7 +44,7 @@ pub fn charts(days: &[Day], now: Timestamp) -> Vec<Chart> {
     groups.sort_by_key(|days| {
         std::cmp::Reverse((days[0].environment, days.iter().map(|day| day.calls).sum::<i64>()))
     });
-    groups.iter().take(MAX_CHARTS).map(|days| chart(days, now.as_second() / DAY_SECONDS)).collect()
+    groups.iter().map(|days| chart(days, today)).collect()
 }
 
 fn chart(days: &[&Day], today: i64) -> Chart {

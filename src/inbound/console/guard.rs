@@ -15,7 +15,7 @@ use super::{
     page::{ErrorPage, Shown},
     reply::MESSAGE_COOKIE,
 };
-use crate::domain::{Actor, Code, IntentId};
+use crate::domain::{Actor, Code, IntentId, Problem, calendar};
 use crate::inbound::wire::{SENDING_TIME, header};
 use crate::ledger::{ConsoleUser, SESSION_LIFE};
 
@@ -83,6 +83,14 @@ impl Form {
 
     pub fn owned(&self, name: &str) -> Option<String> {
         self.get(name).map(str::to_owned)
+    }
+
+    pub fn value(&self, name: &str) -> &str {
+        self.get(name).unwrap_or_default()
+    }
+
+    pub fn date(&self, name: &str) -> Result<Option<jiff::civil::Date>, Problem> {
+        self.get(name).map(calendar::date).transpose()
     }
 
     pub fn code(&self) -> Option<Code> {

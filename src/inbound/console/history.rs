@@ -1,16 +1,15 @@
 //! Shows the history page, which searches all intents, newest first.
 
 use askama::Template;
-use axum::http::StatusCode;
-use jiff::{Timestamp, civil::Date};
+use axum::{http::StatusCode, response::IntoResponse};
 
 use super::{
     Shared, User,
     guard::Form,
     intent::{Row, label},
-    page::{ErrorPage, Frame, Shown, render},
+    page::{Frame, Shown, render},
 };
-use crate::domain::{Status, quoted};
+use crate::domain::{Problem, Span, Status, quoted, sentence};
 use crate::ledger::Filter;
 
 const PAGE: u32 = 50;
@@ -21,61 +20,120 @@ const FIELDS: [&str; 6] = ["q", "status", "agent", "tool", "since", "until"];
 struct Page<'a> {
     frame: Frame,
     form: &'a Form,
+    agents: Vec<String>,
+    tools: Vec<String>,
     rows: Vec<Row>,
+    /// What is wrong with the search.
+    problem: Option<String>,
     /// These link to the next page, and back to the first.
     older: Option<String>,
     newest: Option<String>,
 }
 
 impl Page<'_> {
-    fn value(&self, name: &str) -> &str {
-        self.form.get(name).unwrap_or_default()
+    fn statuses(&self) -> impl Iterator<Item = &str> {
+        Status::ALL.iter().map(|status| label(*status))
     }
 
-    fn statuses(&self) -> impl Iterator<Item = (&str, &str)> {
-        Status::ALL.iter().map(|status| (status.as_str(), label(*status)))
+    fn status(&self) -> Result<Option<Status>, Problem> {
+        let read = |it: &str| {
+            if it.eq_ignore_ascii_case("waiting") {
+                Ok(Status::AwaitingApproval)
+            } else {
+                it.parse()
+            }
+        };
+        self.form.get("status").map(read).transpose()
+    }
+
+    fn is_chosen(&self, name: &str) -> bool {
+        self.status().ok().flatten().map(label) == Some(name)
+    }
+
+    fn why_empty(&self) -> &str {
+        match () {
+            () if self.older.is_some() => {
+                "Nothing matches in this stretch. There is more to search."
+            }
+            () if self.tools.is_empty() => "No agent has made a write yet.",
+            () if self.form.get("q").is_some() => {
+                "Nothing matches. Give a whole id, an amount, or three letters or more of a name, email or invoice number."
+            }
+            () => "Nothing matches these filters.",
+        }
+    }
+
+    fn filter(&self) -> Result<Filter, Problem> {
+        let (form, zone) = (self.form, &self.frame.zone);
+        let since = form.date("since")?.map(|day| zone.days(day, day).since);
+        let until = form.date("until")?.map(|day| zone.days(day, day).until);
+        since.zip(until).map(|(since, until)| Span::new(since, until)).transpose()?;
+        Ok(Filter {
+            text: form.owned("q"),
+            statuses: Vec::from_iter(self.status()?),
+            agent: form.get("agent").map(|it| meant("agent", it, &self.agents)).transpose()?,
+            tool: form.get("tool").map(|it| meant("tool", it, &self.tools)).transpose()?,
+            since,
+            until,
+            newest_first: true,
+            limit: PAGE,
+            from: form.get("from").and_then(|from| from.parse().ok()),
+        })
     }
 }
 
 pub async fn show(console: Shared, user: User) -> Shown {
-    let (form, from) = (&user.form, user.form.get("from").and_then(|from| from.parse().ok()));
-    let text = |name| form.get(name).map(str::to_owned);
-    let filter = Filter {
-        id: text("q"),
-        statuses: Vec::from_iter(field(form, "status", |status| status.parse().ok())?),
-        agent: text("agent"),
-        tool: text("tool"),
-        since: field(form, "since", |day| midnight(day.parse().ok()?))?,
-        until: field(form, "until", |day| midnight(day.parse::<Date>().ok()?.tomorrow().ok()?))?,
-        newest_first: true,
-        limit: PAGE,
-        from,
-    };
-    let page = console.queries.intents(filter).await?;
-    render(&Page {
-        frame: console.frame(&user, "History", "/console/status".to_owned()).await?,
+    let (queries, form) = (&console.queries, &user.form);
+    let frame = console.frame(&user, "History", "/console/status".to_owned());
+    let (frame, agents, tools) =
+        tokio::try_join!(frame, queries.agent_names(), queries.tool_names())?;
+    let mut page = Page {
+        frame,
         form,
-        rows: page.intents.iter().map(Row::of).collect(),
-        older: page.next.map(|next| address(form, Some(next))),
-        newest: from.map(|_| address(form, None)),
-    })
-}
-
-fn field<T>(
-    form: &Form,
-    name: &str,
-    read: impl Fn(&str) -> Option<T>,
-) -> Result<Option<T>, ErrorPage> {
-    let wrong = |value| {
-        let why =
-            format!("{} cannot be the search's {name}. Dates go as 2026-12-01.", quoted(value));
-        ErrorPage::new(StatusCode::BAD_REQUEST, why)
+        agents,
+        tools,
+        rows: Vec::new(),
+        problem: None,
+        older: None,
+        newest: None,
     };
-    form.get(name).map(|value| read(value).ok_or_else(|| wrong(value))).transpose()
+    match page.filter() {
+        Ok(filter) => {
+            page.newest = filter.from.map(|_| address(form, None));
+            let found = queries.intents(filter).await?;
+            page.rows = found.intents.iter().map(|it| Row::of(it, &page.frame.zone)).collect();
+            page.older = found.next.map(|next| address(form, Some(next)));
+            render(&page)
+        }
+        Err(problem) => {
+            page.problem = Some(sentence(&problem.one_line()));
+            Ok((StatusCode::BAD_REQUEST, render(&page)?).into_response())
+        }
+    }
 }
 
-fn midnight(day: Date) -> Option<Timestamp> {
-    format!("{day}T00:00Z").parse().ok()
+/// The one name that was typed exactly, or in another case, or in part.
+fn meant(what: &str, typed: &str, names: &[String]) -> Result<String, Problem> {
+    let wanted = typed.to_lowercase().replace(' ', "_");
+    let tests: [&dyn Fn(&&String) -> bool; 3] =
+        [&|it| *it == typed, &|it| it.to_lowercase() == wanted, &|it| {
+            it.to_lowercase().contains(&wanted)
+        }];
+    let fitting = tests
+        .iter()
+        .map(|test| Vec::from_iter(names.iter().filter(test)))
+        .find(|it| !it.is_empty());
+    match fitting.as_deref() {
+        Some([one]) => Ok((*one).clone()),
+        Some(several) => Err(Problem::new(
+            format!("{} fits {} names", quoted(typed), several.len()),
+            format!("pick the {what} from the list"),
+        )),
+        None => Err(Problem::new(
+            format!("no {what} is named {}", quoted(typed)),
+            "pick one from the list",
+        )),
+    }
 }
 
 fn address(form: &Form, from: Option<i64>) -> String {

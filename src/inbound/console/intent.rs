@@ -9,10 +9,10 @@ use serde_json::Value;
 use super::{
     Shared, User,
     guard::SignedIn,
-    page::{ErrorPage, Frame, Shown, age, render, time},
+    page::{ErrorPage, Frame, Shown, age, render},
 };
 use crate::domain::{
-    Environment, Facts, Halt, Intent, IntentId, Policy, Status, Verdict,
+    Environment, Facts, Halt, Intent, IntentId, Policy, Status, Verdict, Zone,
     audit::describe::{facts_of, findings_of, particulars, short_policy, text_of},
     clipped, people_needed, pretty_json, sentence, visible,
 };
@@ -30,6 +30,7 @@ pub struct Row {
     pub target: Option<String>,
     pub party: Option<String>,
     pub items: Option<String>,
+    pub order: Option<String>,
     pub agent: String,
     pub received: String,
     pub approvers: Option<String>,
@@ -39,7 +40,7 @@ pub struct Row {
 }
 
 impl Row {
-    pub fn of(intent: &Intent) -> Self {
+    pub fn of(intent: &Intent, zone: &Zone) -> Self {
         let request = &intent.request;
         Self {
             id: intent.id.clone(),
@@ -51,7 +52,8 @@ impl Row {
             party: intent.party(),
             items: intent.sale().items,
             agent: request.agent.clone(),
-            received: time(intent.created_at),
+            order: intent.sale().order,
+            received: zone.show(intent.created_at),
             approvers: intent.approvers(),
             test_environment: Some(request.account.environment)
                 .filter(|it| *it != Environment::Live),
@@ -106,7 +108,12 @@ impl IntentPanel {
             ("Note", intent.note.clone()),
             ("Evidence", intent.recovery.evidence.clone()),
             ("Agent", Some(format!("{}, through {}", request.agent, request.call.upstream))),
-            ("Expires", status.is_waiting().then(|| format!("{} UTC", time(intent.expires_at)))),
+            (
+                "Expires",
+                status.is_waiting().then(|| {
+                    format!("{} {}", policy.time_zone.show(intent.expires_at), policy.time_zone)
+                }),
+            ),
             ("Key", request.idempotency_key.clone()),
             ("Hash", Some(request.hash.chars().take(19).collect())),
         ];
@@ -123,7 +130,7 @@ impl IntentPanel {
         };
         let may_decide =
             |amount| actor.is_some_and(|actor| policy.may_decide(actor, amount).is_ok());
-        let (row, is_unknown) = (Row::of(intent), status == Status::Unknown);
+        let (row, is_unknown) = (Row::of(intent, &policy.time_zone), status == Status::Unknown);
         Self {
             standing,
             name: row.amount.clone().unwrap_or(row.tool.clone()),
@@ -170,11 +177,11 @@ struct Step {
 }
 
 impl Step {
-    fn of(entry: &Value) -> Self {
+    fn of(entry: &Value, zone: &Zone) -> Self {
         let at = Timestamp::deserialize(&entry["at"]).unwrap_or_default();
         Self {
             seq: text_of(&entry["seq"]).unwrap_or_default(),
-            at: time(at),
+            at: zone.show(at),
             event: text_of(&entry["event"]).unwrap_or_default(),
             particulars: particulars(entry),
             policy: short_policy(entry),
@@ -210,7 +217,10 @@ pub async fn show(console: Shared, user: User, Path(id): Path<String>) -> Shown 
     let intent = console.queries.intent(id).await?.ok_or_else(not_found)?;
     let (mut entries, mut steps) = (console.queries.entries(Some(id)), Vec::new());
     while let Some(entry) = entries.next().await?.filter(|_| steps.len() <= MAX_STEPS) {
-        steps.push(Step::of(&entry.to_json().map_err(LedgerError::from)?));
+        steps.push(Step::of(
+            &entry.to_json().map_err(LedgerError::from)?,
+            &console.queries.policy().time_zone,
+        ));
     }
     let frame = console.frame(&user, "History", format!("/console/intents/{id}")).await?;
     render(&Page {

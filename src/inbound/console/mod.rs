@@ -9,6 +9,7 @@ mod overview;
 mod page;
 mod queue;
 mod reply;
+mod reports;
 mod sign_in;
 
 use std::{
@@ -94,6 +95,8 @@ fn routes(console: Arc<Console>) -> Router {
     let private = Router::new()
         .route("/console/queue", get(queue::show))
         .route("/console/history", get(history::show))
+        .route("/console/reports", get(reports::show))
+        .route("/console/report.csv", get(reports::download))
         .route("/console/status", get(page::status))
         .route("/console/overview", get(overview::show))
         .route("/console/intents/{id}", get(intent::show))

@@ -10,7 +10,7 @@ use super::{
     chart::{Chart, charts},
     page::{Frame, Shown, age, render, span},
 };
-use crate::domain::{Checkpoint, Head, Intent, Money, visible};
+use crate::domain::{Books, Checkpoint, Head, Intent, Money, Zone, books::Table, visible};
 use crate::ledger::overview::{BudgetUse, CHARTED_DAYS, Overview, RECENT};
 
 #[derive(Template)]
@@ -20,6 +20,7 @@ struct Page {
     oldest_hold: Option<String>,
     /// These are the number of decisions, the median wait and the longest wait.
     waits: Option<(usize, String, String)>,
+    today: Books,
     charts: Vec<Chart>,
     budgets: Vec<Meter>,
     cards: Vec<CardSums>,
@@ -35,6 +36,8 @@ struct Meter {
     terms: String,
     used: String,
     limit: String,
+    /// What is left, and when more is freed.
+    left: String,
     percent: i64,
 }
 
@@ -51,14 +54,19 @@ pub async fn show(console: Shared, user: User) -> Shown {
     let (frame, overview, head, signed) =
         tokio::try_join!(frame, queries.overview(), queries.head(), queries.last_checkpoint())?;
     let Overview { days, budgets, cards, waits } = overview;
+    let (zone, now) = (frame.zone.clone(), Timestamp::now());
+    let today = queries
+        .books(zone.days(zone.clock(now).date(), zone.clock(now).date()), None, |_| {})
+        .await?;
     render(&Page {
+        today,
         oldest_hold: frame.backlog.oldest_hold.map(age),
         waits: waits.last().map(|slowest| {
             let median = waits[(waits.len() - 1) / 2].midpoint(waits[waits.len() / 2]);
             (waits.len(), span(median / 1000), span(slowest / 1000))
         }),
-        charts: charts(&days, Timestamp::now()),
-        budgets: budgets.iter().map(meter).collect(),
+        charts: charts(&days, zone.day_number(now)),
+        budgets: budgets.iter().map(|it| meter(it, &zone)).collect(),
         cards: card_sums(&cards),
         agents: queries.agent_names().await?,
         head,
@@ -69,7 +77,7 @@ pub async fn show(console: Shared, user: User) -> Shown {
     })
 }
 
-fn meter(BudgetUse { budget, scope, holder, usage }: &BudgetUse) -> Meter {
+fn meter(BudgetUse { budget, scope, holder, usage, frees_at }: &BudgetUse, zone: &Zone) -> Meter {
     let currency = scope.as_ref().and_then(|scope| scope.currency);
     let (used, limit, whole) = match &budget.amount {
         None => (
@@ -88,13 +96,25 @@ fn meter(BudgetUse { budget, scope, holder, usage }: &BudgetUse) -> Meter {
         }
     };
     let notes = [
-        Some(budget.span()),
+        Some(budget.scope().to_string()),
         holder.as_deref().map(|holder| format!("fullest: {}", visible(holder))),
         scope.as_ref().map(|scope| scope.account.environment.to_string()),
     ];
     let percent = budget.measure(*usage).saturating_mul(100).checked_div(whole.unwrap_or(0));
+    let left =
+        whole.map(|whole| (whole - budget.measure(*usage)).max(0)).map(|left| {
+            match currency.filter(|_| budget.amount.is_some()) {
+                Some(currency) => format!("{} left", Money::at_least_zero(left, currency)),
+                None => format!("{left} left"),
+            }
+        });
+    let frees =
+        frees_at.map(|at| format!(", and more from {}", &zone.show(at)[..16])).unwrap_or_default();
+    let unit =
+        currency.filter(|_| budget.amount.is_some()).map(|it| format!("{it} ")).unwrap_or_default();
     Meter {
-        scope: budget.scope().to_string(),
+        scope: format!("{unit}{}", budget.span()),
+        left: left.unwrap_or("All of it is left".to_owned()) + &frees,
         terms: notes.into_iter().flatten().collect::<Vec<_>>().join(" · "),
         percent: percent.unwrap_or(0),
         used,

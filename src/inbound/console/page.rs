@@ -8,7 +8,7 @@ use axum::{
 use jiff::Timestamp;
 
 use super::{Console, Shared, User, guard::SignedIn};
-use crate::domain::{Halt, Part, PartKind, sentence, visible};
+use crate::domain::{Halt, Part, PartKind, Zone, sentence, visible};
 use crate::inbound::lock;
 use crate::ledger::{self, LedgerError, overview::Backlog};
 
@@ -73,6 +73,7 @@ pub struct Frame {
     pub limit: Option<String>,
     pub can_decide: bool,
     pub csrf: String,
+    pub zone: Zone,
     pub message: Option<String>,
     pub backlog: Backlog,
     pub halts: Vec<Halt>,
@@ -85,6 +86,10 @@ impl Frame {
     /// How many calls need a person.
     pub fn open(&self) -> i64 {
         self.backlog.held + self.backlog.unknown
+    }
+
+    pub fn since(&self, part: &Part) -> String {
+        format!("{} {}", self.zone.show(part.since), self.zone)
     }
 
     /// Halts have banners of their own.
@@ -113,9 +118,10 @@ struct FrameOnly {
     frame: Frame,
 }
 
-/// History refreshes its banners from this page, so that its search is not run again and again.
+/// History and Reports refresh their banners from this page, so that their queries run only once.
 pub async fn status(console: Shared, user: User) -> Shown {
-    render(&FrameOnly { frame: console.frame(&user, "History", String::new()).await? })
+    let section = if user.form.get("section") == Some("Reports") { "Reports" } else { "History" };
+    render(&FrameOnly { frame: console.frame(&user, section, String::new()).await? })
 }
 
 impl Console {
@@ -137,6 +143,7 @@ impl Console {
             can_decide: person.is_some(),
             limit: person.and_then(|person| person.up_to),
             csrf: user.csrf_token(),
+            zone: queries.policy().time_zone.clone(),
             message: user.message.clone(),
             backlog,
             halts,
@@ -144,10 +151,6 @@ impl Console {
             pane,
         })
     }
-}
-
-pub fn time(at: Timestamp) -> String {
-    at.strftime("%Y-%m-%d %H:%M:%S").to_string()
 }
 
 /// Formats a length of time in its largest one or two units.
