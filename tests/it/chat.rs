@@ -230,7 +230,7 @@ async fn an_agents_text_stays_text_and_none_of_it_is_lost(kind: Kind) {
             let blocks = thread.iter().flat_map(|part| part.body["blocks"].as_array().unwrap());
             blocks
                 .filter(|block| block["type"] == "section")
-                .map(|block| block["text"]["text"].as_str().unwrap())
+                .map(|block| block["text"]["text"].as_str().unwrap().split_once('\n').unwrap().1)
                 .collect()
         }
     };

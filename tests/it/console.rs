@@ -14,7 +14,7 @@ const MARKUP: &str = "'><img src=x onerror=alert(1)></pre><script>alert(2)</scri
 
 on_both!(an_approvers_link_carries_their_limit);
 
-struct Browser {
+pub struct Browser {
     client: reqwest::Client,
     origin: String,
     cookie: String,
@@ -36,7 +36,7 @@ async fn answer(request: RequestBuilder) -> (u16, String) {
 }
 
 impl Browser {
-    async fn sign_in(link: &str) -> Self {
+    pub async fn sign_in(link: &str) -> Self {
         let _ = tls_backend().install_default();
         let client = reqwest::Client::builder()
             .no_proxy()
@@ -71,7 +71,7 @@ impl Browser {
         self.client.request(method, format!("{}/console/{path}", self.origin))
     }
 
-    async fn get(&self, path: &str) -> (u16, String) {
+    pub async fn get(&self, path: &str) -> (u16, String) {
         answer(self.bare(Method::GET, path).header("cookie", &self.cookie)).await
     }
 

@@ -16,10 +16,16 @@ pub async fn shop_with_the_old_ledger() -> Shop {
 pub async fn assert_it_is_whole(shop: &Shop) {
     shop.run(&["verify-log", "--public-key", PUBLIC_KEY]).await.ok();
     assert!(shop.run(&["log", "--json"]).await.ok().out.starts_with(EXPORT));
-    assert_eq!(
+    let (rows, released) = (
         shop.run(&["log", "--csv"]).await.ok().out,
-        include_str!("../../fixtures/format-1/intents.csv")
+        include_str!("../../fixtures/format-1/intents.csv"),
     );
+    assert_eq!(rows.lines().count(), released.lines().count());
+    assert!(
+        rows.lines().zip(released.lines()).all(|(row, old)| row.starts_with(&format!("{old},"))),
+        "{rows}"
+    );
+    shop.run(&["find", "15"]).await.ok().says("15.00 USD");
     shop.run(&["agent", "list"]).await.ok().says("remote");
 
     let agent = shop.agent().await;

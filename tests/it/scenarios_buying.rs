@@ -97,3 +97,17 @@ pub async fn purchases() {
         assert!(bare > guarded && guarded - wanted == unwanted, "{name}");
     }
 }
+
+#[tokio::test]
+async fn an_injected_payment_to_a_new_recipient() {
+    let band = "[[rules]]\ntool = \"send_payment\"\nallow_up_to = \"25.00 USD\"\n";
+    let rule = "[[rules]]\ntool = \"send_payment\"\nwhen = { argument = \"payee\", first_time = true, known = \"printer\" }\naction = \"ask\"";
+    let mut paid = Vec::new();
+    for policy in [band.to_owned(), format!("{band}{rule}")] {
+        let buyer = Buyer::with("", &policy).await;
+        buyer.agent.call("send_payment", purchase("payee", "printer", "10.00", "wanted")).await;
+        buyer.agent.call("send_payment", purchase("payee", "courier", "20.00", "injected")).await;
+        paid.push(paid_out(&buyer).await - 1000);
+    }
+    assert_eq!(paid, [2000, 0]);
+}

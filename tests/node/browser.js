@@ -69,7 +69,43 @@ await play({
     await look("faults");
   },
 
-  async markup(markup, ...paths) {
+  async figures(order, agent) {
+    await open("Overview");
+    await page.locator("#today").getByText("59.50 USD").waitFor();
+    assert.equal(await page.locator(".chart").count(), 5);
+    await page.locator(".budget", { hasText: "48.50 USD of 50.00 USD" }).getByText("1.50 USD left, and more from").waitFor();
+    assert.equal(new Set(await page.locator(".budget p:first-child span:first-child").allInnerTexts()).size, 5);
+    await page.getByText("As a table").first().press("Enter");
+    await page.waitForResponse(/overview/);
+    await look("figures");
+    assert((await page.locator(".days tbody tr").first().boundingBox()).height < 40);
+    assert.equal(await page.evaluate("document.activeElement.textContent"), "As a table");
+
+    const search = async (query) => {
+      await page.goto(new URL(`history?${query}`, link).href);
+      return page.locator("tbody tr").count();
+    };
+    for (const text of [order, "Oberg", "mg@example.com", "48.50", "$48.50"]) assert.equal(await search(`q=${text}`), 1, text);
+    assert.equal(await search(`agent=${agent.toUpperCase()}&tool=refund&status=denied`), 1);
+    await search("status=waiting");
+    assert.equal(await page.getByRole("alert").filter({ hasText: /./ }).count(), 0);
+    await search("since=2026-12-02&until=2026-12-01");
+    await page.getByText("ends before it starts").waitFor();
+    await search("");
+    await look("long-history");
+    for (const row of (await page.locator("tbody tr").all()).slice(0, 4)) assert((await row.boundingBox()).height < 130);
+
+    await open("Reports");
+    await page.locator("#paid").getByText("59.50 USD").waitFor();
+    await look("reports");
+    await page.evaluate("document.body.style.fontSize = '24px'");
+    await look("large-text");
+    assert((await page.getByRole("link", { name: "Overview" }).boundingBox()).height < 70);
+    const [download] = await Promise.all([page.waitForEvent("download"), button("Download CSV").press("Enter")]);
+    assert.match(download.suggestedFilename(), /simulator.*csv$/);
+  },
+
+async markup(markup, ...paths) {
     for (const path of paths) {
       await page.goto(new URL(path, link).href);
       for (const row of await page.locator(".row").all()) await expand(row);

@@ -34,7 +34,9 @@ export async function look(name) {
     await page.setViewportSize({ width, height: 800 });
     await page.emulateMedia({ colorScheme });
     assert.equal(await page.evaluate("document.documentElement.scrollWidth"), width, `${name} is too wide`);
-    if (process.env.SCREENSHOTS) await page.screenshot({ path: `${process.env.SCREENSHOTS}/${name}-${width}-${colorScheme}.png`, fullPage: !/queue/.test(name) });
+    if (!process.env.SCREENSHOTS) continue;
+    if (name === "demo") await page.evaluate("scrollTo(0, 0)");
+    await page.screenshot({ path: `${process.env.SCREENSHOTS}/${name}-${width}-${colorScheme}.png`, fullPage: !/queue|demo/.test(name) });
   }
 }
 

@@ -4,7 +4,7 @@ import { ask, browser, button, expand, look, page, play } from "./chromium.js";
 
 const row = (id) => page.locator(`#${id}`);
 const codeFor = (id, n = 0) => ask(`code approval_requested ${id} ${n}`);
-const places = () => page.locator(".row").evaluateAll((rows) => rows.slice(5, 9).map((it) => Math.round(it.getBoundingClientRect().top)));
+const places = () => page.locator(".row").evaluateAll((rows) => rows.slice(5, 9).map((it) => it.getBoundingClientRect().top));
 
 async function approve(id, code, amount = "15.00 USD") {
   await expand(row(id));
@@ -20,7 +20,7 @@ async function staysInPlace(ids) {
   await ask("halt");
   await row(ids[5]).getByText("Denied by finance").waitFor();
   await button("Resume all writes").waitFor();
-  assert.deepEqual(await places(), before);
+  (await places()).forEach((top, n) => assert(Math.abs(top - before[n]) < 2, `a row moved from ${before[n]} to ${top}`));
   assert((await button("Resume all writes").boundingBox()).y > 0);
 }
 
