@@ -3,6 +3,7 @@
 mod amount;
 mod follow;
 mod outcome;
+pub mod requests;
 
 use std::collections::BTreeMap;
 
@@ -41,6 +42,10 @@ pub struct Profile {
     /// These are tried on every pending call, after the tool's own.
     follow: Vec<FollowSpec>,
     tools: Vec<ToolSpec>,
+    /// For each tool, the requests that the broker lets through.
+    requests: BTreeMap<String, Vec<requests::RequestSpec>>,
+    /// For each tool that can be kept to one customer, the records that it names, and where.
+    owners: BTreeMap<String, BTreeMap<Record, Path>>,
     /// Reads named in `gateway.toml`, for tools that the profile does not know.
     #[serde(skip)]
     pub extra_reads: List<Glob>,
@@ -97,6 +102,16 @@ keywords! {
     pub enum Required {
         IdempotencyKey = "idempotency_key",
         Reason = "reason",
+    }
+}
+
+keywords! {
+    /// A kind of record that belongs to one customer.
+    pub enum Record {
+        Order = "order",
+        Capture = "capture",
+        Refund = "refund",
+        Dispute = "dispute",
     }
 }
 
@@ -216,6 +231,19 @@ impl Profile {
         let mut target = request.target.clone().unwrap_or_default();
         target.retain(|c| c.is_ascii_alphanumeric() || "_-".contains(c));
         Some(page.replace("{target}", &target))
+    }
+
+    pub fn can_scope(&self, tool: &str) -> bool {
+        self.owners.get(tool).is_some_and(|it| !it.is_empty())
+    }
+
+    /// The records that must all be a bound agent's customer's. It is `None` if the call leaves one out.
+    pub fn records_in(&self, call: &Call) -> Option<Vec<(Record, String)>> {
+        let named = self.owners.get(&call.tool).filter(|it| !it.is_empty())?;
+        named
+            .iter()
+            .map(|(record, path)| Some((*record, path.text(&call.arguments)?.into())))
+            .collect()
     }
 
     pub fn lookup(&self, call: &Call) -> Option<Lookup> {
