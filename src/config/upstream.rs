@@ -46,6 +46,7 @@ pub struct UpstreamTable {
     pub headers: BTreeMap<String, Setting>,
     pub bearer_token: Option<Secret>,
     pub pins: Option<bool>,
+    pub confine: Option<bool>,
     currency: Option<Currency>,
     /// Tells two accounts apart on an upstream whose credentials the gateway does not hold.
     pub account: Option<String>,
