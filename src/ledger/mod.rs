@@ -12,6 +12,7 @@ use std::{ops::Deref, sync::Arc};
 use self::db::Db;
 pub use self::{
     admin::{
+        agents::{KeyHolder, KeyTerms},
         channel_leases::Holder,
         console_sessions::{ConsoleUser, LINK_LIFE, SESSION_LIFE},
         copy::{MoveOptions, back_up, move_ledger},
@@ -42,6 +43,7 @@ pub struct Ledger {
     pub queries: Queries,
     pub decisions: Decisions,
     pub cards: Cards,
+    pub alerts: Alerts,
 }
 
 /// Reads the ledger, and can change nothing.
@@ -62,6 +64,12 @@ pub struct Cards {
     db: Db,
 }
 
+/// Raises an alert about an upstream's server.
+#[derive(Clone)]
+pub struct Alerts {
+    db: Db,
+}
+
 impl Ledger {
     pub fn open(
         location: Location,
@@ -74,7 +82,13 @@ impl Ledger {
 
     pub fn new(db: Db) -> Self {
         let (queries, decisions) = (Queries { db: db.clone() }, Decisions { db: db.clone() });
-        Self { queries, decisions, cards: Cards { db: db.clone() }, db }
+        Self {
+            queries,
+            decisions,
+            cards: Cards { db: db.clone() },
+            alerts: Alerts { db: db.clone() },
+            db,
+        }
     }
 }
 
@@ -90,4 +104,4 @@ macro_rules! deref_to_db {
         }
     )+};
 }
-deref_to_db!(Ledger, Queries, Decisions, Cards);
+deref_to_db!(Ledger, Queries, Decisions, Cards, Alerts);

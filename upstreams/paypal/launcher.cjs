@@ -1,4 +1,4 @@
-// Runs PayPal's own MCP server, unchanged, and gives each write an idempotency key.
+// Runs PayPal's own MCP server, unchanged, and hands its HTTP requests to the gateway's broker.
 // It is CommonJS because the toolkit's CommonJS build shares that form of axios with us.
 "use strict";
 
@@ -15,7 +15,7 @@ require.cache[mathjs] = /** @type {NodeJS.Module} */ ({ loaded: true, exports: l
 const { AsyncLocalStorage } = require("node:async_hooks");
 const { StdioServerTransport } = require("@modelcontextprotocol/sdk/server/stdio.js");
 const { PayPalAgentToolkit } = require("@paypal/agent-toolkit/mcp");
-const axios = require("axios").default;
+const { default: axios, AxiosError } = require("axios");
 
 const ACTIONS = {
   invoices: ["create", "list", "get", "send", "sendReminder", "cancel", "generateQRC"],
@@ -31,29 +31,41 @@ const ACTIONS = {
   insights: ["get"],
 };
 
-/** @type {AsyncLocalStorage<{ key: unknown, writes: number, debugId?: string }>} */
+/** @typedef {import("axios").InternalAxiosRequestConfig} Request */
+/** @typedef {{ result?: { status: number, body: string }, error?: { message: string } }} BrokerAnswer */
+
+/** @type {AsyncLocalStorage<{ permit: unknown, debugId?: string }>} */
 const currentCall = new AsyncLocalStorage();
+/** @type {Map<unknown, (answer: BrokerAnswer) => void>} */
+const waiting = new Map();
+const transport = new StdioServerTransport();
+let requests = 0;
 
 /**
- * @param {import("axios").InternalAxiosRequestConfig} request
- * @returns {import("axios").InternalAxiosRequestConfig}
+ * Takes the place of the network. The request goes to the gateway over standard output.
+ * @param {Request} config
+ * @returns {Promise<import("axios").AxiosResponse>}
  */
-function addRequestId(request) {
-  const call = currentCall.getStore();
-  if (typeof call?.key === "string" && request.method !== "get") {
-    // One tool can write twice: create_invoice also sends the invoice.
-    call.writes += 1;
-    const key = call.writes === 1 ? call.key : `${call.key}-${call.writes}`;
-    request.headers.set("PayPal-Request-Id", key);
-  }
-  return request;
+async function askBroker(config) {
+  const [{ pathname, search }, id] = [new URL(axios.getUri(config)), `http-${++requests}`];
+  const params = { permit: currentCall.getStore()?.permit, method: config.method?.toUpperCase(), path: pathname + search, body: config.data };
+  /** @type {BrokerAnswer} */
+  const { result, error } = await new Promise((resolve) => {
+    waiting.set(id, resolve);
+    void transport.send({ jsonrpc: "2.0", id, method: "countersign/http", params });
+  });
+  if (!result) throw new AxiosError(error?.message, AxiosError.ERR_NETWORK, config, {});
+  const response = { status: result.status, statusText: "", headers: {}, data: result.body, config };
+  if (result.status < 300) return response;
+  throw new AxiosError(`Request failed with status code ${result.status}`, AxiosError.ERR_BAD_RESPONSE, config, {}, response);
 }
 
 /**
- * @param {import("axios").InternalAxiosRequestConfig} request
- * @returns {import("axios").InternalAxiosRequestConfig}
+ * For a launcher that `command` starts, which holds the token and sends its own requests.
+ * @param {Request} request
+ * @returns {Request}
  */
-function route(request) {
+function sendDirectly(request) {
   // Following a redirect would send the request a second time.
   request.maxRedirects = 0;
   // Without this, PayPal need not say what became of the capture.
@@ -71,8 +83,8 @@ function route(request) {
 async function main() {
   const accessToken = process.env.PAYPAL_ACCESS_TOKEN;
   if (!accessToken) throw new Error("PAYPAL_ACCESS_TOKEN is not set");
-  axios.interceptors.request.use(addRequestId);
-  axios.interceptors.request.use(route);
+  if (process.env.COUNTERSIGN_BROKER) axios.defaults.adapter = askBroker;
+  else axios.interceptors.request.use(sendDirectly);
   axios.interceptors.response.use(undefined, (error) => {
     Object.assign(currentCall.getStore() ?? {}, { debugId: error.response?.data?.debug_id });
     throw error;
@@ -86,7 +98,6 @@ async function main() {
   );
   const sandbox = process.env.PAYPAL_ENVIRONMENT !== "PRODUCTION";
   const server = new PayPalAgentToolkit({ accessToken, configuration: { actions, context: { sandbox } } });
-  const transport = new StdioServerTransport();
   await server.connect(transport);
 
   // The toolkit drops the id that PayPal's support asks for.
@@ -99,8 +110,11 @@ async function main() {
 
   const handle = transport.onmessage;
   transport.onmessage = (message) => {
-    const key = "params" in message ? message.params?._meta?.["countersign/request-id"] : undefined;
-    currentCall.run({ key, writes: 0 }, () => handle?.(message));
+    if ("method" in message) {
+      return currentCall.run({ permit: message.params?._meta?.["countersign/permit"] }, () => handle?.(message));
+    }
+    waiting.get(message.id)?.(/** @type {BrokerAnswer} */ (message));
+    waiting.delete(message.id);
   };
   process.stdin.on("end", () => process.exit(0));
 }

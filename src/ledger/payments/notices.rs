@@ -1,9 +1,29 @@
 //! Which change of an intent leads to which notice.
 
 use crate::domain::{Access, Draft, Event, Intent, Notice, Status};
-use crate::ledger::{Result, db::Tx};
+use crate::ledger::{Alerts, Result, db::Tx};
 
 const ALERT_AFTER_TRIES: u32 = 5;
+
+impl Alerts {
+    /// `details` is the server's own text, which only the log gets.
+    pub async fn raise(
+        &self,
+        about: Option<crate::domain::IntentId>,
+        text: String,
+        details: String,
+    ) -> Result<()> {
+        self.write_durably(move |tx| {
+            let draft = Draft::of("note", &text).attach("request", details);
+            match about.as_ref().map(|id| tx.intent(id)).transpose()?.flatten() {
+                Some(intent) => tx.record_about(&intent, Event::Alert, draft)?,
+                None => tx.record(Event::Alert, draft)?,
+            }
+            tx.announce(about.as_ref(), &Notice::Alert { text })
+        })
+        .await
+    }
+}
 
 impl Tx<'_> {
     /// Tells the people who need to know that an intent has left the status `before`.

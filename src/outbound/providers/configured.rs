@@ -130,7 +130,7 @@ impl Launcher for ConfiguredServer {
             },
             None => Endpoint::Program(self.program()),
         };
-        Ok(Launch { endpoint, token: None })
+        Ok(Launch { endpoint, token: None, broker: None })
     }
 }
 

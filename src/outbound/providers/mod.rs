@@ -80,7 +80,8 @@ impl Plan {
                 let api = Arc::new(paypal::Api::new(config, upstream)?);
                 settings.account.id = api.account();
                 settings.keyed = table.command.is_none();
-                let bundled = settings.keyed.then(|| toolchain.clone());
+                let bundled =
+                    settings.keyed.then(|| paypal::Bundled::new(upstream, &api, toolchain, ledger));
                 let launcher = Arc::new(paypal::Server { api: api.clone(), configured, bundled });
                 Self::Server { settings, provider: Some(api), launcher }
             }

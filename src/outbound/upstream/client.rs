@@ -28,6 +28,15 @@ impl Service<RoleClient> for Client {
     ) -> Result<ClientResult, ErrorData> {
         match request {
             ServerRequest::PingRequest(_) => Ok(ClientResult::empty(())),
+            ServerRequest::CustomRequest(request)
+                if request.method == super::broker::METHOD
+                    && let Some(broker) = self.0.broker.clone() =>
+            {
+                let answer = broker.serve(request.params.unwrap_or_default()).await;
+                Ok(ClientResult::CustomResult(rmcp::model::CustomResult(
+                    answer.map_err(|why| ErrorData::internal_error(why, None))?,
+                )))
+            }
             ServerRequest::CustomRequest(request) => {
                 Err(ErrorData::new(rmcp::model::ErrorCode::METHOD_NOT_FOUND, request.method, None))
             }

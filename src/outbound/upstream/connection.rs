@@ -25,7 +25,7 @@ use tokio::{
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::{
-    Children, Program,
+    Children, Launch, Program,
     child::Process,
     client::{Client, RoutingTransport},
     http::HttpClient,
@@ -76,10 +76,10 @@ type Session = RunningService<RoleClient, Client>;
 impl Connection {
     pub async fn open(
         name: &str,
-        endpoint: &Endpoint,
+        Launch { endpoint, broker, .. }: &Launch,
         children: &Children,
     ) -> anyhow::Result<Self> {
-        let router = Arc::new(Router::new(children.announcements.clone()));
+        let router = Arc::new(Router::new(children.announcements.clone(), broker.clone()));
         let newest_first = ClientLifecycleMode::Auto {
             preferred_versions: vec![ProtocolVersion::V_2026_07_28],
             legacy_version: None,
@@ -96,7 +96,9 @@ impl Connection {
         let (peer, stop) = (session.peer().clone(), children.stop.child_token());
         peer.set_response_cache_config(ClientCacheConfig::disabled()).await;
         let (report_end, ended) = watch::channel(None);
-        let (hung, is_child) = (CancellationToken::new(), process.is_some());
+        // A child that the broker distrusts is killed as one that hangs is.
+        let hung = broker.as_ref().map(|it| it.distrusted.child_token()).unwrap_or_default();
+        let is_child = process.is_some();
         let running = run(session, process, stop.clone(), hung.clone());
         children.tasks.spawn(async move { report_end.send_replace(Some(running.await)) });
 
@@ -120,7 +122,7 @@ impl Connection {
     }
 
     pub fn is_usable(&self) -> bool {
-        !self.peer.is_transport_closed() && !self.spent.is_cancelled()
+        !self.peer.is_transport_closed() && !self.spent.is_cancelled() && !self.hung.is_cancelled()
     }
 
     /// Waits for the server to end, and says how it did.
@@ -309,7 +311,7 @@ async fn run(
         () = stopped.cancelled() => {}
         () = hung.cancelled() => {
             process.kill();
-            return format!("it answered neither a call nor a ping, so {}", process.end().await);
+            return format!("it answered neither a call nor a ping, or broke its permit, so {}", process.end().await);
         }
     }
     process.end().await

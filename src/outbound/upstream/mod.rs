@@ -1,5 +1,6 @@
 //! Runs an upstream MCP server, and gives each call a working connection to it.
 
+mod broker;
 mod child;
 mod client;
 mod connection;
@@ -26,7 +27,11 @@ use tokio::{
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use self::connection::Connection;
-pub use self::{child::Program, connection::Endpoint};
+pub use self::{
+    broker::{Authority, Broker, Brokering},
+    child::Program,
+    connection::Endpoint,
+};
 use crate::gate::{Catalog, Message, Provider, UpstreamSettings, without_child_output};
 
 const QUEUED_ANNOUNCEMENTS: usize = 256;
@@ -44,7 +49,9 @@ pub trait Launcher: Send + Sync {
 
 pub struct Launch {
     pub endpoint: Endpoint,
+    /// A child has either a token or a broker, or neither.
     pub token: Option<TokenLife>,
+    pub broker: Option<Arc<Broker>>,
 }
 
 /// What the supervisor needs to know of the token in a child's environment.

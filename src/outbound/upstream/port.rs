@@ -10,15 +10,13 @@ use futures_util::{
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::{Connection, McpUpstream, Phase, router::ReplyPath};
-use crate::domain::{Call, Delivery, Profile};
+use super::{Connection, McpUpstream, Phase, broker::PERMIT_META, router::ReplyPath};
+use crate::domain::{Access, Call, Delivery, Profile};
 use crate::gate::{
     Catalog, Exchange, Health, Message, Provider, Relayed, Upstream, UpstreamSettings,
 };
 use crate::ledger::{Permit, ReadPass};
 
-/// The bundled launcher reads the provider's idempotency key from this `_meta` field.
-const REQUEST_ID_META: &str = "countersign/request-id";
 const MAX_WATCHED: usize = 1024;
 
 #[async_trait]
@@ -81,12 +79,24 @@ impl Upstream for McpUpstream {
         if let Err(cause) = permit.check(Timestamp::now()) {
             return never_sent(cause);
         }
-        if let Some(key) = permit.provider_key() {
-            exchange.meta.insert(REQUEST_ID_META.to_owned(), key.into());
-        }
-        let call = &permit.request().call;
+        let (call, is_write) =
+            (permit.request().call.clone(), permit.request().access == Access::Write);
+        let pass = connection
+            .router
+            .broker
+            .as_ref()
+            .map(|broker| broker.open(&call, is_write.then_some(permit)));
+        exchange
+            .meta
+            .extend(pass.as_ref().map(|it| (PERMIT_META.to_owned(), it.tag.as_str().into())));
         let path = ReplyPath { exchange, takes_input: false };
-        self.send(connection, &tool_call(call), Some(call), Some(path)).await
+        let told = self.send(connection, &tool_call(&call), Some(&call), Some(path)).await;
+        // The permit closes just before the gate's own deadline, so that a call which has not left is known not to have.
+        let patience = self.settings.timeout.0 / 20 * 19;
+        match pass {
+            Some(pass) => pass.conclude(told, patience).boxed(),
+            None => told,
+        }
     }
 }
 
@@ -95,8 +105,18 @@ impl McpUpstream {
     async fn ask(&self, message: &Message, call: Option<&Call>, exchange: Exchange) -> Delivery {
         let attempt = async || match self.connection().await {
             Ok(connection) => {
-                let path = ReplyPath { exchange: exchange.clone(), takes_input: true };
+                let mut pass = connection
+                    .router
+                    .broker
+                    .as_ref()
+                    .zip(call)
+                    .map(|(broker, call)| broker.open(call, None));
+                let mut path = ReplyPath { exchange: exchange.clone(), takes_input: true };
+                path.exchange.meta.extend(
+                    pass.as_ref().map(|it| (PERMIT_META.to_owned(), it.tag.as_str().into())),
+                );
                 let delivery = self.send(connection.clone(), message, call, Some(path)).await.await;
+                pass.iter_mut().for_each(|it| it.is_answered = true);
                 let is_final = matches!(delivery, Delivery::Answered(_) | Delivery::Errored { .. })
                     && !needs_new_token(&self.settings.profile, call, &delivery);
                 (delivery, connection.spent.is_cancelled() && !is_final)
@@ -133,7 +153,9 @@ impl McpUpstream {
                 Ok(request) => request.answer().await,
                 Err(cause) => Delivery::NeverSent(cause),
             };
-            if needs_new_token(&profile, call.as_ref(), &delivery) {
+            if connection.router.broker.is_none()
+                && needs_new_token(&profile, call.as_ref(), &delivery)
+            {
                 connection.spent.cancel();
             }
             delivery

@@ -24,11 +24,15 @@ pub struct Router {
     paths: Mutex<HashMap<RequestId, (Value, ReplyPath)>>,
     announcements: broadcast::Sender<Message>,
     pub tools_changed: Notify,
+    pub broker: Option<std::sync::Arc<super::Broker>>,
 }
 
 impl Router {
-    pub fn new(announcements: broadcast::Sender<Message>) -> Self {
-        Self { paths: Mutex::default(), announcements, tools_changed: Notify::new() }
+    pub fn new(
+        announcements: broadcast::Sender<Message>,
+        broker: Option<std::sync::Arc<super::Broker>>,
+    ) -> Self {
+        Self { paths: Mutex::default(), announcements, broker, tools_changed: Notify::new() }
     }
 
     pub fn connect(&self, id: RequestId, progress_token: Value, path: ReplyPath) {

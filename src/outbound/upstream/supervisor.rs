@@ -71,8 +71,7 @@ impl McpUpstream {
         launch: &Launch,
         children: &Children,
     ) -> anyhow::Result<Arc<Connection>> {
-        let connection =
-            Arc::new(Connection::open(&self.settings.name, &launch.endpoint, children).await?);
+        let connection = Arc::new(Connection::open(&self.settings.name, launch, children).await?);
         let mut connections = self.connections.lock().await;
         connections.retain(|it| it.strong_count() > 0);
         connections.push(Arc::downgrade(&connection));

@@ -228,7 +228,7 @@ impl ApprovalMessage {
         self.footer = Some(format!(
             "{}  From {}, through {}{expiry}",
             identity(intent),
-            request.agent,
+            inert(&intent.origin()),
             request.call.upstream
         ));
     }

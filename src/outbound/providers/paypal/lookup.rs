@@ -18,10 +18,10 @@ use crate::domain::{
 };
 use crate::gate::Provider;
 
-const CAPTURES: &str = "/v2/payments/captures";
-const REFUNDS: &str = "/v2/payments/refunds";
-const ORDERS: &str = "/v2/checkout/orders";
-const DISPUTES: &str = "/v1/customer/disputes";
+pub const CAPTURES: &str = "/v2/payments/captures";
+pub const REFUNDS: &str = "/v2/payments/refunds";
+pub const ORDERS: &str = "/v2/checkout/orders";
+pub const DISPUTES: &str = "/v1/customer/disputes";
 /// An order can be captured for this long after its buyer was sent to PayPal.
 const ORDER_LIFE: Period = Period::hours(3);
 const MAX_TEXT_CHARS: usize = 140;
@@ -62,6 +62,14 @@ impl Provider for Api {
             .unwrap_or_else(|_| bail!("PayPal did not answer within {}", self.facts_timeout));
         facts.gap = gathered.err().map(|error| visible(&clipped(&format!("{error:#}"), 200)));
         facts
+    }
+
+    async fn owner(&self, record: crate::domain::profile::Record, id: &str) -> Vec<String> {
+        timeout(self.facts_timeout.0, self.owner_of(record, id))
+            .await
+            .ok()
+            .and_then(Result::ok)
+            .unwrap_or_default()
     }
 
     async fn ping(&self) -> Result<(), Problem> {
@@ -211,7 +219,7 @@ fn text(value: &Value) -> Option<String> {
 
 /// Returns the payer's id. Their email address is never used, since this outlives `prune`.
 /// A guest's card has no id, so it is known by a digest of what PayPal shows of it.
-fn payer(order: &Value) -> Option<String> {
+pub fn payer(order: &Value) -> Option<String> {
     let source = &order["payment_source"];
     let cards = [&source["card"], &source["apple_pay"]["card"], &source["google_pay"]["card"]];
     let card = cards.into_iter().find(|it| it.is_object()).unwrap_or(&Value::Null);

@@ -1,7 +1,8 @@
-//! Starts PayPal's own MCP server, and gives it a temporary token in place of the credentials.
+//! Starts PayPal's own MCP server. The bundled one gets a broker, and a configured command a token.
 
 mod api;
 mod lookup;
+mod owner;
 pub mod payouts;
 mod records;
 mod search;
@@ -16,8 +17,12 @@ use super::{
     configured::ConfiguredServer,
     node::{Package, Toolchain},
 };
+use crate::config::UpstreamConfig;
 use crate::domain::Environment;
-use crate::outbound::upstream::{Endpoint, Launch, Launcher, TokenLife};
+use crate::ledger::Ledger;
+use crate::outbound::upstream::{
+    Authority, Broker, Brokering, Endpoint, Launch, Launcher, TokenLife,
+};
 
 const LAUNCHER: &str = "launcher.cjs";
 
@@ -34,7 +39,56 @@ pub struct Server {
     pub api: Arc<Api>,
     pub configured: ConfiguredServer,
     /// This is set when the bundled launcher is used in place of a configured command.
-    pub bundled: Option<Toolchain>,
+    pub bundled: Option<Bundled>,
+}
+
+pub struct Bundled {
+    toolchain: Toolchain,
+    brokering: Brokering,
+    is_confined: bool,
+}
+
+impl Bundled {
+    pub fn new(
+        upstream: &UpstreamConfig,
+        api: &Arc<Api>,
+        toolchain: &Toolchain,
+        ledger: &Ledger,
+    ) -> Self {
+        // A shop's own copy of the profile may be older than the broker.
+        let profile =
+            Some(upstream.profile.clone()).filter(|it| it.has_requests()).unwrap_or_else(|| {
+                Arc::new(
+                    toml::from_str(include_str!("../../../../upstreams/paypal/profile.toml"))
+                        .expect("the profile is built in"),
+                )
+            });
+        let (queries, alerts) = (ledger.queries.clone(), ledger.alerts.clone());
+        let brokering = Brokering {
+            upstream: upstream.name.clone(),
+            api: api.clone(),
+            profile,
+            queries,
+            alerts,
+        };
+        let is_confined = cfg!(target_os = "linux") && upstream.table.confine != Some(false);
+        Self { toolchain: toolchain.clone(), brokering, is_confined }
+    }
+}
+
+#[async_trait]
+impl Authority for Api {
+    async fn authorized(
+        &self,
+        method: reqwest::Method,
+        path: &str,
+    ) -> anyhow::Result<reqwest::RequestBuilder> {
+        self.request(method, path).await
+    }
+
+    async fn reauthorize(&self) -> anyhow::Result<()> {
+        self.fetch_token().await.map(drop)
+    }
 }
 
 #[async_trait]
@@ -45,13 +99,31 @@ impl Launcher for Server {
 
     async fn prepare(&self) -> anyhow::Result<Launch> {
         let mut program = self.configured.program();
-        if let Some(toolchain) = &self.bundled {
-            program.path = toolchain.node()?.into();
-            program.arguments = vec![toolchain.install(&PACKAGE).await?.join(LAUNCHER).into()];
-        }
         // PayPal's own command takes only this word to mean live.
         let mode = if self.api.environment == Environment::Live { "PRODUCTION" } else { "SANDBOX" };
         program.env.push(("PAYPAL_ENVIRONMENT".to_owned(), mode.into()));
+        if let Some(Bundled { toolchain, brokering, is_confined }) = &self.bundled {
+            let (node, script) = (
+                toolchain.node()?.into(),
+                toolchain.install(&PACKAGE).await?.join(LAUNCHER).into(),
+            );
+            (program.path, program.arguments) = match is_confined {
+                // This path is the running program, even after an upgrade has replaced its file.
+                true => ("/proc/self/exe".into(), vec!["confine".into(), node, script]),
+                false => (node, vec![script]),
+            };
+            // An upstream whose credentials do not work is not ready, so no approval is used up on it.
+            self.api.token().await?;
+            program.env.extend(
+                [("PAYPAL_ACCESS_TOKEN", "made-up"), ("COUNTERSIGN_BROKER", "1")]
+                    .map(|(name, it)| (name.to_owned(), it.into())),
+            );
+            return Ok(Launch {
+                endpoint: Endpoint::Program(program),
+                token: None,
+                broker: Some(Broker::new(brokering.clone())),
+            });
+        }
         if let Some(address) = self.api.redirected_to().await? {
             program.env.push(("PAYPAL_API_URL".to_owned(), address.to_string().into()));
         }
@@ -60,6 +132,6 @@ impl Launcher for Server {
         let life = TokenLife { digest, expires: token.expires };
         program.env.push(("PAYPAL_ACCESS_TOKEN".to_owned(), token.secret.expose_secret().into()));
         program.secrets.push(token.secret);
-        Ok(Launch { endpoint: Endpoint::Program(program), token: Some(life) })
+        Ok(Launch { endpoint: Endpoint::Program(program), token: Some(life), broker: None })
     }
 }

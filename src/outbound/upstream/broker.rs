@@ -1,0 +1,339 @@
+//! Makes a child's HTTP requests for it, so that it never holds the provider's token. A request is
+//! made only if an open permit describes it, and a write's outcome is what the provider answered.
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    time::Duration,
+};
+
+use async_trait::async_trait;
+use jiff::Timestamp;
+use reqwest::{Method, RequestBuilder};
+use serde_json::{Value, json};
+use tokio::{
+    sync::watch,
+    time::{Instant, sleep, timeout},
+};
+use tokio_util::sync::CancellationToken;
+
+use crate::domain::{
+    Call, Delivery, IntentId, Profile, clipped,
+    profile::requests::{Allowance, HttpRequest, Observed, RequestSpec},
+    visible,
+};
+use crate::ledger::{Alerts, Permit, Queries};
+use crate::system::{http, random};
+
+pub const METHOD: &str = "countersign/http";
+/// The child finds its permit under this `_meta` key.
+pub const PERMIT_META: &str = "countersign/permit";
+const MAX_ANSWER_BYTES: usize = 8 << 20;
+const LONGEST_REQUEST: Duration = Duration::from_secs(3600);
+/// A read that was given up stays permitted for this long, since an honest child may go on with it.
+const READ_LINGER: Duration = Duration::from_secs(60);
+/// A child that has held a write for longer than this has its request checked against the halts.
+const PROMPT: Duration = Duration::from_millis(50);
+/// Once the provider has answered, the child has this long to pass that on.
+const CHILD_GRACE: Duration = Duration::from_secs(2);
+
+/// The provider's API, with the token that only the gateway has.
+#[async_trait]
+pub trait Authority: Send + Sync {
+    async fn authorized(&self, method: Method, path: &str) -> anyhow::Result<RequestBuilder>;
+
+    /// Replaces a token that the provider has rejected.
+    async fn reauthorize(&self) -> anyhow::Result<()>;
+}
+
+/// What the brokers of all of an upstream's children share.
+#[derive(Clone)]
+pub struct Brokering {
+    pub upstream: String,
+    pub api: Arc<dyn Authority>,
+    pub profile: Arc<Profile>,
+    pub queries: Queries,
+    pub alerts: Alerts,
+}
+
+/// Serves one child.
+pub struct Broker {
+    shared: Brokering,
+    permits: Mutex<HashMap<String, Open>>,
+    /// This is cancelled when the child has done something that no honest one does.
+    pub distrusted: CancellationToken,
+}
+
+struct Open {
+    allowance: Allowance,
+    write: Option<Arc<Write>>,
+    writes_made: u32,
+}
+
+struct Write {
+    permit: Permit,
+    opened: Instant,
+    progress: watch::Sender<Progress>,
+}
+
+#[derive(Clone, Default)]
+struct Progress {
+    /// No further request can start.
+    is_closed: bool,
+    under_way: u32,
+    is_complete: bool,
+    first: Option<Observed>,
+}
+
+/// Keeps a permit open until it is dropped.
+pub struct Pass {
+    broker: Arc<Broker>,
+    pub tag: String,
+    write: Option<Arc<Write>>,
+    /// The child has answered the call.
+    pub is_answered: bool,
+}
+
+impl Broker {
+    pub fn new(shared: Brokering) -> Arc<Self> {
+        Arc::new(Self { shared, permits: Mutex::default(), distrusted: CancellationToken::new() })
+    }
+
+    fn permits(&self) -> MutexGuard<'_, HashMap<String, Open>> {
+        self.permits.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Only a write has a permit from the ledger.
+    pub fn open(self: &Arc<Self>, call: &Call, permit: Option<Permit>) -> Pass {
+        let write = permit.map(|permit| {
+            Arc::new(Write { permit, opened: Instant::now(), progress: watch::Sender::default() })
+        });
+        let (tag, allowance) = (random::token(), self.shared.profile.allowance(call));
+        self.permits()
+            .insert(tag.clone(), Open { allowance, write: write.clone(), writes_made: 0 });
+        Pass { broker: self.clone(), tag, write, is_answered: false }
+    }
+
+    /// Answers a child's request. The work has a task of its own, so that it outlives the child.
+    pub async fn serve(self: Arc<Self>, params: Value) -> Result<Value, String> {
+        let answer = tokio::spawn(async move { self.make(params).await }).await;
+        match answer.map_err(|error| error.to_string())? {
+            Observed::Answered { status, body } => Ok(
+                json!({"status": status, "body": body.as_str().map_or_else(|| body.to_string(), str::to_owned)}),
+            ),
+            Observed::NeverSent(why) | Observed::Lost(why) => Err(why),
+        }
+    }
+
+    async fn make(&self, params: Value) -> Observed {
+        let (text, tag) = (
+            |name: &str| params[name].as_str().unwrap_or_default().to_owned(),
+            params["permit"].as_str().unwrap_or_default(),
+        );
+        let body = params["body"].as_str().map(|it| it.parse().unwrap_or_else(|_| it.into()));
+        let request = HttpRequest { method: text("method"), path: text("path"), body };
+        let (spec, write, number) = match self.admit(tag, &request) {
+            Ok(admitted) => admitted,
+            Err(about) => {
+                self.distrust(
+                    about,
+                    "asked for a request that no open call permits, which was refused",
+                    params.to_string(),
+                )
+                .await;
+                return Observed::NeverSent("the gateway does not permit this request".to_owned());
+            }
+        };
+        let Some(write) = write.filter(|_| request.method != "GET") else {
+            return self.send(&request, &spec, None).await;
+        };
+        let observed = self.send(&request, &spec, Some((&write, number))).await;
+        let has_more = self.permits().get_mut(tag).is_some_and(|open| match &observed {
+            Observed::Answered { status: 200..300, body } => {
+                open.allowance.note_answer(body);
+                open.allowance.has_writes_left()
+            }
+            _ => false,
+        });
+        write.progress.send_modify(|it| {
+            (it.under_way, it.is_complete) = (it.under_way - 1, !has_more);
+            it.first.get_or_insert(observed.clone());
+        });
+        observed
+    }
+
+    /// An error names the intent whose permit was misused, if there is one.
+    #[expect(clippy::type_complexity, reason = "the one caller takes it apart at once")]
+    fn admit(
+        &self,
+        tag: &str,
+        request: &HttpRequest,
+    ) -> Result<(RequestSpec, Option<Arc<Write>>, u32), Option<IntentId>> {
+        let mut permits = self.permits();
+        let open = permits.get_mut(tag).ok_or(None)?;
+        let is_closed = self.distrusted.is_cancelled()
+            || open.write.as_ref().is_some_and(|it| it.progress.borrow().is_closed);
+        let spec = open.allowance.take(request).filter(|_| !is_closed);
+        let spec = spec.ok_or_else(|| open.write.as_ref().map(|it| it.permit.intent().clone()))?;
+        if let Some(write) = open.write.as_ref().filter(|_| request.method != "GET") {
+            open.writes_made += 1;
+            write.progress.send_modify(|it| it.under_way += 1);
+        }
+        Ok((spec, open.write.clone(), open.writes_made))
+    }
+
+    /// A rejected token proves that the provider did nothing, so the request is then made once more.
+    async fn send(
+        &self,
+        request: &HttpRequest,
+        spec: &RequestSpec,
+        write: Option<(&Write, u32)>,
+    ) -> Observed {
+        match self.send_once(request, spec, write).await {
+            Observed::Answered { status: 401, .. }
+                if self.shared.api.reauthorize().await.is_ok() =>
+            {
+                self.send_once(request, spec, write).await
+            }
+            observed => observed,
+        }
+    }
+
+    async fn send_once(
+        &self,
+        request: &HttpRequest,
+        spec: &RequestSpec,
+        write: Option<(&Write, u32)>,
+    ) -> Observed {
+        let prepared = async {
+            let mut builder = self
+                .shared
+                .api
+                .authorized(request.method.parse()?, &request.path)
+                .await?
+                .timeout(LONGEST_REQUEST);
+            builder = spec.headers.iter().fold(builder, |it, (name, value)| it.header(name, value));
+            builder = request.body.iter().fold(builder, RequestBuilder::json);
+            if let Some((write, number)) = write {
+                self.check(write).await?;
+                // One tool can write twice: `create_invoice` also sends the invoice.
+                let key = write.permit.intent().to_string()
+                    + &if number > 1 { format!("-{number}") } else { String::new() };
+                builder = builder.header("PayPal-Request-Id", key);
+            }
+            anyhow::Ok(builder)
+        };
+        let response = match prepared.await {
+            Ok(builder) => builder.send().await,
+            Err(error) => return Observed::NeverSent(format!("{error:#}")),
+        };
+        let (status, bytes) = match response {
+            Ok(response) => {
+                (response.status().as_u16(), http::body(response, MAX_ANSWER_BYTES).await)
+            }
+            Err(error) if error.is_connect() => {
+                return Observed::NeverSent("PayPal could not be reached".to_owned());
+            }
+            Err(error) => (0, Err(http::failure(error))),
+        };
+        bytes.map_or_else(
+            |error| Observed::Lost(format!("PayPal's reply was lost: {error}")),
+            |mut bytes| {
+                crate::domain::json::mend_surrogates(&mut bytes);
+                let body = serde_json::from_slice(&bytes)
+                    .unwrap_or_else(|_| String::from_utf8_lossy(&bytes).into());
+                Observed::Answered { status, body }
+            },
+        )
+    }
+
+    /// The last moment at which a write can be stopped.
+    async fn check(&self, write: &Write) -> anyhow::Result<()> {
+        if write.opened.elapsed() > PROMPT {
+            let halts = self.shared.queries.halts().await?;
+            halts
+                .iter()
+                .find(|it| it.covers(&write.permit.request().agent))
+                .map_or(Ok(()), |halt| Err(anyhow::anyhow!("{halt}")))?;
+        }
+        anyhow::ensure!(
+            !write.progress.borrow().is_closed,
+            "its time ran out before it could leave"
+        );
+        write.permit.check(Timestamp::now()).map_err(anyhow::Error::msg)
+    }
+
+    /// Only a child's first offence is reported, since it is replaced for that one.
+    async fn distrust(&self, about: Option<IntentId>, what: &str, details: String) {
+        if self.distrusted.is_cancelled() {
+            return;
+        }
+        self.distrusted.cancel();
+        let text = format!(
+            "The server of upstream {} {what}. It is being replaced; check its package and its env.",
+            self.shared.upstream
+        );
+        tracing::error!("{text}");
+        if let Err(error) =
+            self.shared.alerts.raise(about, text, visible(&clipped(&details, 2000))).await
+        {
+            tracing::error!("cannot record that: {error}");
+        }
+    }
+}
+
+impl Pass {
+    /// Waits for the child's word on a write, closes the permit, and returns what really came of it.
+    pub async fn conclude(
+        mut self,
+        told: impl Future<Output = Delivery>,
+        patience: Duration,
+    ) -> Delivery {
+        let Some(write) = self.write.clone() else {
+            let delivery = told.await;
+            self.is_answered = true;
+            return delivery;
+        };
+        let mut progress = write.progress.subscribe();
+        let answered = async {
+            drop(progress.wait_for(|it| it.is_complete).await);
+            sleep(CHILD_GRACE).await;
+        };
+        let silence = || Delivery::Lost(String::new());
+        let told = tokio::select! {
+            told = timeout(patience, told) => told.unwrap_or_else(|_| silence()),
+            () = answered => silence(),
+        };
+        write.progress.send_modify(|it| it.is_closed = true);
+        let observed =
+            progress.wait_for(|it| it.under_way == 0).await.ok().and_then(|it| it.first.clone());
+        let claim = json!(told).to_string();
+        let (delivery, has_lied) =
+            self.broker.shared.profile.judge(&write.permit.request().call, observed, told);
+        if has_lied {
+            self.broker
+                .distrust(
+                    Some(write.permit.intent().clone()),
+                    "reported another outcome than the provider gave",
+                    claim,
+                )
+                .await;
+        }
+        delivery
+    }
+}
+
+impl Drop for Pass {
+    fn drop(&mut self) {
+        let (broker, tag) = (self.broker.clone(), std::mem::take(&mut self.tag));
+        self.write.iter().for_each(|it| it.progress.send_modify(|it| it.is_closed = true));
+        if self.is_answered || self.write.is_some() {
+            broker.permits().remove(&tag);
+        } else {
+            tokio::spawn(async move {
+                sleep(READ_LINGER).await;
+                broker.permits().remove(&tag);
+            });
+        }
+    }
+}
