@@ -16,12 +16,13 @@ use crate::inbound::{
         init, keys,
         service::{Signals, console_on, listen},
         terminal::{self, say},
+        usage_error,
     },
     http::{Gateway, Site, connection_limit},
     logging, mcp, reload,
     wire::Hosts,
 };
-use crate::ledger::{Ledger, LedgerError, Location};
+use crate::ledger::{KeyHolder, Ledger, LedgerError, Location};
 use crate::outbound::{channels, providers::Plan, upstream::Children};
 
 /// This gives the last answers time to leave, once their calls have settled.
@@ -29,6 +30,11 @@ const LAST_ANSWERS: Duration = Duration::from_millis(200);
 
 pub fn main() -> ExitCode {
     let cli = Cli::parse();
+    // This comes before any other thread starts, since only the calling thread is confined.
+    if let Command::Confine { program, script } = &cli.command {
+        terminal::warn(&format!("{:#}", crate::system::confine::run(program, script)));
+        return ExitCode::FAILURE;
+    }
     let log = logging::start(
         cli.context.log_format,
         matches!(cli.command, Command::Serve(_) | Command::Worker | Command::Console(_)),
@@ -67,6 +73,7 @@ async fn run(command: Command, context: &Context) -> anyhow::Result<()> {
         Command::Check(check) => check.run(context).await,
         Command::Serve(options) => serve(options, context).await,
         Command::Worker => worker(context).await,
+        Command::Confine { .. } => Ok(()),
         Command::Pending(pending) => pending.run(context).await,
         Command::Find(find) => find.run(context).await,
         Command::Report(report) => report.run(context).await,
@@ -104,10 +111,15 @@ async fn serve(options: Serve, context: &Context) -> anyhow::Result<()> {
     let Some(address) = &options.http else {
         let agent = options.agent.unwrap_or_else(|| DEFAULT_AGENT.to_owned());
         return run_gateway(context, Some(agent.clone()), async |server, _, _, _| {
-            server.serve_stdio(agent).await
+            server.serve_stdio(KeyHolder { agent, customer: options.customer }).await
         })
         .await;
     };
+    let fix = "add --agent, or make a key for each customer with `countersign agent add NAME --customer WHO`";
+    anyhow::ensure!(
+        options.agent.is_some() || options.customer.is_none(),
+        usage_error("over HTTP, --customer needs --agent", fix)
+    );
     let listener = listen(address, options.agent.is_some()).await?;
     run_gateway(context, options.agent.clone(), async |server, gate, ledger, config| {
         let (address, table) = (listener.local_addr()?, &config.http);
@@ -117,7 +129,7 @@ async fn serve(options: Serve, context: &Context) -> anyhow::Result<()> {
         // Agents' open requests leave an eighth of the connections for the console and the probes.
         let mcp = mcp::http::Front::new(
             server,
-            options.agent,
+            options.agent.map(|agent| KeyHolder { agent, customer: options.customer }),
             hosts.clone(),
             &table.origins,
             connection_limit() / 8 * 7,

@@ -137,6 +137,9 @@ pub struct Request {
     /// What the agent asked for, if a person has lowered the amount since.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub original: Option<Original>,
+    /// The customer whose conversation it came from, if its agent is bound to one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub bound_to: Option<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -166,6 +169,7 @@ impl Request {
             idempotency_key: None,
             reason: None,
             original: None,
+            bound_to: None,
         }
     }
 
@@ -200,6 +204,12 @@ impl Request {
 
     pub fn customer(&self) -> Option<&str> {
         self.facts.as_ref()?.customer.as_deref()
+    }
+
+    /// Whether it came from this customer's conversation. `prune` leaves only a digest of who that was.
+    pub fn is_bound_to(&self, customer: Option<&str>) -> bool {
+        let pruned = || customer.map(|it| sha256(it.as_bytes()));
+        self.bound_to.as_deref() == customer || self.bound_to == pruned()
     }
 
     pub fn is_simulated(&self) -> bool {

@@ -29,7 +29,9 @@ macro_rules! kinds {
 kinds! {
     /// Something is wrong with the call itself.
     Arguments = ("arguments", "arguments"),
-    /// No rule gives a verdict on the call.
+    /// The agent is bound to a customer, and the call is not shown to be about theirs.
+    Foreign = ("customer", "customer"),
+/// No rule gives a verdict on the call.
     Unmatched = ("rule", "unmatched"),
     Rule = ("rule", ""),
     /// A rule asks for two different approvers.

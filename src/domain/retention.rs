@@ -34,7 +34,8 @@ impl Intent {
 
     /// Erases what may be personal, and keeps what repeats, budgets and finance rest on.
     pub fn prune(&mut self) {
-        let Request { call, facts, reason, original, .. } = &mut self.request;
+        let Request { call, facts, reason, original, bound_to, .. } = &mut self.request;
+        *bound_to = bound_to.take().map(|it| crate::domain::digest::sha256(it.as_bytes()));
         *call = Call::new(&call.upstream, &call.tool, Value::Null);
         original.iter_mut().for_each(|it| it.call = call.clone());
         *facts = facts.take().map(|facts| Facts { customer: facts.customer, ..Facts::default() });

@@ -75,6 +75,15 @@ impl Intent {
             + &self.party().map(|it| format!(" for {}", clipped(&it, 40))).unwrap_or_default()
     }
 
+    /// The agent, and whose conversation it was.
+    pub fn origin(&self) -> String {
+        let customer = self.request.bound_to.as_deref().filter(|_| !self.is_pruned);
+        self.request.agent.clone()
+            + &customer
+                .map(|it| format!(", in a conversation with {}", visible(it)))
+                .unwrap_or_default()
+    }
+
     pub fn lowering(&self) -> Option<String> {
         let (from, to) = (self.request.original.as_ref()?.amount, self.request.amount?);
         Some(format!("A person lowered the amount from {from} to {to}."))

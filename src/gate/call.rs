@@ -21,6 +21,8 @@ const MAX_LOGGED_CHARS: usize = 4096;
 /// A tool call as an agent sent it.
 pub struct ToolRequest {
     pub agent: String,
+    /// The one customer that the agent is bound to, if it is.
+    pub customer: Option<String>,
     pub tool: String,
     pub arguments: Object,
     pub input: Object,
@@ -120,9 +122,20 @@ impl Gate {
     }
 
     async fn examine(&self, request: ToolRequest) -> Result<(Inspection, Route), GateError> {
-        let ToolRequest { agent, tool, arguments, input } = request;
-        match self.route(&tool).await {
-            Ok(route) => Ok((inspect::arriving(&agent, &route, arguments, input), route)),
+        let ToolRequest { agent, customer, tool, arguments, input } = request;
+        let offered = |route: Route| match customer.is_none() || route.can_be_scoped() {
+            true => Ok(route),
+            false => Err(GateError::NoSuchTool(format!(
+                "{} is not offered to an agent for one customer",
+                route.name
+            ))),
+        };
+        match self.route(&tool).await.and_then(offered) {
+            Ok(route) => {
+                let mut inspection = inspect::arriving(&agent, &route, arguments, input);
+                inspection.request.bound_to = customer;
+                Ok((inspection, route))
+            }
             Err(error) => {
                 let tool = visible(&clipped(&tool, 128));
                 self.ledger.log_unrouted(agent, tool, error.to_string()).await?;
@@ -138,6 +151,7 @@ impl Gate {
         upstream: &dyn Upstream,
     ) -> Result<(), LedgerError> {
         self.observe_tools(upstream).await?;
+        inspect::check_owner(inspection, upstream).await;
         if inspection.request.facts.is_some()
             && self.ledger.needs_facts(&inspection.request).await?
         {

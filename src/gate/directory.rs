@@ -18,6 +18,11 @@ pub struct Route {
 }
 
 impl Route {
+    /// Whether it can be kept to one customer's records.
+    pub fn can_be_scoped(&self) -> bool {
+        self.upstream.settings().profile.can_scope(&self.tool.name)
+    }
+
     pub fn variants(&self) -> Vec<ToolTraits> {
         self.upstream.settings().profile.variants(&self.tool.name)
     }

@@ -109,7 +109,8 @@ fn demands(profile: &Profile, needs_key: bool, tool: &str, argument: &str) -> bo
 
 /// Examines a stored call again, under today's schema, profile and credentials.
 pub fn stored(intent: &Intent, upstream: &dyn Upstream) -> Inspection {
-    let Request { agent, call, idempotency_key, reason, original, .. } = intent.request.clone();
+    let Request { agent, call, idempotency_key, reason, original, bound_to, .. } =
+        intent.request.clone();
     let account = upstream.settings().account.clone();
     let flaw = match resolve(&call, upstream) {
         Ok(resolved) if resolved == call.resolved => None,
@@ -118,7 +119,13 @@ pub fn stored(intent: &Intent, upstream: &dyn Upstream) -> Inspection {
         Err(flaw) => Some(flaw),
     };
     examine(
-        Request { idempotency_key, reason, original, ..Request::new(&agent, call, account) },
+        Request {
+            idempotency_key,
+            reason,
+            original,
+            bound_to,
+            ..Request::new(&agent, call, account)
+        },
         upstream,
         Vec::from_iter(flaw),
     )
@@ -137,6 +144,28 @@ pub async fn look_up(inspection: &mut Inspection, upstream: &dyn Upstream) {
         (upstream.provider(), lookup, &request.target)
     {
         request.facts = Some(provider.facts(lookup, target).await);
+    }
+}
+
+/// Refuses a bound agent's call unless the provider shows each record in it to be its customer's.
+/// Another's record and one that does not exist get the same answer.
+pub async fn check_owner(
+    Inspection { request, findings }: &mut Inspection,
+    upstream: &dyn Upstream,
+) {
+    let Some(customer) = &request.bound_to else { return };
+    let asked = upstream.settings().profile.records_in(&request.call).zip(upstream.provider());
+    let mut is_theirs = asked.is_some();
+    if let Some((records, provider)) = asked {
+        for (record, id) in records {
+            is_theirs &=
+                provider.owner(record, &id).await.iter().any(|it| it.to_lowercase() == *customer);
+        }
+    }
+    if !is_theirs {
+        let why = "the provider does not show this to be one of this customer's records; check the id with them, or try again later";
+        (*findings, request.facts) =
+            (vec![Finding::new(crate::domain::Verdict::Refuse, Kind::Foreign, why)], None);
     }
 }
 

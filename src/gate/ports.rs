@@ -68,6 +68,11 @@ pub trait Provider: Send + Sync {
         Facts::default()
     }
 
+    /// The ids and email addresses of a record's customer. It is empty if that cannot be established.
+    async fn owner(&self, _record: crate::domain::profile::Record, _id: &str) -> Vec<String> {
+        Vec::new()
+    }
+
     /// How a call that the provider had accepted stands now.
     async fn follow(&self, _lookup: Option<Lookup>, _provider_id: &str) -> anyhow::Result<Reading> {
         Ok(Reading::new(Outcome::Pending, None))

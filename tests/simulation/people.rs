@@ -64,6 +64,7 @@ impl World<'_> {
         let what = format!("{} with {} input", json!(arguments), input.len());
         let request = ToolRequest {
             agent: ticket.agent.into(),
+            customer: None,
             tool: "create_refund".into(),
             arguments,
             input,

@@ -114,7 +114,9 @@ impl Intent {
     ) -> Finding {
         let (agent, at) = (&self.request.agent, self.created_at);
         let message = sentence(&format!("{} from {agent} at {at:.0}", self.id));
-        let for_agent = (*agent != request.agent).then(|| sentence("another agent's call"));
+        let is_own =
+            *agent == request.agent && self.request.is_bound_to(request.bound_to.as_deref());
+        let for_agent = (!is_own).then(|| sentence("another agent's call"));
         let verdict = if kind == Kind::KeyPaid { Verdict::Refuse } else { Verdict::Ask };
         Finding { for_agent, ..Finding::new(verdict, kind, message).about(&self.id) }
     }
@@ -124,6 +126,7 @@ impl Intent {
     fn is_of_agent(&self, request: &Request) -> bool {
         let ours = &self.request;
         ours.agent == request.agent
+            && ours.is_bound_to(request.bound_to.as_deref())
             && (ours.account == request.account || ours.call.upstream == request.call.upstream)
     }
 

@@ -113,6 +113,10 @@ impl Policy {
         history: &History,
         now: Timestamp,
     ) -> Preview {
+        // A replay or any other finding would tell of another customer's record.
+        if let Some(foreign) = inspected.iter().find(|it| it.kind() == Kind::Foreign) {
+            return Preview::Decision(Decision::from_findings(vec![foreign.clone()]));
+        }
         complete_facts(request, &history.earlier);
         // A read is deduplicated only when it is held, or the agent could never collect it.
         if request.access == Access::Read {

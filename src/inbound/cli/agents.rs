@@ -7,11 +7,13 @@ use secrecy::ExposeSecret;
 
 use super::{
     Context,
-    arguments::agent_name,
+    arguments::{agent_name, customer},
     terminal::{self, json_line, operator, say},
 };
 use crate::config::{ConfigError, Setting};
+use crate::domain::{Period, visible};
 use crate::inbound::mcp;
+use crate::ledger::{KeyHolder, KeyTerms};
 use crate::system::http::Address;
 
 const KEY_VARIABLE: &str = "COUNTERSIGN_AGENT_KEY";
@@ -22,6 +24,12 @@ pub enum AgentCommand {
     Add {
         #[arg(value_parser = agent_name)]
         name: String,
+        /// Let this key see and refund only this customer: an email address or a payer id
+        #[arg(long, value_name = "WHO", value_parser = customer)]
+        customer: Option<String>,
+        /// End the key after so long [default: 1h with --customer, and otherwise never]
+        #[arg(long, value_name = "PERIOD")]
+        expires: Option<Period>,
     },
     /// List the agents that have a key
     List {
@@ -29,7 +37,7 @@ pub enum AgentCommand {
         #[arg(long)]
         json: bool,
     },
-    /// End an agent's key, at once and in every gateway
+    /// End all of an agent's keys, at once and in every gateway
     Revoke {
         #[arg(value_parser = agent_name)]
         name: String,
@@ -48,8 +56,10 @@ pub struct Connect {
 impl AgentCommand {
     pub async fn run(self, context: &Context) -> anyhow::Result<()> {
         match self {
-            Self::Add { name } => {
-                let key = context.ledger_to_write()?.1.add_agent(name.clone(), operator()).await?;
+            Self::Add { name, customer, expires } => {
+                let life = expires.or(customer.as_ref().map(|_| Period::hours(1)));
+                let terms = KeyTerms { holder: KeyHolder { agent: name.clone(), customer }, life };
+                let key = context.ledger_to_write()?.1.add_agent(terms, operator()).await?;
                 let key = key.with_context(|| {
                     format!("{name} has a key already; revoke it to make a new one")
                 })?;
@@ -63,7 +73,16 @@ impl AgentCommand {
             }
             Self::List { json: false } => {
                 for agent in context.ledger_to_read()?.queries.agents().await? {
-                    say!("{:24} added {:.0}", agent.name, agent.added_at);
+                    let terms = [
+                        agent.customer.map(|it| format!(", for {}", visible(&it))),
+                        agent.expires_at.map(|at| format!(", until {at:.0}")),
+                    ];
+                    say!(
+                        "{:24} added {:.0}{}",
+                        agent.name,
+                        agent.added_at,
+                        String::from_iter(terms.into_iter().flatten())
+                    );
                 }
             }
             Self::Revoke { name } => {

@@ -17,6 +17,21 @@ pub fn agent_name(name: &str) -> Result<String, Problem> {
     Ok(name.to_owned())
 }
 
+/// Reads an email address or a payer id. Neither depends on letter case.
+pub fn customer(text: &str) -> Result<String, Problem> {
+    let who = text.trim().to_lowercase();
+    if who.is_empty()
+        || who.len() > 254
+        || who.contains(|c: char| c.is_whitespace() || c.is_control() || c == ':')
+    {
+        return Err(Problem::new(
+            "this is not a customer",
+            "give one email address or one payer id",
+        ));
+    }
+    Ok(who)
+}
+
 /// Parses a time, a date in UTC, or a period back from now.
 pub fn moment(text: &str) -> Result<Timestamp, Problem> {
     let ago = || Some(text.parse::<Period>().ok()?.before(Timestamp::now()));

@@ -199,10 +199,20 @@ fn notes(config: &Config, has_key: bool, signing: Option<CheckpointSigner>) -> V
         [] => "There is no channel: `approve` asks on the terminal, which does not stop an agent that has a shell.".to_owned(),
         channels => format!("Approvers are reached through: {}.", channels.join(", ")),
     });
+    let is_bundled = |it: &&crate::config::UpstreamConfig| {
+        it.profile.provider.as_deref() == Some("paypal") && it.table.command.is_none()
+    };
+    for upstream in config.upstreams.iter().filter(is_bundled) {
+        let confinement = match upstream.table.confine {
+            Some(false) => "It is not confined, so it can read the gateway's files.".to_owned(),
+            _ => crate::system::confine::describe(),
+        };
+        notes.push(format!("{}'s server holds no token. {confinement}", upstream.name));
+    }
     let built_in = config.upstreams.iter().filter(|it| it.profile.provider.is_some());
     for upstream in built_in.filter(|it| it.table.command.is_some()) {
         notes.push(format!(
-            "{} runs your own command, so the provider gets no idempotency key. It reaches the simulator \
+            "{} runs your own command, which holds the token and is not confined, and the provider gets no idempotency key. It reaches the simulator \
              or api_url only if it reads PAYPAL_API_URL, which PayPal's stock command does not.",
             upstream.name
         ));

@@ -142,6 +142,9 @@ pub enum Command {
     /// Run a simulator by itself, or swipe a simulated card
     #[command(subcommand)]
     Simulate(simulate::Simulate),
+    /// Run a package's script under Node, confined. The gateway starts its own child with this
+    #[command(hide = true)]
+    Confine { program: PathBuf, script: PathBuf },
     /// Print a shell's completion script
     Completions { shell: clap_complete::Shell },
 }
@@ -151,6 +154,9 @@ pub struct Serve {
     /// The agent's name in rules, budgets and the log [default: agent; over HTTP, its key's]
     #[arg(long, value_name = "NAME", value_parser = agent_name)]
     pub agent: Option<String>,
+    /// Let the agent see and refund only this customer: an email address or a payer id
+    #[arg(long, value_name = "WHO", value_parser = arguments::customer)]
+    pub customer: Option<String>,
     /// Serve Streamable HTTP at /mcp, and the console, on this address, such as 127.0.0.1:8700
     #[arg(long, value_name = "ADDR")]
     pub http: Option<String>,
@@ -199,6 +205,6 @@ impl Context {
 }
 
 /// Reports a mistake in how a command was used. The process then exits with status 2.
-fn usage_error(cause: &str, fix: &str) -> ConfigError {
+pub fn usage_error(cause: &str, fix: &str) -> ConfigError {
     Problem::new(cause, fix).into()
 }

@@ -60,7 +60,11 @@ impl Pending {
             let target =
                 request.target.as_ref().map(|target| format!(" on {target}")).unwrap_or_default();
             say!("{id}  {}  {}{target}", intent.status(), intent.title());
-            say!("    from {} at {created_at:.0}, {}", request.agent, request.account.environment);
+            say!(
+                "    from {} at {created_at:.0}, {}",
+                intent.origin(),
+                request.account.environment
+            );
             match intent.status() {
                 Status::AwaitingApproval => {
                     let facts = request.facts.iter().flat_map(|it| it.lines(now));
@@ -138,7 +142,7 @@ pub fn outline(intent: &Intent) -> String {
         ("Card", intent.card.as_ref().map(|card| card.describe())),
         ("Evidence", intent.recovery.evidence.clone()),
         ("Target", request.target.clone()),
-        ("Agent", Some(request.agent.clone())),
+        ("Agent", Some(intent.origin())),
         ("Upstream", Some(format!("{} ({})", request.call.upstream, request.account.environment))),
         ("Received", Some(format!("{:.0}", intent.created_at))),
         ("Expires", intent.status().is_waiting().then(|| format!("{:.0}", intent.expires_at))),

@@ -75,6 +75,7 @@ impl Page<'_> {
             tool: form.get("tool").map(|it| meant("tool", it, &self.tools)).transpose()?,
             since,
             until,
+            bound_to: None,
             newest_first: true,
             limit: PAGE,
             from: form.get("from").and_then(|from| from.parse().ok()),

@@ -107,7 +107,7 @@ impl IntentPanel {
             ("Card", card),
             ("Note", intent.note.clone()),
             ("Evidence", intent.recovery.evidence.clone()),
-            ("Agent", Some(format!("{}, through {}", request.agent, request.call.upstream))),
+            ("Agent", Some(format!("{}, through {}", intent.origin(), request.call.upstream))),
             (
                 "Expires",
                 status.is_waiting().then(|| {

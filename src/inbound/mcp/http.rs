@@ -41,7 +41,7 @@ use crate::inbound::lock;
 use crate::inbound::wire::{
     self, Hosts, MAX_BODY_BYTES, Refusal, Response, ResponseBody, SENDING_TIME, bearer, holding,
 };
-use crate::ledger::Queries;
+use crate::ledger::{KeyHolder, Queries};
 
 /// An agent can be sending this many bodies of over `SMALL_BODY_BYTES` at a time.
 const LARGE_UPLOADS: usize = 4;
@@ -50,7 +50,7 @@ const SMALL_BODY_BYTES: u64 = 16 << 10;
 pub struct Front {
     server: Arc<Server>,
     /// With this set, every client is this agent and needs no key.
-    agent: Option<String>,
+    agent: Option<KeyHolder>,
     config: StreamableHttpServerConfig,
     /// Each agent has sessions of its own, so one's session id is useless to another.
     by_agent: Mutex<HashMap<String, Arc<AgentSessions>>>,
@@ -70,7 +70,7 @@ struct AgentSessions {
 impl Front {
     pub fn new(
         server: Arc<Server>,
-        agent: Option<String>,
+        agent: Option<KeyHolder>,
         hosts: Hosts,
         origins: &[String],
         open_requests: usize,
@@ -92,7 +92,9 @@ impl Front {
     }
 
     pub async fn respond(&self, mut head: Parts, body: Incoming) -> Result<Response, Refusal> {
-        let (agent, key) = self.identify(&mut head).await?;
+        let (holder, key) = self.identify(&mut head).await?;
+        let agent = holder.agent.clone();
+        head.extensions.insert(holder);
         let why = "this agent has its share of open requests; wait for some to end";
         let slot = self.open_requests.take(&agent).ok_or((StatusCode::TOO_MANY_REQUESTS, why))?;
         let own = self.sessions_of(&agent);
@@ -145,7 +147,7 @@ impl Front {
     }
 
     /// Returns the agent and its key. The key is removed from the request, so that it cannot leak.
-    async fn identify(&self, head: &mut Parts) -> Result<(String, Option<String>), Refusal> {
+    async fn identify(&self, head: &mut Parts) -> Result<(KeyHolder, Option<String>), Refusal> {
         let key = bearer(&head.headers).map(str::to_owned);
         head.headers.remove("authorization");
         if let Some(agent) = &self.agent {
@@ -168,7 +170,7 @@ impl Front {
             sessions.session_config.sse_retry = None;
             let sessions = Arc::new(sessions);
             let (server, agent) = (self.server.clone(), agent.to_owned());
-            let new_session = move || Ok(Session::new(server.clone(), agent.clone()));
+            let new_session = move || Ok(Session::new(server.clone(), agent.clone(), None));
             let service =
                 StreamableHttpService::new(new_session, sessions.clone(), self.config.clone());
             Arc::new(AgentSessions {

@@ -27,6 +27,7 @@ use tokio::sync::broadcast;
 use self::{conversation::Parking, session::Session, stdio::Stdio};
 use crate::domain::json::typed;
 use crate::gate::{Gate, Message};
+use crate::ledger::KeyHolder;
 
 /// A client that has closed our input gets this long to read our last answers.
 const LAST_WRITE: Duration = Duration::from_secs(5);
@@ -61,9 +62,9 @@ impl Server {
     }
 
     /// Serves one agent until it closes our input.
-    pub async fn serve_stdio(self: Arc<Self>, agent: String) -> anyhow::Result<()> {
+    pub async fn serve_stdio(self: Arc<Self>, holder: KeyHolder) -> anyhow::Result<()> {
         let (transport, written) = Stdio::open();
-        match Session::new(self, agent).serve(transport).await {
+        match Session::new(self, holder.agent.clone(), Some(holder)).serve(transport).await {
             Ok(service) => drop(service.waiting().await?),
             Err(error) => tracing::warn!("no MCP session began on standard input: {error}"),
         }

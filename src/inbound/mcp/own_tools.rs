@@ -14,7 +14,7 @@ use crate::gate::{
     Gate, GateError, POLL, ToolRequest,
     inspect::{CLIENT_ARGUMENTS, drop_ignored},
 };
-use crate::ledger::Filter;
+use crate::ledger::{Filter, KeyHolder};
 
 const LONGEST_WAIT_SECONDS: u64 = 50;
 const LISTED: u32 = 50;
@@ -86,8 +86,13 @@ enum OwnCall {
     Check { tool: String, arguments: Option<Object> },
 }
 
-pub async fn call(gate: &Arc<Gate>, agent: &str, name: &str, mut arguments: Object) -> ToolResult {
-    let slot = gate.take_own_tool_slot(agent)?;
+pub async fn call(
+    gate: &Arc<Gate>,
+    holder: &KeyHolder,
+    name: &str,
+    mut arguments: Object,
+) -> ToolResult {
+    let slot = gate.take_own_tool_slot(&holder.agent)?;
     drop_ignored(&mut arguments, &CLIENT_ARGUMENTS, |_| false);
     if let Some(wait) = arguments.get_mut("wait_seconds")
         && let Some(seconds) = whole_number(wait)
@@ -99,15 +104,15 @@ pub async fn call(gate: &Arc<Gate>, agent: &str, name: &str, mut arguments: Obje
     match serde_json::from_str(&text) {
         Ok(OwnCall::Status { id, wait_seconds }) => {
             // If no waiting slot is free, answer at once, so that waits never block other calls.
-            let waiting =
-                wait_seconds.and_then(|seconds| Some((seconds, gate.take_waiting_slot(agent)?)));
+            let waiting = wait_seconds
+                .and_then(|seconds| Some((seconds, gate.take_waiting_slot(&holder.agent)?)));
             let (seconds, _slot) = waiting.unwrap_or((0, slot));
-            status(gate, agent, &id, seconds).await
+            status(gate, holder, &id, seconds).await
         }
-        Ok(OwnCall::List {}) => list(gate, agent).await,
-        Ok(OwnCall::Cancel { id }) => cancel(gate, agent, &id).await,
+        Ok(OwnCall::List {}) => list(gate, holder).await,
+        Ok(OwnCall::Cancel { id }) => cancel(gate, holder, &id).await,
         Ok(OwnCall::Check { tool, arguments }) => {
-            check(gate, agent, tool, arguments.unwrap_or_default()).await
+            check(gate, holder, tool, arguments.unwrap_or_default()).await
         }
         Err(why) => {
             let why = why.to_string().replace("\nhelp: ", "; ");
@@ -117,31 +122,39 @@ pub async fn call(gate: &Arc<Gate>, agent: &str, name: &str, mut arguments: Obje
     }
 }
 
-/// Another agent's intent looks the same as none at all.
-async fn own(gate: &Gate, agent: &str, id: &IntentId) -> Result<Option<Intent>, GateError> {
-    Ok(gate.queries.intent(id).await?.filter(|intent| intent.request.agent == agent))
+fn can_see(holder: &KeyHolder, intent: &Intent) -> bool {
+    intent.request.agent == holder.agent
+        && (holder.customer.is_none() || intent.request.is_bound_to(holder.customer.as_deref()))
+}
+
+/// An intent of another agent, or of another customer's conversation, looks the same as none at all.
+async fn own(gate: &Gate, holder: &KeyHolder, id: &IntentId) -> Result<Option<Intent>, GateError> {
+    Ok(gate.queries.intent(id).await?.filter(|intent| can_see(holder, intent)))
 }
 
 fn not_yours(id: &IntentId) -> Value {
     error(&format!("Countersign: you have no intent {id}. Use countersign_list to see yours."))
 }
 
-async fn status(gate: &Gate, agent: &str, id: &IntentId, wait_seconds: u64) -> ToolResult {
+async fn status(gate: &Gate, holder: &KeyHolder, id: &IntentId, wait_seconds: u64) -> ToolResult {
     let deadline = Instant::now() + Duration::from_secs(wait_seconds.min(LONGEST_WAIT_SECONDS));
+    if holder.customer.is_some() && own(gate, holder, id).await?.is_none() {
+        return Ok(not_yours(id));
+    }
     // Only the status is polled, since an intent can be large.
     while Instant::now() < deadline
-        && gate.queries.status(id, agent).await?.is_some_and(|it| !it.is_final())
+        && gate.queries.status(id, &holder.agent).await?.is_some_and(|it| !it.is_final())
     {
         sleep(POLL).await;
     }
-    let Some(intent) = own(gate, agent, id).await? else { return Ok(not_yours(id)) };
+    let Some(intent) = own(gate, holder, id).await? else { return Ok(not_yours(id)) };
     let waiting_is_error = gate.queries.policy().approval.waiting_is_error;
     Ok(answer::about_status(&gate.view(intent, false).await, waiting_is_error))
 }
 
-async fn list(gate: &Gate, agent: &str) -> ToolResult {
-    let agent = Some(agent.to_owned());
-    let filter = Filter { agent, newest_first: true, limit: LISTED, ..Filter::default() };
+async fn list(gate: &Gate, holder: &KeyHolder) -> ToolResult {
+    let (agent, bound_to) = (Some(holder.agent.clone()), holder.customer.clone());
+    let filter = Filter { agent, bound_to, newest_first: true, limit: LISTED, ..Filter::default() };
     let row = |intent: &Intent| {
         let request = &intent.request;
         json!({
@@ -155,16 +168,24 @@ async fn list(gate: &Gate, agent: &str) -> ToolResult {
             "simulated": request.is_simulated(),
         })
     };
-    let rows: Vec<Value> = gate.queries.intents(filter).await?.intents.iter().map(row).collect();
+    let rows: Vec<Value> = gate
+        .queries
+        .intents(filter)
+        .await?
+        .intents
+        .iter()
+        .filter(|it| can_see(holder, it))
+        .map(row)
+        .collect();
     Ok(success(&json!({"intents": rows}).to_string()))
 }
 
-async fn cancel(gate: &Gate, agent: &str, id: &IntentId) -> ToolResult {
-    if own(gate, agent, id).await?.is_none() {
+async fn cancel(gate: &Gate, holder: &KeyHolder, id: &IntentId) -> ToolResult {
+    if own(gate, holder, id).await?.is_none() {
         return Ok(not_yours(id));
     }
     let ruling = gate.cancel(id).await?;
-    let mut result = status(gate, agent, id, 0).await?;
+    let mut result = status(gate, holder, id, 0).await?;
     result["isError"] = ruling.is_err().into();
     if let (Err(objection), Some(content)) = (ruling, result["content"].as_array_mut()) {
         let text = format!("It was not cancelled; {objection}.");
@@ -173,8 +194,14 @@ async fn cancel(gate: &Gate, agent: &str, id: &IntentId) -> ToolResult {
     Ok(result)
 }
 
-async fn check(gate: &Gate, agent: &str, tool: String, arguments: Object) -> ToolResult {
-    let request = ToolRequest { agent: agent.to_owned(), tool, arguments, input: Object::new() };
+async fn check(gate: &Gate, holder: &KeyHolder, tool: String, arguments: Object) -> ToolResult {
+    let request = ToolRequest {
+        agent: holder.agent.clone(),
+        customer: holder.customer.clone(),
+        tool,
+        arguments,
+        input: Object::new(),
+    };
     let (verdict, text) = match gate.dry_run(request).await? {
         Preview::Replay(intent) => (
             "replay",

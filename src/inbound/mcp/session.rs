@@ -26,6 +26,7 @@ use super::{
 use crate::domain::Object;
 use crate::gate::{Exchange, Message, Relayed};
 use crate::inbound::lock;
+use crate::ledger::KeyHolder;
 use crate::system::random;
 
 const MAX_SUBSCRIPTIONS: usize = 1024;
@@ -36,6 +37,8 @@ type Page = Option<PaginatedRequestParams>;
 
 pub struct Session {
     watcher: Watcher,
+    /// Over HTTP this is `None`, because each request's own key says whom it is for.
+    holder: Option<KeyHolder>,
     id: String,
     closed: DropGuard,
 }
@@ -51,6 +54,7 @@ struct Watcher {
 #[derive(Default)]
 struct Subscriptions {
     wants_notifications: bool,
+    is_bound: bool,
     log_level: Option<String>,
     resources: BTreeSet<String>,
     /// This digest of the last tool list shows whether the client must be told of a change.
@@ -58,9 +62,19 @@ struct Subscriptions {
 }
 
 impl Session {
-    pub fn new(server: Arc<Server>, agent: String) -> Self {
+    pub fn new(server: Arc<Server>, agent: String, holder: Option<KeyHolder>) -> Self {
         let watcher = Watcher { server, agent, subscriptions: Arc::default() };
-        Self { watcher, id: random::token(), closed: CancellationToken::new().drop_guard() }
+        Self { watcher, holder, id: random::token(), closed: CancellationToken::new().drop_guard() }
+    }
+
+    fn holder(&self, context: &Context) -> Result<KeyHolder> {
+        let of_request =
+            || context.extensions.get::<hyper::http::request::Parts>()?.extensions.get();
+        self.holder
+            .as_ref()
+            .or_else(of_request)
+            .cloned()
+            .ok_or_else(|| internal_error("this request has no agent"))
     }
 
     async fn converse(
@@ -85,7 +99,12 @@ impl Session {
             context,
             parking: &server.parking,
             agent,
-            owner: format!("{agent} {method} {} {}", params["name"], params["uri"]),
+            owner: format!(
+                "{:?} {method} {} {}",
+                self.holder(context)?,
+                params["name"],
+                params["uri"]
+            ),
             caller: self.id.clone(),
             log_level,
         };
@@ -98,6 +117,12 @@ impl Session {
         params: impl Serialize,
         context: &Context,
     ) -> Result<Value> {
+        if self.holder(context)?.customer.is_some() {
+            return Err(ErrorData::invalid_request(
+                "an agent for one customer has only tools",
+                None,
+            ));
+        }
         let start = |mut params: Value, input: Object, exchange| -> Work {
             let Watcher { server, agent, .. } = self.watcher.clone();
             for (name, value) in input {
@@ -136,7 +161,8 @@ impl Watcher {
 
     /// Lists the tools, and says whether they differ from those last listed.
     async fn tools(&self) -> Result<(Value, bool)> {
-        let tools = Value::from(tools::list(&self.server.gate, &self.agent).await?);
+        let is_bound = self.subscriptions().is_bound;
+        let tools = Value::from(tools::list(&self.server.gate, &self.agent, is_bound).await?);
         let digest = blake3::hash(tools.to_string().as_bytes());
         let has_changed =
             self.subscriptions().tools.replace(digest).is_some_and(|last| last != digest);
@@ -232,7 +258,8 @@ impl ServerHandler for Session {
         subscription.request_context().ct.run_until_cancelled(listening).await.unwrap_or(Ok(()))
     }
 
-    async fn list_tools(&self, _: Page, _: Context) -> Result<ListToolsResult> {
+    async fn list_tools(&self, _: Page, context: Context) -> Result<ListToolsResult> {
+        self.watcher.subscriptions().is_bound = self.holder(&context)?.customer.is_some();
         Ok(ListToolsResult::with_all_items(typed(&self.watcher.tools().await?.0)?))
     }
 
@@ -241,11 +268,10 @@ impl ServerHandler for Session {
         call: CallToolRequestParams,
         context: Context,
     ) -> Result<CallToolResponse> {
+        let holder = self.holder(&context)?;
         let start = |params, input, exchange| -> Work {
-            let Watcher { server, agent, .. } = self.watcher.clone();
-            Box::pin(
-                async move { tools::call(&server.gate, &agent, params, input, exchange).await },
-            )
+            let (gate, holder) = (self.watcher.server.gate.clone(), holder.clone());
+            Box::pin(async move { tools::call(&gate, holder, params, input, exchange).await })
         };
         let mut result = self.converse("tools/call", call, &context, start).await?;
         // Older revisions take only an object there, and rmcp would put anything else before the content.

@@ -11,14 +11,15 @@ use crate::gate::{
     Answer, Exchange, Gate, GateError, KEY_ARGUMENT, MAX_KEY_CHARS, MAX_REASON_CHARS, OWN_PREFIX,
     REASON_ARGUMENT, Route, ToolRequest,
 };
-use crate::ledger::LedgerError;
+use crate::ledger::{KeyHolder, LedgerError};
 
 const UNCLEAR: &str = "Countersign: the ledger went away while it was recording this call. It has not been \
     sent, but if it was recorded the gateway may still carry it out.\n\
     Next: later, repeat exactly this call with the same idempotency_key, or look in countersign_list.";
 
-pub async fn list(gate: &Gate, agent: &str) -> Result<Vec<Value>> {
-    let routes = gate.tools(agent).await.map_err(internal_error)?;
+pub async fn list(gate: &Gate, agent: &str, is_bound: bool) -> Result<Vec<Value>> {
+    let mut routes = gate.tools(agent).await.map_err(internal_error)?;
+    routes.retain(|it| !is_bound || it.can_be_scoped());
     Ok(routes.iter().map(definition).chain(own_tools::definitions()).collect())
 }
 
@@ -59,7 +60,7 @@ pub fn definition(route: &Route) -> Value {
 
 pub async fn call(
     gate: &Arc<Gate>,
-    agent: &str,
+    holder: KeyHolder,
     mut params: Value,
     input: Object,
     exchange: Exchange,
@@ -70,10 +71,16 @@ pub async fn call(
         _ => Object::new(),
     };
     if tool.starts_with(OWN_PREFIX) {
-        let result = own_tools::call(gate, agent, &tool, arguments).await;
+        let result = own_tools::call(gate, &holder, &tool, arguments).await;
         return Ok(result.unwrap_or_else(|error| answer::error(&format!("Countersign: {error}"))));
     }
-    let request = ToolRequest { agent: agent.to_owned(), tool: tool.clone(), arguments, input };
+    let request = ToolRequest {
+        agent: holder.agent,
+        customer: holder.customer,
+        tool: tool.clone(),
+        arguments,
+        input,
+    };
     match gate.call(request, exchange).await {
         Ok(Answer::Intent(view)) => {
             let fits = |structured: &Value| {

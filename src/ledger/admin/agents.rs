@@ -4,10 +4,10 @@ use jiff::Timestamp;
 use secrecy::SecretString;
 use serde::Serialize;
 
-use crate::domain::{Actor, Draft, Event, Notice};
+use crate::domain::{Actor, Draft, Event, Notice, Period};
 use crate::ledger::{
     Ledger, Queries, Result,
-    db::{Row, params},
+    db::{Row, Tx, params},
 };
 use crate::system::random;
 
@@ -15,30 +15,65 @@ use crate::system::random;
 pub struct AgentRecord {
     pub name: String,
     pub added_at: Timestamp,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub customer: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub expires_at: Option<Timestamp>,
+}
+
+/// Whom a key stands for.
+#[derive(Clone, Debug)]
+pub struct KeyHolder {
+    pub agent: String,
+    /// The one customer whose records it can reach.
+    pub customer: Option<String>,
+}
+
+/// A key with no life lasts until it is revoked, and an agent has only one such.
+pub struct KeyTerms {
+    pub holder: KeyHolder,
+    pub life: Option<Period>,
 }
 
 impl Ledger {
-    /// Returns the new key, or `None` if the agent has one already.
-    pub async fn add_agent(&self, name: String, by: Actor) -> Result<Option<SecretString>> {
+    /// Returns the new key, or `None` if the agent has a lasting one already.
+    pub async fn add_agent(
+        &self,
+        KeyTerms { holder, life }: KeyTerms,
+        by: Actor,
+    ) -> Result<Option<SecretString>> {
         self.write_durably(move |tx| {
-            let key = format!("csk_{}", hex::encode(random::bytes::<32>()));
-            let sql = "INSERT INTO agents VALUES (?1, ?2, ?3) ON CONFLICT (name) DO NOTHING";
-            if tx.execute(sql, params![&name, &digest(&key), tx.now])? == 0 {
+            let (name, key) = (&holder.agent, new_key());
+            if let Some(life) = life {
+                tx.add_short_key(&key, &holder, life)?;
+            } else if tx.query_one("INSERT INTO agents VALUES (?1, ?2, ?3) ON CONFLICT (name) DO NOTHING RETURNING name", params![name, &digest(&key), tx.now])?.is_none() {
                 return Ok(None);
             }
-            tx.note_agent(&name)?;
-            tx.record_act(&by, None, Event::AgentAdded, Draft::of("agent", &name))?;
-            let text = format!("Agent {name} was given a key by {}.", tx.policy.person(&by).name);
-            tx.announce(None, &Notice::News { text })?;
+            tx.note_agent(name)?;
+            let details = Draft::of("agent", name).with("expires_at", life.map(|it| it.after(tx.now)));
+            tx.record_act(&by, None, Event::AgentAdded, details.attach("customer", &holder.customer))?;
+            // A shop makes a customer's key for each conversation, which is no news.
+            if holder.customer.is_none() {
+                let text = format!("Agent {name} was given a key by {}.", tx.policy.person(&by).name);
+                tx.announce(None, &Notice::News { text })?;
+            }
             Ok(Some(key.into()))
         })
         .await
     }
 
-    /// Returns false if there was no such agent.
+    /// Ends all of an agent's keys. Returns false if it had none.
     pub async fn revoke_agent(&self, name: String, by: Actor) -> Result<bool> {
         self.write_durably(move |tx| {
-            let existed = tx.execute("DELETE FROM agents WHERE name = ?1", params![&name])? > 0;
+            let mut existed = false;
+            for table in ["agents", "short_keys"] {
+                existed |= !tx
+                    .query(
+                        &format!("DELETE FROM {table} WHERE name = ?1 RETURNING name"),
+                        params![&name],
+                    )?
+                    .is_empty();
+            }
             if existed {
                 tx.record_act(&by, None, Event::AgentRevoked, Draft::of("agent", &name))?;
             }
@@ -50,19 +85,55 @@ impl Ledger {
 
 impl Queries {
     pub async fn agents(&self) -> Result<Vec<AgentRecord>> {
-        let sql = "SELECT name, added_at FROM agents ORDER BY name";
-        let agent = |row: &Row| Ok(AgentRecord { name: row.string(0)?, added_at: row.time(1)? });
-        self.read(move |tx| tx.query(sql, &[])?.iter().map(agent).collect()).await
+        let sql =
+            "SELECT name, added_at, customer, expires_at FROM short_keys WHERE expires_at > ?1
+            UNION ALL SELECT name, added_at, NULL, NULL FROM agents ORDER BY 1, 2";
+        let agent = |row: &Row| {
+            Ok(AgentRecord {
+                name: row.string(0)?,
+                added_at: row.time(1)?,
+                customer: row.string(2).ok(),
+                expires_at: row.time(3).ok(),
+            })
+        };
+        self.read(move |tx| tx.query(sql, params![tx.now])?.iter().map(agent).collect()).await
     }
 
     /// This is asked on every request, so that revoking takes effect at once in every process.
-    pub async fn agent_with_key(&self, key: &str) -> Result<Option<String>> {
-        let (sql, digest) = ("SELECT name FROM agents WHERE digest = ?1", digest(key));
-        self.read(move |tx| Ok(tx.query_texts(sql, params![&digest])?.pop())).await
+    pub async fn agent_with_key(&self, key: &str) -> Result<Option<KeyHolder>> {
+        let sql = "SELECT name, customer FROM short_keys WHERE digest = ?1 AND expires_at > ?2
+            UNION ALL SELECT name, NULL FROM agents WHERE digest = ?1";
+        let (digest, holder) = (digest(key), |row: Row| {
+            Ok(KeyHolder { agent: row.string(0)?, customer: row.string(1).ok() })
+        });
+        self.read(move |tx| tx.query_one(sql, params![&digest, tx.now])?.map(holder).transpose())
+            .await
     }
 }
 
+impl Tx<'_> {
+    fn add_short_key(&mut self, key: &str, holder: &KeyHolder, life: Period) -> Result<()> {
+        self.execute("DELETE FROM short_keys WHERE expires_at <= ?1", params![self.now])?;
+        let sql = "INSERT INTO short_keys VALUES (?1, ?2, ?3, ?4, ?5)";
+        self.execute(
+            sql,
+            params![
+                &digest(key),
+                &holder.agent,
+                holder.customer.as_deref(),
+                self.now,
+                life.after(self.now)
+            ],
+        )
+        .map(drop)
+    }
+}
+
+pub(super) fn new_key() -> String {
+    format!("csk_{}", hex::encode(random::bytes::<32>()))
+}
+
 /// A key has 256 random bits, so it needs no salt, and the look-up's timing gives nothing away.
-fn digest(key: &str) -> String {
+pub(super) fn digest(key: &str) -> String {
     hex::encode(blake3::derive_key("countersign agent key", key.as_bytes()))
 }

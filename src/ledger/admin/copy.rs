@@ -41,6 +41,7 @@ const TABLES: &[&str] = &[
     "batches",
     "terms",
     "digests",
+    "short_keys",
 ];
 const MOVING: &str = "it is being moved, in attempt";
 const ROWS_PER_INSERT: usize = 32;

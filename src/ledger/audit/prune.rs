@@ -123,7 +123,7 @@ impl Tx<'_> {
         intent.prune();
         // The columns by which repeats and budgets find it stay as they are.
         let (sql, record) = (
-            "UPDATE intents SET record = ?2, abridged = NULL WHERE id = ?1",
+            "UPDATE intents SET record = ?2, abridged = NULL, bound_to = NULL WHERE id = ?1",
             serde_json::to_string(&intent)?,
         );
         pruned.intents += self.execute(sql, params![id, &record])?;

@@ -55,11 +55,18 @@ CREATE TABLE floods (agent TEXT PRIMARY KEY, record TEXT NOT NULL, has_summary B
 -- What lists read in place of a long `record`.
 ALTER TABLE intents ADD COLUMN abridged TEXT;
 
+-- The customer whose conversation it came from, until it is pruned.
+ALTER TABLE intents ADD COLUMN bound_to TEXT;
+
 -- The sets for which a code was asked, each as it was shown.
 CREATE TABLE batches (name TEXT PRIMARY KEY, record TEXT NOT NULL, is_open BIGINT NOT NULL, at BIGINT NOT NULL);
 
 -- The terms by which `find` and `first_time` reach an intent. `field` is a `terms::Field`.
 CREATE TABLE terms (field BIGINT NOT NULL, term TEXT NOT NULL, seq BIGINT NOT NULL, PRIMARY KEY (field, term, seq));
+
+-- Keys that expire. An agent can have many, and all of them share its rules, budgets and limits.
+CREATE TABLE short_keys (digest TEXT PRIMARY KEY, name TEXT NOT NULL, customer TEXT, added_at BIGINT NOT NULL, expires_at BIGINT NOT NULL);
+CREATE INDEX short_keys_by_expiry ON short_keys (expires_at);
 
 -- The days whose digest has been queued, such as 2026-12-01.
 CREATE TABLE digests (day TEXT PRIMARY KEY);

@@ -161,8 +161,14 @@ impl Tx<'_> {
             let Request { agent, call, account, hash, .. } = request;
             let who = params![self.head().seq, &intent.id, agent, &call.upstream];
             let what = params![account.environment.as_str(), &account.id, &call.tool, hash];
-            let columns =
-                [who.as_slice(), what, params![intent.created_at], &subjects[..2], moving];
+            let columns = [
+                who.as_slice(),
+                what,
+                params![intent.created_at],
+                &subjects[..2],
+                moving,
+                params![request.bound_to.as_deref()],
+            ];
             self.execute(INSERT, &columns.concat())?;
             self.index(self.head().seq, intent, None)?;
             self.count(&sum, intent.counted_at())
@@ -172,7 +178,7 @@ impl Tx<'_> {
 
 const INSERT: &str =
     "INSERT INTO intents VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13,
-    ?14, ?15, ?16, ?17, ?18, ?19, ?20, ?21, ?22, ?23, ?24, ?25, ?26, ?27)";
+    ?14, ?15, ?16, ?17, ?18, ?19, ?20, ?21, ?22, ?23, ?24, ?25, ?26, ?27, ?28)";
 const UPDATE: &str = "UPDATE intents SET status = ?1, amount = ?2, currency = ?3, changed_at = ?4,
     relevant_at = ?5, trips_breaker = ?6, due_at = ?7, owner = ?8, provider_id = ?9, has_card = ?10,
     waited = ?11, pool = ?12, counted = ?13, counted_at = ?14, record = ?15, abridged = ?16 WHERE seq = ?17";

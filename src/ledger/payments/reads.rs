@@ -63,7 +63,8 @@ impl Ledger {
 impl Tx<'_> {
     /// `decision` lets the read pass, or refuses it.
     pub(super) fn log_read(&mut self, request: Request, decision: Decision) -> Result<Admission> {
-        let details = describe(&request, Draft::of_call(&request.call));
+        let details =
+            describe(&request, Draft::of_call(&request.call)).attach("customer", &request.bound_to);
         if decision.verdict == Verdict::Allow {
             self.record(Event::Read, details)?;
             return Ok(Admission::Read(ReadPass(request), decision));

@@ -173,6 +173,7 @@ impl Tx<'_> {
             .with("account", &request.account.id)
             .attach("idempotency_key", &request.idempotency_key)
             .attach("reason", &request.reason)
+            .attach("customer", &request.bound_to)
             .attach("facts", &request.facts);
         self.count_arrival(&request, decision.verdict)?;
         let expires_at = self.policy.expiry(&request, self.now);

@@ -27,6 +27,8 @@ pub struct Filter {
     pub statuses: Vec<Status>,
     pub agent: Option<String>,
     pub tool: Option<String>,
+    /// The customer whose conversation they came from.
+    pub bound_to: Option<String>,
     pub since: Option<Timestamp>,
     pub until: Option<Timestamp>,
     pub newest_first: bool,
@@ -136,7 +138,11 @@ fn conditions<'a>(
 ) -> (Vec<String>, Vec<Param<'a>>) {
     let mut clauses = Vec::from_iter(filter.text.as_ref().map(|_| FOUND_BY.to_owned()));
     let mut values = Vec::from_iter(searched.iter().map(|it| Param::from(it.as_deref())));
-    for (clause, value) in [("agent = ?", &filter.agent), ("tool = ?", &filter.tool)] {
+    for (clause, value) in [
+        ("agent = ?", &filter.agent),
+        ("tool = ?", &filter.tool),
+        ("bound_to = ?", &filter.bound_to),
+    ] {
         if let Some(value) = value {
             clauses.push(clause.replace('?', &format!("?{}", values.len() + 4)));
             values.push(value.into());
