@@ -104,6 +104,18 @@ fn paid_in(csv: &str) -> BTreeMap<String, i64> {
     sums
 }
 
+async fn completed_refunds(shop: &Shop) -> BTreeMap<String, i64> {
+    let mut sums = BTreeMap::new();
+    for refund in
+        shop.paypal.records("refunds").await.iter().filter(|it| it["status"] == "COMPLETED")
+    {
+        let [currency, value] =
+            ["currency_code", "value"].map(|it| refund["amount"][it].as_str().unwrap());
+        *sums.entry(currency.to_owned()).or_default() += cents(value);
+    }
+    sums
+}
+
 #[tokio::test]
 async fn a_month_of_a_thousand_calls_equals_the_providers_books() {
     let shop = Shop::with(THREE_BANDS).await;
@@ -132,13 +144,7 @@ async fn a_month_of_a_thousand_calls_equals_the_providers_books() {
     };
     stream::iter(0..1000).for_each_concurrent(8, call).await;
 
-    let mut theirs = BTreeMap::<String, i64>::new();
-    for refund in
-        shop.paypal.records("refunds").await.iter().filter(|it| it["status"] == "COMPLETED")
-    {
-        *theirs.entry(refund["amount"]["currency_code"].as_str().unwrap().into()).or_default() +=
-            cents(refund["amount"]["value"].as_str().unwrap());
-    }
+    let theirs = completed_refunds(&shop).await;
     let report = shop.run(&["report", "--json"]).await.ok().json();
     let sum = |it: &Value| {
         (it["currency"].as_str().unwrap().to_owned(), cents(it["amount"].as_str().unwrap()))

@@ -62,7 +62,7 @@ async fn an_agent_cannot_choose_the_providers_idempotency_key() {
 
 #[tokio::test]
 async fn a_rejected_token_swaps_the_child_without_cutting_calls_in_flight() {
-    let shop = Shop::with(BANDS).await;
+    let shop = Shop::with_stock_server(BANDS).await;
     let agent = shop.agent().await;
     let old = agent.server().unwrap();
     shop.paypal.on_next_refund(json!("hold")).await;
@@ -87,7 +87,7 @@ async fn a_rejected_token_swaps_the_child_without_cutting_calls_in_flight() {
 
 #[tokio::test]
 async fn a_token_is_renewed_without_waiting_for_a_rejection() {
-    let shop = Shop::with(BANDS).await;
+    let shop = Shop::with_stock_server(BANDS).await;
     shop.paypal.set("token_seconds", 5).await;
     let lengthen = async {
         until("it has a token", async || shop.paypal.records("tokens").await.pop()).await;

@@ -223,7 +223,10 @@ async fn a_gateway_whose_database_has_lost_its_commits_stops_paying() {
 
 #[tokio::test]
 async fn a_hung_child_is_dead_before_its_call_can_be_resolved() {
-    let shop = Shop::with_upstream("timeout = \"2s\"", BANDS).await;
+    // Only a child that holds the token could still pay.
+    let mut shop = Shop::with_stock_server(BANDS).await;
+    shop.upstream += "\ntimeout = \"2s\"";
+    shop.configure(BANDS);
     let agent = shop.agent().await;
     let hung = agent.server().unwrap();
     // Its whole process group stops, with the watchdog that would otherwise kill it.
