@@ -17,6 +17,7 @@ pub mod intent_id;
 pub mod json;
 pub mod money;
 pub mod notice;
+pub mod oauth;
 pub mod outcome;
 pub mod parse;
 pub mod person;

@@ -16,6 +16,7 @@ pub use self::{
         channel_leases::Holder,
         console_sessions::{ConsoleUser, LINK_LIFE, SESSION_LIFE},
         copy::{MoveOptions, back_up, move_ledger},
+        grants::{ACCESS_LIFE, Binding, TOKEN_PREFIX, Tokens},
         pins::Drift,
     },
     db::{LedgerError, Location, Result, Server, WriterThread, open_shared},

@@ -31,13 +31,13 @@ pub enum AgentCommand {
         #[arg(long, value_name = "PERIOD")]
         expires: Option<Period>,
     },
-    /// List the agents that have a key
+    /// List the agents that have a key, or have signed in by OAuth
     List {
         /// Print JSON
         #[arg(long)]
         json: bool,
     },
-    /// End all of an agent's keys, at once and in every gateway
+    /// End all of an agent's keys and sign-ins, at once and in every gateway
     Revoke {
         #[arg(value_parser = agent_name)]
         name: String,
@@ -76,6 +76,7 @@ impl AgentCommand {
                     let terms = [
                         agent.customer.map(|it| format!(", for {}", visible(&it))),
                         agent.expires_at.map(|at| format!(", until {at:.0}")),
+                        agent.client.map(|it| format!(", signed in by {it}")),
                     ];
                     say!(
                         "{:24} added {:.0}{}",

@@ -19,6 +19,9 @@ pub struct AgentRecord {
     pub customer: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub expires_at: Option<Timestamp>,
+    /// The OAuth client that signs in as this agent.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub client: Option<String>,
 }
 
 /// Whom a key stands for.
@@ -62,11 +65,11 @@ impl Ledger {
         .await
     }
 
-    /// Ends all of an agent's keys. Returns false if it had none.
+    /// Ends all of an agent's keys and grants. Returns false if it had none.
     pub async fn revoke_agent(&self, name: String, by: Actor) -> Result<bool> {
         self.write_durably(move |tx| {
             let mut existed = false;
-            for table in ["agents", "short_keys"] {
+            for table in ["agents", "short_keys", "grants"] {
                 existed |= !tx
                     .query(
                         &format!("DELETE FROM {table} WHERE name = ?1 RETURNING name"),
@@ -86,14 +89,16 @@ impl Ledger {
 impl Queries {
     pub async fn agents(&self) -> Result<Vec<AgentRecord>> {
         let sql =
-            "SELECT name, added_at, customer, expires_at FROM short_keys WHERE expires_at > ?1
-            UNION ALL SELECT name, added_at, NULL, NULL FROM agents ORDER BY 1, 2";
+            "SELECT name, added_at, customer, expires_at, CAST(NULL AS TEXT) FROM short_keys WHERE expires_at > ?1
+            UNION ALL SELECT name, added_at, NULL, NULL, client FROM grants WHERE expires_at > ?1
+            UNION ALL SELECT name, added_at, NULL, NULL, NULL FROM agents ORDER BY 1, 2";
         let agent = |row: &Row| {
             Ok(AgentRecord {
                 name: row.string(0)?,
                 added_at: row.time(1)?,
                 customer: row.string(2).ok(),
                 expires_at: row.time(3).ok(),
+                client: row.string(4).ok(),
             })
         };
         self.read(move |tx| tx.query(sql, params![tx.now])?.iter().map(agent).collect()).await

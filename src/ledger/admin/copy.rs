@@ -42,6 +42,8 @@ const TABLES: &[&str] = &[
     "terms",
     "digests",
     "short_keys",
+    "grants",
+    "grant_secrets",
 ];
 const MOVING: &str = "it is being moved, in attempt";
 const ROWS_PER_INSERT: usize = 32;

@@ -4,5 +4,6 @@ pub mod agents;
 pub mod channel_leases;
 pub mod console_sessions;
 pub mod copy;
+pub mod grants;
 pub mod health;
 pub mod pins;

@@ -68,6 +68,12 @@ CREATE TABLE terms (field BIGINT NOT NULL, term TEXT NOT NULL, seq BIGINT NOT NU
 CREATE TABLE short_keys (digest TEXT PRIMARY KEY, name TEXT NOT NULL, customer TEXT, added_at BIGINT NOT NULL, expires_at BIGINT NOT NULL);
 CREATE INDEX short_keys_by_expiry ON short_keys (expires_at);
 
+-- An approver's consent that an OAuth client act as an agent. It lasts while it is refreshed.
+CREATE TABLE grants (id TEXT PRIMARY KEY, name TEXT NOT NULL, client TEXT NOT NULL, added_at BIGINT NOT NULL, expires_at BIGINT NOT NULL);
+-- The codes and tokens of each grant. A spent one is kept, since its return shows a theft.
+CREATE TABLE grant_secrets (digest TEXT PRIMARY KEY, grant_id TEXT NOT NULL, made_at BIGINT NOT NULL, expires_at BIGINT NOT NULL, spent_at BIGINT);
+CREATE INDEX grant_secrets_by_grant ON grant_secrets (grant_id, made_at);
+
 -- The days whose digest has been queued, such as 2026-12-01.
 CREATE TABLE digests (day TEXT PRIMARY KEY);
 
