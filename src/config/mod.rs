@@ -9,6 +9,7 @@ mod upstream;
 
 use std::{
     collections::BTreeMap,
+    net::{Ipv4Addr, SocketAddr},
     path::{Path, PathBuf},
     sync::Arc,
 };
@@ -67,6 +68,22 @@ pub struct HttpTable {
     pub hosts: Vec<String>,
     pub origins: Vec<String>,
     pub metrics_token: Option<Secret>,
+    /// Hosted clients can sign in, with an approver's consent.
+    pub oauth: bool,
+    /// The hosts from which clients' metadata documents are fetched.
+    pub oauth_hosts: Option<Vec<String>>,
+}
+
+impl HttpTable {
+    /// The address at which people and clients reach a listener, with no trailing slash.
+    pub fn origin(&self, mut listening: SocketAddr) -> String {
+        if listening.ip().is_unspecified() {
+            listening.set_ip(Ipv4Addr::LOCALHOST.into());
+        }
+        self.url
+            .as_ref()
+            .map_or(format!("http://{listening}"), |it| it.url().origin().ascii_serialization())
+    }
 }
 
 #[derive(Clone, Debug)]

@@ -20,6 +20,8 @@ use crate::inbound::wire::{SENDING_TIME, header};
 use crate::ledger::{ConsoleUser, SESSION_LIFE};
 
 const COOKIE: &str = "countersign_session";
+/// Holds the request of the client that someone was about to consent to, while they sign in.
+pub const WAY_BACK_COOKIE: &str = "countersign_consent";
 const MAX_FORM_BYTES: usize = 16 << 10;
 /// More than a page has rows.
 const MAX_IDS: usize = 600;
@@ -62,7 +64,7 @@ impl SignedIn {
 }
 
 #[derive(Clone, Default)]
-pub struct Form(Vec<(String, String)>);
+pub struct Form(pub Vec<(String, String)>);
 
 impl Form {
     pub fn parse(encoded: &[u8]) -> Self {
@@ -70,8 +72,7 @@ impl Form {
     }
 
     pub async fn read(body: Body) -> Result<Self, ErrorPage> {
-        let bytes =
-            timeout(SENDING_TIME, to_bytes(body, MAX_FORM_BYTES)).await.ok().and_then(Result::ok);
+        let bytes = read_body(body).await;
         let why = "The form was larger than 16 KiB, or took more than 10 s to arrive.";
         bytes.map(|bytes| Self::parse(&bytes)).ok_or(ErrorPage::new(StatusCode::BAD_REQUEST, why))
     }
@@ -106,13 +107,19 @@ impl Form {
             .collect()
     }
 
-    fn all(&self, name: &str) -> impl Iterator<Item = &str> {
+    pub fn all(&self, name: &str) -> impl Iterator<Item = &str> {
         let found = Vec::from_iter(self.0.iter().filter(|(key, _)| key == name));
         found.into_iter().map(|(_, value)| value.trim())
     }
 }
 
+pub async fn read_body(body: Body) -> Option<bytes::Bytes> {
+    timeout(SENDING_TIME, to_bytes(body, MAX_FORM_BYTES)).await.ok()?.ok()
+}
+
 pub async fn every_request(console: Shared, request: Request, next: Next) -> Response {
+    // A client may open these pages in a popup, which must stay tied to its opener.
+    let is_consent = matches!(request.uri().path(), "/oauth/authorize" | "/console/consent");
     let mut response = if console.hosts.admit(request.headers()) {
         next.run(request).await
     } else {
@@ -121,6 +128,9 @@ pub async fn every_request(console: Shared, request: Request, next: Next) -> Res
     };
     for (name, value) in HEADERS {
         response.headers_mut().insert(name, HeaderValue::from_static(value));
+    }
+    if is_consent {
+        response.headers_mut().remove("cross-origin-opener-policy");
     }
     response
 }
@@ -171,14 +181,18 @@ impl Console {
     pub(super) fn cookie(&self, session: Option<&str>) -> String {
         let (value, seconds) =
             session.map_or(("", 0), |session| (session, SESSION_LIFE.0.as_secs()));
+        self.short_cookie(COOKIE, value, seconds)
+    }
+
+    pub(super) fn short_cookie(&self, name: &str, value: &str, seconds: u64) -> String {
         let secure = if self.url.starts_with("https:") { "; Secure" } else { "" };
         format!(
-            "{COOKIE}={value}; Path=/console; Max-Age={seconds}; HttpOnly; SameSite=Strict{secure}"
+            "{name}={value}; Path=/console; Max-Age={seconds}; HttpOnly; SameSite=Strict{secure}"
         )
     }
 }
 
-fn cookie_in<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
+pub fn cookie_in<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
     let mut pairs = header(headers, "cookie")?.split(';');
     pairs.find_map(|pair| pair.trim().strip_prefix(name)?.strip_prefix('='))
 }

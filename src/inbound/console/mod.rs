@@ -5,6 +5,7 @@ mod chart;
 mod guard;
 mod history;
 mod intent;
+mod oauth;
 mod overview;
 mod page;
 mod queue;
@@ -13,7 +14,7 @@ mod reports;
 mod sign_in;
 
 use std::{
-    net::{Ipv4Addr, SocketAddr},
+    net::SocketAddr,
     sync::{Arc, Mutex},
 };
 
@@ -54,6 +55,8 @@ pub struct Console {
     /// People reach the console at this address, which has no trailing slash.
     url: String,
     hosts: Hosts,
+    /// This is `None` unless `oauth` is on.
+    clients: Option<oauth::Clients>,
     /// The demo shows its mock chat beside every page.
     pub pane: Option<Arc<Mutex<Vec<Post>>>>,
 }
@@ -66,14 +69,9 @@ impl Console {
         listening: SocketAddr,
         table: &HttpTable,
     ) -> Self {
-        let mut reachable = listening;
-        if listening.ip().is_unspecified() {
-            reachable.set_ip(Ipv4Addr::LOCALHOST.into());
-        }
-        let url = table.url.as_ref().map_or(format!("http://{reachable}"), |address| {
-            address.url().origin().ascii_serialization()
-        });
-        Self { queries, decisions, monitor, url, hosts: Hosts::new(listening, table), pane: None }
+        let (url, hosts) = (table.origin(listening), Hosts::new(listening, table));
+        let clients = table.oauth.then(|| oauth::Clients::new(table.oauth_hosts.clone()));
+        Self { queries, decisions, monitor, url, hosts, clients, pane: None }
     }
 
     /// Keeps announcing the console in the ledger, so that sign-in links can point to it.
@@ -109,9 +107,13 @@ fn routes(console: Arc<Console>) -> Router {
         .route("/console/halt", post(actions::halt))
         .route("/console/resume", post(actions::resume))
         .route("/console/sign-out", post(sign_in::leave))
+        .route("/console/consent", get(oauth::consent::ask).post(oauth::consent::answer))
         .route_layer(from_fn_with_state(console.clone(), guard::signed_in));
     let mut public =
         Router::new().route("/console/sign-in", get(sign_in::offer).post(sign_in::enter));
+    if console.clients.is_some() {
+        public = public.merge(oauth::routes());
+    }
     for start in ["/", "/console", "/console/"] {
         public = public.route(start, get(async || Redirect::to("/console/queue")));
     }

@@ -10,7 +10,7 @@ use secrecy::ExposeSecret;
 
 use super::{
     Shared, User,
-    guard::Form,
+    guard::{Form, WAY_BACK_COOKIE, cookie_in},
     page::{ErrorPage, Shown, render},
 };
 
@@ -28,12 +28,15 @@ pub async fn offer(RawQuery(query): RawQuery) -> Shown {
 
 pub async fn enter(console: Shared, request: Request) -> Shown {
     console.demand_same_origin(request.headers())?;
+    let consent = cookie_in(request.headers(), WAY_BACK_COOKIE).filter(|it| !it.is_empty());
+    let next =
+        consent.map_or("/console/queue".to_owned(), |query| format!("/console/consent?{query}"));
     let form = Form::read(request.into_body()).await?;
     let session = console.decisions.sign_in(form.get("token").unwrap_or_default()).await?;
     let why = "This link has been used, or has expired.";
     let session = session.ok_or(ErrorPage::new(StatusCode::UNAUTHORIZED, why))?;
     let cookie = console.cookie(Some(session.expose_secret()));
-    Ok(([(SET_COOKIE, cookie)], Redirect::to("/console/queue")).into_response())
+    Ok(([(SET_COOKIE, cookie)], Redirect::to(&next)).into_response())
 }
 
 pub async fn leave(console: Shared, user: User) -> Shown {

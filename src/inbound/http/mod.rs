@@ -30,6 +30,7 @@ use crate::inbound::{
 };
 
 const MAX_HEADER_BYTES: usize = 64 << 10;
+const CONSOLE_PATHS: [&str; 3] = ["/console", "/oauth/", "/.well-known/"];
 
 pub struct Site {
     pub console: Router,
@@ -92,7 +93,10 @@ impl Site {
                 let path = path.trim_start_matches("/hooks/");
                 callbacks::answer(&gateway.gate, path, &head.headers, body).await
             }
-            (path, _) if path.starts_with("/console") || (path.is_empty() && is_get) => {
+            (path, _)
+                if CONSOLE_PATHS.iter().any(|it| path.starts_with(it))
+                    || (path.is_empty() && is_get) =>
+            {
                 let console = TowerToHyperService::new(self.console.clone());
                 return console.call(Request::from_parts(head, body)).await;
             }

@@ -41,7 +41,7 @@ use crate::inbound::lock;
 use crate::inbound::wire::{
     self, Hosts, MAX_BODY_BYTES, Refusal, Response, ResponseBody, SENDING_TIME, bearer, holding,
 };
-use crate::ledger::{KeyHolder, Queries};
+use crate::ledger::{self, KeyHolder, Queries, TOKEN_PREFIX};
 
 /// An agent can be sending this many bodies of over `SMALL_BODY_BYTES` at a time.
 const LARGE_UPLOADS: usize = 4;
@@ -51,12 +51,30 @@ pub struct Front {
     server: Arc<Server>,
     /// With this set, every client is this agent and needs no key.
     agent: Option<KeyHolder>,
+    keys: Keys,
     config: StreamableHttpServerConfig,
     /// Each agent has sessions of its own, so one's session id is useless to another.
     by_agent: Mutex<HashMap<String, Arc<AgentSessions>>>,
     locks: RequestLocks,
     /// Each open request keeps a connection from everyone else.
     open_requests: Slots,
+}
+
+/// Finds the agent that a key or an OAuth token stands for.
+#[derive(Clone)]
+struct Keys {
+    queries: Queries,
+    /// The gateway's public address, if clients can sign in to it.
+    issuer: Option<Arc<str>>,
+}
+
+impl Keys {
+    async fn holder(&self, key: &str) -> ledger::Result<Option<KeyHolder>> {
+        match self.issuer.as_ref().filter(|_| key.starts_with(TOKEN_PREFIX)) {
+            Some(issuer) => self.queries.agent_with_token(key, &format!("{issuer}/mcp")).await,
+            None => self.queries.agent_with_key(key).await,
+        }
+    }
 }
 
 struct AgentSessions {
@@ -74,6 +92,7 @@ impl Front {
         hosts: Hosts,
         origins: &[String],
         open_requests: usize,
+        issuer: Option<String>,
     ) -> Self {
         let local = ["http://localhost:*", "http://127.0.0.1:*"].map(str::to_owned);
         let config = StreamableHttpServerConfig::default()
@@ -82,6 +101,7 @@ impl Front {
             .with_json_response(true)
             .with_max_request_body_bytes(MAX_BODY_BYTES);
         Self {
+            keys: Keys { queries: server.gate.queries.clone(), issuer: issuer.map(Into::into) },
             server,
             agent,
             config,
@@ -92,7 +112,10 @@ impl Front {
     }
 
     pub async fn respond(&self, mut head: Parts, body: Incoming) -> Result<Response, Refusal> {
-        let (holder, key) = self.identify(&mut head).await?;
+        let (holder, key) = match self.identify(&mut head).await {
+            Ok(found) => found,
+            Err(refusal) => return Ok(self.challenge(refusal)),
+        };
         let agent = holder.agent.clone();
         head.extensions.insert(holder);
         let why = "this agent has its share of open requests; wait for some to end";
@@ -137,8 +160,7 @@ impl Front {
             response = Response::from_parts(head, LockedAnswer::begun(lock, body).await.boxed());
         }
         if let Some(key) = key.filter(|_| is_lasting) {
-            response =
-                response.map(|body| until_revoked(self.server.gate.queries.clone(), key, body));
+            response = response.map(|body| until_revoked(self.keys.clone(), key, body));
         }
         if !takes_stream && !is_lasting {
             response = accept::as_json(response).await?;
@@ -155,11 +177,25 @@ impl Front {
         }
         let why = "send Authorization: Bearer KEY, with a key from `countersign agent add`";
         let key = key.ok_or((StatusCode::UNAUTHORIZED, why))?;
-        match self.server.gate.queries.agent_with_key(&key).await {
+        match self.keys.holder(&key).await {
             Ok(Some(agent)) => Ok((agent, Some(key))),
             Ok(None) => Err((StatusCode::UNAUTHORIZED, why)),
             Err(_) => Err((StatusCode::SERVICE_UNAVAILABLE, "the ledger cannot be read")),
         }
+    }
+
+    /// A 401 tells the client where to sign in, if it can.
+    fn challenge(&self, refusal: Refusal) -> Response {
+        let mut response = wire::refusal(refusal);
+        let way = self.keys.issuer.as_ref().map(|it| {
+            format!("Bearer resource_metadata=\"{it}/.well-known/oauth-protected-resource/mcp\"")
+        });
+        if let (Some(header), Some(Ok(way))) =
+            (response.headers_mut().get_mut("www-authenticate"), way.map(TryInto::try_into))
+        {
+            *header = way;
+        }
+        response
     }
 
     fn sessions_of(&self, agent: &str) -> Arc<AgentSessions> {
@@ -202,11 +238,11 @@ impl AgentSessions {
 }
 
 /// Checks the key again before each frame, so that revoking it ends a stream that stays open.
-fn until_revoked(queries: Queries, key: String, mut body: ResponseBody) -> ResponseBody {
+fn until_revoked(keys: Keys, key: String, mut body: ResponseBody) -> ResponseBody {
     let (frames, mut receiver) = mpsc::channel(1);
     tokio::spawn(async move {
         while let Some(frame) = body.frame().await {
-            let is_valid = matches!(queries.agent_with_key(&key).await, Ok(Some(_)));
+            let is_valid = matches!(keys.holder(&key).await, Ok(Some(_)));
             if !is_valid || frames.send(frame).await.is_err() {
                 break;
             }

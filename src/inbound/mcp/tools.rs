@@ -6,7 +6,7 @@ use rmcp::model::{ErrorCode, ErrorData};
 use serde_json::{Value, json};
 
 use super::{Result, answer, internal_error, own_tools};
-use crate::domain::{Delivery, Object};
+use crate::domain::{Access, Delivery, Object};
 use crate::gate::{
     Answer, Exchange, Gate, GateError, KEY_ARGUMENT, MAX_KEY_CHARS, MAX_REASON_CHARS, OWN_PREFIX,
     REASON_ARGUMENT, Route, ToolRequest,
@@ -27,6 +27,15 @@ pub async fn list(gate: &Gate, agent: &str, is_bound: bool) -> Result<Vec<Value>
 pub fn definition(route: &Route) -> Value {
     let mut tool = route.tool.definition.clone();
     tool["name"] = route.name.as_str().into();
+    // Without this hint, some clients ask their user before every read.
+    if route.variants().iter().all(|it| it.access == Access::Read)
+        && tool["annotations"]["readOnlyHint"].is_null()
+    {
+        if !tool["annotations"].is_object() {
+            tool["annotations"] = json!({});
+        }
+        tool["annotations"]["readOnlyHint"] = true.into();
+    }
     let added = [
         (
             KEY_ARGUMENT,

@@ -1,0 +1,177 @@
+//! Asks a named approver whether a client may act as an agent.
+
+use askama::Template;
+use axum::{
+    extract::RawQuery,
+    http::{StatusCode, header::SET_COOKIE},
+    response::{IntoResponse, Redirect},
+};
+use secrecy::ExposeSecret;
+use url::Url;
+
+use super::OAuthError;
+use crate::config::is_plain_name;
+use crate::domain::{oauth::is_loopback, sentence};
+use crate::inbound::console::{
+    Console, Shared, User,
+    guard::{Form, WAY_BACK_COOKIE},
+    page::{ErrorPage, Shown, render},
+};
+use crate::ledger::Binding;
+
+const CARRIED: [&str; 7] = [
+    "client_id",
+    "redirect_uri",
+    "response_type",
+    "code_challenge",
+    "code_challenge_method",
+    "state",
+    "resource",
+];
+/// A browser keeps no longer cookie than about this.
+const MAX_QUERY_BYTES: usize = 3900;
+
+/// A request whose client is known, and lists its redirect.
+struct Authorization {
+    client: String,
+    vouched_by: Option<String>,
+    redirect: Url,
+    form: Form,
+}
+
+#[derive(Template)]
+#[template(path = "consent.html")]
+struct Consent<'a> {
+    request: &'a Authorization,
+    /// This is `None` on the public page, which only leads on.
+    csrf: Option<String>,
+}
+
+/// Chromium holds a form's every redirect to `form-action`, so a page leads back to the client.
+#[derive(Template)]
+#[template(path = "leaving.html")]
+struct Leaving {
+    address: String,
+}
+
+/// The session's cookie is not sent on the way from another site, so the person goes on by a click.
+pub async fn arrive(console: Shared, RawQuery(query): RawQuery) -> Shown {
+    let request = console.authorization(Form::parse(query.unwrap_or_default().as_bytes())).await?;
+    if let Err(error) = request.check(&console) {
+        return Ok(Redirect::to(&request.refusal(&console, error)).into_response());
+    }
+    let way_back = console.short_cookie(WAY_BACK_COOKIE, &request.query(), 600);
+    Ok(([(SET_COOKIE, way_back)], render(&Consent { request: &request, csrf: None })?)
+        .into_response())
+}
+
+pub async fn ask(console: Shared, user: User) -> Shown {
+    user.decider()?;
+    let request = console.authorization(user.form.clone()).await?;
+    render(&Consent { request: &request, csrf: Some(user.csrf_token()) })
+}
+
+pub async fn answer(console: Shared, user: User) -> Shown {
+    let (by, form) = (user.decider()?, &user.form);
+    let request = console.authorization(Form::parse(form.value("request").as_bytes())).await?;
+    let address = match (request.check(&console), form.get("allow"), form.owned("agent")) {
+        (Err(error), ..) => request.refusal(&console, error),
+        (_, None, _) => {
+            request.refusal(&console, OAuthError("access_denied", "the approver said no"))
+        }
+        (Ok(binding), _, Some(agent)) if is_plain_name(&agent) => {
+            let ruling =
+                console.decisions.consent(by, agent, request.client.clone(), binding).await?;
+            let code = ruling
+                .map_err(|why| ErrorPage::new(StatusCode::FORBIDDEN, sentence(&why.to_string())))?;
+            request.reply(&console, &[("code", code.expose_secret())])
+        }
+        _ => {
+            return Err(invalid(
+                "Go back, and name the agent with up to 64 letters, digits, _ and -.",
+            ));
+        }
+    };
+    Ok((
+        [(SET_COOKIE, console.short_cookie(WAY_BACK_COOKIE, "", 0))],
+        render(&Leaving { address })?,
+    )
+        .into_response())
+}
+
+impl Console {
+    /// These errors are shown here, since nobody may be sent to an address that is not the client's.
+    async fn authorization(&self, form: Form) -> Result<Authorization, ErrorPage> {
+        let clients = self
+            .clients
+            .as_ref()
+            .ok_or_else(|| invalid("Sign-in is off. Set oauth = true under [http]."))?;
+        let found = clients.find(form.value("client_id")).await;
+        let (client, vouched_by) = found.map_err(|why| {
+            invalid(format!("This client cannot sign in, because {why} (invalid_client)."))
+        })?;
+        let redirect = client.redirect(form.value("redirect_uri"));
+        let redirect = redirect.ok_or_else(|| invalid("This client does not list the address that it wants you sent to (invalid_request)."))?;
+        Ok(Authorization { client: client.name(), vouched_by, redirect, form })
+    }
+}
+
+impl Authorization {
+    fn check(&self, console: &Console) -> Result<Binding, OAuthError> {
+        let [client_id, redirect, challenge] = ["client_id", "redirect_uri", "code_challenge"]
+            .map(|it| self.form.value(it).to_owned());
+        if self.form.value("response_type") != "code" {
+            return Err(OAuthError("unsupported_response_type", "ask for a code"));
+        }
+        if challenge.len() != 43 || self.form.value("code_challenge_method") != "S256" {
+            return Err(OAuthError("invalid_request", "PKCE with S256 is required"));
+        }
+        if self.query().len() > MAX_QUERY_BYTES {
+            return Err(OAuthError(
+                "invalid_request",
+                "the parameters may take 3,900 characters in all",
+            ));
+        }
+        console.check_resource(&self.form)?;
+        Ok(Binding {
+            resource: console.resource(),
+            client_id,
+            request: Some((redirect, challenge)),
+        })
+    }
+
+    fn query(&self) -> String {
+        let pairs = self.form.0.iter().filter(|(name, _)| CARRIED.contains(&&**name));
+        url::form_urlencoded::Serializer::new(String::new()).extend_pairs(pairs).finish()
+    }
+
+    /// Where the code will go, in words.
+    fn destination(&self) -> String {
+        match self.redirect.scheme() {
+            "https" => self.redirect.authority().to_owned(),
+            _ if is_loopback(&self.redirect) => {
+                format!("a program on this device ({})", self.redirect.authority())
+            }
+            scheme => format!("the app on this device that opens {scheme}: links"),
+        }
+    }
+
+    fn refusal(&self, console: &Console, OAuthError(code, why): OAuthError) -> String {
+        self.reply(console, &[("error", code), ("error_description", why)])
+    }
+
+    fn reply(&self, console: &Console, fields: &[(&str, &str)]) -> String {
+        let (mut address, state) =
+            (self.redirect.clone(), self.form.0.iter().find(|(name, _)| name == "state"));
+        address
+            .query_pairs_mut()
+            .extend_pairs(fields)
+            .extend_pairs(state)
+            .append_pair("iss", &console.url);
+        address.into()
+    }
+}
+
+fn invalid(text: impl Into<String>) -> ErrorPage {
+    ErrorPage::new(StatusCode::BAD_REQUEST, text)
+}

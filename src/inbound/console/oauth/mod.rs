@@ -1,0 +1,159 @@
+//! Lets hosted clients sign in by OAuth: discovery, registration and tokens. A person's part is in `consent`.
+
+mod clients;
+pub mod consent;
+
+use std::sync::Arc;
+
+use axum::{
+    Router,
+    body::Body,
+    http::{StatusCode, header::CONTENT_TYPE},
+    response::{IntoResponse, Response},
+    routing::{get, post},
+};
+use secrecy::ExposeSecret;
+use serde_json::{Value, json};
+
+pub use self::clients::Clients;
+use super::{
+    Console, Shared,
+    guard::{Form, read_body},
+};
+use crate::domain::oauth::{Client, challenge_of};
+use crate::ledger::{ACCESS_LIFE, Binding, Tokens};
+
+const GRANT_TYPES: [&str; 2] = ["authorization_code", "refresh_token"];
+
+/// An error's code from the standards, and its description.
+struct OAuthError(&'static str, &'static str);
+
+const BUSY: OAuthError =
+    OAuthError("temporarily_unavailable", "too many new clients; try again in a minute");
+
+impl IntoResponse for OAuthError {
+    fn into_response(self) -> Response {
+        let status = match self.0 {
+            "temporarily_unavailable" => StatusCode::TOO_MANY_REQUESTS,
+            "server_error" => StatusCode::SERVICE_UNAVAILABLE,
+            _ => StatusCode::BAD_REQUEST,
+        };
+        as_json(status, &json!({"error": self.0, "error_description": self.1}))
+    }
+}
+
+pub fn routes() -> Router<Arc<Console>> {
+    Router::new()
+        .route("/.well-known/oauth-protected-resource", get(describe_resource))
+        .route("/.well-known/oauth-protected-resource/mcp", get(describe_resource))
+        .route("/.well-known/oauth-authorization-server", get(describe_server))
+        .route("/oauth/authorize", get(consent::arrive))
+        .route("/oauth/register", post(register))
+        .route("/oauth/token", post(token))
+}
+
+async fn describe_resource(console: Shared) -> Response {
+    let resource = json!({
+        "resource": console.resource(),
+        "resource_name": "Countersign",
+        "authorization_servers": [console.url],
+        "bearer_methods_supported": ["header"],
+    });
+    as_json(StatusCode::OK, &resource)
+}
+
+async fn describe_server(console: Shared) -> Response {
+    let url = &console.url;
+    let server = json!({
+        "issuer": url,
+        "authorization_endpoint": format!("{url}/oauth/authorize"),
+        "token_endpoint": format!("{url}/oauth/token"),
+        "registration_endpoint": format!("{url}/oauth/register"),
+        "response_types_supported": ["code"],
+        "grant_types_supported": GRANT_TYPES,
+        "code_challenge_methods_supported": ["S256"],
+        "token_endpoint_auth_methods_supported": ["none"],
+        "client_id_metadata_document_supported": true,
+        "authorization_response_iss_parameter_supported": true,
+    });
+    as_json(StatusCode::OK, &server)
+}
+
+async fn register(console: Shared, body: Body) -> Result<Response, OAuthError> {
+    if !console.clients.as_ref().is_some_and(Clients::admit_another) {
+        return Err(BUSY);
+    }
+    let client: Option<Client> =
+        read_body(body).await.and_then(|it| serde_json::from_slice(&it).ok());
+    let client = client
+        .ok_or(OAuthError("invalid_client_metadata", "send a JSON object of up to 16 KiB"))?;
+    let mut registered = json!(client);
+    registered["client_id"] =
+        client.id().map_err(|why| OAuthError("invalid_redirect_uri", why))?.into();
+    registered["client_name"] = client.name().into();
+    registered["token_endpoint_auth_method"] = "none".into();
+    (registered["grant_types"], registered["response_types"]) =
+        (json!(GRANT_TYPES), json!(["code"]));
+    Ok(as_json(StatusCode::CREATED, &registered))
+}
+
+async fn token(console: Shared, body: Body) -> Result<Response, OAuthError> {
+    let form = Form::read(body)
+        .await
+        .map_err(|_| OAuthError("invalid_request", "send a form of up to 16 KiB"))?;
+    let needed = |name| {
+        form.owned(name)
+            .ok_or(OAuthError("invalid_request", "a parameter of this grant is missing"))
+    };
+    console.check_resource(&form)?;
+    let (secret, request) = match &*needed("grant_type")? {
+        "authorization_code" => (
+            needed("code")?,
+            Some((needed("redirect_uri")?, challenge_of(&needed("code_verifier")?))),
+        ),
+        "refresh_token" => (needed("refresh_token")?, None),
+        _ => {
+            return Err(OAuthError(
+                "unsupported_grant_type",
+                "use authorization_code or refresh_token",
+            ));
+        }
+    };
+    let binding =
+        Binding { resource: console.resource(), client_id: needed("client_id")?, request };
+    let exchanged = console.decisions.exchange(&secret, binding).await;
+    let Tokens { access, refresh } =
+        exchanged.map_err(|_| OAuthError("server_error", "the ledger cannot be used now"))?.ok_or(
+            OAuthError("invalid_grant", "it is wrong, used, expired or revoked; sign in again"),
+        )?;
+    let tokens = json!({
+        "access_token": access.expose_secret(),
+        "token_type": "Bearer",
+        "expires_in": ACCESS_LIFE.0.as_secs(),
+        "refresh_token": refresh.expose_secret(),
+    });
+    Ok(as_json(StatusCode::OK, &tokens))
+}
+
+impl Console {
+    fn resource(&self) -> String {
+        format!("{}/mcp", self.url)
+    }
+
+    /// Some clients name no resource. Their tokens are bound to ours all the same.
+    fn check_resource(&self, form: &Form) -> Result<(), OAuthError> {
+        let is_ours = |asked: &str| {
+            [&self.resource(), &self.url]
+                .iter()
+                .any(|it| it.eq_ignore_ascii_case(asked.trim_end_matches('/')))
+        };
+        form.all("resource")
+            .all(is_ours)
+            .then_some(())
+            .ok_or(OAuthError("invalid_target", "this server gives tokens only for its own /mcp"))
+    }
+}
+
+fn as_json(status: StatusCode, body: &Value) -> Response {
+    (status, [(CONTENT_TYPE, "application/json")], body.to_string()).into_response()
+}
