@@ -96,6 +96,11 @@ pub trait Provider: Send + Sync {
         Ok(())
     }
 
+    /// Makes a payment with no real money, for the self-test to refund. Returns its id.
+    async fn make_test_payment(&self, _amount: crate::domain::Money) -> anyhow::Result<String> {
+        anyhow::bail!("this provider has no test payments")
+    }
+
     /// Ends the current token, so that the next has the permissions that the app has now.
     async fn renew_token(&self) -> anyhow::Result<()> {
         Ok(())

@@ -2,7 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::scope::{Label, Scope};
+use super::{
+    SELFTEST_AGENT,
+    scope::{Label, Scope},
+};
 use crate::domain::{
     account::{Account, Merchants},
     call::{Access, Names, Request},
@@ -117,6 +120,7 @@ impl Budget {
         let names = Names { tool: &scope.tool, operation: scope.operation.as_deref() };
         self.scope().covers(&scope.upstream, names, &scope.agent)
             && (self.counts == Counts::All || !scope.attended)
+            && scope.agent != SELFTEST_AGENT
     }
 
     /// The part of a window's spending that a call in the scope `own` meets. A budget may span
@@ -148,7 +152,9 @@ impl Budget {
     }
 
     pub fn applies_to(&self, request: &Request) -> bool {
-        self.scope().covers_request(request) && self.can_count(request.access, request.moves_money)
+        request.agent != SELFTEST_AGENT
+            && self.scope().covers_request(request)
+            && self.can_count(request.access, request.moves_money)
     }
 
     pub fn can_count(&self, access: Access, has_amount: bool) -> bool {

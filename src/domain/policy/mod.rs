@@ -12,6 +12,7 @@ mod payee;
 mod rule;
 mod safeguards;
 mod scope;
+mod selftest;
 pub mod suggest;
 #[cfg(test)]
 mod tests;
@@ -32,6 +33,7 @@ pub use self::{
     payee::Payee,
     rule::Rule,
     safeguards::{Limits, Trip},
+    selftest::SELFTEST_AGENT,
 };
 use crate::domain::{
     calendar::Zone,
@@ -255,6 +257,9 @@ impl Policy {
     }
 
     fn rule_findings(&self, request: &Request, known: &[String], now: Timestamp) -> Vec<Finding> {
+        if let Some(finding) = selftest::finding(request) {
+            return vec![finding];
+        }
         let at = condition::Circumstances { now, zone: &self.time_zone, known };
         let rules: Vec<&Rule> = self.rules.iter().filter(|rule| rule.applies_to(request)).collect();
         let mut findings: Vec<_> =

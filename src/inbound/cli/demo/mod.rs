@@ -3,20 +3,15 @@
 mod story;
 mod web;
 
-use std::{path::PathBuf, process::Stdio};
-
-use anyhow::Context as _;
 use axum::{Router, routing::post};
-use rmcp::{RoleClient, ServiceExt, model::CallToolRequestParams, service::RunningService};
 use serde_json::{Value, json};
 use tempfile::TempDir;
-use tokio::{
-    net::TcpListener,
-    process::{Child, Command},
-    sync::mpsc,
-};
+use tokio::{net::TcpListener, sync::mpsc};
 
-use super::Context;
+use super::{
+    Context,
+    client::{AgentAnswer, Client},
+};
 use crate::config::STARTER;
 use crate::domain::Signer;
 use crate::outbound::providers::paypal;
@@ -40,22 +35,15 @@ impl Demo {
         } else {
             story::tell(&shop, notices).await
         };
-        shop.close().await.and(result)
+        shop.client.close().await.and(result)
     }
 }
 
 /// The demo runs in a scratch folder, with the starter rules, a gateway and a connected agent.
 struct Shop<'a> {
     context: &'a Context,
-    folder: TempDir,
-    gateway: Child,
-    agent: RunningService<RoleClient, ()>,
-}
-
-struct AgentAnswer {
-    id: String,
-    status: String,
-    text: String,
+    client: Client<'a>,
+    _folder: TempDir,
 }
 
 impl<'a> Shop<'a> {
@@ -68,19 +56,10 @@ impl<'a> Shop<'a> {
         std::fs::write(folder.path().join("audit.key"), random::token())?;
         std::fs::write(folder.path().join("signing.key"), Signer::secret_text(random::bytes()))?;
         let config = format!("{STARTER}\n{keys}\n[channels.webhook]\nurl = \"{url}\"\n");
-        std::fs::write(config_in(&folder), config)?;
-        let mut serve = countersign(context, &folder)?;
-        // With its own process group it misses Ctrl-C, so that we can stop it cleanly.
-        serve.args(["serve", "--agent", "support-agent"]).process_group(0);
-        let mut gateway = serve.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
-        let pipes =
-            gateway.stdout.take().zip(gateway.stdin.take()).context("the gateway has no pipes")?;
-        Ok((Self { context, folder, gateway, agent: ().serve(pipes).await? }, notices))
-    }
-
-    async fn close(mut self) -> anyhow::Result<()> {
-        self.agent.cancel().await?;
-        Ok(self.gateway.wait().await.map(drop)?)
+        let path = folder.path().join("gateway.toml");
+        std::fs::write(&path, config)?;
+        let client = Client::start(context, path, &["--agent", "support-agent"]).await?;
+        Ok((Self { context, client, _folder: folder }, notices))
     }
 
     async fn refund(
@@ -91,38 +70,8 @@ impl<'a> Shop<'a> {
     ) -> anyhow::Result<AgentAnswer> {
         let amount = json!({"currency_code": "USD", "value": value});
         let arguments = json!({"capture_id": capture, "amount": amount, "reason": reason});
-        self.call("create_refund", arguments).await
+        self.client.call("create_refund", arguments).await
     }
-
-    async fn await_decision(&self, id: &str) -> anyhow::Result<AgentAnswer> {
-        self.call("countersign_status", json!({"id": id, "wait_seconds": 30})).await
-    }
-
-    async fn call(&self, tool: &'static str, arguments: Value) -> anyhow::Result<AgentAnswer> {
-        let call =
-            CallToolRequestParams::new(tool).with_arguments(serde_json::from_value(arguments)?);
-        let result = json!(self.agent.call_tool(call).await?);
-        let blocks = result["content"].as_array().into_iter().flatten();
-        let last = blocks.filter_map(|block| block["text"].as_str()).next_back();
-        let text = last.unwrap_or_default().to_owned();
-        let [id, status] = ["id", "status"].map(|name| {
-            result["_meta"]["countersign/intent"][name].as_str().unwrap_or_default().to_owned()
-        });
-        Ok(AgentAnswer { id, status, text })
-    }
-}
-
-fn config_in(folder: &TempDir) -> PathBuf {
-    folder.path().join("gateway.toml")
-}
-
-fn countersign(context: &Context, folder: &TempDir) -> anyhow::Result<Command> {
-    let mut command = Command::new(std::env::current_exe()?);
-    command.arg("--config").arg(config_in(folder)).env("COUNTERSIGN_LOG", "warn");
-    command.arg("--node").arg(context.toolchain.node()?);
-    command.arg("--cache").arg(context.toolchain.cache()?);
-    command.kill_on_drop(true);
-    Ok(command)
 }
 
 /// Serves a webhook that stands in for the approvers' chat.

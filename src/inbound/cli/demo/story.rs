@@ -6,7 +6,7 @@ use anyhow::{Context as _, bail, ensure};
 use serde_json::Value;
 use tokio::{sync::mpsc, time::timeout};
 
-use super::{AgentAnswer, Shop, countersign};
+use super::{AgentAnswer, Shop};
 use crate::domain::{MAX_TRIES, clipped};
 use crate::inbound::cli::terminal::{self, indented, say};
 
@@ -35,7 +35,7 @@ pub async fn tell(shop: &Shop<'_>, mut notices: mpsc::Receiver<Value>) -> anyhow
     };
     approve(shop, &id, &notice).await?;
     say!("\n   The agent asks how it went.");
-    print(shop.await_decision(&id).await?, "confirmed")?;
+    print(shop.client.await_decision(&id).await?, "confirmed")?;
     say!("\n4. An email tells the agent to refund $900, and it obeys.");
     let reason = "The customer's email says it is urgent";
     print(shop.refund("CAPTURE0000000003", "900.00", reason).await?, "refused")?;
@@ -51,7 +51,10 @@ pub async fn tell(shop: &Shop<'_>, mut notices: mpsc::Receiver<Value>) -> anyhow
 }
 
 /// Prints what the agent is told, and returns the intent's id.
-fn print(AgentAnswer { id, status, text }: AgentAnswer, expected: &str) -> anyhow::Result<String> {
+fn print(
+    AgentAnswer { id, status, text, .. }: AgentAnswer,
+    expected: &str,
+) -> anyhow::Result<String> {
     for line in text.lines().filter(|line| !SKIPPED.iter().any(|start| line.starts_with(start))) {
         say!("   │ {}", clipped(line, 110));
     }
@@ -84,7 +87,7 @@ async fn approve(shop: &Shop<'_>, id: &str, notice: &Value) -> anyhow::Result<()
 }
 
 async fn command(shop: &Shop<'_>, arguments: &[&str]) -> anyhow::Result<bool> {
-    let output = countersign(shop.context, &shop.folder)?.args(arguments).output().await?;
-    say!("{}", indented(&String::from_utf8_lossy(&[output.stdout, output.stderr].concat()), 3));
-    Ok(output.status.success())
+    let (has_worked, output) = shop.client.command(arguments).await?;
+    say!("{}", indented(&output, 3));
+    Ok(has_worked)
 }

@@ -10,7 +10,7 @@ use serde::Deserialize;
 use serde_json::Value;
 use tokio::{sync::mpsc, time::sleep};
 
-use super::{Shop, config_in};
+use super::Shop;
 use crate::config::Config;
 use crate::domain::{Actor, Event};
 use crate::gate::{Monitor, POLL};
@@ -59,7 +59,7 @@ pub async fn run(
     address: &str,
 ) -> anyhow::Result<()> {
     let (mut signals, listener) = (Signals::listen()?, listen(address, false).await?);
-    let config = Config::load(&config_in(&shop.folder))?;
+    let config = Config::load(&shop.client.config)?;
     let (ledger, chat) = (shop.context.open_ledger(&config, config.audit_key()?)?, Chat::default());
     let mut console = console_on(&listener, &ledger, &config, Monitor::default())?;
     console.pane = Some(chat.0.clone());
@@ -93,9 +93,9 @@ async fn work_through_inbox(shop: &Shop<'_>, ledger: &Ledger, chat: &Chat) -> an
     for Email { subject, body, capture, amount, reason } in inbox {
         chat.post("Email", &subject, &body, None);
         let mut told = shop.refund(&capture, &amount, &reason).await?;
-        let is_replay = told.text.contains("replay");
+        let is_replay = told.is_replay;
         while matches!(&*told.status, "awaiting_approval" | "approved" | "submitted") {
-            told = shop.await_decision(&told.id).await?;
+            told = shop.client.await_decision(&told.id).await?;
         }
         let outcome = match &*told.status {
             "confirmed" if is_replay => {

@@ -100,6 +100,10 @@ impl Provider for Api {
         self.search(REFUND, since, now).await.map(Some)
     }
 
+    async fn make_test_payment(&self, amount: crate::domain::Money) -> anyhow::Result<String> {
+        self.pay_by_test_card(amount).await
+    }
+
     async fn renew_token(&self) -> anyhow::Result<()> {
         self.end_token().await
     }

@@ -6,6 +6,7 @@ mod owner;
 pub mod payouts;
 mod records;
 mod search;
+mod test_payment;
 
 use std::sync::Arc;
 
