@@ -7,13 +7,13 @@ use futures_util::FutureExt;
 use tokio::time::sleep;
 
 use crate::config::{Config, ConfigError};
-use crate::domain::{Draft, sha256};
+use crate::domain::{Draft, Problem, policy::SELFTEST_AGENT, sha256};
 use crate::gate::{Gate, Setup};
 use crate::inbound::{
     cli::{
         Cli, Command, Context, Serve,
         arguments::DEFAULT_AGENT,
-        init, keys,
+        keys,
         service::{Signals, console_on, listen},
         terminal::{self, say},
         usage_error,
@@ -69,7 +69,8 @@ pub fn main() -> ExitCode {
 async fn run(command: Command, context: &Context) -> anyhow::Result<()> {
     match command {
         Command::Demo(demo) => demo.run(context).await,
-        Command::Init { dir } => init::run(context, &dir).await,
+        Command::Init(init) => init.run(context).await,
+        Command::Selftest(selftest) => selftest.run(context).await,
         Command::Check(check) => check.run(context).await,
         Command::Serve(options) => serve(options, context).await,
         Command::Worker => worker(context).await,
@@ -109,7 +110,9 @@ async fn run(command: Command, context: &Context) -> anyhow::Result<()> {
 
 async fn serve(options: Serve, context: &Context) -> anyhow::Result<()> {
     let Some(address) = &options.http else {
-        let agent = options.agent.unwrap_or_else(|| DEFAULT_AGENT.to_owned());
+        let agent = options.agent.unwrap_or_else(|| {
+            if options.selftest { SELFTEST_AGENT } else { DEFAULT_AGENT }.to_owned()
+        });
         return run_gateway(context, Some(agent.clone()), async |server, _, _, _| {
             server.serve_stdio(KeyHolder { agent, customer: options.customer }).await
         })
@@ -124,6 +127,13 @@ async fn serve(options: Serve, context: &Context) -> anyhow::Result<()> {
     run_gateway(context, options.agent.clone(), async |server, gate, ledger, config| {
         let (address, table) = (listener.local_addr()?, &config.http);
         let metrics_token = config.metrics_token()?;
+        if table.oauth && table.url.is_none() && !address.ip().is_loopback() {
+            let problem = Problem::new(
+                "clients must be told where to sign in",
+                "set url under [http] to the gateway's public address",
+            );
+            return Err(config.source.error_at(&["http", "oauth"], &problem).into());
+        }
         let console = console_on(&listener, ledger, config, gate.monitor.clone())?.open().await?;
         let hosts = Hosts::new(address, table);
         // Agents' open requests leave an eighth of the connections for the console and the probes.
@@ -133,6 +143,7 @@ async fn serve(options: Serve, context: &Context) -> anyhow::Result<()> {
             hosts.clone(),
             &table.origins,
             connection_limit() / 8 * 7,
+            table.oauth.then(|| table.origin(address)),
         );
         say!("http://{address}/mcp");
         tracing::info!("the console is at /console; `countersign console --link` prints a way in");

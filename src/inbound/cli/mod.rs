@@ -5,6 +5,7 @@ pub mod arguments;
 pub mod books;
 mod bundle;
 pub mod check;
+mod client;
 pub mod console;
 pub mod decide;
 pub mod demo;
@@ -17,10 +18,12 @@ pub mod pin;
 pub mod policy;
 mod progress;
 pub mod reconcile;
+pub mod selftest;
 pub mod service;
 pub mod show;
 pub mod simulate;
 pub mod terminal;
+mod upgrade;
 pub mod upkeep;
 pub mod verify;
 
@@ -78,11 +81,10 @@ pub struct Context {
 pub enum Command {
     /// Watch refunds pass, wait and be refused, on the simulator, in a scratch folder
     Demo(demo::Demo),
-    /// Write a gateway.toml, install PayPal's server, and print how to connect an agent
-    Init {
-        #[arg(default_value = ".")]
-        dir: PathBuf,
-    },
+    /// Write a gateway.toml, install PayPal's server, and connect a client
+    Init(init::Init),
+    /// Prove this set-up end to end, on the simulator or the sandbox
+    Selftest(selftest::Selftest),
     /// Validate the configuration, start the upstreams, and show what happens to each tool
     Check(check::Check),
     /// Serve an agent over standard input and output, or agents over HTTP
@@ -160,6 +162,9 @@ pub struct Serve {
     /// Serve Streamable HTTP at /mcp, and the console, on this address, such as 127.0.0.1:8700
     #[arg(long, value_name = "ADDR")]
     pub http: Option<String>,
+    /// Serve the self-test's own agent, which can make only small refunds, and never live
+    #[arg(long, hide = true, conflicts_with_all = ["agent", "http"])]
+    pub selftest: bool,
 }
 
 impl Context {

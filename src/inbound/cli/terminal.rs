@@ -54,6 +54,18 @@ pub async fn ask(question: &str) -> anyhow::Result<Option<String>> {
     tokio::task::spawn_blocking(read).await?
 }
 
+/// Asks without showing what is typed.
+pub async fn ask_secret(question: &str) -> anyhow::Result<String> {
+    use rustix::termios::{LocalModes, OptionalActions, tcgetattr, tcsetattr};
+    let shown = tcgetattr(io::stdin())?;
+    let mut hidden = shown.clone();
+    hidden.local_modes = (hidden.local_modes - LocalModes::ECHO) | LocalModes::ECHONL;
+    tcsetattr(io::stdin(), OptionalActions::Now, &hidden)?;
+    let typed = ask(question).await;
+    tcsetattr(io::stdin(), OptionalActions::Now, &shown)?;
+    typed?.filter(|it| !it.is_empty()).ok_or_else(|| anyhow::anyhow!("nothing was typed"))
+}
+
 pub async fn confirm(question: &str) -> anyhow::Result<bool> {
     let answer = ask(&format!("{question} Type yes:")).await?;
     Ok(answer.is_some_and(|answer| answer.eq_ignore_ascii_case("yes")))

@@ -1,10 +1,19 @@
-//! `init` writes a first configuration, and prints how to connect an agent to it.
+//! `init` writes a first configuration, and connects a client to it.
 
-use std::{fs, io::Write, path::Path};
+mod client_file;
+mod clients;
+mod questions;
+
+use std::{
+    fs,
+    io::Write,
+    path::{Path, PathBuf},
+};
 
 use anyhow::Context as _;
 use serde_json::json;
 
+use self::{client_file::Server, clients::ClientName};
 use super::{
     Context,
     terminal::{indented, say},
@@ -12,35 +21,109 @@ use super::{
 use crate::config::STARTER;
 use crate::outbound::providers::paypal;
 
-pub async fn run(context: &Context, dir: &Path) -> anyhow::Result<()> {
-    let node = context.toolchain.node()?;
-    fs::create_dir_all(dir).with_context(|| format!("cannot create {}", dir.display()))?;
-    let path = fs::canonicalize(dir)?.join("gateway.toml");
-    if path.exists() {
-        say!("Kept {}, which was already there.", path.display());
-    } else {
-        let written =
-            fs::File::create_new(&path).and_then(|mut file| file.write_all(STARTER.as_bytes()));
-        written.with_context(|| format!("cannot write {}", path.display()))?;
-        say!("Wrote {}. It uses the PayPal simulator, so no account is needed.", path.display());
-    }
-    say!("PayPal's server is in {}.", context.toolchain.install(&paypal::PACKAGE).await?.display());
+#[derive(clap::Args)]
+pub struct Init {
+    /// The folder for gateway.toml and the ledger
+    #[arg(default_value = ".")]
+    dir: PathBuf,
+    /// Put the gateway in this client's configuration, in place of PayPal's server
+    #[arg(long, ignore_case = true)]
+    client: Option<ClientName>,
+    /// Show what would change, and write nothing
+    #[arg(long, conflicts_with = "ask")]
+    dry_run: bool,
+    /// Ask for the environment and the chat's tokens, check them, and store them as key files
+    #[arg(long)]
+    ask: bool,
+}
 
-    // Desktop clients start programs in another folder and with no PATH, so every path is absolute.
-    let text = |path: &Path| path.display().to_string();
-    let (program, config) = (text(&std::env::current_exe()?), text(&path));
-    let (node, cache) = (text(&node), text(&context.toolchain.cache()?));
-    let arguments = ["--config", &config, "--node", &node, "--cache", &cache, "serve"];
-    let words = shlex::try_join(std::iter::once(&*program).chain(arguments))?;
-    let servers = json!({"mcpServers": {"paypal": {"command": program, "args": arguments}}});
-    let command = format!("countersign --config {}", shlex::try_quote(&config)?);
+impl Init {
+    pub async fn run(self, context: &Context) -> anyhow::Result<()> {
+        let node = context.toolchain.node()?;
+        let path = self.write_configuration()?;
+        if !self.dry_run {
+            say!(
+                "PayPal's server is in {}.",
+                context.toolchain.install(&paypal::PACKAGE).await?.display()
+            );
+        }
+        if self.ask {
+            questions::ask(&path).await?;
+        }
+        // Desktop clients start programs in another folder and with no PATH, so every path is absolute.
+        let text = |path: &Path| path.display().to_string();
+        let (config, cache) = (text(&path), text(&context.toolchain.cache()?));
+        let args = ["--config", &config, "--node", &text(&node), "--cache", &cache, "serve"]
+            .map(str::to_owned)
+            .into();
+        let server = Server { command: text(&lasting_program(self.dry_run)?), args };
+        match self.client {
+            Some(client) => client
+                .connect(&server, self.dry_run)
+                .or_else(|error| print_lines(&server).and(Err(error)))?,
+            None => print_lines(&server)?,
+        }
+        if self.dry_run {
+            return Ok(());
+        }
+        let command = format!("countersign --config {}", shlex::try_quote(&config)?);
+        say!("\nThen try this prompt, which fits the simulator:\n");
+        say!("  Look up PayPal order ORDER000000000002. Refund 15.00 USD of it for late delivery,");
+        say!("  then 80.00 USD for a damaged part.");
+        say!("\nThe first refund passes, and the second waits for you:\n");
+        say!("  {command} pending\n  {command} approve ID");
+        say!("\nTo prove the whole set-up first: {command} selftest");
+        Ok(())
+    }
+
+    fn write_configuration(&self) -> anyhow::Result<PathBuf> {
+        if !self.dry_run {
+            fs::create_dir_all(&self.dir)
+                .with_context(|| format!("cannot create {}", self.dir.display()))?;
+        }
+        let path = fs::canonicalize(&self.dir)
+            .or_else(|_| std::path::absolute(&self.dir))?
+            .join("gateway.toml");
+        if path.exists() {
+            say!("Kept {}, which was already there.", path.display());
+        } else if self.dry_run {
+            say!("Would write {}.", path.display());
+        } else {
+            let written =
+                fs::File::create_new(&path).and_then(|mut file| file.write_all(STARTER.as_bytes()));
+            written.with_context(|| format!("cannot write {}", path.display()))?;
+            say!(
+                "Wrote {}. It uses the PayPal simulator, so no account is needed.",
+                path.display()
+            );
+        }
+        Ok(path)
+    }
+}
+
+/// npx runs us from a cache that it may empty, so a client is then given a copy.
+fn lasting_program(is_dry_run: bool) -> anyhow::Result<PathBuf> {
+    let program = std::env::current_exe()?;
+    let folder = dirs::data_local_dir().filter(|_| program.iter().any(|it| it == "_npx"));
+    let Some(folder) = folder.map(|it| it.join("countersign")) else { return Ok(program) };
+    let copy = folder.join("countersign");
+    if !is_dry_run {
+        fs::create_dir_all(&folder)?;
+        let draft = tempfile::NamedTempFile::new_in(&folder)?.into_temp_path();
+        fs::copy(&program, &draft)?;
+        draft.persist(&copy)?;
+    }
+    Ok(copy)
+}
+
+fn print_lines(server: &Server) -> anyhow::Result<()> {
+    let words =
+        shlex::try_join(std::iter::once(&server.command).chain(&server.args).map(String::as_str))?;
     say!("\nClaude Code: run\n\n  claude mcp add paypal -- {words}");
     say!("\nClaude Desktop (claude_desktop_config.json) and Cursor (~/.cursor/mcp.json): add\n");
-    say!("{}", indented(&serde_json::to_string_pretty(&servers)?, 2));
-    say!("\nThen try this prompt:\n");
-    say!("  Look up PayPal order ORDER000000000002. Refund 15.00 USD of it for late delivery,");
-    say!("  then 80.00 USD for a damaged part.");
-    say!("\nThe first refund passes, and the second waits for you:\n");
-    say!("  {command} pending\n  {command} approve ID");
+    say!(
+        "{}",
+        indented(&serde_json::to_string_pretty(&json!({"mcpServers": {"paypal": server}}))?, 2)
+    );
     Ok(())
 }
