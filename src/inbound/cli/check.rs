@@ -11,12 +11,14 @@ use super::{
     Context,
     arguments::{DEFAULT_AGENT, agent_name},
     terminal::{json_line, say},
+    upgrade::{MIGRATION_NOTE, new_keys_note, rotation_note},
 };
 use crate::config::{Config, ConfigError};
 use crate::domain::{
     Access, CheckpointSigner, Part, PartKind, Period, Policy, Problem, ToolTraits, quoted,
 };
 use crate::gate::{Channel, ConfigMismatch, Directory, Health, Monitor, Route};
+use crate::ledger::{Ledger, Location};
 use crate::outbound::{channels, providers::Plan, upstream::Children};
 
 const CHANNEL_CHECK: Duration = Duration::from_secs(30);
@@ -90,13 +92,28 @@ impl Check {
         config.metrics_token()?;
         let notes = notes(&config, key.is_some(), config.checkpoint_signer()?);
         let mut report = Report { notes, ..Report::default() };
-        let ledger = context.open_ledger(&config, key)?;
-        ledger.probe().await?;
+        let (location, scratch) = (config.location()?, tempfile::tempdir()?);
+        let older = tokio::task::spawn_blocking({
+            let location = location.clone();
+            move || location.policies_in_older_format()
+        });
+        let older = older.await??;
+        // Running gateways of the older version must go on, so the trials then use an empty ledger.
+        let location =
+            if older.is_some() { Location::File(scratch.path().join("ledger")) } else { location };
+        let (ledger, _thread) = Ledger::open(location, key, config.policy.clone())?;
         let monitor = Monitor::default();
-        monitor.report(PartKind::Ledger, "", Ok(()));
         monitor.report(PartKind::Configuration, "", Ok(()));
-
-        report.notes.extend(rotation_note(&ledger.queries.entries_with_file_text().await?));
+        match &older {
+            Some(policies) => report
+                .notes
+                .extend([MIGRATION_NOTE.to_owned()].into_iter().chain(rotation_note(policies))),
+            None => {
+                ledger.probe().await?;
+                monitor.report(PartKind::Ledger, "", Ok(()));
+                report.notes.extend(rotation_note(&ledger.queries.entries_with_file_text().await?));
+            }
+        }
         let plans = Plan::all(&config, &context.toolchain, &ledger)?;
         for (settings, provider) in plans.iter().filter_map(Plan::provider) {
             let checked = async {
@@ -113,7 +130,11 @@ impl Check {
         for channel in channels {
             report.add(&monitor, PartKind::Outbox, channel.name(), try_channel(channel).await);
         }
-        report.health = monitor.all_parts(&ledger.queries).await?;
+        report.health = if older.is_some() {
+            monitor.parts()
+        } else {
+            monitor.all_parts(&ledger.queries).await?
+        };
         report.notes.extend(directory.left_out.clone());
         for route in &directory.routes {
             report.tools.extend(rows(&config.policy, &self.agent, route));
@@ -199,6 +220,10 @@ fn notes(config: &Config, has_key: bool, signing: Option<CheckpointSigner>) -> V
         [] => "There is no channel: `approve` asks on the terminal, which does not stop an agent that has a shell.".to_owned(),
         channels => format!("Approvers are reached through: {}.", channels.join(", ")),
     });
+    if config.http.oauth && config.policy.bots.is_empty() {
+        notes.push("No client can sign in by OAuth yet: consent takes a named approver, and so a Slack or Discord bot.".to_owned());
+    }
+    notes.extend(new_keys_note(config));
     let is_bundled = |it: &&crate::config::UpstreamConfig| {
         it.profile.provider.as_deref() == Some("paypal") && it.table.command.is_none()
     };
@@ -218,14 +243,6 @@ fn notes(config: &Config, has_key: bool, signing: Option<CheckpointSigner>) -> V
         ));
     }
     notes
-}
-
-fn rotation_note(entries: &[i64]) -> Option<String> {
-    let (first, count) = (entries.first()?, entries.len());
-    Some(format!(
-        "An earlier version put the whole text of gateway.toml into the audit log (entries: {count}, from number {first}). \
-         If a secret was ever written in that file, even in a comment, rotate it. `countersign log --event policy --json` shows them."
-    ))
 }
 
 fn print(config: &Config, report: &Report, began: Timestamp) -> anyhow::Result<()> {

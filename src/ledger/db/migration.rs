@@ -46,6 +46,10 @@ pub fn migrate(store: &mut dyn Store) -> Result<()> {
     store.execute_script("COMMIT")
 }
 
+pub fn is_older(store: &mut dyn Store) -> bool {
+    format_of(store).is_ok_and(|format| format < FORMAT)
+}
+
 fn format_of(store: &mut dyn Store) -> Result<i64> {
     match store.query("SELECT version FROM schema_version", &[])?.first().map(|row| row.int(0)) {
         Some(Ok(version @ 1..=FORMAT)) => Ok(version),

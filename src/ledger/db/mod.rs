@@ -42,13 +42,32 @@ impl Location {
         self.open()?.tidy()
     }
 
+    /// If opening it would migrate the ledger, this returns the entries that hold a policy. It changes nothing.
+    pub fn policies_in_older_format(&self) -> Result<Option<Vec<i64>>> {
+        let mut store = self.connect()?;
+        // Whatever else is wrong with the ledger shows when it is opened.
+        if !migration::is_older(store.as_mut()) {
+            return Ok(None);
+        }
+        store
+            .query("SELECT seq FROM policies ORDER BY seq", &[])?
+            .iter()
+            .map(|row| row.int(0))
+            .collect::<Result<_>>()
+            .map(Some)
+    }
+
     /// Blocks, as every use of a store does. An empty database gets the schema.
     pub(super) fn open(&self) -> Result<Box<dyn Store>> {
-        let mut store: Box<dyn Store> = match self {
+        let mut store = self.connect()?;
+        migrate(store.as_mut()).map(|()| store)
+    }
+
+    fn connect(&self) -> Result<Box<dyn Store>> {
+        Ok(match self {
             Self::File(path) => Box::new(Sqlite::open(path)?),
             Self::Postgres(server) => Box::new(postgres::Postgres::connect(Server::clone(server))?),
-        };
-        migrate(store.as_mut()).map(|()| store)
+        })
     }
 }
 
