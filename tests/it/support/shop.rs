@@ -20,7 +20,7 @@ refuse_above = "500.00 USD"
 "#;
 
 /// `COUNTERSIGN_BINARY` points the tests at another build.
-static BINARY: LazyLock<String> = LazyLock::new(|| {
+pub static BINARY: LazyLock<String> = LazyLock::new(|| {
     std::env::var("COUNTERSIGN_BINARY").unwrap_or(env!("CARGO_BIN_EXE_countersign").into())
 });
 pub const CACHE: &str = concat!(env!("CARGO_TARGET_TMPDIR"), "/cache");

@@ -1,0 +1,16 @@
+#!/bin/sh
+# Starts the gateway from an unpacked bundle. Its argument is the shop's folder.
+set -eu
+program="$(dirname "$0")/countersign"
+folder="${1:?name the folder for gateway.toml and the ledger}"
+
+# Claude Desktop can drop the execute bit, and passes on a short PATH.
+[ -x "$program" ] || chmod u+x "$program"
+PATH="$PATH:/opt/homebrew/bin:/usr/local/bin:${HOME:-}/.volta/bin"
+for bin in "${HOME:-}"/.nvm/versions/node/v[2-9][0-9]*/bin; do
+    PATH="$PATH:$bin"
+done
+export PATH
+
+[ -e "$folder/gateway.toml" ] || "$program" init "$folder" >&2 </dev/null
+exec "$program" --config "$folder/gateway.toml" serve

@@ -1,0 +1,57 @@
+//! The release files, used outside the checkout with no Rust on PATH.
+
+use std::path::Path;
+
+use tokio::process::Command;
+
+use crate::support::*;
+
+/// A command that finds Node and the system's own programs, and nothing of Rust's.
+fn bare(folder: &Path, program: &str) -> Command {
+    let path = std::env::var_os("PATH").unwrap();
+    let without_rust = std::env::split_paths(&path)
+        .filter(|it| !it.join("cargo").exists() && !it.join("rustc").exists());
+    let mut command = Command::new(program);
+    command.env_clear().env("PATH", std::env::join_paths(without_rust).unwrap());
+    command
+        .env("HOME", folder)
+        .env("COUNTERSIGN_CACHE", CACHE)
+        .current_dir(folder)
+        .kill_on_drop(true);
+    command
+}
+
+#[tokio::test]
+#[ignore = "packs the binary three times, which takes half a minute"]
+async fn the_archive_the_npm_package_and_the_bundle_each_run() {
+    let (shop, root) = (Shop::with("").await, env!("CARGO_MANIFEST_DIR"));
+    let (here, mcpb) = (shop.path(""), script("../../node_modules/.bin/mcpb"));
+    let mut build = Command::new(format!("{root}/release/build"));
+    let sums =
+        Ran::of(build.arg(shop.path("dist")).env("COUNTERSIGN_BINARY", &*BINARY)).await.ok().out;
+    let name = sums.split_whitespace().find_map(|it| it.strip_suffix(".tar.gz")).unwrap();
+    let shell = async |line: &str| Ran::of(bare(&here, "sh").args(["-ec", line])).await.ok();
+    shell(&format!("cd dist; shasum -a 256 -c {name}.sha256; tar -xzf {name}.tar.gz")).await;
+
+    for (folder, program) in [
+        ("a", format!("dist/{name}/countersign")),
+        ("b", format!("npx --offline --yes ./dist/{name}.npm.tgz")),
+    ] {
+        shell(&format!("{program} demo")).await.says("The log verifies");
+        shell(&format!("{program} init {folder} --client cursor; {program} --config {folder}/gateway.toml selftest")).await.says("passed");
+    }
+    // What npx has unpacked may go, and the client's entry still works.
+    let entry: Value = serde_json::from_str(&shop.read(".cursor/mcp.json")).unwrap();
+    shell(&format!("rm -r .npm; {} --version", entry["mcpServers"]["paypal"]["command"])).await;
+
+    shell(&format!("{mcpb} unpack dist/{name}.mcpb bundle; {mcpb} validate bundle/manifest.json; chmod a-x bundle/*")).await;
+    let manifest = shop
+        .read("bundle/manifest.json")
+        .replace("${__dirname}", shop.path("bundle").to_str().unwrap());
+    let manifest: Value =
+        serde_json::from_str(&manifest.replace("${user_config.folder}", "my shop")).unwrap();
+    let start = &manifest["server"]["mcp_config"];
+    let arguments = start["args"].as_array().unwrap().iter().map(|it| it.as_str().unwrap());
+    let agent = Agent::start(bare(&here, start["command"].as_str().unwrap()).args(arguments)).await;
+    agent.refund(CHAIR, "80.00").await.held();
+}
