@@ -40,6 +40,12 @@ fn comparable(mut result: Value) -> Value {
         tools.retain(|tool| !tool["name"].as_str().unwrap().starts_with("countersign_"));
         for tool in tools {
             tool.as_object_mut().unwrap().remove("execution");
+            if let Some(hints) = tool["annotations"].as_object_mut() {
+                hints.retain(|name, value| name != "readOnlyHint" || *value != true);
+            }
+            tool.as_object_mut().unwrap().retain(|name, value| {
+                name != "annotations" || value.as_object().is_some_and(|it| !it.is_empty())
+            });
             let properties = tool["inputSchema"]["properties"].as_object_mut();
             properties.map(|it| (it.remove("idempotency_key"), it.remove("reason")));
         }
