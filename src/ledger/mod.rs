@@ -78,7 +78,7 @@ impl Ledger {
         policy: Arc<Policy>,
     ) -> Result<(Self, WriterThread)> {
         let (db, writer) = Db::new(key, policy);
-        writer.spawn(location, &db).map(|thread| (Self::new(db), thread))
+        writer.spawn(location).map(|thread| (Self::new(db), thread))
     }
 
     pub fn new(db: Db) -> Self {
@@ -93,7 +93,7 @@ impl Ledger {
     }
 }
 
-/// Outside the ledger, all that a `Db` offers is the policy in force.
+/// Outside the ledger, all that a `Db` offers is the policy in force, and news.
 macro_rules! deref_to_db {
     ($($handle:ty),+) => {$(
         impl Deref for $handle {

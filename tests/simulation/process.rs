@@ -60,18 +60,23 @@ impl Store for Faulty {
         if is_locked { Err(LedgerError::Locked) } else { self.0.begin(mode) }
     }
 
+    /// This puts the batched reads of a remote store under the judge's eye too.
+    fn is_remote(&self) -> bool {
+        true
+    }
+
     fn execute_script(&mut self, sql: &str) -> Result<()> {
-        match self.1.lock().unwrap().filter(|_| sql == "COMMIT") {
-            Some(DatabaseFault::CommitUnclear) => {
-                self.0.execute_script(sql).and(Err(LedgerError::Unclear))
-            }
-            Some(_) => Err(LedgerError::Full),
-            None => self.0.execute_script(sql),
-        }
+        self.0.execute_script(sql)
     }
 
     fn execute(&mut self, sql: &str, params: &[Param]) -> Result<u64> {
-        self.0.execute(sql, params)
+        match self.1.lock().unwrap().filter(|_| sql == "COMMIT") {
+            Some(DatabaseFault::CommitUnclear) => {
+                self.0.execute(sql, params).and(Err(LedgerError::Unclear))
+            }
+            Some(_) => Err(LedgerError::Full),
+            None => self.0.execute(sql, params),
+        }
     }
 
     fn scan(

@@ -111,7 +111,7 @@ impl Queries {
         let (digest, holder) = (digest(key), |row: Row| {
             Ok(KeyHolder { agent: row.string(0)?, customer: row.string(1).ok() })
         });
-        self.read(move |tx| tx.query_one(sql, params![&digest, tx.now])?.map(holder).transpose())
+        self.fetch(move |tx| tx.query_one(sql, params![&digest, tx.now])?.map(holder).transpose())
             .await
     }
 }
@@ -130,7 +130,6 @@ impl Tx<'_> {
                 life.after(self.now)
             ],
         )
-        .map(drop)
     }
 }
 

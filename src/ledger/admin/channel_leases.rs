@@ -25,7 +25,7 @@ impl Ledger {
         let (process, lease) = (lease.process.clone(), lease.clone());
         let living =
             move |tx: &mut Tx| Ok(tx.holder(channel, &process)?.filter(|it| Some(*it) != silent));
-        if let Some(holder) = self.read(living.clone()).await? {
+        if let Some(holder) = self.fetch(living.clone()).await? {
             return Ok(holder);
         }
         self.write(move |tx| {
@@ -34,7 +34,7 @@ impl Ledger {
             }
             tx.renew(&lease)?;
             let sql = "INSERT INTO channel_holders VALUES (?1, ?2) ON CONFLICT (channel) DO UPDATE SET process = ?2";
-            tx.execute(sql, params![channel, &lease.process]).map(|_| Holder::Us)
+            tx.execute(sql, params![channel, &lease.process]).map(|()| Holder::Us)
         })
         .await
     }

@@ -26,7 +26,7 @@ impl Decisions {
         self.write(move |tx| {
             tx.execute("DELETE FROM consoles WHERE alive_until < ?1", params![tx.now])?;
  let sql = "INSERT INTO consoles VALUES (?1, ?2) ON CONFLICT (url) DO UPDATE SET alive_until = ?2";
- tx.execute(sql, params![&url, time.after(tx.now)]).map(drop)
+ tx.execute(sql, params![&url, time.after(tx.now)])
         })
         .await
     }
@@ -83,13 +83,13 @@ impl Decisions {
     pub async fn sign_out(&self, session: &str) -> Result<()> {
         let digest = digest(SESSION, session);
         self.write_durably(move |tx| {
-            tx.execute("DELETE FROM visits WHERE digest = ?1", params![&digest]).map(drop)
+            tx.execute("DELETE FROM visits WHERE digest = ?1", params![&digest])
         })
         .await
     }
 
     async fn find_session(&self, digest: String) -> Result<Option<ConsoleUser>> {
-        self.read(move |tx| tx.console_user(&digest)).await
+        self.fetch(move |tx| tx.console_user(&digest)).await
     }
 }
 

@@ -109,14 +109,9 @@ pub fn move_ledger(
     }
     source.execute_script("COMMIT")?;
     target.execute("UPDATE head SET closed_because = NULL", &[])?;
-    let mut tx = Tx::join(
-        target.as_mut(),
-        Mode::Durable,
-        options.key.as_ref(),
-        &options.policy,
-        &Timestamp::now,
-    )?;
-    tx.atomically(Mode::Durable, |tx| {
+    let mut tx = Tx::new(target.as_mut(), Mode::Durable, options.key.as_ref(), &options.policy)
+        .join(Timestamp::now())?;
+    tx.run(Mode::Durable, |tx| {
         let event = if is_stale { Event::Restored } else { Event::StoreMigrated };
         tx.record_act(&options.by, None, event, Draft::default())?;
         if is_stale { tx.distrust_the_copy(&options.by) } else { Ok(()) }

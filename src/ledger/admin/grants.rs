@@ -106,7 +106,7 @@ impl Queries {
         let sql = "SELECT name FROM grant_secrets JOIN grants ON id = grant_id WHERE digest = ?1 AND grant_secrets.expires_at > ?2";
         let digest = access_digest(token, resource);
         let holder = |row: Row| Ok(KeyHolder { agent: row.string(0)?, customer: None });
-        self.read(move |tx| tx.query_one(sql, params![&digest, tx.now])?.map(holder).transpose())
+        self.fetch(move |tx| tx.query_one(sql, params![&digest, tx.now])?.map(holder).transpose())
             .await
     }
 }
@@ -136,7 +136,7 @@ impl Tx<'_> {
 
     fn add_secret(&mut self, grant: &str, digest: &str, life: Period) -> Result<()> {
         let sql = "INSERT INTO grant_secrets VALUES (?1, ?2, ?3, ?4, NULL)";
-        self.execute(sql, params![digest, grant, self.now, life.after(self.now)]).map(drop)
+        self.execute(sql, params![digest, grant, self.now, life.after(self.now)])
     }
 
     fn end_stolen_grant(&mut self, grant: &str, agent: &str) -> Result<()> {

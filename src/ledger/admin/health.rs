@@ -14,7 +14,7 @@ const PADDING_BYTES: usize = 256 << 10;
 
 impl Queries {
     pub async fn health(&self) -> Result<Vec<Part>> {
-        self.read(|tx| tx.health()).await
+        self.fetch(|tx| tx.health()).await
     }
 }
 
@@ -23,7 +23,7 @@ impl Ledger {
     pub async fn probe(&self) -> Result<()> {
         self.write_durably(|tx| {
             tx.execute("INSERT INTO probe VALUES (?1)", params![&"0".repeat(PADDING_BYTES)])?;
-            tx.execute("DELETE FROM probe", &[]).map(drop)
+            tx.execute("DELETE FROM probe", &[])
         })
         .await
     }
@@ -33,14 +33,14 @@ impl Ledger {
         self.write(move |tx| {
             tx.renew(&lease)?;
             let sql = "UPDATE processes SET parts = ?2 WHERE id = ?1";
-            tx.execute(sql, params![&lease.process, &parts]).map(drop)
+            tx.execute(sql, params![&lease.process, &parts])
         })
         .await
     }
 
     /// Any gateway may do this. The first to take the lock tells the channels.
     pub async fn announce_health(&self) -> Result<()> {
-        let (faults, returns) = self.read(|tx| tx.unannounced()).await?;
+        let (faults, returns) = self.fetch(|tx| tx.unannounced()).await?;
         if faults.is_empty() && returns.is_empty() {
             return Ok(());
         }

@@ -29,9 +29,8 @@ impl Ledger {
     pub async fn observe_tools(&self, upstream: &str, pins: Vec<Pin>) -> Result<()> {
         let upstream = upstream.to_owned();
         self.write_durably(move |tx| {
-            let sql = "INSERT INTO pins VALUES (?1, ?2, '', 'null', '', 'null')
-                ON CONFLICT DO NOTHING";
-            let is_first = tx.execute(sql, params![&upstream, SEEN])? > 0;
+            let sql = "INSERT INTO pins VALUES (?1, ?2, '', 'null', '', 'null') ON CONFLICT DO NOTHING RETURNING tool";
+            let is_first = tx.query_one(sql, params![&upstream, SEEN])?.is_some();
             let mut drifted = Vec::new();
             for pin in &pins {
                 if tx.note_tool(&upstream, pin, is_first)? {
@@ -58,8 +57,8 @@ impl Ledger {
         self.write_durably(move |tx| {
             let Drift { upstream, tool, seen, digest, .. } = drift;
             let sql = "UPDATE pins SET pinned_digest = seen_digest, pinned = seen
-                WHERE upstream = ?1 AND tool = ?2 AND seen_digest = ?3";
-            if tx.execute(sql, params![&upstream, &tool, &digest])? == 0 {
+                WHERE upstream = ?1 AND tool = ?2 AND seen_digest = ?3 RETURNING tool";
+            if tx.query_one(sql, params![&upstream, &tool, &digest])?.is_none() {
                 return Ok(false);
             }
             let draft = Draft::of("upstream", &upstream)

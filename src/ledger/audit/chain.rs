@@ -27,7 +27,7 @@ impl Entries {
     pub async fn next(&mut self) -> Result<Option<Entry>> {
         if self.page.len() == 0 {
             let (last, about) = (self.last, self.about.clone());
-            let page = self.queries.read(move |tx| tx.entries_after(last, about.as_ref()));
+            let page = self.queries.read_apart(move |tx| tx.entries_after(last, about.as_ref()));
             self.page = page.await?.into_iter();
         }
         Ok(self.page.next().inspect(|entry| self.last = entry.seq))

@@ -90,8 +90,8 @@ impl Tx<'_> {
                     continue;
                 }
             }
-            pruned.entries +=
-                self.execute("UPDATE entries SET attached = NULL WHERE seq = ?1", params![seq])?;
+            pruned.entries += 1;
+            self.execute("UPDATE entries SET attached = NULL WHERE seq = ?1", params![seq])?;
         }
         Ok(pruned)
     }
@@ -126,7 +126,8 @@ impl Tx<'_> {
             "UPDATE intents SET record = ?2, abridged = NULL, bound_to = NULL WHERE id = ?1",
             serde_json::to_string(&intent)?,
         );
-        pruned.intents += self.execute(sql, params![id, &record])?;
+        pruned.intents += 1;
+        self.execute(sql, params![id, &record])?;
         Ok(true)
     }
 }

@@ -14,7 +14,7 @@ UPDATE intents SET relevant_at = CASE
     ELSE 9223372036854775807 END;
 
 -- Every intent that an agent's idempotency key has named.
-CREATE TABLE intent_keys (agent TEXT NOT NULL, name TEXT NOT NULL, intent TEXT NOT NULL, PRIMARY KEY (agent, name, intent));
+CREATE TABLE intent_keys (agent TEXT NOT NULL, name TEXT NOT NULL, intent TEXT NOT NULL, PRIMARY KEY (agent, name, intent)) /* WITHOUT ROWID */;
 INSERT INTO intent_keys SELECT agent, name, intent FROM idempotency_keys;
 DROP TABLE idempotency_keys;
 
@@ -62,7 +62,7 @@ ALTER TABLE intents ADD COLUMN bound_to TEXT;
 CREATE TABLE batches (name TEXT PRIMARY KEY, record TEXT NOT NULL, is_open BIGINT NOT NULL, at BIGINT NOT NULL);
 
 -- The terms by which `find` and `first_time` reach an intent. `field` is a `terms::Field`.
-CREATE TABLE terms (field BIGINT NOT NULL, term TEXT NOT NULL, seq BIGINT NOT NULL, PRIMARY KEY (field, term, seq));
+CREATE TABLE terms (field BIGINT NOT NULL, term TEXT NOT NULL, seq BIGINT NOT NULL, PRIMARY KEY (field, term, seq)) /* WITHOUT ROWID */;
 
 -- Keys that expire. An agent can have many, and all of them share its rules, budgets and limits.
 CREATE TABLE short_keys (digest TEXT PRIMARY KEY, name TEXT NOT NULL, customer TEXT, added_at BIGINT NOT NULL, expires_at BIGINT NOT NULL);

@@ -3,9 +3,12 @@
 mod error;
 mod migration;
 mod postgres;
+mod prefetch;
+mod queue;
 mod server;
 mod sqlite;
 mod sqlite_files;
+mod statements;
 mod tls;
 mod tx;
 mod writer;
@@ -20,10 +23,11 @@ pub use self::writer::Writer;
 pub use self::{
     error::{LedgerError, Result},
     migration::migrate,
+    queue::Db,
     server::Server,
     sqlite::{Sqlite, open_shared},
-    tx::{CLOCK_SKEW, Tx},
-    writer::{Db, WriterThread},
+    tx::{CLOCK_SKEW, Tx, Window},
+    writer::WriterThread,
 };
 
 /// This is short enough that a client which gives up after 5 s still hears why.
@@ -95,6 +99,37 @@ pub trait Store: Send {
     /// A writing transaction excludes every other writer, in every process.
     fn begin(&mut self, mode: Mode) -> Result<()>;
     fn execute(&mut self, sql: &str, params: &[Param]) -> Result<u64>;
+    /// Whether each statement costs a round trip, so that it pays to send many together.
+    fn is_remote(&self) -> bool {
+        false
+    }
+
+    /// A remote store sends this with the next statement whose answer is needed.
+    fn defer(&mut self, sql: &str, params: &[Param]) -> Result<()> {
+        self.execute(sql, params).map(drop)
+    }
+
+    fn query_all(&mut self, queries: &[&Statement]) -> Result<Vec<Vec<Row>>> {
+        queries.iter().map(|it| self.query(&it.sql, &it.params())).collect()
+    }
+
+    fn begin_with(&mut self, mode: Mode, query: &Statement) -> Result<Vec<Row>> {
+        self.begin(mode)?;
+        self.query(&query.sql, &query.params())
+    }
+
+    /// Runs queries as a whole transaction of their own.
+    fn read_at_once(&mut self, queries: &[&Statement]) -> Result<Vec<Vec<Row>>> {
+        self.begin(Mode::Read)?;
+        let rows = self.query_all(queries)?;
+        self.execute("COMMIT", &[]).map(|_| rows)
+    }
+
+    /// Wakes the other processes' workers once this transaction is committed, if the store can.
+    fn notify_others(&mut self) -> Result<()> {
+        Ok(())
+    }
+
     /// Hands over each row as it arrives.
     fn scan(
         &mut self,
@@ -172,7 +207,28 @@ impl<T: Into<Self>> From<Option<T>> for Param<'_> {
     }
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Statement {
+    sql: String,
+    values: Vec<Cell>,
+}
+
+impl Statement {
+    pub fn new(sql: &str, params: &[Param]) -> Self {
+        let value = |param: &Param| match *param {
+            Param::Null => Cell::Null,
+            Param::Int(number) => Cell::Int(number),
+            Param::Text(text) => Cell::Text(text.to_owned()),
+        };
+        Self { sql: sql.to_owned(), values: params.iter().map(value).collect() }
+    }
+
+    fn params(&self) -> Vec<Param<'_>> {
+        self.values.iter().map(Cell::as_param).collect()
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Cell {
     Null,
     Int(i64),
@@ -189,7 +245,7 @@ impl Cell {
     }
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Row(pub Vec<Cell>);
 
 impl Row {

@@ -4,21 +4,26 @@
 //! Nothing is kept in the server's session, neither a setting nor a named statement, because a
 //! pooler such as PgBouncer gives each transaction another one.
 
-use std::{pin::pin, time::Duration};
+use std::{pin::pin, sync::LazyLock, time::Duration};
 
 use bytes::BytesMut;
-use futures_util::TryStreamExt;
-use tokio::{runtime::Runtime, time::timeout};
+use futures_util::{TryStreamExt, future::maybe_done, poll, stream};
+use tokio::{
+    runtime::Runtime,
+    time::{sleep, timeout},
+};
 use tokio_postgres::{
-    Client, Config,
+    AsyncMessage, Client, Config,
     error::{Severity, SqlState},
     types::{IsNull, ToSql, Type, to_sql_checked},
 };
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{
-    Cell, LOCK_WAIT, LedgerError, Mode, Param, Result, Row, Server, Store, server::causes,
+    Cell, LOCK_WAIT, LedgerError, Mode, Param, Result, Row, Server, Statement, Store, params,
+    server::causes,
 };
+use crate::system::random;
 
 const LOCK_HEAD: &str = "SELECT 1 FROM head FOR UPDATE";
 const CONNECT_WAIT: Duration = Duration::from_secs(3);
@@ -26,10 +31,18 @@ const CONNECT_WAIT: Duration = Duration::from_secs(3);
 const ANSWER_WAIT: Duration = Duration::from_secs(10);
 /// A migration rewrites every intent in one statement.
 const MIGRATION_WAIT: Duration = Duration::from_secs(3600);
+/// This is more than a batch of calls writes.
+const MAX_DEFERRED: usize = 4096;
 /// Any number would do, so long as every process uses the same.
 const SCHEMA_LOCK: i64 = 0x636f_756e_7465_7273;
 
+const RELISTEN_PAUSE: Duration = Duration::from_secs(2);
+/// This tells our own notifications from those of others.
+static SENDER: LazyLock<String> = LazyLock::new(random::token);
+
 pub struct Postgres {
+    /// These go out ahead of the next request, without waiting for their answers.
+    deferred: Vec<Request>,
     server: Server,
     session: Option<Session>,
     /// The driver is asynchronous, which is what lets every wait have a limit.
@@ -38,14 +51,24 @@ pub struct Postgres {
 
 struct Session {
     client: Client,
-    _socket: AbortOnDropHandle<std::result::Result<(), tokio_postgres::Error>>,
+    socket: AbortOnDropHandle<std::result::Result<(), tokio_postgres::Error>>,
 }
+
+#[derive(Clone)]
+enum Request {
+    Script(String),
+    Write(Statement),
+    Query(Statement),
+}
+
+/// How many rows a request changed, and those that it returned.
+type Answer = (u64, Vec<Row>);
 
 impl Postgres {
     pub fn connect(server: Server) -> Result<Self> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
         let runtime = runtime.map_err(|error| LedgerError::Unavailable(error.to_string()))?;
-        let mut store = Self { server, session: None, runtime };
+        let mut store = Self { server, deferred: Vec::new(), session: None, runtime };
         store.reconnect().map(|()| store)
     }
 
@@ -54,7 +77,8 @@ impl Postgres {
         self.server.renew_password();
         let mut outcome = Ok(());
         for _ in 0..self.server.hosts.len() {
-            match self.runtime.block_on(Session::open(&self.server, &self.server.hosts[0])) {
+            match self.runtime.block_on(Session::open(&self.server, &self.server.hosts[0], |_| {}))
+            {
                 Ok(session) => {
                     self.session = Some(session);
                     return Ok(());
@@ -64,6 +88,55 @@ impl Postgres {
             self.server.hosts.rotate_left(1);
         }
         outcome
+    }
+
+    /// Sends what is deferred and then these, in one round trip, and returns the answers to these.
+    /// After one has failed, the server refuses the rest and turns a `COMMIT` into a rollback.
+    fn send(&mut self, requests: impl IntoIterator<Item = Request>) -> Result<Vec<Answer>> {
+        let mut all = std::mem::take(&mut self.deferred);
+        let deferred = all.len();
+        all.extend(requests);
+        self.with_session(async |session| {
+            let mut sent =
+                Vec::from_iter(all.iter().map(|it| Box::pin(maybe_done(it.send(&session.client)))));
+            // The driver queues a request when it is first polled.
+            for request in &mut sent {
+                let _ = poll!(request.as_mut());
+            }
+            let mut answers = Vec::new();
+            for mut request in sent {
+                let answer = async {
+                    request.as_mut().await;
+                    request.as_mut().take_output().unwrap_or(Ok(Answer::default()))
+                };
+                answers.push(within(ANSWER_WAIT, answer).await?);
+            }
+            Ok(answers.split_off(deferred))
+        })
+    }
+
+    fn send_one(&mut self, request: Request) -> Result<Answer> {
+        Ok(self.send([request])?.pop().unwrap_or_default())
+    }
+
+    /// Nothing has been written when a transaction begins, so then a lost connection can be made again.
+    fn start(
+        &mut self,
+        mode: Mode,
+        queries: &[&Statement],
+        end: Option<Request>,
+    ) -> Result<Vec<Vec<Row>>> {
+        self.deferred.clear();
+        let begin = [Request::Script(begin_script(mode))].into_iter();
+        let requests =
+            begin.chain(queries.iter().map(|it| Request::Query((*it).clone()))).chain(end);
+        let answers = match self.send(requests.clone()) {
+            Err(LedgerError::Disconnected(_)) => {
+                self.reconnect().and_then(|()| self.send(requests))
+            }
+            answers => answers,
+        };
+        Ok(answers?.into_iter().skip(1).take(queries.len()).map(|(_, rows)| rows).collect())
     }
 
     fn with_session<T>(&mut self, work: impl AsyncFnOnce(&mut Session) -> Result<T>) -> Result<T> {
@@ -78,29 +151,48 @@ impl Postgres {
 
 impl Store for Postgres {
     fn begin(&mut self, mode: Mode) -> Result<()> {
-        let sql = &match mode {
-            Mode::Read => format!("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; {}", limits()),
-            Mode::Write => {
-                format!("{}; SET LOCAL synchronous_commit = off; {LOCK_HEAD}", begin_writing())
-            }
-            Mode::Durable => format!("{}; {LOCK_HEAD}", begin_writing()),
-        };
-        match self.execute_script(sql) {
-            Err(LedgerError::Disconnected(_)) => {
-                self.reconnect().and_then(|()| self.execute_script(sql))
-            }
-            begun => begun,
+        match mode {
+            Mode::Read => self.deferred.push(Request::Script(begin_script(mode))),
+            _ => drop(self.start(mode, &[], None)?),
         }
+        Ok(())
+    }
+
+    fn begin_with(&mut self, mode: Mode, query: &Statement) -> Result<Vec<Row>> {
+        Ok(self.start(mode, &[query], None)?.concat())
+    }
+
+    fn read_at_once(&mut self, queries: &[&Statement]) -> Result<Vec<Vec<Row>>> {
+        self.start(Mode::Read, queries, Some(Request::Script("COMMIT".to_owned())))
+    }
+
+    fn is_remote(&self) -> bool {
+        true
+    }
+
+    fn defer(&mut self, sql: &str, params: &[Param]) -> Result<()> {
+        self.deferred.push(Request::Write(Statement::new(sql, params)));
+        if self.deferred.len() >= MAX_DEFERRED {
+            self.send([])?;
+        }
+        Ok(())
+    }
+
+    fn notify_others(&mut self) -> Result<()> {
+        self.defer("SELECT pg_notify('countersign', ?1)", params![&*SENDER])
     }
 
     fn execute(&mut self, sql: &str, params: &[Param]) -> Result<u64> {
-        self.with_session(async |session| {
-            within(
-                ANSWER_WAIT,
-                session.client.execute_typed(&sql.replace('?', "$"), &typed(params)),
-            )
-            .await
-        })
+        Ok(self.send_one(Request::Write(Statement::new(sql, params)))?.0)
+    }
+
+    fn query(&mut self, sql: &str, params: &[Param]) -> Result<Vec<Row>> {
+        Ok(self.send_one(Request::Query(Statement::new(sql, params)))?.1)
+    }
+
+    fn query_all(&mut self, queries: &[&Statement]) -> Result<Vec<Vec<Row>>> {
+        let answers = self.send(queries.iter().map(|it| Request::Query((*it).clone())))?;
+        Ok(answers.into_iter().map(|(_, rows)| rows).collect())
     }
 
     fn scan(
@@ -109,22 +201,21 @@ impl Store for Postgres {
         params: &[Param],
         each: &mut dyn FnMut(Row) -> Result<()>,
     ) -> Result<()> {
+        self.send([])?;
         self.with_session(async |session| {
             let sql = sql.replace('?', "$");
             let mut rows = pin!(
                 within(ANSWER_WAIT, session.client.query_typed_raw(&sql, typed(params))).await?
             );
             while let Some(row) = within(ANSWER_WAIT, rows.try_next()).await? {
-                each(Row((0..row.len()).map(|column| cell(&row, column)).collect()))?;
+                each(cells(&row))?;
             }
             Ok(())
         })
     }
 
     fn execute_script(&mut self, sql: &str) -> Result<()> {
-        self.with_session(async |session| {
-            within(ANSWER_WAIT, session.client.batch_execute(sql)).await
-        })
+        self.send_one(Request::Script(sql.to_owned())).map(drop)
     }
 
     /// With only the head's row locked, a process that waits for it would deadlock `ALTER TABLE`.
@@ -155,11 +246,56 @@ impl Store for Postgres {
     }
 }
 
+impl Request {
+    async fn send(&self, client: &Client) -> std::result::Result<Answer, tokio_postgres::Error> {
+        Ok(match self {
+            Self::Script(sql) => client.batch_execute(sql).await.map(|()| Answer::default())?,
+            Self::Write(it) => (
+                client.execute_typed(&it.sql.replace('?', "$"), &typed(&it.params())).await?,
+                Vec::new(),
+            ),
+            Self::Query(it) => (
+                0,
+                client
+                    .query_typed(&it.sql.replace('?', "$"), &typed(&it.params()))
+                    .await?
+                    .iter()
+                    .map(cells)
+                    .collect(),
+            ),
+        })
+    }
+}
+
+/// Calls `wake` whenever another process has news, on a connection of its own. A pooler passes no
+/// notifications on, and then only the poll is left.
+pub async fn listen(mut server: Server, wake: impl Fn() + Clone + Send + Sync + 'static) {
+    loop {
+        server.renew_password();
+        let heard = wake.clone();
+        let on_notice = move |sender: &str| (sender != *SENDER).then(&heard).unwrap_or_default();
+        if let Ok(mut session) = Session::open(&server, &server.hosts[0], on_notice).await
+            && within(ANSWER_WAIT, session.client.batch_execute("LISTEN countersign")).await.is_ok()
+        {
+            wake();
+            let _ = (&mut session.socket).await;
+        }
+        server.hosts.rotate_left(1);
+        sleep(RELISTEN_PAUSE).await;
+    }
+}
+
 impl Session {
-    async fn open(server: &Server, host: &Config) -> Result<Self> {
+    /// `on_notice` gets the payload of each notification.
+    async fn open(
+        server: &Server,
+        host: &Config,
+        on_notice: impl Fn(&str) + Send + 'static,
+    ) -> Result<Self> {
         let mut connected = within(CONNECT_WAIT, host.connect(server.tls.clone())).await;
-        if let (Err(LedgerError::Disconnected(why)), Some((host, tls))) =
-            (&connected, server.by_password(host))
+        let failure = connected.as_ref().err().cloned();
+        if let (Some(LedgerError::Disconnected(why)), Some((host, tls))) =
+            (failure, server.by_password(host))
             && why.contains("certificate")
         {
             connected = within(CONNECT_WAIT, host.connect(tls)).await.map_err(|second| {
@@ -169,8 +305,26 @@ impl Session {
                 ))
             });
         }
-        let (client, socket) = connected?;
-        Ok(Self { client, _socket: AbortOnDropHandle::new(tokio::spawn(socket)) })
+        let (client, mut socket) = connected?;
+        let serving = stream::poll_fn(move |context| socket.poll_message(context)).try_for_each(
+            move |message| {
+                if let AsyncMessage::Notification(it) = message {
+                    on_notice(it.payload());
+                }
+                std::future::ready(Ok(()))
+            },
+        );
+        Ok(Self { client, socket: AbortOnDropHandle::new(tokio::spawn(serving)) })
+    }
+}
+
+fn begin_script(mode: Mode) -> String {
+    match mode {
+        Mode::Read => format!("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; {}", limits()),
+        Mode::Write => {
+            format!("{}; SET LOCAL synchronous_commit = off; {LOCK_HEAD}", begin_writing())
+        }
+        Mode::Durable => format!("{}; {LOCK_HEAD}", begin_writing()),
     }
 }
 
@@ -204,6 +358,10 @@ async fn within<T>(
 ) -> Result<T> {
     let silent = |_| LedgerError::Disconnected(format!("no answer within {limit:?}"));
     Ok(timeout(limit, request).await.map_err(silent)??)
+}
+
+fn cells(row: &tokio_postgres::Row) -> Row {
+    Row((0..row.len()).map(|column| cell(row, column)).collect())
 }
 
 fn cell(row: &tokio_postgres::Row, column: usize) -> Cell {

@@ -20,7 +20,7 @@ pub struct Sqlite {
 impl Sqlite {
     pub fn open(path: &Path) -> Result<Self> {
         let connection = open_shared(path)?;
-        // What `prune` erases is overwritten, and savepoints stay off the disk.
+        // What `prune` erases is overwritten, and statements' journals stay off the disk.
         connection.execute_batch("PRAGMA secure_delete = ON; PRAGMA temp_store = MEMORY")?;
         let files = Files::of(path, &connection)?;
         Ok(Self { connection, last_write: None, files })
@@ -127,6 +127,11 @@ impl Store for Sqlite {
 
     fn execute_script(&mut self, sql: &str) -> Result<()> {
         Ok(self.connection.execute_batch(sql)?)
+    }
+
+    /// A table that is only its key is then one tree, and not two.
+    fn change_schema(&mut self, script: &str) -> Result<()> {
+        self.execute_script(&script.replace("/* WITHOUT ROWID */", "WITHOUT ROWID"))
     }
 
     fn tidy(&mut self) -> Result<()> {

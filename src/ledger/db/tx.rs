@@ -1,36 +1,50 @@
 //! One transaction, and its end of the audit chain.
 
-use std::time::{Duration, Instant};
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap},
+    time::{Duration, Instant},
+};
 
 use jiff::Timestamp;
 
-use super::{Mode, Param, Row, Store, params};
-use crate::domain::{AuditKey, Draft, Event, Head, Period, Place, Policy};
+use super::{
+    Mode, Row, Statement, Store, params,
+    prefetch::{Prefetched, Subjects},
+};
+use crate::domain::{AuditKey, Draft, Event, Head, IntentId, Period, Place, Policy};
 use crate::ledger::{LedgerError, Result};
 use crate::system::random;
 
 /// This is longer than the database lets a lost connection keep the lock.
 const REREAD_WAIT: Duration = Duration::from_secs(15);
 const REREAD_PAUSE: Duration = Duration::from_millis(100);
-
 /// A clock up to this far behind the last entry takes that entry's time. An entry that is further
 /// ahead came from a wrong clock, and must not hold every later one to it.
 pub const CLOCK_SKEW: Period = Period::seconds(5);
+const HEAD: &str = "SELECT seq, hash, key_id, closed_because, at,
+    (SELECT seq FROM policies WHERE digest = ?1), (SELECT hash FROM entries WHERE seq = ?2) FROM head";
 
 pub type Clock<'a> = &'a dyn Fn() -> Timestamp;
 
 pub struct Tx<'a> {
-    store: &'a mut dyn Store,
+    pub(super) store: &'a mut dyn Store,
+    /// A remote reader needs no transaction for as long as it reads only what was prefetched.
+    pub(super) is_open: bool,
+    /// While this is set, queries are only noted here and return no rows, and nothing is written.
+    pub(super) plan: Option<HashMap<Statement, Subjects>>,
+    pub(super) prefetched: Prefetched,
+    pub(super) subjects: Subjects,
+    pub(super) writes: u64,
+    /// Once this is set, nothing more runs, and the transaction is rolled back.
+    pub(super) broken: Option<LedgerError>,
     key: Option<&'a AuditKey>,
     pub policy: &'a Policy,
     pub mode: Mode,
     /// This is read after the lock was won, so that entries' times run in their order.
     pub now: Timestamp,
-    pub done: Done,
+    pub known: Known,
     chain: Chain,
     stored_seq: i64,
-    /// This is set when the database has abandoned the transaction. Nothing more may run in it.
-    broken: Option<LedgerError>,
 }
 
 #[derive(Clone)]
@@ -40,134 +54,159 @@ struct Chain {
     has_policy: bool,
 }
 
-/// Upkeep that the commands of one transaction need to do only once.
+/// What the commands of one transaction share, so that each need not read or write it again.
 #[derive(Default)]
-pub struct Done {
+pub struct Known {
+    /// The process whose lease has been renewed.
     pub renewed: Option<String>,
-    pub moved_windows: Vec<i64>,
+    /// Each window that has been brought up to now, by its length.
+    pub windows: BTreeMap<i64, Window>,
+    /// The lengths of the windows that have been prefetched, and not read yet.
+    pub prefetched_windows: BTreeSet<i64>,
+    pub calls_this_minute: HashMap<String, i64>,
+    /// An intent that has no row and no entry yet.
+    pub unsaved: Option<IntentId>,
+    /// Workers or waiting agents, in any process, should look at the ledger once this is committed.
+    pub has_news: bool,
+}
+
+pub struct Window {
+    /// The start that is stored, which may lag a little.
+    pub start: i64,
+    /// The calls and the minor units of each budget scope.
+    pub totals: BTreeMap<String, (i64, i64)>,
 }
 
 impl<'a> Tx<'a> {
-    pub fn begin(
+    /// Nothing can be run until `begin` or `join` has been called.
+    pub fn new(
         store: &'a mut dyn Store,
         mode: Mode,
         key: Option<&'a AuditKey>,
         policy: &'a Policy,
+    ) -> Self {
+        let chain =
+            Chain { head: Head { seq: 0, hash: String::new() }, key_id: None, has_policy: false };
+        Self {
+            store,
+            is_open: true,
+            plan: None,
+            prefetched: Prefetched::default(),
+            subjects: None,
+            writes: 0,
+            broken: None,
+            key,
+            policy,
+            mode,
+            now: Timestamp::UNIX_EPOCH,
+            known: Known::default(),
+            chain,
+            stored_seq: 0,
+        }
+    }
+
+    /// On a remote store, whatever `load` reads is fetched in one round trip.
+    ///
+    /// It fails if the chain has lost `ours`, an entry that we committed durably, as when a database
+    /// is restored, or fails over to a standby that lagged, under a running process.
+    pub fn begin(
+        mut self,
         clock: Clock,
+        ours: Option<&Head>,
+        load: &dyn Fn(&mut Tx),
     ) -> Result<Self> {
-        store.begin(mode)?;
-        Self::join(store, mode, key, policy, clock)
+        let head = Statement::new(HEAD, params![&self.policy.digest, ours.map(|it| it.seq)]);
+        if self.mode == Mode::Read && self.store.is_remote() {
+            self.now = clock();
+            let plan = self.plan(load);
+            let mut rows = self
+                .store
+                .read_at_once(&Vec::from_iter(plan.iter().map(|it| &it.0).chain([&head])))?;
+            self.take_head(&rows.pop().unwrap_or_default(), self.now, ours)?;
+            self.prefetched.keep(plan, rows);
+            self.is_open = false;
+            return Ok(self);
+        }
+        let rows = self.store.begin_with(self.mode, &head)?;
+        self.take_head(&rows, clock(), ours)?;
+        if self.store.is_remote() {
+            let plan = self.plan(load);
+            let rows = self.store.query_all(&Vec::from_iter(plan.iter().map(|it| &it.0)))?;
+            self.prefetched.keep(plan, rows);
+        }
+        Ok(self)
     }
 
     /// Takes over a transaction that has begun.
-    pub fn join(
-        store: &'a mut dyn Store,
-        mode: Mode,
-        key: Option<&'a AuditKey>,
-        policy: &'a Policy,
-        clock: Clock,
-    ) -> Result<Self> {
-        let rows = store.query("SELECT seq, hash, key_id, closed_because, at FROM head", &[])?;
-        let [row] = &rows[..] else {
-            return Err(LedgerError::Damaged("its head is missing".into()));
-        };
-        if let Some(why) = row.maybe_text(3).filter(|_| mode != Mode::Read) {
+    pub fn join(mut self, now: Timestamp) -> Result<Self> {
+        let rows = self.query(HEAD, params![&self.policy.digest, 0])?;
+        self.take_head(&rows, now, None).map(|()| self)
+    }
+
+    fn take_head(&mut self, rows: &[Row], clock: Timestamp, ours: Option<&Head>) -> Result<()> {
+        let [row] = rows else { return Err(LedgerError::Damaged("its head is missing".into())) };
+        if let Some(why) = row.maybe_text(3).filter(|_| self.mode != Mode::Read) {
             return Err(LedgerError::Retired(why.to_owned()));
         }
-        let head = Head { seq: row.int(0)?, hash: row.string(1)? };
-        let (clock, last) = (clock(), row.time(4)?);
-        let now = if last <= CLOCK_SKEW.after(clock) { clock.max(last) } else { clock };
-        let (stored_seq, done) = (head.seq, Done::default());
-        let chain = Chain { head, key_id: row.string(2).ok(), has_policy: false };
-        Ok(Self { store, key, policy, mode, now, done, chain, stored_seq, broken: None })
+        if let Some(lost) = ours.filter(|it| it.seq > 0 && row.maybe_text(6) != Some(&it.hash)) {
+            return Err(LedgerError::Replaced(format!("its entry {} is gone", lost.seq)));
+        }
+        let (head, last) = (Head { seq: row.int(0)?, hash: row.string(1)? }, row.time(4)?);
+        self.now = if last <= CLOCK_SKEW.after(clock) { clock.max(last) } else { clock };
+        self.stored_seq = head.seq;
+        self.chain =
+            Chain { head, key_id: row.string(2).ok(), has_policy: row.maybe_int(5).is_some() };
+        Ok(())
     }
 
-    /// Fails if the chain has lost an entry that we committed durably, as when a database is
-    /// restored, or fails over to a standby that lagged, under a running process.
-    pub fn check_continues(&mut self, ours: Option<&Head>) -> Result<()> {
-        match ours.filter(|ours| ours.seq > 0) {
-            Some(ours) if !has_entry(self.store, ours)? => {
-                Err(LedgerError::Replaced(format!("its entry {} is gone", ours.seq)))
-            }
-            _ => Ok(()),
-        }
+    /// Learns which queries `load` makes, by running it with no store behind it.
+    fn plan(&mut self, load: &dyn Fn(&mut Tx)) -> Vec<(Statement, Subjects)> {
+        let chain = self.chain.clone();
+        self.plan = Some(HashMap::new());
+        load(self);
+        let prefetched_windows = std::mem::take(&mut self.known.prefetched_windows);
+        (self.chain, self.known) = (chain, Known { prefetched_windows, ..Known::default() });
+        self.plan.take().into_iter().flatten().collect()
     }
 
-    pub fn commit(self) -> Result<()> {
-        if let Some(error) = self.broken {
-            return Err(error);
-        }
-        let Chain { head, key_id, .. } = &self.chain;
-        if head.seq != self.stored_seq {
-            let sql = "UPDATE head SET seq = ?1, hash = ?2, key_id = ?3, at = ?4";
-            self.store.execute(sql, params![head.seq, &head.hash, key_id.as_deref(), self.now])?;
-        }
-        match self.store.execute_script("COMMIT") {
-            Err(lost @ LedgerError::Disconnected(_)) if head.seq != self.stored_seq => {
-                was_committed(self.store, head)?.then_some(()).ok_or(lost)
-            }
-            committed => committed,
-        }
-    }
-
-    /// Runs one command. If it fails, it leaves no trace and the others in its batch go on.
-    pub fn atomically<T>(
+    /// Runs one command of a batch. If it fails after it has written, so does the whole batch.
+    pub fn run<T>(
         &mut self,
         mode: Mode,
         command: impl FnOnce(&mut Self) -> Result<T>,
     ) -> Result<T> {
-        if let Some(error) = &self.broken {
-            return Err(error.clone());
-        }
-        let before = self.chain.clone();
-        let result =
-            self.execute("SAVEPOINT command", &[]).and_then(|_| command(self)).and_then(|value| {
-                // The key is checked last, since `seal` changes which key is right.
-                if mode != Mode::Read {
-                    self.check_key()?;
-                }
-                self.execute("RELEASE command", &[])?;
-                Ok(value)
-            });
-        if let Err(error) = &result {
-            (self.chain, self.done) = (before, Done::default());
-            if self.store.execute_script("ROLLBACK TO command; RELEASE command").is_err() {
-                self.broken = Some(error.clone());
-            }
+        self.broken.clone().map_or(Ok(()), Err)?;
+        let (writes, key_id) = (self.writes, self.chain.key_id.clone());
+        // The key is checked last, since `seal` changes which key is right.
+        let result = command(self).and_then(|value| {
+            if mode == Mode::Read { Ok(value) } else { self.check_key().map(|()| value) }
+        });
+        match &result {
+            Err(error) if self.writes != writes => self.broken = Some(error.clone()),
+            Err(_) => self.chain.key_id = key_id,
+            Ok(_) => {}
         }
         result
     }
 
-    pub fn execute(&mut self, sql: &str, params: &[Param]) -> Result<u64> {
-        self.store.execute(sql, params)
-    }
-
-    pub fn query(&mut self, sql: &str, params: &[Param]) -> Result<Vec<Row>> {
-        self.store.query(sql, params)
-    }
-
-    /// Hands over one row at a time, so that large rows are not all in memory together.
-    pub fn scan(
-        &mut self,
-        sql: &str,
-        params: &[Param],
-        mut each: impl FnMut(Row) -> Result<()>,
-    ) -> Result<()> {
-        self.store.scan(sql, params, &mut each)
-    }
-
-    pub fn query_one(&mut self, sql: &str, params: &[Param]) -> Result<Option<Row>> {
-        Ok(self.store.query(sql, params)?.pop())
-    }
-
-    /// The one number that `sql` selects, or `None` if it is null or there is no row.
-    pub fn query_int(&mut self, sql: &str, params: &[Param]) -> Result<Option<i64>> {
-        Ok(self.query_one(sql, params)?.and_then(|row| row.maybe_int(0)))
-    }
-
-    /// The first column of each row that `sql` selects.
-    pub fn query_texts(&mut self, sql: &str, params: &[Param]) -> Result<Vec<String>> {
-        self.query(sql, params)?.iter().map(|row| row.string(0)).collect()
+    pub fn commit(self) -> Result<()> {
+        let Self { store, is_open, broken, chain: Chain { head, key_id, .. }, .. } = self;
+        if broken.is_some() || !is_open {
+            return broken.map_or(Ok(()), Err);
+        }
+        if head.seq != self.stored_seq {
+            let sql = "UPDATE head SET seq = ?1, hash = ?2, key_id = ?3, at = ?4";
+            store.defer(sql, params![head.seq, &head.hash, key_id.as_deref(), self.now])?;
+        }
+        if self.known.has_news {
+            store.notify_others()?;
+        }
+        match store.execute("COMMIT", &[]) {
+            Err(lost @ LedgerError::Disconnected(_)) if head.seq != self.stored_seq => {
+                was_committed(store, &head)?.then_some(()).ok_or(lost)
+            }
+            committed => committed.map(drop),
+        }
     }
 
     pub fn head(&self) -> &Head {
@@ -197,13 +236,12 @@ impl<'a> Tx<'a> {
 
     pub fn keep_policy(&mut self) -> Result<()> {
         let Policy { digest, text, .. } = self.policy;
-        let is_kept = "SELECT 1 FROM policies WHERE digest = ?1";
-        if !self.chain.has_policy && self.query_one(is_kept, params![digest])?.is_none() {
+        if !self.chain.has_policy {
             self.append(Event::Policy, Draft::of("text", text))?;
             let seq = self.chain.head.seq;
             self.execute("INSERT INTO policies VALUES (?1, ?2)", params![digest, seq])?;
+            self.chain.has_policy = true;
         }
-        self.chain.has_policy = true;
         Ok(())
     }
 
@@ -216,7 +254,9 @@ impl<'a> Tx<'a> {
         let entry = draft.link(event, &place, random::token);
         let (intent, attached) = (entry.intent.as_deref(), entry.attached.as_deref());
         let sql = "INSERT INTO entries VALUES (?1, ?2, ?3, ?4, ?5)";
-        self.execute(sql, params![entry.seq, intent, &entry.body, &entry.hash, attached])?;
+        self.about(&[intent], |tx| {
+            tx.execute(sql, params![entry.seq, intent, &entry.body, &entry.hash, attached])
+        })?;
         self.chain.head = Head { seq: entry.seq, hash: entry.hash };
         Ok(())
     }
@@ -231,16 +271,15 @@ impl<'a> Tx<'a> {
     }
 }
 
-fn has_entry(store: &mut dyn Store, entry: &Head) -> Result<bool> {
-    let sql = "SELECT 1 FROM entries WHERE seq = ?1 AND hash = ?2";
-    Ok(!store.query(sql, params![entry.seq, &entry.hash])?.is_empty())
-}
-
 /// Looks for a transaction's last entry. Taking the lock first waits out a commit still under way.
 fn was_committed(store: &mut dyn Store, last: &Head) -> Result<bool> {
     let deadline = Instant::now() + REREAD_WAIT;
+    let query = Statement::new(
+        "SELECT 1 FROM entries WHERE seq = ?1 AND hash = ?2",
+        params![last.seq, &last.hash],
+    );
     while Instant::now() < deadline {
-        let found = store.begin(Mode::Write).and_then(|()| has_entry(store, last));
+        let found = store.begin_with(Mode::Write, &query).map(|rows| !rows.is_empty());
         let _ = store.execute("ROLLBACK", &[]);
         if let Ok(found) = found {
             tracing::warn!(committed = found, "a commit's answer was lost, so it was reread");

@@ -1,164 +1,103 @@
-//! The ledger's thread. It takes one command, drains what else is queued, gives each a savepoint,
-//! commits once, and only then replies.
+//! The ledger's thread. It takes one command, drains what else is queued, runs them all in one
+//! transaction, and replies only after the commit.
 
 use std::{
     sync::{Arc, mpsc},
     thread::JoinHandle,
+    time::Duration,
 };
 
 use jiff::Timestamp;
-use tokio::sync::{oneshot, watch};
+use tokio::sync::watch;
 
-use super::{Location, Mode, Store, Tx, tx::Clock};
+use super::{
+    Db, Location, Mode, Store, Tx, postgres,
+    queue::{Queued, Reply, stopped},
+    tx::Clock,
+};
 use crate::domain::{AuditKey, Head, Policy};
 use crate::ledger::{LedgerError, Result};
 
-/// This is more than all the gate's slots and connections can queue.
-const QUEUE_LIMIT: usize = 16_384;
 const BATCH_LIMIT: usize = 256;
+/// Behind PostgreSQL's notifications, a poll only covers poolers, lost ones and the passing of time.
+const SLOW_POLL: Duration = Duration::from_secs(2);
 
-/// Tells a command's caller its result, given the fate of the commit.
-type Reply = Box<dyn FnOnce(Result<()>)>;
-type Work = Box<dyn FnOnce(Result<&mut Tx>) -> Reply + Send>;
-type Queued = (Mode, Work);
-
-/// Submits commands to the ledger's queue.
-#[derive(Clone)]
-pub struct Db {
-    commands: mpsc::SyncSender<Option<Queued>>,
-    pub(in crate::ledger) policy: watch::Sender<Arc<Policy>>,
-    /// Why the latest writing transaction that failed did so.
-    failure: watch::Sender<Option<LedgerError>>,
-}
-
-/// Runs the commands in that queue.
 pub struct Writer {
-    /// `None` asks it to close.
-    queue: mpsc::Receiver<Option<Queued>>,
+    queue: mpsc::Receiver<Queued>,
+    db: Db,
     is_closed: bool,
-    /// The head after our last transaction, and after our last durable one.
-    seen: Option<Head>,
+    /// The head after our last durable transaction.
     durable: Option<Head>,
     key: Option<AuditKey>,
-    policy: watch::Receiver<Arc<Policy>>,
-    failure: watch::Sender<Option<LedgerError>>,
 }
-
-/// What runs inside a transaction, on the ledger's thread.
-pub trait Command<T>: FnOnce(&mut Tx) -> Result<T> + Send + 'static {}
-impl<T, F: FnOnce(&mut Tx) -> Result<T> + Send + 'static> Command<T> for F {}
 
 impl Db {
     pub fn new(key: Option<AuditKey>, policy: Arc<Policy>) -> (Self, Writer) {
-        let (commands, queue) = mpsc::sync_channel(QUEUE_LIMIT);
-        let (policy, in_force) = watch::channel(policy);
-        let failure = watch::Sender::new(None);
-        (
-            Self { commands, policy, failure: failure.clone() },
-            Writer {
-                queue,
-                is_closed: false,
-                seen: None,
-                durable: None,
-                key,
-                policy: in_force,
-                failure,
-            },
-        )
+        Writer::with_db(key, watch::Sender::new(policy))
     }
 
-    /// Says why a transaction has failed, if one has since this was last asked.
-    pub fn take_failure(&self) -> Option<LedgerError> {
-        self.failure.send_replace(None)
-    }
-
-    pub fn policy(&self) -> Arc<Policy> {
-        self.policy.borrow().clone()
-    }
-
-    pub(in crate::ledger) async fn read<T: Send + 'static>(
-        &self,
-        it: impl Command<T>,
-    ) -> Result<T> {
-        self.run(Mode::Read, it).await
-    }
-
-    pub(in crate::ledger) async fn write<T: Send + 'static>(
-        &self,
-        it: impl Command<T>,
-    ) -> Result<T> {
-        self.run(Mode::Write, it).await
-    }
-
-    pub(in crate::ledger) async fn write_durably<T: Send + 'static>(
-        &self,
-        it: impl Command<T>,
-    ) -> Result<T> {
-        self.run(Mode::Durable, it).await
-    }
-
-    /// Runs `command` atomically. Its value is handed over only after the commit.
-    pub(in crate::ledger) async fn run<T: Send + 'static>(
-        &self,
-        mode: Mode,
-        command: impl Command<T>,
-    ) -> Result<T> {
-        let (sender, receiver) = oneshot::channel();
-        let work: Work = Box::new(move |tx| {
-            let result = tx.and_then(|tx| tx.atomically(mode, command));
-            // A caller that has gone away needs no reply.
-            Box::new(move |commit| {
-                drop(sender.send(result.and_then(|value| commit.map(|()| value))))
-            })
-        });
-        self.commands.try_send(Some((mode, work))).map_err(|error| match error {
-            mpsc::TrySendError::Full(_) => LedgerError::Overloaded,
-            mpsc::TrySendError::Disconnected(_) => stopped(),
-        })?;
-        receiver.await.map_err(|_| stopped())?
+    /// For a process that keeps running: opens a second connection for long reads, and listens for
+    /// other processes' news.
+    pub fn serve(&self, location: Location) -> Result<WriterThread> {
+        let (second, reader) = Writer::with_db(None, self.policy.clone());
+        let thread = reader.spawn(location.clone())?;
+        let _ = self.second.set(second);
+        if let Location::Postgres(server) = location {
+            let news = self.news.clone();
+            news.send_replace(SLOW_POLL);
+            tokio::spawn(postgres::listen(*server, move || news.send_modify(|_| {})));
+        }
+        Ok(thread)
     }
 }
 
 impl Writer {
-    pub fn spawn(mut self, location: Location, db: &Db) -> Result<WriterThread> {
-        let (report, opened) = mpsc::sync_channel(1);
+    fn with_db(key: Option<AuditKey>, policy: watch::Sender<Arc<Policy>>) -> (Db, Self) {
+        let (db, queue) = Db::with_queue(policy);
+        (db.clone(), Self { queue, db, is_closed: false, durable: None, key })
+    }
+
+    pub fn spawn(mut self, location: Location) -> Result<WriterThread> {
+        let ((report, opened), db) = (mpsc::sync_channel(1), self.db.clone());
         let serve = move || {
             let mut store = location.open();
             let _ = report.send(store.as_ref().map(drop).map_err(Clone::clone));
-            while let Ok(Some(first)) = self.queue.recv() {
-                self.run_batch(Some(first), &mut store, &Timestamp::now);
+            while let Ok(first @ Some(_)) = self.queue.recv() {
+                self.run_batch(first, &mut store, &Timestamp::now);
                 if self.is_closed {
                     break;
                 }
             }
         };
         let thread = std::thread::Builder::new().name("ledger".to_owned()).spawn(serve);
-        let thread = thread.map_err(|error| LedgerError::Unavailable(error.to_string()))?;
-        let thread = WriterThread(db.clone(), Some(thread));
+        let thread = WriterThread(
+            db,
+            Some(thread.map_err(|error| LedgerError::Unavailable(error.to_string()))?),
+        );
         opened.recv().map_err(|_| stopped())?.map(|()| thread)
     }
 
     /// Runs what is queued as one transaction. A store that has been replaced is closed for good.
-    pub fn run_batch(
-        &mut self,
-        first: Option<Queued>,
-        store: &mut Result<Box<dyn Store>>,
-        clock: Clock,
-    ) {
+    pub fn run_batch(&mut self, first: Queued, store: &mut Result<Box<dyn Store>>, clock: Clock) {
         let queued = self.queue.try_iter().inspect(|it| self.is_closed |= it.is_none());
-        let batch: Vec<Queued> =
-            first.into_iter().chain(queued.flatten()).take(BATCH_LIMIT).collect();
+        let batch = Vec::from_iter(first.into_iter().chain(queued.flatten()).take(BATCH_LIMIT));
         let Some(mode) = batch.iter().map(|(mode, _)| *mode).max() else { return };
-        let policy = self.policy.borrow().clone();
+        let policy = self.db.policy();
         let mut tx = store.as_mut().map_err(|error| error.clone()).and_then(|store| {
             store.check_in_place()?;
-            let mut tx = Tx::begin(store.as_mut(), mode, self.key.as_ref(), &policy, clock)?;
-            let has_moved = Some(tx.head()) != self.seen.as_ref();
-            tx.check_continues(self.durable.as_ref().filter(|_| has_moved)).map(|()| tx)
+            let load = |tx: &mut Tx| batch.iter().for_each(|(_, job)| job.load(tx));
+            Tx::new(store.as_mut(), mode, self.key.as_ref(), &policy).begin(
+                clock,
+                self.durable.as_ref(),
+                &load,
+            )
         });
-        let run = |(_, work): Queued| work(tx.as_mut().map_err(|error| error.clone()));
-        let replies: Vec<Reply> = batch.into_iter().map(run).collect();
-        self.seen = tx.as_ref().ok().map(|tx| tx.head().clone());
+        let replies: Vec<Reply> = batch
+            .into_iter()
+            .map(|(_, job)| job.run(tx.as_mut().map_err(|error| error.clone())))
+            .collect();
+        let (head, has_news) =
+            tx.as_ref().map_or((None, false), |tx| (Some(tx.head().clone()), tx.known.has_news));
         let mut commit = tx.and_then(Tx::commit);
         if let Ok(open) = store {
             match &commit {
@@ -166,7 +105,7 @@ impl Writer {
                 Err(_) => _ = open.execute("ROLLBACK", &[]),
                 // No permit may come of a commit that went into a file which nobody else sees.
                 Ok(()) if mode == Mode::Durable => {
-                    (self.durable, commit) = (self.seen.clone(), open.check_in_place())
+                    (self.durable, commit) = (head, open.check_in_place())
                 }
                 Ok(()) => {}
             }
@@ -175,8 +114,10 @@ impl Writer {
                 *store = Err(error.clone());
             }
         }
-        if let Err(error) = &commit {
-            self.failure.send_replace(Some(error.clone()));
+        match &commit {
+            Err(error) => drop(self.db.failure.send_replace(Some(error.clone()))),
+            Ok(()) if has_news => self.db.news.send_modify(|_| {}),
+            Ok(()) => {}
         }
         replies.into_iter().for_each(|reply| reply(commit.clone()));
     }
@@ -190,8 +131,4 @@ impl Drop for WriterThread {
         let _ = self.0.commands.send(None);
         self.1.take().map(JoinHandle::join);
     }
-}
-
-fn stopped() -> LedgerError {
-    LedgerError::Unavailable("its thread has stopped".to_owned())
 }

@@ -1,9 +1,11 @@
 //! What budgets' windows hold. Running totals keep the cost the same however full a window is.
 
+use std::{collections::BTreeMap, ops::Range};
+
 use crate::domain::{Budget, BudgetScope, Per, Period, Usage};
 use crate::ledger::{
     Result,
-    db::{Mode, Param, Row, Tx, params},
+    db::{Mode, Param, Row, Tx, Window, params},
 };
 
 #[derive(PartialEq)]
@@ -23,6 +25,20 @@ impl Sum {
     }
 }
 
+impl Window {
+    fn add(&mut self, sum: &Sum) {
+        let (calls, minor) = self.totals.entry(sum.scope.clone()).or_default();
+        (*calls, *minor) = (*calls + sum.calls, minor.saturating_add(sum.minor));
+    }
+
+    fn sums(&self) -> Vec<Sum> {
+        self.totals
+            .iter()
+            .map(|(scope, &(calls, minor))| Sum { scope: scope.clone(), calls, minor })
+            .collect()
+    }
+}
+
 impl Tx<'_> {
     /// Sums that add up to all that a budget's window holds, for one target or customer if it is
     /// kept for each.
@@ -34,8 +50,11 @@ impl Tx<'_> {
         let of_subject = params![subject, budget.window.before(self.now)];
         let sums = match budget.per {
             Per::Gateway | Per::Agent => self.window(budget.window)?,
-            Per::Target => self.sums("target = ?1 AND counted_at > ?2", of_subject)?,
-            Per::Customer => self.sums("customer = ?1 AND counted_at > ?2", of_subject)?,
+            Per::Target => {
+                self.about(&[subject], |tx| tx.sums("target = ?1 AND counted_at > ?2", of_subject))?
+            }
+            Per::Customer => self
+                .about(&[subject], |tx| tx.sums("customer = ?1 AND counted_at > ?2", of_subject))?,
         };
         let read = |Sum { scope, calls, minor }| {
             Ok((serde_json::from_str(&scope)?, Usage { minor, calls }))
@@ -47,7 +66,7 @@ impl Tx<'_> {
     pub fn count(&mut self, sum: &Sum, at: Option<i64>) -> Result<()> {
         let Some(at) = at else { return Ok(()) };
         self.forget_moves_past(at);
-        self.add_to_totals(sum, "start < ?4", params![at])
+        self.add_to_windows(sum, i64::MIN..at)
     }
 
     /// Puts one sum and its time in the place of another.
@@ -56,7 +75,7 @@ impl Tx<'_> {
             // A write that settles stays in nearly every window, so nearly no total changes.
             ((old, Some(was)), (new, Some(at))) if old == new && at <= was => {
                 self.forget_moves_past(at);
-                self.add_to_totals(&old.negated(), "start >= ?4 AND start < ?5", params![at, was])
+                self.add_to_windows(&old.negated(), at..was)
             }
             ((old, was), (new, at)) => {
                 self.count(&old.negated(), was)?;
@@ -69,51 +88,75 @@ impl Tx<'_> {
     /// window must be moved again in this transaction.
     fn forget_moves_past(&mut self, at: i64) {
         let now = self.now.as_millisecond();
-        self.done.moved_windows.retain(|length| at > now - length);
+        self.known.windows.retain(|length, _| at > now - length);
     }
 
     /// Sums that add up to what a window of this length holds now.
     pub fn window(&mut self, length: Period) -> Result<Vec<Sum>> {
         let length = self.now.as_millisecond() - length.before(self.now).as_millisecond();
-        let mut sums = if self.done.moved_windows.contains(&length) {
-            Vec::new()
-        } else {
-            self.move_window(length)?
-        };
-        for row in
-            self.query("SELECT pool, calls, minor FROM totals WHERE length = ?1", params![length])?
-        {
-            sums.push(Sum::from_row(&row)?);
-        }
-        Ok(sums)
+        self.window_of(length)
     }
 
-    /// Brings a window's totals up to now. A reader cannot, and gets the difference instead.
-    fn move_window(&mut self, length: i64) -> Result<Vec<Sum>> {
+    /// Reads the windows that were prefetched, before a write outdates their rows.
+    pub fn read_prefetched_windows(&mut self) -> Result<()> {
+        std::mem::take(&mut self.known.prefetched_windows)
+            .into_iter()
+            .try_for_each(|length| self.window_of(length).map(drop))
+    }
+
+    /// Brings a window's totals up to now. A reader cannot store that, and only adds the difference.
+    fn window_of(&mut self, length: i64) -> Result<Vec<Sum>> {
+        if let Some(window) = self.known.windows.get(&length) {
+            return Ok(window.sums());
+        }
+        let start = self.now.as_millisecond() - length;
         let kept =
             self.query_int("SELECT start FROM windows WHERE length = ?1", params![length])?;
-        // A window that is not kept yet starts after everything, so its totals are empty.
-        let (from, start) = (kept.unwrap_or(i64::MAX), self.now.as_millisecond() - length);
-        let between = self.sums(
-            "counted_at > ?1 AND counted_at <= ?2",
-            params![from.min(start), from.max(start)],
+        let totals =
+            self.query("SELECT pool, calls, minor FROM totals WHERE length = ?1", params![length])?;
+        let aged = self.sums(
+            "counted_at > (SELECT start FROM windows WHERE length = ?1) AND counted_at <= ?2",
+            params![length, start],
         )?;
-        let change: Vec<Sum> =
-            between.into_iter().map(|sum| if from < start { sum.negated() } else { sum }).collect();
+        if self.is_planning() {
+            self.known.prefetched_windows.insert(length);
+            return Ok(Vec::new());
+        }
+        // A window that is not kept yet starts after everything, so its totals are empty.
+        let mut window = Window { start: kept.unwrap_or(i64::MAX), totals: BTreeMap::new() };
+        let change = match window.start <= start {
+            true => aged.into_iter().map(Sum::negated).collect(),
+            false => {
+                self.sums("counted_at > ?1 AND counted_at <= ?2", params![start, window.start])?
+            }
+        };
+        totals.iter().try_for_each(|row| Sum::from_row(row).map(|sum| window.add(&sum)))?;
+        change.iter().for_each(|sum| window.add(sum));
         if self.mode == Mode::Read {
-            return Ok(change);
+            return Ok(window.sums());
         }
         // To save writes, the stored start may lag by a minute while no total changes.
-        if !change.is_empty() || !(start - 60_000..=start).contains(&from) {
-            let sql =
-                "INSERT INTO windows VALUES (?1, ?2) ON CONFLICT (length) DO UPDATE SET start = ?2";
-            self.execute(sql, params![length, start])?;
+        if !change.is_empty() || !(start - 60_000..=start).contains(&window.start) {
+            window.start = start;
+            self.execute(
+                "INSERT INTO windows VALUES (?1, ?2) ON CONFLICT (length) DO UPDATE SET start = ?2",
+                params![length, start],
+            )?;
             change
                 .iter()
                 .try_for_each(|sum| self.add_to_totals(sum, "length = ?4", params![length]))?;
         }
-        self.done.moved_windows.push(length);
-        Ok(Vec::new())
+        Ok(self.known.windows.entry(length).or_insert(window).sums())
+    }
+
+    /// Adds to each window whose stored start lies in this range.
+    fn add_to_windows(&mut self, sum: &Sum, starts: Range<i64>) -> Result<()> {
+        self.known
+            .windows
+            .values_mut()
+            .filter(|it| starts.contains(&it.start))
+            .for_each(|it| it.add(sum));
+        self.add_to_totals(sum, "start >= ?4 AND start < ?5", params![starts.start, starts.end])
     }
 
     /// Keeps this policy's windows current, so that no call meets a long backlog.
@@ -126,7 +169,7 @@ impl Tx<'_> {
         let sql = "DELETE FROM totals
             WHERE length IN (SELECT length FROM windows WHERE start + length < ?1)";
         self.execute(sql, params![unused])?;
-        self.execute("DELETE FROM windows WHERE start + length < ?1", params![unused]).map(drop)
+        self.execute("DELETE FROM windows WHERE start + length < ?1", params![unused])
     }
 
     fn add_to_totals(&mut self, sum: &Sum, windows: &str, values: &[Param]) -> Result<()> {
@@ -135,7 +178,7 @@ impl Tx<'_> {
              ON CONFLICT (length, pool)
              DO UPDATE SET calls = totals.calls + ?2, minor = totals.minor + ?3"
         );
-        self.execute(&sql, &[params![&sum.scope, sum.calls, sum.minor], values].concat()).map(drop)
+        self.execute(&sql, &[params![&sum.scope, sum.calls, sum.minor], values].concat())
     }
 
     fn sums(&mut self, clause: &str, values: &[Param]) -> Result<Vec<Sum>> {
@@ -195,7 +238,7 @@ mod tests {
             for (tick, charge, age, minor, is_reader) in steps {
                 now += tick;
                 let mode = if is_reader { Mode::Read } else { Mode::Write };
-                let mut tx = Tx::begin(&mut store, mode, None, &policy, &Timestamp::now)?;
+                let mut tx = Tx::new(&mut store, mode, None, &policy).begin(&Timestamp::now, None, &|_| {})?;
                 tx.now = Timestamp::from_second(now)?;
                 tx.window(Period::seconds(30))?;
                 rebook(&mut tx, &charge.to_string(), minor, (now - age) * 1000)?;

@@ -110,7 +110,7 @@ impl Cards {
             "SELECT provider_id FROM intents
              WHERE {clause} AND has_card = 1 AND environment = ?2 AND account = ?3 LIMIT {limit}"
         );
-        self.read(move |tx| {
+        self.fetch(move |tx| {
             tx.query_texts(&sql, params![time(tx), account.environment.as_str(), &account.id])
         })
         .await

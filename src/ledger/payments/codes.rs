@@ -92,7 +92,6 @@ impl Tx<'_> {
     /// Puts the codes that were sent so far out of date, so that giving one costs no try.
     pub fn spend_codes(&mut self, question: &Question) -> Result<()> {
         self.execute("UPDATE codes SET spent = 1 WHERE decision = ?1", params![&question.0])
-            .map(drop)
     }
 
     /// A change of status ends whatever was being asked about an intent.
@@ -111,6 +110,6 @@ impl Tx<'_> {
 
     pub fn void_codes(&mut self, question: &Question) -> Result<()> {
         self.execute("DELETE FROM codes WHERE decision = ?1", params![&question.0])?;
-        self.execute("DELETE FROM wrong_codes WHERE decision = ?1", params![&question.0]).map(drop)
+        self.execute("DELETE FROM wrong_codes WHERE decision = ?1", params![&question.0])
     }
 }

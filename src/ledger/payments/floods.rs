@@ -64,6 +64,6 @@ impl Tx<'_> {
                    ON CONFLICT (agent) DO UPDATE SET record = ?2, has_summary = ?3";
         let (record, has_summary) =
             (serde_json::to_string(flood)?, i64::from(flood.unlogged.is_some()));
-        self.execute(sql, params![agent, &record, has_summary]).map(drop)
+        self.execute(sql, params![agent, &record, has_summary])
     }
 }

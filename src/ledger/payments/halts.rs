@@ -14,11 +14,11 @@ const LISTED_AGENTS: usize = 10;
 
 impl Queries {
     pub async fn agent_names(&self) -> Result<Vec<String>> {
-        self.read(|tx| tx.agent_names()).await
+        self.fetch(|tx| tx.agent_names()).await
     }
 
     pub async fn halts(&self) -> Result<Vec<Halt>> {
-        self.read(|tx| tx.halts()).await
+        self.fetch(|tx| tx.halts()).await
     }
 }
 
@@ -101,7 +101,6 @@ pub fn no_such_agent(name: &str, known: &[String]) -> Objection {
 impl Tx<'_> {
     pub fn note_agent(&mut self, name: &str) -> Result<()> {
         self.execute("INSERT INTO agent_names VALUES (?1) ON CONFLICT DO NOTHING", params![name])
-            .map(drop)
     }
 
     fn agent_names(&mut self) -> Result<Vec<String>> {
@@ -144,6 +143,7 @@ impl Tx<'_> {
         text: String,
     ) -> Result<String> {
         self.record_act(by, None, event, Draft::of("agent", &agent))?;
+        self.known.has_news = true;
         self.void_codes(&Question::resume(agent.as_deref()))?;
         self.withdraw(None, &Notice::Resumption { agent })?;
         self.announce(None, &Notice::News { text: text.clone() })?;

@@ -1,7 +1,7 @@
 //! Gathers what the ledger knows that bears on a call.
 
 use crate::domain::{
-    Access, Environment, History, Intent, IntentId, Merchants, Period, Preview, Request,
+    Access, Environment, History, Intent, IntentId, Merchants, Period, Preview, Request, Status,
     finding::Kind,
 };
 use crate::ledger::{
@@ -65,10 +65,10 @@ impl Tx<'_> {
         let on_target_since = if facts.is_some() { 1 } else { since };
         let ([hash, first_hash], target) = (request.hashes(), request.comparable_target());
         let (target, key) = (target.as_deref(), idempotency_key.as_deref());
-        let mut earlier = self.intents_where(
-            EARLIER,
-            params![&hash, &first_hash, since, target, on_target_since, agent, key],
-        )?;
+        let values = params![&hash, &first_hash, since, target, on_target_since, agent, key];
+        let mut earlier = self.about(&[Some(&hash), Some(&first_hash), target, key], |tx| {
+            tx.intents_where(EARLIER, values)
+        })?;
         earlier.retain(|it| {
             Some(&it.id) != own && merchants.may_be_same(&it.request.account, account)
         });
@@ -91,11 +91,20 @@ impl Tx<'_> {
         if self.policy.limits.calls_per_minute.is_none() {
             return Ok(0);
         }
+        if let Some(calls) = self.known.calls_this_minute.get(agent) {
+            return Ok(*calls);
+        }
         let sql = "SELECT CAST(COALESCE(SUM(calls), 0) AS BIGINT) FROM call_counts
             WHERE agent = ?1 AND second BETWEEN ?2 AND ?3";
         // Counts from further ahead were made before the clock was put back.
         let second = self.now.as_second();
-        Ok(self.query_int(sql, params![agent, second - 60, second + 60])?.unwrap_or(0))
+        let calls = self
+            .about(&[Some(agent)], |tx| {
+                tx.query_int(sql, params![agent, second - 60, second + 60])
+            })?
+            .unwrap_or(0);
+        self.known.calls_this_minute.insert(agent.to_owned(), calls);
+        Ok(calls)
     }
 
     pub fn count_call(&mut self, agent: &str) -> Result<()> {
@@ -103,13 +112,18 @@ impl Tx<'_> {
             return Ok(());
         }
         let second = self.now.as_second();
-        self.execute(
-            "DELETE FROM call_counts WHERE agent = ?1 AND second NOT BETWEEN ?2 AND ?3",
-            params![agent, second - 60, second + 60],
-        )?;
+        self.known.calls_this_minute.get_mut(agent).into_iter().for_each(|calls| *calls += 1);
         let sql = "INSERT INTO call_counts VALUES (?1, ?2, 1)
             ON CONFLICT (agent, second) DO UPDATE SET calls = call_counts.calls + 1";
-        self.execute(sql, params![agent, second]).map(drop)
+        self.about(&[Some(agent)], |tx| tx.execute(sql, params![agent, second]))
+    }
+
+    pub fn forget_old_calls(&mut self) -> Result<()> {
+        let second = self.now.as_second();
+        self.execute(
+            "DELETE FROM call_counts WHERE second NOT BETWEEN ?1 AND ?2",
+            params![second - 60, second + 60],
+        )
     }
 
     /// How the agent has behaved lately.
@@ -120,12 +134,19 @@ impl Tx<'_> {
             let sql = "SELECT COUNT(*) FROM intents
                 WHERE status = 'awaiting_approval' AND agent = ?1 AND environment = ?2";
             let environment = request.account.environment.as_str();
-            history.held = self.query_int(sql, params![agent, environment])?.unwrap_or(0);
+            history.held = self
+                .about(&[Some(Status::AwaitingApproval.as_str())], |tx| {
+                    tx.query_int(sql, params![agent, environment])
+                })?
+                .unwrap_or(0);
             let sql = "SELECT COUNT(*) FROM intents
                 WHERE status = 'cancelled' AND agent = ?1 AND environment = ?2 AND changed_at >= ?3";
             let since = Period::hours(1).before(self.now);
-            history.cancelled =
-                self.query_int(sql, params![agent, environment, since])?.unwrap_or(0);
+            history.cancelled = self
+                .about(&[Some(Status::Cancelled.as_str())], |tx| {
+                    tx.query_int(sql, params![agent, environment, since])
+                })?
+                .unwrap_or(0);
         }
         if request.access == Access::Write {
             history.tripped_by = self.tripped_by(agent, request.account.environment)?;
@@ -137,8 +158,12 @@ impl Tx<'_> {
     pub fn tripped_by(&mut self, agent: &str, environment: Environment) -> Result<Option<Intent>> {
         let Some(breaker) = self.policy.limits.breaker else { return Ok(None) };
         let clause = "agent = ?1 AND trips_breaker = 1 AND changed_at >= ?2 AND environment = ?3 ORDER BY changed_at DESC LIMIT 1";
+        let (values, tripping) = (
+            params![agent, breaker.before(self.now), environment.as_str()],
+            [Status::Refused, Status::Denied],
+        );
         Ok(self
-            .intents_where(clause, params![agent, breaker.before(self.now), environment.as_str()])?
+            .about(&tripping.map(|it| Some(it.as_str())), |tx| tx.intents_where(clause, values))?
             .pop())
     }
 }

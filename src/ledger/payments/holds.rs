@@ -1,7 +1,7 @@
 //! Keeps what approvers are shown of a waiting call complete and current.
 
 use super::codes::Question;
-use crate::domain::{Draft, Event, Intent, Notice, Period, Status, batch::MAX_MEMBERS};
+use crate::domain::{Draft, Event, Intent, IntentId, Notice, Period, Status, batch::MAX_MEMBERS};
 use crate::ledger::{
     Queries, Result,
     db::{Tx, params},
@@ -48,9 +48,7 @@ impl Tx<'_> {
     /// Rewrites the calls that wait on the target of one that has been sent. If it was their
     /// look-alike, people are asked afresh, since a yes to the old message would pay a second time.
     pub fn refresh_holds(&mut self, sent: &Intent) -> Result<()> {
-        let (target, clause) =
-            (sent.request.comparable_target(), "target = ?1 AND status = 'awaiting_approval'");
-        for mut held in self.intents_where(clause, params![target.as_deref()])? {
+        for mut held in self.held_on_target_of(&sent.id)? {
             let (earlier, _) = self.earlier(&held.request, Some(&held.id))?;
             let has_news = self.policy.refresh(&mut held, &earlier, self.now);
             self.prepare_to_hold(&mut held)?;
@@ -68,6 +66,14 @@ impl Tx<'_> {
             self.save(&held)?;
         }
         Ok(())
+    }
+
+    pub fn held_on_target_of(&mut self, id: &IntentId) -> Result<Vec<Intent>> {
+        let clause =
+            "target = (SELECT target FROM intents WHERE id = ?1) AND status = 'awaiting_approval'";
+        self.about(&[Some(Status::AwaitingApproval.as_str())], |tx| {
+            tx.intents_where(clause, params![id])
+        })
     }
 
     /// Tells people that a call waits. In chat, a burst's later calls share one message.

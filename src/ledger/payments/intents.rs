@@ -8,7 +8,7 @@ use crate::domain::{
 };
 use crate::ledger::{
     Queries, Result,
-    db::{Param, Tx, params},
+    db::{Param, Row, Tx, params},
 };
 
 /// A record that is longer than this is also stored in abridged form.
@@ -19,7 +19,7 @@ impl Queries {
     pub async fn status(&self, id: &IntentId, agent: &str) -> Result<Option<Status>> {
         let (id, agent) = (id.clone(), agent.to_owned());
         let sql = "SELECT status FROM intents WHERE id = ?1 AND agent = ?2";
-        self.read(move |tx| {
+        self.fetch(move |tx| {
             tx.query_one(sql, params![&id, &agent])?.map(|row| row.parse(0)).transpose()
         })
         .await
@@ -27,7 +27,7 @@ impl Queries {
 
     pub async fn intent(&self, id: &IntentId) -> Result<Option<Intent>> {
         let id = id.clone();
-        self.read(move |tx| tx.intent(&id)).await
+        self.fetch(move |tx| tx.intent(&id)).await
     }
 
     /// A page of the writes that count from `since` on, under an upstream's present credentials or
@@ -40,7 +40,7 @@ impl Queries {
         after: Option<IntentId>,
     ) -> Result<(Vec<Intent>, Option<IntentId>)> {
         let (upstream, account) = (upstream.to_owned(), account.clone());
-        self.read(move |tx| {
+        self.read_apart(move |tx| {
             let after = after.as_ref().map_or("", IntentId::as_str);
             let clause = "id > ?1 AND counted_at >= ?2 ORDER BY id LIMIT 256";
             let mut page = tx.intents_where(clause, params![after, since])?;
@@ -58,7 +58,32 @@ impl Queries {
 
 impl Tx<'_> {
     pub fn intent(&mut self, id: &IntentId) -> Result<Option<Intent>> {
-        Ok(self.intents_where("id = ?1", params![id])?.pop())
+        Ok(self.about(&[Some(id.as_str())], |tx| tx.intents_where("id = ?1", params![id]))?.pop())
+    }
+
+    /// Makes the queries that any change of this intent's status makes.
+    pub fn load_for_change(&mut self, id: &IntentId) -> Result<()> {
+        self.intent(id)?;
+        self.last_entry_of(id)?;
+        self.stored_row(id)?;
+        self.held_on_target_of(id).map(drop)
+    }
+
+    fn last_entry_of(&mut self, id: &IntentId) -> Result<Option<i64>> {
+        if self.known.unsaved.as_ref() == Some(id) {
+            return Ok(None);
+        }
+        self.about(&[Some(id.as_str())], |tx| {
+            tx.query_int("SELECT MAX(seq) FROM entries WHERE intent = ?1", params![id])
+        })
+    }
+
+    fn stored_row(&mut self, id: &IntentId) -> Result<Option<Row>> {
+        if self.known.unsaved.take_if(|it| it == id).is_some() {
+            return Ok(None);
+        }
+        let sql = "SELECT pool, 1, counted, counted_at, seq, target, customer, account, COALESCE(abridged, record), status, hash FROM intents WHERE id = ?1";
+        self.about(&[Some(id.as_str())], |tx| tx.query_one(sql, params![id]))
     }
 
     /// Loads an intent in order to act on it. One whose time is up expires first.
@@ -100,19 +125,39 @@ impl Tx<'_> {
             || (*moves_money && amount.is_none() && intent.status() == Status::Refused);
         let Some(key) = idempotency_key.as_ref().filter(|_| !is_malformed) else { return Ok(()) };
         let sql = "INSERT INTO intent_keys VALUES (?1, ?2, ?3) ON CONFLICT DO NOTHING";
-        self.execute(sql, params![agent, key, &intent.id]).map(drop)
+        self.about(&[Some(key)], |tx| tx.execute(sql, params![agent, key, &intent.id]))
     }
 
     /// `earlier` links an intent's entries, so that a bundle cannot leave one out unseen.
     pub fn record_about(&mut self, intent: &Intent, event: Event, details: Draft) -> Result<()> {
-        let earlier =
-            self.query_int("SELECT MAX(seq) FROM entries WHERE intent = ?1", params![&intent.id])?;
+        let earlier = self.last_entry_of(&intent.id)?;
         let details = describe(&intent.request, details).with("intent", &intent.id);
         self.record(event, details.with("earlier", earlier))
     }
 
     /// Writes an intent, and moves the budgets' totals by what it changes.
     pub fn save(&mut self, intent: &Intent) -> Result<()> {
+        self.read_prefetched_windows()?;
+        let (request, old) = (&intent.request, self.stored_row(&intent.id)?);
+        let (target, was) =
+            (request.comparable_target(), |column| old.as_ref()?.maybe_text(column));
+        // A call's reads pick intents by these, as they were and as they become.
+        let subjects = [
+            Some(intent.id.as_str()),
+            request.idempotency_key.as_deref(),
+            target.as_deref(),
+            request.customer(),
+            Some(intent.status().as_str()),
+            Some(&request.hash),
+            was(5),
+            was(6),
+            was(9),
+            was(10),
+        ];
+        self.about(&subjects, |tx| tx.store_row(intent, old.as_ref()))
+    }
+
+    fn store_row(&mut self, intent: &Intent, old: Option<&Row>) -> Result<()> {
         let Intent { request, claim, card, .. } = intent;
         let (target, record) = (request.comparable_target(), serde_json::to_string(intent)?);
         let mut abridged = (record.len() > LONG_RECORD_BYTES).then(|| intent.clone());
@@ -144,8 +189,7 @@ impl Tx<'_> {
             abridged.as_deref(),
         ];
         let subjects = params![target.as_deref(), request.customer(), &request.account.id];
-        let sql = "SELECT pool, 1, counted, counted_at, seq, target, customer, account, COALESCE(abridged, record) FROM intents WHERE id = ?1";
-        if let Some(old) = self.query_one(sql, params![&intent.id])? {
+        if let Some(old) = old {
             self.index(old.int(4)?, intent, Some(&old.json(8)?))?;
             let seq = params![old.int(4)?];
             self.execute(UPDATE, &[moving.as_slice(), seq].concat())?;
@@ -156,7 +200,7 @@ impl Tx<'_> {
                     "UPDATE intents SET target = ?1, customer = ?2, account = ?3 WHERE seq = ?4";
                 self.execute(sql, &[subjects.as_slice(), seq].concat())?;
             }
-            self.recount((Sum::from_row(&old)?, old.maybe_int(3)), (sum, intent.counted_at()))
+            self.recount((Sum::from_row(old)?, old.maybe_int(3)), (sum, intent.counted_at()))
         } else {
             let Request { agent, call, account, hash, .. } = request;
             let who = params![self.head().seq, &intent.id, agent, &call.upstream];

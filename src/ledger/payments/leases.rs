@@ -9,11 +9,16 @@ use crate::domain::{
 };
 use crate::ledger::{
     Ledger, Queries, Result,
-    db::{Tx, params},
+    db::{CLOCK_SKEW, Mode, Tx, params},
 };
 use crate::system::random;
 
 pub const LIVING_GATEWAYS: &str = "SELECT upstreams FROM processes WHERE lease_until > ?1";
+
+const HAS_WORK: &str = "SELECT 1 WHERE (SELECT MIN(due_at) FROM intents WHERE due_at IS NOT NULL) <= ?1
+    OR EXISTS (SELECT 1 FROM intents WHERE status = 'approved')
+    OR EXISTS (SELECT 1 FROM intents WHERE status = 'submitted' AND owner NOT IN (SELECT id FROM processes WHERE lease_until > ?1))
+    OR EXISTS (SELECT 1 FROM outbox WHERE due_at <= ?1 OR due_at - wait > ?2)";
 
 /// A gateway process's promise to show, within this length of time, that it is still alive.
 #[derive(Clone, Debug)]
@@ -45,11 +50,19 @@ impl Ledger {
     }
 
     pub async fn renew(&self, lease: &Lease) -> Result<()> {
-        let lease = lease.clone();
-        self.write(move |tx| {
-            tx.renew(&lease)?;
+        fn upkeep(tx: &mut Tx, lease: &Lease) -> Result<()> {
+            tx.renew(lease)?;
             tx.log_summaries(false)?;
+            tx.forget_old_calls()?;
             tx.move_windows()
+        }
+        self.step(Mode::Write, lease.clone(), upkeep, |tx, lease| upkeep(tx, &lease)).await
+    }
+
+    /// Whether any background job has something to do. While none has, this is the only poll.
+    pub async fn has_work(&self) -> Result<bool> {
+        self.fetch(|tx| {
+            Ok(tx.query_one(HAS_WORK, params![tx.now, CLOCK_SKEW.after(tx.now)])?.is_some())
         })
         .await
     }
@@ -59,7 +72,7 @@ impl Ledger {
         self.write_durably(move |tx| {
             let sql = "UPDATE processes SET lease_until = 0, seen_at = ?2 WHERE id = ?1";
             tx.execute(sql, params![&process, tx.now])?;
-            tx.done.renewed = None;
+            tx.known.renewed = None;
             tx.log_summaries(true)?;
             tx.record(Event::GatewayStopped, Draft::of("process", &process))?;
             tx.sweep()
@@ -69,7 +82,7 @@ impl Ledger {
 
     /// Reminds of and expires what waits, and gives up on calls whose owner has gone quiet.
     pub async fn sweep(&self) -> Result<()> {
-        if self.read(|tx| tx.overdue()).await?.is_empty() {
+        if self.fetch(|tx| tx.overdue()).await?.is_empty() {
             return Ok(());
         }
         self.write_durably(|tx| tx.sweep()).await
@@ -94,10 +107,10 @@ impl Queries {
 impl Tx<'_> {
     pub fn renew(&mut self, lease: &Lease) -> Result<Timestamp> {
         let until = lease.length.after(self.now);
-        if self.done.renewed.as_ref() == Some(&lease.process) {
+        if self.known.renewed.as_ref() == Some(&lease.process) {
             return Ok(until);
         }
-        self.done.renewed = Some(lease.process.clone());
+        self.known.renewed = Some(lease.process.clone());
         self.execute(
             "INSERT INTO processes VALUES (?1, ?2, ?3, '[]', ?4) ON CONFLICT (id) DO UPDATE SET lease_until = ?2, seen_at = ?4",
             params![&lease.process, until, &serde_json::to_string(&lease.upstreams)?, self.now],

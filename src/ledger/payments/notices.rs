@@ -32,6 +32,10 @@ impl Tx<'_> {
         if before != Status::Submitted && (intent.round > 0 || !before.is_waiting()) {
             self.close_decisions(&intent.id)?;
         }
+        // Nobody waits to hear of a call that passes at once.
+        self.known.has_news |= intent.round > 0
+            || !matches!(before, Status::Approved | Status::Submitted)
+            || intent.is_unsettled();
         let is_outcome = status.is_final() || matches!(status, Status::Pending | Status::Unknown);
         if self.policy.has_events && is_outcome && intent.request.access == Access::Write {
             self.queue(crate::domain::notice::EVENTS, id, &Notice::outcome_of(intent))?;

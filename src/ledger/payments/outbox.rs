@@ -32,7 +32,7 @@ impl Ledger {
     /// Takes a channel's next notice. Its code, if it has one, is made now and never stored.
     pub async fn next_notice(&self, channel: &str) -> Result<Option<OutgoingNotice>> {
         let (peeked, channel) = (channel.to_owned(), channel.to_owned());
-        if self.read(move |tx| tx.next_due(&peeked)).await?.is_none() {
+        if self.fetch(move |tx| tx.next_due(&peeked)).await?.is_none() {
             return Ok(None);
         }
         self.write_durably(move |tx| tx.take_notice(&channel)).await
@@ -89,7 +89,7 @@ impl Queries {
     /// The channels that have yet to get a code about this intent, or about none.
     pub async fn undelivered(&self, about: Option<&IntentId>) -> Result<Vec<Undelivered>> {
         let id = about.cloned();
-        self.read(move |tx| {
+        self.fetch(move |tx| {
             let sql = "SELECT channel, last_error, notice FROM outbox
                 WHERE intent = ?1 ORDER BY channel";
             let mut waiting = Vec::new();
@@ -141,17 +141,17 @@ impl Tx<'_> {
                 SELECT id FROM outbox WHERE channel = ?1 AND intent = '' ORDER BY seq DESC LIMIT ?2)";
             self.execute(sql, params![channel, MAX_GENERAL_NOTICES - 1])?;
         }
+        self.known.has_news = true;
         let (notice, seq, now) = (serde_json::to_string(notice)?, self.head().seq, self.now);
         self.execute(
             "INSERT INTO outbox VALUES (?1, ?2, ?3, ?4, ?5, 0, ?6, NULL, 0, NULL)",
             params![&random::token(), seq, channel, subject(about), &notice, now],
         )
-        .map(drop)
     }
 
     pub fn withdraw(&mut self, about: Option<&IntentId>, notice: &Notice) -> Result<()> {
         let sql = "DELETE FROM outbox WHERE intent = ?1 AND notice = ?2";
-        self.execute(sql, params![subject(about), &serde_json::to_string(notice)?]).map(drop)
+        self.execute(sql, params![subject(about), &serde_json::to_string(notice)?])
     }
 
     /// A notice that was put off at a time that has yet to come is due, since the clock has gone back.
@@ -167,7 +167,7 @@ impl Tx<'_> {
         let (now, due) = (self.now.as_millisecond(), wait.after(self.now).as_millisecond());
         let sql =
             "UPDATE outbox SET due_at = ?2, wait = ?3, attempts = attempts + ?4 WHERE id = ?1";
-        self.execute(sql, params![id, due, due - now, attempts]).map(drop)
+        self.execute(sql, params![id, due, due - now, attempts])
     }
 
     fn take_notice(&mut self, channel: &str) -> Result<Option<OutgoingNotice>> {

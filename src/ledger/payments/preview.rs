@@ -8,7 +8,7 @@ impl Ledger {
     /// Whether the provider's facts could matter. They cannot to a replay, or to a call too many.
     pub async fn needs_facts(&self, request: &Request) -> Result<bool> {
         let request = request.clone();
-        self.read(move |tx| {
+        self.fetch(move |tx| {
             let (calls, earlier) =
                 (tx.calls_this_minute(&request.agent)?, tx.earlier(&request, None)?.0);
             let is_replay =

@@ -25,7 +25,7 @@ impl Ledger {
              AND NOT EXISTS (SELECT 1 FROM halts WHERE halts.agent IN ('*', intents.agent))
              ORDER BY changed_at, seq LIMIT {limit}"
         );
-        self.read(move |tx| {
+        self.fetch(move |tx| {
             let mut approved = tx.intents_for(&upstream, &account, &clause)?;
             approved.retain(|it| !it.is_backing_off(tx.now));
             Ok(approved)
@@ -41,7 +41,7 @@ impl Ledger {
         account: Account,
     ) -> Result<Option<Intent>> {
         let due = move |tx: &mut Tx| Ok(tx.intents_for(&upstream, &account, DUE)?.pop());
-        if self.read(due.clone()).await?.is_none() {
+        if self.fetch(due.clone()).await?.is_none() {
             return Ok(None);
         }
         self.write(move |tx| {

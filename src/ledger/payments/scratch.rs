@@ -99,7 +99,11 @@ impl ScratchLedger {
     }
 
     fn at<T>(&mut self, now: Timestamp, command: impl FnOnce(&mut Tx) -> Result<T>) -> Result<T> {
-        let mut tx = Tx::begin(&mut self.store, Mode::Write, None, &self.policy, &|| now)?;
+        let mut tx = Tx::new(&mut self.store, Mode::Write, None, &self.policy).begin(
+            &|| now,
+            None,
+            &|_| {},
+        )?;
         tx.now = now;
         let value = command(&mut tx)?;
         tx.commit().map(|()| value)

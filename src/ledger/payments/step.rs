@@ -85,7 +85,13 @@ impl Ledger {
     pub async fn admit(&self, inspection: Inspection, claimant: Claimant) -> Result<Admission> {
         let is_read = inspection.request.access == Access::Read;
         let mode = if is_read { Mode::Write } else { Mode::Durable };
-        self.run(mode, move |tx| tx.admit(inspection, &claimant)).await
+        self.step(
+            mode,
+            (inspection, claimant),
+            |tx, (it, _)| tx.history(&it.request, None).map(drop),
+            |tx, (inspection, claimant)| tx.admit(inspection, &claimant),
+        )
+        .await
     }
 
     /// Re-checks an approved intent. With no permit, it was refused, held again or already taken.
@@ -95,7 +101,10 @@ impl Ledger {
         fresh: Inspection,
         claimant: Claimant,
     ) -> Result<Option<Permit>> {
-        self.write_durably(move |tx| {
+        let load = |tx: &mut Tx, (id, fresh, _): &(IntentId, Inspection, Claimant)| {
+            tx.history(&fresh.request, Some(id)).and_then(|_| tx.load_for_change(id))
+        };
+        self.step(Mode::Durable, (id, fresh, claimant), load, |tx, (id, fresh, claimant)| {
             let Inspection { mut request, findings } = fresh;
             let mut intent = tx.current_intent(&id)?.ok_or_else(|| missing(&id))?;
             if let (Some(facts), Some(earlier)) = (&mut request.facts, &intent.request.facts) {
@@ -146,7 +155,8 @@ impl Ledger {
     }
 
     pub async fn settle(&self, id: IntentId, report: Report) -> Result<Intent> {
-        self.write_durably(move |tx| {
+        let load = |tx: &mut Tx, (id, _): &(IntentId, Report)| tx.load_for_change(id);
+        self.step(Mode::Durable, (id, report), load, |tx, (id, report)| {
             let mut intent = tx.intent(&id)?.ok_or_else(|| missing(&id))?;
             tx.settle(&mut intent, report).map(|()| intent)
         })
@@ -179,6 +189,7 @@ impl Tx<'_> {
         let expires_at = self.policy.expiry(&request, self.now);
         let mut intent =
             Intent::new(IntentId::new(self.now, random::bytes()), request, self.now, expires_at);
+        self.known.unsaved = Some(intent.id.clone());
         let permit = self.apply_decision(&mut intent, decision, claimant, details)?;
         self.remember_key(&intent)?;
         Ok(match permit {

@@ -9,6 +9,8 @@ use crate::ledger::{
     db::{Tx, params},
 };
 
+const TERMS_PER_INSERT: usize = 16;
+
 impl Tx<'_> {
     /// Adds the terms that an intent has gained since it was `before`.
     pub fn index(&mut self, seq: i64, intent: &Intent, before: Option<&Intent>) -> Result<()> {
@@ -16,13 +18,20 @@ impl Tx<'_> {
             let known = (it.status() == Status::Confirmed).then(|| it.request.known_terms());
             Terms::from_iter(it.search_terms().into_iter().chain(known.into_iter().flatten()))
         };
-        for (field, term) in all(intent).difference(&before.map(all).unwrap_or_default()) {
+        let gained = &all(intent) - &before.map(all).unwrap_or_default();
+        for terms in Vec::from_iter(&gained).chunks(TERMS_PER_INSERT) {
             // One confirmed call is enough to make a value known.
-            let seq = if *field == Field::Known { 0 } else { seq };
-            self.execute(
-                "INSERT INTO terms VALUES (?1, ?2, ?3) ON CONFLICT DO NOTHING",
-                params![*field as i64, term, seq],
-            )?;
+            let values = terms.iter().flat_map(|(field, term)| {
+                *params![*field as i64, term, if *field == Field::Known { 0 } else { seq }]
+            });
+            let rows = (0..terms.len())
+                .map(|n| format!("(?{}, ?{}, ?{})", 3 * n + 1, 3 * n + 2, 3 * n + 3));
+            let sql = format!(
+                "INSERT INTO terms VALUES {} ON CONFLICT DO NOTHING",
+                Vec::from_iter(rows).join(", ")
+            );
+            let subjects = Vec::from_iter(terms.iter().map(|(_, term)| Some(term.as_str())));
+            self.about(&subjects, |tx| tx.execute(&sql, &Vec::from_iter(values)))?;
         }
         Ok(())
     }
@@ -43,7 +52,9 @@ impl Tx<'_> {
         let (sql, mut known) =
             ("SELECT term FROM terms WHERE field = ?1 AND term = ?2 LIMIT 1", Vec::new());
         for term in self.policy.first_time_terms(request) {
-            known.extend(self.query_texts(sql, params![Field::Known as i64, &term])?);
+            known.extend(self.about(&[Some(&term)], |tx| {
+                tx.query_texts(sql, params![Field::Known as i64, &term])
+            })?);
         }
         Ok(known)
     }

@@ -25,7 +25,7 @@ impl Queries {
         mut each: impl FnMut(&Intent),
     ) -> Result<Books> {
         let (seen, mut intents) = self
-            .read(move |tx| {
+            .read_apart(move |tx| {
                 let seen = tx.query_texts("SELECT DISTINCT environment FROM accounts", &[])?;
                 let first = tx.first_intent_from(span.since)?;
                 Ok((
@@ -57,7 +57,7 @@ impl Queries {
     }
 
     pub async fn last_digest(&self) -> Result<Option<Date>> {
-        self.read(|tx| {
+        self.fetch(|tx| {
             tx.query_one("SELECT day FROM digests ORDER BY day DESC LIMIT 1", &[])?
                 .map(|row| row.parse(0))
                 .transpose()

@@ -61,7 +61,7 @@ pub struct Backlog {
 
 impl Queries {
     pub async fn overview(&self) -> Result<Overview> {
-        self.read(|tx| {
+        self.read_apart(|tx| {
             let sql = "SELECT waited FROM intents WHERE waited IS NOT NULL
                 ORDER BY seq DESC LIMIT ?1";
             let mut waits: Vec<i64> =
@@ -75,7 +75,7 @@ impl Queries {
     }
 
     pub async fn backlog(&self) -> Result<Backlog> {
-        self.read(|tx| {
+        self.read_apart(|tx| {
             let sql = "SELECT COUNT(*) FROM intents WHERE status = ?1";
             let mut count =
                 |status: &str| tx.query_int(sql, params![status]).map(Option::unwrap_or_default);
@@ -115,7 +115,6 @@ impl Tx<'_> {
             (self.policy.time_zone.day_number(self.now), amount.currency().code());
         let environment = request.account.environment.as_str();
         self.execute(sql, params![day, environment, currency, verdict.as_str(), amount.minor()])
-            .map(drop)
     }
 
     fn days(&mut self) -> Result<Vec<Day>> {

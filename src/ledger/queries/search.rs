@@ -46,12 +46,12 @@ pub struct Page {
 
 impl Queries {
     pub async fn intents(&self, filter: Filter) -> Result<Page> {
-        self.read(move |tx| tx.page(&filter)).await
+        self.read_apart(move |tx| tx.page(&filter)).await
     }
 
     /// The tools that intents have. Each takes one step in an index.
     pub async fn tool_names(&self) -> Result<Vec<String>> {
-        self.read(|tx| {
+        self.read_apart(|tx| {
             let (sql, mut names) = (
                 "SELECT tool FROM intents WHERE tool > ?1 ORDER BY tool LIMIT 1",
                 Vec::<String>::new(),
