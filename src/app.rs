@@ -171,6 +171,7 @@ async fn run_gateway(
     let config = context.load()?;
     let (key, checkpoint_signer) = (config.gateway_audit_key()?, config.checkpoint_signer()?);
     let ledger = context.open_ledger(&config, key)?;
+    context.keep_serving(&config, &ledger)?;
     let (plans, channels) =
         (Plan::all(&config, &context.toolchain, &ledger)?, channels::configured(&config)?);
 

@@ -44,7 +44,7 @@ pub use self::{
     },
     reconciliation::{Reconciled, reconcile},
     slots::{Slot, Slots},
-    workers::{POLL, outbox::deliver_due},
+    workers::outbox::deliver_due,
 };
 use crate::domain::{CheckpointSigner, Draft, IntentId, Period, Problem, clipped, quoted};
 use crate::ledger::{self, Claimant, Lease, Ledger, Queries, Ruling};
@@ -87,6 +87,8 @@ pub struct Gate {
     pub metrics: Metrics,
     pub monitor: Monitor,
     held_channels: watch::Sender<BTreeSet<&'static str>>,
+    /// Ticks when a background job may have something to do.
+    work_due: watch::Sender<()>,
     channels: Vec<Arc<dyn Channel>>,
     checkpoint_signer: Option<CheckpointSigner>,
     lease: Lease,
@@ -123,6 +125,7 @@ impl Gate {
             metrics: Metrics::default(),
             monitor: Monitor::default(),
             held_channels: watch::Sender::default(),
+            work_due: watch::Sender::default(),
             channels,
             checkpoint_signer,
             lease,

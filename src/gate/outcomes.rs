@@ -2,11 +2,9 @@
 
 use std::time::Duration;
 
-use tokio::time::{Instant, sleep};
-
-use super::POLL;
 use crate::domain::{Intent, IntentId, Status, batch};
 use crate::ledger::{self, BatchRuling, Queries};
+use tokio::time::Instant;
 
 /// It goes on for as long as calls keep ending, but no longer than a chat service waits for a reply.
 const QUIET: Duration = Duration::from_secs(5);
@@ -14,6 +12,7 @@ const LONGEST_WAIT: Duration = Duration::from_secs(20);
 
 pub async fn until_run(queries: &Queries, ids: &[IntentId]) -> ledger::Result<Vec<Intent>> {
     let (began, mut progress) = (Instant::now(), (usize::MAX, Instant::now()));
+    let mut news = queries.news();
     let can_run = queries.has_gateway_for(None).await?
         && queries.halts().await?.iter().all(|it| it.agent.is_some());
     loop {
@@ -32,7 +31,7 @@ pub async fn until_run(queries: &Queries, ids: &[IntentId]) -> ledger::Result<Ve
         {
             return Ok(intents);
         }
-        sleep(POLL).await;
+        news.next().await;
     }
 }
 

@@ -116,7 +116,7 @@ pub trait Provider: Send + Sync {
         Ok(())
     }
 
-    /// Work that is due by the clock. It is run every second.
+    /// Work that is due by the clock. It is run every few seconds.
     async fn upkeep(&self) -> anyhow::Result<()> {
         Ok(())
     }

@@ -16,7 +16,7 @@ const MAX_MISSED_DAYS: i32 = 7;
 
 impl Gate {
     pub fn start_digest(self: &Arc<Self>, at: TimeOfDay) {
-        self.repeat("send the digest", PAUSE, move |gate| gate.send_digests(at));
+        self.repeat("send the digest", super::Pause::For(PAUSE), move |gate| gate.send_digests(at));
     }
 
     async fn send_digests(self: Arc<Self>, at: TimeOfDay) -> ledger::Result<()> {

@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use crate::domain::{Notice, OutgoingNotice, Part, PartKind, Problem, State};
 use crate::gate::{Gate, Upstream};
@@ -42,24 +42,29 @@ impl Gate {
         self.monitor.parts()
     }
 
-    /// Writing the parts each second is also what shows that the ledger can still be written.
+    /// Writing the parts is also what shows that the ledger can still be written. While all is well,
+    /// a remote one is written less often.
     async fn watch_ledger(self: Arc<Self>) {
-        let mut is_down = false;
+        let (mut is_down, mut shared, mut shared_at) = (false, Vec::new(), Instant::now());
         loop {
-            let checked = self.share_health(is_down).await;
-            is_down = checked.is_err();
-            self.monitor.report(PartKind::Ledger, "", checked.map_err(|error| error.problem()));
+            let (parts, is_in_doubt) =
+                (self.parts(), self.ledger.take_failure().is_some() || is_down);
+            let is_old = shared_at.elapsed() >= self.ledger.poll_period() * 5;
+            if is_in_doubt || is_old || parts != shared || parts.iter().any(Part::is_faulty) {
+                let checked = self.share_health(&parts, is_in_doubt).await;
+                (is_down, shared, shared_at) = (checked.is_err(), parts, Instant::now());
+                self.monitor.report(PartKind::Ledger, "", checked.map_err(|error| error.problem()));
+            }
             sleep(TICK).await;
         }
     }
 
-    async fn share_health(&self, was_down: bool) -> ledger::Result<()> {
-        let parts = self.parts();
+    async fn share_health(&self, parts: &[Part], is_in_doubt: bool) -> ledger::Result<()> {
         // After a failure, a small write that gets through does not show that a call's would.
-        if self.ledger.take_failure().is_some() || was_down {
+        if is_in_doubt {
             self.ledger.probe().await?;
         }
-        self.ledger.report_parts(&self.lease, &parts).await?;
+        self.ledger.report_parts(&self.lease, parts).await?;
         self.ledger.announce_health().await
     }
 

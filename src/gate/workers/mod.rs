@@ -9,14 +9,15 @@ mod recovery;
 use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
-use tokio::{sync::Semaphore, time::sleep};
+use tokio::{
+    sync::{Semaphore, watch},
+    time::sleep,
+};
 
 use super::{Exchange, Gate, Health, Upstream, UpstreamSettings, inspect};
 use crate::domain::Period;
 use crate::ledger;
 
-/// Other processes change the ledger too, so it is polled.
-pub const POLL: Duration = Duration::from_millis(100);
 const PAUSE_AFTER_ERROR: Duration = Duration::from_secs(1);
 /// How many approved calls one upstream is sent at once.
 const APPROVED_IN_FLIGHT: u32 = 8;
@@ -25,6 +26,12 @@ const UPKEEP: Duration = Duration::from_secs(1);
 /// An approval made under another policy may come from an edit that this process is about to see.
 const RELOAD_GRACE: Period = Period::seconds(2);
 
+/// What a job waits for between its rounds.
+pub enum Pause {
+    For(Duration),
+    UntilDue(watch::Receiver<()>),
+}
+
 impl Gate {
     pub fn start_workers(self: &Arc<Self>, checkpoint_every: Period) {
         self.start_watching();
@@ -32,26 +39,46 @@ impl Gate {
         if let Some(signer) = self.checkpoint_signer.clone() {
             self.start_signing(signer, checkpoint_every);
         }
-        self.repeat("renew the lease", self.lease.length.0 / 4, Self::renew_lease);
-        self.repeat("sweep", POLL * 2, |gate| async move { gate.ledger.sweep().await });
+        self.in_background(self.clone().look_for_work());
+        self.repeat("renew the lease", Pause::For(self.lease.length.0 / 4), Self::renew_lease);
+        self.repeat("sweep", self.until_due(), |gate| async move { gate.ledger.sweep().await });
         for upstream in self.upstreams.clone() {
             let slots = Arc::new(Semaphore::new(APPROVED_IN_FLIGHT as usize));
             let kept = upstream.clone();
-            self.in_background(repeat_forever("do a provider's upkeep", UPKEEP, move || {
-                let upstream = kept.clone();
-                async move {
-                    let Some(provider) = upstream.provider() else { return Ok(()) };
-                    provider.upkeep().await
-                }
-            }));
+            self.in_background(repeat_forever(
+                "do a provider's upkeep",
+                Pause::For(UPKEEP.max(self.ledger.poll_period() * 5)),
+                move || {
+                    let upstream = kept.clone();
+                    async move {
+                        let Some(provider) = upstream.provider() else { return Ok(()) };
+                        provider.upkeep().await
+                    }
+                },
+            ));
             let (unsettled, under_way) = (upstream.clone(), Arc::default());
-            self.repeat("recover calls", POLL * 2, move |gate| {
+            self.repeat("recover calls", self.until_due(), move |gate| {
                 gate.recover_due(unsettled.clone(), Arc::clone(&under_way))
             });
-            self.repeat("run approved calls", POLL, move |gate| {
+            self.repeat("run approved calls", self.until_due(), move |gate| {
                 gate.run_approved(upstream.clone(), slots.clone())
             });
         }
+    }
+
+    /// One poll serves all the jobs. If it fails, each finds and reports the fault itself.
+    async fn look_for_work(self: Arc<Self>) {
+        let mut news = self.ledger.news();
+        loop {
+            if self.ledger.has_work().await.unwrap_or(true) {
+                self.work_due.send_replace(());
+            }
+            news.next().await;
+        }
+    }
+
+    fn until_due(&self) -> Pause {
+        Pause::UntilDue(self.work_due.subscribe())
     }
 
     pub async fn renew_lease(self: Arc<Self>) -> ledger::Result<()> {
@@ -62,7 +89,7 @@ impl Gate {
     pub fn repeat<Step>(
         self: &Arc<Self>,
         what: &'static str,
-        pause: Duration,
+        pause: Pause,
         step: impl Fn(Arc<Self>) -> Step + Send + 'static,
     ) where
         Step: Future<Output = ledger::Result<()>> + Send + 'static,
@@ -109,15 +136,20 @@ impl Gate {
             let (gate, upstream) = (self.clone(), upstream.clone());
             let (claimed, wait_for_claim) = tokio::sync::oneshot::channel();
             self.calls.spawn(async move {
-                let _slot = slot;
                 let mut fresh = inspect::stored(&intent, upstream.as_ref());
                 inspect::look_up(&mut fresh, upstream.as_ref()).await;
                 let claim =
                     gate.ledger.claim(intent.id, fresh, gate.claimant(upstream.as_ref())).await;
                 let _ = claimed.send(claim.as_ref().map(drop).map_err(Clone::clone));
+                let is_claimed = matches!(claim, Ok(Some(_)));
                 if let Ok(Some(permit)) = claim {
                     // A failure to record the answer is logged and retried inside.
                     let _ = gate.send_and_settle(upstream, permit, Exchange::unattended()).await;
+                }
+                // Another approved call may be waiting for this slot.
+                drop(slot);
+                if is_claimed {
+                    gate.work_due.send_replace(());
                 }
             });
             // Claims go in the order of their approvals.
@@ -128,7 +160,7 @@ impl Gate {
 }
 
 /// Runs `step` again and again. A lasting failure is logged once.
-pub async fn repeat_forever<Step, Failure>(what: &str, pause: Duration, step: impl Fn() -> Step)
+pub async fn repeat_forever<Step, Failure>(what: &str, mut pause: Pause, step: impl Fn() -> Step)
 where
     Step: Future<Output = Result<(), Failure>>,
     Failure: std::fmt::Display,
@@ -142,6 +174,10 @@ where
             _ => {}
         }
         failing = result.is_err();
-        sleep(if failing { PAUSE_AFTER_ERROR } else { pause }).await;
+        match &mut pause {
+            _ if failing => sleep(PAUSE_AFTER_ERROR).await,
+            Pause::For(time) => sleep(*time).await,
+            Pause::UntilDue(due) => drop(due.changed().await),
+        }
     }
 }

@@ -7,9 +7,9 @@ use tokio::{
     time::{Instant, sleep, timeout},
 };
 
-use super::repeat_forever;
+use super::{Pause, repeat_forever};
 use crate::domain::{OutgoingNotice, PartKind, clipped, visible};
-use crate::gate::{Channel, Gate, POLL, Undeliverable};
+use crate::gate::{Channel, Gate, Undeliverable};
 use crate::ledger::{self, Holder, Ledger};
 
 const DELIVERY_TIMEOUT: Duration = Duration::from_secs(15);
@@ -24,12 +24,14 @@ impl Gate {
         if channel.is_exclusive() {
             self.in_background(self.clone().contend_for(channel.name(), is_ours));
         }
-        let (ledger, monitor) = (self.ledger.clone(), self.monitor.clone());
+        let (ledger, monitor, due) =
+            (self.ledger.clone(), self.monitor.clone(), self.work_due.clone());
         self.in_background(async move {
             while turn.wait_for(|is_ours| *is_ours).await.is_ok() {
-                let deliver = repeat_forever("deliver notices", POLL, || {
-                    deliver_due(&ledger, channel.as_ref())
-                });
+                let deliver =
+                    repeat_forever("deliver notices", Pause::UntilDue(due.subscribe()), || {
+                        deliver_due(&ledger, channel.as_ref())
+                    });
                 let receive = channel.receive_decisions(
                     ledger.queries.clone(),
                     ledger.decisions.clone(),
@@ -67,7 +69,8 @@ impl Gate {
             });
             holder.map(drop)
         };
-        repeat_forever("hold a channel", POLL * 2, step).await;
+        let pause = (self.ledger.poll_period() * 2).min(self.lease.length.0 / 3);
+        repeat_forever("hold a channel", Pause::For(pause), step).await;
     }
 }
 

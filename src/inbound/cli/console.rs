@@ -27,6 +27,7 @@ impl Console {
         if self.link {
             return print_link(&ledger).await;
         }
+        context.keep_serving(&config, &ledger)?;
         let mut signals = Signals::listen()?;
         let listener = listen(&self.http, false).await?;
         let monitor = Monitor::default();

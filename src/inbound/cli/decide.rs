@@ -14,7 +14,7 @@ use super::{
 };
 use crate::config::Config;
 use crate::domain::{Batch, Code, Intent, IntentId, Outcome, Status, batch};
-use crate::gate::{POLL, batch_report, deliver_due, until_run};
+use crate::gate::{batch_report, deliver_due, until_run};
 use crate::ledger::{self, Ledger, Objection};
 use crate::outbound::channels;
 
@@ -261,6 +261,6 @@ async fn send_code(
             let waiting = show::undelivered(&waiting);
             return Ok(format!("A fresh code is queued for a gateway to send; {waiting}."));
         }
-        sleep(POLL).await;
+        sleep(ledger.poll_period()).await;
     }
 }

@@ -178,6 +178,14 @@ impl Context {
         Ok(ledger)
     }
 
+    /// Readies a ledger for a command that keeps running.
+    pub fn keep_serving(&self, config: &Config, ledger: &Ledger) -> anyhow::Result<()> {
+        let thread = ledger.serve(config.location()?)?;
+        // It closes first, so that the writer's connection is the last and tidies the files.
+        lock(&self.open_ledgers).insert(0, thread);
+        Ok(())
+    }
+
     fn with_ledger(&self, config: Config) -> anyhow::Result<(Config, Ledger)> {
         let ledger = self.open_ledger(&config, config.audit_key()?)?;
         Ok((config, ledger))

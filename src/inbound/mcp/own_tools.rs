@@ -4,14 +4,14 @@ use std::{sync::Arc, time::Duration};
 
 use serde::Deserialize;
 use serde_json::{Value, json};
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, timeout_at};
 
 use super::answer::{self, ADVISED_WAIT_SECONDS, error, reasons, success};
 use crate::domain::{
     Intent, IntentId, Object, Preview, Verdict, clipped, json::whole_number, visible,
 };
 use crate::gate::{
-    Gate, GateError, POLL, ToolRequest,
+    Gate, GateError, ToolRequest,
     inspect::{CLIENT_ARGUMENTS, drop_ignored},
 };
 use crate::ledger::{Filter, KeyHolder};
@@ -141,11 +141,12 @@ async fn status(gate: &Gate, holder: &KeyHolder, id: &IntentId, wait_seconds: u6
     if holder.customer.is_some() && own(gate, holder, id).await?.is_none() {
         return Ok(not_yours(id));
     }
+    let mut news = gate.queries.news();
     // Only the status is polled, since an intent can be large.
     while Instant::now() < deadline
         && gate.queries.status(id, &holder.agent).await?.is_some_and(|it| !it.is_final())
     {
-        sleep(POLL).await;
+        let _ = timeout_at(deadline, news.next()).await;
     }
     let Some(intent) = own(gate, holder, id).await? else { return Ok(not_yours(id)) };
     let waiting_is_error = gate.queries.policy().approval.waiting_is_error;

@@ -13,7 +13,7 @@ use tokio::{sync::mpsc, time::sleep};
 use super::Shop;
 use crate::config::Config;
 use crate::domain::{Actor, Event};
-use crate::gate::{Monitor, POLL};
+use crate::gate::Monitor;
 use crate::inbound::{
     cli::{
         service::{Signals, console_on, listen},
@@ -86,7 +86,7 @@ async fn work_through_inbox(shop: &Shop<'_>, ledger: &Ledger, chat: &Chat) -> an
         match entries.next().await? {
             Some(entry) if Event::ConsoleSignedIn.is(&entry.to_json()?) => break,
             Some(_) => {}
-            None => sleep(POLL).await,
+            None => sleep(ledger.poll_period()).await,
         }
     }
     let inbox: Vec<Email> = serde_json::from_str(INBOX)?;
