@@ -26,6 +26,7 @@ mod crash;
 mod credentials;
 mod customers;
 mod desk;
+mod distant;
 mod evidence;
 mod facts;
 mod first_run;

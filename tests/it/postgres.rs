@@ -11,7 +11,12 @@ use tokio::{
 use crate::{formats, operations::until_readiness, support::*};
 
 /// What both stores must do alike. These tests were chosen to reach each part of the ledger.
-const CONTRACT: [&str; 31] = [
+const CONTRACT: [&str; 36] = [
+    "oauth::a_code_works_once",
+    "oauth::refresh_tokens",
+    "customers::",
+    "desk::",
+    "a_month_of_a_thousand_calls",
     "a_provider_that_goes_down_is_shown",
     "a_broken_edit_a_breaker_and_a_halt_are_parts_too",
     "after_the_clock_steps_back",
@@ -119,7 +124,9 @@ async fn relay(mut gateway: TcpStream, port: u16, cut: Arc<Mutex<Cut>>) -> std::
                 }
                 if is_commit {
                     *cut.lock().unwrap() = if plan == Cut::AfterCommitForGood { Cut::Everything } else { Cut::Nothing };
-                    return database.shutdown().await;
+                    database.shutdown().await?;
+                    // With its answers unread, the server could give up before it reaches the commit.
+                    return database.read_to_end(&mut down).await.map(drop);
                 }
             }
         }

@@ -2,6 +2,7 @@ mod agent;
 mod buyer;
 mod chat;
 mod database;
+mod distance;
 mod inbox;
 mod node;
 mod postgres;
@@ -18,6 +19,7 @@ pub use self::{
     buyer::{Buyer, PAYEES, purchase},
     chat::{BOSS, Chat, Kind, LEAD, Message, STRANGER},
     database::{POSTGRES_VARIABLE, URL_VARIABLE},
+    distance::Distance,
     inbox::Inbox,
     node::{node, python, python_program, script},
     postgres::{Cluster, PASSWORD},

@@ -26,17 +26,54 @@ pub struct Cluster {
 }
 
 impl Cluster {
-    pub async fn new() -> Self {
+    fn empty() -> Self {
         let made = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
-        let port = free_port();
-        let mut cluster = Self {
-            port,
-            certificate: made.cert.pem(),
-            key: made.signing_key.serialize_pem(),
+        let (certificate, key) = (made.cert.pem(), made.signing_key.serialize_pem());
+        let cluster = Self {
+            port: free_port(),
+            certificate,
+            key,
             folder: tempfile::tempdir().unwrap(),
             server: None,
         };
         cluster.give("", None);
+        cluster
+    }
+
+    /// Starts a standby. From then on, a commit here waits until the standby has it too.
+    pub async fn synchronous_standby(&self) -> Self {
+        let mut standby = Self::empty();
+        let copy = [
+            "-D",
+            "data",
+            "--write-recovery-conf",
+            "--checkpoint=fast",
+            "--no-sync",
+            "-d",
+            &self.url(),
+        ];
+        Ran::of(standby.program("pg_basebackup").args(copy)).await.ok();
+        standby.start().await;
+        self.sql("ALTER SYSTEM SET synchronous_standby_names = '*'").await;
+        self.sql("SELECT pg_reload_conf()").await;
+        let is_synchronous = "SELECT 1 FROM pg_stat_replication WHERE sync_state = 'sync'";
+        until("the standby is synchronous", async || {
+            (self.sql(is_synchronous).await == 1).then_some(())
+        })
+        .await;
+        standby
+    }
+
+    /// Returns the number of rows.
+    pub async fn sql(&self, sql: &str) -> u64 {
+        let (client, socket) =
+            tokio_postgres::connect(&self.url(), tokio_postgres::NoTls).await.unwrap();
+        tokio::spawn(socket);
+        client.execute(sql, &[]).await.unwrap()
+    }
+
+    pub async fn new() -> Self {
+        let mut cluster = Self::empty();
         cluster.give("password", Some(PASSWORD));
         let setup = [
             "-D",
