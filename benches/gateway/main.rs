@@ -9,13 +9,19 @@
 )]
 
 mod client;
+mod distant;
 mod echo;
 mod limits;
 mod rig;
 mod scale;
 mod speed;
+#[expect(dead_code, unused_imports, reason = "the tests use the rest")]
+#[path = "../../tests/it/support/mod.rs"]
+mod support;
+mod targets;
 
-const PARTS: [&str; 6] = ["proxies", "sync", "memory", "start", "limits", "scale"];
+const PARTS: [&str; 8] =
+    ["database", "provider", "proxies", "sync", "memory", "start", "limits", "scale"];
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() {
@@ -30,6 +36,8 @@ async fn main() {
     {
         println!("\n## {part}\n");
         match part {
+            "database" => distant::database().await,
+            "provider" => distant::provider().await,
             "proxies" => speed::against_the_peer().await,
             "sync" => speed::with_a_slow_disk().await,
             "memory" => speed::memory().await,
@@ -38,6 +46,7 @@ async fn main() {
             _ => scale::run().await,
         }
     }
+    targets::print();
 }
 
 fn median(values: impl IntoIterator<Item = f64>) -> f64 {

@@ -34,6 +34,7 @@ pub async fn run() {
         times.push((none, many.run("pay", 1, Until::Calls(1000)).await.median_micros));
     }
     let (none, full) = (median(times.iter().map(|it| it.0)), median(times.iter().map(|it| it.1)));
+    crate::targets::at_most("A write at a million intents, against none", 1.2, full / none);
     println!(
         "A write's median with a million intents in its budget's window: {full:.0} µs; from an empty ledger: {none:.0} µs; {:.2} times",
         full / none

@@ -6,6 +6,7 @@ use crate::{
     client::{Client, Until},
     median,
     rig::{Rig, SCRATCH, direct, peak_megabytes},
+    targets::{at_least, at_most},
 };
 
 const ROUNDS: usize = 5;
@@ -50,6 +51,16 @@ pub async fn against_the_peer() {
             added / (peer_latency - base),
             rate / peer_rate
         );
+        if name.starts_with("Read") {
+            at_least(&format!("{name}: calls/s at 32, against the peer"), 1.0, rate / peer_rate);
+            at_most(
+                &format!("{name}: added latency, against the peer"),
+                1.2,
+                added / (peer_latency - base),
+            );
+        } else if name.starts_with("Write") {
+            at_least(&format!("{name}: calls/s at 32, against the peer"), 0.33, rate / peer_rate);
+        }
     }
 }
 
@@ -75,6 +86,7 @@ pub async fn with_a_slow_disk() {
         ));
     }
     let (one, many) = (median(rates.iter().map(|it| it.0)), median(rates.iter().map(|it| it.1)));
+    at_least("Writes/s at 32 in flight against 1, 5 ms in each sync", 10.0, many / one);
     assert!(one < 100.0, "a write did not wait for two syncs");
     println!(
         "Writes/s with 5 ms in each sync: {one:.0} at 1 in flight, {many:.0} at 32: {:.1} times",
@@ -91,6 +103,11 @@ pub async fn memory() {
     println!(
         "Peak after 10 s each of reads and writes at 32 in flight: {:.0} MB",
         peak_megabytes(&client.process).unwrap()
+    );
+    at_most(
+        "Peak memory under load, without children, MB",
+        45.0,
+        peak_megabytes(&client.process).unwrap(),
     );
     client.run("hold", IN_FLIGHT, Until::Calls(10_000)).await;
     client.run("pay", IN_FLIGHT, TURN).await;
