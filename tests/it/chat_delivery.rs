@@ -45,6 +45,31 @@ async fn discords_commands_are_registered_despite_an_error() {
 }
 
 #[tokio::test]
+async fn discords_socket_is_kept_alive_and_opened_again_when_it_is_silent_or_ended() {
+    let chat = Chat::start(Kind::Discord).await;
+    chat.state().heartbeat_ms = Some(500);
+    let shop = shop_with(&[&chat], BANDS).await;
+    let _worker = shop.worker();
+    until("it beats", async || (chat.state().heartbeats >= 3).then_some(())).await;
+    let reconnects = async |cause: &dyn Fn()| {
+        let before = chat.state().connections_made;
+        cause();
+        until("it connects again", async || (chat.state().connections_made > before).then_some(()))
+            .await;
+    };
+    chat.state().heartbeat_ms = None;
+    reconnects(&|| chat.state().ignores_heartbeats = true).await;
+    reconnects(&|| chat.send_frame(json!({"op": 7, "d": null}))).await;
+    reconnects(&|| chat.send_frame(json!({"op": 9, "d": false}))).await;
+
+    let before = chat.state().heartbeats;
+    chat.send_frame(json!({"op": 1, "d": null}));
+    until("it beats when asked", async || (chat.state().heartbeats > before).then_some(())).await;
+    assert_has(chat.command(LEAD, "pending").await, "Nothing is waiting");
+    assert_eq!(chat.connections(), 1);
+}
+
+#[tokio::test]
 async fn what_slack_quotes_back_in_an_error_is_not_written_down() {
     let chat = Chat::start(Kind::Slack).await;
     chat.state().failures = ["invalid text: /console/sign-in?token=unspent"; 1000].into();

@@ -4,6 +4,7 @@ mod chat;
 mod discord;
 mod endpoint;
 mod slack;
+mod socket;
 mod webhook;
 
 use std::sync::Arc;

@@ -8,7 +8,7 @@ use std::{
 
 use anyhow::Context;
 use secrecy::SecretString;
-use tokio::{runtime::Handle, sync::Semaphore, time::timeout};
+use tokio::{sync::Semaphore, time::timeout};
 
 use super::{
     command::{Button, Command, Typed, Verb},
@@ -55,8 +55,6 @@ pub struct InteractionHandler {
     queries: Queries,
     decisions: Decisions,
     monitor: Monitor,
-    /// The gateway's runtime, which outlasts any connection.
-    runtime: Handle,
     slots: Arc<Semaphore>,
     seen: Mutex<VecDeque<String>>,
 }
@@ -64,8 +62,7 @@ pub struct InteractionHandler {
 impl InteractionHandler {
     pub fn new(service: Service, queries: Queries, decisions: Decisions, monitor: Monitor) -> Self {
         let slots = Arc::new(Semaphore::new(MAX_IN_PROGRESS));
-        let runtime = Handle::current();
-        Self { service, queries, decisions, monitor, runtime, slots, seen: Mutex::default() }
+        Self { service, queries, decisions, monitor, slots, seen: Mutex::default() }
     }
 
     pub fn connected(&self) {
@@ -80,7 +77,7 @@ impl InteractionHandler {
         self.monitor.report(PartKind::Socket, self.service.as_str(), Err(Problem::new(cause, fix)));
     }
 
-    /// Handles an event on the gateway's runtime, unless it is a repeat of one already handled.
+    /// Handles an event in a task that outlasts the connection, unless it was already handled.
     pub fn take(
         &self,
         event: &str,
@@ -96,7 +93,7 @@ impl InteractionHandler {
         let Ok(slot) = self.slots.clone().try_acquire_owned() else {
             return tracing::warn!(channel, "too many interactions at once; one was dropped");
         };
-        self.runtime.spawn(async move {
+        tokio::spawn(async move {
             let _slot = slot;
             let done = timeout(WORK_LIMIT, work).await.context("the service did not answer");
             if let Err(error) = done.flatten() {
@@ -133,7 +130,7 @@ impl InteractionHandler {
         let (policy, verb) = (self.queries.policy(), button.verb);
         let turn_away = |about: Option<Intent>, why: crate::domain::NotAllowed| {
             let (decisions, actor, logged) = (self.decisions.clone(), actor.clone(), why.clone());
-            self.runtime.spawn(async move { decisions.turn_away(actor, about, logged).await });
+            tokio::spawn(async move { decisions.turn_away(actor, about, logged).await });
             Ok(Err(why.into()))
         };
         let Ok(id) = button.subject.parse() else {

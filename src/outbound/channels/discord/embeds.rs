@@ -57,7 +57,7 @@ pub fn reply(Reply { text, link }: &Reply) -> Value {
     json!({"content": code_block(text) + &link.unwrap_or_default(), "allowed_mentions": {"parse": []}})
 }
 
-/// serenity reads back only text inputs, so the call is restated in one whose value is ignored.
+/// The call is restated in a text input whose value is ignored, because an input never shows markup.
 pub fn dialog(Dialog { button, call, takes_text }: &Dialog) -> Value {
     let lines = call.fields.iter().map(|Field { label, text }| format!("{label}: {text}"));
     let restated = std::iter::once(call.title.clone()).chain(lines).collect::<Vec<_>>().join("\n");

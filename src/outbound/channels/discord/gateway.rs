@@ -1,184 +1,115 @@
-//! Receives clicks, dialogs and commands over Discord's WebSocket, which Discord calls a gateway.
+//! Holds Discord's WebSocket, which Discord calls a gateway.
+//!
+//! A lost session is not resumed. Resuming replays the interactions that were missed, and an
+//! interaction can only be answered for three seconds.
 
 use std::{sync::Arc, time::Duration};
 
-use anyhow::{anyhow, ensure};
-use async_trait::async_trait;
+use anyhow::{Context, anyhow, bail};
+use futures_util::StreamExt;
 use reqwest::Method;
-use secrecy::ExposeSecret;
 use serde_json::{Value, json};
-use serenity::all::{
-    ActionRowComponent, ClientBuilder, CommandDataOptionValue, CommandInteraction, ConnectionStage,
-    Context, EventHandler, GatewayIntents, HttpBuilder, Interaction, ModalInteraction, Ready,
-    ResumedEvent, ShardStageUpdateEvent,
-};
-
-use futures_util::TryFutureExt;
 use tokio::{
-    sync::watch,
-    time::{sleep, timeout},
+    task::JoinSet,
+    time::{Instant, sleep, sleep_until},
+};
+use tokio_tungstenite::tungstenite::Message;
+
+use super::{Bot, embeds, exchange, interactions};
+use crate::outbound::channels::{
+    chat::{Chat, InteractionHandler},
+    socket,
 };
 
-use super::{Bot, embeds};
-use crate::outbound::channels::chat::{Button, Chat, Command, InteractionHandler, Opening, Typed};
+const DISPATCH: u64 = 0;
+const HEARTBEAT: u64 = 1;
+const IDENTIFY: u64 = 2;
+const RECONNECT: u64 = 7;
+const INVALID_SESSION: u64 = 9;
+const HELLO: u64 = 10;
+const HEARTBEAT_ACK: u64 = 11;
 
-/// serenity uses this when it cannot ask for the gateway's address.
-const FALLBACK_URL: &str = "wss://gateway.discord.gg";
-/// serenity gets this long to connect or resume, before it is started afresh with the token as it is then.
-const CONNECT_WAIT: Duration = Duration::from_secs(30);
+const LONGEST_INTERVAL_MS: u64 = 300_000;
 const REGISTER_ATTEMPTS: u32 = 10;
-const DEFERRED_REPLY: u8 = 5;
-const DIALOG: u8 = 9;
-const ONLY_FOR_THEM: u8 = 64;
 
-#[derive(Clone)]
-struct Listener {
-    bot: Arc<Bot>,
-    handler: Arc<InteractionHandler>,
-    is_connected: watch::Sender<bool>,
-}
-
-enum Input {
-    Click(Button),
-    Command(Command),
-}
-
+/// Holds one connection. It returns `Ok` when Discord asks for a new one, as it does every few hours.
 pub async fn listen(bot: Arc<Bot>, handler: Arc<InteractionHandler>) -> anyhow::Result<()> {
-    // serenity would retry a refused token or an unreachable service for ever, without a word.
     bot.check_tokens().await?;
-    let mut http = HttpBuilder::new(bot.token.get().expose_secret());
-    if let Some(address) = &bot.redirected_to {
-        // With its rate limiter on, serenity ignores the proxy.
-        http = http.proxy(address.to_string()).ratelimiter_disabled(true);
-    }
-    let builder = ClientBuilder::new_with_http(http.build(), GatewayIntents::empty());
-    let (is_connected, mut connection) = watch::channel(false);
-    let mut client =
-        builder.event_handler(Listener { bot: bot.clone(), handler, is_connected }).await?;
-    let has_fallen_back = *client.ws_url.lock().await == FALLBACK_URL;
-    ensure!(
-        !(has_fallen_back && bot.redirected_to.is_some()),
-        "api_url did not say where its gateway is"
-    );
-    let given_up = async {
-        while let Ok(Ok(())) =
-            timeout(CONNECT_WAIT, connection.wait_for(|it| *it).map_ok(drop)).await
-        {
-            let _ = connection.wait_for(|it| !it).await;
-        }
-    };
-    tokio::select! {
-        ended = client.start() => ended?,
-        () = given_up => {}
-    }
-    Err(anyhow!("Discord's socket was closed, and could not be opened again"))
-}
-
-#[async_trait]
-impl EventHandler for Listener {
-    async fn shard_stage_update(&self, _: Context, event: ShardStageUpdateEvent) {
-        if event.new != ConnectionStage::Connected && self.is_connected.send_replace(false) {
-            self.handler.disconnected("Discord's socket was closed");
-        }
-    }
-
-    async fn resume(&self, _: Context, _: ResumedEvent) {
-        self.is_connected.send_replace(true);
-        self.handler.connected();
-    }
-
-    async fn ready(&self, _: Context, ready: Ready) {
-        self.is_connected.send_replace(true);
-        self.handler.connected();
-        let path = format!("/applications/{}/commands", ready.application.id);
-        for attempt in 0..REGISTER_ATTEMPTS {
-            let Err(error) = self.bot.call(Method::PUT, &path, &embeds::commands()).await else {
-                return;
-            };
-            tracing::warn!(channel = "discord", "cannot register /countersign: {error:#}");
-            sleep(Duration::from_secs(1 << attempt)).await;
-        }
-    }
-
-    async fn interaction_create(&self, _: Context, interaction: Interaction) {
-        let (user, input) = match &interaction {
-            Interaction::Component(it) => {
-                (it.user.id, Button::parse(&it.data.custom_id).map(Input::Click))
+    let mut socket = socket::open(&address(&bot).await?).await?;
+    let heartbeat = |sequence: &Value| json!({"op": HEARTBEAT, "d": sequence});
+    // Discord owes us a greeting first, and after that an acknowledgement of each heartbeat.
+    let (mut interval, mut is_owed) = (socket::WAIT, true);
+    let (mut due, mut sequence) = (Instant::now() + interval, Value::Null);
+    let mut registering = JoinSet::new();
+    loop {
+        let frame: Value = tokio::select! {
+            () = sleep_until(due) => {
+                anyhow::ensure!(!is_owed, "Discord's socket has gone silent");
+                (due, is_owed) = (Instant::now() + interval, true);
+                socket::send(&mut socket, Message::text(heartbeat(&sequence).to_string())).await?;
+                continue;
             }
-            Interaction::Modal(it) => (it.user.id, submitted(it).map(Input::Command)),
-            Interaction::Command(it) => (it.user.id, Some(Input::Command(typed(it)))),
-            _ => return,
-        };
-        let Some(input) = input else { return };
-        let event = interaction.id().to_string();
-        self.handler.take(&event, self.clone().answer(interaction, user.to_string(), input));
-    }
-}
-
-impl Listener {
-    async fn answer(
-        self,
-        interaction: Interaction,
-        user: String,
-        input: Input,
-    ) -> anyhow::Result<()> {
-        let (id, token) = (interaction.id(), interaction.token());
-        let acknowledge = async |kind: u8, data: Value| {
-            let callback = format!("/interactions/{id}/{token}/callback");
-            self.bot.call(Method::POST, &callback, &json!({"type": kind, "data": data})).await
-        };
-        let command = match input {
-            Input::Command(command) => command,
-            Input::Click(button) => match self.handler.click(&user, button).await {
-                Opening::Dialog(dialog) => {
-                    return acknowledge(DIALOG, embeds::dialog(&dialog)).await;
-                }
-                Opening::Command(command) => command,
+            message = socket.next() => match message {
+                Some(Ok(Message::Text(text))) => serde_json::from_str(&text).unwrap_or_default(),
+                Some(Ok(Message::Close(Some(close)))) => return Err(closed(close.code.into())),
+                Some(Ok(_)) => continue,
+                _ => bail!("Discord's socket was closed"),
             },
         };
-        // Only one session can acknowledge an interaction, so only one goes on to act on it.
-        acknowledge(DEFERRED_REPLY, json!({"flags": ONLY_FOR_THEM})).await?;
-        let reply = embeds::reply(&self.handler.run(&user, command).await);
-        let original =
-            format!("/webhooks/{}/{token}/messages/@original", interaction.application_id());
-        self.bot.call(Method::PATCH, &original, &reply).await
-    }
-}
-
-fn submitted(dialog: &ModalInteraction) -> Option<Command> {
-    let input = |id: &str| {
-        let mut components = dialog.data.components.iter().flat_map(|row| &row.components);
-        let typed = components.find_map(|component| match component {
-            ActionRowComponent::InputText(it) if it.custom_id == id => it.value.clone(),
-            _ => None,
-        });
-        typed.unwrap_or_default()
-    };
-    Some(
-        Button::parse(&dialog.data.custom_id)?
-            .submitted(Typed { text: input(embeds::INPUT), amount: input(embeds::AMOUNT) }),
-    )
-}
-
-/// Turns a subcommand back into the words that Slack would have sent.
-fn typed(command: &CommandInteraction) -> Command {
-    let mut words = Vec::new();
-    for subcommand in &command.data.options {
-        words.push(subcommand.name.as_str());
-        if let CommandDataOptionValue::SubCommand(options) = &subcommand.value {
-            // Discord sends the options in the order in which they were filled in.
-            let order = ["id", "outcome", "code", "note", "agent", "text", "amount", "suspicious"];
-            for option in order.iter().filter_map(|name| options.iter().find(|it| it.name == *name))
-            {
-                words.extend((option.name == "amount").then_some("--amount"));
-                words.extend(
-                    option
-                        .value
-                        .as_str()
-                        .or((option.value.as_bool() == Some(true)).then_some("--suspicious")),
-                );
+        let mut reply = None;
+        match frame["op"].as_u64() {
+            Some(HELLO) => {
+                let asked = frame["d"]["heartbeat_interval"].as_u64().unwrap_or(u64::MAX);
+                interval = Duration::from_millis(asked.min(LONGEST_INTERVAL_MS));
+                (due, is_owed) = (Instant::now() + interval / 2, false);
+                reply = Some(identify(&bot));
             }
+            Some(HEARTBEAT) => reply = Some(heartbeat(&sequence)),
+            Some(HEARTBEAT_ACK) => is_owed = false,
+            Some(RECONNECT) => return Ok(()),
+            Some(INVALID_SESSION) => bail!("Discord ended the session"),
+            Some(DISPATCH) => {
+                sequence = frame["s"].clone();
+                if frame["t"] == "READY" {
+                    handler.connected();
+                    registering.spawn(register(bot.clone(), frame["d"]["application"].clone()));
+                } else if frame["t"] == "INTERACTION_CREATE" {
+                    interactions::take(&bot, &handler, &frame["d"]);
+                }
+            }
+            _ => {}
+        }
+        if let Some(reply) = reply {
+            socket::send(&mut socket, Message::text(reply.to_string())).await?;
         }
     }
-    Command::parse("/countersign", &words.join(" "))
+}
+
+async fn address(bot: &Bot) -> anyhow::Result<String> {
+    let answer = exchange(bot.request(Method::GET, "/gateway").await?).await.unwrap_or_default();
+    let url = answer["url"].as_str().context("Discord did not say where its gateway is")?;
+    Ok(format!("{}/?v=10&encoding=json", url.trim_end_matches('/')))
+}
+
+/// Asks for no intents, since interactions arrive without any.
+fn identify(bot: &Bot) -> Value {
+    let properties =
+        json!({"os": std::env::consts::OS, "browser": "countersign", "device": "countersign"});
+    json!({"op": IDENTIFY, "d": {"token": bot.token(), "intents": 0, "properties": properties}})
+}
+
+fn closed(code: u16) -> anyhow::Error {
+    match code {
+        4004 => anyhow!("Discord refused bot_token; use the token from the app's Bot page"),
+        _ => anyhow!("Discord closed its socket with code {code}"),
+    }
+}
+
+async fn register(bot: Arc<Bot>, application: Value) {
+    let path = format!("/applications/{}/commands", application["id"].as_str().unwrap_or_default());
+    for attempt in 0..REGISTER_ATTEMPTS {
+        let Err(error) = bot.call(Method::PUT, &path, &embeds::commands()).await else { return };
+        tracing::warn!(channel = "discord", "cannot register /countersign: {error:#}");
+        sleep(Duration::from_secs(1 << attempt)).await;
+    }
 }

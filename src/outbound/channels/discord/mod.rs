@@ -1,11 +1,8 @@
 //! Posts to Discord, as a bot or through a webhook.
-//!
-//! serenity holds the gateway connection. The few REST calls are made here, because serenity either
-//! loses a 429's `retry_after` or ignores `api_url`, depending on its rate limiter.
 
 mod embeds;
 mod gateway;
-mod isolated;
+mod interactions;
 
 use std::sync::Arc;
 
@@ -42,7 +39,6 @@ pub async fn post_to_webhook(
 pub struct Bot {
     token: Reloadable<SecretString>,
     api: Endpoint,
-    redirected_to: Option<Address>,
 }
 
 impl Bot {
@@ -53,14 +49,17 @@ impl Bot {
         let origin: Address = written.trim_end_matches("/v10").trim_end_matches("/api").parse()?;
         Ok(Self {
             token: chat::secret(config, Service::Discord, "bot_token", table.bot_token.as_ref())?,
-            redirected_to: table.api_url.as_ref().map(|_| origin.clone()),
+
             api: Endpoint::new(origin),
         })
     }
 
+    fn token(&self) -> String {
+        self.token.get().expose_secret().trim_start_matches("Bot ").to_owned()
+    }
+
     async fn request(&self, method: Method, path: &str) -> anyhow::Result<RequestBuilder> {
-        let token = self.token.get();
-        let token = token.expose_secret().trim_start_matches("Bot ");
+        let token = self.token();
         let agent = concat!("DiscordBot (countersign, ", env!("CARGO_PKG_VERSION"), ")");
         let request = self.api.request(method, &format!("/api/v10{path}")).await?;
         Ok(request.header("authorization", format!("Bot {token}")).header("user-agent", agent))
@@ -124,7 +123,7 @@ impl Chat for Bot {
     }
 
     async fn listen(self: Arc<Self>, handler: Arc<InteractionHandler>) -> anyhow::Result<()> {
-        isolated::run(gateway::listen(self, handler)).await
+        gateway::listen(self, handler).await
     }
 
     async fn check_tokens(&self) -> anyhow::Result<()> {

@@ -2,25 +2,21 @@
 
 use std::{sync::Arc, time::Duration};
 
-use anyhow::{Context, anyhow, bail};
-use futures_util::{SinkExt, StreamExt};
+use anyhow::{anyhow, bail};
+use futures_util::StreamExt;
 use serde_json::{Value, json};
 use tokio::time::timeout;
-use tokio_tungstenite::{
-    connect_async_with_config,
-    tungstenite::{Message, protocol::WebSocketConfig},
-};
+use tokio_tungstenite::tungstenite::Message;
 
 use super::{Bot, blocks};
 use crate::outbound::channels::{
     chat::{Button, Command, InteractionHandler, Opening, Typed},
     endpoint::Endpoint,
+    socket,
 };
 
-const CONNECT_WAIT: Duration = Duration::from_secs(10);
 /// After this much silence we send a ping, and after as much again the socket is taken for dead.
 const QUIET: Duration = Duration::from_secs(10);
-const MAX_MESSAGE_BYTES: usize = 4 << 20;
 
 #[derive(Clone)]
 struct Listener {
@@ -36,12 +32,7 @@ enum ReplyTo {
 
 /// Holds one connection. It returns `Ok` when Slack asks for a new one, as it does every few hours.
 pub async fn listen(bot: Arc<Bot>, handler: Arc<InteractionHandler>) -> anyhow::Result<()> {
-    let url = bot.socket_url().await?;
-    let limits = WebSocketConfig::default().max_message_size(Some(MAX_MESSAGE_BYTES));
-    let connecting = timeout(CONNECT_WAIT, connect_async_with_config(url, Some(limits), true));
-    // The library's error can quote the URL, which holds a ticket.
-    let (mut socket, _) =
-        connecting.await.ok().and_then(Result::ok).context("Slack's socket could not be opened")?;
+    let mut socket = socket::open(&bot.socket_url().await?).await?;
     let (listener, mut is_pinged) = (Listener { bot, handler }, false);
     loop {
         let reply = match timeout(QUIET, socket.next()).await {
@@ -59,8 +50,7 @@ pub async fn listen(bot: Arc<Bot>, handler: Arc<InteractionHandler>) -> anyhow::
         };
         is_pinged = matches!(reply, Some(Message::Ping(_)));
         if let Some(reply) = reply {
-            let sent = timeout(QUIET, socket.send(reply)).await;
-            sent.ok().and_then(Result::ok).context("Slack's socket was closed")?;
+            socket::send(&mut socket, reply).await?;
         }
     }
 }

@@ -24,7 +24,10 @@ async fn socket(Shared(chat): Shared<Chat>, upgrade: WebSocketUpgrade) -> Respon
         let url = chat.state().url.replace("http", "ws");
         let on_frame = |frame: Value, go_live: &mut (dyn FnMut() + Send)| match frame["op"].as_u64()
         {
-            Some(1) => Some(json!({"op": 11})),
+            Some(1) => {
+                chat.state().heartbeats += 1;
+                (!chat.state().ignores_heartbeats).then(|| json!({"op": 11}))
+            }
             Some(op @ (2 | 6)) if frame["d"]["token"].as_str()?.ends_with(TOKEN) => {
                 go_live();
                 let session = chat.state().new_id();
@@ -50,8 +53,14 @@ async fn socket(Shared(chat): Shared<Chat>, upgrade: WebSocketUpgrade) -> Respon
                 frame
             }
         };
-        chat.pump(socket, json!({"op": 10, "d": {"heartbeat_interval": 41250}}), on_frame, number)
-            .await;
+        let interval = chat.state().heartbeat_ms.unwrap_or(41250);
+        chat.pump(
+            socket,
+            json!({"op": 10, "d": {"heartbeat_interval": interval}}),
+            on_frame,
+            number,
+        )
+        .await;
     })
 }
 

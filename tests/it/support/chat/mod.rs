@@ -111,6 +111,10 @@ pub struct State {
     pub lacks: &'static str,
     pub commands: Value,
     pub connections_made: usize,
+    /// How often Discord wants a heartbeat, if not at its usual rate.
+    pub heartbeat_ms: Option<u64>,
+    pub heartbeats: usize,
+    pub ignores_heartbeats: bool,
     sockets: Vec<mpsc::Sender<Value>>,
     interactions: HashMap<String, Interaction>,
     last_event: Value,
@@ -239,6 +243,10 @@ impl Chat {
 
     pub async fn until_connected(&self) {
         until("a client connects", async || (self.connections() > 0).then_some(())).await;
+    }
+
+    pub fn send_frame(&self, frame: Value) {
+        self.state().sockets.last().unwrap().try_send(frame).unwrap();
     }
 
     /// Cuts every socket, with no goodbye.
