@@ -142,3 +142,39 @@ async fn an_edit_is_picked_up_and_announced_and_a_broken_one_is_not() {
         shop.events("policy").await[2]["policy"]
     );
 }
+
+#[tokio::test]
+async fn a_test_file_counts_a_captures_earlier_refunds() {
+    let shop = Shop::with(BANDS).await;
+    let case = |value: &str, more: &str| {
+        let arguments = format!(
+            "{{ capture_id = \"C\", amount = {{ value = \"{value}\", currency_code = \"USD\" }} }}"
+        );
+        format!(
+            "[[calls]]\ntool = \"create_refund\"\narguments = {arguments}\nfacts = {{ captured = \"30 USD\" }}\n{more}\n"
+        )
+    };
+    shop.write(
+        "cases.toml",
+        case("21.00", "expect = \"allow\"") + &case("22.00", "after = \"1h\"\nexpect = \"refuse\""),
+    );
+    shop.run(&["policy", "test", "cases.toml"]).await.ok();
+}
+
+#[tokio::test]
+async fn a_replay_of_the_same_policy_follows_the_breaker_and_changes_nothing() {
+    let mut shop = Shop::with("").await;
+    shop.channels.clear();
+    shop.configure(shipped_policy());
+    let agent = shop.agent().await;
+    let denied = agent.refund(CHAIR, "80.00").await.held().id;
+    shop.run(&["deny", &denied, "--suspicious"]).await.ok();
+    agent.refund(LAMP, "1.00").await.held();
+    shop.run(&["resume"]).await.exits(1).says("--agent support");
+    shop.type_into(&["resume", "--agent", "support"], "yes").await.ok();
+    agent.refund(DESK, "2.00").await.is("confirmed");
+    assert_eq!(
+        shop.run(&["policy", "replay", "gateway.toml", "--json"]).await.ok().json()["changed"],
+        0
+    );
+}

@@ -37,10 +37,11 @@ impl ScratchLedger {
         })
     }
 
-    /// A write that passes ends at once, as `outcome`.
+    /// A write that passes ends at once, as `outcome`. A recorded call keeps its `id`.
     pub fn arrive(
         &mut self,
         inspection: Inspection,
+        id: Option<IntentId>,
         outcome: Outcome,
         at: Timestamp,
     ) -> Result<ScratchDecision> {
@@ -52,7 +53,7 @@ impl ScratchLedger {
         };
         self.at(at, |tx| {
             tx.sweep()?;
-            Ok(match tx.admit(inspection, &claimant)? {
+            Ok(match tx.admit(inspection, &claimant, id)? {
                 Admission::Replay(_) => ScratchDecision::Replay,
                 Admission::Read(_, decision) | Admission::Refused(decision) => {
                     ScratchDecision::Decided(decision, None)
@@ -96,6 +97,18 @@ impl ScratchLedger {
             let lowered = tx.intent(id)?.and_then(|it| tx.policy.lowered(&it, amount, at).ok());
             lowered.map_or(Ok(()), |it| tx.save(&it))
         })
+    }
+
+    pub fn mark_suspicious(&mut self, id: &IntentId, at: Timestamp) -> Result<()> {
+        self.at(at, |tx| {
+            let Some(mut intent) = tx.intent(id)? else { return Ok(()) };
+            intent.looks_like_attack = true;
+            tx.save(&intent)
+        })
+    }
+
+    pub fn clear_breaker(&mut self, agent: &str, at: Timestamp) -> Result<()> {
+        self.at(at, |tx| tx.clear_breaker(agent))
     }
 
     fn at<T>(&mut self, now: Timestamp, command: impl FnOnce(&mut Tx) -> Result<T>) -> Result<T> {

@@ -72,7 +72,7 @@ impl Replay {
             let entry = entry.to_json()?;
             let at = Timestamp::deserialize(&entry["at"])?;
             let Some(recorded) = recorded_verdict(&entry) else {
-                run.follow_decision(&entry, at)?;
+                run.follow_decision(&entry, at).await?;
                 continue;
             };
             let (request, decision) = run.arrive(&entry, recorded, at).await?;
@@ -117,7 +117,7 @@ impl Run {
         let inspection = self.inspection(entry).with_context(unreadable)?;
         let mut request = inspection.request.clone();
         complete_facts(&mut request, &[]);
-        let arrived = self.scratch.arrive(inspection, outcome, at)?;
+        let arrived = self.scratch.arrive(inspection, id.clone(), outcome, at)?;
         let ScratchDecision::Decided(decision, scratch_id) = arrived else {
             return Ok((request, None));
         };
@@ -132,13 +132,16 @@ impl Run {
         Ok((request, Some(decision)))
     }
 
-    fn follow_decision(&mut self, entry: &Value, at: Timestamp) -> anyhow::Result<()> {
+    async fn follow_decision(&mut self, entry: &Value, at: Timestamp) -> anyhow::Result<()> {
         if let Some((id, _)) = entry["intent"]
             .as_str()
             .and_then(|id| self.held.get(id))
             .filter(|_| Event::Lowered.is(entry))
         {
             return Ok(self.scratch.lower(id, entry["amount"].as_str().unwrap_or_default(), at)?);
+        }
+        if let Some(agent) = entry["agent"].as_str().filter(|_| Event::Resumed.is(entry)) {
+            return Ok(self.scratch.clear_breaker(agent, at)?);
         }
         let Some(Event::Became(status)) = Event::of(entry) else { return Ok(()) };
         let step = match status {
@@ -148,7 +151,12 @@ impl Run {
             _ => return Ok(()),
         };
         match entry["intent"].as_str().and_then(|id| self.held.remove(id)) {
-            Some((id, outcome)) => Ok(self.scratch.decide(&id, step, outcome, at)?),
+            Some((id, outcome)) => {
+                if self.ledger.queries.intent(&id).await?.is_some_and(|it| it.looks_like_attack) {
+                    self.scratch.mark_suspicious(&id, at)?;
+                }
+                Ok(self.scratch.decide(&id, step, outcome, at)?)
+            }
             None => Ok(()),
         }
     }

@@ -157,7 +157,12 @@ mod tests {
                 let mut request = refund(&n.to_string(), None);
                 (request.amount, request.target) = (Some(amount), Some(n.to_string()));
                 let arrived = scratch
-                    .arrive(Inspection { request, findings: Vec::new() }, Outcome::Confirmed, at)
+                    .arrive(
+                        Inspection { request, findings: Vec::new() },
+                        None,
+                        Outcome::Confirmed,
+                        at,
+                    )
                     .unwrap();
                 let ScratchDecision::Decided(decision, Some(id)) = arrived else {
                     panic!("call {n} has no intent")

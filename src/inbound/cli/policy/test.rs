@@ -139,7 +139,7 @@ impl Case {
         inspection: Inspection,
         now: Timestamp,
     ) -> anyhow::Result<(&'static str, Vec<Finding>)> {
-        let arrived = scratch.arrive(inspection, Outcome::Confirmed, now)?;
+        let arrived = scratch.arrive(inspection, None, Outcome::Confirmed, now)?;
         let ScratchDecision::Decided(decision, id) = arrived else {
             return Ok((Expected::Replay.as_str(), Vec::new()));
         };
@@ -213,6 +213,8 @@ impl StatedFacts {
         Facts {
             captured,
             captured_at: Some(self.age.map_or(now, |age| age.before(now))),
+            // With an empty list from the provider, the earlier cases' refunds count as ours that it does not list yet.
+            refunds: (self.captured.is_some() && self.refunded.is_none()).then(Vec::new),
             refunded: self.refunded.or(captured.map(|it| Money::zero(it.currency()))),
             customer,
             disputed: Some(self.disputed),
