@@ -100,8 +100,15 @@ impl Span {
     pub const ALWAYS: Self = Self { since: Timestamp::UNIX_EPOCH, until: Timestamp::MAX };
 
     pub fn new(since: Timestamp, until: Timestamp) -> Result<Self, Problem> {
-        let backwards =
-            || Problem::new("the period ends before it starts", "give the earlier date first");
+        let backwards = || match since == until {
+            true => Problem::new(
+                "the period is empty, since it stops short of its end",
+                "for one whole day, end it on the next",
+            ),
+            false => {
+                Problem::new("the period ends before it starts", "give the earlier date first")
+            }
+        };
         (since < until).then_some(Self { since, until }).ok_or_else(backwards)
     }
 
@@ -118,7 +125,7 @@ pub fn date(text: &str) -> Result<Date, Problem> {
     let mut dates = forms.iter().filter_map(|form| Date::strptime(form, &typed).ok());
     dates.find(|it| it.year() >= 1970).ok_or_else(|| {
         Problem::new(
-            format!("{} is not a date that can be read in only one way", quoted(text)),
+            format!("{} is not a date, or could mean two", quoted(text)),
             "write 2026-12-01",
         )
     })

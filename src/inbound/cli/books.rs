@@ -129,7 +129,11 @@ fn as_json(books: &Books, zone: &Zone) -> serde_json::Value {
 fn print(books: &Books, zone: &Zone) -> anyhow::Result<()> {
     say!(
         "From {} until {}, {zone}. {}",
-        zone.show(books.span.since),
+        if books.span.since == Span::ALWAYS.since {
+            "the start".to_owned()
+        } else {
+            zone.show(books.span.since)
+        },
         zone.show(books.span.until),
         books.caveat()
     );

@@ -1,4 +1,4 @@
-//! Reads a period's books, a page at a time so that payments go on meanwhile.
+//! Reads a period's books, a page at a time so that it is never all in memory.
 
 use jiff::civil::Date;
 

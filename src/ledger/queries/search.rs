@@ -1,4 +1,4 @@
-//! Lists intents. Payments wait while the ledger reads, so one page looks at few rows.
+//! Lists intents. One page looks at few rows, however large the ledger is.
 
 use jiff::Timestamp;
 
