@@ -113,10 +113,20 @@ impl Intent {
         sentence: impl Fn(&str) -> String,
     ) -> Finding {
         let (agent, at) = (&self.request.agent, self.created_at);
-        let message = sentence(&format!("{} from {agent} at {at:.0}", self.id));
+        let lowered = self.request.original.as_ref().zip(self.request.amount);
+        let lowered = lowered
+            .map(|(asked, paid)| format!(" (lowered from {} to {paid})", asked.amount))
+            .unwrap_or_default();
+        let message = sentence(&format!("{} from {agent} at {at:.0}{lowered}", self.id));
         let is_own =
             *agent == request.agent && self.request.is_bound_to(request.bound_to.as_deref());
-        let for_agent = (!is_own).then(|| sentence("another agent's call"));
+        let for_agent = (!is_own).then(|| {
+            sentence(if *agent == request.agent {
+                "a call of another conversation"
+            } else {
+                "another agent's call"
+            })
+        });
         let verdict = if kind == Kind::KeyPaid { Verdict::Refuse } else { Verdict::Ask };
         Finding { for_agent, ..Finding::new(verdict, kind, message).about(&self.id) }
     }

@@ -1,7 +1,9 @@
 //! Puts together what the gateways report of their parts and what the ledger knows itself, and
 //! announces each fault and each return once.
 
-use crate::domain::{Draft, Event, Notice, Part, PartKind, Period, Problem, State, health::merge};
+use crate::domain::{
+    Draft, Event, Notice, Part, PartKind, Period, Problem, State, Status, Trip, health::merge,
+};
 use crate::ledger::{
     Lease, Ledger, Queries, Result,
     db::{Tx, params},
@@ -140,14 +142,20 @@ impl Tx<'_> {
         Ok(Part::new(PartKind::Outbox, channel, State::Down, row.time(0)?).because(problem))
     }
 
-    fn breakers(&mut self) -> Result<Vec<Part>> {
+    pub fn breakers(&mut self) -> Result<Vec<Part>> {
         let Some(length) = self.policy.limits.breaker else { return Ok(Vec::new()) };
         let sql =
-            "SELECT name, MIN(changed_at), MAX(changed_at) FROM agent_names CROSS JOIN intents
+            "SELECT name, MIN(changed_at), MAX(changed_at), MAX(id), MIN(status) FROM agent_names CROSS JOIN intents
                    WHERE agent = name AND trips_breaker = 1 AND changed_at >= ?1 GROUP BY name";
         let mut parts = Vec::new();
         for row in self.query(sql, params![length.before(self.now)])? {
-            let cause = "one of its calls was denied, or refused for its amount";
+            let how = match row.parse(4)? {
+                Status::Refused => "refused for its amount",
+                _ if self.policy.limits.trips_on(Trip::Denial) => "denied",
+                _ => "denied as suspicious",
+            };
+            let cause =
+                format!("one of its calls was {how}; the latest to trip it is {}", row.text(3)?);
             let fix = format!(
                 "it closes by itself at {:.0}, or with `resume --agent {}`",
                 length.after(row.time(2)?),

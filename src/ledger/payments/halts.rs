@@ -54,16 +54,19 @@ impl Decisions {
                 tx.halts()?.into_iter().partition(|it| it.agent == agent);
             let others: String =
                 others.iter().map(|halt| format!(" Still in force: {halt}.")).collect();
-            let since = tx.policy.limits.breaker.map(|it| it.before(tx.now));
-            let tripping = "agent = ?1 AND trips_breaker = 1 AND changed_at >= ?2";
-            let is_tripped = tx
-                .query_one(
-                    &format!("SELECT 1 FROM intents WHERE {tripping} LIMIT 1"),
-                    params![agent.as_deref(), since],
-                )?
-                .is_some();
-            if lifted.is_empty() && !is_tripped {
-                return Ok(Err(Objection::NotHalted(others)));
+            let (cleared, tripped): (Vec<_>, Vec<_>) = tx
+                .breakers()?
+                .into_iter()
+                .map(|it| it.name)
+                .partition(|it| Some(it) == agent.as_ref());
+            if lifted.is_empty() && cleared.is_empty() {
+                let tripped: String = tripped
+                    .iter()
+                    .map(|it| {
+                        format!(" The breaker of {it} is open; `resume --agent {it}` clears it.")
+                    })
+                    .collect();
+                return Ok(Err(Objection::NotHalted(others + &tripped)));
             }
             let notice = Notice::Resumption { agent: agent.clone() };
             if matches!(by, Actor::Terminal(_))
@@ -74,10 +77,7 @@ impl Decisions {
             }
             let (halted, name) = (agent.as_deref().unwrap_or(EVERYONE), tx.policy.person(&by).name);
             tx.execute("DELETE FROM halts WHERE agent = ?1", params![halted])?;
-            tx.execute(
-                &format!("UPDATE intents SET trips_breaker = 0 WHERE {tripping}"),
-                params![agent.as_deref(), since],
-            )?;
+            agent.iter().try_for_each(|agent| tx.clear_breaker(agent))?;
             let text = match lifted.first() {
                 Some(lifted) => format!("{} were resumed by {name}.{others}", lifted.subject()),
                 None => format!("The breaker of {halted} was cleared by {name}.{others}"),
@@ -99,6 +99,11 @@ pub fn no_such_agent(name: &str, known: &[String]) -> Objection {
 }
 
 impl Tx<'_> {
+    pub fn clear_breaker(&mut self, agent: &str) -> Result<()> {
+        let sql = "UPDATE intents SET trips_breaker = 0 WHERE agent = ?1 AND trips_breaker = 1 AND changed_at >= ?2";
+        self.execute(sql, params![agent, self.policy.limits.breaker.map(|it| it.before(self.now))])
+    }
+
     pub fn note_agent(&mut self, name: &str) -> Result<()> {
         self.execute("INSERT INTO agent_names VALUES (?1) ON CONFLICT DO NOTHING", params![name])
     }
