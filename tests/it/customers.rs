@@ -124,3 +124,28 @@ async fn many_keys_share_one_budget_and_neither_sessions_nor_idempotency_keys() 
     shop.run(&["agent", "revoke", "support"]).await.ok();
     assert_eq!((anns.status_code().await, shop.paypal.refunds().await.len()), (401, 2));
 }
+
+#[tokio::test]
+async fn its_own_refund_is_replayed_while_the_provider_is_down_and_shared_totals_stay_hidden() {
+    let shop = Shop::with(shipped_policy()).await;
+    shop.agent().await.refund(CHAIR, "17.77").await.is("confirmed");
+    let bound = Agent::start(&mut shop.service(&[
+        "serve",
+        "--agent",
+        "support",
+        "--customer",
+        "buyer1@example.com",
+    ]))
+    .await;
+    let probe = bound
+        .call(
+            "countersign_check",
+            json!({"tool": "create_refund", "arguments": refund(LAMP, "3.00")}),
+        )
+        .await;
+    assert_lacks(probe.says("budget").result.to_string(), "17.77");
+    bound.refund(LAMP, "3.00").await.is("confirmed");
+    shop.paypal.inject("GET *", json!({"reject": 500}), 100).await;
+    assert!(bound.refund(LAMP, "3.00").await.is("confirmed").replayed);
+    bound.refund(LAMP, "4.00").await.is("refused");
+}

@@ -193,6 +193,18 @@ impl Budget {
         )
     }
 
+    /// An agent for one customer is not told a total that other customers' refunds move.
+    pub fn discreet(&self, request: &Request, mut finding: Finding) -> Finding {
+        if request.bound_to.is_some()
+            && matches!(self.per, Per::Gateway | Per::Agent)
+            && finding.compared.contains_key("used")
+        {
+            let relation = if finding.verdict == Verdict::Allow { "within" } else { "over" };
+            finding.for_agent = Some(format!("it is {relation} the budget {}", self.span()));
+        }
+        finding
+    }
+
     /// The part of a usage that this budget limits.
     pub fn measure(&self, usage: Usage) -> i64 {
         if self.amount.is_some() { usage.minor } else { usage.calls }

@@ -115,9 +115,13 @@ impl Policy {
         history: &History,
         now: Timestamp,
     ) -> Preview {
-        // A replay or any other finding would tell of another customer's record.
+        // Any other finding would tell of another customer's record. A replay is of this customer's own
+        // call, which must not seem refused because the provider cannot be asked just now.
         if let Some(foreign) = inspected.iter().find(|it| it.kind() == Kind::Foreign) {
-            return Preview::Decision(Decision::from_findings(vec![foreign.clone()]));
+            return match self.repeat(request, &history.earlier, now) {
+                Repeat::Replay(own) => Preview::Replay(Box::new(own.clone())),
+                _ => Preview::Decision(Decision::from_findings(vec![foreign.clone()])),
+            };
         }
         complete_facts(request, &history.earlier);
         // A read is deduplicated only when it is held, or the agent could never collect it.
@@ -192,7 +196,10 @@ impl Policy {
     ) -> Vec<Finding> {
         let own = BudgetScope::new(request, false);
         let finding = |(index, budget): (usize, &Budget)| match history.spending.get(index) {
-            Some(spent) => budget.finding(request, budget.usage(spent, &own, &history.merchants)),
+            Some(spent) => budget.discreet(
+                request,
+                budget.finding(request, budget.usage(spent, &own, &history.merchants)),
+            ),
             None => budget.label.finding(Verdict::Refuse, "what has been spent is not known"),
         };
         self.budgets_for(request)

@@ -179,7 +179,10 @@ impl Front {
         let key = key.ok_or((StatusCode::UNAUTHORIZED, why))?;
         match self.keys.holder(&key).await {
             Ok(Some(agent)) => Ok((agent, Some(key))),
-            Ok(None) => Err((StatusCode::UNAUTHORIZED, why)),
+            Ok(None) => Err((
+                StatusCode::UNAUTHORIZED,
+                "this key is wrong, expired or revoked; make one with `countersign agent add`",
+            )),
             Err(_) => Err((StatusCode::SERVICE_UNAVAILABLE, "the ledger cannot be read")),
         }
     }

@@ -89,7 +89,7 @@ impl Ledger {
             mode,
             (inspection, claimant),
             |tx, (it, _)| tx.history(&it.request, None).map(drop),
-            |tx, (inspection, claimant)| tx.admit(inspection, &claimant),
+            |tx, (inspection, claimant)| tx.admit(inspection, &claimant, None),
         )
         .await
     }
@@ -165,7 +165,12 @@ impl Ledger {
 }
 
 impl Tx<'_> {
-    pub fn admit(&mut self, inspection: Inspection, claimant: &Claimant) -> Result<Admission> {
+    pub fn admit(
+        &mut self,
+        inspection: Inspection,
+        claimant: &Claimant,
+        id: Option<IntentId>,
+    ) -> Result<Admission> {
         let Inspection { mut request, findings } = inspection;
         let preview = self.preview(&mut request, findings)?;
         self.count_unless_limited(&request.agent, &preview)?;
@@ -187,8 +192,8 @@ impl Tx<'_> {
             .attach("facts", &request.facts);
         self.count_arrival(&request, decision.verdict)?;
         let expires_at = self.policy.expiry(&request, self.now);
-        let mut intent =
-            Intent::new(IntentId::new(self.now, random::bytes()), request, self.now, expires_at);
+        let id = id.unwrap_or_else(|| IntentId::new(self.now, random::bytes()));
+        let mut intent = Intent::new(id, request, self.now, expires_at);
         self.known.unsaved = Some(intent.id.clone());
         let permit = self.apply_decision(&mut intent, decision, claimant, details)?;
         self.remember_key(&intent)?;

@@ -89,6 +89,7 @@ fn payload(outgoing: &OutgoingNotice) -> String {
         "expires_at": intent.map(|it| it.expires_at),
         "provider_id": intent.map(|it| &it.provider_id),
         "agent": request.map(|it| &it.agent),
+        "bound_to": request.and_then(|it| it.bound_to.as_ref()),
         "upstream": request.map(|it| &it.call.upstream),
         "environment": request.map(|it| it.account.environment),
         "tool": request.map(|it| &it.call.tool),
