@@ -38,7 +38,7 @@ async fn the_archive_the_npm_package_and_the_bundle_each_run() {
         ("b", format!("npx --offline --yes ./dist/{name}.npm.tgz")),
     ] {
         shell(&format!("{program} demo")).await.says("The log verifies");
-        shell(&format!("{program} init {folder} --client cursor; {program} --config {folder}/gateway.toml selftest")).await.says("passed");
+        shell(&format!("rm -rf .cursor; {program} init {folder} --client cursor; {program} --config {folder}/gateway.toml selftest")).await.says("passed");
     }
     // What npx has unpacked may go, and the client's entry still works.
     let entry: Value = serde_json::from_str(&shop.read(".cursor/mcp.json")).unwrap();

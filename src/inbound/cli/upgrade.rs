@@ -4,8 +4,8 @@ use toml_edit::{DocumentMut, Item};
 
 use crate::config::{Config, STARTER};
 
-pub const MIGRATION_NOTE: &str = "The ledger is in format 1, and `check` has left it so. Any other command migrates it to format 2, \
-    which older versions cannot open. Take a `backup` with the old version, and stop its gateways, first.";
+pub const MIGRATION_NOTE: &str = "The ledger is in format 1, and `check` has left it so. Any command but this and `backup` migrates it \
+    to format 2, which older versions cannot open. Take a `backup`, and stop the old gateways, first.";
 
 /// A new default arrives as a key that the shipped file sets, so an older file keeps its old meaning.
 pub fn new_keys_note(config: &Config) -> Option<String> {

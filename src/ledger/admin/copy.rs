@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use crate::domain::{Actor, AuditKey, Draft, Event, Policy, Step};
 use crate::ledger::{
     LedgerError, Location, Result,
-    db::{Mode, Param, Row, Store, Tx, params},
+    db::{FORMAT_1, Mode, Param, Row, Store, Tx, is_older, migrate, params},
     payments::leases::LIVING_GATEWAYS,
 };
 use crate::system::random;
@@ -70,11 +70,29 @@ pub struct MoveOptions {
 }
 
 /// Copies one snapshot, while gateways go on. Returns the number of entries. It blocks.
+///
+/// A ledger of format 1 stays in that format, as does its copy, which is the way back from an upgrade.
 pub fn back_up(from: &Location, to: &Location, progress: &mut dyn FnMut()) -> Copied<i64> {
-    let (mut source, mut target) = (from.open()?, open_empty(to)?);
-    copy(source.as_mut(), target.as_mut(), progress)?;
+    let mut source = from.connect()?;
+    let (mut target, tables, closed) = if is_older(source.as_mut()) {
+        let mut target = to.connect()?;
+        target.create_once(FORMAT_1)?;
+        target.begin(Mode::Durable)?;
+        let names =
+            FORMAT_1.split("CREATE TABLE ").skip(1).filter_map(|it| it.split_whitespace().next());
+        (
+            target,
+            Vec::from_iter(names.filter(|it| TABLES.contains(it) || *it == "idempotency_keys")),
+            "retired",
+        )
+    } else {
+        migrate(source.as_mut())?;
+        (open_empty(to)?, TABLES.to_vec(), "closed_because")
+    };
+    copy(source.as_mut(), target.as_mut(), &tables, progress)?;
     let why = "it is a backup; restore it into a new store with `countersign migrate-store`";
-    let head = target.query("UPDATE head SET closed_because = ?1 RETURNING seq", params![why])?;
+    let head =
+        target.query(&format!("UPDATE head SET {closed} = ?1 RETURNING seq"), params![why])?;
     target.execute_script("COMMIT")?;
     target.tidy()?;
     Ok(head.first().and_then(|row| row.maybe_int(0)).unwrap_or(0))
@@ -99,7 +117,7 @@ pub fn move_ledger(
     let retire = "UPDATE head SET closed_because = ?1 WHERE closed_because IS NULL OR closed_because LIKE ?2";
     let is_stale = source.execute(retire, params![&moving, &format!("{MOVING}%")])? == 0;
     source.execute_script("COMMIT")?;
-    copy(source.as_mut(), target.as_mut(), progress)?;
+    copy(source.as_mut(), target.as_mut(), TABLES, progress)?;
     source.execute_script("COMMIT")?;
     source.begin(Mode::Durable)?;
     let moved = format!("it was moved to {to}; point `url` under [store] there");
@@ -145,9 +163,14 @@ fn open_empty(location: &Location) -> Copied<Box<dyn Store>> {
     Ok(store)
 }
 
-fn copy(source: &mut dyn Store, target: &mut dyn Store, progress: &mut dyn FnMut()) -> Result<()> {
+fn copy(
+    source: &mut dyn Store,
+    target: &mut dyn Store,
+    tables: &[&str],
+    progress: &mut dyn FnMut(),
+) -> Result<()> {
     source.begin(Mode::Read)?;
-    for table in TABLES {
+    for table in tables {
         target.execute(&format!("DELETE FROM {table}"), &[])?;
         let mut rows = Vec::new();
         source.scan(&format!("SELECT * FROM {table}"), &[], &mut |row| {

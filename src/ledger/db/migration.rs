@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use super::{LedgerError, Result, Store, params};
 use crate::domain::{FOREVER, Intent, Pin, Status};
 
+pub const FORMAT_1: &str = include_str!("format-1.sql");
 const FORMAT: i64 = 2;
 /// How long a process waits for another one that is migrating the same ledger.
 const WAIT_FOR_ANOTHER: Duration = Duration::from_secs(600);
@@ -18,7 +19,7 @@ const EVER_FAILED: &str = r#"SELECT record FROM intents WHERE id > ?1 AND EXISTS
     ) ORDER BY id LIMIT 256"#;
 
 pub fn migrate(store: &mut dyn Store) -> Result<()> {
-    store.create_once(include_str!("format-1.sql"))?;
+    store.create_once(FORMAT_1)?;
     if format_of(store)? == FORMAT {
         return Ok(());
     }
@@ -140,7 +141,7 @@ mod tests {
 
     fn format_1_with(old: &Intent) -> Sqlite {
         let (mut store, record) = (Sqlite::scratch().unwrap(), serde_json::to_string(old).unwrap());
-        store.create_once(include_str!("format-1.sql")).unwrap();
+        store.create_once(FORMAT_1).unwrap();
         let sql =
             "INSERT INTO intents VALUES (1, ?1, '', '', 'live', 'paypal:a', '', '', 0, NULL, NULL,
             ?2, NULL, NULL, 1, 0, 0, NULL, NULL, NULL, 0, NULL, '', 0, NULL, ?3)";

@@ -22,7 +22,7 @@ use serde::de::DeserializeOwned;
 pub use self::writer::Writer;
 pub use self::{
     error::{LedgerError, Result},
-    migration::migrate,
+    migration::{FORMAT_1, is_older, migrate},
     queue::Db,
     server::Server,
     sqlite::{Sqlite, open_shared},
@@ -50,7 +50,7 @@ impl Location {
     pub fn policies_in_older_format(&self) -> Result<Option<Vec<i64>>> {
         let mut store = self.connect()?;
         // Whatever else is wrong with the ledger shows when it is opened.
-        if !migration::is_older(store.as_mut()) {
+        if !is_older(store.as_mut()) {
             return Ok(None);
         }
         store
@@ -67,7 +67,8 @@ impl Location {
         migrate(store.as_mut()).map(|()| store)
     }
 
-    fn connect(&self) -> Result<Box<dyn Store>> {
+    /// Opens the store as it is, in whichever format.
+    pub(super) fn connect(&self) -> Result<Box<dyn Store>> {
         Ok(match self {
             Self::File(path) => Box::new(Sqlite::open(path)?),
             Self::Postgres(server) => Box::new(postgres::Postgres::connect(Server::clone(server))?),
