@@ -78,9 +78,35 @@ async fn no_way_round_stays_in_a_project_and_the_entry_works() {
 }
 
 #[tokio::test]
+async fn other_servers_and_other_shops_stay_and_this_shops_paths_are_mended() {
+    let shop = at_home().await;
+    let ours = [
+        "--config",
+        shop.path("gateway.toml").to_str().unwrap(),
+        "--node",
+        "/gone/node",
+        "serve",
+        "--agent",
+        "a",
+    ]
+    .map(str::to_owned);
+    let mut servers = json!({
+        "notes": {"command": "npx", "args": ["files", "/home/paypal-mcp-notes", "/x/@paypal/mcp", "mcp.paypal.com"]},
+        "eu": {"command": "countersign", "args": ["--config", "/eu/gateway.toml", "serve"]},
+        "ours": {"command": &*BINARY, "args": ours},
+    });
+    shop.write("home/.cursor/mcp.json", json!({"mcpServers": servers}).to_string());
+    shop.write("node", "");
+    shop.run(&["--node", "node", "init", "--client", "cursor"]).await.ok();
+    servers["ours"]["args"][3] = json!(shop.path("node"));
+    assert_eq!(shop.read("home/.cursor/mcp.json").parse::<Value>().unwrap()["mcpServers"], servers);
+}
+
+#[tokio::test]
 async fn a_file_that_cannot_be_edited_without_loss_is_left_untouched() {
     let shop = at_home().await;
-    let broken: [&[u8]; 5] = [
+    let broken: [&[u8]; 6] = [
+        b"{\"mcpServers\": {}, \"mcpServers\": {}}",
         b"{\"mcpServers\": {",
         b"[]",
         b"{\"mcpServers\": []}",
@@ -169,13 +195,20 @@ async fn the_selftest_fails_at_the_step_that_is_broken_and_never_runs_live() {
 async fn check_announces_a_migration_without_making_it_and_lists_the_new_keys() {
     let shop = shop_with_the_old_ledger().await;
     shop.run(&["check"]).await.ok().says("format 1").says("breaker_on = [").says("time_zone = ");
-    let ledger = rusqlite::Connection::open(shop.path("countersign.db")).unwrap();
-    assert_eq!(
-        ledger
-            .query_row("SELECT version FROM schema_version", [], |row| row.get::<_, i64>(0))
-            .unwrap(),
-        1
+    shop.run(&["backup", "before.db"]).await.ok();
+    for file in ["countersign.db", "before.db"] {
+        let ledger = rusqlite::Connection::open(shop.path(file)).unwrap();
+        let sql = "SELECT version, (SELECT COUNT(*) > 0 FROM idempotency_keys) FROM schema_version";
+        assert_eq!(
+            ledger.query_row(sql, [], |row| <(i64, bool)>::try_from(row)).unwrap(),
+            (1, true)
+        );
+    }
+    shop.write(
+        "back.toml",
+        shop.read("gateway.toml").replace("[store]", "[store]\nurl = \"back.db\""),
     );
+    shop.run(&["--config", "back.toml", "migrate-store", "before.db"]).await.ok();
     shop.run(&["init", "new"]).await.ok();
     assert_lacks(shop.run(&["--config", "new/gateway.toml", "check"]).await.ok().out, "lacks");
 }

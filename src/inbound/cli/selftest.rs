@@ -9,6 +9,7 @@ use tokio::time::{Instant, sleep, timeout};
 use super::{
     Context,
     client::{AgentAnswer, Client},
+    service::Signals,
     terminal::{operator, say},
     usage_error,
 };
@@ -74,18 +75,7 @@ impl Selftest {
         step("PayPal takes the credentials", "", provider.check()).await?;
         step("PayPal's server is installed", "", context.toolchain.install(&paypal::PACKAGE))
             .await?;
-        let capture = match self.capture {
-            Some(capture) => capture.trim().to_owned(),
-            None => {
-                let fix = "turn on card payments for the sandbox app, or name a sandbox payment of your own with --capture";
-                step(
-                    "A test payment of 20.00 USD is made",
-                    fix,
-                    provider.make_test_payment("20.00 USD".parse::<Money>()?),
-                )
-                .await?
-            }
-        };
+        let capture = self.payment(provider).await?;
         let starting = Client::start(context, config.source.path.clone(), &["--selftest"]);
         let client = step(
             "A gateway starts, and an MCP client connects",
@@ -108,6 +98,24 @@ impl Selftest {
         client.close().await.and(result)?;
         say!("The self-test passed. No budget or breaker has counted it.");
         Ok(())
+    }
+
+    /// Returns the id of the capture to refund.
+    async fn payment(&self, provider: &dyn Provider) -> anyhow::Result<String> {
+        let Some(capture) = self.capture.as_deref().map(str::trim) else {
+            let fix = "turn on card payments for the sandbox app, or name a sandbox payment of your own with --capture";
+            return step(
+                "A test payment of 20.00 USD is made",
+                fix,
+                provider.make_test_payment("20.00 USD".parse::<Money>()?),
+            )
+            .await;
+        };
+        let facts = provider.facts(Lookup::Capture, capture).await;
+        let found = async { facts.captured.with_context(|| facts.why_missing().to_owned()) };
+        step("PayPal has the capture", "give the id of a capture in this app's account", found)
+            .await?;
+        Ok(capture.to_owned())
     }
 }
 
@@ -162,6 +170,7 @@ impl Trial<'_> {
     }
 
     async fn have_approved(&self, held: AgentAnswer) -> anyhow::Result<IntentId> {
+        let mut signals = Signals::listen()?;
         let (id, policy) = (held.id.parse::<IntentId>()?, self.ledger.policy());
         if policy.channels.is_empty() {
             say!("        There is no channel, so the self-test approves it itself.");
@@ -176,7 +185,10 @@ impl Trial<'_> {
                 self.wait
             );
         }
-        let approved = self.until_confirmed(held).await;
+        let approved = tokio::select! {
+            approved = self.until_confirmed(held) => approved,
+            () = signals.stop_requested() => Err(anyhow!("the self-test was stopped")),
+        };
         if approved.is_ok() {
             return approved;
         }

@@ -85,7 +85,10 @@ async fn set_up_paypal(path: &Path, name: &str, environment: Environment) -> any
 
 async fn set_up_chat(path: &Path, service: Service) -> anyhow::Result<()> {
     let (mut draft, table) = (Draft::of(path)?, ["channels", service.as_str()]);
-    let channel: ChatId = parsed("The channel's id:").await?.context("a bot needs a channel")?;
+    let Some(channel) = parsed::<ChatId>("The channel's id [leave the chat as it is]:").await?
+    else {
+        return Ok(());
+    };
     draft.table(&table)?["channel"] = value(channel.0);
     while let Some(id) = parsed::<ChatId>("An approver's user id [no more]:").await? {
         let name = terminal::ask("Their name:")
