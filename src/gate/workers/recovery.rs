@@ -6,7 +6,7 @@ use anyhow::{Context, bail};
 use tokio::{sync::Mutex, task::JoinHandle};
 
 use crate::domain::{
-    Delivery, Intent, IntentId, Lookup, Outcome, Reading, Report, Request, Status,
+    Delivery, Intent, IntentId, Lookup, Outcome, Reading, Report, Request, Status, clipped, visible,
 };
 use crate::gate::{Answer, Exchange, Gate, Health, Upstream, UpstreamSettings, call::read};
 use crate::ledger::{self, ReadPass};
@@ -103,8 +103,13 @@ async fn ending(
         return Ok(Some(reading).filter(|it| it.outcome != Outcome::Pending));
     }
     let Some(spec) = profile.follow_spec(call, provider_id) else { return Ok(None) };
-    let mut request =
-        Request::new(&request.agent, spec.read_for(call, provider_id), account.clone());
+    let mut read_call = spec.read_for(call, provider_id);
+    // An id is kept as text, and the read may want a number.
+    let converted = upstream
+        .catalog()
+        .and_then(|it| it.tool(&read_call.tool)?.input().converted(&read_call.arguments));
+    read_call.arguments = converted.unwrap_or(read_call.arguments);
+    let mut request = Request::new(&request.agent, read_call, account.clone());
     request.access = profile.access(&request.call);
     let pass = ReadPass::for_follow_up(request)
         .context("the profile follows it with a call that is not a read")?;
@@ -112,6 +117,12 @@ async fn ending(
         Answer::Read { delivery: Delivery::Answered(result), .. } if result["isError"] != true => {
             Ok(spec.ending(&result, provider_id))
         }
-        _ => bail!("the read that follows it has failed"),
+        Answer::Read { delivery, .. } => {
+            bail!(
+                "the read that follows it has failed: {}",
+                visible(&clipped(&serde_json::json!(delivery).to_string(), 300))
+            )
+        }
+        _ => bail!("the read that follows it was not made"),
     }
 }
