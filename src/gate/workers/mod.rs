@@ -56,6 +56,11 @@ impl Gate {
                     }
                 },
             ));
+            let (listed, changed) = (upstream.clone(), Pause::UntilDue(self.changes.subscribe()));
+            self.repeat("check the tools' pins", changed, move |gate| {
+                let upstream = listed.clone();
+                async move { gate.observe_tools(upstream.as_ref()).await }
+            });
             let (unsettled, under_way) = (upstream.clone(), Arc::default());
             self.repeat("recover calls", self.until_due(), move |gate| {
                 gate.recover_due(unsettled.clone(), Arc::clone(&under_way))
