@@ -100,15 +100,8 @@ impl Span {
     pub const ALWAYS: Self = Self { since: Timestamp::UNIX_EPOCH, until: Timestamp::MAX };
 
     pub fn new(since: Timestamp, until: Timestamp) -> Result<Self, Problem> {
-        let backwards = || match since == until {
-            true => Problem::new(
-                "the period is empty, since it stops short of its end",
-                "for one whole day, end it on the next",
-            ),
-            false => {
-                Problem::new("the period ends before it starts", "give the earlier date first")
-            }
-        };
+        let cause = "the period ends before it starts, or just as it starts";
+        let backwards = || Problem::new(cause, "give an end that is later than the start");
         (since < until).then_some(Self { since, until }).ok_or_else(backwards)
     }
 
