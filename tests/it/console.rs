@@ -147,8 +147,10 @@ async fn every_route_refuses_the_signed_out_other_sites_and_agents() {
     let routes = routes
         .captures_iter(include_str!("../../src/inbound/console/mod.rs"))
         .filter(|route| &route[1] != "sign-in");
-    let routes: Vec<_> =
+    let mut routes: Vec<_> =
         routes.map(|route| (route[1].replace("{id}", &id), &route[2] == "post")).collect();
+    routes.push(("consent".to_owned(), true));
+    routes.sort_by_key(|(path, _)| path == "sign-out");
     assert!(routes.len() >= 9);
     for (path, is_change) in routes {
         let method = if is_change { Method::POST } else { Method::GET };
@@ -178,6 +180,7 @@ async fn every_route_refuses_the_signed_out_other_sites_and_agents() {
             );
         }
         match (is_change, &*path) {
+            (false, "consent") => assert_eq!(reader.get(&path).await.0, 403),
             (false, _) => assert_eq!(reader.get(&path).await.0, 200),
             (true, "sign-out") => assert_eq!(
                 (reader.post(&path, ("", "")).await.0, reader.get("queue").await.0),
