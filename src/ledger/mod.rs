@@ -26,9 +26,10 @@ pub use self::{
         halts::no_such_agent,
         leases::Lease,
         outbox::Undelivered,
+        preview::Inspection,
         reads::ReadPass,
         scratch::{ScratchDecision, ScratchLedger},
-        step::{Admission, Claimant, Inspection, Permit},
+        step::{Admission, Claimant, Permit},
     },
     queries::{
         overview,

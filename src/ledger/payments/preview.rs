@@ -2,7 +2,14 @@
 
 use super::intents::describe;
 use crate::domain::{Draft, Event, Finding, Preview, Repeat, Request};
-use crate::ledger::{Inspection, Ledger, Queries, Result, db::Tx};
+use crate::ledger::{Ledger, Queries, Result, db::Tx};
+
+/// A request, and what examining the call itself has found.
+#[derive(Clone, Debug)]
+pub struct Inspection {
+    pub request: Request,
+    pub findings: Vec<Finding>,
+}
 
 impl Ledger {
     /// Whether the provider's facts could matter. They cannot to a replay, or to a call too many.

@@ -4,21 +4,14 @@
 use jiff::Timestamp;
 
 use crate::domain::{
-    Access, Account, Claim, Decision, Draft, Event, Finding, Intent, IntentId, Period, Preview,
-    Report, Request, Settlement, Status, Step, Verdict,
+    Access, Account, Claim, Decision, Draft, Event, Intent, IntentId, Period, Preview, Report,
+    Request, Settlement, Status, Step, Verdict,
 };
 use crate::ledger::{
-    Lease, Ledger, LedgerError, ReadPass, Result,
+    Inspection, Lease, Ledger, LedgerError, ReadPass, Result,
     db::{Mode, Tx},
 };
 use crate::system::random;
-
-/// A request, and what examining the call itself has found.
-#[derive(Clone, Debug)]
-pub struct Inspection {
-    pub request: Request,
-    pub findings: Vec<Finding>,
-}
 
 /// The process that would send a call, and how it would send it.
 #[derive(Clone, Debug)]
