@@ -69,12 +69,13 @@ impl Call {
 
     /// Why the arguments are too much to examine or store, if they are.
     pub fn excess(&self) -> Option<String> {
-        if let Some(hazard) = json::hazard(&self.contents(), MAX_ARGUMENT_LEVELS) {
+        let contents = self.contents();
+        if let Some(hazard) = json::hazard(&contents, MAX_ARGUMENT_LEVELS) {
             return Some(format!(
                 "the arguments are {hazard}; send plain JSON of at most {MAX_ARGUMENT_LEVELS} levels"
             ));
         }
-        let size = self.size();
+        let size = json::canonical(&contents).len();
         (size > MAX_ARGUMENT_BYTES)
             .then(|| format!("the arguments take {size} bytes; the limit is 1 MiB"))
     }

@@ -69,10 +69,11 @@ impl Gate {
     ) -> Result<Answer, GateError> {
         let (inspection, route) = self.examine(request).await?;
         let slot = self.take_slot(&inspection.request.agent, inspection.request.access)?;
-        let gate = self.clone();
+        // Starting and ending a task copies its future several times, and this one is large.
+        let passing = Box::pin(self.clone().pass_through(inspection, route.upstream, exchange));
         let task = self.calls.spawn(async move {
             let _slot = slot;
-            gate.pass_through(inspection, route.upstream, exchange).await
+            passing.await
         });
         task.await.unwrap_or_else(|panic| std::panic::resume_unwind(panic.into_panic()))
     }

@@ -155,7 +155,9 @@ impl Conversation<'_> {
 
     async fn ask(&self, question: &Message) -> Result<Value, String> {
         let request = typed(&question.to_json()).map_err(|error| error.to_string())?;
-        let asking = tokio::time::timeout(LONGEST_PAUSE, self.context.peer.send_request(request));
+        // It is large and rare, so it is boxed to keep every call's task small.
+        let asking = Box::pin(self.context.peer.send_request(request));
+        let asking = tokio::time::timeout(LONGEST_PAUSE, asking);
         let answer = self.context.ct.run_until_cancelled(asking).await;
         let answer = answer.and_then(Result::ok).ok_or("the agent did not answer")?;
         answer.map(|result| json!(result)).map_err(|error| error.to_string())

@@ -255,6 +255,8 @@ impl ServerHandler for Session {
             notifications.await;
             Ok(())
         };
+        // Every request's task is as large as the largest handler, and is copied several times.
+        let listening = Box::pin(listening);
         subscription.request_context().ct.run_until_cancelled(listening).await.unwrap_or(Ok(()))
     }
 

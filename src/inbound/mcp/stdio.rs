@@ -5,7 +5,7 @@ use std::io;
 
 use rmcp::{
     RoleServer,
-    model::{ErrorData, GetExtensions, JsonRpcMessage, RequestId},
+    model::{CallToolRequest, ErrorData, GetExtensions, JsonRpcMessage, JsonRpcRequest, RequestId},
     service::{RxJsonRpcMessage, TxJsonRpcMessage},
     transport::Transport,
 };
@@ -111,7 +111,7 @@ impl Transport<RoleServer> for Stdio {
             let is_request = outline.id.is_some() && outline.method.is_some();
             let reservation = self.budget.reserve(if is_request { *cost } else { 0 }).await;
             let Screened { outline, text, .. } = self.waiting_for_room.take()?;
-            let error = match text.map(|text| serde_json::from_slice::<Incoming>(&text)) {
+            let error = match text.map(|text| parse(&outline, &text)) {
                 Ok(Ok(mut message)) => {
                     if let JsonRpcMessage::Request(it) = &mut message {
                         it.request.extensions_mut().insert(reservation);
@@ -131,6 +131,16 @@ impl Transport<RoleServer> for Stdio {
     async fn close(&mut self) -> io::Result<()> {
         Ok(())
     }
+}
+
+fn parse(outline: &Outline, text: &[u8]) -> serde_json::Result<Incoming> {
+    // This is the common case, and rmcp would be slow to find it by trying each kind of request.
+    if outline.method.as_deref() == Some("tools/call")
+        && let Ok(call) = serde_json::from_slice::<JsonRpcRequest<CallToolRequest>>(text)
+    {
+        return Ok(JsonRpcMessage::request(call.request.into(), call.id));
+    }
+    serde_json::from_slice(text)
 }
 
 fn dropped(id: Option<RequestId>) -> Outgoing {

@@ -80,7 +80,7 @@ pub async fn call(
         _ => Object::new(),
     };
     if tool.starts_with(OWN_PREFIX) {
-        let result = own_tools::call(gate, &holder, &tool, arguments).await;
+        let result = Box::pin(own_tools::call(gate, &holder, &tool, arguments)).await;
         return Ok(result.unwrap_or_else(|error| answer::error(&format!("Countersign: {error}"))));
     }
     let request = ToolRequest {

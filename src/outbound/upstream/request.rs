@@ -6,7 +6,7 @@ use rmcp::{
     RoleClient, ServiceError,
     model::{
         CallToolRequest, CancelledNotificationParam, ClientRequest, ContentBlock, GetExtensions,
-        RequestId,
+        RequestId, ServerResult,
     },
     service::{PeerRequestOptions, RequestHandle},
     transport::DynamicTransportError,
@@ -61,6 +61,7 @@ impl InFlight {
         let response = handle.await_response().await;
         guard.cancels = false;
         match response {
+            Ok(ServerResult::CustomResult(result)) => Delivery::Answered(readable(result.0)),
             Ok(result) => Delivery::Answered(readable(json!(result))),
             Err(ServiceError::McpError(error)) => Delivery::Errored {
                 code: error.code.0,
