@@ -196,6 +196,25 @@ async fn every_route_refuses_the_signed_out_other_sites_and_agents() {
 }
 
 #[tokio::test]
+async fn the_overview_of_a_very_busy_day_reads_totals_and_not_each_call() {
+    let budget = "[[budgets]]\ntool = \"create_refund\"\nwindow = \"24h\"\namount = \"100 USD\"";
+    let shop = Shop::with(&format!("{BANDS}\n{budget}")).await;
+    let (agent, _console) = tokio::join!(shop.agent(), console(&shop));
+    agent.refund(CHAIR, "12.00").await.is("confirmed");
+    let reader = Browser::sign_in(shop.run(&["console", "--link"]).await.ok().out.trim()).await;
+    shop.sql("UPDATE daily SET calls = 10001, day = day + 1").await;
+    shop.sql(
+        "INSERT INTO daily SELECT day - 1, environment, currency, verdict, calls, minor FROM daily",
+    )
+    .await;
+    shop.sql("UPDATE intents SET record = 'unreadable', counted = 0").await;
+    let (status, page) = reader.get("overview").await;
+    assert_eq!(status, 200);
+    assert_has(&page, "88.00 USD left, and more from");
+    assert_has(&page, "more than 10,000 calls");
+}
+
+#[tokio::test]
 async fn history_pages_through_every_match_once() {
     let shop = Shop::with(BANDS).await;
     let (agent, other) = tokio::join!(shop.agent(), shop.agent_named("other"));

@@ -13,6 +13,8 @@ use super::{
 use crate::domain::{Books, Checkpoint, Head, Intent, Money, Zone, books::Table, visible};
 use crate::ledger::overview::{BudgetUse, CHARTED_DAYS, Overview, RECENT};
 
+const MAX_CALLS_SUMMED: i64 = 10_000;
+
 #[derive(Template)]
 #[template(path = "overview.html")]
 struct Page {
@@ -20,7 +22,8 @@ struct Page {
     oldest_hold: Option<String>,
     /// These are the number of decisions, the median wait and the longest wait.
     waits: Option<(usize, String, String)>,
-    today: Books,
+    /// This is `None` on a day with more calls than can be summed at each visit.
+    today: Option<Books>,
     charts: Vec<Chart>,
     budgets: Vec<Meter>,
     cards: Vec<CardSums>,
@@ -55,9 +58,12 @@ pub async fn show(console: Shared, user: User) -> Shown {
         tokio::try_join!(frame, queries.overview(), queries.head(), queries.last_checkpoint())?;
     let Overview { days, budgets, cards, waits } = overview;
     let (zone, now) = (frame.zone.clone(), Timestamp::now());
-    let today = queries
-        .books(zone.days(zone.clock(now).date(), zone.clock(now).date()), None, |_| {})
-        .await?;
+    let (date, day) = (zone.clock(now).date(), zone.day_number(now));
+    let calls: i64 = days.iter().filter(|it| it.day == day).map(|it| it.calls).sum();
+    let today = match calls {
+        ..=MAX_CALLS_SUMMED => Some(queries.books(zone.days(date, date), None, |_| {}).await?),
+        _ => None,
+    };
     render(&Page {
         today,
         oldest_hold: frame.backlog.oldest_hold.map(age),
@@ -65,7 +71,7 @@ pub async fn show(console: Shared, user: User) -> Shown {
             let median = waits[(waits.len() - 1) / 2].midpoint(waits[waits.len() / 2]);
             (waits.len(), span(median / 1000), span(slowest / 1000))
         }),
-        charts: charts(&days, zone.day_number(now)),
+        charts: charts(&days, day),
         budgets: budgets.iter().map(|it| meter(it, &zone)).collect(),
         cards: card_sums(&cards),
         agents: queries.agent_names().await?,

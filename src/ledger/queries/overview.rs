@@ -135,7 +135,7 @@ impl Tx<'_> {
         for budget in &self.policy.budgets {
             let mut fullest = BTreeMap::<_, BudgetUse>::new();
             for (holder, (spending, oldest)) in self.spending_by_holder(budget)? {
-                for (scope, _) in &spending {
+                for (scope, _) in spending.iter().filter(|(scope, _)| budget.is_fed_by(scope)) {
                     // An account's merchants matter only where the holder has used several accounts.
                     let is_one_account = spending.iter().all(|(it, _)| it.account == scope.account);
                     let merchants = if is_one_account {
@@ -191,7 +191,10 @@ impl Tx<'_> {
         let holder = match budget.per {
             Per::Target => "target",
             Per::Customer => "customer",
-            Per::Gateway | Per::Agent => "NULLIF(pool, pool)",
+            Per::Gateway | Per::Agent => {
+                let spending = (self.spending(budget, None)?, self.oldest_counted(budget)?);
+                return Ok(BTreeMap::from([(None, spending)]));
+            }
         };
         let select = |calls, table| {
             format!(
@@ -202,9 +205,7 @@ impl Tx<'_> {
         let mut holders = BTreeMap::new();
         for row in self.query(&sql, params![budget.window.before(self.now)])? {
             let (scope, holder): (BudgetScope, _) = (row.json(0)?, row.string(1).ok());
-            if budget.is_fed_by(&scope)
-                && (holder.is_some() || matches!(budget.per, Per::Gateway | Per::Agent))
-            {
+            if budget.is_fed_by(&scope) && holder.is_some() {
                 let (spending, oldest): &mut Spending =
                     holders.entry(holder).or_insert((Vec::new(), i64::MAX));
                 spending.push((scope, Usage { calls: row.int(2)?, minor: row.int(3)? }));
@@ -212,6 +213,18 @@ impl Tx<'_> {
             }
         }
         Ok(holders)
+    }
+
+    /// When the oldest payment in a budget's window was counted, if it is near the window's start.
+    fn oldest_counted(&mut self, budget: &Budget) -> Result<i64> {
+        let sql = "SELECT pool, counted_at FROM intents WHERE counted_at > ?1
+        UNION ALL SELECT pool, counted_at FROM charges WHERE counted_at > ?1 ORDER BY 2 LIMIT 256";
+        for row in self.query(sql, params![budget.window.before(self.now)])? {
+            if budget.is_fed_by(&row.json(0)?) {
+                return row.int(1);
+            }
+        }
+        Ok(i64::MAX)
     }
 
     fn counts(&mut self, sql: &str) -> Result<Vec<(String, i64)>> {
