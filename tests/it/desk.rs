@@ -80,10 +80,11 @@ async fn sixty_refunds_take_one_look_and_one_code(kind: Kind) {
     chat.click(LEAD, &burst, "review").await.unwrap_err();
     let set = chat.message(&["Approve 60 calls", "One-time code"]).await;
     let dialog = chat.click(LEAD, &set, "approve_set").await.unwrap();
-    assert_has(
-        chat.submit(LEAD, &dialog, &set.code().unwrap()).await,
-        "Carried out: 60 calls, 900.00 USD",
-    );
+    // The reply waits only so long, and on a slow machine it tells of calls that are still under way.
+    let reply = chat.submit(LEAD, &dialog, &set.code().unwrap()).await;
+    assert_lacks(reply, "left out");
+    until("all are confirmed", async || (shop.events("confirmed").await.len() == 60).then_some(()))
+        .await;
     assert_eq!(
         (shop.paypal.refunds().await, shop.paypal.writes().await.len()),
         (vec!["15.00".to_owned(); 60], 60)
