@@ -218,7 +218,10 @@ async fn confirm(question: &str) -> anyhow::Result<()> {
         terminal::is_interactive(),
         "with no channel set up, approving needs a terminal; run this on one, or set up a channel"
     );
-    ensure!(terminal::confirm(question).await?, "not approved; it still waits");
+    ensure!(
+        terminal::confirm(question).await?,
+        "not approved, since the answer was not the word yes; it still waits"
+    );
     Ok(())
 }
 

@@ -183,7 +183,10 @@ impl Front {
                 StatusCode::UNAUTHORIZED,
                 "this key is wrong, expired or revoked; make one with `countersign agent add`",
             )),
-            Err(_) => Err((StatusCode::SERVICE_UNAVAILABLE, "the ledger cannot be read")),
+            Err(_) => Err((
+                StatusCode::SERVICE_UNAVAILABLE,
+                "Not sent: the ledger cannot be read to check this key; repeat the same call later",
+            )),
         }
     }
 
