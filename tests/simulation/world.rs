@@ -242,6 +242,10 @@ impl<'a> World<'a> {
     fn let_time_pass(&mut self) {
         let seconds = [1, 2, 3, 6, 6, 20, 60, 400, 2400, 7 * 3600, 25 * 3600];
         let seconds = seconds[self.random.usize(0..seconds.len())];
+        // A time-out must fire when it is due, and not only at the end of a leap of hours.
+        if seconds > 3600 {
+            (0..2).for_each(|_| self.pass(SignedDuration::from_secs(10)));
+        }
         self.pass(SignedDuration::from_secs(seconds));
     }
 
