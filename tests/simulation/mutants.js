@@ -35,7 +35,7 @@ for (const name of ["Cargo.toml", "Cargo.lock", "askama.toml", "gateway.toml", "
   cpSync(`${root}/${name}`, `${copy}/${name}`, { recursive: true, filter: (path) => !path.includes("node_modules") });
 }
 // Under the same name, Cargo would take this build for the project's own.
-writeFileSync(`${copy}/Cargo.toml`, readFileSync(`${copy}/Cargo.toml`, "utf8").replace('name = "countersign"', 'name = "mutants"'));
+writeFileSync(`${copy}/Cargo.toml`, readFileSync(`${copy}/Cargo.toml`, "utf8").replaceAll('name = "countersign"', 'name = "mutants"'));
 for (const [index, [name, file, code, mutated]] of MUTANTS.entries()) {
   const text = readFileSync(`${copy}/src/${file}`, "utf8");
   if (text.split(code).length !== 2) throw new Error(`"${name}": ${file} must hold ${code} exactly once`);
@@ -43,7 +43,7 @@ for (const [index, [name, file, code, mutated]] of MUTANTS.entries()) {
   writeFileSync(`${copy}/src/${file}`, text.replace(code, mutated.replaceAll("OFF", off)));
 }
 
-const build = ["test", "--bin", "countersign", "--no-run", "--message-format=json-render-diagnostics", "--target-dir", `${root}/target`];
+const build = ["test", "--bin", "mutants", "--no-run", "--message-format=json-render-diagnostics", "--target-dir", `${root}/target`];
 const built = execFileSync("cargo", [...build, "--offline"], { cwd: copy, encoding: "utf8", maxBuffer: 1 << 26, stdio: ["ignore", "pipe", "inherit"] });
 const { executable } = built.trim().split("\n").map((line) => JSON.parse(line)).findLast((it) => it.executable);
 
