@@ -88,6 +88,8 @@ impl Visitor {
 async fn pages(small: &Rig, large: &Rig) {
     let mut visitors = Vec::new();
     for rig in [small, large] {
+        // A search for an agent with no calls is the worst case, and its name must be known.
+        assert!(rig.command(&["agent", "add", "nobody"]).output().await.unwrap().status.success());
         let visitor = Visitor::sign_in(rig).await;
         let id =
             visitor.get("history?from=5000").await.1.split("/console/intents/").nth(1).unwrap()
