@@ -175,6 +175,12 @@ impl World<'_> {
     }
 
     fn judge_second_payment(&mut self, first: &Paid, second: &Paid) -> Result<(), String> {
+        // A claim whose commit was unclear first leaves as a resend, perhaps after a later claim's call.
+        let mut claimed = |it: &Paid| {
+            self.entries(&it.intent).into_iter().rfind(|(_, event)| event == "submitted")
+        };
+        let (first, second) =
+            if claimed(second) < claimed(first) { (second, first) } else { (first, second) };
         let (a, b) = (&first.intent, &second.intent);
         ensure!(a != b, "{a} was paid twice");
         let is_one_key = first.key.is_some() && first.key == second.key;
