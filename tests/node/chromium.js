@@ -16,7 +16,6 @@ page.on("pageerror", (error) => complaints.push(error.message));
 page.on("dialog", (dialog) => complaints.push(`a script ran: ${dialog.message()}`));
 page.on("console", (message) => /Content Security Policy/.test(message.text()) && complaints.push(message.text()));
 
-export const open = (section) => page.getByRole("navigation").getByRole("link", { name: section }).click();
 export const button = (name, within = page) => within.getByRole("button", { name, exact: true });
 
 const input = createInterface({ input: process.stdin });
@@ -26,6 +25,17 @@ const answers = input[Symbol.asyncIterator]();
 export async function ask(what) {
   console.log(what);
   return (await answers.next()).value;
+}
+
+/** Waits for the whole page, since a heading shows before the rows below it and the script have come. */
+export async function arrive(heading) {
+  await page.getByRole("heading", { name: heading, level: 1 }).waitFor();
+  await page.waitForLoadState();
+}
+
+export async function open(section) {
+  await page.getByRole("navigation").getByRole("link", { name: section }).click();
+  await arrive(section);
 }
 
 /** Checks that the page fits a desktop and a phone. */
@@ -49,7 +59,7 @@ export async function expand(row) {
 export async function play(stories) {
   await page.goto(link);
   await button("Sign in").press("Enter");
-  await page.getByRole("heading", { name: "Queue" }).waitFor();
+  await arrive("Queue");
   await stories[story](...given);
   assert.deepEqual(complaints, []);
   input.close();

@@ -1,6 +1,6 @@
 // Works through the queue on a phone, as a support lead would.
 import assert from "node:assert/strict";
-import { ask, browser, button, expand, look, page, play } from "./chromium.js";
+import { arrive, ask, browser, button, expand, look, page, play } from "./chromium.js";
 
 const row = (id) => page.locator(`#${id}`);
 const codeFor = (id, n = 0) => ask(`code approval_requested ${id} ${n}`);
@@ -101,14 +101,14 @@ await play({
     await first.getByText("Declared done by support-lead").waitFor();
   },
 
-  async sixty() {
+  async sixty(...ids) {
     await button("Select all").click();
     await button("Review 60 selected").click();
-    await page.getByRole("heading", { name: "60 calls, 900.00 USD in all, the largest 15.00 USD" }).waitFor();
+    await arrive("60 calls, 900.00 USD in all, the largest 15.00 USD");
     await button("Send one code for exactly these").click();
     await page.getByLabel("One-time code").fill(await ask("code batch_requested  0"));
     await look("queue-set");
     await button("Approve them all").click();
-    await page.getByText("Carried out: 60 calls").waitFor();
+    for (const id of ids) await row(id).getByText("The money has moved").waitFor();
   },
 });
