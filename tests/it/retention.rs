@@ -124,6 +124,7 @@ async fn a_backup_of_a_busy_ledger_verifies_and_its_restoring_pays_nothing_again
     shop.approve(&held).await.ok();
     agent.until_status(&held, "confirmed").await;
     shop.write("copy.toml", "[store]\nurl = \"copy.db\"\n[upstreams.paypal]\nprofile = \"paypal\"");
+    shop.run(&["verify-log", "copy.db"]).await.exits(1).says("[store]");
     shop.run(&["--config", "copy.toml", "verify-log"]).await.ok();
     shop.run(&["--config", "copy.toml", "worker"]).await.exits(1).says("it is a backup");
     agent.disconnect().await;

@@ -191,6 +191,10 @@ impl Lines {
                 return Ok(None);
             }
         }
+        ensure!(
+            !line.starts_with(b"SQLite format 3\0"),
+            "this file is a ledger or a backup, not an export; give it as url under [store] in a copy of gateway.toml, and run verify-log with that --config"
+        );
         let fix = "export with `countersign log --json` or `countersign evidence`";
         let why = |error| format!("its line is not JSON ({error}); {fix}");
         let value = serde_json::from_slice(&line).map_err(|error| Break::new(seq, why(error)))?;
