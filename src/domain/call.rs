@@ -1,5 +1,7 @@
 //! A tool call, its hash, and what the gateway has worked out about it.
 
+use std::borrow::Cow;
+
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -41,17 +43,17 @@ impl Call {
     }
 
     /// All that a person must see of it, apart from its names.
-    pub fn contents(&self) -> Value {
+    pub fn contents(&self) -> Cow<'_, Value> {
         let extras = [("input", &self.input), ("resolved", &self.resolved)]
             .into_iter()
             .filter(|(_, it)| !it.is_empty());
         let mut contents: Object =
             extras.map(|(name, it)| (name.to_owned(), it.clone().into())).collect();
         if contents.is_empty() {
-            return self.arguments.clone();
+            return Cow::Borrowed(&self.arguments);
         }
         contents.insert("arguments".to_owned(), self.arguments.clone());
-        contents.into()
+        Cow::Owned(contents.into())
     }
 
     pub fn hash(&self) -> String {
@@ -69,19 +71,18 @@ impl Call {
 
     /// Why the arguments are too much to examine or store, if they are.
     pub fn excess(&self) -> Option<String> {
-        let contents = self.contents();
-        if let Some(hazard) = json::hazard(&contents, MAX_ARGUMENT_LEVELS) {
+        if let Some(hazard) = json::hazard(&self.contents(), MAX_ARGUMENT_LEVELS) {
             return Some(format!(
                 "the arguments are {hazard}; send plain JSON of at most {MAX_ARGUMENT_LEVELS} levels"
             ));
         }
-        let size = json::canonical(&contents).len();
+        let size = self.size();
         (size > MAX_ARGUMENT_BYTES)
             .then(|| format!("the arguments take {size} bytes; the limit is 1 MiB"))
     }
 
     pub fn size(&self) -> usize {
-        json::canonical(&self.contents()).len()
+        serde_json::to_string(&self.contents()).map_or(usize::MAX, |text| text.len())
     }
 
     fn to_json(&self) -> Value {

@@ -16,6 +16,16 @@ pub fn canonical(value: &Value) -> String {
     serde_json::to_string(&Sorted(value)).expect("a JSON value can be written as JSON")
 }
 
+/// Writes an object from its fields, as [`canonical`] would.
+pub fn canonical_object(fields: &BTreeMap<&str, Value>) -> String {
+    let mut text = Vec::with_capacity(1024);
+    let sorted = fields.iter().map(|(name, it)| (name, Sorted(it)));
+    serde_json::Serializer::new(&mut text)
+        .collect_map(sorted)
+        .expect("a JSON value can be written as JSON");
+    String::from_utf8(text).expect("JSON is UTF-8")
+}
+
 /// Everywhere else, an object's keys keep the order in which they came.
 struct Sorted<'a>(&'a Value);
 

@@ -9,6 +9,8 @@ mod line;
 mod tree;
 mod verify;
 
+use std::collections::BTreeMap;
+
 use jiff::Timestamp;
 use secrecy::{ExposeSecret, SecretString};
 use serde::Serialize;
@@ -25,7 +27,7 @@ pub use self::{
 use crate::domain::{
     call::Call,
     digest::{hmac_sha256, sha256},
-    json::{Object, canonical},
+    json::{Object, canonical, canonical_object},
 };
 
 /// The `prev` of the first entry.
@@ -84,12 +86,12 @@ impl Head {
 /// What an entry will say, before it has a place in the chain.
 #[derive(Default)]
 pub struct Draft {
-    fields: Object,
+    fields: BTreeMap<&'static str, Value>,
     attachments: Vec<(&'static str, Value)>,
 }
 
 impl Draft {
-    pub fn of(name: &str, value: impl Serialize) -> Self {
+    pub fn of(name: &'static str, value: impl Serialize) -> Self {
         Self::default().with(name, value)
     }
 
@@ -103,9 +105,9 @@ impl Draft {
     }
 
     /// Adds a field, unless it is empty.
-    pub fn with(mut self, name: &str, value: impl Serialize) -> Self {
+    pub fn with(mut self, name: &'static str, value: impl Serialize) -> Self {
         if let Some(value) = present(value) {
-            self.fields.insert(name.to_owned(), value);
+            self.fields.insert(name, value);
         }
         self
     }
@@ -117,23 +119,23 @@ impl Draft {
     }
 
     pub fn link(self, event: Event, place: &Place, mut salt: impl FnMut() -> String) -> Entry {
-        let (mut digests, mut attached) = (Object::new(), Object::new());
+        let (mut digests, mut attached) = (Object::new(), BTreeMap::new());
         for (name, value) in self.attachments {
             let salt = salt();
             digests.insert(name.to_owned(), attachment_digest(&salt, &value).into());
-            attached.insert(name.to_owned(), json!({"salt": salt, "value": value}));
+            attached.insert(name, Value::from_iter([("salt", salt.into()), ("value", value)]));
         }
         let seq = place.after.seq + 1;
         let intent = self.fields.get("intent").and_then(Value::as_str).map(str::to_owned);
-        let body = Self { fields: self.fields, attachments: Vec::new() }
+        let mut body = Self { fields: self.fields, attachments: Vec::new() }
             .with("seq", seq)
             .with("at", format!("{:.3}", place.at))
             .with("event", event)
             .with("policy", place.policy)
-            .with("prev", &place.after.hash)
-            .with("digests", (!digests.is_empty()).then_some(digests));
-        let body = canonical(&Value::Object(body.fields));
-        let attached = (!attached.is_empty()).then(|| canonical(&Value::Object(attached)));
+            .with("prev", &place.after.hash);
+        body.fields.extend((!digests.is_empty()).then(|| ("digests", digests.into())));
+        let body = canonical_object(&body.fields);
+        let attached = (!attached.is_empty()).then(|| canonical_object(&attached));
         Entry { seq, intent, hash: entry_hash(&body, place.key), body, attached }
     }
 }

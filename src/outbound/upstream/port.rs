@@ -117,9 +117,12 @@ impl McpUpstream {
                 );
                 let delivery = self.send(connection.clone(), message, call, Some(path)).await.await;
                 pass.iter_mut().for_each(|it| it.is_answered = true);
-                let is_final = matches!(delivery, Delivery::Answered(_) | Delivery::Errored { .. })
-                    && !needs_new_token(&self.settings.profile, call, &delivery);
-                (delivery, connection.spent.is_cancelled() && !is_final)
+                let is_final = || {
+                    matches!(delivery, Delivery::Answered(_) | Delivery::Errored { .. })
+                        && !needs_new_token(&self.settings.profile, call, &delivery)
+                };
+                let must_repeat = connection.spent.is_cancelled() && !is_final();
+                (delivery, must_repeat)
             }
             Err(cause) => (Delivery::NeverSent(cause), false),
         };
@@ -147,15 +150,17 @@ impl McpUpstream {
         path: Option<ReplyPath>,
     ) -> BoxFuture<'static, Delivery> {
         let sent = connection.send(message, path).await;
-        let (profile, call) = (self.settings.profile.clone(), call.cloned());
+        // Only a child with no broker holds a token that can expire.
+        let (profile, call) = (
+            self.settings.profile.clone(),
+            call.filter(|_| connection.router.broker.is_none()).cloned(),
+        );
         Box::pin(async move {
             let delivery = match sent {
                 Ok(request) => request.answer().await,
                 Err(cause) => Delivery::NeverSent(cause),
             };
-            if connection.router.broker.is_none()
-                && needs_new_token(&profile, call.as_ref(), &delivery)
-            {
+            if needs_new_token(&profile, call.as_ref(), &delivery) {
                 connection.spent.cancel();
             }
             delivery
