@@ -1,5 +1,7 @@
 //! Gathers what the ledger knows that bears on a call.
 
+use std::collections::BTreeMap;
+
 use crate::domain::{
     Access, Environment, History, Intent, IntentId, Merchants, Period, Preview, Request, Status,
     finding::Kind,
@@ -10,14 +12,15 @@ use crate::ledger::{
 };
 
 /// The intents with one of two hashes or a target, those that a key has named, and the key's latest.
-const EARLIER: &str = "seq IN (
-    SELECT seq FROM intents WHERE hash IN (?1, ?2) AND relevant_at >= ?3
-    UNION ALL SELECT seq FROM intents WHERE target = ?4 AND relevant_at >= ?5
-    UNION ALL SELECT seq FROM intent_keys JOIN intents ON id = intent
+/// An intent can come up several times, since SQLite would build a table for each `IN` or `UNION`.
+const EARLIER: &str = "SELECT seq, record FROM intents WHERE hash = ?1 AND relevant_at >= ?3
+    UNION ALL SELECT seq, record FROM intents WHERE hash = ?2 AND ?2 <> ?1 AND relevant_at >= ?3
+    UNION ALL SELECT seq, record FROM intents WHERE target = ?4 AND relevant_at >= ?5
+    UNION ALL SELECT seq, record FROM intent_keys JOIN intents ON id = intent
         WHERE intent_keys.agent = ?6 AND name = ?7 AND relevant_at > 0
-    UNION ALL SELECT MAX(seq) FROM intent_keys JOIN intents ON id = intent
-        WHERE intent_keys.agent = ?6 AND name = ?7
-    ) ORDER BY seq";
+    UNION ALL SELECT seq, record FROM intents WHERE seq = (
+        SELECT MAX(seq) FROM intent_keys JOIN intents ON id = intent
+        WHERE intent_keys.agent = ?6 AND name = ?7)";
 
 impl Tx<'_> {
     /// Loads the earlier intents and budget totals that the policy needs to decide on `request`.
@@ -66,9 +69,13 @@ impl Tx<'_> {
         let ([hash, first_hash], target) = (request.hashes(), request.comparable_target());
         let (target, key) = (target.as_deref(), idempotency_key.as_deref());
         let values = params![&hash, &first_hash, since, target, on_target_since, agent, key];
-        let mut earlier = self.about(&[Some(&hash), Some(&first_hash), target, key], |tx| {
-            tx.intents_where(EARLIER, values)
+        let rows = self.about(&[Some(&hash), Some(&first_hash), target, key], |tx| {
+            tx.query(EARLIER, values)
         })?;
+        let in_order: BTreeMap<_, _> =
+            rows.iter().map(|row| Ok((row.int(0)?, row))).collect::<Result<_>>()?;
+        let mut earlier: Vec<Intent> =
+            in_order.values().map(|row| row.json(1)).collect::<Result<_>>()?;
         earlier.retain(|it| {
             Some(&it.id) != own && merchants.may_be_same(&it.request.account, account)
         });
