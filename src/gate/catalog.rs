@@ -24,8 +24,10 @@ impl Catalog {
     pub fn new(definitions: Vec<Value>, capabilities: Value, instructions: Option<String>) -> Self {
         let tool = |definition: Value| {
             let name = definition["name"].as_str().filter(|name| !name.is_empty())?.to_owned();
+            let pin = Pin::of(&name, &definition);
             Some(Arc::new(Tool {
-                pin: Pin::of(&name, &definition),
+                has_header_arguments: pin.definition.contains("x-mcp-header"),
+                pin,
                 name,
                 schema: Arc::new(definition["inputSchema"].clone()),
                 arguments: declared_names(&definition["inputSchema"]),
@@ -54,6 +56,8 @@ pub struct Tool {
     pub definition: Value,
     pub schema: Arc<Value>,
     pub pin: Pin,
+    /// Whether its schema may have a client repeat an argument in an HTTP header.
+    pub has_header_arguments: bool,
     arguments: BTreeSet<String>,
     input: OnceLock<Schema>,
 }

@@ -39,6 +39,13 @@ pub fn is_stateless_revision(revision: &str) -> bool {
     revision >= "2026-07-28"
 }
 
+/// Whether a block of content is text and nothing more, which needs no closer look.
+pub fn is_plain_text(block: &Value) -> bool {
+    block["type"] == "text"
+        && block["text"].is_string()
+        && block.as_object().is_some_and(|it| it.len() == 2)
+}
+
 /// A JSON-RPC request or notification, without its id.
 #[derive(Clone, Debug)]
 pub struct Message {

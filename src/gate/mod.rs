@@ -33,7 +33,10 @@ pub use self::{
     call::{Answer, GateError, IntentView, ToolRequest},
     catalog::{Catalog, Tool},
     directory::{ConfigMismatch, Directory, OWN_PREFIX, Route},
-    exchange::{Exchange, Message, PROTOCOL_META, Relayed, UpstreamEvent, is_stateless_revision},
+    exchange::{
+        Exchange, Message, PROTOCOL_META, Relayed, UpstreamEvent, is_plain_text,
+        is_stateless_revision,
+    },
     inspect::{KEY_ARGUMENT, MAX_KEY_CHARS, MAX_REASON_CHARS, REASON_ARGUMENT},
     metrics::{Labels, Metrics},
     monitor::Monitor,

@@ -7,7 +7,7 @@ use sse_stream::SseStream;
 
 use crate::inbound::wire::{self, Refusal, Response};
 
-const EVENT_STREAM: &str = "text/event-stream";
+pub const EVENT_STREAM: &str = "text/event-stream";
 
 /// Makes the request acceptable, and says whether its client had asked for a stream.
 pub fn widen(headers: &mut HeaderMap) -> bool {

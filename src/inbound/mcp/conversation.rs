@@ -3,10 +3,14 @@
 //! In older MCP revisions the server asks with a request of its own. From 2026-07-28 it answers
 //! `input_required`, and the client calls again. The agent and the upstream may each use either.
 
-use std::{collections::HashMap, sync::Mutex, time::Duration};
+use std::{
+    collections::HashMap,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
 
 use futures_util::future::BoxFuture;
-use rmcp::{RoleServer, model::ErrorData, service::RequestContext};
+use rmcp::model::{ClientCapabilities, ErrorData};
 use serde_json::{Value, json};
 use tokio::{
     sync::{mpsc, oneshot},
@@ -14,12 +18,11 @@ use tokio::{
 };
 use tokio_util::sync::DropGuard;
 
-use super::{Result, internal_error};
+use super::{Result, Server, back_channel::BackChannel, internal_error};
 use crate::domain::{Object, json::typed};
-use crate::gate::{
-    Exchange, Message, PROTOCOL_META, Slot, Slots, UpstreamEvent, is_stateless_revision,
-};
+use crate::gate::{Exchange, Message, PROTOCOL_META, Slot, Slots, UpstreamEvent};
 use crate::inbound::lock;
+use crate::ledger::KeyHolder;
 use crate::system::random;
 
 const MAX_ROUNDS: usize = 10;
@@ -44,7 +47,6 @@ impl Default for Parking {
 }
 
 struct Parked {
-    /// This names the agent, the method and its target, so that only the same request can resume.
     owner: String,
     since: Instant,
     running: Running,
@@ -58,17 +60,23 @@ struct Running {
     _cancel: DropGuard,
 }
 
-pub struct Conversation<'a> {
-    pub context: &'a RequestContext<RoleServer>,
-    pub parking: &'a Parking,
-    pub agent: &'a str,
-    pub owner: String,
+/// One request of an agent's. Dropping its future cancels it.
+pub struct Conversation {
+    pub server: Arc<Server>,
+    pub holder: KeyHolder,
+    /// The method, and the name or URI that it is for.
+    pub subject: String,
     pub caller: String,
+    pub meta: Object,
+    /// What [`relayable`] makes of the agent's capabilities.
+    pub capabilities: Value,
+    pub is_stateless: bool,
     /// The agent wants log lines of this level and above, or none if it is `None`.
     pub log_level: Option<String>,
+    pub back: BackChannel,
 }
 
-impl Conversation<'_> {
+impl Conversation {
     /// `start` begins one round, given the agent's `inputResponses` and `requestState`.
     pub async fn run(
         &self,
@@ -80,32 +88,30 @@ impl Conversation<'_> {
             return self.drive(self.resume(state, &input)?).await;
         }
         for _ in 0..MAX_ROUNDS {
-            let (exchange, events) = Exchange::new(self.caller.clone(), self.meta());
+            let (exchange, events) = Exchange::new(self.caller.clone(), self.upstream_meta());
             let cancel = exchange.cancelled.clone().drop_guard();
             let running = Running { work: start(input, exchange), events, _cancel: cancel };
             let result = self.drive(running).await?;
-            if result["resultType"] != "input_required" || is_stateless(self.context) {
+            if result["resultType"] != "input_required" || self.is_stateless {
                 return Ok(result);
             }
-            input = self.gather(&result).await?;
+            input = Box::pin(self.gather(&result)).await?;
         }
         Err(internal_error(format!("the upstream still wanted input after {MAX_ROUNDS} rounds")))
     }
 
     /// Returns the agent's `_meta` for the upstream, without the gateway's and the session's keys.
-    fn meta(&self) -> Object {
-        let mut meta = self.context.meta.0.0.clone();
+    fn upstream_meta(&self) -> Object {
+        let mut meta = self.meta.clone();
         meta.retain(|key, _| !key.starts_with("countersign/") && !key.starts_with(PROTOCOL_META));
-        meta.insert(CAPABILITIES_META.to_owned(), self.capabilities());
+        meta.insert(CAPABILITIES_META.to_owned(), self.capabilities.clone());
         meta.extend(self.log_level.clone().map(|level| (LOG_LEVEL_META.to_owned(), level.into())));
         meta
     }
 
-    /// Returns the agent's capabilities that the gateway can relay. Tasks are not among them.
-    fn capabilities(&self) -> Value {
-        let declared = json!(self.context.client_capabilities());
-        let kept = |name| Some((name, declared.get(name)?.clone()));
-        ["sampling", "elicitation", "roots"].into_iter().filter_map(kept).collect()
+    /// Only the same request, for the same agent and customer, can resume a parked one.
+    fn owner(&self) -> String {
+        format!("{:?} {}", self.holder, self.subject)
     }
 
     async fn drive(&self, mut running: Running) -> Result<Value> {
@@ -119,12 +125,11 @@ impl Conversation<'_> {
                     }
                     return result;
                 }
-                () = self.context.ct.cancelled() => return Err(internal_error("cancelled")),
             };
             match event {
                 UpstreamEvent::Notify(message) => self.notify(&message).await,
                 UpstreamEvent::Ask(question, reply) => match self.check_capability(&question) {
-                    Ok(()) if is_stateless(self.context) => {
+                    Ok(()) if self.is_stateless => {
                         return self.park(running, &question, reply);
                     }
                     // A question that the agent leaves open must not hold back an answer that has come.
@@ -142,25 +147,21 @@ impl Conversation<'_> {
         if is_wanted(message, self.log_level.as_deref())
             && let Ok(notification) = typed(&message.to_json())
         {
-            // Sending fails only if the agent has gone, and then nobody needs the notification.
-            let _ = self.context.peer.send_notification(notification).await;
+            // It is large and rare, so it is boxed to keep every call's task small.
+            Box::pin(self.back.notify(notification)).await;
         }
     }
 
     fn check_capability(&self, question: &Message) -> Result<(), String> {
         let needed = question.method.split('/').next().unwrap_or_default();
-        let is_supported = self.capabilities().get(needed).is_some();
+        let is_supported = self.capabilities.get(needed).is_some();
         if is_supported { Ok(()) } else { Err(format!("the agent does not support {needed}")) }
     }
 
     async fn ask(&self, question: &Message) -> Result<Value, String> {
         let request = typed(&question.to_json()).map_err(|error| error.to_string())?;
-        // It is large and rare, so it is boxed to keep every call's task small.
-        let asking = Box::pin(self.context.peer.send_request(request));
-        let asking = tokio::time::timeout(LONGEST_PAUSE, asking);
-        let answer = self.context.ct.run_until_cancelled(asking).await;
-        let answer = answer.and_then(Result::ok).ok_or("the agent did not answer")?;
-        answer.map(|result| json!(result)).map_err(|error| error.to_string())
+        let answer = tokio::time::timeout(LONGEST_PAUSE, Box::pin(self.back.ask(request))).await;
+        answer.unwrap_or_else(|_| Err("the agent did not answer".to_owned()))
     }
 
     /// Puts a stateless upstream's questions to an older agent.
@@ -179,13 +180,13 @@ impl Conversation<'_> {
 
     /// Puts an older upstream's question to a stateless agent, under a random, single-use state.
     fn park(&self, running: Running, question: &Message, reply: Reply) -> Result<Value> {
-        let mut parked = lock(&self.parking.0);
+        let mut parked = lock(&self.server.parking.0);
         parked.retain(|_, it| it.since.elapsed() < LONGEST_PAUSE);
         let why = "this agent has its share of requests that wait for its input";
-        let _slot = self.parking.1.take(self.agent).ok_or_else(|| internal_error(why))?;
+        let _slot =
+            self.server.parking.1.take(&self.holder.agent).ok_or_else(|| internal_error(why))?;
         let state = format!("{STATE_PREFIX}{}", random::token());
-        let request =
-            Parked { owner: self.owner.clone(), since: Instant::now(), running, reply, _slot };
+        let request = Parked { owner: self.owner(), since: Instant::now(), running, reply, _slot };
         parked.insert(state.clone(), request);
         Ok(json!({
             "resultType": "input_required", "inputRequests": {"input": question.to_json()},
@@ -194,8 +195,8 @@ impl Conversation<'_> {
     }
 
     fn resume(&self, state: &str, input: &Object) -> Result<Running> {
-        let mut parked = lock(&self.parking.0);
-        let is_ours = parked.get(state).is_some_and(|it| it.owner == self.owner);
+        let mut parked = lock(&self.server.parking.0);
+        let is_ours = parked.get(state).is_some_and(|it| it.owner == self.owner());
         let Some(Parked { running, reply, .. }) = is_ours.then(|| parked.remove(state)).flatten()
         else {
             let why = "this requestState is not known, or has been used; start again";
@@ -208,8 +209,16 @@ impl Conversation<'_> {
     }
 }
 
-pub fn is_stateless(context: &RequestContext<RoleServer>) -> bool {
-    context.protocol_version().is_some_and(|version| is_stateless_revision(version.as_str()))
+/// Returns the agent's capabilities that the gateway can relay. Tasks are not among them.
+pub fn relayable(declared: Option<&ClientCapabilities>) -> Value {
+    let declared = json!(declared);
+    let kept = |name| Some((name, declared.get(name)?.clone()));
+    ["sampling", "elicitation", "roots"].into_iter().filter_map(kept).collect()
+}
+
+#[expect(deprecated, reason = "clients still ask for log lines")]
+pub fn level_name(level: Option<rmcp::model::LoggingLevel>) -> Option<String> {
+    json!(level).as_str().map(str::to_owned)
 }
 
 /// Accepts every message except a log line below the agent's level.

@@ -30,6 +30,9 @@ use tokio::{
 
 use super::{
     Server, accept,
+    back_channel::Questions,
+    direct::{DirectCall, Sender},
+    direct_http,
     memory::{MemoryBudget, Reservation},
     request_locks::{LockedAnswer, RequestLocks},
     screen::{Outline, Screen, Screened},
@@ -52,6 +55,7 @@ pub struct Front {
     /// With this set, every client is this agent and needs no key.
     agent: Option<KeyHolder>,
     keys: Keys,
+    hosts: Hosts,
     config: StreamableHttpServerConfig,
     /// Each agent has sessions of its own, so one's session id is useless to another.
     by_agent: Mutex<HashMap<String, Arc<AgentSessions>>>,
@@ -81,6 +85,7 @@ struct AgentSessions {
     sessions: Arc<LocalSessionManager>,
     service: StreamableHttpService<Session, LocalSessionManager>,
     limit: SessionLimit,
+    questions: Questions,
     budget: MemoryBudget,
     uploads: Semaphore,
 }
@@ -96,7 +101,7 @@ impl Front {
     ) -> Self {
         let local = ["http://localhost:*", "http://127.0.0.1:*"].map(str::to_owned);
         let config = StreamableHttpServerConfig::default()
-            .with_allowed_hosts(hosts.0)
+            .with_allowed_hosts(hosts.0.clone())
             .with_allowed_origins(local.into_iter().chain(origins.iter().cloned()))
             .with_json_response(true)
             .with_max_request_body_bytes(MAX_BODY_BYTES);
@@ -104,6 +109,7 @@ impl Front {
             keys: Keys { queries: server.gate.queries.clone(), issuer: issuer.map(Into::into) },
             server,
             agent,
+            hosts,
             config,
             by_agent: Mutex::default(),
             locks: RequestLocks::default(),
@@ -116,13 +122,80 @@ impl Front {
             Ok(found) => found,
             Err(refusal) => return Ok(self.challenge(refusal)),
         };
-        let agent = holder.agent.clone();
-        head.extensions.insert(holder);
         let why = "this agent has its share of open requests; wait for some to end";
-        let slot = self.open_requests.take(&agent).ok_or((StatusCode::TOO_MANY_REQUESTS, why))?;
-        let own = self.sessions_of(&agent);
-        let (Screened { outline: Outline { id, method }, text, .. }, reservation) =
-            own.read(body).await?;
+        let slot =
+            self.open_requests.take(&holder.agent).ok_or((StatusCode::TOO_MANY_REQUESTS, why))?;
+        let own = self.sessions_of(&holder.agent);
+        let (message, reservation) = own.read(body).await?;
+        if own.questions.accept(&message) {
+            let mut response = wire::text("");
+            *response.status_mut() = StatusCode::ACCEPTED;
+            return Ok(response);
+        }
+        let is_lasting = head.method == Method::GET
+            || message.outline.method.as_deref() == Some("subscriptions/listen");
+        let session = wire::header(&head.headers, "mcp-session-id").filter(|_| !is_lasting);
+        let (busy, takes_stream) =
+            (session.and_then(|id| own.limit.busy(id)), accept::widen(&mut head.headers));
+        let from = Sender {
+            server: &self.server,
+            holder: &holder,
+            handshake: busy.as_ref().and_then(|it| it.get()),
+            questions: &own.questions,
+        };
+        let mut response = match self.call_directly(&own, &head, &message, from, &reservation).await
+        {
+            Some(response) => response,
+            None => {
+                head.extensions.insert(reservation.clone());
+                busy.clone().map(|handshake| head.extensions.insert(handshake));
+                // The future is large, and a direct call should not have to carry it.
+                Box::pin(self.pass_to_rmcp(&own, holder, head, message)).await?
+            }
+        };
+        if let Some(key) = key.filter(|_| is_lasting) {
+            response = response.map(|body| until_revoked(self.keys.clone(), key, body));
+        }
+        if !takes_stream && !is_lasting {
+            response = accept::as_json(response).await?;
+        }
+        Ok(response.map(|body| holding(body, (slot, reservation, busy))))
+    }
+
+    /// This returns `None`, and does nothing, unless the request can be a direct call.
+    async fn call_directly(
+        &self,
+        own: &AgentSessions,
+        head: &Parts,
+        message: &Screened,
+        mut from: Sender<'_>,
+        reservation: &Reservation,
+    ) -> Option<Response> {
+        let call = DirectCall::read(message).filter(|call| {
+            direct_http::has_plain_headers(head, call, &self.hosts, &self.server.gate)
+        })?;
+        let is_stateless = call.revision().is_some();
+        if is_stateless {
+            from.handshake = None;
+        } else {
+            own.sessions
+                .sessions
+                .read()
+                .await
+                .get(wire::header(&head.headers, "mcp-session-id")?)?;
+        }
+        let (outgoing, messages) = mpsc::channel(1);
+        call.start(&from, outgoing, reservation.clone())?;
+        Some(direct_http::respond(messages, is_stateless).await)
+    }
+
+    async fn pass_to_rmcp(
+        &self,
+        own: &AgentSessions,
+        holder: KeyHolder,
+        mut head: Parts,
+        Screened { outline: Outline { id, method }, text, .. }: Screened,
+    ) -> Result<Response, Refusal> {
         let body = match text {
             Ok(text) => text.into(),
             Err(error) => {
@@ -133,22 +206,17 @@ impl Front {
                 return Ok(response);
             }
         };
-        head.extensions.insert(reservation.clone());
         let is_opening = method.as_deref() == Some("initialize");
         if is_opening {
             own.limit.make_room(&own.sessions).await?;
         }
         let lock = match (head.headers.get("mcp-session-id"), id.filter(|_| method.is_some())) {
             (Some(session), Some(id)) => {
-                Some(self.locks.take(format!("{agent} {session:?} {id:?}")).await?)
+                Some(self.locks.take(format!("{} {session:?} {id:?}", holder.agent)).await?)
             }
             _ => None,
         };
-        let is_lasting =
-            head.method == Method::GET || method.as_deref() == Some("subscriptions/listen");
-        let session = wire::header(&head.headers, "mcp-session-id").filter(|_| !is_lasting);
-        let (busy, takes_stream) =
-            (session.and_then(|id| own.limit.busy(id)), accept::widen(&mut head.headers));
+        head.extensions.insert(holder);
         let mut response =
             own.service.handle(Request::from_parts(head, Full::<bytes::Bytes>::new(body))).await;
         if let Some(id) = wire::header(response.headers(), "mcp-session-id").filter(|_| is_opening)
@@ -159,13 +227,7 @@ impl Front {
             let (head, body) = response.into_parts();
             response = Response::from_parts(head, LockedAnswer::begun(lock, body).await.boxed());
         }
-        if let Some(key) = key.filter(|_| is_lasting) {
-            response = response.map(|body| until_revoked(self.keys.clone(), key, body));
-        }
-        if !takes_stream && !is_lasting {
-            response = accept::as_json(response).await?;
-        }
-        Ok(response.map(|body| holding(body, (slot, reservation, busy))))
+        Ok(response)
     }
 
     /// Returns the agent and its key. The key is removed from the request, so that it cannot leak.
@@ -210,6 +272,8 @@ impl Front {
             // rmcp would keep each answer for a minute, and go through them all at every message.
             sessions.session_config.completed_cache_ttl = Duration::ZERO;
             sessions.session_config.sse_retry = None;
+            // rmcp does not see direct calls, so it would take a busy session for an idle one.
+            sessions.session_config.keep_alive = None;
             let sessions = Arc::new(sessions);
             let (server, agent) = (self.server.clone(), agent.to_owned());
             let new_session = move || Ok(Session::new(server.clone(), agent.clone(), None));
@@ -219,6 +283,7 @@ impl Front {
                 service,
                 sessions,
                 limit: SessionLimit::default(),
+                questions: Questions::default(),
                 budget: MemoryBudget::default(),
                 uploads: Semaphore::new(LARGE_UPLOADS),
             })

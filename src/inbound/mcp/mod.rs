@@ -2,8 +2,11 @@
 
 mod accept;
 mod answer;
+mod back_channel;
 pub mod bridge;
 mod conversation;
+mod direct;
+mod direct_http;
 pub mod http;
 mod memory;
 mod own_tools;
@@ -21,11 +24,11 @@ use rmcp::{
     ServiceExt,
     model::{ErrorData, Implementation, ServerConfig},
 };
-use serde_json::json;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
 use tokio::sync::broadcast;
 
-use self::{conversation::Parking, session::Session, stdio::Stdio};
-use crate::domain::json::typed;
+use self::{conversation::Parking, direct::SharedHandshake, session::Session, stdio::Stdio};
 use crate::gate::{Gate, Message};
 use crate::ledger::KeyHolder;
 
@@ -63,9 +66,14 @@ impl Server {
 
     /// Serves one agent until it closes our input.
     pub async fn serve_stdio(self: Arc<Self>, holder: KeyHolder) -> anyhow::Result<()> {
-        let (transport, written) = Stdio::open();
+        let handshake = SharedHandshake::default();
+        let (transport, written) =
+            Stdio::open(Some((self.clone(), holder.clone(), handshake.clone())));
         match Session::new(self, holder.agent.clone(), Some(holder)).serve(transport).await {
-            Ok(service) => drop(service.waiting().await?),
+            Ok(service) => {
+                handshake.get_or_init(|| service.service().handshake(service.peer()));
+                service.waiting().await?;
+            }
             Err(error) => tracing::warn!("no MCP session began on standard input: {error}"),
         }
         let _ = tokio::time::timeout(LAST_WRITE, written).await;
@@ -89,6 +97,11 @@ impl Server {
             .with_server_info(Implementation::new("countersign", env!("CARGO_PKG_VERSION")))
             .with_instructions(instructions.join("\n\n"))
     }
+}
+
+fn typed<T: DeserializeOwned>(value: &Value) -> Result<T> {
+    crate::domain::json::typed(value)
+        .map_err(|error| internal_error(format!("the upstream's answer is malformed: {error}")))
 }
 
 fn internal_error(why: impl ToString) -> ErrorData {

@@ -7,30 +7,37 @@ use std::{
 };
 
 use rmcp::{
-    RoleServer, ServerHandler,
+    Peer, RoleServer, ServerHandler,
     model::*,
     service::{NotificationContext, RequestContext, SubscriptionContext},
 };
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
-use tokio::sync::broadcast::error::RecvError;
+use tokio::sync::{
+    broadcast::{self, error::RecvError},
+    watch,
+};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::{
     Result, Server,
-    conversation::{Conversation, Work, is_stateless, is_wanted},
+    back_channel::BackChannel,
+    conversation::{Conversation, Work, is_wanted, level_name, relayable},
+    direct::{Handshake, SharedHandshake},
     internal_error,
     relay::Relay,
-    tools,
+    tools, typed,
 };
 use crate::domain::Object;
-use crate::gate::{Exchange, Message, Relayed};
+use crate::gate::{Message, Relayed, is_stateless_revision};
 use crate::inbound::lock;
 use crate::ledger::KeyHolder;
 use crate::system::random;
 
 const MAX_SUBSCRIPTIONS: usize = 1024;
 const MAX_WATCHED_URI_BYTES: usize = 2 << 10;
+/// If more than this many come at once, some reads run to their end unheeded.
+const QUEUED_CANCELLATIONS: usize = 64;
 
 type Context = RequestContext<RoleServer>;
 type Page = Option<PaginatedRequestParams>;
@@ -40,6 +47,8 @@ pub struct Session {
     /// Over HTTP this is `None`, because each request's own key says whom it is for.
     holder: Option<KeyHolder>,
     id: String,
+    /// rmcp cancels the requests that it runs, and this tells the direct calls.
+    cancellations: broadcast::Sender<RequestId>,
     closed: DropGuard,
 }
 
@@ -48,6 +57,7 @@ pub struct Session {
 struct Watcher {
     server: Arc<Server>,
     agent: String,
+    log_level: watch::Sender<String>,
     subscriptions: Arc<Mutex<Subscriptions>>,
 }
 
@@ -55,7 +65,6 @@ struct Watcher {
 struct Subscriptions {
     wants_notifications: bool,
     is_bound: bool,
-    log_level: Option<String>,
     resources: BTreeSet<String>,
     /// This digest of the last tool list shows whether the client must be told of a change.
     tools: Option<blake3::Hash>,
@@ -63,52 +72,55 @@ struct Subscriptions {
 
 impl Session {
     pub fn new(server: Arc<Server>, agent: String, holder: Option<KeyHolder>) -> Self {
-        let watcher = Watcher { server, agent, subscriptions: Arc::default() };
-        Self { watcher, holder, id: random::token(), closed: CancellationToken::new().drop_guard() }
+        let log_level = watch::Sender::new("debug".to_owned());
+        Self {
+            watcher: Watcher { server, agent, log_level, subscriptions: Arc::default() },
+            holder,
+            id: random::token(),
+            cancellations: broadcast::Sender::new(QUEUED_CANCELLATIONS),
+            closed: CancellationToken::new().drop_guard(),
+        }
     }
 
     fn holder(&self, context: &Context) -> Result<KeyHolder> {
-        let of_request =
-            || context.extensions.get::<hyper::http::request::Parts>()?.extensions.get();
         self.holder
             .as_ref()
-            .or_else(of_request)
+            .or_else(|| of_request(&context.extensions))
             .cloned()
             .ok_or_else(|| internal_error("this request has no agent"))
     }
 
-    async fn converse(
-        &self,
-        method: &str,
-        params: impl Serialize,
-        context: &Context,
-        start: impl Fn(Value, Object, Exchange) -> Work,
-    ) -> Result<Value> {
-        let mut params =
-            if let Value::Object(params) = json!(params) { params } else { Object::new() };
-        let names = ["inputResponses", "requestState"];
-        let input = names.iter().filter_map(|name| params.remove_entry(*name)).collect();
-        let params = Value::Object(params);
-        let Watcher { server, agent, .. } = &self.watcher;
-        let log_level = if is_stateless(context) {
-            json!(context.meta.log_level()).as_str().map(str::to_owned)
+    fn conversation(&self, subject: String, context: &Context) -> Result<Conversation> {
+        let is_stateless =
+            context.protocol_version().is_some_and(|it| is_stateless_revision(it.as_str()));
+        let log_level = if is_stateless {
+            level_name(context.meta.log_level())
         } else {
             Some(self.watcher.log_level())
         };
-        let conversation = Conversation {
-            context,
-            parking: &server.parking,
-            agent,
-            owner: format!(
-                "{:?} {method} {} {}",
-                self.holder(context)?,
-                params["name"],
-                params["uri"]
-            ),
+        Ok(Conversation {
+            server: self.watcher.server.clone(),
+            holder: self.holder(context)?,
+            subject,
             caller: self.id.clone(),
+            meta: context.meta.0.0.clone(),
+            capabilities: relayable(context.client_capabilities().as_ref()),
+            is_stateless,
             log_level,
-        };
-        conversation.run(input, |input, exchange| start(params.clone(), input, exchange)).await
+            back: BackChannel::Peer(context.peer.clone()),
+        })
+    }
+
+    /// Returns what direct calls need of this session, once its client has introduced itself.
+    pub fn handshake(&self, peer: &Peer<RoleServer>) -> Handshake {
+        let info =
+            peer.peer_info().filter(|it| !is_stateless_revision(it.protocol_version.as_str()));
+        Handshake {
+            caller: self.id.clone(),
+            capabilities: info.map(|it| relayable(Some(&it.capabilities))),
+            log_level: self.watcher.log_level.subscribe(),
+            cancellations: self.cancellations.clone(),
+        }
     }
 
     async fn relay(
@@ -123,8 +135,11 @@ impl Session {
                 None,
             ));
         }
-        let start = |mut params: Value, input: Object, exchange| -> Work {
-            let Watcher { server, agent, .. } = self.watcher.clone();
+        let (params, input) = without_input(params);
+        let subject = format!("{method} {} {}", params["name"], params["uri"]);
+        let start = |input: Object, exchange| -> Work {
+            let (Watcher { server, agent, .. }, mut params) =
+                (self.watcher.clone(), params.clone());
             for (name, value) in input {
                 params[name] = value;
             }
@@ -133,7 +148,7 @@ impl Session {
             let task = tokio::spawn(relay.run(params));
             Box::pin(async { task.await.unwrap_or_else(|_| Err(internal_error("cancelled"))) })
         };
-        self.converse(method.as_str(), params, context, start).await
+        until_cancelled(context, self.conversation(subject, context)?.run(input, start)).await
     }
 
     async fn watch(&self, uri: &str, context: &Context) -> Result<()> {
@@ -156,7 +171,7 @@ impl Watcher {
     }
 
     fn log_level(&self) -> String {
-        self.subscriptions().log_level.clone().unwrap_or_else(|| "debug".to_owned())
+        self.log_level.borrow().clone()
     }
 
     /// Lists the tools, and says whether they differ from those last listed.
@@ -227,11 +242,23 @@ impl ServerHandler for Session {
         if std::mem::replace(&mut self.watcher.subscriptions().wants_notifications, true) {
             return;
         }
+        if let Some(shared) = of_request::<SharedHandshake>(&context.extensions) {
+            shared.get_or_init(|| self.handshake(&context.peer));
+        }
         let notifications = self.watcher.clone().notifications(move |notification| {
             let peer = context.peer.clone();
             async move { peer.send_notification(notification).await }
         });
         tokio::spawn(self.closed.token().clone().run_until_cancelled_owned(notifications));
+    }
+
+    async fn on_cancelled(
+        &self,
+        params: CancelledNotificationParam,
+        _: NotificationContext<RoleServer>,
+    ) {
+        // Sending fails only if no direct call is running.
+        params.request_id.map(|id| self.cancellations.send(id));
     }
 
     fn accepted_subscription_filter(
@@ -267,24 +294,13 @@ impl ServerHandler for Session {
 
     async fn call_tool(
         &self,
-        call: CallToolRequestParams,
+        mut call: CallToolRequestParams,
         context: Context,
     ) -> Result<CallToolResponse> {
-        let holder = self.holder(&context)?;
-        let start = |params, input, exchange| -> Work {
-            let (gate, holder) = (self.watcher.server.gate.clone(), holder.clone());
-            Box::pin(async move { tools::call(&gate, holder, params, input, exchange).await })
-        };
-        let mut result = self.converse("tools/call", call, &context, start).await?;
-        // Older revisions take only an object there, and rmcp would put anything else before the content.
-        if !is_stateless(&context)
-            && let Some(fields) = result.as_object_mut()
-        {
-            let has_content = fields.get("content").and_then(|it| it.get(0)).is_some();
-            fields.retain(|name, it| {
-                name != "structuredContent" || it.is_object() || !(has_content || it.is_null())
-            });
-        }
+        let (tool, arguments) = (call.name.to_string(), call.arguments.take().unwrap_or_default());
+        let conversation = self.conversation(tools::subject(&tool), &context)?;
+        let calling = tools::converse(&conversation, &tool, &arguments, without_input(call).1);
+        let result = until_cancelled(&context, calling).await?;
         either(&result, CallToolResponse::Complete, CallToolResponse::InputRequired)
     }
 
@@ -340,9 +356,33 @@ impl ServerHandler for Session {
     }
 
     async fn set_level(&self, params: SetLevelRequestParams, _: Context) -> Result<()> {
-        self.watcher.subscriptions().log_level = json!(params.level).as_str().map(str::to_owned);
+        self.watcher.log_level.send_replace(level_name(Some(params.level)).unwrap_or_default());
         Ok(())
     }
+}
+
+/// Returns what the HTTP front has attached to the request that brought a message.
+fn of_request<T: Send + Sync + 'static>(extensions: &Extensions) -> Option<&T> {
+    extensions.get::<hyper::http::request::Parts>()?.extensions.get()
+}
+
+/// Splits the answers to an upstream's questions from the other parameters.
+fn without_input(params: impl Serialize) -> (Value, Object) {
+    let mut params = if let Value::Object(params) = json!(params) { params } else { Object::new() };
+    let names = ["inputResponses", "requestState"];
+    let input = names.iter().filter_map(|name| params.remove_entry(*name)).collect();
+    (params.into(), input)
+}
+
+async fn until_cancelled(
+    context: &Context,
+    request: impl Future<Output = Result<Value>>,
+) -> Result<Value> {
+    context
+        .ct
+        .run_until_cancelled(request)
+        .await
+        .unwrap_or_else(|| Err(internal_error("cancelled")))
 }
 
 fn either<T: DeserializeOwned, Response>(
@@ -355,9 +395,4 @@ fn either<T: DeserializeOwned, Response>(
     } else {
         typed(result).map(complete)
     }
-}
-
-fn typed<T: DeserializeOwned>(value: &Value) -> Result<T> {
-    crate::domain::json::typed(value)
-        .map_err(|error| internal_error(format!("the upstream's answer is malformed: {error}")))
 }

@@ -11,13 +11,14 @@ use rmcp::transport::streamable_http_server::session::{
 };
 use tokio::time::Instant;
 
+use super::direct::SharedHandshake;
 use crate::inbound::{lock, wire::Refusal};
 
 const MAX_SESSIONS_PER_AGENT: usize = 256;
 
-/// When each session was last used. Each of its requests in flight holds the other half.
+/// When each session was last used, and its handshake, which each of its requests in flight holds too.
 #[derive(Default)]
-pub struct SessionLimit(Mutex<HashMap<String, (Instant, Arc<()>)>>);
+pub struct SessionLimit(Mutex<HashMap<String, (Instant, SharedHandshake)>>);
 
 impl SessionLimit {
     pub fn opened(&self, id: &str) {
@@ -25,7 +26,7 @@ impl SessionLimit {
     }
 
     /// The session is not closed to make room while the result lives.
-    pub fn busy(&self, id: &str) -> Option<Arc<()>> {
+    pub fn busy(&self, id: &str) -> Option<SharedHandshake> {
         let mut sessions = lock(&self.0);
         let (used, requests) = sessions.get_mut(id)?;
         *used = Instant::now();

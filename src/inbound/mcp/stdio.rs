@@ -1,24 +1,28 @@
 //! Carries MCP over standard input and output. It stops reading from a client that has too much
 //! in flight, or that does not read its answers.
 
-use std::io;
+use std::{io, sync::Arc};
 
 use rmcp::{
     RoleServer,
-    model::{CallToolRequest, ErrorData, GetExtensions, JsonRpcMessage, JsonRpcRequest, RequestId},
+    model::{ErrorData, GetExtensions, JsonRpcMessage, RequestId},
     service::{RxJsonRpcMessage, TxJsonRpcMessage},
     transport::Transport,
 };
 use tokio::{
     io::{AsyncBufReadExt, AsyncRead, AsyncWrite, AsyncWriteExt, BufReader, BufWriter},
     sync::{mpsc, watch},
-    task::JoinHandle,
 };
+use tokio_util::task::AbortOnDropHandle;
 
 use super::{
-    memory::MemoryBudget,
+    Server,
+    back_channel::Questions,
+    direct::{DirectCall, Sender, SharedHandshake},
+    memory::{MemoryBudget, Reservation},
     screen::{Outline, Screen, Screened},
 };
+use crate::ledger::KeyHolder;
 
 const BUFFER_BYTES: usize = 64 << 10;
 /// With this much waiting to be written, nothing more is read.
@@ -27,6 +31,8 @@ const PAUSE_AT_BYTES: usize = 8 << 20;
 const DROP_AT_BYTES: usize = 64 << 20;
 /// The shortest messages reach the limits on bytes well before this one.
 const MAX_QUEUED_LINES: usize = 1 << 20;
+/// Past this many, direct calls wait their turn to be written.
+const QUEUED_MESSAGES: usize = 64;
 const DROPPED: &str = "the answer was dropped, because 64 MiB of earlier ones have not been read; \
 check countersign_list before any retry";
 
@@ -39,22 +45,20 @@ pub struct Stdio {
     line: Screen,
     waiting_for_room: Option<Screened>,
     budget: MemoryBudget,
-    output: mpsc::Sender<Vec<u8>>,
+    output: Output,
+    /// `connect` has none, since it runs no call itself.
+    served: Option<(Arc<Server>, KeyHolder, SharedHandshake)>,
+    questions: Questions,
+    from_direct_calls: mpsc::Sender<Outgoing>,
+}
+
+#[derive(Clone)]
+struct Output {
+    lines: mpsc::Sender<Vec<u8>>,
     unwritten_bytes: watch::Sender<usize>,
 }
 
-impl Stdio {
-    /// The task ends once the transport has been dropped and all of its output is written.
-    pub fn open() -> (Self, JoinHandle<()>) {
-        let (input, pipe) = rmcp::transport::io::stdio_pipes();
-        let ((output, lines), unwritten_bytes) =
-            (mpsc::channel(MAX_QUEUED_LINES), watch::Sender::new(0));
-        let writer = tokio::spawn(write(lines, pipe, unwritten_bytes.clone()));
-        let input = BufReader::with_capacity(BUFFER_BYTES, Box::new(input) as _);
-        let (line, budget) = Default::default();
-        (Self { input, line, waiting_for_room: None, budget, output, unwritten_bytes }, writer)
-    }
-
+impl Output {
     fn queue(&self, message: Outgoing) -> io::Result<()> {
         let mut line = serde_json::to_vec(&match message {
             message if *self.unwritten_bytes.borrow() < DROP_AT_BYTES => message,
@@ -64,14 +68,59 @@ impl Stdio {
         })?;
         line.push(b'\n');
         line.shrink_to_fit();
-        let place = self.output.try_reserve().map_err(|_| io::ErrorKind::BrokenPipe)?;
+        let place = self.lines.try_reserve().map_err(|_| io::ErrorKind::BrokenPipe)?;
         self.unwritten_bytes.send_modify(|bytes| *bytes += line.len());
         place.send(line);
         Ok(())
     }
+}
+
+impl Stdio {
+    /// The task ends once the transport has been dropped, its direct calls have ended and all of
+    /// its output is written. Dropping the task cancels those calls.
+    pub fn open(
+        served: Option<(Arc<Server>, KeyHolder, SharedHandshake)>,
+    ) -> (Self, AbortOnDropHandle<()>) {
+        let (input, pipe) = rmcp::transport::io::stdio_pipes();
+        let (lines, queued) = mpsc::channel(MAX_QUEUED_LINES);
+        let output = Output { lines, unwritten_bytes: watch::Sender::new(0) };
+        let (from_direct_calls, mut messages) = mpsc::channel(QUEUED_MESSAGES);
+        let (writing, direct_output) =
+            (write(queued, pipe, output.unwritten_bytes.clone()), output.clone());
+        let queueing = async move {
+            while let Some(message) = messages.recv().await {
+                // What cannot be queued is a notification or a question, to a client that does not read.
+                let _ = direct_output.queue(message);
+            }
+        };
+        let task = tokio::spawn(async { tokio::join!(biased; queueing, writing).1 });
+        let transport = Self {
+            input: BufReader::with_capacity(BUFFER_BYTES, Box::new(input) as _),
+            line: Screen::default(),
+            waiting_for_room: None,
+            budget: MemoryBudget::default(),
+            output,
+            served,
+            questions: Questions::default(),
+            from_direct_calls,
+        };
+        (transport, AbortOnDropHandle::new(task))
+    }
+
+    /// This returns `None`, and does nothing, unless the message can be a direct call.
+    fn call_directly(&self, message: &Screened, reservation: &Reservation) -> Option<()> {
+        let ((server, holder, handshake), questions) = (self.served.as_ref()?, &self.questions);
+        let from = Sender { server, holder, handshake: Some(handshake.get()?), questions };
+        DirectCall::read(message)?.start(&from, self.from_direct_calls.clone(), reservation.clone())
+    }
 
     async fn next_line(&mut self) -> Option<Screened> {
-        self.unwritten_bytes.subscribe().wait_for(|bytes| *bytes < PAUSE_AT_BYTES).await.ok()?;
+        self.output
+            .unwritten_bytes
+            .subscribe()
+            .wait_for(|bytes| *bytes < PAUSE_AT_BYTES)
+            .await
+            .ok()?;
         loop {
             let bytes = self.input.fill_buf().await.ok().filter(|it| !it.is_empty())?;
             let piece = bytes.split_inclusive(|byte| *byte == b'\n').next()?;
@@ -89,7 +138,7 @@ impl Stdio {
         match (id, method) {
             (Some(id), None) => return Some(JsonRpcMessage::error(error, Some(id))),
             (None, Some(_)) => {}
-            (id, _) => drop(self.queue(JsonRpcMessage::error(error, id))),
+            (id, _) => drop(self.output.queue(JsonRpcMessage::error(error, id))),
         }
         None
     }
@@ -99,7 +148,7 @@ impl Transport<RoleServer> for Stdio {
     type Error = io::Error;
 
     fn send(&mut self, message: Outgoing) -> impl Future<Output = io::Result<()>> + Send + 'static {
-        std::future::ready(self.queue(message))
+        std::future::ready(self.output.queue(message))
     }
 
     async fn receive(&mut self) -> Option<Incoming> {
@@ -110,8 +159,14 @@ impl Transport<RoleServer> for Stdio {
             let Screened { outline, cost, .. } = self.waiting_for_room.as_ref()?;
             let is_request = outline.id.is_some() && outline.method.is_some();
             let reservation = self.budget.reserve(if is_request { *cost } else { 0 }).await;
-            let Screened { outline, text, .. } = self.waiting_for_room.take()?;
-            let error = match text.map(|text| parse(&outline, &text)) {
+            let message = self.waiting_for_room.take()?;
+            if self.questions.accept(&message)
+                || self.call_directly(&message, &reservation).is_some()
+            {
+                continue;
+            }
+            let Screened { outline, text, .. } = message;
+            let error = match text.map(|text| serde_json::from_slice::<Incoming>(&text)) {
                 Ok(Ok(mut message)) => {
                     if let JsonRpcMessage::Request(it) = &mut message {
                         it.request.extensions_mut().insert(reservation);
@@ -131,16 +186,6 @@ impl Transport<RoleServer> for Stdio {
     async fn close(&mut self) -> io::Result<()> {
         Ok(())
     }
-}
-
-fn parse(outline: &Outline, text: &[u8]) -> serde_json::Result<Incoming> {
-    // This is the common case, and rmcp would be slow to find it by trying each kind of request.
-    if outline.method.as_deref() == Some("tools/call")
-        && let Ok(call) = serde_json::from_slice::<JsonRpcRequest<CallToolRequest>>(text)
-    {
-        return Ok(JsonRpcMessage::request(call.request.into(), call.id));
-    }
-    serde_json::from_slice(text)
 }
 
 fn dropped(id: Option<RequestId>) -> Outgoing {

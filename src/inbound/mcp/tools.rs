@@ -2,14 +2,18 @@
 
 use std::sync::Arc;
 
-use rmcp::model::{ErrorCode, ErrorData};
+use rmcp::model::{CallToolResult, ErrorCode, ErrorData, InputRequiredResult};
 use serde_json::{Value, json};
 
-use super::{Result, answer, internal_error, own_tools};
+use super::{
+    Result, answer,
+    conversation::{Conversation, Work},
+    internal_error, own_tools, typed,
+};
 use crate::domain::{Access, Delivery, Object};
 use crate::gate::{
     Answer, Exchange, Gate, GateError, KEY_ARGUMENT, MAX_KEY_CHARS, MAX_REASON_CHARS, OWN_PREFIX,
-    REASON_ARGUMENT, Route, ToolRequest,
+    REASON_ARGUMENT, Route, ToolRequest, is_plain_text,
 };
 use crate::ledger::{KeyHolder, LedgerError};
 
@@ -67,29 +71,73 @@ pub fn definition(route: &Route) -> Value {
     tool
 }
 
-pub async fn call(
-    gate: &Arc<Gate>,
-    holder: KeyHolder,
-    mut params: Value,
+pub fn subject(tool: &str) -> String {
+    format!("tools/call {tool}")
+}
+
+/// Runs a call through all its rounds, and returns its result as the agent's revision wants it.
+pub async fn converse(
+    conversation: &Conversation,
+    tool: &str,
+    arguments: &Object,
     input: Object,
-    exchange: Exchange,
 ) -> Result<Value> {
-    let tool = params["name"].as_str().unwrap_or_default().to_owned();
-    let arguments = match params["arguments"].take() {
-        Value::Object(arguments) => arguments,
-        _ => Object::new(),
+    let start = |input, exchange| -> Work {
+        let KeyHolder { agent, customer } = conversation.holder.clone();
+        let request = ToolRequest {
+            agent,
+            customer,
+            tool: tool.to_owned(),
+            arguments: arguments.clone(),
+            input,
+        };
+        Box::pin(call(conversation.server.gate.clone(), request, exchange))
     };
+    for_revision(conversation.run(input, start).await?, conversation.is_stateless)
+}
+
+fn for_revision(mut result: Value, is_stateless: bool) -> Result<Value> {
+    if result["resultType"] == "input_required" {
+        return Ok(json!(typed::<InputRequiredResult>(&result)?));
+    }
+    // rmcp's type leaves out what a strict client would refuse, such as `"isError": null`.
+    if !is_plain(&result) {
+        result = json!(typed::<CallToolResult>(&result)?);
+    }
+    if is_stateless {
+        result["resultType"] = "complete".into();
+    } else if let Some(fields) = result.as_object_mut() {
+        fields.shift_remove("resultType");
+        // Older revisions take only an object there, so anything else is dropped or becomes the text.
+        if fields.get("structuredContent").is_some_and(|it| !it.is_object())
+            && let Some(other) = fields.shift_remove("structuredContent")
+            && fields["content"].get(0).is_none()
+            && !other.is_null()
+        {
+            fields["content"] = json!([{"type": "text", "text": other.to_string()}]);
+        }
+    }
+    Ok(result)
+}
+
+fn is_plain(result: &Value) -> bool {
+    let is_usual = |(name, value): (&String, &Value)| match name.as_str() {
+        "content" => value.as_array().is_some_and(|blocks| blocks.iter().all(is_plain_text)),
+        "isError" => value.is_boolean(),
+        "structuredContent" | "_meta" => value.is_object(),
+        _ => name == "resultType" && value == "complete",
+    };
+    result.as_object().is_some_and(|it| it.contains_key("content") && it.iter().all(is_usual))
+}
+
+async fn call(gate: Arc<Gate>, request: ToolRequest, exchange: Exchange) -> Result<Value> {
+    let tool = request.tool.clone();
     if tool.starts_with(OWN_PREFIX) {
-        let result = Box::pin(own_tools::call(gate, &holder, &tool, arguments)).await;
+        let holder = KeyHolder { agent: request.agent, customer: request.customer };
+        let result = Box::pin(own_tools::call(&gate, &holder, &tool, request.arguments)).await;
         return Ok(result.unwrap_or_else(|error| answer::error(&format!("Countersign: {error}"))));
     }
-    let request = ToolRequest {
-        agent: holder.agent,
-        customer: holder.customer,
-        tool: tool.clone(),
-        arguments,
-        input,
-    };
+
     match gate.call(request, exchange).await {
         Ok(Answer::Intent(view)) => {
             let fits = |structured: &Value| {
