@@ -109,7 +109,11 @@ async fn a_sets_code_approves_exactly_that_set_as_it_was() {
     assert!(shop.paypal.writes().await.is_empty());
     shop.run(&["deny", b]).await.ok();
     let again = ["approve", c, b, a, "--code", code];
-    shop.run(&again).await.exits(1).says("Carried out: 2 calls, 30.00 USD").says(&format!("{b} was left out"));
+    shop.run(&again)
+        .await
+        .exits(1)
+        .says("Carried out: 2 calls, 30.00 USD")
+        .says(&format!("{b} was left out"));
     shop.run(&again).await.exits(1);
     shop.run(&["deny", d, e]).await.ok().says("2 calls, 30.00 USD");
     assert_eq!(shop.paypal.refunds().await, ["15.00", "15.00"]);

@@ -26,6 +26,7 @@ mod crash;
 mod credentials;
 mod customers;
 mod desk;
+mod direct_calls;
 mod distant;
 mod evidence;
 mod facts;

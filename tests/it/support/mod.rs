@@ -25,7 +25,7 @@ pub use self::{
     postgres::{Cluster, PASSWORD},
     shop::{BANDS, BINARY, CACHE, Ran, Shop, countersign, shipped_policy},
     simulator::Simulator,
-    web::{Listening, WebClient, fixture_table},
+    web::{Listening, WebClient, fixture_table, messages_in},
 };
 
 /// Seeded captures of $60, $240 and $1,200, each from another buyer.

@@ -57,6 +57,12 @@ pub fn fixture_table(name: &str, kind: &str) -> String {
     )
 }
 
+/// The messages in a body, whether that is JSON or an event stream.
+pub fn messages_in(body: &str) -> Vec<Value> {
+    let lines = body.lines().map(|line| line.trim_start_matches("data: "));
+    lines.filter_map(|line| serde_json::from_str(line).ok()).collect()
+}
+
 #[derive(Clone)]
 pub struct WebClient {
     client: reqwest::Client,
@@ -74,7 +80,7 @@ impl WebClient {
     pub async fn open_session(url: &str, key: &str, revision: &str) -> Self {
         let client = Self::stateless(url, key);
         let hello = json!({
-            "protocolVersion": revision, "capabilities": {},
+            "protocolVersion": revision, "capabilities": {"elicitation": {}},
             "clientInfo": {"name": "admin", "version": "0"},
         });
         let response = client
@@ -132,9 +138,7 @@ impl WebClient {
     /// The messages that answer a tool call. The last is its response.
     pub async fn exchange(&self, params: Value) -> Vec<Value> {
         let body = self.request("tools/call", params).send().await.unwrap().text().await.unwrap();
-        body.lines()
-            .filter_map(|line| serde_json::from_str(line.trim_start_matches("data: ")).ok())
-            .collect()
+        messages_in(&body)
     }
 
     pub async fn call(&self, tool: &str, arguments: Value) -> Answer {

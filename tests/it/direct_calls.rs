@@ -1,0 +1,155 @@
+//! A tool call that goes around rmcp is checked and answered as one that goes through it.
+
+use reqwest::RequestBuilder;
+
+use crate::support::*;
+
+/// A request from a browser always goes through rmcp.
+const ORIGIN: (&str, &str) = ("origin", "http://localhost:3000");
+const RULES: &str = "reads = [\"test_*\", \"echo\", \"strange\", \"hang\"]
+    env = { HEADER_ARGUMENT = \"region\" }
+    [[rules]]\ntool = \"*\"\naction = \"allow\"";
+
+async fn serving(kind: &str) -> (Shop, Listening, String) {
+    let shop = Shop::with("").await;
+    shop.configure_only(&(fixture_table("fixture", kind) + RULES));
+    let (key, gateway) = (shop.add_agent("support").await, shop.serve_http(&[]).await);
+    // Listing waits for the upstream to start.
+    assert_eq!(WebClient::stateless(&gateway.url, &key).status_code().await, 200);
+    (shop, gateway, key)
+}
+
+async fn heard(request: RequestBuilder) -> (u16, String, Vec<Value>) {
+    let response = request.send().await.unwrap();
+    let (status, kind) = (response.status().as_u16(), response.headers()["content-type"].clone());
+    (status, kind.to_str().unwrap().to_owned(), messages_in(&response.text().await.unwrap()))
+}
+
+#[tokio::test]
+async fn both_ways_give_the_same_messages() {
+    let tools = [
+        "echo",
+        "strange",
+        "test_multiple_content_types",
+        "test_error_handling",
+        "test_tool_with_progress",
+        "test_missing_capability",
+        "countersign_list",
+        "no_such_tool",
+    ];
+    for kind in ["older", "stateless"] {
+        let (_shop, gateway, key) = serving(kind).await;
+        let session = WebClient::open_session(&gateway.url, &key, "2025-11-25").await;
+        for client in [session, WebClient::stateless(&gateway.url, &key)] {
+            for tool in tools {
+                let meta = json!({"progressToken": "t", "note": "kept"});
+                let call = || client.request("tools/call", json!({"name": tool, "_meta": meta}));
+                let direct = heard(call()).await;
+                assert_eq!(direct.2.last().unwrap()["id"], 1, "{tool}");
+                assert_eq!(direct, heard(call().header(ORIGIN.0, ORIGIN.1)).await, "{tool}");
+            }
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_payment_with_a_flawed_request_is_not_made() {
+    let (shop, gateway, key) = serving("older").await;
+    let session = WebClient::open_session(&gateway.url, &key, "2025-11-25").await;
+    let stateless = WebClient::stateless(&gateway.url, &key);
+    let pay = |client: &WebClient| {
+        client.request("tools/call", json!({"name": "pay", "arguments": {"region": "eu"}}))
+    };
+    let status = async |request: RequestBuilder| request.send().await.unwrap().status().as_u16();
+    let replacing = |request: RequestBuilder, name: &'static str, value: &str| {
+        request.headers([(name.parse().unwrap(), value.parse().unwrap())].into_iter().collect())
+    };
+    let echo = || stateless.request("tools/call", json!({"name": "echo"}));
+    for (request, name, value, expected) in [
+        (pay(&session), "host", "evil.example", 403),
+        (pay(&session), "origin", "https://evil.example", 403),
+        (pay(&session), "content-type", "text/plain", 415),
+        (pay(&session), "mcp-protocol-version", "1999-01-01", 400),
+        (pay(&session), "mcp-protocol-version", "2026-07-28", 400),
+        (pay(&session), "mcp-session-id", "unknown", 404),
+        (pay(&stateless), "mcp-param-region", "us", 400),
+        (pay(&stateless), "x-no-region", "", 400),
+        (echo(), "mcp-name", "pay", 400),
+        (echo(), "mcp-method", "tools/list", 400),
+        (echo(), "mcp-protocol-version", "2025-11-25", 400),
+    ] {
+        assert_eq!(status(replacing(request, name, value)).await, expected, "{name}: {value}");
+    }
+    assert_eq!(status(pay(&session).header("mcp-session-id", "second")).await, 400);
+    let other = session.with_key(&shop.add_agent("other").await);
+    assert_eq!(status(pay(&other)).await, 404);
+    let (client, mut closing) = session.post().build_split();
+    *closing.as_mut().unwrap().method_mut() = reqwest::Method::DELETE;
+    client.execute(closing.unwrap()).await.unwrap().error_for_status().unwrap();
+    assert_eq!(status(pay(&session)).await, 404);
+    assert_eq!((shop.payments().len(), shop.events("read").await.len()), (0, 0));
+
+    assert_eq!(status(pay(&stateless).header("mcp-param-region", "eu")).await, 200);
+    assert_eq!(shop.payments()[0]["arguments"], json!({"region": "eu"}));
+}
+
+#[tokio::test]
+async fn in_a_session_only_the_agent_that_was_asked_can_answer() {
+    for kind in ["older", "stateless"] {
+        let (shop, gateway, key) = serving(kind).await;
+        let client = WebClient::open_session(&gateway.url, &key, "2025-11-25").await;
+        let call = json!({"name": "test_elicitation", "arguments": {"message": "Who?"}});
+        let mut stream = client.request("tools/call", call).send().await.unwrap();
+        let question = next_message(&mut stream).await;
+        assert_eq!(question["params"]["message"], "Who?");
+
+        let other = client.with_key(&shop.add_agent("other").await);
+        for (client, name, expected) in [(&other, "intruder", 404), (&client, "asked", 202)] {
+            let result = json!({"action": "accept", "content": {"username": name}});
+            let answer = json!({"jsonrpc": "2.0", "id": question["id"], "result": result});
+            assert_eq!(client.post().json(&answer).send().await.unwrap().status(), expected);
+        }
+        let told = Answer::new(&next_message(&mut stream).await).json();
+        assert_eq!(told["answer"]["content"]["username"], "asked");
+    }
+}
+
+#[tokio::test]
+async fn in_a_session_cancelling_ends_a_read_but_not_a_payment() {
+    let (shop, gateway, key) = serving("older").await;
+    let client = WebClient::open_session(&gateway.url, &key, "2025-11-25").await;
+    let cancel = async || {
+        let params = json!({"requestId": 1});
+        let message =
+            json!({"jsonrpc": "2.0", "method": "notifications/cancelled", "params": params});
+        client.post().json(&message).send().await.unwrap().error_for_status().unwrap();
+    };
+    let told = || shop.read("heard.log").matches("notifications/cancelled").count();
+
+    let call = json!({"name": "hang", "_meta": {"progressToken": "t"}});
+    let mut stream = client.request("tools/call", call).send().await.unwrap();
+    assert_eq!(next_message(&mut stream).await["method"], "notifications/progress");
+    cancel().await;
+    assert!(messages_in(&stream.text().await.unwrap()).is_empty());
+    until("the upstream is told", async || (told() == 1).then_some(())).await;
+
+    let paying = client.exchange(json!({"name": "pay", "arguments": {"then": "wait"}}));
+    let (messages, ()) = tokio::join!(paying, async {
+        until("it has arrived", async || shop.payments().pop()).await;
+        cancel().await;
+    });
+    assert!(messages.is_empty());
+    shop.write("released", "");
+    shop.until_logged("confirmed").await;
+    assert_eq!((shop.payments().len(), told()), (1, 1));
+}
+
+async fn next_message(stream: &mut reqwest::Response) -> Value {
+    let mut text = String::new();
+    loop {
+        text += str::from_utf8(&stream.chunk().await.unwrap().unwrap()).unwrap();
+        if let Some(message) = messages_in(&text).pop() {
+            return message;
+        }
+    }
+}
