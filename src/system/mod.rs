@@ -1,6 +1,5 @@
-//! Gives the other layers HTTP clients, pipes and randomness.
+//! Gives the other layers HTTP clients, confinement and randomness.
 
 pub mod confine;
 pub mod http;
-pub mod pipe;
 pub mod random;

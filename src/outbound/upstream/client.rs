@@ -6,7 +6,7 @@ use rmcp::{
     RoleClient, Service,
     model::{
         ClientConfig, ClientResult, ErrorData, GetExtensions, GetMeta, JsonRpcMessage,
-        ServerNotification, ServerRequest,
+        ProtocolVersion, RequestMetaObject, ServerNotification, ServerRequest,
     },
     service::{NotificationContext, RequestContext, RxJsonRpcMessage, TxJsonRpcMessage},
     transport::Transport,
@@ -14,11 +14,11 @@ use rmcp::{
 use serde_json::json;
 
 use super::router::{ReplyPath, Router};
-use crate::domain::json::typed;
+use crate::domain::{Object, json::typed};
 use crate::gate::Message;
 
 /// The gateway as an MCP client.
-pub struct Client(pub Arc<Router>, pub ClientConfig);
+pub struct Client(pub Arc<Router>);
 
 impl Service<RoleClient> for Client {
     async fn handle_request(
@@ -58,20 +58,26 @@ impl Service<RoleClient> for Client {
     }
 
     fn get_info(&self) -> ClientConfig {
-        self.1.clone()
+        description()
     }
 }
 
-impl Client {
-    /// Declares every capability, since agents differ. What an agent lacks is declined later.
-    pub fn new(router: Arc<Router>) -> Self {
-        let info = json!({
-            "protocolVersion": "2025-11-25",
-            "capabilities": {"sampling": {}, "elicitation": {"form": {}, "url": {}}, "roots": {}},
-            "clientInfo": {"name": "countersign", "version": env!("CARGO_PKG_VERSION")},
-        });
-        Self(router, typed(&info).expect("the description is a constant"))
-    }
+/// Declares every capability, since agents differ. What an agent lacks is declined later.
+fn description() -> ClientConfig {
+    let info = json!({
+        "protocolVersion": "2025-11-25",
+        "capabilities": {"sampling": {}, "elicitation": {"form": {}, "url": {}}, "roots": {}},
+        "clientInfo": {"name": "countersign", "version": env!("CARGO_PKG_VERSION")},
+    });
+    typed(&info).expect("the description is a constant")
+}
+
+pub fn stateless_meta(revision: &ProtocolVersion) -> Object {
+    let (mut meta, description) = (RequestMetaObject::new(), description());
+    meta.set_protocol_version(revision.clone());
+    meta.set_client_info(description.client_info);
+    meta.set_client_capabilities(description.capabilities);
+    meta.0.0
 }
 
 /// Routes messages in the order of arrival. rmcp's handlers run concurrently, so there a result

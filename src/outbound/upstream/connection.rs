@@ -1,6 +1,10 @@
 //! Opens and holds one MCP session with one server, over stdio or HTTP.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{
+    collections::HashMap,
+    sync::{Arc, Weak},
+    time::Duration,
+};
 
 use anyhow::{Context, anyhow, bail};
 use reqwest::header::{HeaderName, HeaderValue};
@@ -27,9 +31,9 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use super::{
     Children, Launch, Program,
     child::Process,
-    client::{Client, RoutingTransport},
+    client::{Client, RoutingTransport, stateless_meta},
     http::HttpClient,
-    pipes::Pipes,
+    pipes::{Input, Pipes},
     reader::Reader,
     request::{cause, transport_cause},
     router::Router,
@@ -55,6 +59,9 @@ pub enum Endpoint {
 /// The session ends only when its last holder drops it, so replacing it cuts off no call.
 pub struct Connection {
     pub peer: Peer<RoleClient>,
+    pub child_input: Weak<Input>,
+    /// What a stateless server is told of the gateway in each request.
+    pub own_meta: Object,
     pub router: Arc<Router>,
     /// This is cancelled when the token or the session is no longer valid.
     pub spent: CancellationToken,
@@ -91,13 +98,14 @@ impl Connection {
                 connected => connected,
             }
         };
-        let (session, process) =
+        let (session, child) =
             timeout(START_TIMEOUT, attempts).await.context("it did not answer within 45s")??;
         let (peer, stop) = (session.peer().clone(), children.stop.child_token());
         peer.set_response_cache_config(ClientCacheConfig::disabled()).await;
         let (report_end, ended) = watch::channel(None);
         // A child that the broker distrusts is killed as one that hangs is.
         let hung = broker.as_ref().map(|it| it.distrusted.child_token()).unwrap_or_default();
+        let (process, child_input) = child.unzip();
         let is_child = process.is_some();
         let running = run(session, process, stop.clone(), hung.clone());
         children.tasks.spawn(async move { report_end.send_replace(Some(running.await)) });
@@ -106,6 +114,12 @@ impl Connection {
         let is_stateless = is_stateless_revision(info.protocol_version.as_str());
         let connection = Self {
             peer,
+            child_input: child_input.unwrap_or_default(),
+            own_meta: if is_stateless {
+                stateless_meta(&info.protocol_version)
+            } else {
+                Object::new()
+            },
             router,
             spent: CancellationToken::new(),
             is_stateless,
@@ -252,15 +266,15 @@ async fn handshake(
     endpoint: &Endpoint,
     router: &Arc<Router>,
     mode: ClientLifecycleMode,
-) -> anyhow::Result<(Session, Option<Process>)> {
+) -> anyhow::Result<(Session, Option<(Process, Weak<Input>)>)> {
     match endpoint {
         Endpoint::Program(program) => {
             let mut process = program.spawn(name)?;
             let pipes = process.child.stdout.take().zip(process.child.stdin.take());
             let (output, input) = pipes.context("the child has no pipes")?;
-            let transport = Pipes::new(input, output, Reader::new(&program.secrets));
+            let (transport, input) = Pipes::open(input, output, Reader::new(&program.secrets));
             match greet(transport, router, mode).await {
-                Ok(session) => Ok((session, Some(process))),
+                Ok(session) => Ok((session, Some((process, input)))),
                 Err(_) => bail!("it did not start as an MCP server: {}", process.end().await),
             }
         }
@@ -291,7 +305,7 @@ async fn greet(
     mode: ClientLifecycleMode,
 ) -> Result<Session, ClientInitializeError> {
     let transport = RoutingTransport(transport, router.clone());
-    Client::new(router.clone()).serve_with_lifecycle(transport, mode).await
+    Client(router.clone()).serve_with_lifecycle(transport, mode).await
 }
 
 /// Runs a session until it ends, and says how it ended. Dropping it closes a child's input.

@@ -13,9 +13,11 @@ use rmcp::{
 };
 use serde_json::{Value, json};
 
-use super::{Connection, http::HttpError, router::ReplyPath};
-use crate::domain::{Delivery, json::typed};
-use crate::gate::{Message, PROTOCOL_META};
+use tokio::sync::oneshot;
+
+use super::{Connection, http::HttpError, pipes, router::ReplyPath};
+use crate::domain::{Delivery, Object, json::typed};
+use crate::gate::{Message, PROTOCOL_META, is_plain_text};
 
 /// A cancelled request keeps its route for this long. The upstream may go on with it, and its
 /// messages must not reach another agent.
@@ -23,8 +25,13 @@ const LINGER: Duration = Duration::from_secs(60);
 
 /// A request that has been sent. Dropping it before its answer cancels a read.
 pub struct InFlight {
-    handle: RequestHandle<RoleClient>,
+    response: Awaited,
     guard: Guard,
+}
+
+enum Awaited {
+    FromChild(oneshot::Receiver<pipes::Response>),
+    FromRmcp(RequestHandle<RoleClient>),
 }
 
 struct Guard {
@@ -40,25 +47,62 @@ impl Connection {
         message: &Message,
         path: Option<ReplyPath>,
     ) -> Result<InFlight, String> {
-        let mut request = request(message).map_err(|error| error.to_string())?;
-        let mut meta = path.as_ref().map(|it| it.exchange.meta.clone()).unwrap_or_default();
-        meta.retain(|key, _| self.is_stateless || !key.starts_with(PROTOCOL_META));
-        let options = PeerRequestOptions::no_options().with_meta(meta.into());
         let cancels = path.as_ref().is_none_or(|it| it.takes_input);
+        let (id, response) = match self.write_to_child(message, path.as_ref()) {
+            Some((id, response)) => {
+                path.into_iter()
+                    .for_each(|path| self.router.connect(RequestId::Number(id), id.into(), path));
+                (RequestId::Number(id), Awaited::FromChild(response))
+            }
+            // The future is large, and a child's requests should not have to carry it.
+            None => {
+                let handle = Box::pin(self.send_by_rmcp(message, path)).await?;
+                (handle.id.clone(), Awaited::FromRmcp(handle))
+            }
+        };
+        Ok(InFlight { response, guard: Guard { connection: self.clone(), id, cancels } })
+    }
+
+    /// This returns `None` if there is no child, or its pipe is full or broken. rmcp then deals with that.
+    fn write_to_child(
+        &self,
+        message: &Message,
+        path: Option<&ReplyPath>,
+    ) -> Option<(i64, oneshot::Receiver<pipes::Response>)> {
+        self.child_input.upgrade()?.request(message, self.meta(path))
+    }
+
+    async fn send_by_rmcp(
+        &self,
+        message: &Message,
+        path: Option<ReplyPath>,
+    ) -> Result<RequestHandle<RoleClient>, String> {
+        let mut request = request(message).map_err(|error| error.to_string())?;
+        let options = PeerRequestOptions::no_options().with_meta(self.meta(path.as_ref()).into());
         if let Some(path) = path {
             request.extensions_mut().insert(path);
         }
-        let sent = self.peer.send_request_with_option(request, options).await;
-        let handle = sent.map_err(|error| cause(&error))?;
-        let guard = Guard { connection: self.clone(), id: handle.id.clone(), cancels };
-        Ok(InFlight { handle, guard })
+        self.peer.send_request_with_option(request, options).await.map_err(|error| cause(&error))
+    }
+
+    /// The gateway's own `_meta`, with the agent's laid over it.
+    fn meta(&self, path: Option<&ReplyPath>) -> Object {
+        let agents = path.iter().flat_map(|it| &it.exchange.meta);
+        let kept = agents.filter(|(key, _)| self.is_stateless || !key.starts_with(PROTOCOL_META));
+        self.own_meta.iter().chain(kept).map(|(key, value)| (key.clone(), value.clone())).collect()
     }
 }
 
 impl InFlight {
     pub async fn answer(self) -> Delivery {
-        let Self { handle, mut guard } = self;
-        let response = handle.await_response().await;
+        let Self { response, mut guard } = self;
+        let response = match response {
+            Awaited::FromChild(response) => match response.await {
+                Ok(response) => response.map_err(ServiceError::McpError),
+                Err(_) => Err(ServiceError::TransportClosed),
+            },
+            Awaited::FromRmcp(handle) => Box::pin(handle.await_response()).await,
+        };
         guard.cancels = false;
         match response {
             Ok(ServerResult::CustomResult(result)) => Delivery::Answered(readable(result.0)),
@@ -92,6 +136,9 @@ impl InFlight {
 
 impl Drop for Guard {
     fn drop(&mut self) {
+        if let Some(input) = self.connection.child_input.upgrade() {
+            input.take_waiting(&self.id);
+        }
         if !self.cancels {
             return self.connection.router.forget(&self.id);
         }
@@ -119,10 +166,7 @@ fn readable(result: Value) -> Value {
     let Value::Object(mut fields) = result else { return json!({}) };
     fields.retain(|name, value| name != "_meta" || value.is_object());
     for block in fields.get_mut("content").and_then(Value::as_array_mut).into_iter().flatten() {
-        let is_plain = block["type"] == "text"
-            && block["text"].is_string()
-            && block.as_object().is_some_and(|it| it.len() == 2);
-        if !is_plain && typed::<ContentBlock>(block).is_err() {
+        if !is_plain_text(block) && typed::<ContentBlock>(block).is_err() {
             *block = json!({"type": "text", "text": block.to_string()});
         }
     }

@@ -20,7 +20,7 @@ pub struct ReplyPath {
 }
 
 pub struct Router {
-    /// The requests in flight, each with the progress token that rmcp gave it.
+    /// The requests in flight, each with the progress token that the upstream knows it by.
     paths: Mutex<HashMap<RequestId, (Value, ReplyPath)>>,
     announcements: broadcast::Sender<Message>,
     pub tools_changed: Notify,
