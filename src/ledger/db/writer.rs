@@ -19,6 +19,8 @@ use crate::domain::{AuditKey, Head, Policy};
 use crate::ledger::{LedgerError, Result};
 
 const BATCH_LIMIT: usize = 256;
+/// With no disk or network to wait for, a batch stays short, so that its callers go on during the next.
+const QUICK_BATCH_LIMIT: usize = 12;
 /// Behind PostgreSQL's notifications, a poll only covers poolers, lost ones and the passing of time.
 const SLOW_POLL: Duration = Duration::from_secs(2);
 
@@ -80,7 +82,13 @@ impl Writer {
     /// Runs what is queued as one transaction. A store that has been replaced is closed for good.
     pub fn run_batch(&mut self, first: Queued, store: &mut Result<Box<dyn Store>>, clock: Clock) {
         let queued = self.queue.try_iter().inspect(|it| self.is_closed |= it.is_none());
-        let batch = Vec::from_iter(first.into_iter().chain(queued.flatten()).take(BATCH_LIMIT));
+        let mut queued = first.into_iter().chain(queued.flatten());
+        let mut batch = Vec::from_iter(queued.by_ref().take(QUICK_BATCH_LIMIT));
+        if batch.iter().any(|(mode, _)| *mode == Mode::Durable)
+            || store.as_ref().is_ok_and(|it| it.is_remote())
+        {
+            batch.extend(queued.take(BATCH_LIMIT - batch.len()));
+        }
         let Some(mode) = batch.iter().map(|(mode, _)| *mode).max() else { return };
         let policy = self.db.policy();
         let mut tx = store.as_mut().map_err(|error| error.clone()).and_then(|store| {
