@@ -81,11 +81,12 @@ async fn a_payment_with_a_flawed_request_is_not_made() {
         assert_eq!(status(replacing(request, name, value)).await, expected, "{name}: {value}");
     }
     assert_eq!(status(pay(&session).header("mcp-session-id", "second")).await, 400);
+    let by_position =
+        json!({"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": ["pay", {}]});
+    assert_eq!(status(session.post().json(&by_position)).await, 400);
     let other = session.with_key(&shop.add_agent("other").await);
     assert_eq!(status(pay(&other)).await, 404);
-    let (client, mut closing) = session.post().build_split();
-    *closing.as_mut().unwrap().method_mut() = reqwest::Method::DELETE;
-    client.execute(closing.unwrap()).await.unwrap().error_for_status().unwrap();
+    close(&session).await;
     assert_eq!(status(pay(&session)).await, 404);
     assert_eq!((shop.payments().len(), shop.events("read").await.len()), (0, 0));
 
@@ -104,10 +105,14 @@ async fn in_a_session_only_the_agent_that_was_asked_can_answer() {
         assert_eq!(question["params"]["message"], "Who?");
 
         let other = client.with_key(&shop.add_agent("other").await);
-        for (client, name, expected) in [(&other, "intruder", 404), (&client, "asked", 202)] {
+        for (request, name, expected) in [
+            (other.post(), "intruder", 404),
+            (client.post().header("origin", "https://evil.example"), "stranger", 403),
+            (client.post(), "asked", 202),
+        ] {
             let result = json!({"action": "accept", "content": {"username": name}});
             let answer = json!({"jsonrpc": "2.0", "id": question["id"], "result": result});
-            assert_eq!(client.post().json(&answer).send().await.unwrap().status(), expected);
+            assert_eq!(request.json(&answer).send().await.unwrap().status(), expected);
         }
         let told = Answer::new(&next_message(&mut stream).await).json();
         assert_eq!(told["answer"]["content"]["username"], "asked");
@@ -119,10 +124,7 @@ async fn in_a_session_cancelling_ends_a_read_but_not_a_payment() {
     let (shop, gateway, key) = serving("older").await;
     let client = WebClient::open_session(&gateway.url, &key, "2025-11-25").await;
     let cancel = async || {
-        let params = json!({"requestId": 1});
-        let message =
-            json!({"jsonrpc": "2.0", "method": "notifications/cancelled", "params": params});
-        client.post().json(&message).send().await.unwrap().error_for_status().unwrap();
+        client.post().json(&cancellation(1)).send().await.unwrap().error_for_status().unwrap();
     };
     let told = || shop.read("heard.log").matches("notifications/cancelled").count();
 
@@ -142,6 +144,57 @@ async fn in_a_session_cancelling_ends_a_read_but_not_a_payment() {
     shop.write("released", "");
     shop.until_logged("confirmed").await;
     assert_eq!((shop.payments().len(), told()), (1, 1));
+}
+
+#[tokio::test]
+async fn a_cancellation_ends_only_the_oldest_call_with_its_id_and_closing_ends_the_rest() {
+    let (shop, gateway, key) = serving("older").await;
+    let client = WebClient::open_session(&gateway.url, &key, "2025-11-25").await;
+    let hang = async || {
+        let call = json!({"name": "hang", "_meta": {"progressToken": "t"}});
+        client.request("tools/call", call).send().await.unwrap()
+    };
+    let (first, second) = (hang().await, hang().await);
+    let paying = client.exchange(json!({"name": "pay", "arguments": {"then": "wait"}}));
+    let (mut messages, ()) = tokio::join!(paying, async {
+        until("it has arrived", async || shop.payments().pop()).await;
+        client.post().json(&cancellation(1)).send().await.unwrap();
+        first.text().await.unwrap();
+        shop.write("released", "");
+    });
+    Answer::new(&messages.pop().unwrap()).is("confirmed");
+    close(&client).await;
+    assert!(messages_in(&second.text().await.unwrap()).iter().all(|it| it["id"].is_null()));
+}
+
+#[tokio::test]
+async fn over_stdio_messages_count_in_the_order_in_which_they_came() {
+    let shop = Shop::with("").await;
+    shop.configure_only(&(fixture_table("fixture", "older") + RULES));
+    let agent = shop.agent().await;
+    agent.call("echo", json!({})).await;
+    let request = |id, method, params| json!({"jsonrpc": "2.0", "id": id, "method": method, "params": params});
+    let lines = [
+        cancellation(901),
+        request(901, "tools/call", json!({"name": "pay"})),
+        request(902, "logging/setLevel", json!({"level": "error"})),
+        request(903, "tools/call", json!({"name": "test_tool_with_logging"})),
+    ];
+    agent.write(&lines.map(|it| it.to_string()).join("\n")).await;
+    let has_answers = || ["paid", "logged"].iter().all(|it| agent.transcript().contains(it));
+    until("both are answered", async || has_answers().then_some(())).await;
+    assert_lacks(agent.transcript(), "notifications/message");
+    assert_eq!(shop.payments().len(), 1);
+}
+
+fn cancellation(id: u32) -> Value {
+    json!({"jsonrpc": "2.0", "method": "notifications/cancelled", "params": {"requestId": id}})
+}
+
+async fn close(session: &WebClient) {
+    let (client, mut closing) = session.post().build_split();
+    *closing.as_mut().unwrap().method_mut() = reqwest::Method::DELETE;
+    client.execute(closing.unwrap()).await.unwrap().error_for_status().unwrap();
 }
 
 async fn next_message(stream: &mut reqwest::Response) -> Value {

@@ -2,23 +2,20 @@
 //! of a read. Every other message goes to rmcp, which thus still words every protocol error.
 //! Either way, a call goes on through [`tools::converse`].
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
+use futures_util::future::OptionFuture;
 use rmcp::model::{
     CallToolRequestMethod, CustomResult, ErrorCode, JsonRpcVersion2_0, ProtocolVersion, RequestId,
     RequestMetaObject, ServerJsonRpcMessage, ServerResult,
 };
 use serde::Deserialize;
-use serde_json::Value;
-use tokio::sync::{
-    broadcast::{self, error::RecvError},
-    watch,
-};
 
 use super::{
     Server,
     back_channel::{BackChannel, Outgoing, Questions},
     conversation::{Conversation, level_name, relayable},
+    handshake::Handshake,
     memory::Reservation,
     screen::Screened,
     tools,
@@ -26,18 +23,6 @@ use super::{
 use crate::domain::Object;
 use crate::ledger::KeyHolder;
 use crate::system::random;
-
-/// What direct calls need of the session that they come in.
-pub struct Handshake {
-    pub caller: String,
-    /// This is `None` for a stateless client, which declares them in each request.
-    pub capabilities: Option<Value>,
-    pub log_level: watch::Receiver<String>,
-    pub cancellations: broadcast::Sender<RequestId>,
-}
-
-/// It is set once the handshake is over. Until then, a session's calls go to rmcp.
-pub type SharedHandshake = Arc<OnceLock<Handshake>>;
 
 /// What a front knows of a call's client.
 pub struct Sender<'a> {
@@ -59,19 +44,23 @@ pub struct DirectCall {
 }
 
 #[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
 struct Params {
     name: String,
     #[serde(default)]
     arguments: Object,
     #[serde(default, rename = "_meta")]
     meta: RequestMetaObject,
+    /// With such a field, serde also refuses an array in the place of this object.
+    #[serde(flatten)]
+    others: Object,
 }
 
 impl DirectCall {
     pub fn read(message: &Screened) -> Option<Self> {
         let is_call = message.outline.method.as_deref() == Some("tools/call");
-        serde_json::from_slice(message.text.as_ref().ok().filter(|_| is_call)?).ok()
+        let call: Self =
+            serde_json::from_slice(message.text.as_ref().ok().filter(|_| is_call)?).ok()?;
+        call.params.others.is_empty().then_some(call)
     }
 
     pub fn tool(&self) -> &str {
@@ -86,19 +75,17 @@ impl DirectCall {
     /// Starts the call, whose last message is its response. It is cancelled if `outgoing` closes.
     /// This returns `None`, and does nothing, if the client has not declared all that it must.
     pub fn start(self, from: &Sender, outgoing: Outgoing, reservation: Reservation) -> Option<()> {
-        let (revision, Self { id, params: Params { name, arguments, meta }, .. }) =
+        let (revision, Self { id, params: Params { name, arguments, meta, .. }, .. }) =
             (self.revision(), self);
-        let (capabilities, log_level) = match &revision {
+        let (capabilities, session_level) = match &revision {
             Some(revision) if *revision != ProtocolVersion::V_2026_07_28 => return None,
-            Some(_) => {
-                (relayable(Some(&meta.client_capabilities()?)), level_name(meta.log_level()))
+            Some(_) => (relayable(Some(&meta.client_capabilities()?)), None),
+            None => {
+                (from.handshake?.capabilities.clone()?, Some(from.handshake?.log_level.clone()))
             }
-            None => (
-                from.handshake?.capabilities.clone()?,
-                Some(from.handshake?.log_level.borrow().clone()),
-            ),
         };
-        let conversation = Conversation {
+        let mut conversation = Conversation {
+            log_level: level_name(meta.log_level()),
             server: from.server.clone(),
             holder: from.holder.clone(),
             subject: tools::subject(&name),
@@ -106,17 +93,20 @@ impl DirectCall {
             meta: meta.0.0,
             capabilities,
             is_stateless: revision.is_some(),
-            log_level,
             back: BackChannel::Direct(outgoing.clone(), from.questions.clone()),
         };
-        let cancellations = from.handshake.map(|it| it.cancellations.subscribe());
+        let cancelled = OptionFuture::from(from.handshake.map(|it| it.until_cancelled(&id)));
         tokio::spawn(async move {
             let _reservation = reservation;
+            // By now rmcp has handled a `logging/setLevel` that came just before this call.
+            if let Some(level) = session_level {
+                conversation.log_level = Some(level.borrow().clone());
+            }
             let result = tokio::select! {
                 biased;
                 result = tools::converse(&conversation, &name, &arguments, Object::new()) => result,
                 () = outgoing.closed() => return,
-                Some(()) = cancellation(cancellations, &id) => return,
+                Some(Ok(())) = cancelled => return,
             };
             let response = match result {
                 Ok(result) => ServerJsonRpcMessage::response(
@@ -134,20 +124,5 @@ impl DirectCall {
             let _ = outgoing.send(response).await;
         });
         Some(())
-    }
-}
-
-/// Waits for the client to cancel this request. It returns `None` if the client no longer can.
-async fn cancellation(
-    cancellations: Option<broadcast::Receiver<RequestId>>,
-    id: &RequestId,
-) -> Option<()> {
-    let mut cancellations = cancellations?;
-    loop {
-        match cancellations.recv().await {
-            Ok(cancelled) if cancelled == *id => return Some(()),
-            Err(RecvError::Closed) => return None,
-            _ => {}
-        }
     }
 }

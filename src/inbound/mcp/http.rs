@@ -127,22 +127,16 @@ impl Front {
             self.open_requests.take(&holder.agent).ok_or((StatusCode::TOO_MANY_REQUESTS, why))?;
         let own = self.sessions_of(&holder.agent);
         let (message, reservation) = own.read(body).await?;
-        if own.questions.accept(&message) {
-            let mut response = wire::text("");
-            *response.status_mut() = StatusCode::ACCEPTED;
-            return Ok(response);
-        }
+
         let is_lasting = head.method == Method::GET
             || message.outline.method.as_deref() == Some("subscriptions/listen");
         let session = wire::header(&head.headers, "mcp-session-id").filter(|_| !is_lasting);
         let (busy, takes_stream) =
             (session.and_then(|id| own.limit.busy(id)), accept::widen(&mut head.headers));
-        let from = Sender {
-            server: &self.server,
-            holder: &holder,
-            handshake: busy.as_ref().and_then(|it| it.get()),
-            questions: &own.questions,
-        };
+        let handshake = busy.as_ref().and_then(|it| it.get());
+        let from =
+            Sender { server: &self.server, holder: &holder, handshake, questions: &own.questions };
+        let is_closing = head.method == Method::DELETE;
         let mut response = match self.call_directly(&own, &head, &message, from, &reservation).await
         {
             Some(response) => response,
@@ -150,9 +144,15 @@ impl Front {
                 head.extensions.insert(reservation.clone());
                 busy.clone().map(|handshake| head.extensions.insert(handshake));
                 // The future is large, and a direct call should not have to carry it.
-                Box::pin(self.pass_to_rmcp(&own, holder, head, message)).await?
+                Box::pin(self.pass_to_rmcp(&own, holder, head, &message)).await?
             }
         };
+        // rmcp has found nothing wrong with the request, but knows nothing of direct calls.
+        if let Some(handshake) = handshake.filter(|_| response.status() == StatusCode::ACCEPTED) {
+            own.questions.accept(&message);
+            handshake.heed_cancellation(&message);
+            is_closing.then(|| handshake.cancel_all());
+        }
         if let Some(key) = key.filter(|_| is_lasting) {
             response = response.map(|body| until_revoked(self.keys.clone(), key, body));
         }
@@ -178,11 +178,8 @@ impl Front {
         if is_stateless {
             from.handshake = None;
         } else {
-            own.sessions
-                .sessions
-                .read()
-                .await
-                .get(wire::header(&head.headers, "mcp-session-id")?)?;
+            let id = wire::header(&head.headers, "mcp-session-id")?;
+            own.sessions.sessions.read().await.get(id)?;
         }
         let (outgoing, messages) = mpsc::channel(1);
         call.start(&from, outgoing, reservation.clone())?;
@@ -194,12 +191,13 @@ impl Front {
         own: &AgentSessions,
         holder: KeyHolder,
         mut head: Parts,
-        Screened { outline: Outline { id, method }, text, .. }: Screened,
+        Screened { outline: Outline { id, method }, text, .. }: &Screened,
     ) -> Result<Response, Refusal> {
         let body = match text {
-            Ok(text) => text.into(),
+            Ok(text) => text.clone().into(),
             Err(error) => {
-                let error: TxJsonRpcMessage<RoleServer> = JsonRpcMessage::error(error, id);
+                let error: TxJsonRpcMessage<RoleServer> =
+                    JsonRpcMessage::error(error.clone(), id.clone());
                 let mut response =
                     wire::typed(serde_json::json!(error).to_string(), "application/json");
                 *response.status_mut() = StatusCode::PAYLOAD_TOO_LARGE;
@@ -210,12 +208,13 @@ impl Front {
         if is_opening {
             own.limit.make_room(&own.sessions).await?;
         }
-        let lock = match (head.headers.get("mcp-session-id"), id.filter(|_| method.is_some())) {
-            (Some(session), Some(id)) => {
-                Some(self.locks.take(format!("{} {session:?} {id:?}", holder.agent)).await?)
-            }
-            _ => None,
-        };
+        let lock =
+            match (head.headers.get("mcp-session-id"), id.as_ref().filter(|_| method.is_some())) {
+                (Some(session), Some(id)) => {
+                    Some(self.locks.take(format!("{} {session:?} {id:?}", holder.agent)).await?)
+                }
+                _ => None,
+            };
         head.extensions.insert(holder);
         let mut response =
             own.service.handle(Request::from_parts(head, Full::<bytes::Bytes>::new(body))).await;

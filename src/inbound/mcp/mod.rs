@@ -7,6 +7,7 @@ pub mod bridge;
 mod conversation;
 mod direct;
 mod direct_http;
+mod handshake;
 pub mod http;
 mod memory;
 mod own_tools;
@@ -28,7 +29,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use tokio::sync::broadcast;
 
-use self::{conversation::Parking, direct::SharedHandshake, session::Session, stdio::Stdio};
+use self::{conversation::Parking, handshake::SharedHandshake, session::Session, stdio::Stdio};
 use crate::gate::{Gate, Message};
 use crate::ledger::KeyHolder;
 

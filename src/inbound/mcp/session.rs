@@ -13,17 +13,14 @@ use rmcp::{
 };
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
-use tokio::sync::{
-    broadcast::{self, error::RecvError},
-    watch,
-};
+use tokio::sync::{broadcast::error::RecvError, watch};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::{
     Result, Server,
     back_channel::BackChannel,
     conversation::{Conversation, Work, is_wanted, level_name, relayable},
-    direct::{Handshake, SharedHandshake},
+    handshake::{Handshake, SharedHandshake},
     internal_error,
     relay::Relay,
     tools, typed,
@@ -36,8 +33,6 @@ use crate::system::random;
 
 const MAX_SUBSCRIPTIONS: usize = 1024;
 const MAX_WATCHED_URI_BYTES: usize = 2 << 10;
-/// If more than this many come at once, some reads run to their end unheeded.
-const QUEUED_CANCELLATIONS: usize = 64;
 
 type Context = RequestContext<RoleServer>;
 type Page = Option<PaginatedRequestParams>;
@@ -47,8 +42,7 @@ pub struct Session {
     /// Over HTTP this is `None`, because each request's own key says whom it is for.
     holder: Option<KeyHolder>,
     id: String,
-    /// rmcp cancels the requests that it runs, and this tells the direct calls.
-    cancellations: broadcast::Sender<RequestId>,
+
     closed: DropGuard,
 }
 
@@ -77,7 +71,7 @@ impl Session {
             watcher: Watcher { server, agent, log_level, subscriptions: Arc::default() },
             holder,
             id: random::token(),
-            cancellations: broadcast::Sender::new(QUEUED_CANCELLATIONS),
+
             closed: CancellationToken::new().drop_guard(),
         }
     }
@@ -115,12 +109,8 @@ impl Session {
     pub fn handshake(&self, peer: &Peer<RoleServer>) -> Handshake {
         let info =
             peer.peer_info().filter(|it| !is_stateless_revision(it.protocol_version.as_str()));
-        Handshake {
-            caller: self.id.clone(),
-            capabilities: info.map(|it| relayable(Some(&it.capabilities))),
-            log_level: self.watcher.log_level.subscribe(),
-            cancellations: self.cancellations.clone(),
-        }
+        let capabilities = info.map(|it| relayable(Some(&it.capabilities)));
+        Handshake::new(self.id.clone(), capabilities, self.watcher.log_level.subscribe())
     }
 
     async fn relay(
@@ -250,15 +240,6 @@ impl ServerHandler for Session {
             async move { peer.send_notification(notification).await }
         });
         tokio::spawn(self.closed.token().clone().run_until_cancelled_owned(notifications));
-    }
-
-    async fn on_cancelled(
-        &self,
-        params: CancelledNotificationParam,
-        _: NotificationContext<RoleServer>,
-    ) {
-        // Sending fails only if no direct call is running.
-        params.request_id.map(|id| self.cancellations.send(id));
     }
 
     fn accepted_subscription_filter(

@@ -11,7 +11,7 @@ use rmcp::transport::streamable_http_server::session::{
 };
 use tokio::time::Instant;
 
-use super::direct::SharedHandshake;
+use super::handshake::SharedHandshake;
 use crate::inbound::{lock, wire::Refusal};
 
 const MAX_SESSIONS_PER_AGENT: usize = 256;

@@ -18,7 +18,8 @@ use tokio_util::task::AbortOnDropHandle;
 use super::{
     Server,
     back_channel::Questions,
-    direct::{DirectCall, Sender, SharedHandshake},
+    direct::{DirectCall, Sender},
+    handshake::SharedHandshake,
     memory::{MemoryBudget, Reservation},
     screen::{Outline, Screen, Screened},
 };
@@ -107,10 +108,11 @@ impl Stdio {
         (transport, AbortOnDropHandle::new(task))
     }
 
-    /// This returns `None`, and does nothing, unless the message can be a direct call.
-    fn call_directly(&self, message: &Screened, reservation: &Reservation) -> Option<()> {
+    /// Starts or cancels a direct call. This returns `None` if rmcp must still see the message.
+    fn take_directly(&self, message: &Screened, reservation: &Reservation) -> Option<()> {
         let ((server, holder, handshake), questions) = (self.served.as_ref()?, &self.questions);
-        let from = Sender { server, holder, handshake: Some(handshake.get()?), questions };
+        handshake.get()?.heed_cancellation(message);
+        let from = Sender { server, holder, handshake: handshake.get(), questions };
         DirectCall::read(message)?.start(&from, self.from_direct_calls.clone(), reservation.clone())
     }
 
@@ -161,7 +163,7 @@ impl Transport<RoleServer> for Stdio {
             let reservation = self.budget.reserve(if is_request { *cost } else { 0 }).await;
             let message = self.waiting_for_room.take()?;
             if self.questions.accept(&message)
-                || self.call_directly(&message, &reservation).is_some()
+                || self.take_directly(&message, &reservation).is_some()
             {
                 continue;
             }

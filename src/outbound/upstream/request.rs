@@ -31,7 +31,7 @@ pub struct InFlight {
 
 enum Awaited {
     FromChild(oneshot::Receiver<pipes::Response>),
-    FromRmcp(RequestHandle<RoleClient>),
+    FromRmcp(Box<RequestHandle<RoleClient>>),
 }
 
 struct Guard {
@@ -57,7 +57,7 @@ impl Connection {
             // The future is large, and a child's requests should not have to carry it.
             None => {
                 let handle = Box::pin(self.send_by_rmcp(message, path)).await?;
-                (handle.id.clone(), Awaited::FromRmcp(handle))
+                (handle.id.clone(), Awaited::FromRmcp(handle.into()))
             }
         };
         Ok(InFlight { response, guard: Guard { connection: self.clone(), id, cancels } })
