@@ -148,4 +148,5 @@ async fn its_own_refund_is_replayed_while_the_provider_is_down_and_shared_totals
     shop.paypal.inject("GET *", json!({"reject": 500}), 100).await;
     assert!(bound.refund(LAMP, "3.00").await.is("confirmed").replayed);
     bound.refund(LAMP, "4.00").await.is("refused");
+    assert_eq!(shop.paypal.refunds().await, ["17.77", "3.00"]);
 }

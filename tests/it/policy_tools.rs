@@ -177,4 +177,5 @@ async fn a_replay_of_the_same_policy_follows_the_breaker_and_changes_nothing() {
         shop.run(&["policy", "replay", "gateway.toml", "--json"]).await.ok().json()["changed"],
         0
     );
+    assert_eq!(shop.paypal.refunds().await, ["2.00"]);
 }
