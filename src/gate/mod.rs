@@ -25,7 +25,7 @@ use std::{
 use jiff::Timestamp;
 use tokio::{
     sync::watch,
-    time::{Instant, timeout_at},
+    time::{Instant, timeout, timeout_at},
 };
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
@@ -63,6 +63,8 @@ pub const MAX_CALLS_IN_FLIGHT: usize = READ_SLOTS + WRITE_SLOTS + 64;
 const FIRST_START_WAIT: Duration = Duration::from_secs(50);
 /// How long a list of tools waits for slower upstreams once one is ready.
 const STRAGGLER_WAIT: Duration = Duration::from_secs(3);
+/// How long a stop waits for a channel. What it has not taken stays in the outbox.
+const LAST_DELIVERY: Duration = Duration::from_secs(5);
 
 /// What a gate is opened with.
 pub struct Setup {
@@ -104,6 +106,8 @@ pub struct Gate {
     waits: Slots,
     /// Calls that may be moving money. Stopping waits for them.
     calls: TaskTracker,
+    /// Notices on their way. One that is cut off is sent again only much later, with a new code.
+    deliveries: TaskTracker,
     stopped: CancellationToken,
 }
 
@@ -139,6 +143,7 @@ impl Gate {
             own_tools: Slots::new(OWN_TOOL_SLOTS),
             waits: Slots::new(WAITING_SLOTS),
             calls: TaskTracker::new(),
+            deliveries: TaskTracker::new(),
             stopped: CancellationToken::new(),
         });
         gate.settle_spooled().await?;
@@ -151,6 +156,8 @@ impl Gate {
 
         self.calls.close();
         self.calls.wait().await;
+        self.deliveries.close();
+        let _ = timeout(LAST_DELIVERY, self.deliveries.wait()).await;
         self.stopped.cancel();
         if let Err(error) = self.ledger.leave(&self.lease).await {
             tracing::error!("cannot record the stop: {error}");

@@ -186,6 +186,25 @@ async fn a_notice_is_signed_and_retried_across_an_outage_and_a_restart() {
 }
 
 #[tokio::test]
+async fn a_stop_waits_for_a_notice_that_is_on_its_way() {
+    let shop = Shop::with(BANDS).await;
+    let slow = shop.inbox.answering.lock().await;
+    let agent = shop.agent().await;
+    let held = agent.refund(CHAIR, "80.00").await.held();
+    shop.inbox.nth("approval_requested", &held.id, 0).await;
+
+    let answer_once_stopping = async {
+        let is_stopping = async || shop.read("gateway.log").contains("stopping").then_some(());
+        until("the gateway is stopping", is_stopping).await;
+        drop(slow);
+    };
+    tokio::join!(agent.disconnect(), answer_once_stopping);
+    assert_eq!(shop.events("code_sent").await.len(), 1);
+    let waiting = "SELECT CAST(COUNT(*) AS TEXT) FROM outbox";
+    assert_eq!(shop.database().await.text(waiting).await, "0");
+}
+
+#[tokio::test]
 async fn with_no_channel_a_terminal_approves_but_a_stricter_gateway_asks_again() {
     let mut shop = Shop::with("").await;
     let channels = std::mem::take(&mut shop.channels);

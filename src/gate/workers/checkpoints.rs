@@ -7,11 +7,10 @@ use jiff::Timestamp;
 use tokio::time::{sleep, timeout};
 
 use crate::domain::{CheckpointSigner, Period};
-use crate::gate::{Gate, deliver_due};
+use crate::gate::{Gate, LAST_DELIVERY, deliver_due};
 use crate::ledger::{self, LedgerError};
 
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
-const LAST_DELIVERY: Duration = Duration::from_secs(5);
 
 impl Gate {
     pub fn start_signing(self: &Arc<Self>, checkpoint_signer: CheckpointSigner, every: Period) {
@@ -42,7 +41,6 @@ impl Gate {
         if !self.queries.has_gateway_for(None).await? {
             let deliveries =
                 self.channels.iter().map(|channel| deliver_due(&self.ledger, channel.as_ref()));
-            // What is not delivered stays in the outbox for the next gateway.
             let _ = timeout(LAST_DELIVERY, join_all(deliveries)).await;
         }
         Ok(())

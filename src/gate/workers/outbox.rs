@@ -26,11 +26,12 @@ impl Gate {
         }
         let (ledger, monitor, due) =
             (self.ledger.clone(), self.monitor.clone(), self.work_due.clone());
+        let deliveries = self.deliveries.clone();
         self.in_background(async move {
             while turn.wait_for(|is_ours| *is_ours).await.is_ok() {
                 let deliver =
                     repeat_forever("deliver notices", Pause::UntilDue(due.subscribe()), || {
-                        deliver_due(&ledger, channel.as_ref())
+                        deliveries.track_future(deliver_due(&ledger, channel.as_ref()))
                     });
                 let receive = channel.receive_decisions(
                     ledger.queries.clone(),

@@ -18,6 +18,8 @@ pub struct Inbox {
     pub url: String,
     received: Arc<Mutex<Vec<Received>>>,
     status: Arc<Mutex<StatusCode>>,
+    /// Notices arrive while this is locked, but their answers wait.
+    pub answering: Arc<tokio::sync::Mutex<()>>,
 }
 
 impl Inbox {
@@ -26,6 +28,7 @@ impl Inbox {
             url: String::new(),
             received: Arc::default(),
             status: Arc::new(Mutex::new(StatusCode::OK)),
+            answering: Arc::default(),
         };
         let shared = inbox.clone();
         let receive = move |headers: HeaderMap, text: String| async move {
@@ -34,6 +37,7 @@ impl Inbox {
                 let json = serde_json::from_str(&text).unwrap();
                 shared.received.lock().unwrap().push(Received { headers, text, json });
             }
+            drop(shared.answering.lock().await);
             status
         };
         Self { url: serve(axum::Router::new().fallback(receive)).await, ..inbox }
