@@ -1,5 +1,4 @@
 //! The ledger's store on PostgreSQL. A lost connection is made again by the next transaction.
-
 //!
 //! Nothing is kept in the server's session, neither a setting nor a named statement, because a
 //! pooler such as PgBouncer gives each transaction another one.
