@@ -27,7 +27,7 @@ window = "24h"
 over = "refuse"
 "#;
 const LEASE: Duration = Duration::from_secs(3);
-/// A round's budget grows with its length, and runs out before its end.
+/// A round's budget grows with its length, and only a busy round uses it up.
 const BUDGET_CENTS_PER_KILL: i64 = 3000;
 
 struct Round {
