@@ -4,6 +4,7 @@ use serde_json::Value;
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 
+use super::LogLevel;
 use crate::domain::{Object, parse::keywords};
 
 /// What an upstream says during one request. Past this many, a slow agent misses some.
@@ -14,20 +15,25 @@ pub struct Exchange {
     /// Two requests with the same caller come from one client.
     pub caller: String,
     pub meta: Object,
+    pub log_level: LogLevel,
     pub events: mpsc::Sender<UpstreamEvent>,
     /// Only reads heed it. A write is settled whatever its agent does.
     pub cancelled: CancellationToken,
 }
 
 impl Exchange {
-    pub fn new(caller: String, meta: Object) -> (Self, mpsc::Receiver<UpstreamEvent>) {
+    pub fn new(
+        caller: String,
+        meta: Object,
+        log_level: LogLevel,
+    ) -> (Self, mpsc::Receiver<UpstreamEvent>) {
         let (events, receiver) = mpsc::channel(QUEUED_EVENTS);
-        (Self { caller, meta, events, cancelled: CancellationToken::new() }, receiver)
+        (Self { caller, meta, log_level, events, cancelled: CancellationToken::new() }, receiver)
     }
 
     /// Makes the exchange for a call that no agent is waiting on.
     pub fn unattended() -> Self {
-        Self::new(String::new(), Object::new()).0
+        Self::new(String::new(), Object::new(), LogLevel::OfRequest(None)).0
     }
 }
 

@@ -6,6 +6,7 @@ mod catalog;
 mod directory;
 mod exchange;
 pub mod inspect;
+mod log_level;
 mod metrics;
 mod monitor;
 mod outcomes;
@@ -38,6 +39,7 @@ pub use self::{
         is_stateless_revision,
     },
     inspect::{KEY_ARGUMENT, MAX_KEY_CHARS, MAX_REASON_CHARS, REASON_ARGUMENT},
+    log_level::LogLevel,
     metrics::{Labels, Metrics},
     monitor::Monitor,
     outcomes::{batch_report, until_run},

@@ -187,6 +187,51 @@ async fn over_stdio_messages_count_in_the_order_in_which_they_came() {
     assert_eq!(shop.payments().len(), 1);
 }
 
+/// The upstream's pipe does not say which of a client's calls a message belongs to.
+#[tokio::test]
+async fn a_clients_other_calls_do_not_change_which_log_lines_and_questions_it_gets() {
+    let shop = Shop::with("").await;
+    shop.configure_only(&(fixture_table("fixture", "older") + RULES));
+    let agent = shop.agent().await;
+    let until_heard = async |part: &str, count| {
+        let has_heard = || shop.read("heard.log").matches(part).count() == count;
+        until("the upstream has heard them all", async || has_heard().then_some(())).await;
+    };
+    let log_lines = async |meta: Value| {
+        let count = || agent.transcript().matches("notifications/message").count();
+        let before = count();
+        agent.request("tools/call", json!({"name": "test_tool_with_logging", "_meta": meta})).await;
+        count() - before
+    };
+    let set_level = async |level| agent.request("logging/setLevel", json!({"level": level})).await;
+    let hang = json!({"name": "hang", "_meta": {"progressToken": "t"}});
+    for id in 901..=920 {
+        let call = json!({"jsonrpc": "2.0", "id": id, "method": "tools/call", "params": hang});
+        agent.write(&call.to_string()).await;
+    }
+    until_heard("\"hang\"", 20).await;
+
+    set_level("error").await;
+    assert_eq!(log_lines(json!({})).await, 0);
+    let with_its_own_level = json!({
+        "io.modelcontextprotocol/protocolVersion": "2026-07-28",
+        "io.modelcontextprotocol/clientCapabilities": {},
+        "io.modelcontextprotocol/logLevel": "info",
+    });
+    assert_eq!(log_lines(with_its_own_level).await, 3);
+    set_level("info").await;
+    assert_eq!(log_lines(json!({})).await, 3);
+
+    for id in 901..=920 {
+        agent.write(&cancellation(id).to_string()).await;
+    }
+    until_heard("notifications/cancelled", 20).await;
+    assert_eq!(log_lines(json!({})).await, 3);
+    let _asking = agent.send("tools/call", json!({"name": "test_elicitation"})).await;
+    let is_asked = || agent.transcript().contains("elicitation/create");
+    until("the agent is asked", async || is_asked().then_some(())).await;
+}
+
 fn cancellation(id: u32) -> Value {
     json!({"jsonrpc": "2.0", "method": "notifications/cancelled", "params": {"requestId": id}})
 }

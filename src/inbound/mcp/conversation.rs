@@ -20,7 +20,7 @@ use tokio_util::sync::DropGuard;
 
 use super::{Result, Server, back_channel::BackChannel, internal_error};
 use crate::domain::{Object, json::typed};
-use crate::gate::{Exchange, Message, PROTOCOL_META, Slot, Slots, UpstreamEvent};
+use crate::gate::{Exchange, LogLevel, Message, PROTOCOL_META, Slot, Slots, UpstreamEvent};
 use crate::inbound::lock;
 use crate::ledger::KeyHolder;
 use crate::system::random;
@@ -31,8 +31,6 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(600);
 const STATE_PREFIX: &str = "countersign:";
 const CAPABILITIES_META: &str = "io.modelcontextprotocol/clientCapabilities";
 const LOG_LEVEL_META: &str = "io.modelcontextprotocol/logLevel";
-const LOG_LEVELS: [&str; 8] =
-    ["debug", "info", "notice", "warning", "error", "critical", "alert", "emergency"];
 
 pub type Work = BoxFuture<'static, Result<Value>>;
 type Reply = oneshot::Sender<Result<Value, String>>;
@@ -71,8 +69,7 @@ pub struct Conversation {
     /// What [`relayable`] makes of the agent's capabilities.
     pub capabilities: Value,
     pub is_stateless: bool,
-    /// The agent wants log lines of this level and above, or none if it is `None`.
-    pub log_level: Option<String>,
+    pub log_level: LogLevel,
     pub back: BackChannel,
 }
 
@@ -88,7 +85,8 @@ impl Conversation {
             return self.drive(self.resume(state, &input)?).await;
         }
         for _ in 0..MAX_ROUNDS {
-            let (exchange, events) = Exchange::new(self.caller.clone(), self.upstream_meta());
+            let (exchange, events) =
+                Exchange::new(self.caller.clone(), self.upstream_meta(), self.log_level.clone());
             let cancel = exchange.cancelled.clone().drop_guard();
             let running = Running { work: start(input, exchange), events, _cancel: cancel };
             let result = self.drive(running).await?;
@@ -105,7 +103,7 @@ impl Conversation {
         let mut meta = self.meta.clone();
         meta.retain(|key, _| !key.starts_with("countersign/") && !key.starts_with(PROTOCOL_META));
         meta.insert(CAPABILITIES_META.to_owned(), self.capabilities.clone());
-        meta.extend(self.log_level.clone().map(|level| (LOG_LEVEL_META.to_owned(), level.into())));
+        meta.extend(self.log_level.name().map(|level| (LOG_LEVEL_META.to_owned(), level.into())));
         meta
     }
 
@@ -144,9 +142,7 @@ impl Conversation {
     }
 
     async fn notify(&self, message: &Message) {
-        if is_wanted(message, self.log_level.as_deref())
-            && let Ok(notification) = typed(&message.to_json())
-        {
+        if let Ok(notification) = typed(&message.to_json()) {
             // It is large and rare, so it is boxed to keep every call's task small.
             Box::pin(self.back.notify(notification)).await;
         }
@@ -219,11 +215,4 @@ pub fn relayable(declared: Option<&ClientCapabilities>) -> Value {
 #[expect(deprecated, reason = "clients still ask for log lines")]
 pub fn level_name(level: Option<rmcp::model::LoggingLevel>) -> Option<String> {
     json!(level).as_str().map(str::to_owned)
-}
-
-/// Accepts every message except a log line below the agent's level.
-pub fn is_wanted(message: &Message, level: Option<&str>) -> bool {
-    let rank = |level: Option<&str>| LOG_LEVELS.iter().position(|known| Some(*known) == level);
-    message.method != "notifications/message"
-        || (level.is_some() && rank(level) <= rank(message.params["level"].as_str()))
 }

@@ -21,6 +21,7 @@ use super::{
     tools,
 };
 use crate::domain::Object;
+use crate::gate::LogLevel;
 use crate::ledger::KeyHolder;
 use crate::system::random;
 
@@ -77,15 +78,15 @@ impl DirectCall {
     pub fn start(self, from: &Sender, outgoing: Outgoing, reservation: Reservation) -> Option<()> {
         let (revision, Self { id, params: Params { name, arguments, meta, .. }, .. }) =
             (self.revision(), self);
-        let (capabilities, session_level) = match &revision {
+        let (capabilities, log_level) = match &revision {
             Some(revision) if *revision != ProtocolVersion::V_2026_07_28 => return None,
-            Some(_) => (relayable(Some(&meta.client_capabilities()?)), None),
-            None => {
-                (from.handshake?.capabilities.clone()?, Some(from.handshake?.log_level.clone()))
-            }
+            Some(_) => (
+                relayable(Some(&meta.client_capabilities()?)),
+                LogLevel::OfRequest(level_name(meta.log_level())),
+            ),
+            None => (from.handshake?.capabilities.clone()?, from.handshake?.log_level.clone()),
         };
-        let mut conversation = Conversation {
-            log_level: level_name(meta.log_level()),
+        let conversation = Conversation {
             server: from.server.clone(),
             holder: from.holder.clone(),
             subject: tools::subject(&name),
@@ -93,15 +94,12 @@ impl DirectCall {
             meta: meta.0.0,
             capabilities,
             is_stateless: revision.is_some(),
+            log_level,
             back: BackChannel::Direct(outgoing.clone(), from.questions.clone()),
         };
         let cancelled = OptionFuture::from(from.handshake.map(|it| it.until_cancelled(&id)));
         tokio::spawn(async move {
             let _reservation = reservation;
-            // By now rmcp has handled a `logging/setLevel` that came just before this call.
-            if let Some(level) = session_level {
-                conversation.log_level = Some(level.borrow().clone());
-            }
             let result = tokio::select! {
                 biased;
                 result = tools::converse(&conversation, &name, &arguments, Object::new()) => result,

@@ -4,9 +4,10 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 use rmcp::model::{CancelledNotification, RequestId};
 use serde_json::Value;
-use tokio::sync::{oneshot, watch};
+use tokio::sync::oneshot;
 
 use super::screen::Screened;
+use crate::gate::LogLevel;
 use crate::inbound::lock;
 
 /// It is set once the handshake is over. Until then, a session's calls go to rmcp.
@@ -16,17 +17,13 @@ pub struct Handshake {
     pub caller: String,
     /// This is `None` for a stateless client, which declares them in each request.
     pub capabilities: Option<Value>,
-    pub log_level: watch::Receiver<String>,
+    pub log_level: LogLevel,
     /// The direct calls, oldest first. Some clients give several of them one id.
     running: Mutex<Vec<(RequestId, oneshot::Sender<()>)>>,
 }
 
 impl Handshake {
-    pub fn new(
-        caller: String,
-        capabilities: Option<Value>,
-        log_level: watch::Receiver<String>,
-    ) -> Self {
+    pub fn new(caller: String, capabilities: Option<Value>, log_level: LogLevel) -> Self {
         Self { caller, capabilities, log_level, running: Mutex::default() }
     }
 

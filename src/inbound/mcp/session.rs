@@ -19,14 +19,14 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use super::{
     Result, Server,
     back_channel::BackChannel,
-    conversation::{Conversation, Work, is_wanted, level_name, relayable},
+    conversation::{Conversation, Work, level_name, relayable},
     handshake::{Handshake, SharedHandshake},
     internal_error,
     relay::Relay,
     tools, typed,
 };
 use crate::domain::Object;
-use crate::gate::{Message, Relayed, is_stateless_revision};
+use crate::gate::{LogLevel, Message, Relayed, is_stateless_revision};
 use crate::inbound::lock;
 use crate::ledger::KeyHolder;
 use crate::system::random;
@@ -42,7 +42,6 @@ pub struct Session {
     /// Over HTTP this is `None`, because each request's own key says whom it is for.
     holder: Option<KeyHolder>,
     id: String,
-
     closed: DropGuard,
 }
 
@@ -71,7 +70,6 @@ impl Session {
             watcher: Watcher { server, agent, log_level, subscriptions: Arc::default() },
             holder,
             id: random::token(),
-
             closed: CancellationToken::new().drop_guard(),
         }
     }
@@ -88,9 +86,9 @@ impl Session {
         let is_stateless =
             context.protocol_version().is_some_and(|it| is_stateless_revision(it.as_str()));
         let log_level = if is_stateless {
-            level_name(context.meta.log_level())
+            LogLevel::OfRequest(level_name(context.meta.log_level()))
         } else {
-            Some(self.watcher.log_level())
+            self.watcher.log_level()
         };
         Ok(Conversation {
             server: self.watcher.server.clone(),
@@ -110,7 +108,7 @@ impl Session {
         let info =
             peer.peer_info().filter(|it| !is_stateless_revision(it.protocol_version.as_str()));
         let capabilities = info.map(|it| relayable(Some(&it.capabilities)));
-        Handshake::new(self.id.clone(), capabilities, self.watcher.log_level.subscribe())
+        Handshake::new(self.id.clone(), capabilities, self.watcher.log_level())
     }
 
     async fn relay(
@@ -160,8 +158,8 @@ impl Watcher {
         lock(&self.subscriptions)
     }
 
-    fn log_level(&self) -> String {
-        self.log_level.borrow().clone()
+    fn log_level(&self) -> LogLevel {
+        LogLevel::OfSession(self.log_level.subscribe())
     }
 
     /// Lists the tools, and says whether they differ from those last listed.
@@ -208,7 +206,7 @@ impl Watcher {
         match message.method.as_str() {
             // A log line outside any request could be about another agent.
             "notifications/message" => {
-                self.server.has_one_agent && is_wanted(message, Some(&self.log_level()))
+                self.server.has_one_agent && self.log_level().accepts(message)
             }
             "notifications/resources/updated" => message.params["uri"]
                 .as_str()

@@ -52,13 +52,15 @@ impl Router {
     }
 
     /// Over stdio nothing says which request a message is about, so it is routed only when all
-    /// those in flight are one client's.
-    fn sole_path(&self) -> Option<ReplyPath> {
+    /// those in flight are one client's. It goes by a request that is still open and wants it.
+    fn sole_path(&self, message: &Message) -> Option<ReplyPath> {
         let paths = self.paths();
-        let (_, first) = paths.values().next()?;
-        let is_sole = paths.values().all(|(_, path)| path.exchange.caller == first.exchange.caller);
-        let takes_input = paths.values().all(|(_, path)| path.takes_input);
-        is_sole.then(|| ReplyPath { takes_input, ..first.clone() })
+        let all = || paths.values().map(|(_, path)| path);
+        let open = all()
+            .find(|it| !it.exchange.events.is_closed() && it.exchange.log_level.accepts(message))?;
+        let is_sole = all().all(|it| it.exchange.caller == open.exchange.caller);
+        let takes_input = all().all(|it| it.takes_input);
+        is_sole.then(|| ReplyPath { takes_input, ..open.clone() })
     }
 
     pub fn route(&self, mut message: Message) {
@@ -72,7 +74,7 @@ impl Router {
                 message.params["progressToken"] = theirs.clone();
                 Some(path.clone())
             }
-            "notifications/message" if !self.paths().is_empty() => self.sole_path(),
+            "notifications/message" if !self.paths().is_empty() => self.sole_path(&message),
             "notifications/message"
             | "notifications/resources/updated"
             | "notifications/resources/list_changed"
@@ -96,7 +98,7 @@ impl Router {
             Some(InboundStreamOrigin::OutboundRequest(id)) => {
                 self.paths().get(id).map(|(_, path)| path.clone())
             }
-            _ => self.sole_path(),
+            _ => self.sole_path(&request),
         };
         let path = path.ok_or("the gateway cannot tell which agent this request is for")?;
         if !path.takes_input {
