@@ -188,6 +188,28 @@ async fn an_older_upstreams_question_reaches_only_the_stateless_agent_that_asked
 }
 
 #[tokio::test]
+async fn the_request_that_answers_a_question_sets_the_log_level_from_then_on() {
+    let shop = Shop::with("").await;
+    shop.configure_only(&(fixture_table("fixture", "older") + "reads = \"*\""));
+    let gateway = shop.serve_http(&["--agent", "a"]).await;
+    let client = WebClient::stateless(&gateway.url, "");
+    let call = |level: &str| {
+        json!({
+            "name": "test_tool_with_logging", "arguments": {"asks": true},
+            "_meta": {"io.modelcontextprotocol/logLevel": level},
+        })
+    };
+    for (first, second, lines) in [("info", "error", 0), ("error", "info", 3)] {
+        let state = client.exchange(call(first)).await[0]["result"]["requestState"].take();
+        let answer = json!({"input": {"action": "decline"}});
+        let again = with(with(call(second), "requestState", state), "inputResponses", answer);
+        let mut heard = client.exchange(again).await;
+        Answer::new(&heard.pop().unwrap()).says("logged");
+        assert_eq!(heard.len(), lines, "{first}, then {second}");
+    }
+}
+
+#[tokio::test]
 async fn a_question_that_its_agent_never_answers_runs_out_of_time() {
     let shop = Shop::with("").await;
     shop.configure_only(&(fixture_table("fixture", "older") + "timeout = \"8s\""));

@@ -142,7 +142,10 @@ impl Conversation {
     }
 
     async fn notify(&self, message: &Message) {
-        if let Ok(notification) = typed(&message.to_json()) {
+        // A request that resumes a parked one has a level of its own, which the router does not know.
+        if self.log_level.accepts(message)
+            && let Ok(notification) = typed(&message.to_json())
+        {
             // It is large and rare, so it is boxed to keep every call's task small.
             Box::pin(self.back.notify(notification)).await;
         }

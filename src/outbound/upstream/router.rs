@@ -52,15 +52,16 @@ impl Router {
     }
 
     /// Over stdio nothing says which request a message is about, so it is routed only when all
-    /// those in flight are one client's. It goes by a request that is still open and wants it.
+    /// those in flight are one client's. A request that is still open and wants it is preferred.
     fn sole_path(&self, message: &Message) -> Option<ReplyPath> {
         let paths = self.paths();
         let all = || paths.values().map(|(_, path)| path);
-        let open = all()
-            .find(|it| !it.exchange.events.is_closed() && it.exchange.log_level.accepts(message))?;
-        let is_sole = all().all(|it| it.exchange.caller == open.exchange.caller);
+        let best = all().max_by_key(|it| {
+            (!it.exchange.events.is_closed(), it.exchange.log_level.accepts(message))
+        })?;
+        let is_sole = all().all(|it| it.exchange.caller == best.exchange.caller);
         let takes_input = all().all(|it| it.takes_input);
-        is_sole.then(|| ReplyPath { takes_input, ..open.clone() })
+        is_sole.then(|| ReplyPath { takes_input, ..best.clone() })
     }
 
     pub fn route(&self, mut message: Message) {
