@@ -150,11 +150,3 @@ async fn a_secret_in_a_file_is_rotated_without_a_restart() {
         Vec::from_iter(shop.payments().iter().map(|it| it["headers"]["authorization"].clone()));
     assert_eq!(sent, ["Bearer first", "Bearer second"]);
 }
-
-#[tokio::test]
-async fn check_advises_rotation_only_where_an_old_entry_holds_the_files_text() {
-    let (old, new) = (crate::formats::shop_with_the_old_ledger().await, Shop::with(BANDS).await);
-    new.agent().await.disconnect().await;
-    old.run(&["check"]).await.says("rotate it");
-    assert_lacks(new.run(&["check"]).await.ok().out, "rotate it");
-}

@@ -1,8 +1,8 @@
-//! `init --client`, `init --ask`, `selftest`, and what `check` says of an upgrade.
+//! `init --client`, `init --ask` and `selftest`.
 
 use std::{fs, os::unix::fs::PermissionsExt};
 
-use crate::{chat::shop_with, formats::shop_with_the_old_ledger, support::*};
+use crate::{chat::shop_with, support::*};
 
 const PAYPAL: &str = r#"{"command": "npx", "args": ["-y", "@paypal/mcp"], "env": {"PAYPAL_ACCESS_TOKEN": "A21-secret"}}"#;
 
@@ -189,26 +189,4 @@ async fn the_selftest_fails_at_the_step_that_is_broken_and_never_runs_live() {
         .await
         .is("refused");
     assert_eq!(shop.paypal.writes().await.len(), sent);
-}
-
-#[tokio::test]
-async fn check_announces_a_migration_without_making_it_and_lists_the_new_keys() {
-    let shop = shop_with_the_old_ledger().await;
-    shop.run(&["check"]).await.ok().says("format 1").says("breaker_on = [").says("time_zone = ");
-    shop.run(&["backup", "before.db"]).await.ok();
-    for file in ["countersign.db", "before.db"] {
-        let ledger = rusqlite::Connection::open(shop.path(file)).unwrap();
-        let sql = "SELECT version, (SELECT COUNT(*) > 0 FROM idempotency_keys) FROM schema_version";
-        assert_eq!(
-            ledger.query_row(sql, [], |row| <(i64, bool)>::try_from(row)).unwrap(),
-            (1, true)
-        );
-    }
-    shop.write(
-        "back.toml",
-        shop.read("gateway.toml").replace("[store]", "[store]\nurl = \"back.db\""),
-    );
-    shop.run(&["--config", "back.toml", "migrate-store", "before.db"]).await.ok();
-    shop.run(&["init", "new"]).await.ok();
-    assert_lacks(shop.run(&["--config", "new/gateway.toml", "check"]).await.ok().out, "lacks");
 }

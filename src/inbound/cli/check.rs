@@ -11,14 +11,12 @@ use super::{
     Context,
     arguments::{DEFAULT_AGENT, agent_name},
     terminal::{json_line, say},
-    upgrade::{MIGRATION_NOTE, new_keys_note, rotation_note},
 };
 use crate::config::{Config, ConfigError};
 use crate::domain::{
     Access, CheckpointSigner, Part, PartKind, Period, Policy, Problem, ToolTraits, quoted,
 };
 use crate::gate::{Channel, ConfigMismatch, Directory, Health, Monitor, Route};
-use crate::ledger::{Ledger, Location};
 use crate::outbound::{channels, providers::Plan, upstream::Children};
 
 const CHANNEL_CHECK: Duration = Duration::from_secs(30);
@@ -92,28 +90,11 @@ impl Check {
         config.metrics_token()?;
         let notes = notes(&config, key.is_some(), config.checkpoint_signer()?);
         let mut report = Report { notes, ..Report::default() };
-        let (location, scratch) = (config.location()?, tempfile::tempdir()?);
-        let older = tokio::task::spawn_blocking({
-            let location = location.clone();
-            move || location.policies_in_older_format()
-        });
-        let older = older.await??;
-        // Running gateways of the older version must go on, so the trials then use an empty ledger.
-        let location =
-            if older.is_some() { Location::File(scratch.path().join("ledger")) } else { location };
-        let (ledger, _thread) = Ledger::open(location, key, config.policy.clone())?;
+        let ledger = context.open_ledger(&config, key)?;
         let monitor = Monitor::default();
         monitor.report(PartKind::Configuration, "", Ok(()));
-        match &older {
-            Some(policies) => report
-                .notes
-                .extend([MIGRATION_NOTE.to_owned()].into_iter().chain(rotation_note(policies))),
-            None => {
-                ledger.probe().await?;
-                monitor.report(PartKind::Ledger, "", Ok(()));
-                report.notes.extend(rotation_note(&ledger.queries.entries_with_file_text().await?));
-            }
-        }
+        ledger.probe().await?;
+        monitor.report(PartKind::Ledger, "", Ok(()));
         let plans = Plan::all(&config, &context.toolchain, &ledger)?;
         for (settings, provider) in plans.iter().filter_map(Plan::provider) {
             let checked = async {
@@ -130,11 +111,7 @@ impl Check {
         for channel in channels {
             report.add(&monitor, PartKind::Outbox, channel.name(), try_channel(channel).await);
         }
-        report.health = if older.is_some() {
-            monitor.parts()
-        } else {
-            monitor.all_parts(&ledger.queries).await?
-        };
+        report.health = monitor.all_parts(&ledger.queries).await?;
         report.notes.extend(directory.left_out.clone());
         for route in &directory.routes {
             report.tools.extend(rows(&config.policy, &self.agent, route));
@@ -223,7 +200,6 @@ fn notes(config: &Config, has_key: bool, signing: Option<CheckpointSigner>) -> V
     if config.http.oauth && config.policy.bots.is_empty() {
         notes.push("No client can sign in by OAuth yet: consent takes a named approver, and so a Slack or Discord bot.".to_owned());
     }
-    notes.extend(new_keys_note(config));
     let is_bundled = |it: &&crate::config::UpstreamConfig| {
         it.profile.provider.as_deref() == Some("paypal") && it.table.command.is_none()
     };

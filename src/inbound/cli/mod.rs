@@ -23,7 +23,6 @@ pub mod service;
 pub mod show;
 pub mod simulate;
 pub mod terminal;
-mod upgrade;
 pub mod upkeep;
 pub mod verify;
 

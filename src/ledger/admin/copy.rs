@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use crate::domain::{Actor, AuditKey, Draft, Event, Policy, Step};
 use crate::ledger::{
     LedgerError, Location, Result,
-    db::{FORMAT_1, Mode, Param, Row, Store, Tx, is_older, migrate, params},
+    db::{Mode, Param, Row, Store, Tx, params},
     payments::leases::LIVING_GATEWAYS,
 };
 use crate::system::random;
@@ -70,29 +70,12 @@ pub struct MoveOptions {
 }
 
 /// Copies one snapshot, while gateways go on. Returns the number of entries. It blocks.
-///
-/// A ledger of format 1 stays in that format, as does its copy, which is the way back from an upgrade.
 pub fn back_up(from: &Location, to: &Location, progress: &mut dyn FnMut()) -> Copied<i64> {
-    let mut source = from.connect()?;
-    let (mut target, tables, closed) = if is_older(source.as_mut()) {
-        let mut target = to.connect()?;
-        target.create_once(FORMAT_1)?;
-        target.begin(Mode::Durable)?;
-        let names =
-            FORMAT_1.split("CREATE TABLE ").skip(1).filter_map(|it| it.split_whitespace().next());
-        (
-            target,
-            Vec::from_iter(names.filter(|it| TABLES.contains(it) || *it == "idempotency_keys")),
-            "retired",
-        )
-    } else {
-        migrate(source.as_mut())?;
-        (open_empty(to)?, TABLES.to_vec(), "closed_because")
-    };
-    copy(source.as_mut(), target.as_mut(), &tables, progress)?;
+    let (mut source, mut target) = (from.open()?, open_empty(to)?);
+    copy(source.as_mut(), target.as_mut(), progress)?;
     let why = "it is a backup; restore it into a new store with `countersign migrate-store`";
     let head =
-        target.query(&format!("UPDATE head SET {closed} = ?1 RETURNING seq"), params![why])?;
+        target.query("UPDATE head SET read_only_because = ?1 RETURNING seq", params![why])?;
     target.execute_script("COMMIT")?;
     target.tidy()?;
     Ok(head.first().and_then(|row| row.maybe_int(0)).unwrap_or(0))
@@ -114,19 +97,19 @@ pub fn move_ledger(
     // After a move that broke off, nothing can have run anywhere, so another can take its place.
     let moving =
         format!("{MOVING} {}; if that broke off, run `migrate-store` again", random::token());
-    let retire = "UPDATE head SET closed_because = ?1 WHERE closed_because IS NULL OR closed_because LIKE ?2";
+    let retire = "UPDATE head SET read_only_because = ?1 WHERE read_only_because IS NULL OR read_only_because LIKE ?2";
     let is_stale = source.execute(retire, params![&moving, &format!("{MOVING}%")])? == 0;
     source.execute_script("COMMIT")?;
-    copy(source.as_mut(), target.as_mut(), TABLES, progress)?;
+    copy(source.as_mut(), target.as_mut(), progress)?;
     source.execute_script("COMMIT")?;
     source.begin(Mode::Durable)?;
     let moved = format!("it was moved to {to}; point `url` under [store] there");
-    let finish = "UPDATE head SET closed_because = ?1 WHERE closed_because = ?2";
+    let finish = "UPDATE head SET read_only_because = ?1 WHERE read_only_because = ?2";
     if source.execute(finish, params![&moved, &moving])? == 0 && !is_stale {
         return Err(CopyError::Overtaken(from.to_string()));
     }
     source.execute_script("COMMIT")?;
-    target.execute("UPDATE head SET closed_because = NULL", &[])?;
+    target.execute("UPDATE head SET read_only_because = NULL", &[])?;
     let mut tx = Tx::new(target.as_mut(), Mode::Durable, options.key.as_ref(), &options.policy)
         .join(Timestamp::now())?;
     tx.run(Mode::Durable, |tx| {
@@ -163,14 +146,9 @@ fn open_empty(location: &Location) -> Copied<Box<dyn Store>> {
     Ok(store)
 }
 
-fn copy(
-    source: &mut dyn Store,
-    target: &mut dyn Store,
-    tables: &[&str],
-    progress: &mut dyn FnMut(),
-) -> Result<()> {
+fn copy(source: &mut dyn Store, target: &mut dyn Store, progress: &mut dyn FnMut()) -> Result<()> {
     source.begin(Mode::Read)?;
-    for table in tables {
+    for table in TABLES {
         target.execute(&format!("DELETE FROM {table}"), &[])?;
         let mut rows = Vec::new();
         source.scan(&format!("SELECT * FROM {table}"), &[], &mut |row| {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::domain::{Draft, Event, Notice, Period, Policy};
 use crate::ledger::{
-    Ledger, Queries, Result,
+    Ledger, Result,
     db::{Tx, params},
 };
 
@@ -45,14 +45,6 @@ impl Ledger {
             tx.announce_once(&Notice::Alert { text })
         })
         .await
-    }
-}
-
-impl Queries {
-    /// The entries in which format 1 kept the whole text of `gateway.toml`. TOML cannot start with a brace.
-    pub async fn entries_with_file_text(&self) -> Result<Vec<i64>> {
-        let sql = r#"SELECT seq FROM policies JOIN entries USING (seq) WHERE body NOT LIKE '%"text":"{%' ORDER BY seq"#;
-        self.read(move |tx| tx.query(sql, &[])?.iter().map(|row| row.int(0)).collect()).await
     }
 }
 

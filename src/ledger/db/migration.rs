@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 use super::{LedgerError, Result, Store, params};
 use crate::domain::{FOREVER, Intent, Pin, Status};
 
-pub const FORMAT_1: &str = include_str!("format-1.sql");
-const FORMAT: i64 = 2;
+const FORMAT_1: &str = include_str!("format-1.sql");
+const FORMAT: i64 = 3;
 /// How long a process waits for another one that is migrating the same ledger.
 const WAIT_FOR_ANOTHER: Duration = Duration::from_secs(600);
 /// This starts the note of a call that format 1 matched to a refund by its amount and time.
@@ -32,23 +32,21 @@ pub fn migrate(store: &mut dyn Store) -> Result<()> {
         tracing::warn!("waiting for the ledger, which another process may be upgrading");
     }
     // Another process may have done it while this one waited for the lock.
-    if format_of(store)? == 1 {
+    let found = format_of(store)?;
+    if found < 2 {
         store.change_schema(include_str!("format-2.sql"))?;
         revisit_failures(store)?;
         forget_guesses(store)?;
         renew_pins(store)?;
         index_intents(store)?;
-        if !store.query("SELECT 1 FROM head WHERE seq > 0", &[])?.is_empty() {
-            tracing::warn!(
-                "upgrading the ledger to format {FORMAT}, which older versions cannot open"
-            );
-        }
+    }
+    if found < 3 {
+        store.change_schema(include_str!("format-3.sql"))?;
+    }
+    if found < FORMAT && !store.query("SELECT 1 FROM head WHERE seq > 0", &[])?.is_empty() {
+        tracing::warn!("upgrading the ledger to format {FORMAT}, which older versions cannot open");
     }
     store.execute_script("COMMIT")
-}
-
-pub fn is_older(store: &mut dyn Store) -> bool {
-    format_of(store).is_ok_and(|format| format < FORMAT)
 }
 
 fn format_of(store: &mut dyn Store) -> Result<i64> {
@@ -191,8 +189,9 @@ mod tests {
                 (is_suspect, new.relevant_at()),
                 "{case}"
             );
-            // A gateway of format 1 that still runs must stop, and this one must not.
-            let sql = "SELECT 1 FROM head WHERE retired IS NOT NULL AND closed_because IS NULL";
+            // A gateway of an older format that still runs must stop, and this one must not.
+            let sql = "SELECT 1 FROM head WHERE retired IS NOT NULL AND closed_because IS NOT NULL
+                AND read_only_because IS NULL";
             assert_eq!(store.query(sql, &[]).unwrap().len(), 1);
         }
     }

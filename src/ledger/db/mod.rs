@@ -22,7 +22,7 @@ use serde::de::DeserializeOwned;
 pub use self::writer::Writer;
 pub use self::{
     error::{LedgerError, Result},
-    migration::{FORMAT_1, is_older, migrate},
+    migration::migrate,
     queue::Db,
     server::Server,
     sqlite::{Sqlite, open_shared},
@@ -44,21 +44,6 @@ impl Location {
     /// Overwrites what has been erased, where the store lets us. It blocks.
     pub fn tidy(&self) -> Result<()> {
         self.open()?.tidy()
-    }
-
-    /// If opening it would migrate the ledger, this returns the entries that hold a policy. It changes nothing.
-    pub fn policies_in_older_format(&self) -> Result<Option<Vec<i64>>> {
-        let mut store = self.connect()?;
-        // Whatever else is wrong with the ledger shows when it is opened.
-        if !is_older(store.as_mut()) {
-            return Ok(None);
-        }
-        store
-            .query("SELECT seq FROM policies ORDER BY seq", &[])?
-            .iter()
-            .map(|row| row.int(0))
-            .collect::<Result<_>>()
-            .map(Some)
     }
 
     /// Blocks, as every use of a store does. An empty database gets the schema.

@@ -66,7 +66,7 @@ impl Files {
         }
         // It cannot be read in the middle of a checkpoint, and is then looked at the next time.
         let Some((seq, hash, is_closed)) = head_without_log(path) else { return Ok(false) };
-        let sql = "SELECT 1 FROM head WHERE (closed_because IS NOT NULL OR NOT ?3)
+        let sql = "SELECT 1 FROM head WHERE (read_only_because IS NOT NULL OR NOT ?3)
             AND (?1 = 0 OR EXISTS (SELECT 1 FROM entries WHERE seq = ?1 AND hash = ?2))";
         if seq < self.copied_seq
             || !connection.prepare_cached(sql)?.exists((seq, hash, is_closed))?

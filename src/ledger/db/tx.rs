@@ -21,7 +21,7 @@ const REREAD_PAUSE: Duration = Duration::from_millis(100);
 /// A clock up to this far behind the last entry takes that entry's time. An entry that is further
 /// ahead came from a wrong clock, and must not hold every later one to it.
 pub const CLOCK_SKEW: Period = Period::seconds(5);
-const HEAD: &str = "SELECT seq, hash, key_id, closed_because, at,
+const HEAD: &str = "SELECT seq, hash, key_id, read_only_because, at,
     (SELECT seq FROM policies WHERE digest = ?1), (SELECT hash FROM entries WHERE seq = ?2) FROM head";
 
 pub type Clock<'a> = &'a dyn Fn() -> Timestamp;
