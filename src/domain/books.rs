@@ -8,22 +8,12 @@ use serde::Serialize;
 use crate::domain::{
     account::Environment,
     calendar::{Span, Zone},
-    call::Access,
+    call::{Access, PaymentKind},
     intent::{Intent, Status},
     money::{Currency, Money},
     parse::keywords,
     text::visible,
 };
-
-keywords! {
-    pub enum PaymentKind {
-        Refund = "refund",
-        Payout = "payout",
-        Card = "card",
-        Dispute = "dispute",
-        Other = "other",
-    }
-}
 
 keywords! {
     /// The first five each divide up the same paid money.
@@ -93,21 +83,7 @@ fn signed(minor: i64, currency: Currency) -> String {
 impl Intent {
     /// This rests on names alone, since they outlast `prune`.
     pub fn payment_kind(&self) -> PaymentKind {
-        let named = |words: &[&str]| {
-            self.request
-                .names()
-                .each()
-                .any(|name| words.iter().any(|it| name.to_lowercase().contains(it)))
-        };
-        match () {
-            () if self.card.is_some() || named(&["request_card"]) => PaymentKind::Card,
-            () if named(&["refund"]) => PaymentKind::Refund,
-            () if named(&["dispute"]) => PaymentKind::Dispute,
-            () if named(&["payout", "send_payment", "send_money", "transfer"]) => {
-                PaymentKind::Payout
-            }
-            () => PaymentKind::Other,
-        }
+        if self.card.is_some() { PaymentKind::Card } else { self.request.payment_kind() }
     }
 
     /// A payment belongs to the time at which it was sent, and a card's charge to its own.

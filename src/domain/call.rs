@@ -97,6 +97,16 @@ keywords! {
     }
 }
 
+keywords! {
+    pub enum PaymentKind {
+        Refund = "refund",
+        Payout = "payout",
+        Card = "card",
+        Dispute = "dispute",
+        Other = "other",
+    }
+}
+
 /// The names by which a rule or a budget can pick a call out.
 #[derive(Clone, Copy)]
 pub struct Names<'a> {
@@ -184,6 +194,46 @@ impl Request {
         self.target.as_ref().map(|target| target.to_uppercase())
     }
 
+    /// What calls are grouped by for repeats: the payment behind a dispute, and otherwise the target.
+    pub fn subject(&self) -> Option<String> {
+        let payment = self.facts.as_ref().and_then(|facts| facts.payment.as_ref());
+        payment.map(|id| id.to_uppercase()).or_else(|| self.comparable_target())
+    }
+
+    /// The other targets under which calls about the same payment are filed.
+    pub fn related_targets(&self) -> Vec<String> {
+        let Some(facts) = &self.facts else { return Vec::new() };
+        let disputes = facts.disputes.iter().map(|dispute| &dispute.id);
+        let related = facts.payment.iter().chain(disputes).map(|id| id.to_uppercase());
+        related.filter(|id| Some(id) != self.comparable_target().as_ref()).collect()
+    }
+
+    pub fn payment_kind(&self) -> PaymentKind {
+        let names = Vec::from_iter(self.names().each().map(str::to_lowercase));
+        let named =
+            |words: &[&str]| names.iter().any(|name| words.iter().any(|word| name.contains(word)));
+        match () {
+            () if named(&["request_card"]) => PaymentKind::Card,
+            () if named(&["refund"]) => PaymentKind::Refund,
+            () if named(&["dispute"]) => PaymentKind::Dispute,
+            () if named(&["payout", "send_payment", "send_money", "transfer"]) => {
+                PaymentKind::Payout
+            }
+            () => PaymentKind::Other,
+        }
+    }
+
+    pub fn is_refund(&self) -> bool {
+        self.moves_money && self.payment_kind() == PaymentKind::Refund
+    }
+
+    /// Whether it gives back money from one payment. That payment's past never stops mattering,
+    /// whereas a payee can rightly get the same amount every month.
+    pub fn gives_money_back(&self) -> bool {
+        self.moves_money
+            && matches!(self.payment_kind(), PaymentKind::Refund | PaymentKind::Dispute)
+    }
+
     /// The call as its agent made it, and that call's hash.
     pub fn asked(&self) -> (&Call, &str) {
         self.original.as_ref().map_or((&self.call, &self.hash), |it| (&it.call, &it.hash))
@@ -199,9 +249,12 @@ impl Request {
 
     /// Whether the two have one amount, as they were asked for or as they have been lowered.
     pub fn shares_amount_with(&self, other: &Self) -> bool {
-        let amounts =
-            |it: &Self| [it.amount, it.original.as_ref().map_or(it.amount, |it| Some(it.amount))];
-        amounts(self).iter().any(|amount| amounts(other).contains(amount))
+        self.amounts().iter().any(|amount| other.amounts().contains(amount))
+    }
+
+    /// Its amount now, and as it was asked for.
+    pub fn amounts(&self) -> [Option<Money>; 2] {
+        [self.amount, self.original.as_ref().map_or(self.amount, |asked| Some(asked.amount))]
     }
 
     pub fn customer(&self) -> Option<&str> {

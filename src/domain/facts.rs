@@ -1,5 +1,7 @@
 //! What the provider itself says about a call's target.
 
+use std::fmt;
+
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
@@ -9,6 +11,9 @@ use crate::domain::{money::Money, outcome::Outcome, parse::keywords};
 pub const PROVIDER_SKEW: SignedDuration = SignedDuration::from_mins(2);
 
 pub const NOT_SAID: &str = "the provider does not say";
+
+/// Older refunds from outside the gateway are only counted.
+const MAX_NAMED_REFUNDS: usize = 3;
 
 keywords! {
     /// What a call's target is, and so what can be looked up about it.
@@ -20,16 +25,41 @@ keywords! {
     }
 }
 
+keywords! {
+    /// The provider's own word on a payment, apart from any list of its refunds.
+    pub enum PaymentStatus {
+        /// The provider has no such record.
+        NotFound = "not_found",
+        Declined = "declined",
+        /// The money has not arrived yet.
+        Pending = "pending",
+        Captured = "captured",
+        PartlyRefunded = "partly_refunded",
+        Refunded = "refunded",
+    }
+}
+
 /// Each fact is `None` if it could not be had, or does not apply.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Facts {
+    /// The payment that the target belongs to, if the target is a dispute.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub payment: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub status: Option<PaymentStatus>,
     pub captured: Option<Money>,
     pub captured_at: Option<Timestamp>,
     /// The capture's refunds, as the provider lists them.
     pub refunds: Option<Vec<Refund>>,
-    /// Those refunds, and ours that the provider does not list yet.
+    /// Those refunds, ours that the provider does not list yet, and what disputes have paid back.
     pub refunded: Option<Money>,
+    /// What is known to have gone back, when `refunded` is not known.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub refunded_at_least: Option<Money>,
+    /// What has gone back with no intent of ours to explain it, the latest first.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub outside: Vec<OutsideRefund>,
     /// The amount of a dispute or an order.
     pub at_stake: Option<Money>,
     pub customer: Option<String>,
@@ -37,6 +67,9 @@ pub struct Facts {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub merchant: Option<String>,
     pub disputed: Option<bool>,
+    /// The payment's disputes, whether they are open or not.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub disputes: Vec<Dispute>,
     /// When the provider is expected to stop taking the call.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub expires_at: Option<Timestamp>,
@@ -73,13 +106,50 @@ pub struct Refund {
     pub target: Option<String>,
 }
 
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Dispute {
+    pub id: String,
+    pub is_open: bool,
+    /// What the buyer got when it ended.
+    pub paid_back: Option<Money>,
+    pub changed_at: Option<Timestamp>,
+}
+
+/// Money that went back to a customer by another way than this ledger.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct OutsideRefund {
+    /// The provider's id for the refund or the dispute.
+    pub id: String,
+    pub amount: Money,
+    pub at: Option<Timestamp>,
+    pub is_by_dispute: bool,
+}
+
+impl fmt::Display for OutsideRefund {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { id, amount, at, is_by_dispute } = self;
+        let when = at.map(|at| format!(" on {}", minute(at))).unwrap_or_default();
+        if *is_by_dispute {
+            write!(f, "{amount} was paid back by dispute {id}{when}")
+        } else {
+            write!(f, "{amount} was refunded outside the gateway{when}, as {id}")
+        }
+    }
+}
+
+fn minute(at: Timestamp) -> String {
+    format!("{} UTC", at.strftime("%-d %b %H:%M"))
+}
+
 impl Facts {
     pub fn missing(why: impl Into<String>) -> Self {
         Self { gap: Some(why.into()), ..Self::default() }
     }
 
-    /// A look-up that fails does not undo what an earlier one showed and cannot have changed.
+    /// A look-up that fails or lags does not undo what an earlier one showed.
     pub fn recall(&mut self, earlier: &Self) {
+        self.payment = self.payment.take().or(earlier.payment.clone());
+        self.outside = earlier.outside.clone();
         self.customer = self.customer.take().or(earlier.customer.clone());
         self.captured_at = self.captured_at.or(earlier.captured_at);
         self.sale = earlier.sale.clone().or(self.sale.take());
@@ -88,6 +158,14 @@ impl Facts {
     pub fn left(&self) -> Option<Money> {
         let (captured, refunded) = (self.captured?, self.refunded?);
         Some(captured.checked_sub(refunded).unwrap_or(Money::zero(captured.currency())))
+    }
+
+    /// No refund can take more than this, whatever is not known.
+    pub fn most_left(&self) -> Option<Money> {
+        let captured = self.captured?;
+        let none = Money::zero(captured.currency());
+        let refunded = self.refunded.or(self.refunded_at_least).unwrap_or(none);
+        Some(captured.checked_sub(refunded).unwrap_or(none))
     }
 
     pub fn why_missing(&self) -> &str {
@@ -111,27 +189,49 @@ impl Facts {
         )
         .join("; ");
         let has_recent = self.as_of.is_some() && self.customer.is_some();
-        let lines = [
+        let payment = match self.status {
+            Some(PaymentStatus::Declined) => "DECLINED payment of",
+            Some(PaymentStatus::Pending) => "PENDING payment of",
+            _ => "Captured",
+        };
+        let sale = [
             who.map(|who| format!("Customer {who}")),
             items.map(|items| format!("Bought {items}{order}")),
-            self.captured.map(|captured| format!("Captured {captured}{}", age.unwrap_or_default())),
-            self.refunded
-                .zip(self.left())
-                .map(|(refunded, left)| format!("Refunded so far {refunded}, which leaves {left}")),
+            self.captured.map(|amount| format!("{payment} {amount}{}", age.unwrap_or_default())),
             self.at_stake.map(|amount| format!("At stake {amount}")),
+        ];
+        let rest = [
             has_recent.then(|| {
                 format!(
                     "Their refunds through the gateway in 90 days: {}",
                     if recent.is_empty() { "none" } else { &recent }
                 )
             }),
-            self.disputed
-                .map(|is| if is { "It has an OPEN DISPUTE" } else { "No open dispute" }.to_owned()),
+            self.dispute_line(),
             self.gap.as_ref().map(|gap| format!("Some facts could not be had: {gap}")),
-            self.as_of.map(|at| {
-                format!("As of {} UTC, plus our own payments since", at.strftime("%-d %b %H:%M"))
-            }),
+            self.as_of.map(|at| format!("As of {}, plus our own payments since", minute(at))),
         ];
-        lines.into_iter().flatten().collect()
+        let sale = sale.into_iter().flatten();
+        sale.chain(self.refund_lines()).chain(rest.into_iter().flatten()).collect()
+    }
+
+    /// How much has gone back, and each part of it that the gateway did not send.
+    pub fn refund_lines(&self) -> Vec<String> {
+        let total = match (self.refunded.zip(self.left()), self.refunded_at_least) {
+            (Some((refunded, left)), _) => {
+                Some(format!("Refunded so far {refunded}, which leaves {left}"))
+            }
+            (None, Some(known)) => Some(format!("Refunded so far at least {known}")),
+            (None, None) => None,
+        };
+        let named = self.outside.iter().take(MAX_NAMED_REFUNDS).map(OutsideRefund::to_string);
+        let unnamed = self.outside.len().saturating_sub(MAX_NAMED_REFUNDS);
+        let rest = (unnamed > 0).then(|| format!("Earlier refunds outside the gateway: {unnamed}"));
+        total.into_iter().chain(named).chain(rest).collect()
+    }
+
+    pub fn dispute_line(&self) -> Option<String> {
+        let line = if self.disputed? { "It has an OPEN DISPUTE" } else { "No open dispute" };
+        Some(line.to_owned())
     }
 }

@@ -31,13 +31,17 @@ kinds! {
     Arguments = ("arguments", "arguments"),
     /// The agent is bound to a customer, and the call is not shown to be about theirs.
     Foreign = ("customer", "customer"),
-/// No rule gives a verdict on the call.
+    /// No rule gives a verdict on the call.
     Unmatched = ("rule", "unmatched"),
     Rule = ("rule", ""),
     /// A rule asks for two different approvers.
     TwoPeople = ("two_people", ""),
     Budget = ("budget", ""),
     MoreThanIsLeft = ("facts", "left"),
+    /// The provider has no such record, or the payment never arrived.
+    NotPayable = ("facts", "status"),
+    /// What has gone back on the payment could not be read, or the provider's records disagree.
+    Unverified = ("facts", "unverified:"),
     NoAmount = ("facts", "open-ended"),
     Halt = ("halt", "halt"),
     Pin = ("pin", "pin:"),
@@ -49,10 +53,14 @@ kinds! {
     TooManyHeld = ("rate", "held"),
     Breaker = ("breaker", "breaker:"),
     DeniedOnTarget = ("breaker", "denied:"),
+    LoweredOnTarget = ("breaker", "lowered:"),
+    HeldOnTarget = ("held_twin", "held:"),
     UnknownOnTarget = ("unknown_on_target", "unknown:"),
     HeldLookAlike = ("held_twin", "twin:"),
     /// A look-alike has paid, or may have.
     PaidLookAlike = ("paid_twin", "twin:"),
+    /// An equal amount has gone back on the payment by another way than the gateway.
+    OutsideLookAlike = ("paid_twin", "outside:"),
     /// A look-alike is said to have failed, without proof.
     FailedLookAlike = ("paid_twin", "failed-twin:"),
     /// Another intent under the same idempotency key has paid, or may have.
@@ -149,11 +157,11 @@ impl Finding {
         self
     }
 
-    /// Whether it refuses an amount that is too large by itself. A wrong currency is a slip, and a
-    /// full budget is routine.
+    /// Whether it refuses an amount that is too large by itself. A wrong currency is a slip. A full
+    /// budget is routine, and so is a customer who asks twice.
     pub fn refuses_the_amount(&self) -> bool {
         let money = |name: &str| self.compared.get(name)?.parse::<Money>().ok();
-        let compared = money("amount").zip(money("limit").or(money("left")));
+        let compared = money("amount").zip(money("limit"));
         self.verdict == Verdict::Refuse
             && compared.is_some_and(|(amount, most)| {
                 amount.currency() == most.currency() && !amount.is_within(most)

@@ -38,7 +38,11 @@ impl Intent {
         *bound_to = bound_to.take().map(|it| crate::domain::digest::sha256(it.as_bytes()));
         *call = Call::new(&call.upstream, &call.tool, Value::Null);
         original.iter_mut().for_each(|it| it.call = call.clone());
-        *facts = facts.take().map(|facts| Facts { customer: facts.customer, ..Facts::default() });
+        *facts = facts.take().map(|facts| Facts {
+            customer: facts.customer,
+            payment: facts.payment,
+            ..Facts::default()
+        });
         (*reason, self.note, self.result, self.recovery.evidence) = (None, None, None, None);
         (self.findings, self.is_pruned) = (Vec::new(), true);
     }

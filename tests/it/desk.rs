@@ -172,8 +172,9 @@ async fn the_breaker_trips_on_attack_and_not_on_routine() {
     agent.refund(LAMP, "2.00").await.held();
     chat.message(&["breaker", "support"]).await;
     assert_has(chat.command(LEAD, "resume support").await, "cleared");
-    agent.refund(LAMP, "3.00").await.is("confirmed");
+    let other = shop.paypal.sell("other", "50.00 USD").await;
+    agent.refund(&other, "3.00").await.is("confirmed");
     agent.refund(DESK, "600.00").await.is("refused");
-    agent.refund(LAMP, "4.00").await.held();
+    agent.refund(&other, "4.00").await.held();
     assert_eq!(shop.paypal.refunds().await, ["1.00", "3.00"]);
 }

@@ -87,13 +87,15 @@ async fn missing_facts_never_make_a_yes_go_further() {
     // The customer was known when it was held, and cannot be looked up when it is claimed.
     let shop = Shop::with(&format!("{BANDS}{budget}[approval]\nrecheck = false")).await;
     let agent = shop.agent().await;
-    let (first, second) =
-        (agent.refund(CHAIR, "80.00").await.id, agent.refund(CHAIR, "70.00").await.id);
+    let other = shop.paypal.sell("buyer2", "100.00 USD").await;
+    let first = agent.refund(CHAIR, "80.00").await.id;
+    let second = agent.refund(&other, "70.00").await.id;
     shop.paypal.inject("GET /v2/checkout/orders/*", json!({"reject": 500}), 1000).await;
-    for (id, status) in [(first, "confirmed"), (second, "refused")] {
-        shop.approve(&id).await.ok();
-        agent.until_status(&id, status).await;
-    }
+    shop.approve(&first).await.ok();
+    shop.approve_with_nth_code(&first, 1).await.ok();
+    agent.until_status(&first, "confirmed").await;
+    shop.approve(&second).await.ok();
+    agent.until_status(&second, "refused").await;
     assert_eq!(shop.paypal.refunds().await, ["80.00"]);
 }
 
@@ -136,7 +138,7 @@ async fn disputes_and_orders_are_priced_at_what_is_at_stake() {
     };
     accept("PP-D-1001").await.held().says("75.00 USD is above");
     accept("PP-D-1002").await.is("confirmed");
-    accept("PP-D-404").await.held().says("could not be had").says("404");
+    accept("PP-D-404").await.is("refused");
     let paid = agent.call("pay_order", json!({"id": "ORDER000000000011"})).await.is("confirmed");
     assert_eq!(shop.show(&paid.id).await["request"]["amount"], "35.00 USD");
     let paths =
@@ -171,13 +173,13 @@ async fn rules_can_turn_on_age_disputes_and_arguments() {
     agent.refund("CAPTURE0000000004", "1.00").await.held().says("older than 10d");
     agent.refund("CAPTURE0000000010", "1.00").await.is("refused").says("has an open dispute");
     send("1.00", "note_to_payer", "Your Gift Card is here").await.is("refused");
+    send("3.00", "invoice_id", "C").await.is("confirmed");
     send("2.00", "invoice_id", "B").await.held();
-    agent.refund(DESK, "13.37").await.held();
+    agent.refund(LAMP, "13.37").await.held();
     let euros = json!({
         "capture_id": "CAPTURE0000000006", "amount": {"currency_code": "EUR", "value": "1.00"},
     });
     agent.call("create_refund", euros).await.is("refused").says("is none of");
-    send("3.00", "invoice_id", "C").await.is("confirmed");
     assert_eq!(shop.paypal.refunds().await, ["3.00"]);
 
     shop.configure(&rule("argument = \"note_to_payr\", equals = \"x\"", "ask"));
@@ -191,7 +193,7 @@ async fn when_facts_cannot_be_had_a_person_decides_and_is_told_why() {
     shop.configure(shipped_policy());
     let agent = shop.agent().await;
     shop.paypal.inject("GET /v2/checkout/orders/*", json!({"reject": 500}), 1).await;
-    agent.refund(LAMP, "5.00").await.held().says("the customer could not be had").says("500");
+    agent.refund(LAMP, "5.00").await.held().says("500");
     shop.paypal.inject("GET /v1/customer/disputes", json!("hold"), 1).await;
     let slow =
         agent.refund("CAPTURE0000000010", "5.00").await.held().says("did not answer within 8s");
@@ -224,19 +226,15 @@ async fn a_refund_with_no_amount_stays_under_the_cap_when_facts_are_missing() {
 
 #[tokio::test]
 async fn refunds_resolved_by_hand_are_counted_once() {
-    let shop =
-        Shop::with_stock_server(&format!("{ALLOW}[approval]\nlookalike_window = \"1ms\"")).await;
+    let shop = Shop::with_stock_server(ALLOW).await;
     let agent = shop.agent().await;
     shop.paypal.set("listing_lag_seconds", 3600).await;
-    for key in ["a", "b"] {
+    for value in ["14.00", "16.00"] {
         shop.paypal.on_next_refund(json!("lose_reply")).await;
-        let lost = agent
-            .call("create_refund", with(refund(LAMP, "15.00"), "idempotency_key", key))
-            .await
-            .is("unknown");
+        let lost = agent.refund(LAMP, value).await.is("unknown");
         shop.run(&["resolve", &lost.id, "confirmed"]).await.ok();
     }
     shop.paypal.set("listing_lag_seconds", 0).await;
     agent.refund(LAMP, "30.00").await.is("confirmed");
-    assert_eq!(shop.paypal.refunds().await, ["15.00", "15.00", "30.00"]);
+    assert_eq!(shop.paypal.refunds().await, ["14.00", "16.00", "30.00"]);
 }

@@ -41,7 +41,7 @@ async fn a_no_sends_the_target_and_the_agent_to_a_person() {
     shop.run(&["deny", &denied.refund(CHAIR, "80.00").await.id]).await.ok();
     denied.refund(LAMP, "3.00").await.held().says("was denied, so this agent's writes");
     other.refund(CHAIR, "4.00").await.held().says("on the same target, was denied");
-    other.refund(LAMP, "5.00").await.is("confirmed");
+    other.refund("CAPTURE0000000005", "5.00").await.is("confirmed");
     // The breaker is about new calls, and does not void a yes to an older one.
     shop.approve(&earlier.id).await.ok();
     denied.until_status(&earlier.id, "confirmed").await;
@@ -104,7 +104,7 @@ async fn waiting_for_statuses_cannot_crowd_out_payments() {
     let (first, _, others) = futures_util::future::select_all(waits).await;
     first.held();
     assert!(!agent.call("countersign_list", json!({})).await.is_error);
-    agent.refund(DESK, "3.00").await.is("confirmed");
+    agent.refund(LAMP, "3.00").await.is("confirmed");
     assert_eq!(shop.paypal.refunds().await, ["3.00"]);
     // The others were still waiting all the while, and now hear how it ended.
     agent.call("countersign_cancel", json!({"id": wait["id"]})).await;

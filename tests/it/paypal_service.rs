@@ -59,7 +59,8 @@ async fn a_rate_limit_is_waited_out_and_an_error_keeps_its_debug_id() {
         Vec::from_iter(requests_to(&shop, LAMP).await.iter().map(|it| it["status"].clone())),
         [429, 429, 200]
     );
-    agent.refund("NOSUCHCAPTURE0001", "5.00").await.held().says("debug_id");
+    shop.paypal.inject("GET */captures/*", json!({"reject": 500}), 1).await;
+    agent.refund(DESK, "5.00").await.held().says("debug_id");
     shop.paypal.on_next_refund(json!({"reject": 422})).await;
     assert_lacks(
         agent.refund(CHAIR, "5.00").await.is("failed").says("debug_id").text,

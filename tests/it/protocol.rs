@@ -55,8 +55,10 @@ fn comparable(mut result: Value) -> Value {
         name != "_meta"
             || value.as_object().unwrap().keys().any(|key| !key.starts_with("countersign/"))
     });
-    let moving =
-        regex::Regex::new(r"\d{4}-\d\d-\d\dT[\d:.]+Z|\d+:\d\d:\d\d\s?[AP]M|[0-9A-F]{17}").unwrap();
+    let moving = regex::Regex::new(
+        r"\d{4}-\d\d-\d\dT[\d:.]+Z|\d+:\d\d:\d\d\s?[AP]M|[0-9A-F]{17}|127\.0\.0\.1:\d+",
+    )
+    .unwrap();
     serde_json::from_str(&moving.replace_all(&result.to_string(), "…")).unwrap()
 }
 
@@ -119,8 +121,9 @@ async fn the_reference_server_answers_the_same_directly_and_through_the_gateway(
 
 #[tokio::test]
 async fn paypals_server_answers_the_same_directly_and_through_the_gateway() {
-    let shop = Shop::with(BANDS).await;
-    let (direct, gated) = tokio::join!(shop.unguarded_agent(), shop.agent());
+    // Each has a simulator of its own, or the second refund would be a look-alike of the first.
+    let (bare, shop) = tokio::join!(Shop::with(BANDS), Shop::with(BANDS));
+    let (direct, gated) = tokio::join!(bare.unguarded_agent(), shop.agent());
     let requests = json!([
         ["tools/list", {}],
         ["tools/call", {"name": "get_order", "arguments": {"id": "ORDER000000000001"}}],

@@ -114,7 +114,10 @@ async fn the_stock_server_confirms_only_on_an_unambiguous_match() {
 
     // An equal refund from before the call is not the call's.
     shop.paypal.refund_directly(&refund(CHAIR, "5.00"), None).await;
-    evidence(&lose("lose_request", CHAIR).await, "does not prove").await;
+    let twin = agent.refund(CHAIR, "5.00").await.held().id;
+    shop.paypal.on_next_refund(json!("lose_request")).await;
+    shop.approve(&twin).await.ok();
+    evidence(&twin, "does not prove").await;
 
     shop.paypal.set("listing_lag_seconds", 3600).await;
     let doubtful = lose("lose_reply", DESK).await;

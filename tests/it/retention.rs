@@ -92,7 +92,8 @@ async fn prune_erases_what_has_ended_and_no_known_key_pays_again() {
         .await
         .held()
         .says("looks like");
-    let probe = json!({"tool": "create_refund", "arguments": refund(LAMP, "1.00")});
+    let same_customer = shop.paypal.sell("buyer1", "9.00 USD").await;
+    let probe = json!({"tool": "create_refund", "arguments": refund(&same_customer, "1.00")});
     agent.call("countersign_check", probe).await.says("on top of 5.00 USD");
     shop.approve(&held).await.ok();
     agent.until_status(&held, "confirmed").await;

@@ -1,6 +1,8 @@
 //! An intent: one write, or one held read, from its arrival to its end.
 
 mod balance;
+#[cfg(test)]
+mod books_tests;
 mod proof;
 mod records;
 mod recovery;
@@ -18,7 +20,7 @@ pub use self::{
     balance::complete_facts,
     proof::{Report, Settlement},
     records::Evidence,
-    repeat::{Repeat, classify, look_alikes},
+    repeat::{Repeat, classify, look_alikes, words_of_people},
     schedule::Recovery,
     status::{Remark, Status, Step},
 };
@@ -135,10 +137,11 @@ impl Intent {
     }
 
     /// The ledger finds it for a later call whose windows reach back to this time. It is zero for an
-    /// intent of which nothing came, and that no record at the provider belongs to.
+    /// intent of which nothing came, that nobody lowered, and that no record at the provider belongs to.
     pub fn relevant_at(&self) -> i64 {
         match self.status {
             status if self.is_suspect || !status.is_final() => FOREVER,
+            _ if self.request.original.is_some() => self.changed_at.as_millisecond(),
             Status::Refused | Status::Expired | Status::Cancelled => 0,
             Status::Failed if self.provider_id.is_none() => 0,
             _ => self.changed_at.as_millisecond(),

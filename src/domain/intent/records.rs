@@ -27,7 +27,7 @@ impl Intent {
     /// A match by amount and time is a guess. So it can confirm a call, which pays nothing more,
     /// but it can never fail one, nor give it an id that might fail later.
     pub fn weigh<'a>(&self, listed: &'a [Refund], earlier: &[Intent]) -> Evidence<'a> {
-        let ours = on_capture(&self.request, earlier);
+        let ours = refunds_of_payment(&self.request, earlier);
         let refunds =
             Vec::from_iter(unclaimed(listed, &ours).filter(|it| self.could_have_made(it)));
         let is_rival = |it: &&&Intent| {
@@ -72,9 +72,9 @@ impl Intent {
     }
 }
 
-pub(super) fn on_capture<'a>(request: &Request, earlier: &'a [Intent]) -> Vec<&'a Intent> {
-    let is_ours =
-        |it: &&Intent| it.is_on_target_of(request) && it.request.call.tool == request.call.tool;
+/// Our own refunds of the payment that `request` is about, whatever came of them.
+pub(super) fn refunds_of_payment<'a>(request: &Request, earlier: &'a [Intent]) -> Vec<&'a Intent> {
+    let is_ours = |intent: &&Intent| intent.is_on_target_of(request) && intent.request.is_refund();
     earlier.iter().filter(is_ours).collect()
 }
 

@@ -1,5 +1,5 @@
 //! Whether a call repeats an earlier one. `earlier` is always the other intents of the same
-//! merchant that share the call's key, hash or target.
+//! merchant that share the call's key, hash or payment.
 
 use std::cmp::Reverse;
 
@@ -11,7 +11,9 @@ use crate::domain::{
     finding::{Finding, Kind, Verdict},
 };
 
+/// So many look-alikes are named, and `MAX_OTHERS` of each other kind of warning.
 const MAX_SHOWN: usize = 5;
+const MAX_OTHERS: usize = 2;
 
 #[derive(Debug)]
 pub enum Repeat<'a> {
@@ -51,7 +53,8 @@ pub fn classify<'a>(
     replay.or(conflict.map(Repeat::KeyConflict)).unwrap_or(Repeat::New)
 }
 
-/// What sends a call that is no replay to a person. One that has ended counts from `since`.
+/// What sends a call that is no replay to a person. One that has ended counts from `since`, or
+/// for good if it gave money back.
 pub fn look_alikes(
     request: &Request,
     earlier: &[Intent],
@@ -64,11 +67,12 @@ pub fn look_alikes(
     let hashes = request.hashes();
     let look_alike = |it: &&Intent| {
         let is_exact = it.has_key_of(request) || hashes.iter().any(|hash| it.has_hash(hash));
+        let both_give_back = it.request.gives_money_back() && request.gives_money_back();
         let is_alike = it.is_on_target_of(request)
-            && it.request.call.tool == request.call.tool
+            && (it.request.call.tool == request.call.tool || both_give_back)
             && it.request.shares_amount_with(request);
         // An agent that was told of a failure can retry at any time, so that call is never forgotten.
-        let is_recent = it.changed_at >= since || (is_exact && it.is_suspect);
+        let is_recent = it.changed_at >= since || both_give_back || (is_exact && it.is_suspect);
         let (kind, state) = match it.status {
             _ if !is_exact && !is_alike => return None,
             Status::AwaitingApproval | Status::Approved => {
@@ -96,13 +100,50 @@ pub fn look_alikes(
         (it.status == Status::Unknown && it.is_on_target_of(request))
             .then(|| it.finding(request, Kind::UnknownOnTarget, sentence))
     };
-    let unknowns = live.iter().filter_map(unknown).take(MAX_SHOWN);
-    live.iter().filter_map(look_alike).take(MAX_SHOWN).chain(unknowns).collect()
+    let unknowns = live.iter().filter_map(unknown).take(MAX_OTHERS);
+    let ours = live.iter().filter_map(look_alike).take(MAX_SHOWN);
+    outside_look_alikes(request).take(MAX_OTHERS).chain(ours).chain(unknowns).collect()
+}
+
+fn outside_look_alikes(request: &Request) -> impl Iterator<Item = Finding> {
+    let outside = request.facts.iter().flat_map(|facts| &facts.outside);
+    outside.filter(|refund| request.amounts().contains(&Some(refund.amount))).map(|refund| {
+        let message = format!("it looks like money that has already gone back: {refund}");
+        Finding::new(Verdict::Ask, Kind::OutsideLookAlike, message).about(&refund.id)
+    })
+}
+
+/// What a person has said, or is about to say, on the same payment. Smaller calls must not get
+/// round that. A denial or a lowering counts from `since`, or for good where money goes back.
+pub fn words_of_people(
+    request: &Request,
+    earlier: &[Intent],
+    since: Timestamp,
+    now: Timestamp,
+) -> Vec<Finding> {
+    let stands = |intent: &Intent| intent.changed_at >= since || intent.request.gives_money_back();
+    let latest = |kind, what: &str, fits: &dyn Fn(&Intent) -> bool| {
+        let found = earlier.iter().filter(|intent| intent.is_on_target_of(request) && fits(intent));
+        let sentence = |name: &str| format!("{name}, on the same target, {what}");
+        found.max_by_key(|intent| intent.changed_at).map(|it| it.finding(request, kind, sentence))
+    };
+    let findings = [
+        latest(Kind::DeniedOnTarget, "was denied", &|intent| {
+            intent.status == Status::Denied && stands(intent)
+        }),
+        latest(Kind::LoweredOnTarget, "was lowered by a person", &|intent| {
+            intent.request.original.is_some() && stands(intent)
+        }),
+        latest(Kind::HeldOnTarget, "is held", &|intent| {
+            intent.status.is_waiting() && !intent.is_overdue(now)
+        }),
+    ];
+    findings.into_iter().flatten().collect()
 }
 
 impl Intent {
     pub fn is_on_target_of(&self, request: &Request) -> bool {
-        request.target.is_some() && self.request.comparable_target() == request.comparable_target()
+        request.target.is_some() && self.request.subject() == request.subject()
     }
 
     /// Stops `request` because of this intent, whose name is kept from any other agent.

@@ -236,7 +236,7 @@ fn a_look_alike_is_held_for_as_long_as_it_could_be_a_retry() {
         ("held", reworded(AwaitingApproval, 1), &[HeldLookAlike]),
         ("paid today", reworded(Confirmed, 1400), &[PaidLookAlike]),
         ("paid under another spelling", intent(1, lower_case, Confirmed, 1), &[PaidLookAlike]),
-        ("paid yesterday", exact(Confirmed, 1500), &[]),
+        ("paid months ago", reworded(Confirmed, 200_000), &[PaidLookAlike]),
         ("pending for days", reworded(Pending, 9000), &[PaidLookAlike]),
         ("unknown", reworded(Unknown, 9000), &[PaidLookAlike, UnknownOnTarget]),
         ("another amount, unknown", other_amount(Unknown), &[UnknownOnTarget]),
@@ -244,11 +244,11 @@ fn a_look_alike_is_held_for_as_long_as_it_could_be_a_retry() {
         ("proved failed", exact(Failed, 1), &[]),
         ("declared failed long ago", suspect(exact(Failed, 9000)), &[FailedLookAlike]),
         ("declared failed, and paid after all", suspect(exact(Confirmed, 9000)), &[PaidLookAlike]),
-        ("another call, declared failed long ago", suspect(reworded(Failed, 9000)), &[]),
+        ("another wording, declared failed", suspect(reworded(Failed, 9000)), &[FailedLookAlike]),
     ];
     for (case, earlier, expected) in cases {
         // The ledger must load whatever the rule needs.
-        assert!(expected.is_empty() || earlier.relevant_at() >= minutes_ago(1440).as_millisecond());
+        assert!(expected.is_empty() || earlier.relevant_at() > 0);
         let findings = look_alikes(&refund("a", None), &[earlier], minutes_ago(1440), now());
         assert_eq!(Vec::from_iter(findings.iter().map(Finding::kind)), expected, "{case}");
     }

@@ -10,7 +10,7 @@ use crate::domain::{
     account::Merchants,
     call::{Access, Request},
     finding::{Finding, Kind, Verdict},
-    intent::{Intent, Status, look_alikes},
+    intent::{Intent, Status, look_alikes, words_of_people},
 };
 
 #[derive(Clone, Debug, Default)]
@@ -86,15 +86,15 @@ impl Policy {
         if !request.moves_money && self.rules.iter().any(allows_repeats) {
             findings.retain(|it| !matches!(it.kind(), Kind::HeldLookAlike | Kind::PaidLookAlike));
         }
-        let is_denial = |it: &&Intent| {
-            it.status() == Status::Denied && it.is_on_target_of(request) && it.changed_at >= since
-        };
-        let denied = history.earlier.iter().filter(is_denial).max_by_key(|it| it.changed_at);
-        findings.extend(denied.filter(|_| !history.is_attended).map(|it| {
-            it.finding(request, Kind::DeniedOnTarget, |name| {
-                format!("{name}, on the same target, was denied")
-            })
-        }));
+        if !history.is_attended {
+            let mut words = words_of_people(request, &history.earlier, since, now);
+            // A held look-alike has been named already.
+            words.retain(|word| {
+                word.kind() != Kind::HeldOnTarget
+                    || findings.iter().all(|named| named.concern.subject != word.concern.subject)
+            });
+            findings.extend(words);
+        }
         findings.extend(history.tripped_by.iter().map(|it| {
             let what =
                 if it.status() == Status::Denied { "denied" } else { "refused for its amount" };

@@ -112,7 +112,12 @@ impl Policy {
             it.verdict == Verdict::Allow
                 || matches!(
                     it.kind(),
-                    Kind::Rule | Kind::Budget | Kind::Unmatched | Kind::TwoPeople | Kind::Breaker
+                    Kind::Rule
+                        | Kind::Budget
+                        | Kind::Unmatched
+                        | Kind::TwoPeople
+                        | Kind::Breaker
+                        | Kind::HeldOnTarget
                 )
         };
         let limits = self.approvers.iter().filter_map(|it| it.up_to.as_ref()).chain(&self.routes);

@@ -5,9 +5,10 @@ use serde::{Deserialize, Serialize};
 use super::History;
 use crate::domain::{
     call::{Access, Request},
-    facts::Facts,
+    facts::{Facts, PaymentStatus},
     finding::{Finding, Kind, Verdict},
     intent::{Intent, Status},
+    outcome::Outcome,
     parse::{List, Period, keywords},
 };
 
@@ -88,32 +89,79 @@ pub fn input_finding(request: &Request) -> Option<Finding> {
 
 pub fn fact_findings(request: &Request) -> Vec<Finding> {
     let Some(facts) = &request.facts else { return Vec::new() };
+    // A dispute can be settled whatever is left of its payment.
+    if facts.payment.is_none()
+        && let Some(refusal) =
+            not_payable(request, facts).or_else(|| beyond_capture(request, facts))
+    {
+        return vec![refusal];
+    }
     let is_open_ended = request.is_priced && request.can_state_amount;
-    beyond_capture(request, facts)
-        .into_iter()
-        .chain(is_open_ended.then(|| open_ended(request, facts)))
-        .collect()
+    let unverified = unverified(facts).filter(|_| request.gives_money_back());
+    unverified.into_iter().chain(is_open_ended.then(|| open_ended(request, facts))).collect()
 }
 
-/// If only the captured amount is known, that still bounds what is left.
+/// The provider would turn these down, so nobody is asked.
+fn not_payable(request: &Request, facts: &Facts) -> Option<Finding> {
+    let message = match facts.status? {
+        PaymentStatus::NotFound if request.is_refund() => {
+            "the provider has no capture with this id; a refund needs the id of the capture, which \
+             its order lists, and not that of the order or of an authorization"
+        }
+        PaymentStatus::NotFound => "the provider has no record with this id; check the id",
+        PaymentStatus::Declined => "the payment was declined, so there is nothing to refund",
+        PaymentStatus::Pending => {
+            "the payment has not arrived yet; make the call again once it has completed"
+        }
+        _ => return None,
+    };
+    Some(Finding::new(Verdict::Refuse, Kind::NotPayable, message))
+}
+
 fn beyond_capture(request: &Request, facts: &Facts) -> Option<Finding> {
-    let (amount, left) = (request.amount?, facts.left().or(facts.captured)?);
+    let (amount, captured, left) = (request.amount?, facts.captured?, facts.most_left()?);
     let refusal = |message| {
         Finding::new(Verdict::Refuse, Kind::MoreThanIsLeft, message).comparing("left", left)
     };
     let message = match left.minor() {
         0 => "nothing is left of the capture".to_owned(),
         _ if amount.is_within(left) => return None,
-        // The agent asked for no amount, so this does not trip its breaker.
         _ if request.is_priced => {
             return Some(refusal(format!(
-                "another refund of this capture is unsettled, so one with no amount could take \
-                 more than the {left} that seems to be left; state the amount"
+                "another refund of this capture is unsettled or unlisted, so one with no amount \
+                 could take more than the {left} that seems to be left; state the amount"
             )));
         }
         _ => format!("{amount} does not fit in the {left} that is left of the capture"),
     };
-    Some(refusal(message).comparing("amount", amount))
+    Some(refusal(message).comparing("amount", amount).comparing("limit", captured))
+}
+
+/// Without a list that can be believed, a refund by hand could be paid a second time.
+fn unverified(facts: &Facts) -> Option<Finding> {
+    let lists_none = facts.refunded.is_some_and(|refunded| refunded.minor() == 0);
+    let is_complete = |id: &String| {
+        let mut listed = facts.refunds.iter().flatten();
+        listed.any(|refund| refund.id == *id && refund.outcome == Outcome::Confirmed)
+    };
+    let lists_some = facts.outside.iter().any(|refund| is_complete(&refund.id));
+    let (subject, message) = match (facts.status, &facts.gap) {
+        (Some(PaymentStatus::PartlyRefunded), _) if lists_none || facts.refunded.is_none() => (
+            "unlisted",
+            "the provider calls this payment partly refunded, and does not show all of its refunds"
+                .to_owned(),
+        ),
+        (_, Some(gap)) => {
+            ("unread", format!("what has gone back on this payment could not be read: {gap}"))
+        }
+        (Some(PaymentStatus::Captured), _) if lists_some => (
+            "disagrees",
+            "the provider lists a refund of this payment, and yet calls it unrefunded".to_owned(),
+        ),
+        _ => return None,
+    };
+    let message = format!("{message}; check it at the provider");
+    Some(Finding::new(Verdict::Ask, Kind::Unverified, message).about(subject))
 }
 
 fn open_ended(request: &Request, facts: &Facts) -> Finding {

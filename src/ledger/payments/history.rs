@@ -65,13 +65,17 @@ impl Tx<'_> {
         let window = self.policy.approval.retry_window.max(self.policy.approval.lookalike_window);
         let since = window.before(self.now).as_millisecond().max(1);
         // What is left of a capture depends on all of its refunds, however old.
-        let on_target_since = if facts.is_some() { 1 } else { since };
+        let on_target_since = if facts.is_some() || request.gives_money_back() { 1 } else { since };
         let ([hash, first_hash], target) = (request.hashes(), request.comparable_target());
         let (target, key) = (target.as_deref(), idempotency_key.as_deref());
         let values = params![&hash, &first_hash, since, target, on_target_since, agent, key];
-        let rows = self.about(&[Some(&hash), Some(&first_hash), target, key], |tx| {
+        let mut rows = self.about(&[Some(&hash), Some(&first_hash), target, key], |tx| {
             tx.query(EARLIER, values)
         })?;
+        for related in request.related_targets() {
+            let sql = "SELECT seq, record FROM intents WHERE target = ?1 AND relevant_at > 0";
+            rows.extend(self.about(&[Some(&related)], |tx| tx.query(sql, params![&related]))?);
+        }
         let in_order: BTreeMap<_, _> =
             rows.iter().map(|row| Ok((row.int(0)?, row))).collect::<Result<_>>()?;
         let mut earlier: Vec<Intent> =

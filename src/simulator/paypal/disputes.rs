@@ -1,6 +1,6 @@
 //! Simulates PayPal's disputes.
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{
     Handled, Records, Reply, Request, refunds,
@@ -13,6 +13,10 @@ pub fn route(records: &Records, request: &Request, path: &[&str]) -> Handled {
             let mut disputes = records.all("disputes")?;
             disputes.retain(|it| request.admits("disputed_transaction_id", &it["parent"]));
             disputes.retain(|it| request.admits("dispute_state", &it["dispute_state"]));
+            // As at PayPal, only a dispute's own record says how it ended.
+            for fields in disputes.iter_mut().filter_map(Value::as_object_mut) {
+                fields.remove("dispute_outcome");
+            }
             Ok(wire::page(request, "items", disputes, 10))
         }
         ("GET", [id]) => Ok(Reply::new(200, find(records, "disputes", id)?)),
@@ -37,6 +41,7 @@ fn accept_claim(records: &Records, request: &Request, id: &str) -> Handled {
     }
     dispute["status"] = "RESOLVED".into();
     dispute["dispute_state"] = "RESOLVED".into();
+    dispute["update_time"] = wire::time(request.now).into();
     dispute["dispute_outcome"] = json!({
         "outcome_code": "RESOLVED_BUYER_FAVOUR", "amount_refunded": wire::amount_json(owed),
     });

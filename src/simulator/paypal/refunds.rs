@@ -103,6 +103,8 @@ pub fn unrefunded(records: &Records, capture: &Value) -> Result<Money, Reply> {
 
 fn check_capture(records: &Records, capture: &Value, now: Timestamp) -> Result<(), Reply> {
     require(capture["status"] != "PENDING", "PENDING_CAPTURE", "The capture has not completed.")?;
+    let has_failed = matches!(text(&capture["status"]), "DECLINED" | "FAILED");
+    require(!has_failed, "REFUND_NOT_ALLOWED", "The capture did not succeed.")?;
     let captured: Timestamp = text(&capture["create_time"]).parse().map_err(Reply::internal)?;
     let is_in_time = now <= REFUND_TIME_LIMIT.after(captured);
     require(is_in_time, "REFUND_TIME_LIMIT_EXCEEDED", "The capture is too old to refund.")?;

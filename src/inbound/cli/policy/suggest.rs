@@ -7,7 +7,7 @@ use jiff::Timestamp;
 
 use crate::domain::{
     Intent, Money, Outcome, Span,
-    books::PaymentKind,
+    call::PaymentKind,
     policy::suggest::{Choice, FEWEST_DAYS, FEWEST_REFUNDS, Stance, Suggestion, suggest},
 };
 use crate::inbound::cli::{

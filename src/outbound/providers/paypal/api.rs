@@ -52,8 +52,11 @@ pub struct Refused {
 }
 
 impl Refused {
+    /// A 404 that lacks PayPal's own error may come from a proxy, and says nothing of the record.
     pub fn is_not_found(error: &anyhow::Error) -> bool {
-        error.downcast_ref::<Self>().is_some_and(|it| it.status == StatusCode::NOT_FOUND)
+        error.downcast_ref::<Self>().is_some_and(|refused| {
+            refused.status == StatusCode::NOT_FOUND && refused.body["name"].is_string()
+        })
     }
 }
 

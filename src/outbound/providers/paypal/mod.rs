@@ -1,6 +1,7 @@
 //! Starts PayPal's own MCP server. The bundled one gets a broker, and a configured command a token.
 
 mod api;
+mod facts;
 mod lookup;
 mod owner;
 pub mod payouts;

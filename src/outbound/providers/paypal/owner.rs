@@ -4,8 +4,8 @@ use anyhow::{Context, bail};
 
 use super::{
     Api,
-    lookup::{CAPTURES, DISPUTES, ORDERS, REFUNDS, payer},
-    records::{id, items},
+    facts::payer,
+    records::{CAPTURES, DISPUTES, ORDERS, REFUNDS, id, items},
 };
 use crate::domain::profile::Record;
 

@@ -6,6 +6,11 @@ use serde_json::Value;
 
 use crate::domain::{Money, Outcome, clipped, visible};
 
+pub const CAPTURES: &str = "/v2/payments/captures";
+pub const REFUNDS: &str = "/v2/payments/refunds";
+pub const ORDERS: &str = "/v2/checkout/orders";
+pub const DISPUTES: &str = "/v1/customer/disputes";
+
 pub fn outcome(status: &Value) -> anyhow::Result<Outcome> {
     match status.as_str() {
         Some("COMPLETED" | "PARTIALLY_REFUNDED" | "REFUNDED") => Ok(Outcome::Confirmed),

@@ -5,7 +5,10 @@ use jiff::{Timestamp, tz::TimeZone};
 use reqwest::Method;
 use serde_json::{Value, json};
 
-use super::{Api, lookup::ORDERS, records::id};
+use super::{
+    Api,
+    records::{ORDERS, id},
+};
 use crate::domain::{Environment, Money};
 use crate::outbound::providers::rest::support_id;
 use crate::system::{http, random};
