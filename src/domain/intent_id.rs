@@ -6,7 +6,7 @@ use jiff::Timestamp;
 
 use crate::domain::{code::ALPHABET, parse::serde_as_text, problem::Problem, text::quoted};
 
-/// `cs_`, six symbols of the time and 50 random bits. It is also the idempotency key that the provider gets.
+/// `cs_`, six symbols of the time and 50 random bits.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct IntentId(String);
 

@@ -53,8 +53,8 @@ pub use self::{
     finding::{Decision, Finding, Verdict, decisive},
     health::{Part, PartKind, State},
     intent::{
-        Claim, Evidence, FOREVER, Intent, Remark, Repeat, Report, Settlement, Status, Step,
-        complete_facts,
+        Claim, Evidence, FOREVER, Intent, ProviderKey, Remark, Repeat, Report, Settlement, Status,
+        Step, complete_facts,
     },
     intent_id::IntentId,
     json::Object,

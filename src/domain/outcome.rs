@@ -11,11 +11,10 @@ pub enum Delivery {
     /// A result.
     Answered(Value),
     /// A JSON-RPC error.
-    Errored {
-        code: i32,
-        message: String,
-        data: Option<Value>,
-    },
+    Errored { code: i32, message: String, data: Option<Value> },
+    /// A remote server, or something in front of it, answered with this status and no message.
+    HttpError { status: u16, cause: String },
+    /// Nothing left the gateway.
     NeverSent(String),
     /// It left, and no usable answer came.
     Lost(String),

@@ -85,7 +85,8 @@ impl Intent {
     }
 
     pub fn lowering(&self) -> Option<String> {
-        let (from, to) = (self.request.original.as_ref()?.amount, self.request.amount?);
+        let (from, to) =
+            (self.request.original.as_ref()?.amount, self.amount_sent.or(self.request.amount)?);
         Some(format!("A person lowered the amount from {from} to {to}."))
     }
 

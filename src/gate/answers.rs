@@ -12,7 +12,7 @@ use tempfile::NamedTempFile;
 use tokio::time::sleep;
 
 use super::Gate;
-use crate::domain::{Delivery, Intent, IntentId, Profile, Report, Request};
+use crate::domain::{Delivery, Intent, IntentId, Money, Profile, Report, Request};
 use crate::ledger;
 
 const RETRY: Duration = Duration::from_secs(1);
@@ -23,6 +23,9 @@ pub struct Reply {
     pub intent: IntentId,
     pub attempt: u32,
     pub delivery: Delivery,
+    /// The amount in the provider's own record of the payment, if that was read.
+    #[serde(default)]
+    pub recorded_amount: Option<Money>,
 }
 
 impl Gate {
@@ -81,7 +84,8 @@ impl Gate {
 impl Reply {
     fn report(&self, request: &Request, profile: &Profile) -> Report {
         let report = Report::of_delivery(request, profile, self.delivery.clone());
-        Report { attempt: Some(self.attempt), ..report }
+        let amount = report.amount.or(self.recorded_amount);
+        Report { attempt: Some(self.attempt), amount, ..report }
     }
 
     fn save_in(&self, folder: &Path) -> anyhow::Result<PathBuf> {

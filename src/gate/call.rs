@@ -10,14 +10,16 @@ use super::{
     Exchange, Gate, Relayed, Route, Slot, Upstream, UpstreamSettings, answers::Reply, inspect,
 };
 use crate::domain::{
-    Access, Decision, Delivery, Draft, Halt, Intent, Object, Outcome, Preview, Reading, Status,
-    clipped, visible,
+    Access, Decision, Delivery, Draft, Halt, Intent, Money, Object, Outcome, Preview, Reading,
+    Report, Request, Status, clipped, visible,
 };
 use crate::ledger::{Admission, Inspection, LedgerError, Permit, ReadPass, Undelivered};
 
 /// How long an answer is still listened for after its call has been given up as `unknown`.
 const LATE_ANSWER_WAIT: Duration = Duration::from_secs(3600);
+const RECORD_WAIT: Duration = Duration::from_secs(3);
 const MAX_LOGGED_CHARS: usize = 4096;
+
 /// A tool call as an agent sent it.
 pub struct ToolRequest {
     pub agent: String,
@@ -163,6 +165,23 @@ impl Gate {
 
     async fn pass_through(
         self: Arc<Self>,
+        inspection: Inspection,
+        upstream: Arc<dyn Upstream>,
+        exchange: Exchange,
+    ) -> Result<Answer, GateError> {
+        let answer = self.admit_and_send(inspection, upstream.clone(), exchange.clone()).await?;
+        match &answer {
+            // The provider has only replayed an old rejection, so the call itself is yet to be tried.
+            Answer::Intent(view) if view.intent.was_rejected_again() => {
+                let again = inspect::stored(&view.intent, upstream.as_ref());
+                Box::pin(self.admit_and_send(again, upstream, exchange)).await
+            }
+            _ => Ok(answer),
+        }
+    }
+
+    async fn admit_and_send(
+        self: &Arc<Self>,
         mut inspection: Inspection,
         upstream: Arc<dyn Upstream>,
         exchange: Exchange,
@@ -224,10 +243,17 @@ impl Gate {
         let (id, attempt, request) =
             (permit.intent().clone(), permit.attempt(), permit.request().clone());
         let UpstreamSettings { name, profile, timeout: patience, .. } = upstream.settings().clone();
-        let reply = move |delivery| Reply { intent: id.clone(), attempt, delivery };
+        let reply =
+            move |delivery| Reply { intent: id.clone(), attempt, delivery, recorded_amount: None };
+        // Only a person's yes can give one key two amounts: by lowering, or by pricing the call.
+        let may_differ = permit.is_approved() && permit.provider_key().is_some();
         let mut answer = upstream.dispatch(permit, exchange).await;
         if let Ok(delivery) = self.metrics.timed(&name, timeout(patience.0, &mut answer)).await {
-            return self.settle(reply(delivery), &request, &profile).await;
+            let mut reply = reply(delivery);
+            if may_differ && request.is_refund() {
+                reply.recorded_amount = recorded_amount(upstream.as_ref(), &request, &reply).await;
+            }
+            return self.settle(reply, &request, &profile).await;
         }
         // An `unknown` can be declared failed, so no hung child may be left to wake up and pay it.
         upstream.kill_if_hung().await;
@@ -241,6 +267,20 @@ impl Gate {
         });
         unknown
     }
+}
+
+/// A refund's answer need not say its amount, and one that the provider has replayed can have
+/// another than was just sent.
+async fn recorded_amount(
+    upstream: &dyn Upstream,
+    request: &Request,
+    reply: &Reply,
+) -> Option<Money> {
+    let profile = &upstream.settings().profile;
+    let report = Report::of_delivery(request, profile, reply.delivery.clone());
+    let id = report.provider_id.filter(|_| report.amount.is_none())?;
+    let record = upstream.provider()?.follow(profile.lookup(&request.call), &id);
+    timeout(RECORD_WAIT, record).await.ok()?.ok()?.amount
 }
 
 fn share_taken(kind: &str) -> GateError {

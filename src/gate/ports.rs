@@ -146,7 +146,7 @@ pub struct UpstreamSettings {
     pub profile: Arc<Profile>,
     pub account: Account,
     pub timeout: Period,
-    /// Whether it passes the intent's id to the provider as an idempotency key.
+    /// Whether it passes an idempotency key on to the provider.
     pub keyed: bool,
     pub require_idempotency_key: bool,
     pub pins: bool,

@@ -28,7 +28,9 @@ fn modules(folder: &Path, parent: &[String]) -> Vec<(Vec<String>, String)> {
         let module = [parent, &Vec::from_iter((name != "mod").then_some(name.clone()))].concat();
         if path.is_dir() {
             found.extend(modules(&path, &module));
-        } else if path.extension().is_some_and(|it| it == "rs") && name != "main" && name != "tests"
+        } else if path.extension().is_some_and(|it| it == "rs")
+            && name != "main"
+            && !name.ends_with("tests")
         {
             let text = fs::read_to_string(path).unwrap();
             let code = text.split("#[cfg(test)]\nmod tests {").next().unwrap();

@@ -52,11 +52,8 @@ async fn whatever_the_child_does_the_ledger_matches_the_providers_books() {
                 .iter()
                 .map(|it| (it["body"].clone(), it["request_id"].clone())),
         );
-        assert_eq!(
-            received,
-            Vec::from_iter(is_paid.then(|| (refund_that(way), json!(answer.id)))),
-            "{way}"
-        );
+        let key = shop.provider_key(&answer.id).await;
+        assert_eq!(received, Vec::from_iter(is_paid.then(|| (refund_that(way), key))), "{way}");
         let (ours, theirs) = (
             shop.show(&answer.id).await,
             shop.paypal.records("refunds").await.pop().unwrap_or_default(),

@@ -57,7 +57,7 @@ async fn an_agent_cannot_choose_the_providers_idempotency_key() {
         "_meta": {"countersign/request-id": "mine"},
     });
     let answer = Answer::new(&shop.agent().await.request("tools/call", call).await);
-    assert_eq!(shop.paypal.writes().await[0]["request_id"], answer.id);
+    assert_eq!(shop.paypal.writes().await[0]["request_id"], shop.provider_key(&answer.id).await);
 }
 
 #[tokio::test]

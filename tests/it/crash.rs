@@ -153,7 +153,8 @@ fn check_promises(log: &[Value], made: &[(&Value, i64)], requests: &[Value], bud
         let keys =
             [&request["request_id"], &request["body"]["sender_batch_header"]["sender_batch_id"]];
         assert!(
-            keys.iter().any(|key| find("submitted", "intent", key).is_some()),
+            keys.iter()
+                .any(|key| key.is_string() && find("submitted", "provider_key", key).is_some()),
             "sent without a claim: {request}"
         );
     }

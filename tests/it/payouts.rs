@@ -35,9 +35,8 @@ async fn a_payout_killed_mid_call_is_paid_once() {
     let paid = agent.until_status(&retry.id, "confirmed").await;
     let (attempts, batches) =
         (buyer.shop.paypal.writes().await, buyer.shop.paypal.records("payouts").await);
-    assert!(
-        attempts.iter().all(|it| it["body"]["sender_batch_header"]["sender_batch_id"] == retry.id)
-    );
+    let key = buyer.shop.provider_key(&retry.id).await;
+    assert!(attempts.iter().all(|it| it["body"]["sender_batch_header"]["sender_batch_id"] == key));
     assert_eq!((attempts.len(), &attempts[1]["status"], batches.len()), (2, &json!(400), 1));
     assert_eq!(paid.json()["batch_id"], batches[0]["id"]);
 }

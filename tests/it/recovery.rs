@@ -23,8 +23,9 @@ async fn a_lost_call_is_resent_under_the_same_request_id() {
             .into_iter()
             .filter(|it| it["body"]["capture_id"] == capture)
             .collect();
+        let key = shop.provider_key(&lost.id).await;
         assert!(
-            attempts.len() == 2 && attempts.iter().all(|it| it["request_id"] == lost.id),
+            attempts.len() == 2 && attempts.iter().all(|it| it["request_id"] == key),
             "{attempts:?}"
         );
         assert_has(

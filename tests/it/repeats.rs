@@ -56,7 +56,7 @@ async fn a_key_names_one_call_for_good() {
 
     let [sent] = &shop.paypal.writes().await[..] else { panic!("not one write") };
     assert_eq!(sent["body"], refund(LAMP, "5.00"));
-    assert_eq!(sent["request_id"], first.id);
+    assert_eq!(sent["request_id"], shop.provider_key(&first.id).await);
 }
 
 #[tokio::test]

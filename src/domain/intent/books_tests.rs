@@ -49,7 +49,10 @@ fn stopped_by(mut request: Request, earlier: Vec<Intent>) -> (Vec<Kind>, Request
     (stops.map(Finding::kind).collect(), request)
 }
 
-fn assert_decided(cases: Vec<(&str, Facts, Vec<Intent>, &[Kind], &str)>) {
+/// A name, the provider's books, our own intents, what stops the call, and the most that is left.
+type Case = (&'static str, Facts, Vec<Intent>, &'static [Kind], &'static str);
+
+fn assert_decided(cases: Vec<Case>) {
     for (case, facts, earlier, expected, left) in cases {
         let (kinds, request) =
             stopped_by(Request { facts: Some(facts), ..refund("a", None) }, earlier);

@@ -3,7 +3,10 @@
 mod balance;
 #[cfg(test)]
 mod books_tests;
+#[cfg(test)]
+mod key_tests;
 mod proof;
+mod provider_key;
 mod records;
 mod recovery;
 mod repeat;
@@ -19,6 +22,7 @@ use serde_json::Value;
 pub use self::{
     balance::complete_facts,
     proof::{Report, Settlement},
+    provider_key::ProviderKey,
     records::Evidence,
     repeat::{Repeat, classify, look_alikes, words_of_people},
     schedule::Recovery,
@@ -28,6 +32,7 @@ use crate::domain::{
     call::{Access, Request},
     finding::Finding,
     intent_id::IntentId,
+    money::Money,
     person::Approval,
     virtual_card::VirtualCard,
 };
@@ -51,6 +56,12 @@ pub struct Intent {
     /// When approvers are to be reminded of it, if they have not been.
     pub remind_at: Option<Timestamp>,
     pub claim: Option<Claim>,
+    /// It is set at the first claim, if the upstream passes one on.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub provider_key: Option<ProviderKey>,
+    /// The call's own amount, if the provider has answered with another. The request then has that.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub amount_sent: Option<Money>,
     pub recovery: Recovery,
     /// The person who denied it, or who declared its outcome.
     pub ended_by: Option<String>,
@@ -82,7 +93,7 @@ pub struct Claim {
     pub at: Timestamp,
     /// Past this, an unsettled call is `unknown` even if its owner lives.
     pub deadline: Timestamp,
-    /// Whether the provider gets the intent's id as an idempotency key.
+    /// Whether the provider gets the intent's `provider_key`.
     pub keyed: bool,
 }
 
@@ -109,6 +120,8 @@ impl Intent {
             changed_at: now,
             remind_at: None,
             claim: None,
+            provider_key: None,
+            amount_sent: None,
             recovery: Recovery::default(),
             ended_by: None,
             note: None,

@@ -4,6 +4,7 @@ use super::{Intent, Report, Settlement};
 use crate::domain::{
     call::Request,
     facts::{PROVIDER_SKEW, Refund},
+    money::Money,
     outcome::Outcome,
 };
 
@@ -59,6 +60,36 @@ impl Intent {
             (None, Evidence::Ambiguous { is_surplus, .. }) => is_surplus,
             (None, evidence) => matches!(evidence, Evidence::Found(_)),
         }
+    }
+
+    /// Puts the amount that really moved in place of the call's, and says so in the note.
+    pub(super) fn book_as_the_provider_says(&mut self, answered: Option<Money>) {
+        let moved = answered.or(self.replayed_refund().map(|refund| refund.amount));
+        if moved.is_some() && self.request.amount.is_some() && moved != self.request.amount {
+            self.amount_sent = self.amount_sent.or(self.request.amount);
+            self.request.amount = moved;
+        }
+        self.note = self.surprise().or(self.note.take());
+    }
+
+    /// How the provider's answer differs from what the call asked for, if it does.
+    pub fn surprise(&self) -> Option<String> {
+        let replay = self.replayed_refund().map(|refund| {
+            format!(
+                "the provider answered with refund {}, which it had made before, so nothing new was paid",
+                refund.id
+            )
+        });
+        let amounts = self.amount_sent.zip(self.request.amount).map(|(sent, moved)| {
+            format!("the call was for {sent}, but the provider has it as {moved}, which is what is booked")
+        });
+        [replay, amounts].into_iter().flatten().reduce(|first, second| format!("{first}; {second}"))
+    }
+
+    /// The refund that the provider answered with, if it was there before the call was sent.
+    fn replayed_refund(&self) -> Option<&Refund> {
+        let before = self.request.facts.as_ref()?.refunds.as_ref()?;
+        before.iter().find(|refund| Some(&refund.id) == self.provider_id.as_ref())
     }
 
     pub(super) fn could_have_made(&self, refund: &Refund) -> bool {

@@ -110,6 +110,11 @@ impl Intent {
     #[must_use]
     pub fn advance(&mut self, step: Step, now: Timestamp) -> bool {
         let Some(next) = self.after(&step) else { return false };
+        if let Step::Settle(Report { settlement: Settlement::Failed(proof), result, .. }) = &step
+            && let Some(key) = &mut self.provider_key
+        {
+            proof.mark(key, result.as_ref());
+        }
         match step {
             Step::Claim(claim) => (self.claim, self.note) = (Some(claim), None),
             Step::Settle(report) if next == Status::Approved => {
@@ -134,6 +139,9 @@ impl Intent {
                 self.result = report.result.or(accepted.filter(|_| next == Status::Confirmed));
                 self.provider_id = report.provider_id.or(self.provider_id.take());
                 (self.note, self.ended_by, self.is_pruned) = (report.note, None, false);
+                if next.counts() {
+                    self.book_as_the_provider_says(report.amount);
+                }
             }
             Step::Doubt => self.claim = Some(Claim::unowned(self.changed_at)),
             Step::Refuse | Step::Approve | Step::Expire | Step::Cancel => {}

@@ -48,17 +48,17 @@ fn suspect(intent: Intent) -> Intent {
     Intent { is_suspect: true, ..intent }
 }
 
-fn report(delivery: Delivery) -> Report {
+pub fn report(delivery: Delivery) -> Report {
     let profile: Profile =
         toml::from_str(include_str!("../../../upstreams/paypal/profile.toml")).unwrap();
     Report::of_delivery(&refund("", None), &profile, delivery)
 }
 
-fn text(body: Value) -> Delivery {
+pub fn text(body: Value) -> Delivery {
     Delivery::Answered(json!({"content": [{"type": "text", "text": body.to_string()}]}))
 }
 
-fn record(id: &str, outcome: Outcome) -> Report {
+pub fn record(id: &str, outcome: Outcome) -> Report {
     Report::of_record(id, Reading::new(outcome, None))
 }
 

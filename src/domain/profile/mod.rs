@@ -77,6 +77,8 @@ struct ToolSpec {
     #[serde(default)]
     target: List<Path>,
     amount: Option<AmountSpec>,
+    /// Where a result says how much has moved. Its paths start as those of `outcomes` do.
+    paid: Option<AmountSpec>,
     /// It moves money although no amount can be read, so no limit on amounts lets it by.
     #[serde(default)]
     moves_money: bool,

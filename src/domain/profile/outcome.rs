@@ -9,6 +9,7 @@ use super::{Profile, all_match};
 use crate::domain::{
     call::Call,
     json::Path,
+    money::Money,
     outcome::Outcome,
     parse::Pattern,
     text::{clipped, visible},
@@ -18,6 +19,7 @@ use crate::domain::{
 #[serde(deny_unknown_fields)]
 pub struct OutcomeRule {
     /// Paths start at `is_error`, `text` (the first text block) or `json` (that text, parsed).
+    /// For a remote server's HTTP error there is only `http_status`.
     when: BTreeMap<Path, Pattern>,
     is: Outcome,
     /// Where the provider's id for what it made is. A group `(?<id>…)` in a pattern also gives it.
@@ -37,6 +39,8 @@ pub struct OutcomeRule {
 pub struct Reading {
     pub outcome: Outcome,
     pub provider_id: Option<String>,
+    /// What the provider says that it has moved.
+    pub amount: Option<Money>,
     pub note: Option<String>,
     pub advice: Option<String>,
     pub renew_token: bool,
@@ -48,6 +52,7 @@ impl Reading {
         Self {
             outcome,
             provider_id: None,
+            amount: None,
             note,
             advice: None,
             renew_token: false,
@@ -59,11 +64,21 @@ impl Reading {
 impl Profile {
     /// What the profile's own rules make of a result, if any of them fits.
     pub fn recognise(&self, call: &Call, result: &Value) -> Option<Reading> {
-        let own = self.spec(call).map_or(&[][..], |spec| &spec.outcomes);
+        let spec = self.spec(call);
+        let own = spec.map_or(&[][..], |spec| &spec.outcomes);
         if self.outcomes.is_empty() && own.is_empty() {
             return None;
         }
-        first_reading(self.outcomes.iter().chain(own), &view_of(result))
+        let view = view_of(result);
+        let reading = first_reading(self.outcomes.iter().chain(own), &view)?;
+        let amount = spec.and_then(|spec| spec.paid.as_ref()?.read(&view, self).ok()?);
+        Some(Reading { amount, ..reading })
+    }
+
+    /// Only the profile can know that a status comes before the server acts, and so is a rejection.
+    pub fn read_http_error(&self, status: u16) -> Option<Reading> {
+        let reading = first_reading(&self.outcomes, &json!({"http_status": status}))?;
+        (reading.outcome == Outcome::Failed).then_some(reading)
     }
 
     /// The outcome of a claimed call. Where the profile knows what proof looks like, only proof
@@ -105,6 +120,7 @@ pub(super) fn first_reading<'a>(
     Some(Reading {
         outcome: rule.is,
         provider_id: provider_id.map(|id| visible(&clipped(&id, 255))),
+        amount: None,
         note: rule.note.clone(),
         advice: rule.advice.clone(),
         renew_token: rule.renew_token,

@@ -50,7 +50,9 @@ impl Relay {
             Delivery::Errored { code, message, data } => {
                 Err(ErrorData::new(ErrorCode(code), message, data))
             }
-            Delivery::NeverSent(cause) | Delivery::Lost(cause) => Err(internal_error(cause)),
+            Delivery::NeverSent(cause)
+            | Delivery::Lost(cause)
+            | Delivery::HttpError { cause, .. } => Err(internal_error(cause)),
         }
     }
 

@@ -176,7 +176,7 @@ fn read_result(delivery: Delivery, failed: bool, simulated: bool) -> Result<Valu
             Err(ErrorData::new(ErrorCode(code), message, data))
         }
         Delivery::NeverSent(cause) => Ok(not_sent(&cause)),
-        Delivery::Lost(cause) => Ok(answer::error(&format!(
+        Delivery::Lost(cause) | Delivery::HttpError { cause, .. } => Ok(answer::error(&format!(
             "Countersign: {cause}. It was a read, so it is safe to repeat."
         ))),
     }

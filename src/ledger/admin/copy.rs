@@ -24,6 +24,7 @@ const TABLES: &[&str] = &[
     "totals",
     "daily",
     "intent_keys",
+    "provider_keys",
     "accounts",
     "codes",
     "wrong_codes",

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use super::{LedgerError, Result, Store, params};
-use crate::domain::{FOREVER, Intent, Pin, Status};
+use crate::domain::{FOREVER, Intent, Pin, ProviderKey, Status};
 
 const FORMAT_1: &str = include_str!("format-1.sql");
 const FORMAT: i64 = 3;
@@ -42,6 +42,8 @@ pub fn migrate(store: &mut dyn Store) -> Result<()> {
     }
     if found < 3 {
         store.change_schema(include_str!("format-3.sql"))?;
+        keep_provider_keys(store)?;
+        remember_lowerings(store)?;
     }
     if found < FORMAT && !store.query("SELECT 1 FROM head WHERE seq > 0", &[])?.is_empty() {
         tracing::warn!("upgrading the ledger to format {FORMAT}, which older versions cannot open");
@@ -127,6 +129,35 @@ fn forget_guesses(store: &mut dyn Store) -> Result<()> {
             let sql = "UPDATE intents SET record = ?1, provider_id = NULL WHERE id = ?2";
             store.execute(sql, params![&serde_json::to_string(&intent)?, &intent.id])?;
         }
+    }
+    Ok(())
+}
+
+/// Up to format 2, a provider got the intent's id as its key. A call that could still be sent, or
+/// whose payment could still turn up, must go on under that key.
+fn keep_provider_keys(store: &mut dyn Store) -> Result<()> {
+    let sql = "SELECT record FROM intents WHERE relevant_at = ?1";
+    for row in store.query(sql, params![FOREVER])? {
+        let mut intent: Intent = row.json(0)?;
+        intent.provider_key = Some(ProviderKey::new(intent.id.to_string(), 0));
+        let sql = "UPDATE intents SET record = ?1 WHERE id = ?2";
+        store.execute(sql, params![&serde_json::to_string(&intent)?, &intent.id])?;
+        let sql =
+            "INSERT INTO provider_keys (family, intent) VALUES (?1, ?2) ON CONFLICT DO NOTHING";
+        if intent.claim.is_some() {
+            store.execute(sql, params![&ProviderKey::family_of(&intent.request), &intent.id])?;
+        }
+    }
+    Ok(())
+}
+
+/// A lowered call bears on later ones even if nothing came of it.
+fn remember_lowerings(store: &mut dyn Store) -> Result<()> {
+    let sql = r#"SELECT record FROM intents WHERE relevant_at = 0 AND record LIKE '%"original":%'"#;
+    for row in store.query(sql, &[])? {
+        let intent: Intent = row.json(0)?;
+        let sql = "UPDATE intents SET relevant_at = ?1 WHERE id = ?2";
+        store.execute(sql, params![intent.relevant_at(), &intent.id])?;
     }
     Ok(())
 }

@@ -149,6 +149,7 @@ impl Tx<'_> {
             request.customer(),
             Some(intent.status().as_str()),
             Some(&request.hash),
+            intent.provider_id.as_deref(),
             was(5),
             was(6),
             was(9),

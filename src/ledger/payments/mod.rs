@@ -15,6 +15,7 @@ pub mod leases;
 pub mod notices;
 pub mod outbox;
 pub mod preview;
+mod provider_keys;
 pub mod reads;
 pub mod recovery;
 pub mod scratch;

@@ -58,12 +58,29 @@ impl Tx<'_> {
         if !before.is_waiting() && intent.request.target.is_some() {
             self.refresh_holds(intent)?;
         }
+        self.announce_departure(intent, before)
+    }
+
+    /// What people must hear because of the status that the intent has left.
+    fn announce_departure(&mut self, intent: &Intent, before: Status) -> Result<()> {
+        let (id, what, status) = (Some(&intent.id), intent.request.headline(), intent.status());
         match before {
             Status::AwaitingApproval if status != Status::Unknown => self.leave_burst(intent),
             Status::Unknown if intent.ended_by.is_none() => {
                 let text =
                     format!("It is no longer unknown. {}. {}", intent.summary(), intent.effect());
                 self.announce(id, &Notice::News { text })
+            }
+            // Its agent has probably told the customer that the money is on its way.
+            Status::Pending if status == Status::Failed && intent.ended_by.is_none() => {
+                let target = intent.request.target.as_ref().map(|target| format!(" on {target}"));
+                let text = format!(
+                    "{}{} was accepted by the provider, and has now failed. Nothing was paid, so \
+                     tell the customer or make it again.",
+                    intent.title(),
+                    target.unwrap_or_default()
+                );
+                self.alert(intent, text)
             }
             Status::Failed if status.counts() && intent.request.access == Access::Write => {
                 let (others, _) = self.earlier(&intent.request, id)?;

@@ -4,8 +4,8 @@
 use jiff::Timestamp;
 
 use crate::domain::{
-    Access, Account, Claim, Decision, Draft, Event, Intent, IntentId, Period, Preview, Report,
-    Request, Settlement, Status, Step, Verdict,
+    Access, Account, Claim, Decision, Draft, Event, Intent, IntentId, Period, Preview, ProviderKey,
+    Report, Request, Settlement, Status, Step, Verdict, sentence,
 };
 use crate::ledger::{
     Inspection, Lease, Ledger, LedgerError, ReadPass, Result,
@@ -39,15 +39,27 @@ pub enum Admission {
 pub struct Permit {
     intent: IntentId,
     request: Request,
-    keyed: bool,
+    provider_key: Option<String>,
+    is_approved: bool,
     attempt: u32,
     valid_until: Timestamp,
 }
 
 impl Permit {
-    fn new(intent: &Intent, keyed: bool, valid_until: Timestamp) -> Self {
-        let (request, attempt) = (intent.request.clone(), intent.recovery.postponed);
-        Self { intent: intent.id.clone(), request, keyed, attempt, valid_until }
+    fn new(intent: &Intent, provider_key: Option<String>, valid_until: Timestamp) -> Self {
+        Self {
+            intent: intent.id.clone(),
+            request: intent.request.clone(),
+            provider_key,
+            is_approved: !intent.approvals.is_empty(),
+            attempt: intent.recovery.postponed,
+            valid_until,
+        }
+    }
+
+    /// Whether a person has said yes to it.
+    pub fn is_approved(&self) -> bool {
+        self.is_approved
     }
 
     pub fn attempt(&self) -> u32 {
@@ -64,7 +76,7 @@ impl Permit {
 
     /// The idempotency key that the claim promised the provider would get.
     pub fn provider_key(&self) -> Option<&str> {
-        self.keyed.then_some(self.intent.as_str())
+        self.provider_key.as_deref()
     }
 
     /// Fails once the owner's lease may have lapsed, and others may have given the call up.
@@ -81,7 +93,7 @@ impl Ledger {
         self.step(
             mode,
             (inspection, claimant),
-            |tx, (it, _)| tx.history(&it.request, None).map(drop),
+            |tx, (it, claimant)| tx.load_for_decision(&it.request, None, claimant),
             |tx, (inspection, claimant)| tx.admit(inspection, &claimant, None),
         )
         .await
@@ -94,8 +106,9 @@ impl Ledger {
         fresh: Inspection,
         claimant: Claimant,
     ) -> Result<Option<Permit>> {
-        let load = |tx: &mut Tx, (id, fresh, _): &(IntentId, Inspection, Claimant)| {
-            tx.history(&fresh.request, Some(id)).and_then(|_| tx.load_for_change(id))
+        let load = |tx: &mut Tx, (id, fresh, claimant): &(IntentId, Inspection, Claimant)| {
+            tx.load_for_decision(&fresh.request, Some(id), claimant)?;
+            tx.load_for_change(id)
         };
         self.step(Mode::Durable, (id, fresh, claimant), load, |tx, (id, fresh, claimant)| {
             let Inspection { mut request, findings } = fresh;
@@ -140,15 +153,19 @@ impl Ledger {
             let deadline = claimant.timeout.after(valid_until);
             intent.recovery.resends += 1;
             intent.recovery.resending.push(deadline);
-            tx.record_about(&intent, Event::Resent, Draft::of("provider_key", &id))?;
+            let key = intent.provider_key.as_ref().map(|key| key.text.clone());
+            tx.record_about(&intent, Event::Resent, Draft::of("provider_key", &key))?;
             tx.save(&intent)?;
-            Ok(Some((Permit::new(&intent, true, valid_until), deadline)))
+            Ok(Some((Permit::new(&intent, key, valid_until), deadline)))
         })
         .await
     }
 
     pub async fn settle(&self, id: IntentId, report: Report) -> Result<Intent> {
-        let load = |tx: &mut Tx, (id, _): &(IntentId, Report)| tx.load_for_change(id);
+        let load = |tx: &mut Tx, (id, report): &(IntentId, Report)| {
+            tx.with_provider_id(report.provider_id.as_deref())?;
+            tx.load_for_change(id)
+        };
         self.step(Mode::Durable, (id, report), load, |tx, (id, report)| {
             let mut intent = tx.intent(&id)?.ok_or_else(|| missing(&id))?;
             tx.settle(&mut intent, report).map(|()| intent)
@@ -158,6 +175,18 @@ impl Ledger {
 }
 
 impl Tx<'_> {
+    fn load_for_decision(
+        &mut self,
+        request: &Request,
+        approved: Option<&IntentId>,
+        claimant: &Claimant,
+    ) -> Result<()> {
+        if claimant.keyed && request.access == Access::Write {
+            self.last_to_take_a_key(&ProviderKey::family_of(request))?;
+        }
+        self.history(request, approved).map(drop)
+    }
+
     pub fn admit(
         &mut self,
         inspection: Inspection,
@@ -215,8 +244,9 @@ impl Tx<'_> {
             Verdict::Allow => {
                 let (owner, keyed) = (claimant.lease.process.clone(), claimant.keyed);
                 let valid_until = self.renew(&claimant.lease)?;
-                let (permit, deadline) =
-                    (Permit::new(intent, keyed, valid_until), claimant.timeout.after(valid_until));
+                let key = keyed.then(|| self.take_provider_key(intent)).transpose()?;
+                let permit = Permit::new(intent, key, valid_until);
+                let deadline = claimant.timeout.after(valid_until);
                 let details =
                     details.with("process", &owner).with("provider_key", permit.provider_key());
                 let claim = Claim { owner, at: self.now, deadline, keyed };
@@ -228,6 +258,11 @@ impl Tx<'_> {
 
     /// Books a report. One that settles nothing is only logged.
     pub fn settle(&mut self, intent: &mut Intent, report: Report) -> Result<()> {
+        let namesakes = match intent.provider_key {
+            Some(_) => self.with_provider_id(report.provider_id.as_deref())?,
+            None => Vec::new(),
+        };
+        let report = report.held_against(intent, &namesakes);
         let mut details = Draft::of("provider_id", &report.provider_id)
             .attach("note", &report.note)
             .attach("result", &report.result);
@@ -235,11 +270,18 @@ impl Tx<'_> {
             details = details.with("proof", proof);
         }
         let (outcome, step) = (report.outcome(), Step::Settle(report));
-        match intent.after(&step) {
-            Some(_) => self.apply(intent, step, details),
-            None => {
-                self.record_about(intent, Event::Inconclusive, details.with("outcome", outcome))
-            }
+        if intent.after(&step).is_none() {
+            return self.record_about(
+                intent,
+                Event::Inconclusive,
+                details.with("outcome", outcome),
+            );
+        }
+        let known = intent.surprise();
+        self.apply(intent, step, details)?;
+        match intent.surprise().filter(|surprise| Some(surprise) != known.as_ref()) {
+            Some(surprise) => self.log_alert(intent, sentence(&surprise)),
+            None => Ok(()),
         }
     }
 

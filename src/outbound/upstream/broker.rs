@@ -190,10 +190,14 @@ impl Broker {
         write: Option<(&Write, u32)>,
     ) -> Observed {
         match self.send_once(request, spec, write).await {
-            Observed::Answered { status: 401, .. }
+            first @ Observed::Answered { status: 401, .. }
                 if self.shared.api.reauthorize().await.is_ok() =>
             {
-                self.send_once(request, spec, write).await
+                match self.send_once(request, spec, write).await {
+                    // The first request did leave, so its answer is the outcome.
+                    Observed::NeverSent(_) => first,
+                    second => second,
+                }
             }
             observed => observed,
         }
@@ -217,9 +221,10 @@ impl Broker {
             if let Some((write, number)) = write {
                 self.check(write).await?;
                 // One tool can write twice: `create_invoice` also sends the invoice.
-                let key = write.permit.intent().to_string()
-                    + &if number > 1 { format!("-{number}") } else { String::new() };
-                builder = builder.header("PayPal-Request-Id", key);
+                let suffix = if number > 1 { format!("-{number}") } else { String::new() };
+                if let Some(key) = write.permit.provider_key() {
+                    builder = builder.header("PayPal-Request-Id", format!("{key}{suffix}"));
+                }
             }
             anyhow::Ok(builder)
         };

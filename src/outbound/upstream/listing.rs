@@ -25,6 +25,7 @@ impl Connection {
                     Delivery::Errored { .. } if request.params["cursor"] == "" => return Ok(tools),
                     Delivery::Errored { message: why, .. }
                     | Delivery::NeverSent(why)
+                    | Delivery::HttpError { cause: why, .. }
                     | Delivery::Lost(why) => {
                         bail!("{}", visible(&clipped(&why, 200)))
                     }

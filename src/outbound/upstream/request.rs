@@ -112,16 +112,17 @@ impl InFlight {
                 message: error.message.into_owned(),
                 data: error.data,
             },
-            Err(ServiceError::TransportSend(error)) if status_of(&error) == Some(429) => {
-                Delivery::NeverSent(transport_cause(&error))
-            }
             Err(ServiceError::TransportSend(error)) => {
-                guard.connection.spent.cancel();
-                guard.connection.end_child().await;
-                if never_connected(&error) || status_of(&error) == Some(401) {
-                    Delivery::NeverSent(transport_cause(&error))
-                } else {
-                    Delivery::Lost(transport_cause(&error))
+                let (status, cause) = (status_of(&error), transport_cause(&error));
+                // A rate limit leaves the session as good as it was.
+                if status != Some(429) {
+                    guard.connection.spent.cancel();
+                    guard.connection.end_child().await;
+                }
+                match status {
+                    Some(status) => Delivery::HttpError { status, cause },
+                    None if never_connected(&error) => Delivery::NeverSent(cause),
+                    None => Delivery::Lost(cause),
                 }
             }
             // A child that has closed its output can still pay, until it is dead.

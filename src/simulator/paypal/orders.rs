@@ -45,6 +45,8 @@ pub fn route(records: &Records, request: &Request, path: &[&str]) -> Handled {
     }
 }
 
+/// Captures each unit. The first capture gets `id`. A unit whose `custom_id` is `DECLINED` or
+/// `PENDING` gets that status.
 pub fn capture(
     records: &Records,
     order: &mut Value,
@@ -52,34 +54,38 @@ pub fn capture(
     status: &str,
     at: Timestamp,
 ) -> Result<(), Reply> {
-    let capture = json!({
-        "id": id,
-        "parent": order["id"],
-        "status": status,
-        "amount": wire::amount_json(wire::amount(&order["purchase_units"][0]["amount"])?),
-        "final_capture": true,
-        "create_time": wire::time(at),
-    });
+    let ids = std::iter::once(id.to_owned()).chain(std::iter::repeat_with(wire::new_id));
+    for (unit, id) in order["purchase_units"].as_array().into_iter().flatten().zip(ids) {
+        let staged = unit["custom_id"].as_str().filter(|it| ["DECLINED", "PENDING"].contains(it));
+        let capture = json!({
+            "id": id,
+            "parent": order["id"],
+            "status": staged.unwrap_or(status),
+            "amount": wire::amount_json(wire::amount(&unit["amount"])?),
+            "final_capture": true,
+            "create_time": wire::time(at),
+        });
+        wire::save(records, "captures", &capture)?;
+    }
     order["status"] = "COMPLETED".into();
-    wire::save(records, "orders", order)?;
-    wire::save(records, "captures", &capture)
+    wire::save(records, "orders", order)
 }
 
 fn with_payments(records: &Records, mut order: Value) -> Result<Value, Reply> {
-    let Some(capture) = records.children("captures", text(&order["id"]))?.pop() else {
-        return Ok(order);
-    };
+    let captures = records.children("captures", text(&order["id"]))?;
     // How soon PayPal lists a new refund is not documented, so a test can make it late.
     let lag = wire::setting(records, "listing_lag_seconds")?.unwrap_or(0);
     let listed_up_to = wire::time(Timestamp::now() - jiff::SignedDuration::from_secs(lag));
-    let refunds = records.children("refunds", text(&capture["id"]))?.into_iter();
-    let refunds: Vec<Value> =
-        refunds.filter(|it| *text(&it["create_time"]) <= *listed_up_to).map(public).collect();
-    let mut payments = json!({"captures": [public(refunds::with_status(records, capture)?)]});
-    if !refunds.is_empty() {
-        payments["refunds"] = refunds.into();
+    let units = order["purchase_units"].as_array_mut().into_iter().flatten();
+    for (unit, capture) in units.zip(captures) {
+        let refunds = records.children("refunds", text(&capture["id"]))?.into_iter();
+        let refunds: Vec<Value> =
+            refunds.filter(|it| *text(&it["create_time"]) <= *listed_up_to).map(public).collect();
+        unit["payments"] = json!({"captures": [public(refunds::with_status(records, capture)?)]});
+        if !refunds.is_empty() {
+            unit["payments"]["refunds"] = refunds.into();
+        }
     }
-    order["purchase_units"][0]["payments"] = payments;
     Ok(order)
 }
 

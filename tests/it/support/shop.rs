@@ -274,6 +274,11 @@ impl Shop {
         self.run(&["show", id, "--json"]).await.ok().json()
     }
 
+    /// The idempotency key that the provider was to get for an intent.
+    pub async fn provider_key(&self, id: &str) -> Value {
+        self.show(id).await["provider_key"]["text"].take()
+    }
+
     pub async fn until_status(&self, id: &str, status: &str) -> Value {
         until(&format!("{id} is {status}"), async || {
             Some(self.show(id).await).filter(|it| it["status"] == status)

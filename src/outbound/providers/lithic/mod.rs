@@ -92,14 +92,16 @@ impl Lithic {
         } else {
             ("SINGLE_USE", "FOREVER")
         };
+        // Lithic gives a key its first card again only for the same body, so nothing in that
+        // may come from the intent.
+        let key = permit.provider_key().unwrap_or_default();
         let body = json!({
             "type": kind, "spend_limit": cap.minor(), "spend_limit_duration": duration,
-            "state": "OPEN", "memo": permit.intent(), "account_token": self.account_token,
+            "state": "OPEN", "memo": key, "account_token": self.account_token,
         });
         let request = self.api.request(Method::POST, "/v1/cards").await;
-        let request = request.map(|it| {
-            it.header("idempotency-key", uuid(permit.intent())).json(&without_blanks(body))
-        });
+        let request =
+            request.map(|it| it.header("idempotency-key", uuid(key)).json(&without_blanks(body)));
         let card = send(permit, request).await?;
         let next = format!("call get_card with id \"{}\" for its number", permit.intent());
         Ok(built_in::answered(
@@ -273,6 +275,6 @@ async fn send(permit: &Permit, request: anyhow::Result<RequestBuilder>) -> Resul
 }
 
 /// Lithic takes only a UUID as an idempotency key.
-fn uuid(intent: &IntentId) -> String {
-    as_uuid(&blake3::hash(intent.as_str().as_bytes()).to_hex())
+fn uuid(key: &str) -> String {
+    as_uuid(&blake3::hash(key.as_bytes()).to_hex())
 }

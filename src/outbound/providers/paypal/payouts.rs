@@ -13,7 +13,7 @@ use super::{
     search::{PAYOUT, SEARCH_SCOPE},
 };
 use crate::domain::{
-    Call, Delivery, Lookup, Object, Outcome, Problem, Reading, Refund, quoted,
+    Call, Delivery, Lookup, Money, Object, Outcome, Problem, Reading, Refund, quoted,
     reconcile::Statement, sentence,
 };
 use crate::gate::Provider;
@@ -48,8 +48,10 @@ impl Provider for Payouts {
     }
 
     async fn follow(&self, _: Option<Lookup>, batch: &str) -> anyhow::Result<Reading> {
-        let (outcome, status) = self.payout_status(batch).await?;
-        Ok(Reading::new(outcome, Some(format!("PayPal reports it as {status}"))))
+        let batch = self.api.get_one(BATCHES, batch).await?;
+        let (outcome, status) = status_of(&batch)?;
+        let reading = Reading::new(outcome, Some(format!("PayPal reports it as {status}")));
+        Ok(Reading { amount: amount_of(&batch), ..reading })
     }
 
     async fn ping(&self) -> Result<(), Problem> {
@@ -114,7 +116,7 @@ impl BuiltInTools for Payouts {
         if permit.request().call.tool != "send_payment" {
             return built_in::answered(&self.payee_names());
         }
-        let body = batch(permit.intent().as_str(), &permit.request().call);
+        let body = batch(&permit);
         let send = async || {
             let request = self.api.request(Method::POST, BATCHES).await;
             built_in::send(&permit, request.map(|it| it.json(&body))).await
@@ -122,7 +124,11 @@ impl BuiltInTools for Payouts {
         let mut sent = send().await;
         // A token can be ended early. The batch's id keeps the second request from paying twice.
         if matches!(sent, Ok((401, _))) && self.api.fetch_token().await.is_ok() {
-            sent = send().await;
+            sent = match send().await {
+                // The first request did leave, so its answer is the outcome.
+                Err(Delivery::NeverSent(_)) => sent,
+                second => second,
+            };
         }
         let (status, reply) = match sent {
             Ok(reply) => reply,
@@ -140,9 +146,15 @@ impl BuiltInTools for Payouts {
             },
             _ => return built_in::failure(status, &reply),
         };
+        let record = self.api.get_one(BATCHES, batch).await.unwrap_or_default();
         let (outcome, status) =
-            self.payout_status(batch).await.unwrap_or((Outcome::Pending, "PENDING".to_owned()));
-        built_in::answered(&json!({"batch_id": batch, "status": status, "outcome": outcome}))
+            status_of(&record).unwrap_or((Outcome::Pending, "PENDING".to_owned()));
+        // A batch that was there already may have another amount than this call.
+        let amount = record["items"][0]["payout_item"]["amount"]["value"].as_str();
+        built_in::answered(&json!({
+            "batch_id": batch, "status": status, "outcome": outcome,
+            "amount": amount, "currency": amount_of(&record).map(Money::currency),
+        }))
     }
 }
 
@@ -151,10 +163,10 @@ impl Payouts {
         let policy = self.queries.policy();
         json!({"payees": Vec::from_iter(policy.payees.iter().map(|payee| &payee.name))})
     }
+}
 
-    async fn payout_status(&self, batch: &str) -> anyhow::Result<(Outcome, String)> {
-        status_of(&self.api.get_one(BATCHES, batch).await?)
-    }
+fn amount_of(batch: &Value) -> Option<Money> {
+    money(&batch["items"][0]["payout_item"]["amount"]).ok()
 }
 
 /// Goes by the item's status, since a batch can succeed while its item is unpaid.
@@ -172,7 +184,8 @@ fn status_of(batch: &Value) -> anyhow::Result<(Outcome, String)> {
     Ok((outcome, status.unwrap_or(whole).to_owned()))
 }
 
-fn batch(intent: &str, call: &Call) -> Value {
+fn batch(permit: &Permit) -> Value {
+    let (intent, call) = (permit.intent(), &permit.request().call);
     let recipient = call.resolved.get("recipient").and_then(Value::as_str).unwrap_or_default();
     let wallet = call.resolved.get("wallet");
     let is_number = recipient.chars().all(|c| c.is_ascii_digit() || "+-() ".contains(c));
@@ -191,7 +204,7 @@ fn batch(intent: &str, call: &Call) -> Value {
         // Venmo demands a note. None of the agent's words go to the recipient.
         "note": format!("Payment {intent}"),
     });
-    json!({"sender_batch_header": {"sender_batch_id": intent}, "items": [item]})
+    json!({"sender_batch_header": {"sender_batch_id": permit.provider_key()}, "items": [item]})
 }
 
 /// Finds the first batch's id in a duplicate error. The link is not followed, as its host differs.
