@@ -16,10 +16,12 @@ static SYMBOLS: LazyLock<regex::Regex> = LazyLock::new(|| {
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
     let code = code::Code::from_random([0, 1, 10, 11, 32, 33, 31, 255, 2, 3, 4, 5]);
+    let question = code::Question::Resume(None);
+    let sent = code::SentCode::new(&code, &question, "salt".into(), "slack", String::new());
     // The second is one that the fuzzer can reach: the right code, with its text in the middle.
     for text in [text, &format!("01AB-01{text}ZZ-2345")] {
         let typed = code::Code::from_typed(text);
-        let matches = typed.matches("salt", "decision", &code.digest("salt", "decision"));
+        let matches = sent.is(&typed, &question);
         assert_eq!(matches, typed.reveal() == code.reveal());
         assert!(!matches || SYMBOLS.is_match(text));
     }

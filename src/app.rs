@@ -62,7 +62,7 @@ pub fn main() -> ExitCode {
         }
     }
     let is_configuration = error.is::<ConfigError>()
-        || error.downcast_ref().is_some_and(LedgerError::is_about_the_key);
+        || error.downcast_ref().is_some_and(LedgerError::is_about_the_configuration);
     ExitCode::from(if is_configuration { 2 } else { 1 })
 }
 
@@ -134,7 +134,10 @@ async fn serve(options: Serve, context: &Context) -> anyhow::Result<()> {
             );
             return Err(config.source.error_at(&["http", "oauth"], &problem).into());
         }
-        let console = console_on(&listener, ledger, config, gate.monitor.clone())?.open().await?;
+        let console =
+            console_on(&listener, ledger, config, gate.refresher.clone(), gate.monitor.clone())?
+                .open()
+                .await?;
         let hosts = Hosts::new(address, table);
         // Agents' open requests leave an eighth of the connections for the console and the probes.
         let mcp = mcp::http::Front::new(
@@ -170,11 +173,13 @@ async fn run_gateway(
     let mut signals = Signals::listen()?;
     let config = context.load()?;
     let (key, checkpoint_signer) = (config.gateway_audit_key()?, config.checkpoint_signer()?);
+    context.demand_kept_head(&config)?;
     let ledger = context.open_ledger(&config, key)?;
     context.keep_serving(&config, &ledger)?;
     let (plans, channels) =
         (Plan::all(&config, &context.toolchain, &ledger)?, channels::configured(&config)?);
 
+    let refresher = Plan::refresher(&plans, &ledger);
     let children = Children::default();
     let upstreams = plans.into_iter().map(|plan| plan.start(&children)).collect();
     let profiles: BTreeMap<_, _> =
@@ -188,7 +193,17 @@ async fn run_gateway(
     let has_one_agent = agent.is_some();
     let gate = Gate::open(
         ledger.clone(),
-        Setup { upstreams, channels, changes, lease, checkpoint_signer, started, agent, spool },
+        Setup {
+            upstreams,
+            channels,
+            refresher,
+            changes,
+            lease,
+            checkpoint_signer,
+            started,
+            agent,
+            spool,
+        },
     )
     .await?;
     gate.start_workers(config.audit.checkpoint_every);

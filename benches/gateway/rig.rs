@@ -53,7 +53,7 @@ impl Rig {
         fs::write(folder.path().join("profile.toml"), PROFILE).unwrap();
         fs::write(
             folder.path().join("gateway.toml"),
-            format!("[upstreams.echo]\ncommand = {command}{POLICY}"),
+            format!("[upstreams.echo]\nenvironment = \"sandbox\"\ncommand = {command}{POLICY}"),
         )
         .unwrap();
         Self { folder, env: Vec::new() }

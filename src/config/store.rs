@@ -5,8 +5,8 @@ use std::sync::Arc;
 use secrecy::ExposeSecret;
 use serde::Deserialize;
 
-use super::{Config, ConfigError, Setting};
-use crate::domain::{Period, Problem};
+use super::{Config, ConfigError, Setting, UpstreamConfig};
+use crate::domain::{Environment, Period, Problem, account::SIMULATOR_FILES};
 use crate::ledger::{Location, Server};
 
 const URL: [&str; 2] = ["store", "url"];
@@ -54,6 +54,27 @@ impl Config {
                 "write \"countersign.db\", or \"postgres://USER@HOST/DATABASE\"",
             ))),
         }
+    }
+
+    pub fn live_upstream(&self) -> Option<&UpstreamConfig> {
+        self.upstreams.iter().find(|upstream| upstream.environment() == Environment::Live)
+    }
+
+    /// It has no upstreams when only its ledger's tables were loaded, and may then be live.
+    pub fn must_have_a_ledger(&self) -> bool {
+        self.live_upstream().is_some() || self.upstreams.is_empty()
+    }
+
+    /// Whether every upstream is a built-in simulator that has no books yet.
+    pub fn has_never_paid(&self) -> bool {
+        let is_built_in = |upstream: &UpstreamConfig| {
+            upstream.environment() == Environment::Simulator
+                && upstream.profile.provider.is_some()
+                && upstream.table.api_url.is_none()
+        };
+        !self.upstreams.is_empty()
+            && self.upstreams.iter().all(is_built_in)
+            && SIMULATOR_FILES.iter().all(|name| !self.folder.join(name).exists())
     }
 
     pub(super) fn validate_store(&self) -> Result<(), ConfigError> {

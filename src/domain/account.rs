@@ -4,6 +4,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::domain::parse::keywords;
 
+/// Where the built-in simulators of PayPal and of Lithic keep their books, beside `gateway.toml`.
+pub const SIMULATOR_FILES: [&str; 2] = ["paypal-simulator.db", "lithic-simulator.db"];
+
 keywords! {
     pub enum Environment {
         Simulator = "simulator",

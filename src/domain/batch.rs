@@ -1,10 +1,10 @@
 //! A set of held calls that one code approves.
 
-use serde::{Deserialize, Serialize};
+use std::collections::BTreeSet;
 
 use crate::domain::{
     digest::sha256,
-    intent::{Intent, Status},
+    intent::Intent,
     intent_id::IntentId,
     money::{Money, sums},
 };
@@ -12,22 +12,10 @@ use crate::domain::{
 /// As many as one chat message can list in full.
 pub const MAX_MEMBERS: usize = 100;
 
-/// Each member, with the round of asking in which it was shown, if it was waiting then.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Batch(pub Vec<(IntentId, Option<u32>)>);
-
-impl Batch {
-    /// Names exactly these intents, in whatever order they come.
-    pub fn key(ids: &[IntentId]) -> String {
-        let ids = std::collections::BTreeSet::from_iter(ids.iter().map(IntentId::as_str));
-        sha256(Vec::from_iter(ids).join(" ").as_bytes())[7..39].to_owned()
-    }
-
-    /// Whether the intent still is what people were shown.
-    pub fn shows(&self, intent: &Intent) -> bool {
-        intent.status() == Status::AwaitingApproval
-            && self.0.contains(&(intent.id.clone(), Some(intent.round)))
-    }
+/// Names the set of exactly these intents, in whatever order they come.
+pub fn set_key(ids: &[IntentId]) -> String {
+    let ids = BTreeSet::from_iter(ids.iter().map(IntentId::as_str));
+    sha256(Vec::from_iter(ids).join(" ").as_bytes())[7..39].to_owned()
 }
 
 /// The count, the total and the largest, as in `3 calls, 45.00 USD in all, the largest 20.00 USD`.

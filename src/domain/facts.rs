@@ -160,11 +160,25 @@ impl Facts {
         Some(captured.checked_sub(refunded).unwrap_or(Money::zero(captured.currency())))
     }
 
+    /// As much as is known to have gone back.
+    pub fn gone_back(&self) -> Option<Money> {
+        self.refunded.or(self.refunded_at_least)
+    }
+
+    /// Whether a person should hear more about this payment than who made it.
+    pub fn is_eventful(&self) -> bool {
+        self.gone_back().is_some_and(|amount| amount.minor() > 0) || self.is_disputed()
+    }
+
+    pub fn is_disputed(&self) -> bool {
+        self.disputed == Some(true)
+    }
+
     /// No refund can take more than this, whatever is not known.
     pub fn most_left(&self) -> Option<Money> {
         let captured = self.captured?;
         let none = Money::zero(captured.currency());
-        let refunded = self.refunded.or(self.refunded_at_least).unwrap_or(none);
+        let refunded = self.gone_back().unwrap_or(none);
         Some(captured.checked_sub(refunded).unwrap_or(none))
     }
 

@@ -65,6 +65,10 @@ kinds! {
     FailedLookAlike = ("paid_twin", "failed-twin:"),
     /// Another intent under the same idempotency key has paid, or may have.
     KeyPaid = ("paid_twin", "key:"),
+    /// Money has gone back on the same target, about which there are no facts.
+    PaidOnTarget = ("paid_twin", "paid:"),
+    /// A fact has got worse since people were last asked.
+    Changed = ("facts", "changed:"),
     /// A yes does not hold in the process that would send the call.
     Grant = ("grant", "grant"),
 }
@@ -125,6 +129,9 @@ pub struct Finding {
     /// What the agent is told instead, where `message` is about another agent's intent.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub for_agent: Option<String>,
+    /// People were asked before without being shown this, so it is now shown first.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_new: bool,
 }
 
 impl Finding {
@@ -136,6 +143,7 @@ impl Finding {
             message: message.into(),
             compared: BTreeMap::new(),
             for_agent: None,
+            is_new: false,
         }
     }
 
@@ -150,6 +158,12 @@ impl Finding {
 
     pub fn kind(&self) -> Kind {
         self.concern.kind
+    }
+
+    /// Whether many calls are held for this every day, so that one line can say it for all of them.
+    pub fn is_routine(&self) -> bool {
+        use Kind::*;
+        !self.is_new && matches!(self.kind(), Rule | Budget | Unmatched | TwoPeople | Breaker)
     }
 
     pub fn comparing(mut self, name: &str, value: impl ToString) -> Self {

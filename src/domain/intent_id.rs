@@ -4,7 +4,10 @@ use std::{fmt, str::FromStr};
 
 use jiff::Timestamp;
 
-use crate::domain::{code::ALPHABET, parse::serde_as_text, problem::Problem, text::quoted};
+use crate::domain::{parse::serde_as_text, problem::Problem, text::quoted};
+
+/// Crockford's base 32, which has no letters that are mistaken for digits.
+pub const ALPHABET: &[u8; 32] = b"0123456789ABCDEFGHJKMNPQRSTVWXYZ";
 
 /// `cs_`, six symbols of the time and 50 random bits.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

@@ -1,6 +1,7 @@
 //! The pure core. It does no I/O, has no async code, and takes the time as an argument.
 
 pub mod account;
+pub mod approval;
 pub mod audit;
 pub mod batch;
 pub mod books;
@@ -8,6 +9,7 @@ pub mod calendar;
 pub mod call;
 pub mod code;
 pub mod digest;
+pub mod effect;
 pub mod facts;
 pub mod finding;
 pub mod flood;
@@ -27,6 +29,7 @@ pub mod problem;
 pub mod profile;
 pub mod reconcile;
 mod retention;
+pub mod set_card;
 pub mod share;
 pub mod summary;
 pub mod terms;
@@ -38,23 +41,25 @@ pub mod webhook_signature;
 // The other layers import from here, as they do from the gate and the ledger.
 pub use self::{
     account::{Account, CREDENTIALS, Environment, Merchants},
+    approval::{Approve, Approved, Assent, Codes, Grant, Objection, Ruling},
     audit::{
         AuditKey, BUNDLE_FORMAT, Break, BundleVerifier, Checkpoint, CheckpointSigner, Draft, Entry,
-        Event, Head, Header, Keys, Place, Proven, PublicKey, Signer, Subject, Tree, Trust,
+        Event, Head, Header, Keys, Place, Proven, PublicKey, Signer, Subject, Trail, Tree, Trust,
         Verified, Verifier,
     },
-    batch::Batch,
+    batch::set_key,
     books::Books,
     calendar::{Span, Zone},
     call::{Access, Call, Request},
-    code::{Code, MAX_TRIES},
+    code::{Code, MAX_TRIES, Question, SentCode},
     digest::sha256,
+    effect::{Effect, Effects},
     facts::{Facts, Lookup, Refund},
     finding::{Decision, Finding, Verdict, decisive},
     health::{Part, PartKind, State},
     intent::{
-        Claim, Evidence, FOREVER, Intent, ProviderKey, Remark, Repeat, Report, Settlement, Status,
-        Step, complete_facts,
+        Claim, Evidence, FOREVER, Intent, ProviderKey, Remark, Repeat, Report, Settlement, Shown,
+        Status, Step, complete_facts,
     },
     intent_id::IntentId,
     json::Object,
@@ -70,7 +75,8 @@ pub use self::{
     },
     problem::Problem,
     profile::{Profile, Reading, ToolTraits},
-    text::{as_uuid, clipped, pretty_json, quoted, sentence, visible},
+    set_card::SetCard,
+    text::{as_uuid, clipped, inert, pretty_json, quoted, sentence, visible},
     vendor::Descriptors,
     virtual_card::{Authorization, Charge, Response, Terms, Totals, VirtualCard},
     webhook_signature::SigningKey,

@@ -2,7 +2,13 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::domain::{code::Code, health::Part, intent::Intent};
+use crate::domain::{
+    code::{Code, Question},
+    health::Part,
+    intent::Intent,
+    intent_id::IntentId,
+    set_card::SetCard,
+};
 
 /// The outbox of the shop's own systems. It is not a channel, so it never gets a code.
 pub const EVENTS: &str = "events";
@@ -12,8 +18,6 @@ pub const EVENTS: &str = "events";
 pub enum Notice {
     /// An intent waits for approval. It comes with a code.
     Approval,
-    /// The facts about an intent that waits have changed. Its message is rewritten, with another code.
-    Refresh,
     /// A set of intents waits for approval, and comes with its code. Or it has been decided.
     Batch { key: String },
     /// The calls of a burst have changed. They share one message, which has no code.
@@ -43,6 +47,27 @@ pub enum Notice {
 }
 
 impl Notice {
+    /// The decision whose code this notice carries, if it carries one.
+    pub fn question(&self, about: Option<&IntentId>) -> Option<Question> {
+        match self {
+            Self::Approval => about.cloned().map(Question::Approve),
+            Self::Batch { key } => Some(Question::ApproveSet(key.clone())),
+            Self::Resolution | Self::Unknown => about.cloned().map(Question::Resolve),
+            Self::Resumption { agent } => Some(Question::Resume(agent.clone())),
+            _ => None,
+        }
+    }
+
+    /// The notice that asks a question afresh.
+    pub fn asking(question: &Question) -> Self {
+        match question {
+            Question::Approve(_) => Self::Approval,
+            Question::ApproveSet(key) => Self::Batch { key: key.clone() },
+            Question::Resolve(_) => Self::Resolution,
+            Question::Resume(agent) => Self::Resumption { agent: agent.clone() },
+        }
+    }
+
     pub fn fault_in(part: &Part) -> Self {
         Self::Alert { text: part.to_string() }
     }
@@ -75,6 +100,10 @@ pub struct OutgoingNotice {
     pub notice: Notice,
     pub intent: Option<Intent>,
     pub code: Option<Code>,
+    /// What the buttons beside the code carry. See `SentCode::card`.
+    pub card: String,
+    /// What the message of an open set must display.
+    pub set: Option<SetCard>,
     /// This channel's messages for the intent, oldest first.
     pub messages: Vec<String>,
     /// The intents of a set or a burst.
@@ -102,6 +131,8 @@ impl OutgoingNotice {
             notice,
             intent: None,
             code: None,
+            card: String::new(),
+            set: None,
             messages: Vec::new(),
             members: Vec::new(),
             mentions: Vec::new(),

@@ -62,7 +62,4 @@ pub struct Approval {
     pub code_from: Option<String>,
     /// The digest of the approving process's policy.
     pub policy: String,
-    /// The keys of that policy's rules, which hold at the re-check even with `recheck = false`.
-    #[serde(default)]
-    pub rules: Vec<String>,
 }

@@ -52,11 +52,26 @@ impl Intent {
         matches!(self.status(), Status::Confirmed | Status::Pending)
     }
 
-    /// One sentence on what has stopped it. What is out of the ordinary comes first.
+    /// One sentence on what has stopped it.
     pub fn why(&self) -> String {
+        let reasons = self.reasons().into_iter().map(|finding| visible(&finding.message));
+        sentence(&Vec::from_iter(reasons).join("; "))
+    }
+
+    /// What has stopped it. What has changed comes first, and then what is out of the ordinary.
+    pub fn reasons(&self) -> Vec<&Finding> {
         let mut findings: Vec<&Finding> = decisive(&self.findings).collect();
-        findings.sort_by_key(|it| matches!(it.kind(), Kind::Rule | Kind::Unmatched));
-        sentence(&Vec::from_iter(findings.iter().map(|it| visible(&it.message))).join("; "))
+        findings.sort_by_key(|finding| {
+            let is_rule = matches!(finding.kind(), Kind::Rule | Kind::Unmatched);
+            (!finding.is_new, finding.kind() != Kind::Changed, is_rule)
+        });
+        findings
+    }
+
+    /// What is worse than when people were last asked, a sentence each.
+    pub fn changes(&self) -> Vec<String> {
+        let changes = self.reasons().into_iter().filter(|finding| finding.is_new);
+        changes.map(|finding| sentence(&visible(&finding.message))).collect()
     }
 
     pub fn sale(&self) -> Sale {

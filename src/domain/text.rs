@@ -26,6 +26,19 @@ pub fn visible(text: &str) -> String {
     HIDDEN.replace_all(text, escape).into_owned()
 }
 
+/// Spells out, as JSON would, the characters that could close a code block, mention someone or be
+/// read as an entity.
+pub fn inert(text: &str) -> String {
+    let escapes = [
+        ("`", "\\u0060"),
+        ("<", "\\u003c"),
+        ("&lt;", "\\u0026lt;"),
+        ("&gt;", "\\u0026gt;"),
+        ("&amp;", "\\u0026amp;"),
+    ];
+    escapes.iter().fold(text.to_owned(), |text, (from, to)| text.replace(from, to))
+}
+
 /// At most `limit` characters, with a mark where more were left out.
 pub fn clipped(text: &str, limit: usize) -> String {
     match text.char_indices().nth(limit) {

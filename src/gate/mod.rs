@@ -12,6 +12,7 @@ mod monitor;
 mod outcomes;
 mod ports;
 mod reconciliation;
+mod refresher;
 mod schema;
 mod slots;
 mod workers;
@@ -48,6 +49,7 @@ pub use self::{
         UpstreamSettings, without_child_output,
     },
     reconciliation::{Reconciled, reconcile},
+    refresher::{REFRESH_WAIT, Refresher},
     slots::{Slot, Slots},
     workers::outbox::deliver_due,
 };
@@ -72,6 +74,7 @@ const LAST_DELIVERY: Duration = Duration::from_secs(5);
 pub struct Setup {
     pub upstreams: Vec<Arc<dyn Upstream>>,
     pub channels: Vec<Arc<dyn Channel>>,
+    pub refresher: Refresher,
     pub changes: watch::Sender<()>,
     pub lease: Period,
     pub checkpoint_signer: Option<CheckpointSigner>,
@@ -93,6 +96,7 @@ pub struct Gate {
     pub policy_checked: watch::Sender<Option<Timestamp>>,
     pub metrics: Metrics,
     pub monitor: Monitor,
+    pub refresher: Refresher,
     held_channels: watch::Sender<BTreeSet<&'static str>>,
     /// Ticks when a background job may have something to do.
     work_due: watch::Sender<()>,
@@ -116,8 +120,17 @@ pub struct Gate {
 impl Gate {
     /// The caller goes on to `start_workers`, unless it means to run their steps itself.
     pub async fn open(ledger: Ledger, setup: Setup) -> ledger::Result<Arc<Self>> {
-        let Setup { upstreams, channels, changes, lease, checkpoint_signer, started, agent, spool } =
-            setup;
+        let Setup {
+            upstreams,
+            channels,
+            refresher,
+            changes,
+            lease,
+            checkpoint_signer,
+            started,
+            agent,
+            spool,
+        } = setup;
         let accounts: Vec<_> = upstreams
             .iter()
             .map(|it| (it.settings().name.clone(), it.settings().account.clone()))
@@ -133,6 +146,7 @@ impl Gate {
             policy_checked: watch::Sender::default(),
             metrics: Metrics::default(),
             monitor: Monitor::default(),
+            refresher,
             held_channels: watch::Sender::default(),
             work_due: watch::Sender::default(),
             channels,

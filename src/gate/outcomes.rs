@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use crate::domain::{Intent, IntentId, Status, batch};
-use crate::ledger::{self, BatchRuling, Queries};
+use crate::domain::{Approved, Intent, IntentId, Status, batch};
+use crate::ledger::{self, Queries};
 use tokio::time::Instant;
 
 /// It goes on for as long as calls keep ending, but no longer than a chat service waits for a reply.
@@ -38,9 +38,10 @@ pub async fn until_run(queries: &Queries, ids: &[IntentId]) -> ledger::Result<Ve
 /// Says which of a set ran and which did not, a line each, and whether all of them did.
 pub async fn batch_report(
     queries: &Queries,
-    ruling: &BatchRuling,
+    ruling: &Approved,
 ) -> ledger::Result<(Vec<String>, bool)> {
-    let intents = until_run(queries, &ruling.approved).await?;
+    let ids = Vec::from_iter(ruling.intents.iter().map(|intent| intent.id.clone()));
+    let intents = until_run(queries, &ids).await?;
     let mut lines = batch::results(&intents);
     lines.extend(ruling.left_out.iter().map(|(id, why)| format!("{id} was left out: {why}.")));
     let is_whole = lines.len() == 1;

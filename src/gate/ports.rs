@@ -7,7 +7,7 @@ use futures_util::future::BoxFuture;
 use jiff::Timestamp;
 use serde_json::Value;
 
-use super::{Catalog, Exchange, Monitor, Relayed};
+use super::{Catalog, Exchange, Monitor, Refresher, Relayed};
 use crate::domain::{
     Account, Call, Delivery, Facts, Lookup, Object, Outcome, OutgoingNotice, Period, Problem,
     Profile, Reading, Receipt, reconcile::Statement,
@@ -183,7 +183,7 @@ pub trait Channel: Send + Sync {
     async fn deliver(&self, outgoing: &OutgoingNotice) -> Result<Receipt, Undeliverable>;
 
     /// Takes people's decisions to the ledger, and reports on its socket, until the future is dropped.
-    async fn receive_decisions(&self, _: Queries, _: Decisions, _: Monitor) {}
+    async fn receive_decisions(&self, _: Queries, _: Decisions, _: Refresher, _: Monitor) {}
 
     /// Proves that it works, as far as that can be done without a person.
     async fn check(&self) -> anyhow::Result<()> {

@@ -18,11 +18,11 @@ pub use self::{
         copy::{MoveOptions, back_up, move_ledger},
         grants::{ACCESS_LIFE, Binding, TOKEN_PREFIX, Tokens},
         pins::Drift,
+        restores::WAY_ON,
     },
-    db::{LedgerError, Location, Result, Server, WriterThread, open_shared},
+    db::{KeptHead, LedgerError, Location, Opening, Result, Server, WriterThread, open_shared},
     payments::{
-        approve::{Approve, Deny, Objection, Ruling},
-        batches::BatchRuling,
+        approve::Deny,
         halts::no_such_agent,
         leases::Lease,
         outbox::Undelivered,
@@ -36,7 +36,8 @@ pub use self::{
         search::{Filter, Page},
     },
 };
-use crate::domain::{AuditKey, Policy};
+use crate::domain::Policy;
+pub use crate::domain::{Objection, Ruling};
 
 /// The whole ledger, for the gate and the command line. The edges get only the handles in it.
 #[derive(Clone)]
@@ -75,11 +76,11 @@ pub struct Alerts {
 impl Ledger {
     pub fn open(
         location: Location,
-        key: Option<AuditKey>,
+        mut opening: Opening,
         policy: Arc<Policy>,
     ) -> Result<(Self, WriterThread)> {
-        let (db, writer) = Db::new(key, policy);
-        writer.spawn(location).map(|thread| (Self::new(db), thread))
+        let (db, writer) = Db::new(opening.key.take(), policy);
+        writer.spawn(location, opening).map(|thread| (Self::new(db), thread))
     }
 
     pub fn new(db: Db) -> Self {

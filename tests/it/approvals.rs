@@ -112,12 +112,11 @@ async fn the_second_twin_pays_only_if_its_approver_was_shown_the_first() {
     // The other way round, the older twin's approver had been shown nothing.
     let (older, newer) = (twin(DESK, "c").await, twin(DESK, "d").await);
     pay(&newer).await;
-    shop.approve(&older).await.ok();
+    shop.approve(&older).await.exits(1).says("out of date");
     assert_has(
         shop.inbox.nth("approval_requested", &older, 1).await["findings"].to_string(),
         &newer,
     );
-    shop.approve(&older).await.exits(1).says("wrong");
     assert_eq!(shop.paypal.writes().await.len(), 3);
     shop.approve_with_nth_code(&older, 1).await.ok();
     agent.until_status(&older, "confirmed").await;

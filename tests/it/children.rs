@@ -17,6 +17,7 @@ async fn secrets_and_codes_reach_no_child_message_log_or_file() {
     shop.configure(BANDS);
     shop.env.push(("PAYPAL_CLIENT_SECRET", secret.into()));
     shop.run(&["serve"]).await.exits(2).says("a live upstream needs an audit key");
+    shop.run(&["init", "--ledger"]).await.ok();
     shop.env.extend([("COUNTERSIGN_AUDIT_KEY", key.into()), ("UNRELATED", "x".into())]);
 
     let agent = shop.agent().await;

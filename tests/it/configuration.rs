@@ -80,7 +80,7 @@ async fn encodings_and_spellings_make_no_difference() {
 async fn a_misspelt_rule_on_another_server_is_caught_once_it_has_listed_its_tools() {
     let shop = Shop::with("").await;
     let upstream = format!(
-        "[upstreams.other]\ncommand = {}\nreads = [\"echo\"]\n",
+        "[upstreams.other]\ncommand = {}\nenvironment = \"sandbox\"\n",
         json!(["node", script("bank.js")])
     );
     shop.write(
@@ -123,7 +123,7 @@ async fn without_a_provider_to_price_it_a_refund_must_state_its_amount() {
         format!("[[tools]]\nname = \"transfer\"\naccess = \"write\"\n{amount}"),
     );
     let upstream = format!(
-        "[upstreams.bank]\nprofile = \"bank.toml\"\ncommand = {}",
+        "[upstreams.bank]\nprofile = \"bank.toml\"\nenvironment = \"sandbox\"\ncommand = {}",
         json!(["node", script("bank.js")])
     );
     shop.write(

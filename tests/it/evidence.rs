@@ -30,8 +30,8 @@ async fn trade(shop: &Shop, value: &str) -> String {
     agent.refund(DESK, value).await.is("confirmed");
     assert_eq!(shop.paypal.refunds().await.last().unwrap(), value);
     agent.disconnect().await;
-    let last = shop.inbox.all().pop().unwrap().json;
-    assert_eq!(last["event"], "checkpoint");
+    let mut notices = shop.inbox.all().into_iter().map(|received| received.json);
+    let last = notices.rfind(|notice| notice["event"] == "checkpoint").unwrap();
     last["text"].as_str().unwrap().to_owned()
 }
 

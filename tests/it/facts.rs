@@ -44,7 +44,7 @@ async fn a_refund_with_no_amount_is_priced_and_asked_again_if_the_price_moves() 
     shop.approve(&all.id).await.ok();
     let again = shop.inbox.nth("approval_requested", &all.id, 1).await;
     assert_eq!(again["amount"], "45.00 USD");
-    assert_has(again["findings"].to_string(), "was 60.00 USD when it was approved");
+    assert_has(again["findings"].to_string(), "its amount was 60.00 USD");
     assert_eq!(shop.paypal.refunds().await, ["15.00"]);
 
     shop.approve_with_nth_code(&all.id, 1).await.ok();

@@ -82,7 +82,7 @@ async fn declaring_a_failure_takes_a_code_and_a_late_success_overrides_it() {
     // The retry's approver was told that the first had failed, so their yes is not enough.
     shop.configure(&TIGHT.replace("100.00", "900.00"));
     let _worker = shop.worker();
-    shop.approve(&retry.id).await.ok();
+    shop.approve(&retry.id).await.exits(1);
     assert_has(
         shop.inbox.nth("approval_requested", &retry.id, 1).await.to_string(),
         "already been carried out",

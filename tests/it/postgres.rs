@@ -11,7 +11,10 @@ use tokio::{
 use crate::{formats, operations::until_readiness, support::*};
 
 /// What both stores must do alike. These tests were chosen to reach each part of the ledger.
-const CONTRACT: [&str; 36] = [
+const CONTRACT: [&str; 39] = [
+    "tampering::",
+    "a_refund_by_hand_voids_a_yes",
+    "after_the_documented_restore",
     "oauth::a_code_works_once",
     "oauth::refresh_tokens",
     "customers::",
@@ -306,14 +309,25 @@ async fn a_ledger_of_format_1_moves_to_it_whole() {
 
 #[tokio::test]
 #[ignore = "needs PostgreSQL"]
-async fn a_ledger_of_format_1_that_lives_in_it_is_migrated_there() {
-    let (cluster, mut shop) = (Cluster::new().await, formats::shop_with_the_old_ledger().await);
+async fn a_released_ledger_that_lives_in_it_is_migrated_there() {
+    const FORMAT_1: &str = include_str!("../../src/ledger/db/format-1.sql");
+    const FORMAT_2: &str = include_str!("../../src/ledger/db/format-2.sql");
+    let cluster = Cluster::new().await;
+    let mut shop = formats::shop_with_the_old_ledger().await;
+    load_as_it_is(&mut shop, &cluster, FORMAT_1.to_owned()).await;
+    formats::assert_it_is_whole(&shop).await;
+    let mut shop = formats::shop_with_a_ledger_of_format_2().await;
+    load_as_it_is(&mut shop, &cluster, [FORMAT_1, FORMAT_2].concat()).await;
+    formats::assert_format_2_is_whole(&shop).await;
+}
+
+/// Copies the shop's SQLite file into the cluster under its own schema, which `script` makes.
+async fn load_as_it_is(shop: &mut Shop, cluster: &Cluster, mut script: String) {
     let old = rusqlite::Connection::open(shop.path("countersign.db")).unwrap();
     let column = |sql: &str| -> Vec<String> {
         let mut rows = old.prepare(sql).unwrap();
         rows.query_map([], |row| row.get(0)).unwrap().map(Result::unwrap).collect()
     };
-    let mut script = include_str!("../../src/ledger/db/format-1.sql").to_owned();
     for table in column("SELECT name FROM sqlite_master WHERE type = 'table'") {
         let cells =
             column(&format!("SELECT 'quote(' || name || ')' FROM pragma_table_info('{table}')"));
@@ -331,7 +345,6 @@ async fn a_ledger_of_format_1_that_lives_in_it_is_migrated_there() {
     // Replicas that are upgraded together all try it at once.
     let pending = async || shop.run(&["pending"]).await.ok();
     tokio::join!(pending(), pending(), pending());
-    formats::assert_it_is_whole(&shop).await;
 }
 
 #[tokio::test]

@@ -15,7 +15,7 @@ fn marked_configuration(shop: &Shop, web: &str) -> String {
     }
     shop.write("url.in", format!("{web}/mcp?key={MARK}-url"));
     shop.write("hook.in", format!("{inbox}/{MARK}-hook"));
-    format!(
+    rehearsing(&format!(
         r#"# {MARK}-comment
 [audit]
 key = {{ file = "audit.in" }}
@@ -55,7 +55,7 @@ api_url = "{web}/api"
 [approval]
 terminal = true
 {APPROVERS}{BANDS}"#
-    )
+    ))
 }
 
 #[tokio::test]

@@ -67,6 +67,12 @@ for (const entry of needed) {
   const isPruned = all.some((it) => it.event === "pruned" && it.through >= Math.max(entry.seq, end?.seq));
   assert(entry.attached || !entry.digests || isPruned, "attachments");
 }
+const WAITS = ["awaiting_approval", "approved", "postponed", "submitted", "unknown", "pending", ...ENDINGS];
+for (const entry of subject.filter((it) => it.event === "submitted" && it.earlier)) {
+  const past = all.filter((it) => it.intent === entry.intent && it.seq < entry.seq && WAITS.includes(it.event));
+  while (past.at(-1)?.event === "postponed" && past.at(-2)?.event === "submitted") past.length -= 2;
+  assert(past.at(-1)?.event === "approved" && past.at(-1).call === entry.call, "a held call's grant");
+}
 for (const entry of subject) {
   assert(all.some((it) => it.event === "policy" && named(it.text) === entry.policy), "the policy's text");
 }

@@ -3,39 +3,63 @@
 use std::sync::{Arc, Mutex};
 
 use jiff::{SignedDuration, Timestamp};
+use serde_json::Value;
 
-use super::{provider::Attempt, world::World};
-use crate::domain::{
-    Finding, Intent, IntentId, Notice, Outcome, Status, Trust, Verdict, Verifier, finding::Kind,
+use super::{
+    provider::{Attempt, Books, KEY_LIFE, Payment, Rail},
+    world::World,
 };
+use crate::domain::{IntentId, Money, Outcome, Status};
 
 const ALLOWED_CENTS: i64 = 2500;
-/// Each budget's limit, and whether it counts what a person approved.
-const BUDGETS: [(i64, bool); 2] = [(12_000, true), (6000, false)];
+const TWO_PEOPLE_CENTS: i64 = 4000;
+/// The shipped budgets on refunds: the limit, whether it counts what a person approved, and whether
+/// each customer has their own.
+const BUDGETS: [(i64, bool, bool); 3] =
+    [(200_000, true, false), (10_000, false, false), (5000, false, true)];
 /// The budgets' window and the look-alikes', less what two clocks can disagree by.
-const WINDOW: SignedDuration = SignedDuration::from_hours(22);
+pub const WINDOW: SignedDuration = SignedDuration::from_hours(22);
 /// An approver is shown at most so many look-alikes.
 const MAX_SHOWN: usize = 5;
 
 /// What a run of seeds must have met.
-pub const CASES: [&str; 10] = [
+pub const CASES: [&str; 17] = [
     "a lowered payment",
     "a member of a set",
     "a payment that had been postponed",
     "an approved payment",
     "a resend",
     "a change of credentials",
-    "a full budget",
+    "a click",
+    "a payment by two people",
+    "a payout",
+    "a card",
+    "a charge",
+    "a rollback",
+    "a payment after a refund by hand",
+    "a payment after a dispute",
     "a payment after a declared failure",
     "a second payment that a person chose",
     "an unknown that waits for a person",
 ];
 
-pub struct Grant {
+/// A person's yes, and what they had read.
+#[derive(Clone)]
+pub struct Yes {
     pub intent: IntentId,
-    pub look_alikes: Vec<String>,
-    pub credentials: String,
+    pub rail: Rail,
+    pub by: String,
+    /// How long the story was by then.
+    pub moment: usize,
     pub cents: i64,
+    pub credentials: String,
+    pub look_alikes: Vec<String>,
+    pub gone_back: i64,
+    pub saw_a_dispute: bool,
+    /// They were told to check the provider themselves.
+    pub saw_a_gap: bool,
+    /// The calls that they approved at once, and their amounts.
+    pub set: Vec<(IntentId, i64)>,
 }
 
 /// A person's word that a call failed.
@@ -49,7 +73,14 @@ pub struct Declaration {
 /// What people did, kept apart from the ledger's account of it.
 #[derive(Default)]
 pub struct Memory {
-    pub grants: Vec<Grant>,
+    pub yeses: Vec<Yes>,
+    /// The intents that were denied or lowered, and their arguments.
+    pub words: Vec<(IntentId, Value)>,
+    /// The intents whose fate a rollback has taken from the ledger.
+    pub forgotten: Vec<IntentId>,
+    pub restored_at: Option<Timestamp>,
+    /// The cards that have been charged.
+    pub charges: Vec<String>,
     /// The intents that were denied or cancelled.
     pub stopped: Vec<IntentId>,
     pub declared_failed: Vec<Declaration>,
@@ -60,11 +91,23 @@ pub struct Memory {
     judged_payments: usize,
 }
 
+impl Memory {
+    pub fn decisions(&self) -> usize {
+        self.yeses.len() + self.stopped.len() + self.declared_failed.len()
+    }
+
+    pub fn fail(&self, fault: String) {
+        self.faults.lock().unwrap().push(fault);
+    }
+}
+
 /// Money that has left, or is on its way, through a gateway.
 struct Paid {
     /// The first attempt under its claim, by which payments are ordered.
     order: usize,
     intent: IntentId,
+    rail: Rail,
+    target: String,
     ticket: String,
     key: Option<String>,
     has_input: bool,
@@ -79,6 +122,7 @@ macro_rules! ensure {
         }
     };
 }
+pub(super) use ensure;
 
 impl World<'_> {
     pub fn judge_step(&mut self) -> Result<(), String> {
@@ -91,6 +135,10 @@ impl World<'_> {
                 books.attempts.iter().position(|it| (&it.intent, &it.claim) == (intent, claim));
             self.cases.extend((first < Some(index)).then_some("a resend"));
             self.judge_attempt(&books.attempts[index], books.shows_merchant)?;
+            let is_resent = self.entries(intent).iter().any(|(_, event)| event == "resent");
+            if books.attempts[index].rail == Rail::Refunds && !is_resent {
+                self.judge_against_the_books(&books.attempts[index], &books)?;
+            }
         }
         let has_news = books.payments.len() > self.memory.judged_payments;
         (self.memory.judged_attempts, self.memory.judged_payments) =
@@ -115,54 +163,113 @@ impl World<'_> {
             !self.memory.stopped.contains(id),
             "{id} was started after it was denied or cancelled"
         );
-        let with_value = |value: &serde_json::Value| {
-            let mut arguments = attempt.arguments.clone();
-            arguments["amount"]["value"] = value.clone();
-            arguments
-        };
-        let ticket = self
-            .tickets
-            .iter()
-            .find(|it| it.arguments == with_value(&it.arguments["amount"]["value"]));
-        let is_lowered =
-            ticket.ok_or(format!("{id} is no agent's call"))?.arguments != attempt.arguments;
+        let (target, amount) = attempt.rail.read(&attempt.arguments);
+        let note = &attempt.arguments["note_to_payer"];
+        let ticket = self.tickets.iter().find(|ticket| ticket.arguments["note_to_payer"] == *note);
+        let (asked_target, asked) =
+            attempt.rail.read(&ticket.ok_or(format!("{id} is no agent's call"))?.arguments);
+        ensure!(target == asked_target && amount.is_within(asked), "{id} is not its agent's call");
         ensure!(self.entries(id).iter().any(|(_, it)| it == "submitted"), "{id} is not in the log");
-        let dollars: i64 = attempt.arguments["amount"]["value"]
-            .as_str()
-            .unwrap()
-            .trim_end_matches(".00")
-            .parse()
-            .unwrap();
-        let granted = self.grant(id).map(|it| it.cents);
-        ensure!(
-            granted.map_or(!is_lowered, |it| it == dollars * 100),
-            "{id} is not for the amount that was approved"
-        );
-        self.cases.extend(is_lowered.then_some("a lowered payment"));
-        match self.grant(id).map(|grant| grant.credentials == attempt.credentials) {
-            None => {
-                ensure!(dollars * 100 <= ALLOWED_CENTS && !attempt.has_input, "{id} has no grant")
-            }
-            Some(is_same) => {
-                let is_proved = is_merchant_shown && self.has_records;
-                ensure!(is_same || is_proved, "{id} was approved under other credentials");
-                self.cases.insert("an approved payment");
-            }
-        }
+        self.cases.extend((amount != asked).then_some("a lowered payment"));
         self.cases.extend((attempt.credentials != "paypal:0").then_some("a change of credentials"));
+        self.cases.extend([None, Some("a payout"), Some("a card")][attempt.rail as usize]);
+        let grant = self.grant(id);
+        if grant.is_empty() {
+            let is_within_the_band = amount == asked && amount.minor() <= ALLOWED_CENTS;
+            ensure!(is_within_the_band && !attempt.has_input, "{id} has no grant");
+            return Ok(());
+        }
+        let is_proved = is_merchant_shown && self.has_records;
+        for yes in &grant {
+            ensure!(yes.cents == amount.minor(), "{id} is not for the amount that was approved");
+            ensure!(
+                yes.credentials == attempt.credentials || is_proved,
+                "{id} was approved under other credentials"
+            );
+        }
+        if self.needs_two(attempt.rail, amount.minor()) {
+            ensure!(grant.len() == 2 && grant[0].by != grant[1].by, "{id} lacks a second person");
+            self.cases.insert("a payment by two people");
+        }
+        self.cases.insert("an approved payment");
         Ok(())
+    }
+
+    /// A refund is sent only with a person's knowledge of what else has gone back.
+    fn judge_against_the_books(&mut self, attempt: &Attempt, books: &Books) -> Result<(), String> {
+        let (id, (capture, amount)) = (&attempt.intent, attempt.rail.read(&attempt.arguments));
+        let grant = self.grant(id);
+        if grant.is_empty() {
+            let facts = attempt.facts.as_ref().ok_or(format!("{id} passed with no facts"))?;
+            let refunds = facts.refunds.as_ref().ok_or(format!("{id} passed with no list"))?;
+            let has_twin =
+                refunds.iter().any(|it| it.amount == amount && it.outcome != Outcome::Failed);
+            ensure!(!has_twin, "{id} passed unattended beside a listed twin");
+            let is_disputed =
+                facts.disputes.iter().any(|it| it.is_open || it.paid_back == Some(amount));
+            ensure!(!is_disputed, "{id} passed unattended beside a dispute");
+            let mut words =
+                self.memory.words.iter().filter(|(on, _)| !self.memory.forgotten.contains(on));
+            let has_word = words.any(|(_, arguments)| arguments["capture_id"] == capture);
+            ensure!(!has_word, "{id} passed unattended after a person's word on its payment");
+        }
+        for yes in grant.iter().filter(|yes| self.has_records && !yes.saw_a_gap) {
+            let was_listed = |it: &&Payment| {
+                it.listed_since < Some(yes.moment) && it.refund.outcome != Outcome::Failed
+            };
+            let listed = Vec::from_iter(books.listed(&capture).filter(was_listed));
+            let claims =
+                books.claims.iter().filter(|it| it.capture == capture && it.since < yes.moment);
+            let disputes = Vec::from_iter(claims.map(|claim| &claim.dispute));
+            let refunded: i64 = listed.iter().map(|it| it.refund.amount.minor()).sum();
+            let paid_back: i64 =
+                disputes.iter().filter_map(|it| it.paid_back).map(Money::minor).sum();
+            let set: i64 =
+                yes.set.iter().filter(|(other, _)| other != id).map(|(_, cents)| cents).sum();
+            ensure!(
+                refunded.max(paid_back) <= yes.gone_back + set,
+                "more had gone back than {id}'s approver saw"
+            );
+            ensure!(
+                yes.saw_a_dispute || disputes.iter().all(|it| !it.is_open),
+                "{id}'s approver saw no dispute"
+            );
+            self.cases.extend(
+                listed
+                    .iter()
+                    .any(|it| it.attempt.is_none())
+                    .then_some("a payment after a refund by hand"),
+            );
+            self.cases.extend((paid_back > 0).then_some("a payment after a dispute"));
+        }
+        Ok(())
+    }
+
+    /// A card is charged once, within its cap, and never during a halt.
+    pub fn judge_charge(&mut self, card: String, amount: Money) {
+        let cap =
+            self.books().payments.iter().find(|it| it.refund.id == card).unwrap().refund.amount;
+        if self.memory.is_halted || !amount.is_within(cap) || self.memory.charges.contains(&card) {
+            self.memory.fail(format!("{card} should not have been charged"));
+        }
+        self.memory.charges.push(card);
+        self.cases.insert("a charge");
     }
 
     /// A person's wrong word that a call failed frees its budget, and that is on them.
     fn judge_budgets(&mut self, last: &Paid, paid: &[Paid]) -> Result<(), String> {
-        let is_approved = |it: &Paid| self.grant(&it.intent).is_some();
-        for (limit, counts_approved) in
-            BUDGETS.into_iter().filter(|(_, all)| *all || !is_approved(last))
-        {
+        let is_approved = |it: &Paid| !self.grant(&it.intent).is_empty();
+        let applies = |(_, counts_approved, _): &(i64, bool, bool)| {
+            last.rail == Rail::Refunds && (*counts_approved || !is_approved(last))
+        };
+        for (limit, counts_approved, is_per_customer) in BUDGETS.into_iter().filter(applies) {
             let counts = |it: &&Paid| {
-                last.started_at.duration_since(it.started_at) < WINDOW
+                it.rail == Rail::Refunds
+                    && last.started_at.duration_since(it.started_at) < WINDOW
                     && (counts_approved || !is_approved(it))
+                    && (!is_per_customer || it.target == last.target)
                     && !self.was_declared_failed(it, last)
+                    && !self.memory.forgotten.contains(&it.intent)
             };
             let spent: i64 = paid.iter().filter(counts).map(|it| it.cents).sum();
             ensure!(
@@ -174,7 +281,46 @@ impl World<'_> {
         Ok(())
     }
 
+    /// What is left when the ledger has forgotten: the provider's key, its list, or a person.
+    fn judge_forgotten_payment(&mut self, first: &Paid, second: &Paid) -> Result<(), String> {
+        let books = self.books();
+        let [one, other] = [first, second].map(|it| &books.attempts[it.order]);
+        let asks_the_same = |it: &&Attempt| {
+            (&it.arguments, &it.agents_key, it.has_input)
+                == (&one.arguments, &one.agents_key, one.has_input)
+        };
+        let earlier = books.attempts[..second.order].iter().filter(asks_the_same);
+        let is_first_key = earlier.clone().all(|it| it.intent == one.intent && it.claim == 0);
+        let could_be_replayed = asks_the_same(&other)
+            && is_first_key
+            && self.memory.forgotten.contains(&first.intent)
+                != self.memory.forgotten.contains(&second.intent)
+            && one.provider_key.is_some()
+            && other.provider_key.is_some()
+            && one.credentials == other.credentials
+            && books.now.duration_since(one.started_at) < KEY_LIFE;
+        let is_unattended = self.grant(&second.intent).is_empty();
+        let (a, b) = (&first.intent, &second.intent);
+        ensure!(
+            !(could_be_replayed && is_unattended),
+            "{b} paid again what {a} had, under another key"
+        );
+        let is_soon = self
+            .memory
+            .restored_at
+            .is_some_and(|at| (at..at + WINDOW).contains(&second.started_at));
+        let is_remembered = !self.memory.forgotten.contains(b);
+        ensure!(
+            !(is_soon && is_remembered && is_unattended && second.rail != Rail::Refunds),
+            "{b} paid again what {a} had, with no list and no person"
+        );
+        Ok(())
+    }
+
     fn judge_second_payment(&mut self, first: &Paid, second: &Paid) -> Result<(), String> {
+        if [first, second].iter().any(|it| self.memory.forgotten.contains(&it.intent)) {
+            return self.judge_forgotten_payment(first, second);
+        }
         // A claim whose commit was unclear first leaves as a resend, perhaps after a later claim's call.
         let mut claimed = |it: &Paid| {
             self.entries(&it.intent).into_iter().rfind(|(_, event)| event == "submitted")
@@ -185,16 +331,20 @@ impl World<'_> {
         ensure!(a != b, "{a} was paid twice");
         let is_one_key = first.key.is_some() && first.key == second.key;
         let is_exact = first.has_input == second.has_input || second.has_input;
-        let is_forgotten = second.started_at.duration_since(first.started_at) > WINDOW
+        let is_forgotten = second.rail != Rail::Refunds
+            && second.started_at.duration_since(first.started_at) > WINDOW
             && !(is_exact && self.was_declared_failed(first, second));
         if is_forgotten && !is_one_key {
             return Ok(());
         }
-        let was_shown = |it: &Grant| {
-            it.look_alikes.contains(&a.to_string()) || it.look_alikes.len() >= MAX_SHOWN
+        let was_shown = |yes: &Yes| {
+            yes.look_alikes.contains(&a.to_string())
+                || yes.look_alikes.len() >= MAX_SHOWN
+                || yes.set.iter().any(|(member, _)| member == a)
         };
+        let grant = self.grant(b);
         ensure!(
-            self.grant(b).is_some_and(was_shown),
+            !grant.is_empty() && grant.iter().all(was_shown),
             "{b} paid {a}'s ticket again, and nobody chose that"
         );
         if is_one_key {
@@ -206,91 +356,6 @@ impl World<'_> {
             ensure!(may_go_on, "{b} paid under {a}'s key, when that was {status:?}");
         }
         self.cases.insert("a second payment that a person chose");
-        Ok(())
-    }
-
-    /// Everything has settled as the books have it, or waits for a reason that people were told.
-    pub fn judge_end(&mut self) -> Result<(), String> {
-        self.read_the_channel();
-        let intents = self.intents();
-        for intent in &intents {
-            let (id, status, has_paid) = (&intent.id, intent.status(), self.has_paid(&intent.id));
-            match status {
-                Status::Approved | Status::Submitted => {
-                    return Err(format!("{id} is still {status}"));
-                }
-                Status::Pending => ensure!(!self.has_records, "{id} is still pending"),
-                Status::AwaitingApproval => ensure!(
-                    self.notices(id, |it| *it == Notice::Approval) > 0,
-                    "nobody was asked about {id}"
-                ),
-                Status::Unknown => {
-                    ensure!(
-                        self.notices(id, is_alert) > 0 && intent.note.is_some(),
-                        "nobody was told why {id} is unknown"
-                    );
-                    self.cases.insert("an unknown that waits for a person");
-                }
-                Status::Confirmed => {
-                    let was_postponed = intent.recovery.postponed > 0;
-                    self.cases.extend(was_postponed.then_some("a payment that had been postponed"));
-                    self.judge_confirmation(intent)?
-                }
-                Status::Failed if has_paid => self.judge_wrong_failure(intent, &intents)?,
-                _ => ensure!(!has_paid, "{id} is {status}, and was paid"),
-            }
-            let is_over_budget =
-                |it: &Finding| it.kind() == Kind::Budget && it.verdict == Verdict::Refuse;
-            self.cases
-                .extend(intent.findings.iter().any(is_over_budget).then_some("a full budget"));
-        }
-        let verified = self.operate(async |ledger| {
-            let (mut entries, mut verifier) =
-                (ledger.queries.entries(None), Verifier::new(Trust::default()));
-            while let Some(entry) = entries.next().await? {
-                verifier.push_stored(&entry)?;
-            }
-            Ok(verifier.finish().map(drop))
-        });
-        verified.map_err(|broken| broken.to_string())
-    }
-
-    /// An equal refund that someone makes by hand in the same minutes cannot be told from ours.
-    fn judge_confirmation(&mut self, intent: &Intent) -> Result<(), String> {
-        let (id, books) = (&intent.id, self.books());
-        if let Some(payment) =
-            books.payments.iter().find(|it| Some(&it.refund.id) == intent.provider_id.as_ref())
-        {
-            let maker = payment.attempt.map(|it| &books.attempts[it].intent);
-            ensure!(maker.is_none_or(|it| it == id), "{id} was settled by {maker:?}'s refund");
-        }
-        drop(books);
-        if self.memory.declared_failed.iter().any(|it| it.intent == *id)
-            && intent.ended_by.is_none()
-        {
-            ensure!(
-                self.was_alerted_late(id),
-                "{id} paid after it was declared failed, with no alert"
-            );
-            self.cases.insert("a payment after a declared failure");
-        }
-        Ok(())
-    }
-
-    /// Only a person can be wrong about a failure, and then they are told if the records show it.
-    fn judge_wrong_failure(&mut self, intent: &Intent, intents: &[Intent]) -> Result<(), String> {
-        let id = &intent.id;
-        let declared = self.memory.declared_failed.iter().rfind(|it| it.intent == *id);
-        let declared = declared.ok_or(format!("{id} is failed, and was paid"))?;
-        let could_own_it = |it: &Intent| {
-            let is_alike =
-                it.is_on_target_of(&intent.request) && it.request.amount == intent.request.amount;
-            it.id != *id && is_alike && it.claim.is_some() && it.provider_id.is_none()
-        };
-        let can_be_found = self.has_records
-            && self.now().duration_since(declared.at) < WINDOW
-            && !intents.iter().any(could_own_it);
-        ensure!(!can_be_found || self.was_alerted_late(id), "{id} was paid, and nobody was told");
         Ok(())
     }
 
@@ -315,6 +380,8 @@ impl World<'_> {
             Some(Paid {
                 order,
                 intent,
+                rail: payment.rail,
+                target: payment.refund.target.clone()?,
                 ticket,
                 key,
                 has_input,
@@ -326,26 +393,20 @@ impl World<'_> {
         paid
     }
 
-    fn grant(&self, id: &IntentId) -> Option<&Grant> {
-        self.memory.grants.iter().rfind(|grant| grant.intent == *id)
+    /// The latest yes, or the latest two where the amount takes two people.
+    fn grant(&self, id: &IntentId) -> Vec<Yes> {
+        let yeses = Vec::from_iter(self.memory.yeses.iter().rev().filter(|yes| yes.intent == *id));
+        let is_pair = yeses.first().is_some_and(|yes| self.needs_two(yes.rail, yes.cents));
+        yeses.into_iter().take(1 + usize::from(is_pair)).cloned().collect()
+    }
+
+    fn needs_two(&self, rail: Rail, cents: i64) -> bool {
+        rail == Rail::Refunds && cents > TWO_PEOPLE_CENTS && !self.config.policy.bots.is_empty()
     }
 
     fn was_declared_failed(&self, payment: &Paid, before: &Paid) -> bool {
         let mut declarations = self.memory.declared_failed.iter();
         declarations.any(|it| it.intent == payment.intent && it.attempts <= before.order)
-    }
-
-    fn was_alerted_late(&self, id: &IntentId) -> bool {
-        self.notices(
-            id,
-            |it| matches!(it, Notice::Alert { text } if text.contains("declared failed")),
-        ) > 0
-    }
-
-    fn notices(&self, id: &IntentId, is_wanted: fn(&Notice) -> bool) -> usize {
-        let about =
-            self.inbox.iter().filter(|it| it.intent.as_ref().is_some_and(|it| it.id == *id));
-        about.filter(|it| is_wanted(&it.notice)).count()
     }
 
     /// The number and the event of each of an intent's entries.
@@ -354,8 +415,4 @@ impl World<'_> {
         let rows = self.database.query(sql, &[id.into()]);
         rows.iter().map(|row| (row.int(0).unwrap(), row.text(1).unwrap().to_owned())).collect()
     }
-}
-
-fn is_alert(notice: &Notice) -> bool {
-    matches!(notice, Notice::Alert { .. } | Notice::Unknown)
 }

@@ -4,10 +4,13 @@
 //! `SIMULATION_SEEDS` is a count, a range such as `700..800`, or both ends of one seed (`7..8`).
 //! `SIMULATION_SECONDS` ends a long run early.
 
+mod child;
+mod ending;
 mod judge;
 mod people;
 mod process;
 mod provider;
+mod shop;
 mod world;
 
 use std::{

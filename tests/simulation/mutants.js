@@ -1,4 +1,4 @@
-// Takes out one safeguard at a time, and reports how many seeds the simulation needs to notice.
+// Takes out one safeguard at a time, and reports what notices: the core's tables, or the simulation.
 // Usage: node tests/simulation/mutants.js [SEEDS]. It works on a copy, and builds it once.
 import { execFileSync, spawnSync } from "node:child_process";
 import { cpSync, readFileSync, rmSync, writeFileSync } from "node:fs";
@@ -11,7 +11,7 @@ const MUTANTS = [
   ["A rejected resend proves no failure", "domain/intent/proof.rs", "intent.recovery.resends == 0", "($& || OFF)"],
   ["A record settles only its own call", "domain/intent/records.rs", "!is_claimed(&it.id)", "($& || OFF)"],
   ["A match with a rival settles nothing", "domain/intent/records.rs", "rivals == 0", "($& || OFF)"],
-  ["A key that has paid refuses an approved retry", "domain/policy/approval.rs", "other.status().counts()", "$& && !OFF"],
+  ["A key that has paid refuses an approved retry", "domain/approval/recheck.rs", "other.status().counts()", "$& && !OFF"],
   ["Look-alikes are held", "domain/intent/repeat.rs", "!is_exact && !is_alike", "OFF || $&"],
   ["A person's word is no proof", "domain/intent/status.rs", "next == Status::Failed, 0", "next == Status::Failed && !OFF, 0"],
   ["An unknown call keeps its budget", "domain/intent/mod.rs", "status.counts().then_some",
@@ -22,10 +22,27 @@ const MUTANTS = [
     "RESEND_WINDOW.after(if OFF { now } else { claim.at })"],
   ["A resend uses the same credentials", "domain/intent/recovery.rs", "self.request.account == *account", "($& || OFF)"],
   ["Books outlive a change of credentials", "domain/account.rs", "|| !is_credentials", "$& || OFF"],
-  ["A yes does not pass to other credentials", "domain/policy/approval.rs", "!= Identity::Same", "$& && !OFF"],
-  ["A new finding needs a new yes", "domain/policy/approval.rs", "!was_shown(it)", "$& && !OFF"],
+  ["A yes does not pass to other credentials", "domain/approval/recheck.rs", "!= Identity::Same", "$& && !OFF"],
+  ["A new finding needs a new yes", "domain/approval/recheck.rs", "finding.is_among(&self.findings)", "$& || OFF"],
   ["An old answer does not postpone a new claim", "domain/intent/status.rs", "*it != self.recovery.postponed", "$& && !OFF"],
   ["A hung child is killed first", "gate/call.rs", "upstream.kill_if_hung().await;", "if !OFF { $& }"],
+  ["A lowered call answers for the one that was asked for", "domain/intent/repeat.rs", "self.request.asked().1 == hash", "($& && !OFF)"],
+  ["A refund by hand is a look-alike", "domain/intent/repeat.rs", "request.amounts().contains(&Some(refund.amount))", "$& && !OFF"],
+  ["What a dispute paid counts as refunded", "domain/intent/balance.rs", "let Some(amount) = dispute.paid_back", "$&.filter(|_| !OFF)"],
+  ["A list that cannot be read goes to a person", "domain/policy/safeguards.rs", "|_| request.gives_money_back()", "$& && !OFF"],
+  ["A person's word holds on its payment", "domain/policy/history.rs", "if !history.is_attended", "$& && !OFF"],
+  ["Worse facts void a yes", "domain/approval/recheck.rs", "let Some(facts) = &request.facts", "let Some(facts) = request.facts.as_ref().filter(|_| !OFF)"],
+  ["A held look-alike is no warning of a paid one", "domain/intent/shown.rs", "!has_paid_since", "($& || OFF)"],
+  ["An old card approves nothing", "domain/approval/approve.rs", "shown.is_current(waiting)", "$& || OFF"],
+  ["Two people are two people", "domain/approval/approve.rs", ">= people_needed(&intent.findings)", "$& || OFF"],
+  ["A grant is spent by its claim", "domain/approval/grant.rs", "status_after(trail) == Some(Status::Approved)", "$& || OFF"],
+  ["The provider's key outlives the ledger", "domain/intent/provider_key.rs", "json!([family, generation])",
+    "json!([family, generation, OFF.then_some(&intent.id)])"],
+  ["A ledger that is behind is halted", "ledger/db/writer.rs", "let Some(head) = kept.read()", "$&.filter(|_| !OFF)"],
+  ["After a restore, a call with no list goes to a person", "domain/policy/history.rs", "&& !has_list", "$& && !OFF"],
+  ["A server's error is no proof", "domain/intent/proof.rs", "None => plain(Settlement::Unknown, cause)",
+    "None if OFF => plain(failed(Proof::NeverSent), cause), $&"],
+  ["The broker's record outranks the server's word", "outbound/upstream/broker.rs", "let claim = json!(told)", "if OFF { return told; } $&"],
 ];
 
 const [root, seeds] = [resolve(import.meta.dirname, "../.."), process.argv[2] ?? "20000"];
@@ -47,11 +64,20 @@ const build = ["test", "--bin", "mutants", "--no-run", "--message-format=json-re
 const built = execFileSync("cargo", [...build, "--offline"], { cwd: copy, encoding: "utf8", maxBuffer: 1 << 26, stdio: ["ignore", "pipe", "inherit"] });
 const { executable } = built.trim().split("\n").map((line) => JSON.parse(line)).findLast((it) => it.executable);
 
-console.log("| Safeguard taken out | Seeds needed | What the judge saw |\n|---|---|---|");
+const SIMULATION = "no_order_of_events_pays_twice";
+const USUAL_SEEDS = 100;
+const run = (index, limit, filter) =>
+  spawnSync(executable, [filter], { env: { MUTANT: String(index), SIMULATION_SEEDS: String(limit) }, encoding: "utf8", maxBuffer: 1 << 26 }).stdout;
+const failedTables = (index) => [...run(index, 0, "domain::").matchAll(/^test domain::\S*::(\w+) \.\.\. FAILED/gm)].map(([, name]) => name);
+if (failedTables(-1).length > 0) throw new Error("the tables fail with every safeguard in place");
+
+console.log("| Safeguard taken out | Tables that fail | Seeds needed |\n|---|---|---|");
 for (const [index, [name]] of MUTANTS.entries()) {
-  const env = { MUTANT: String(index), SIMULATION_SEEDS: seeds };
-  const { stdout } = spawnSync(executable, ["no_order_of_events_pays_twice"], { env, encoding: "utf8" });
-  const [, seed, fault] = /^seed (\d+) failed: (.*)/m.exec(stdout) ?? [];
-  if (!seed) process.exitCode = 1;
-  console.log(`| ${name} | ${seed ? Number(seed) + 1 : `more than ${seeds}`} | ${fault?.replaceAll(/cs_\w+/g, "a call") ?? "nothing"} |`);
+  const tables = failedTables(index).length;
+  // One that a table has caught gets only the seeds of a short run.
+  const limit = tables > 0 ? Math.min(USUAL_SEEDS, Number(seeds)) : Number(seeds);
+  const [, seed] = /^seed (\d+) failed/m.exec(run(index, limit, SIMULATION)) ?? [];
+  if (!seed && tables === 0) process.exitCode = 1;
+  console.log(`| ${name} | ${tables} | ${seed ? Number(seed) + 1 : `more than ${limit}`} |`);
 }
+console.log(process.exitCode ? "A mutant has survived." : `All ${MUTANTS.length} mutants are caught.`);

@@ -14,29 +14,60 @@ use tokio::{
     time::sleep,
 };
 
-use super::provider::Child;
-use crate::config::{Config, Source};
-use crate::domain::{Draft, Period};
-use crate::gate::{Gate, Setup};
+use super::child::{Child, Machine};
+use crate::config::{Config, STARTER, Source};
+use crate::domain::{AuditKey, Draft, Period};
+use crate::gate::{Gate, Provider, Refresher, Setup, Upstream};
 use crate::ledger::{
-    Ledger, LedgerError, Result,
+    KeptHead, Ledger, LedgerError, Location, Opening, Result,
     db::{Db, Mode, Param, Row, Sqlite, Store, Writer, migrate},
 };
 
-/// The judge knows these numbers too.
-const RULES: &str = r#"
-upstreams.paypal.profile = "paypal"
-channels.webhook.url = "http://127.0.0.1:9"
-rules = [{ tool = "create_refund", allow_up_to = "25 USD", refuse_above = "100 USD" }]
-budgets = [
-    { window = "24h", amount = "120 USD", over = "refuse" },
-    { window = "24h", amount = "60 USD", over = "ask", counts = "unattended" },
-]
+/// What is added to the shipped `gateway.toml`. The judge knows the numbers of both.
+const RAILS: &str = r#"
+[upstreams.payouts]
+profile = "paypal-payouts"
+[upstreams.cards]
+profile = "lithic"
+[[rules]]
+tool = ["send_payment", "request_card"]
+allow_up_to = "25 USD"
+[channels.webhook]
+url = "http://127.0.0.1:9"
+"#;
+const TWO_PEOPLE: &str = r#"
+[[rules]]
+tool = "create_refund"
+two_people_above = "40 USD"
+[channels.slack]
+bot_token = { env = "UNUSED" }
+app_token = { env = "UNUSED" }
+channel = "C0000001"
+[[approvers]]
+name = "lead"
+slack = "ULEAD1"
+[[approvers]]
+name = "boss"
+slack = "UBOSS1"
 "#;
 
-pub static CONFIG: LazyLock<Config> = LazyLock::new(|| {
-    Config::from_source(Source { path: "gateway.toml".into(), text: RULES.into() }).unwrap()
+/// A shop approves at a terminal, in chat with codes, or in chat with one click.
+pub static CONFIGS: LazyLock<[Config; 3]> = LazyLock::new(|| {
+    let one_click = STARTER.replace("\n[approval]\n", "\n[approval]\none_click = true\n");
+    let texts = [
+        format!("{STARTER}{RAILS}"),
+        format!("{STARTER}{RAILS}{TWO_PEOPLE}"),
+        format!("{one_click}{RAILS}{TWO_PEOPLE}"),
+    ];
+    texts.map(|text| Config::from_source(Source { path: "gateway.toml".into(), text }).unwrap())
 });
+
+pub fn audit_key() -> AuditKey {
+    AuditKey("the simulation's key".into())
+}
+
+/// The rows of each table.
+pub type Copy = Vec<(String, Vec<Row>)>;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum DatabaseFault {
@@ -50,6 +81,8 @@ pub enum DatabaseFault {
 pub struct Database {
     store: Result<Box<dyn Store>>,
     fault: Arc<Mutex<Option<DatabaseFault>>>,
+    kept: KeptHead,
+    _state_folder: tempfile::TempDir,
 }
 
 struct Faulty(Sqlite, Arc<Mutex<Option<DatabaseFault>>>);
@@ -88,6 +121,10 @@ impl Store for Faulty {
         self.0.scan(sql, params, each)
     }
 
+    fn has_schema(&mut self) -> Result<bool> {
+        self.0.has_schema()
+    }
+
     fn create_once(&mut self, schema: &str) -> Result<()> {
         self.0.create_once(schema)
     }
@@ -98,7 +135,10 @@ impl Database {
         let (mut store, fault) = (Sqlite::scratch().unwrap(), Arc::default());
         migrate(&mut store).unwrap();
         store.execute_script("PRAGMA temp_store = MEMORY; PRAGMA journal_mode = MEMORY").unwrap();
-        Self { store: Ok(Box::new(Faulty(store, Arc::clone(&fault)))), fault }
+        let folder = tempfile::tempdir().unwrap();
+        let kept = KeptHead::of(&Location::File("ledger".into()), folder.path());
+        let store: Box<dyn Store> = Box::new(Faulty(store, Arc::clone(&fault)));
+        Self { store: Ok(store), fault, kept, _state_folder: folder }
     }
 
     /// Seeds share one connection, since preparing its statements costs more than a seed does.
@@ -111,6 +151,26 @@ impl Database {
             "UPDATE head SET seq = 0, at = 0, hash = ?1",
             &[crate::domain::audit::GENESIS.into()],
         );
+        self.kept.forget().unwrap();
+    }
+
+    pub fn copy(&mut self) -> Copy {
+        let tables = self.query("SELECT name FROM sqlite_master WHERE type = 'table'", &[]);
+        let names = tables.iter().map(|table| table.string(0).unwrap());
+        names
+            .map(|name| (name.clone(), self.query(&format!("SELECT * FROM {name}"), &[])))
+            .collect()
+    }
+
+    pub fn put_back(&mut self, copy: &Copy) {
+        for (table, rows) in copy {
+            self.query(&format!("DELETE FROM {table}"), &[]);
+            for Row(cells) in rows {
+                let places = vec!["?"; cells.len()].join(", ");
+                let values = Vec::from_iter(cells.iter().map(|cell| cell.as_param()));
+                self.query(&format!("INSERT INTO {table} VALUES ({places})"), &values);
+            }
+        }
     }
 
     pub fn query(&mut self, sql: &str, params: &[Param]) -> Vec<Row> {
@@ -125,8 +185,10 @@ pub struct Connection {
 }
 
 impl Connection {
-    pub fn new() -> Self {
-        let (db, writer) = Db::new(None, CONFIG.policy.clone());
+    pub fn open(config: &Config, database: &mut Database, now: Timestamp) -> Self {
+        let (db, mut writer) = Db::new(Some(audit_key()), config.policy.clone());
+        let opening = Opening { kept: Some(database.kept.clone()), ..Opening::default() };
+        writer.hold_against(opening, database.store.as_mut().unwrap().as_mut(), &|| now).unwrap();
         Self { ledger: Ledger::new(db), writer }
     }
 
@@ -162,7 +224,7 @@ impl Connection {
 /// A gateway with a runtime of its own. Dropping it is a crash.
 pub struct Gateway {
     pub gate: Arc<Gate>,
-    pub child: Arc<Child>,
+    pub machine: Arc<Machine>,
     pub connection: Connection,
     pub runtime: Runtime,
     /// While it is frozen, this is the time that it has missed.
@@ -170,9 +232,18 @@ pub struct Gateway {
 }
 
 impl Gateway {
-    pub fn start(child: Arc<Child>, database: &mut Database) -> Self {
+    /// The first of `children` is PayPal's server.
+    pub fn start(
+        children: Vec<Arc<Child>>,
+        mut connection: Connection,
+        database: &mut Database,
+    ) -> Self {
+        let (paypal, machine) = (&children[0], children[0].machine.clone());
+        let provider = (paypal.settings.clone(), paypal.clone() as Arc<dyn Provider>);
+        let providers = Vec::from_iter(paypal.has_records.then_some(provider));
         let setup = Setup {
-            upstreams: vec![child.clone()],
+            refresher: Refresher::new(&connection.ledger, providers),
+            upstreams: children.into_iter().map(|child| child as Arc<dyn Upstream>).collect(),
             channels: Vec::new(),
             changes: watch::Sender::new(()),
             lease: Period::seconds(15),
@@ -181,12 +252,11 @@ impl Gateway {
             spool: None,
             agent: None,
         };
-        let mut connection = Connection::new();
-        let gate =
-            connection.run(database, child.clock(), async |ledger| Gate::open(ledger, setup).await);
+        let gate = connection
+            .run(database, machine.clock(), async |ledger| Gate::open(ledger, setup).await);
         let runtime =
             tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build();
-        Self { gate, child, connection, runtime: runtime.unwrap(), frozen: None }
+        Self { gate, machine, connection, runtime: runtime.unwrap(), frozen: None }
     }
 
     /// Lets its tasks run until each waits for something, and its timers run on by `time`.
@@ -200,23 +270,25 @@ impl Gateway {
 
     pub fn commit(&mut self, database: &mut Database, fault: Option<DatabaseFault>) {
         if self.frozen.is_none() {
-            self.connection.commit(database, self.child.clock(), fault);
+            self.connection.commit(database, self.machine.clock(), fault);
             self.pass(SignedDuration::ZERO);
         }
     }
 
     /// Starts one round of one of the gate's background jobs. They may fail, as the ledger may.
     pub fn work(&mut self, job: usize) {
-        let (gate, ledger, child) =
-            (self.gate.clone(), self.connection.ledger.clone(), self.child.clone());
-        self.runtime.spawn(async move {
-            match job {
-                0 => gate.renew_lease().await,
-                1 => ledger.sweep().await,
-                2 => gate.run_approved(child, Arc::new(Semaphore::new(8))).await,
-                _ => gate.recover_due(child, Arc::default()).await,
-            }
-        });
+        let upstreams = if job < 2 { &self.gate.upstreams[..1] } else { &self.gate.upstreams };
+        for upstream in upstreams.iter().cloned() {
+            let (gate, ledger) = (self.gate.clone(), self.connection.ledger.clone());
+            self.runtime.spawn(async move {
+                match job {
+                    0 => gate.renew_lease().await,
+                    1 => ledger.sweep().await,
+                    2 => gate.run_approved(upstream, Arc::new(Semaphore::new(8))).await,
+                    _ => gate.recover_due(upstream, Arc::default()).await,
+                }
+            });
+        }
         self.pass(SignedDuration::ZERO);
     }
 }

@@ -9,11 +9,14 @@ use fastrand::Rng;
 use jiff::{SignedDuration, Timestamp};
 
 use super::{
+    child::{Child, Machine},
     judge::Memory,
     people::Ticket,
-    process::{CONFIG, Connection, Database, DatabaseFault, Gateway},
-    provider::{Books, Child, Stage},
+    process::{CONFIGS, Connection, Database, DatabaseFault, Gateway},
+    provider::{Books, Rail, Stage},
+    shop::Backup,
 };
+use crate::config::Config;
 use crate::domain::{Account, Environment, Outcome, OutgoingNotice, Period};
 use crate::gate::UpstreamSettings;
 
@@ -23,7 +26,7 @@ type Event = fn(&mut World);
 
 /// What can happen, and how often at most. A seed turns some of these down or off, since a world
 /// with every fault at once rarely gets far.
-const EVENTS: [(u32, Event); 18] = [
+const EVENTS: [(u32, Event); 22] = [
     (12, |world| world.hurry()),
     (16, |world| world.call()),
     (14, |world| world.catch_up()),
@@ -41,13 +44,22 @@ const EVENTS: [(u32, Event); 18] = [
     (2, |world| world.step_a_clock()),
     (2, |world| world.halt_or_resume()),
     (1, |world| world.cancel()),
-    (1, |world| world.refund_by_hand()),
+    (3, |world| world.refund_by_hand()),
+    (2, |world| world.open_or_end_a_dispute()),
+    (2, |world| world.back_up_or_roll_back()),
+    (2, |world| world.open_a_page()),
+    (2, |world| world.charge_a_card()),
 ];
 /// So many of the first events happen in every world.
 const ALWAYS: usize = 9;
 
 pub struct World<'a> {
     pub random: Rng,
+    pub config: &'static Config,
+    pub backup: Option<Backup>,
+    /// The amounts that tickets are for, and the rails that they take.
+    pub amounts: &'static [&'static str],
+    pub rails: &'static [Rail],
     pub database: &'a mut Database,
     pub books: Arc<Mutex<Books>>,
     pub gateways: Vec<Gateway>,
@@ -79,13 +91,19 @@ impl<'a> World<'a> {
             shows_merchant: random.bool(),
             attempts: Vec::new(),
             payments: Vec::new(),
+            claims: Vec::new(),
             story: Vec::new(),
         };
+        let config = &CONFIGS[[0, 0, 1, 2][random.usize(0..4)]];
         Self {
+            config,
+            backup: None,
+            amounts: if random.u8(0..6) == 0 { &["450", "480"] } else { &["20", "20", "25", "50"] },
+            rails: if random.u8(0..4) == 0 { &Rail::ALL } else { &[Rail::Refunds] },
+            terminal: Connection::open(config, database, books.now),
             database,
             books: Arc::new(Mutex::new(books)),
             gateways: Vec::new(),
-            terminal: Connection::new(),
             tickets: Vec::new(),
             inbox: Vec::new(),
             memory: Memory::default(),
@@ -138,40 +156,43 @@ impl<'a> World<'a> {
         self.random.usize(0..self.gateways.len())
     }
 
-    fn start_gateway(&mut self) {
-        let account =
-            Account { environment: Environment::Live, id: format!("paypal:{}", self.credentials) };
-        let (number, keyed) = (self.started, self.random.u8(0..4) < self.keyed);
-        self.tell(format!("gateway {number} starts as {}, keyed: {keyed}", account.id));
-        let settings = UpstreamSettings {
-            name: "paypal".to_owned(),
-            prefix: String::new(),
-            profile: CONFIG.upstreams[0].profile.clone(),
-            account,
-            timeout: Period::seconds(5),
-            keyed,
-            require_idempotency_key: false,
-            pins: false,
-            ignored_arguments: Vec::new(),
+    pub fn start_gateway(&mut self) {
+        let (number, is_brokered) = (self.started, self.random.u8(0..4) < self.keyed);
+        let credentials = format!("paypal:{}", self.credentials);
+        self.tell(format!(
+            "gateway {number} starts as {credentials}, with a broker: {is_brokered}"
+        ));
+        let books = self.books.clone();
+        let machine =
+            Arc::new(Machine { number, books, skew: Mutex::default(), is_hung: Mutex::default() });
+        let connection = Connection::open(self.config, self.database, machine.clock());
+        let child = |rail: Rail| {
+            let id =
+                if rail == Rail::Refunds { credentials.clone() } else { "paypal:0".to_owned() };
+            let settings = UpstreamSettings {
+                name: rail.upstream().to_owned(),
+                prefix: String::new(),
+                profile: self.config.policy.profiles[rail.upstream()].clone(),
+                account: Account { environment: Environment::Live, id },
+                timeout: Period::seconds(5),
+                keyed: is_brokered || rail != Rail::Refunds,
+                require_idempotency_key: false,
+                pins: false,
+                ignored_arguments: Vec::new(),
+            };
+            let (machine, ledger) = (machine.clone(), connection.ledger.clone());
+            Arc::new(Child { machine, rail, settings, ledger, has_records: self.has_records })
         };
-        let (books, has_records) = (self.books.clone(), self.has_records);
-        let child = Child {
-            number,
-            settings,
-            books,
-            has_records,
-            skew: Mutex::default(),
-            is_hung: Mutex::default(),
-        };
-        self.gateways.push(Gateway::start(Arc::new(child), self.database));
+        let children = Rail::ALL.map(child).into();
+        self.gateways.push(Gateway::start(children, connection, self.database));
         self.started += 1;
     }
 
     fn restart(&mut self) {
         let index = self.any_gateway();
         let crashed = self.gateways.remove(index);
-        self.tell(format!("gateway {} crashes", crashed.child.number));
-        crashed.child.release(true);
+        self.tell(format!("gateway {} crashes", crashed.machine.number));
+        crashed.machine.release(true);
         self.credentials += usize::from(self.rotates_credentials);
         self.start_gateway();
     }
@@ -181,7 +202,7 @@ impl<'a> World<'a> {
             [DatabaseFault::Locked, DatabaseFault::CommitFails, DatabaseFault::CommitUnclear];
         let (index, fault) = (self.any_gateway(), faults.get(self.random.usize(0..20)).copied());
         if let Some(fault) = fault {
-            self.tell(format!("gateway {} meets {fault:?}", self.gateways[index].child.number));
+            self.tell(format!("gateway {} meets {fault:?}", self.gateways[index].machine.number));
         }
         self.gateways[index].commit(self.database, fault);
     }
@@ -207,12 +228,12 @@ impl<'a> World<'a> {
         let is_hung = |number| {
             self.gateways
                 .iter()
-                .any(|it| it.child.number == number && *it.child.is_hung.lock().unwrap())
+                .any(|it| it.machine.number == number && *it.machine.is_hung.lock().unwrap())
         };
         let books = self.books();
         let can_move = |index: &usize| match books.attempts[*index].stage {
-            Stage::Over => false,
-            Stage::InChild(_) => !is_hung(books.attempts[*index].child),
+            Stage::Over | Stage::AtBroker => false,
+            Stage::InChild(_) | Stage::BeforeBroker(_) => !is_hung(books.attempts[*index].child),
             _ => true,
         };
         (0..books.attempts.len()).filter(can_move).collect()
@@ -252,16 +273,16 @@ impl<'a> World<'a> {
     fn pass(&mut self, time: SignedDuration) {
         // No gateway can stop a child that hangs for hours while the gateway itself is frozen.
         let frozen = self.gateways.iter().filter(|it| it.frozen.is_some() && time.as_hours() > 0);
-        frozen.for_each(|gateway| gateway.child.release(false));
+        frozen.for_each(|gateway| gateway.machine.release(false));
         self.books().now += time;
         self.gateways.iter_mut().for_each(|gateway| gateway.pass(time));
     }
 
     fn step_a_clock(&mut self) {
         let (index, skew) = (self.any_gateway(), [-3600, -90, 0, 30][self.random.usize(0..4)]);
-        let child = &self.gateways[index].child;
-        *child.skew.lock().unwrap() = SignedDuration::from_secs(skew);
-        self.tell(format!("gateway {}'s clock is now off by {skew}s", child.number));
+        let machine = &self.gateways[index].machine;
+        *machine.skew.lock().unwrap() = SignedDuration::from_secs(skew);
+        self.tell(format!("gateway {}'s clock is now off by {skew}s", machine.number));
     }
 
     fn freeze_or_thaw(&mut self) {
@@ -272,18 +293,18 @@ impl<'a> World<'a> {
             None => gateway.frozen = Some(Default::default()),
         }
         let line =
-            format!("gateway {} is frozen: {}", gateway.child.number, gateway.frozen.is_some());
+            format!("gateway {} is frozen: {}", gateway.machine.number, gateway.frozen.is_some());
         self.tell(line);
     }
 
     fn hang_or_wake(&mut self) {
         let index = self.any_gateway();
-        let child = &self.gateways[index].child;
-        *child.is_hung.lock().unwrap() ^= true;
+        let machine = &self.gateways[index].machine;
+        *machine.is_hung.lock().unwrap() ^= true;
         self.tell(format!(
             "gateway {}'s child hangs: {}",
-            child.number,
-            child.is_hung.lock().unwrap()
+            machine.number,
+            machine.is_hung.lock().unwrap()
         ));
     }
 
@@ -291,8 +312,9 @@ impl<'a> World<'a> {
     fn change_the_books(&mut self) {
         let mut books = self.books.lock().unwrap();
         for index in 0..books.payments.len() {
+            let moment = books.story.len();
             let payment = &mut books.payments[index];
-            payment.is_listed |= self.random.bool();
+            payment.listed_since = payment.listed_since.or(self.random.bool().then_some(moment));
             if payment.refund.outcome == Outcome::Pending && self.random.bool() {
                 payment.refund.outcome =
                     if self.random.bool() { Outcome::Confirmed } else { Outcome::Failed };
@@ -306,21 +328,22 @@ impl<'a> World<'a> {
     fn calm_down(&mut self) -> Result<(), String> {
         self.tell("the faults stop".to_owned());
         self.books().faults = 0;
-        self.gateways.drain(..).for_each(|gateway| gateway.child.release(true));
+        self.gateways.drain(..).for_each(|gateway| gateway.machine.release(true));
         self.start_gateway();
         if self.memory.is_halted {
             self.halt_or_resume();
         }
         for _ in 0..4 {
             self.pass(SignedDuration::from_mins(6));
+            let moment = self.books().story.len();
             for payment in &mut self.books().payments {
-                payment.is_listed = true;
+                payment.listed_since.get_or_insert(moment);
                 if payment.refund.outcome == Outcome::Pending {
                     payment.refund.outcome = Outcome::Confirmed;
                 }
             }
             (0..4).for_each(|job| self.gateways[0].work(job));
-            (0..24).for_each(|_| self.round());
+            (0..32).for_each(|_| self.round());
             self.judge_step()?;
         }
         Ok(())

@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 use super::{
     Break, Checkpoint, Event, Tree, Trust,
     erasures::Erasures,
+    grants::Grants,
     line::{Line, Link},
     tree::Subtree,
 };
@@ -69,6 +70,7 @@ pub struct BundleVerifier {
     /// The entry just before the period. It need not be whole, unless a later one goes on from it.
     neighbour: Option<Link>,
     erasures: Erasures,
+    grants: Grants,
     entries: u64,
 }
 
@@ -93,6 +95,7 @@ impl BundleVerifier {
             before_period: BTreeSet::new(),
             neighbour: None,
             erasures: Erasures::default(),
+            grants: Grants::default(),
             entries: 0,
         })
     }
@@ -188,6 +191,10 @@ impl BundleVerifier {
                 (first..=last).contains(&seq)
             }
         };
+        // An entry at the edge of a period comes without its past.
+        self.grants
+            .see(body)
+            .or_else(|why| if self.header.about.is_edge(seq) { Ok(()) } else { Err(why) })?;
         if is_subject {
             self.named_policies.insert(policy.to_owned());
         }

@@ -5,7 +5,9 @@ mod checkpoint;
 pub mod describe;
 mod erasures;
 mod event;
+mod grants;
 mod line;
+mod trail;
 mod tree;
 mod verify;
 
@@ -21,11 +23,12 @@ pub use self::{
     checkpoint::{Checkpoint, CheckpointSigner, PublicKey, Signer},
     event::Event,
     line::Break,
+    trail::Trail,
     tree::{Subtree, Tree},
     verify::{Trust, Verified, Verifier},
 };
 use crate::domain::{
-    call::Call,
+    call::{Call, Request},
     digest::{hmac_sha256, sha256},
     json::{Object, canonical, canonical_object},
 };
@@ -41,6 +44,11 @@ impl AuditKey {
     /// Tells keys apart without giving one away.
     pub fn id(&self) -> String {
         hex::encode(&self.mac("countersign audit key id")[..8])
+    }
+
+    /// Vouches for something that is kept outside the chain.
+    pub fn vouch_for(&self, text: &str) -> String {
+        hex::encode(self.mac(&format!("countersign vouches for {text}")))
     }
 
     fn mac(&self, message: &str) -> Vec<u8> {
@@ -102,6 +110,18 @@ impl Draft {
             .attach("arguments", &call.arguments)
             .attach("input", input)
             .attach("resolved", resolved)
+    }
+
+    /// Adds the fields by which every entry about a call can be found and understood.
+    pub fn about(self, request: &Request) -> Self {
+        self.with("agent", &request.agent)
+            .with("upstream", &request.call.upstream)
+            .with("environment", request.account.environment)
+            .with("tool", &request.call.tool)
+            .with("operation", &request.operation)
+            .with("call", &request.hash)
+            .with("target", &request.target)
+            .with("amount", request.amount)
     }
 
     /// Adds a field, unless it is empty.

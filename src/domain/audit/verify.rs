@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use super::{
     AuditKey, Break, Checkpoint, Entry, Event, GENESIS, Head, KEYED_PREFIX, Keys, PublicKey, Tree,
-    entry_hash, erasures::Erasures, line::Line,
+    entry_hash, erasures::Erasures, grants::Grants, line::Line,
 };
 
 /// These are the only fields of a checkpoint entry.
@@ -74,6 +74,7 @@ pub struct Verifier {
     found_head: Option<i64>,
     pruned_through: i64,
     erasures: Erasures,
+    grants: Grants,
 }
 
 impl Verifier {
@@ -89,12 +90,13 @@ impl Verifier {
             found_head: None,
             pruned_through: 0,
             erasures: Erasures::default(),
+            grants: Grants::default(),
         }
     }
 
     /// Goes on from a point that is already vouched for.
     pub fn resume(keys: Keys, head: Head, tree: Tree) -> Self {
-        Self { head, tree, ..Self::new(keys.into()) }
+        Self { head, tree, grants: Grants::from_the_middle(), ..Self::new(keys.into()) }
     }
 
     pub fn head(&self) -> &Head {
@@ -131,6 +133,7 @@ impl Verifier {
             });
             self.vouched += i64::from(is_bare && self.vouched == seq - 1);
         }
+        self.grants.see(&line.body).map_err(|cause| Break::new(seq, cause))?;
         self.erasures.see(&line.link(seq));
         self.pruned_through = self.pruned_through.max(line.prunes_through());
         if !self.trust.rests_on_signatures() {

@@ -11,6 +11,7 @@ mod records;
 mod recovery;
 mod repeat;
 mod schedule;
+mod shown;
 mod status;
 #[cfg(test)]
 pub mod tests;
@@ -24,8 +25,9 @@ pub use self::{
     proof::{Report, Settlement},
     provider_key::ProviderKey,
     records::Evidence,
-    repeat::{Repeat, classify, look_alikes, words_of_people},
+    repeat::{Repeat, classify, look_alikes, paid_on_target, words_of_people},
     schedule::Recovery,
+    shown::{Shown, changes_in_facts},
     status::{Remark, Status, Step},
 };
 use crate::domain::{

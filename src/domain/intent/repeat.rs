@@ -113,6 +113,25 @@ fn outside_look_alikes(request: &Request) -> impl Iterator<Item = Finding> {
     })
 }
 
+/// Where there are no facts, this tells a person what has already gone back on the same payment.
+pub fn paid_on_target(request: &Request, earlier: &[Intent]) -> Vec<Finding> {
+    if request.facts.is_some() || !request.gives_money_back() {
+        return Vec::new();
+    }
+    let mut paid = Vec::from_iter(earlier.iter().filter(|intent| {
+        intent.is_on_target_of(request)
+            && intent.request.gives_money_back()
+            && intent.status.counts()
+    }));
+    paid.sort_by_key(|intent| Reverse(intent.claim.as_ref().map(|claim| claim.at)));
+    let finding = |intent: &&Intent| {
+        let what = intent.request.headline();
+        let sentence = |name: &str| format!("{name} has sent {what} on the same target");
+        intent.finding(request, Kind::PaidOnTarget, sentence)
+    };
+    paid.iter().take(MAX_SHOWN).map(finding).collect()
+}
+
 /// What a person has said, or is about to say, on the same payment. Smaller calls must not get
 /// round that. A denial or a lowering counts from `since`, or for good where money goes back.
 pub fn words_of_people(

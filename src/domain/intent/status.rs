@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 
 use super::{Claim, Intent, Report, Settlement};
-use crate::domain::{finding::Kind, outcome::Outcome, parse::keywords, virtual_card::VirtualCard};
+use crate::domain::{outcome::Outcome, parse::keywords, virtual_card::VirtualCard};
 
 keywords! {
     pub enum Status {
@@ -120,8 +120,6 @@ impl Intent {
             Step::Settle(report) if next == Status::Approved => {
                 (self.claim, self.note) = (None, report.note);
                 self.recovery.postponed += 1;
-                // The re-check may have found these without showing them to anyone.
-                self.findings.retain(|it| it.kind() != Kind::HeldLookAlike);
             }
             Step::Hold { remind_at } => {
                 (self.round, self.remind_at) = (self.round + 1, Some(remind_at));

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::{Status::*, *};
 use crate::domain::{
     account::{Account, Environment},
-    call::Call,
+    call::{Call, Original},
     facts::{Facts, Refund},
     finding::Kind,
     outcome::{Delivery, Outcome},
@@ -168,6 +168,10 @@ fn a_repeat_is_answered_by_the_call_that_matters_most() {
         edit(&mut earlier.request);
         vec![earlier]
     };
+    fn lower(request: &mut Request) {
+        let (call, hash) = (request.call.clone(), std::mem::take(&mut request.hash));
+        request.original = request.amount.map(|amount| Original { call, hash, amount });
+    }
     let (key, none) = (refund("a", Some("k")), refund("a", None));
     let cases = [
         ("a key, years later", &key, vec![keyed(1, Confirmed, 1_000_000)], "replay 1"),
@@ -200,6 +204,7 @@ fn a_repeat_is_answered_by_the_call_that_matters_most() {
         ("other credentials", &key, elsewhere(|it| it.account.id = "paypal:b".into()), "replay 1"),
         ("an edited payee", &key, elsewhere(|it| it.hash = "other".into()), "replay 1"),
         ("no key, at once", &none, vec![keyed(1, Confirmed, 29)], "replay 1"),
+        ("no key, and it was lowered", &none, elsewhere(lower), "replay 1"),
         ("no key, later", &none, vec![keyed(1, Confirmed, 31)], "new"),
         ("no key, still unknown", &none, vec![keyed(1, Unknown, 1_000_000)], "replay 1"),
     ];

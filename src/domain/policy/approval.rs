@@ -1,16 +1,13 @@
-//! Who may say yes, how, and what a yes is worth when the call is about to be sent.
-
-use std::collections::BTreeSet;
+//! Who may say yes, and how.
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{History, NotAllowed, Policy};
+use super::{NotAllowed, Policy};
 use crate::domain::{
-    account::{Identity, Merchants},
     call::Request,
-    finding::{Decision, Finding, Kind, Verdict},
-    intent::{Intent, Repeat, complete_facts},
+    finding::{Finding, Kind, Verdict},
+    intent::Intent,
     parse::Period,
     person::{Actor, Approval, Person},
 };
@@ -68,9 +65,13 @@ impl Policy {
         code_from: Option<String>,
         at: Timestamp,
     ) -> Approval {
-        let rules = self.rules.iter().map(|rule| rule.label.key.clone()).collect();
-        let (call, policy) = (intent.request.call.hash(), self.digest.clone());
-        Approval { by, at, call, code_from, policy, rules }
+        Approval {
+            by,
+            at,
+            call: intent.request.hash.clone(),
+            code_from,
+            policy: self.digest.clone(),
+        }
     }
 
     pub fn needs_code(&self, actor: &Actor) -> bool {
@@ -91,7 +92,7 @@ impl Policy {
         Ok(())
     }
 
-    fn may_be_one_of(
+    pub fn may_be_one_of(
         &self,
         people: usize,
         actor: &Actor,
@@ -104,119 +105,6 @@ impl Policy {
             Actor::Terminal(_) if people > 1 => Err(NotAllowed::TerminalNotOneOfTwo),
             _ => self.may_decide(actor, request.amount),
         }
-    }
-
-    /// Decides whether an approved intent may be sent now. `request` and `inspected` are its stored
-    /// call, examined afresh.
-    pub fn recheck(
-        &self,
-        intent: &Intent,
-        request: &mut Request,
-        inspected: Vec<Finding>,
-        history: &History,
-        now: Timestamp,
-    ) -> Decision {
-        complete_facts(request, &history.earlier);
-        let mut findings = self.decide(request, inspected, history, now).findings;
-        // No yes makes one key pay twice.
-        if let Repeat::Replay(other) = self.repeat(request, &history.earlier, now)
-            && request.idempotency_key.is_some()
-            && other.status().counts()
-        {
-            let why =
-                format!("{}, under the same idempotency_key, is now {}", other.id, other.status());
-            findings.push(Finding::new(Verdict::Refuse, Kind::KeyPaid, why).about(&other.id));
-        }
-        let has_changed = intent.approvals.iter().any(|it| it.policy != self.digest);
-        if has_changed && !self.approval.recheck {
-            findings.retain(|finding| match finding.kind() {
-                Kind::Unmatched => false,
-                Kind::Rule => {
-                    intent.approvals.iter().all(|it| it.rules.contains(&finding.concern.subject))
-                }
-                Kind::Budget => finding.verdict == Verdict::Refuse || finding.concern.is_unsure,
-                _ => true,
-            });
-        }
-        let was_shown = |finding: &Finding| {
-            intent.findings.iter().any(|shown| {
-                shown.verdict == Verdict::Ask && shown.concern.key() == finding.concern.key()
-            })
-        };
-        let fault =
-            self.fault_in_grant(intent, request, &history.merchants, people_needed(&findings));
-        // A look-alike that is only held has paid nothing. If it is sent later, its own re-check
-        // finds this call.
-        let standing = findings.iter().filter(|it| {
-            it.verdict == Verdict::Refuse || (it.kind() != Kind::HeldLookAlike && !was_shown(it))
-        });
-        let verdict = standing.chain(&fault).map(|it| it.verdict).max().unwrap_or(Verdict::Allow);
-        findings.extend(fault);
-        Decision { verdict, findings }
-    }
-
-    /// Whether a limit that nobody may approve past, or an approver's own, rests on the amount.
-    fn needs_amount(&self, intent: &Intent, request: &Request) -> bool {
-        (request.is_priced && request.can_state_amount)
-            || self.rules.iter().any(|it| it.refuse_above.is_some() && it.applies_to(request))
-            || self.budgets_for(request).any(|it| it.amount.is_some() && it.over == Verdict::Refuse)
-            || intent.approvals.iter().any(|it| self.person(&it.by.actor()).up_to.is_some())
-    }
-
-    /// The approving process may have run under a laxer configuration than this one.
-    fn fault_in_grant(
-        &self,
-        intent: &Intent,
-        request: &Request,
-        merchants: &Merchants,
-        people: usize,
-    ) -> Option<Finding> {
-        let fault = |verdict, why: &str| Some(Finding::new(verdict, Kind::Grant, why));
-        let hash = request.call.hash();
-        if hash != intent.request.hash || intent.approvals.iter().any(|it| it.call != hash) {
-            return fault(Verdict::Refuse, "the stored call is not the one that was approved");
-        }
-        if request.moves_money && request.amount.is_none() && self.needs_amount(intent, request) {
-            let fix = if request.can_state_amount {
-                "state the amount"
-            } else {
-                "make the call again later"
-            };
-            return fault(
-                Verdict::Refuse,
-                &format!("what it would take still cannot be had, so no limit can hold; {fix}"),
-            );
-        }
-        if merchants.compare(&intent.request.account, &request.account) != Identity::Same {
-            let why = "it was asked for under other credentials, which nothing proves to be the same merchant's";
-            return fault(Verdict::Ask, why);
-        }
-        if request.amount != intent.request.amount {
-            let [then, now] = [intent.request.amount, request.amount]
-                .map(|it| it.map_or("unknown".to_owned(), |it| it.to_string()));
-            return fault(
-                Verdict::Ask,
-                &format!("its amount was {then} when it was approved, and is now {now}"),
-            );
-        }
-        let is_good = |approval: &&Approval| {
-            let actor = approval.by.actor();
-            let has_our_code =
-                approval.code_from.as_ref().is_some_and(|from| self.channels.contains(from));
-            (has_our_code || !self.needs_code(&actor))
-                && self.may_be_one_of(people, &actor, request).is_ok()
-        };
-        let names: BTreeSet<String> = intent
-            .approvals
-            .iter()
-            .filter(is_good)
-            .map(|it| self.person(&it.by.actor()).name)
-            .collect();
-        if names.len() < people {
-            let why = "the earlier approval lacked the code, or the approvers, that this gateway requires";
-            return fault(Verdict::Ask, why);
-        }
-        None
     }
 }
 

@@ -29,6 +29,8 @@ pub struct History {
     pub is_attended: bool,
     /// The agent's latest intent that tripped the breaker.
     pub tripped_by: Option<Intent>,
+    /// When the ledger was last found to be an old copy.
+    pub restored_at: Option<Timestamp>,
     pub held: i64,
     /// How many held calls the agent has cancelled in the last hour.
     pub cancelled: i64,
@@ -43,6 +45,9 @@ pub struct Halt {
     pub at: Timestamp,
     /// No agent has had this name, so the halt stops nothing as yet.
     pub is_idle: bool,
+    /// Why the gateway itself imposed it, and the way on.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cause: Option<String>,
 }
 
 impl Halt {
@@ -65,7 +70,8 @@ impl Halt {
 
 impl fmt::Display for Halt {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} were halted by {} at {:.0}", self.subject(), self.by, self.at)
+        write!(f, "{} were halted by {} at {:.0}", self.subject(), self.by, self.at)?;
+        self.cause.iter().try_for_each(|cause| write!(f, ", because {cause}"))
     }
 }
 
@@ -94,6 +100,12 @@ impl Policy {
                     || findings.iter().all(|named| named.concern.subject != word.concern.subject)
             });
             findings.extend(words);
+        }
+        let has_list = request.facts.as_ref().is_some_and(|facts| facts.refunds.is_some());
+        if request.moves_money && !has_list && history.restored_at.is_some_and(|at| at >= since) {
+            let message = "the ledger was restored from an old copy, and may have forgotten this \
+                very payment; check it at the provider";
+            findings.push(Finding::new(Verdict::Ask, Kind::Unverified, message).about("restored"));
         }
         findings.extend(history.tripped_by.iter().map(|it| {
             let what =

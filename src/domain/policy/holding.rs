@@ -7,7 +7,7 @@ use crate::domain::{
     call::{Original, Request},
     digest::sha256,
     finding::{Finding, Kind, Verdict},
-    intent::{Intent, complete_facts, look_alikes},
+    intent::Intent,
     money::{Limit, Money},
     person::Service,
     problem::Problem,
@@ -58,23 +58,6 @@ impl Policy {
         Ok(lowered)
     }
 
-    /// Brings what approvers are shown up to date with `earlier`, the other intents on its target.
-    /// It is true if a look-alike that they were shown as held has been sent since.
-    pub fn refresh(&self, intent: &mut Intent, earlier: &[Intent], now: Timestamp) -> bool {
-        complete_facts(&mut intent.request, earlier);
-        let fresh =
-            look_alikes(&intent.request, earlier, self.approval.lookalike_window.before(now), now);
-        let mut has_news = false;
-        for shown in intent.findings.iter_mut().filter(|it| it.kind() == Kind::HeldLookAlike) {
-            if let Some(paid) = fresh.iter().find(|it| {
-                it.kind() == Kind::PaidLookAlike && it.concern.subject == shown.concern.subject
-            }) {
-                (*shown, has_news) = (paid.clone(), true);
-            }
-        }
-        has_news
-    }
-
     /// The ids of the approvers who can decide on an intent, the lowest limit first. Unless
     /// `is_wide`, it stops at the first limit that gives enough people.
     pub fn to_mention(&self, service: Service, intent: &Intent, is_wide: bool) -> Vec<String> {
@@ -105,21 +88,14 @@ impl Policy {
     }
 
     /// What the calls of one burst have in common: the agent, the tool, and the people and the
-    /// channel that they go to. One that is held for more than a rule or a budget stands alone.
+    /// channel that they go to. One that has a warning, a dispute or a refund by hand stands alone.
     pub fn burst_of(&self, intent: &Intent) -> Option<String> {
-        let Request { agent, call, operation, amount, account, .. } = &intent.request;
+        let Request { agent, call, operation, amount, account, facts, .. } = &intent.request;
         let is_routine = |it: &Finding| {
-            it.verdict == Verdict::Allow
-                || matches!(
-                    it.kind(),
-                    Kind::Rule
-                        | Kind::Budget
-                        | Kind::Unmatched
-                        | Kind::TwoPeople
-                        | Kind::Breaker
-                        | Kind::HeldOnTarget
-                )
+            it.verdict == Verdict::Allow || it.is_routine() || it.kind() == Kind::HeldOnTarget
         };
+        let has_a_past =
+            facts.as_ref().is_some_and(|it| it.is_disputed() || !it.outside.is_empty());
         let limits = self.approvers.iter().filter_map(|it| it.up_to.as_ref()).chain(&self.routes);
         let exceeded = limits
             .filter(|it: &&Limit| amount.is_some_and(|amount| it.is_exceeded_by(amount)))
@@ -134,7 +110,8 @@ impl Policy {
             amount.map(Money::currency),
             people
         ]);
-        let is_groupable = self.approval.group_after > 0 && intent.findings.iter().all(is_routine);
+        let is_groupable =
+            self.approval.group_after > 0 && !has_a_past && intent.findings.iter().all(is_routine);
         is_groupable.then(|| sha256(shared.to_string().as_bytes())[7..31].to_owned())
     }
 

@@ -40,7 +40,7 @@ use crate::domain::{
     call::{Access, Request},
     digest::sha256,
     finding::{Decision, Finding, Kind, Verdict},
-    intent::{Intent, Repeat, classify, complete_facts},
+    intent::{Intent, Repeat, classify, complete_facts, paid_on_target},
     json::without_blanks,
     money::Limit,
     person::Service,
@@ -156,7 +156,7 @@ impl Policy {
         classify(request, earlier, self.approval.retry_window.before(now), now)
     }
 
-    fn decide(
+    pub(super) fn decide(
         &self,
         request: &Request,
         inspected: Vec<Finding>,
@@ -182,7 +182,15 @@ impl Policy {
         {
             findings.extend(self.budget_findings(request, history, Counts::Unattended));
         }
-        if findings.iter().map(|finding| finding.verdict).max() == Some(Verdict::Ask) {
+        let is_held = findings.iter().map(|finding| finding.verdict).max() == Some(Verdict::Ask);
+        if is_held || history.is_attended {
+            let mut paid = paid_on_target(request, &history.earlier);
+            paid.retain(|it| {
+                findings.iter().all(|named| named.concern.subject != it.concern.subject)
+            });
+            findings.extend(paid);
+        }
+        if is_held {
             findings.extend(self.limits.flood_finding(history));
         }
         Decision::from_findings(findings)

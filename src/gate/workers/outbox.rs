@@ -27,6 +27,7 @@ impl Gate {
         let (ledger, monitor, due) =
             (self.ledger.clone(), self.monitor.clone(), self.work_due.clone());
         let deliveries = self.deliveries.clone();
+        let refresher = self.refresher.clone();
         self.in_background(async move {
             while turn.wait_for(|is_ours| *is_ours).await.is_ok() {
                 let deliver =
@@ -36,6 +37,7 @@ impl Gate {
                 let receive = channel.receive_decisions(
                     ledger.queries.clone(),
                     ledger.decisions.clone(),
+                    refresher.clone(),
                     monitor.clone(),
                 );
                 tokio::select! {

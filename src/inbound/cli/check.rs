@@ -90,7 +90,12 @@ impl Check {
         config.metrics_token()?;
         let notes = notes(&config, key.is_some(), config.checkpoint_signer()?);
         let mut report = Report { notes, ..Report::default() };
+        context.demand_kept_head(&config)?;
         let ledger = context.open_ledger(&config, key)?;
+        for halt in ledger.queries.halts().await? {
+            let list = if halt.cause.is_some() { &mut report.faults } else { &mut report.notes };
+            list.push(format!("{halt}."));
+        }
         let monitor = Monitor::default();
         monitor.report(PartKind::Configuration, "", Ok(()));
         ledger.probe().await?;

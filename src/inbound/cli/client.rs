@@ -82,6 +82,8 @@ fn countersign(context: &Context, config: &Path) -> anyhow::Result<Command> {
     command.arg("--config").arg(config).env("COUNTERSIGN_LOG", "warn");
     command.arg("--node").arg(context.toolchain.node()?);
     command.arg("--cache").arg(context.toolchain.cache()?);
+    command
+        .args(context.state_folder().iter().flat_map(|folder| [Path::new("--state-dir"), folder]));
     command.kill_on_drop(true);
     Ok(command)
 }

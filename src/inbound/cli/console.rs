@@ -31,7 +31,9 @@ impl Console {
         let mut signals = Signals::listen()?;
         let listener = listen(&self.http, false).await?;
         let monitor = Monitor::default();
-        let console = console_on(&listener, &ledger, &config, monitor.clone())?.open().await?;
+        let refresher = context.refresher(&config, &ledger);
+        let console =
+            console_on(&listener, &ledger, &config, refresher, monitor.clone())?.open().await?;
         print_link(&ledger).await?;
         tokio::select! {
             result = Site { console, gateway: None }.serve(listener) => result,

@@ -13,8 +13,10 @@ use super::{
     usage_error,
 };
 use crate::config::Config;
-use crate::domain::{Batch, Code, Intent, IntentId, Outcome, Status, batch};
-use crate::gate::{batch_report, deliver_due, until_run};
+use crate::domain::{
+    self, Assent, Code, Intent, IntentId, Outcome, Question, Shown, Status, batch, set_key,
+};
+use crate::gate::{REFRESH_WAIT, batch_report, deliver_due, until_run};
 use crate::ledger::{self, Ledger, Objection};
 use crate::outbound::channels;
 
@@ -101,7 +103,10 @@ impl Resume {
 impl Approve {
     pub async fn run(self, context: &Context) -> anyhow::Result<()> {
         let (config, ledger) = context.ledger_to_write()?;
-        let (code, mut round) = (self.code.as_deref().map(Code::from_typed), None);
+        let code = self.code.as_deref().map(Code::from_typed);
+        if code.is_none() {
+            context.refresher(&config, &ledger).refresh(&self.ids, REFRESH_WAIT).await;
+        }
         let [id] = &self.ids[..] else {
             ensure!(
                 self.amount.is_none(),
@@ -109,19 +114,21 @@ impl Approve {
             );
             return approve_set(&config, &ledger, self.ids, code).await;
         };
-        if code.is_none() && !config.policy.needs_code(&operator()) {
-            let shown = show::find(&ledger, id).await?;
-            let lowered = self
-                .amount
-                .as_ref()
-                .map(|it| config.policy.lowered(&shown, it, jiff::Timestamp::now()));
-            confirm_on_terminal(lowered.transpose()?.as_ref().unwrap_or(&shown)).await?;
-            round = Some(shown.round);
-        }
-        let approve = ledger::Approve { by: operator(), code, round, amount: self.amount };
-        let intent =
-            accepted(&config, &ledger, Some(id), ledger.decisions.approve(id, approve).await?)
-                .await?;
+        let assent = match code {
+            Some(code) => Assent::Code(code),
+            None if config.policy.needs_code(&operator()) => Assent::None,
+            None => {
+                let shown = show::find(&ledger, id).await?;
+                let lower =
+                    |typed: &String| config.policy.lowered(&shown, typed, jiff::Timestamp::now());
+                let lowered = self.amount.as_ref().map(lower).transpose()?;
+                confirm_on_terminal(lowered.as_ref().unwrap_or(&shown)).await?;
+                Assent::Prompt(vec![Shown::of(&shown)])
+            }
+        };
+        let approve = domain::Approve { by: operator(), assent, amount: self.amount };
+        let ruling = ledger.decisions.approve_one(id, approve).await?;
+        let intent = accepted(&config, &ledger, Some(id), ruling).await?;
         say!("Approved {}: {}.", intent.id, intent.request.headline());
         let halts = ledger.queries.halts().await?;
         if let Some(halt) = halts.iter().find(|halt| halt.covers(&intent.request.agent)) {
@@ -149,21 +156,21 @@ async fn approve_set(
     ids: Vec<IntentId>,
     code: Option<Code>,
 ) -> anyhow::Result<()> {
-    let key = Batch::key(&ids);
-    if code.is_none() {
-        let waiting = ledger.decisions.request_batch(ids, operator()).await??;
-        for intent in &waiting {
-            say!("{}  {}\n    {}", intent.id, intent.title(), intent.why());
-        }
-        say!("The set has {}.", batch::outline(&waiting));
-        if !config.policy.needs_code(&operator()) {
+    let question = Question::ApproveSet(set_key(&ids));
+    let assent = match code {
+        Some(code) => Assent::Code(code),
+        None => {
+            let card = ledger.decisions.request_set(ids, operator()).await??;
+            say!("{}\nThe set has {}.", card.lines().join("\n"), batch::outline(&card.members));
+            if config.policy.needs_code(&operator()) {
+                return accepted(config, ledger, None, Err(Objection::CodeSent)).await;
+            }
             confirm("Approve exactly these calls?").await?;
+            Assent::Prompt(card.shown)
         }
-    }
-    let ruling = match code {
-        None if config.policy.needs_code(&operator()) => Err(Objection::CodeSent),
-        code => ledger.decisions.approve_batch(key, operator(), code).await?,
     };
+    let approve = domain::Approve { by: operator(), assent, amount: None };
+    let ruling = ledger.decisions.approve(question, approve).await?;
     report(batch_report(&ledger.queries, &accepted(config, ledger, None, ruling).await?).await?)
 }
 

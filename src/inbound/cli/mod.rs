@@ -26,16 +26,21 @@ pub mod terminal;
 pub mod upkeep;
 pub mod verify;
 
-use std::{path::PathBuf, sync::Mutex};
+use std::{
+    path::{Path, PathBuf},
+    sync::Mutex,
+};
 
+use anyhow::Context as _;
 use clap::{Parser, Subcommand};
 
 use self::arguments::agent_name;
 use crate::config::{Config, ConfigError};
-use crate::domain::{AuditKey, Problem};
+use crate::domain::{AuditKey, Head, Problem};
+use crate::gate::Refresher;
 use crate::inbound::{lock, logging};
-use crate::ledger::{Ledger, WriterThread};
-use crate::outbound::providers::node::Toolchain;
+use crate::ledger::{KeptHead, Ledger, LedgerError, Location, Opening, WriterThread};
+use crate::outbound::providers::{Plan, node::Toolchain};
 
 /// An MCP gateway that puts rules, human approval and an audit chain in front of payment tools.
 #[derive(Parser)]
@@ -69,6 +74,9 @@ pub struct Context {
         ignore_case = true
     )]
     pub log_format: logging::Format,
+    /// Where each ledger's latest head is kept [default: countersign in your state folder]
+    #[arg(long, global = true, env = "COUNTERSIGN_STATE_DIR", value_name = "DIR")]
+    state_dir: Option<PathBuf>,
     #[command(flatten)]
     pub toolchain: Toolchain,
     /// The ledgers that the command has opened. They are closed when it ends.
@@ -171,10 +179,80 @@ impl Context {
         Config::load(&self.config)
     }
 
+    /// Opens the ledger to write to it. One that is behind its kept head is halted first.
     pub fn open_ledger(&self, config: &Config, key: Option<AuditKey>) -> anyhow::Result<Ledger> {
-        let (ledger, thread) = Ledger::open(config.location()?, key, config.policy.clone())?;
+        let opening = Opening {
+            key,
+            must_exist: config.must_have_a_ledger(),
+            kept: self.kept_head(&config.location()?).ok(),
+            may_start_afresh: config.has_never_paid(),
+        };
+        self.open(config, opening)
+    }
+
+    fn open(&self, config: &Config, opening: Opening) -> anyhow::Result<Ledger> {
+        let (ledger, thread) = Ledger::open(config.location()?, opening, config.policy.clone())?;
         lock(&self.open_ledgers).push(thread);
         Ok(ledger)
+    }
+
+    /// For a scratch shop, which must leave nothing in the user's state folder.
+    fn with_state_in(&self, folder: &Path) -> Self {
+        Self {
+            config: self.config.clone(),
+            log_format: self.log_format,
+            state_dir: Some(folder.to_owned()),
+            toolchain: self.toolchain.clone(),
+            open_ledgers: Mutex::default(),
+        }
+    }
+
+    pub fn state_folder(&self) -> anyhow::Result<PathBuf> {
+        let usual =
+            dirs::state_dir().or_else(dirs::data_local_dir).map(|it| it.join("countersign"));
+        let folder = self.state_dir.clone().or(usual);
+        Ok(std::path::absolute(
+            folder.context("there is no state folder; name one with --state-dir")?,
+        )?)
+    }
+
+    /// It fails unless the head can be written.
+    fn kept_head(&self, location: &Location) -> anyhow::Result<KeptHead> {
+        let folder = self.state_folder()?;
+        let kept = KeptHead::of(location, &folder);
+        kept.open().with_context(|| {
+            format!(
+                "cannot keep the ledger's head in {}, so a rollback would go unseen; name a folder \
+                 outside the ledger's own with --state-dir",
+                folder.display()
+            )
+        })?;
+        Ok(kept)
+    }
+
+    /// A live gateway does not run unless it would notice a rollback.
+    pub fn demand_kept_head(&self, config: &Config) -> anyhow::Result<()> {
+        match self.kept_head(&config.location()?) {
+            Err(error) if config.live_upstream().is_some() => {
+                Err(ConfigError(format!("{error:#}")).into())
+            }
+            Err(error) => {
+                tracing::warn!("{error:#}");
+                Ok(())
+            }
+            Ok(_) => Ok(()),
+        }
+    }
+
+    /// The head that this machine has kept for a place, if `ledger` lacks it.
+    async fn lost_head(
+        &self,
+        location: &Location,
+        ledger: &Ledger,
+    ) -> anyhow::Result<Option<Head>> {
+        let kept = self.state_folder().ok().and_then(|it| KeptHead::of(location, &it).read());
+        let Some(head) = kept else { return Ok(None) };
+        Ok(ledger.queries.is_behind(head.clone()).await?.then_some(head))
     }
 
     /// Readies a ledger for a command that keeps running.
@@ -185,6 +263,11 @@ impl Context {
         Ok(())
     }
 
+    /// A process that cannot read the provider's secrets shows the stored facts, with their time.
+    pub fn refresher(&self, config: &Config, ledger: &Ledger) -> Refresher {
+        Plan::refresher(&Plan::all(config, &self.toolchain, ledger).unwrap_or_default(), ledger)
+    }
+
     fn with_ledger(&self, config: Config) -> anyhow::Result<(Config, Ledger)> {
         let ledger = self.open_ledger(&config, config.audit_key()?)?;
         Ok((config, ledger))
@@ -192,7 +275,11 @@ impl Context {
 
     /// Opens the ledger without the audit key, which only writers need.
     fn ledger_to_read(&self) -> anyhow::Result<Ledger> {
-        self.open_ledger(&self.load()?, None)
+        let config = self.load()?;
+        self.open(
+            &config,
+            Opening { must_exist: config.must_have_a_ledger(), ..Opening::default() },
+        )
     }
 
     /// Opens the ledger to halt writes or revoke a key. This works even if an edit has broken the
@@ -202,8 +289,13 @@ impl Context {
             Ok(config) => return self.with_ledger(config),
             Err(broken) => broken,
         };
-        let (config, ledger) = self.with_ledger(Config::load_ledger_tables(&self.config)?)?;
-        // An empty ledger suggests that the broken file led us to one that no gateway uses.
+        // A missing or empty ledger suggests that the broken file led us to one that no gateway uses.
+        let (config, ledger) = match self.with_ledger(Config::load_ledger_tables(&self.config)?) {
+            Err(error) if matches!(error.downcast_ref(), Some(LedgerError::Missing(_))) => {
+                return Err(broken.into());
+            }
+            opened => opened?,
+        };
         if ledger.queries.head().await?.seq == 0 {
             return Err(broken.into());
         }

@@ -13,9 +13,11 @@ use super::{
     terminal::{operator, say},
     usage_error,
 };
-use crate::domain::{Environment, IntentId, Lookup, Money, Outcome, Period, visible};
+use crate::domain::{
+    Approve, Assent, Environment, IntentId, Lookup, Money, Outcome, Period, Shown, visible,
+};
 use crate::gate::Provider;
-use crate::ledger::{Approve, Ledger};
+use crate::ledger::Ledger;
 use crate::outbound::providers::{Plan, paypal};
 use crate::system::random;
 
@@ -174,10 +176,10 @@ impl Trial<'_> {
         let (id, policy) = (held.id.parse::<IntentId>()?, self.ledger.policy());
         if policy.channels.is_empty() {
             say!("        There is no channel, so the self-test approves it itself.");
-            self.ledger
-                .decisions
-                .approve(&id, Approve { by: operator(), code: None, round: Some(1), amount: None })
-                .await??;
+            let assent =
+                Assent::Prompt(vec![Shown::of(&super::show::find(self.ledger, &id).await?)]);
+            let approve = Approve { by: operator(), assent, amount: None };
+            self.ledger.decisions.approve_one(&id, approve).await??;
         } else {
             say!(
                 "        Approve {id} with the code that is sent to {}. Waiting up to {}.",

@@ -8,7 +8,7 @@ use tokio::{
 
 use super::usage_error;
 use crate::config::Config;
-use crate::gate::Monitor;
+use crate::gate::{Monitor, Refresher};
 use crate::inbound::console::Console;
 use crate::ledger::Ledger;
 
@@ -34,12 +34,14 @@ pub fn console_on(
     listener: &TcpListener,
     ledger: &Ledger,
     config: &Config,
+    refresher: Refresher,
     monitor: Monitor,
 ) -> std::io::Result<Console> {
     let address = listener.local_addr()?;
     Ok(Console::new(
         ledger.queries.clone(),
         ledger.decisions.clone(),
+        refresher,
         monitor,
         address,
         &config.http,

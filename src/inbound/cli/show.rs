@@ -151,6 +151,9 @@ pub fn outline(intent: &Intent) -> String {
         ("Pruned", intent.is_pruned.then(|| erased.to_owned())),
     ];
     let mut lines = vec![format!("{}  {}", intent.id, request.headline())];
+    if intent.status() == Status::AwaitingApproval {
+        lines.extend(intent.changes().iter().map(|change| format!("  CHANGED   {change}")));
+    }
     for (name, value) in rows {
         lines.extend(value.map(|value| format!("  {name:9} {}", visible(&value))));
     }

@@ -16,10 +16,7 @@ use super::{
     verify::verify_ledger,
 };
 use crate::domain::Trust;
-use crate::ledger::{self, Ledger, Location, MoveOptions};
-
-const RESTORED: &str = "It knows nothing of what happened after it was made, so writes are HALTED, and the calls that \
-    were waiting are now unknown. Run `reconcile`, `pending` and `agent list` before `resume`.";
+use crate::ledger::{self, Ledger, Location, MoveOptions, Opening, WAY_ON};
 
 #[derive(clap::Args)]
 pub struct Prune {
@@ -82,8 +79,6 @@ impl Prune {
 impl Backup {
     pub async fn run(self, context: &Context) -> anyhow::Result<()> {
         let (from, shown) = (context.load()?.location()?, self.file.display());
-        let is_missing = matches!(&from, Location::File(path) if !path.exists());
-        ensure!(!is_missing, "there is no ledger at {from} yet");
         ensure!(!self.file.exists(), "{shown} already exists; choose another name");
         // Write under another name first, so that a file of this name is always a whole backup.
         let folder = std::path::absolute(&self.file)?.with_file_name("");
@@ -110,23 +105,30 @@ impl MigrateStore {
             let fix = "set `url` under [store] to the new store first";
             bail!(usage_error("gateway.toml names this same file", fix));
         }
-        let (source, _thread) = Ledger::open(from.clone(), None, config.policy.clone())?;
+        let (source, _thread) =
+            Ledger::open(from.clone(), Opening::default(), config.policy.clone())?;
         let keys = keys_in_force(&source, config.audit_keys()?).await?;
         let verified = verify_ledger(&source, keys.clone().into()).await;
         let head = verified.context("a broken chain is not moved")?.head;
         let place = to.to_string();
         let key = keys.current.clone();
-        let options = MoveOptions { by: operator(), key, policy: config.policy.clone() };
+        let lost_head = match context.lost_head(&to, &source).await? {
+            None => context.lost_head(&from, &source).await?,
+            lost => lost,
+        };
+        let options = MoveOptions { by: operator(), key, policy: config.policy.clone(), lost_head };
         let copy = move || ledger::move_ledger(&from, &to, options, &mut counting());
         let was_stale = spawn_blocking(copy).await??;
         let trust = Trust { head: Some(head.hash.clone()), ..keys.into() };
-        verify_ledger(&context.open_ledger(&config, None)?, trust).await?;
+        verify_ledger(&context.ledger_to_read()?, trust).await?;
         say!(
             "Copied {} entries to {place}, where they verify.\n{shown} can still be read, and takes no writes.",
             head.seq
         );
         if was_stale {
-            say!("{RESTORED}");
+            say!(
+                "It knows nothing of what happened after it was made, so writes are HALTED. {WAY_ON}."
+            );
         }
         if source.queries.key_id().await? != config.audit_key()?.map(|key| key.id()) {
             say!("It is older than the audit key, so run `countersign seal` first.");

@@ -83,7 +83,7 @@ impl VerifyLog {
         let has_key = trust.keys.current.is_some();
         let verified = match lines {
             Some(lines) => verify_file(first, lines, trust)?,
-            None => verify_ledger(&context.ledger_to_read()?, trust).await?,
+            None => verify_own_ledger(context, trust).await?,
         };
         Ok(outcome(&verified, has_key))
     }
@@ -127,6 +127,21 @@ pub fn erasures(count: u64) -> Option<String> {
     (count > 0).then(|| {
         format!("The attachments of {count} are gone, as a `prune` that the log records allows.")
     })
+}
+
+/// Beside the chain, this checks the state that decisions are read from.
+async fn verify_own_ledger(context: &Context, trust: Trust) -> anyhow::Result<Verified> {
+    let ledger = context.ledger_to_read()?;
+    let verified = verify_ledger(&ledger, trust).await?;
+    if let Some(lost) = context.lost_head(&context.load()?.location()?, &ledger).await? {
+        let why = format!(
+            "this machine saw the ledger reach entry {}, which it lacks, so it was cut short or an older copy was put back",
+            lost.seq
+        );
+        return Err(Break::new(lost.seq.min(verified.head.seq + 1), why).into());
+    }
+    ledger.queries.verify_state().await?;
+    Ok(verified)
 }
 
 pub async fn verify_ledger(ledger: &Ledger, trust: Trust) -> anyhow::Result<Verified> {

@@ -10,9 +10,9 @@ use super::{
     reply::Reply,
 };
 use crate::config::is_plain_name;
-use crate::domain::{Batch, IntentId, Outcome, Status};
-use crate::gate::batch_report;
-use crate::ledger::{Approve, Deny, Objection, Ruling, no_such_agent};
+use crate::domain::{Approve, Assent, IntentId, Outcome, Question, Status, set_key};
+use crate::gate::{REFRESH_WAIT, batch_report};
+use crate::ledger::{Deny, Objection, Ruling, no_such_agent};
 
 const OVERVIEW: &str = "/console/overview";
 
@@ -20,8 +20,11 @@ const OVERVIEW: &str = "/console/overview";
 pub async fn approve(console: Shared, user: User, Path(id): Path<String>) -> Shown {
     let (id, by) = (parse_id(&id)?, user.decider()?);
     let (name, amount) = (console.queries.policy().person(&by).name, user.form.owned("amount"));
-    let approve = Approve { by, code: user.form.code(), round: None, amount };
-    let mut ruling = console.decisions.approve(&id, approve).await?;
+    let assent = user.form.code().map_or(Assent::None, Assent::Code);
+    if matches!(assent, Assent::None) {
+        console.refresher.refresh(std::slice::from_ref(&id), REFRESH_WAIT).await;
+    }
+    let mut ruling = console.decisions.approve_one(&id, Approve { by, assent, amount }).await?;
     // A second tap finds the first one's work done.
     if let Err(Objection::WrongStatus(status, _)) = &ruling
         && (*status == Status::Approved || status.counts())
@@ -56,10 +59,12 @@ pub async fn approve_set(console: Shared, user: User) -> Shown {
     let (by, ids) = (user.decider()?, user.form.ids("id"));
     let page = queue::set_address(&ids);
     let Some(code) = user.form.code() else {
-        let asked = console.decisions.request_batch(ids, by).await?;
+        console.refresher.refresh(&ids, REFRESH_WAIT).await;
+        let asked = console.decisions.request_set(ids, by).await?;
         return Reply::of(page, asked.and(Err::<(), _>(Objection::CodeSent))).to(&user);
     };
-    match console.decisions.approve_batch(Batch::key(&ids), by, Some(code)).await? {
+    let approve = Approve { by, assent: Assent::Code(code), amount: None };
+    match console.decisions.approve(Question::ApproveSet(set_key(&ids)), approve).await? {
         Ok(ruling) => {
             Reply::report(page, &batch_report(&console.queries, &ruling).await?.0).to(&user)
         }

@@ -147,7 +147,7 @@ impl IntentPanel {
             needs_two: is_held && people_needed(&intent.findings) > 1,
             can_approve: matches!(fitness, Some(Ok(()))) && !is_too_long,
             can_lower: is_held && may_decide(None) && policy.can_lower(request) && !is_too_long,
-            can_deny: status.is_waiting() && may_decide(request.amount),
+            can_deny: status.is_waiting() && may_decide(None),
             can_resolve: is_unknown && may_decide(request.amount),
             bar: fitness.and_then(Result::err).map(|why| sentence(&why.to_string())),
         }
@@ -214,7 +214,8 @@ fn not_found() -> ErrorPage {
 
 pub async fn show(console: Shared, user: User, Path(id): Path<String>) -> Shown {
     let id = &parse_id(&id)?;
-    let intent = console.queries.intent(id).await?.ok_or_else(not_found)?;
+    let load = || async { Ok(Vec::from_iter(console.queries.intent(id).await?)) };
+    let intent = console.with_fresh_facts(&user, load).await?.pop().ok_or_else(not_found)?;
     let (mut entries, mut steps) = (console.queries.entries(Some(id)), Vec::new());
     while let Some(entry) = entries.next().await?.filter(|_| steps.len() <= MAX_STEPS) {
         steps.push(Step::of(

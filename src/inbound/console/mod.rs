@@ -30,8 +30,8 @@ use axum::{
 pub use self::page::Post;
 use self::{guard::SignedIn, page::ErrorPage};
 use crate::config::HttpTable;
-use crate::domain::Period;
-use crate::gate::Monitor;
+use crate::domain::{Intent, Period, Status};
+use crate::gate::{Monitor, REFRESH_WAIT, Refresher};
 use crate::inbound::wire::Hosts;
 use crate::ledger::{self, Decisions, Queries};
 
@@ -51,6 +51,7 @@ type User = Extension<SignedIn>;
 pub struct Console {
     queries: Queries,
     decisions: Decisions,
+    refresher: Refresher,
     monitor: Monitor,
     /// People reach the console at this address, which has no trailing slash.
     url: String,
@@ -65,13 +66,36 @@ impl Console {
     pub fn new(
         queries: Queries,
         decisions: Decisions,
+        refresher: Refresher,
         monitor: Monitor,
         listening: SocketAddr,
         table: &HttpTable,
     ) -> Self {
         let (url, hosts) = (table.origin(listening), Hosts::new(listening, table));
         let clients = table.oauth.then(|| oauth::Clients::new(table.oauth_hosts.clone()));
-        Self { queries, decisions, monitor, url, hosts, clients, pane: None }
+        Self { queries, decisions, refresher, monitor, url, hosts, clients, pane: None }
+    }
+
+    /// Loads the calls of a page. One that a person has just opened waits for fresh facts, and the
+    /// script's later requests for it do not.
+    async fn with_fresh_facts<Loading>(
+        &self,
+        user: &SignedIn,
+        load: impl Fn() -> Loading,
+    ) -> ledger::Result<Vec<Intent>>
+    where
+        Loading: Future<Output = ledger::Result<Vec<Intent>>>,
+    {
+        let intents = load().await?;
+        let mut waiting = intents.clone();
+        waiting.retain(|it| it.status() == Status::AwaitingApproval && it.request.facts.is_some());
+        if waiting.is_empty() || user.form.get("poll").is_some() {
+            self.refresher.refresh_old(&waiting).await;
+            return Ok(intents);
+        }
+        let ids = Vec::from_iter(waiting.into_iter().map(|intent| intent.id));
+        self.refresher.refresh(&ids, REFRESH_WAIT).await;
+        load().await
     }
 
     /// Keeps announcing the console in the ledger, so that sign-in links can point to it.

@@ -45,8 +45,8 @@ pub async fn show(console: Shared, user: User) -> Shown {
         let filter = Filter { statuses: vec![status], limit: SHOWN, ..Filter::default() };
         Ok(console.queries.intents(filter).await?.intents)
     };
-    let (unknown, mut held) =
-        tokio::try_join!(listed(Status::Unknown), listed(Status::AwaitingApproval))?;
+    let mut held = console.with_fresh_facts(&user, || listed(Status::AwaitingApproval)).await?;
+    let unknown = listed(Status::Unknown).await?;
     held.retain(|it| {
         !it.is_overdue(Timestamp::now()) && unknown.iter().all(|other| other.id != it.id)
     });
@@ -67,7 +67,7 @@ pub async fn show(console: Shared, user: User) -> Shown {
 pub async fn show_set(console: Shared, user: User) -> Shown {
     let (ids, policy) = (user.form.ids("id"), console.queries.policy());
     let frame = console.frame(&user, "Queue", set_address(&ids)).await?;
-    let mut intents = console.queries.these(&ids).await?;
+    let mut intents = console.with_fresh_facts(&user, || console.queries.these(&ids)).await?;
     let members = intents
         .iter()
         .map(|it| IntentPanel::of(it, &user, &policy, &frame.halts).without_forms())

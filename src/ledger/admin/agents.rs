@@ -53,7 +53,7 @@ impl Ledger {
                 return Ok(None);
             }
             tx.note_agent(name)?;
-            let details = Draft::of("agent", name).with("expires_at", life.map(|it| it.after(tx.now)));
+            let details = Draft::of("agent", name).with("expires_at", life.map(|it| it.after(tx.now))).with("key", fingerprint(&digest(&key)));
             tx.record_act(&by, None, Event::AgentAdded, details.attach("customer", &holder.customer))?;
             // A shop makes a customer's key for each conversation, which is no news.
             if holder.customer.is_none() {
@@ -140,4 +140,9 @@ pub(super) fn new_key() -> String {
 /// A key has 256 random bits, so it needs no salt, and the look-up's timing gives nothing away.
 pub(super) fn digest(key: &str) -> String {
     hex::encode(blake3::derive_key("countersign agent key", key.as_bytes()))
+}
+
+/// Names a key or a grant in the log, from what its row holds.
+pub(in crate::ledger) fn fingerprint(stored: &str) -> String {
+    crate::domain::sha256(stored.as_bytes())["sha256:".len()..][..32].to_owned()
 }

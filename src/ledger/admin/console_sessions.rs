@@ -96,17 +96,25 @@ impl Decisions {
 impl Tx<'_> {
     fn start_session(&mut self, kind: &str, actor: Option<&Actor>, life: Period) -> Result<String> {
         let (token, actor) = (hex::encode(random::bytes::<32>()), serde_json::to_string(&actor)?);
-        self.execute(
-            "INSERT INTO visits VALUES (?1, ?2, ?3)",
-            params![&digest(kind, &token), &actor, life.after(self.now)],
-        )?;
+        let (digest, expires_at) = (digest(kind, &token), life.after(self.now).as_millisecond());
+        let sql = "INSERT INTO visits (digest, actor, expires_at, mac) VALUES (?1, ?2, ?3, ?4)";
+        let mac = self.session_mac(&digest, &actor, expires_at);
+        self.execute(sql, params![&digest, &actor, expires_at, &mac])?;
         Ok(token)
+    }
+
+    fn session_mac(&self, digest: &str, actor: &str, expires_at: i64) -> String {
+        let session = format!("session {digest} {actor} {expires_at}");
+        self.key.map(|key| key.vouch_for(&session)).unwrap_or_default()
     }
 
     /// Someone who is no longer an approver is no longer signed in.
     fn console_user(&mut self, digest: &str) -> Result<Option<ConsoleUser>> {
-        let sql = "SELECT actor FROM visits WHERE digest = ?1 AND expires_at > ?2";
+        let sql = "SELECT actor, expires_at, mac FROM visits WHERE digest = ?1 AND expires_at > ?2";
         let Some(row) = self.query_one(sql, params![digest, self.now])? else { return Ok(None) };
+        if row.text(2)? != self.session_mac(digest, row.text(0)?, row.int(1)?) {
+            return Ok(None);
+        }
         let actor: Option<Actor> = row.json(0)?;
         let is_fit = actor.iter().all(|actor| self.policy.may_decide(actor, None).is_ok());
         Ok(is_fit.then_some(ConsoleUser { actor }))

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use crate::domain::{Actor, AuditKey, Draft, Event, Policy, Step};
+use crate::domain::{Actor, AuditKey, Draft, Event, Head, Policy};
 use crate::ledger::{
     LedgerError, Location, Result,
     db::{Mode, Param, Row, Store, Tx, params},
@@ -45,6 +45,7 @@ const TABLES: &[&str] = &[
     "short_keys",
     "grants",
     "grant_secrets",
+    "restores",
 ];
 const MOVING: &str = "it is being moved, in attempt";
 const ROWS_PER_INSERT: usize = 32;
@@ -68,11 +69,13 @@ pub struct MoveOptions {
     pub by: Actor,
     pub key: Option<AuditKey>,
     pub policy: Arc<Policy>,
+    /// A head that this machine has kept for either place, and that the ledger lacks.
+    pub lost_head: Option<Head>,
 }
 
 /// Copies one snapshot, while gateways go on. Returns the number of entries. It blocks.
 pub fn back_up(from: &Location, to: &Location, progress: &mut dyn FnMut()) -> Copied<i64> {
-    let (mut source, mut target) = (from.open()?, open_empty(to)?);
+    let (mut source, mut target) = (from.open_existing()?, open_empty(to)?);
     copy(source.as_mut(), target.as_mut(), progress)?;
     let why = "it is a backup; restore it into a new store with `countersign migrate-store`";
     let head =
@@ -90,7 +93,7 @@ pub fn move_ledger(
     options: MoveOptions,
     progress: &mut dyn FnMut(),
 ) -> Copied<bool> {
-    let (mut source, mut target) = (from.open()?, open_empty(to)?);
+    let (mut source, mut target) = (from.open_existing()?, open_empty(to)?);
     source.begin(Mode::Durable)?;
     if !source.query(LIVING_GATEWAYS, params![Timestamp::now()])?.is_empty() {
         return Err(CopyError::InUse(from.to_string()));
@@ -113,28 +116,16 @@ pub fn move_ledger(
     target.execute("UPDATE head SET read_only_because = NULL", &[])?;
     let mut tx = Tx::new(target.as_mut(), Mode::Durable, options.key.as_ref(), &options.policy)
         .join(Timestamp::now())?;
-    tx.run(Mode::Durable, |tx| {
-        let event = if is_stale { Event::Restored } else { Event::StoreMigrated };
-        tx.record_act(&options.by, None, event, Draft::default())?;
-        if is_stale { tx.distrust_the_copy(&options.by) } else { Ok(()) }
+    let MoveOptions { by, lost_head, .. } = &options;
+    let is_stale = is_stale || lost_head.is_some();
+    tx.run(Mode::Durable, |tx| match is_stale {
+        true => {
+            tx.distrust_the_copy(by, "an older copy of the ledger was restored", lost_head.as_ref())
+        }
+        false => tx.record_act(by, None, Event::StoreMigrated, Draft::default()),
     })?;
     tx.commit()?;
     Ok(is_stale)
-}
-
-impl Tx<'_> {
-    /// A copy does not know what happened after it was made. What waited then may have been paid.
-    fn distrust_the_copy(&mut self, by: &Actor) -> Result<()> {
-        self.impose_halt(None, by)?;
-        self.execute("DELETE FROM visits", &[])?;
-        let note =
-            "it was waiting in a backup that was restored, and may have been carried out since";
-        for mut intent in self.intents_where("status IN ('awaiting_approval', 'approved')", &[])? {
-            intent.note = Some(note.to_owned());
-            self.apply(&mut intent, Step::Doubt, Draft::of("note", note))?;
-        }
-        Ok(())
-    }
 }
 
 /// Opens a store that holds no ledger yet, and begins a transaction in it.

@@ -63,7 +63,10 @@ impl Decisions {
                 &by,
                 None,
                 Event::AgentAdded,
-                Draft::of("agent", &agent).with("client", &client).with("redirect", redirect),
+                Draft::of("agent", &agent)
+                    .with("client", &client)
+                    .with("redirect", redirect)
+                    .with("key", super::agents::fingerprint(&id)),
             )?;
             let text = format!(
                 "{} let the client {} sign in as agent {agent}.",

@@ -7,3 +7,4 @@ pub mod copy;
 pub mod grants;
 pub mod health;
 pub mod pins;
+pub mod restores;

@@ -1,8 +1,9 @@
 //! Reads the audit chain, and adds the entries that change no intent.
 
 use jiff::Timestamp;
+use serde_json::Value;
 
-use crate::domain::{Draft, Entry, Event, Head, IntentId};
+use crate::domain::{Draft, Entry, Event, Head, IntentId, Trail};
 use crate::ledger::{
     Ledger, Queries, Result,
     db::{Row, Tx, params},
@@ -85,6 +86,29 @@ impl Tx<'_> {
             None => self.scan(&format!("{select} ORDER BY seq LIMIT ?2"), params![seq, PAGE], keep),
         }?;
         Ok(page)
+    }
+
+    /// The entries about an intent's status that the chain proves to be its latest.
+    pub fn trail(&mut self, id: &IntentId) -> Result<Vec<Value>> {
+        let mut trail = Trail::new(id, self.key);
+        self.own_entries(id)?.iter().for_each(|entry| trail.push_own(entry));
+        if let Some(seq) = trail.reached().map(|it| it.seq).filter(|seq| *seq < self.head().seq) {
+            let sql = "SELECT body, hash FROM entries WHERE seq > ?1 ORDER BY seq";
+            self.scan(sql, params![seq], |row| {
+                trail.push_later(row.text(0)?, row.text(1)?);
+                Ok(())
+            })?;
+        }
+        Ok(trail.finish(self.head()))
+    }
+
+    pub fn own_entries(&mut self, id: &IntentId) -> Result<Vec<Entry>> {
+        let sql =
+            "SELECT seq, intent, body, hash, attached FROM entries WHERE intent = ?1 ORDER BY seq";
+        self.about(&[Some(id.as_str())], |tx| tx.query(sql, params![id]))?
+            .iter()
+            .map(entry)
+            .collect()
     }
 
     /// The first number whose time is `time` or later. Times run in the numbers' order, so halving finds it.

@@ -4,3 +4,4 @@ pub mod chain;
 pub mod checkpoints;
 pub mod policies;
 pub mod prune;
+mod state;

@@ -43,6 +43,7 @@ impl Ledger {
     ) -> Result<Pruned> {
         let permit = move |tx: &mut Tx| {
             let through = tx.last_entry_before(before)?;
+            tx.forget_sets(before)?;
             tx.record_act(
                 &by,
                 None,

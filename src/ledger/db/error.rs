@@ -22,6 +22,14 @@ pub enum LedgerError {
         "the ledger's database went away during a commit, which may or may not have been made; look before you try again"
     )]
     Unclear,
+    #[error(
+        "there is no ledger at {0}, and a new one would know of no earlier payment; bring yours here with `countersign migrate-store FILE`, or if this shop has never had one, run `countersign init --ledger`"
+    )]
+    Missing(String),
+    #[error(
+        "the ledger has been changed behind the gateway's back: {0}; halt, and find out who can write to it"
+    )]
+    Tampered(String),
     #[error("this ledger takes no writes, because {0}")]
     Retired(String),
     #[error(
@@ -54,8 +62,8 @@ impl LedgerError {
     }
 
     /// Whether the fix lies in the configuration.
-    pub fn is_about_the_key(&self) -> bool {
-        matches!(self, Self::KeyMissing | Self::WrongKey | Self::NotSealed)
+    pub fn is_about_the_configuration(&self) -> bool {
+        matches!(self, Self::Missing(_) | Self::KeyMissing | Self::WrongKey | Self::NotSealed)
     }
 }
 

@@ -8,4 +8,17 @@ UPDATE head SET read_only_because = closed_because,
 -- For each `ProviderKey::family_of`, the intent that last took one of its keys.
 CREATE TABLE provider_keys (family TEXT PRIMARY KEY, intent TEXT NOT NULL) /* WITHOUT ROWID */;
 
+-- What each code's message displayed, as a JSON list of `Shown`. The code's digest covers it.
+ALTER TABLE codes ADD COLUMN shown TEXT NOT NULL DEFAULT '[]';
+DELETE FROM outbox WHERE notice = '{"kind":"refresh"}';
+
+-- Why the gateway itself imposed a halt.
+ALTER TABLE halts ADD COLUMN cause TEXT;
+
+-- Each time that the ledger was found to be an old copy, and the kept head that it lacked.
+CREATE TABLE restores (at BIGINT NOT NULL, lost_head TEXT);
+
+-- The audit key's word for the rest of the row, so that nobody can write themselves a session.
+ALTER TABLE visits ADD COLUMN mac TEXT NOT NULL DEFAULT '';
+
 UPDATE schema_version SET version = 3;

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use super::{LedgerError, Result, Store, params};
-use crate::domain::{FOREVER, Intent, Pin, ProviderKey, Status};
+use crate::domain::{FOREVER, Intent, IntentId, Pin, ProviderKey, SentCode, Shown, Status};
 
 const FORMAT_1: &str = include_str!("format-1.sql");
 const FORMAT: i64 = 3;
@@ -44,6 +44,8 @@ pub fn migrate(store: &mut dyn Store) -> Result<()> {
         store.change_schema(include_str!("format-3.sql"))?;
         keep_provider_keys(store)?;
         remember_lowerings(store)?;
+        bind_codes(store)?;
+        list_sets(store)?;
     }
     if found < FORMAT && !store.query("SELECT 1 FROM head WHERE seq > 0", &[])?.is_empty() {
         tracing::warn!("upgrading the ledger to format {FORMAT}, which older versions cannot open");
@@ -158,6 +160,35 @@ fn remember_lowerings(store: &mut dyn Store) -> Result<()> {
         let intent: Intent = row.json(0)?;
         let sql = "UPDATE intents SET relevant_at = ?1 WHERE id = ?2";
         store.execute(sql, params![intent.relevant_at(), &intent.id])?;
+    }
+    Ok(())
+}
+
+/// Up to format 2, nothing recorded which facts a code came with, so it counts as showing none. The
+/// card of a set could be cut short, so its code is out of date.
+fn bind_codes(store: &mut dyn Store) -> Result<()> {
+    store.execute("UPDATE codes SET spent = 1 WHERE decision LIKE 'batch %'", &[])?;
+    let sql =
+        "SELECT salt, digest, record FROM codes LEFT JOIN intents ON decision = 'approve ' || id";
+    for row in store.query(sql, &[])? {
+        let intent: Option<Intent> = row.maybe_text(2).map(serde_json::from_str).transpose()?;
+        let shown = Vec::from_iter(intent.iter().map(|it| Shown { facts: None, ..Shown::of(it) }));
+        let shown = serde_json::to_string(&shown)?;
+        let sql = "UPDATE codes SET digest = ?1, shown = ?2 WHERE salt = ?3";
+        store.execute(sql, params![&SentCode::bind(row.text(1)?, &shown), &shown, row.text(0)?])?;
+    }
+    Ok(())
+}
+
+/// A set's record had a round beside each id, which its codes now hold.
+fn list_sets(store: &mut dyn Store) -> Result<()> {
+    for row in store.query("SELECT name, record FROM batches", &[])? {
+        let members: Vec<(IntentId, Option<u32>)> = row.json(1)?;
+        let ids = serde_json::to_string(&Vec::from_iter(members.iter().map(|(id, _)| id)))?;
+        store.execute(
+            "UPDATE batches SET record = ?1 WHERE name = ?2",
+            params![&ids, row.text(0)?],
+        )?;
     }
     Ok(())
 }

@@ -1,6 +1,7 @@
 //! The little that the ledger needs from a database.
 
 mod error;
+mod kept_head;
 mod migration;
 mod postgres;
 mod prefetch;
@@ -22,12 +23,13 @@ use serde::de::DeserializeOwned;
 pub use self::writer::Writer;
 pub use self::{
     error::{LedgerError, Result},
+    kept_head::KeptHead,
     migration::migrate,
     queue::Db,
     server::Server,
     sqlite::{Sqlite, open_shared},
     tx::{CLOCK_SKEW, Tx, Window},
-    writer::WriterThread,
+    writer::{Opening, WriterThread},
 };
 
 /// This is short enough that a client which gives up after 5 s still hears why.
@@ -52,8 +54,32 @@ impl Location {
         migrate(store.as_mut()).map(|()| store)
     }
 
-    /// Opens the store as it is, in whichever format.
-    pub(super) fn connect(&self) -> Result<Box<dyn Store>> {
+    /// The same, for a ledger that must be there already.
+    pub(super) fn open_existing(&self) -> Result<Box<dyn Store>> {
+        let is_missing = matches!(self, Self::File(path) if !path.exists());
+        if !is_missing
+            && let mut store = self.connect()?
+            && store.has_schema()?
+        {
+            return migrate(store.as_mut()).map(|()| store);
+        }
+        Err(LedgerError::Missing(self.to_string()))
+    }
+
+    /// Tells this place from any other, however its path is spelt and whatever its password is.
+    fn identity(&self) -> String {
+        match self {
+            Self::File(path) => {
+                let path = std::path::absolute(path).unwrap_or(path.clone());
+                let folder = path.parent().and_then(|folder| folder.canonicalize().ok());
+                let real = folder.zip(path.file_name()).map(|(folder, name)| folder.join(name));
+                real.unwrap_or(path).display().to_string()
+            }
+            Self::Postgres(server) => server.identity(),
+        }
+    }
+
+    fn connect(&self) -> Result<Box<dyn Store>> {
         Ok(match self {
             Self::File(path) => Box::new(Sqlite::open(path)?),
             Self::Postgres(server) => Box::new(postgres::Postgres::connect(Server::clone(server))?),
@@ -124,6 +150,7 @@ pub trait Store: Send {
         each: &mut dyn FnMut(Row) -> Result<()>,
     ) -> Result<()>;
     fn execute_script(&mut self, sql: &str) -> Result<()>;
+    fn has_schema(&mut self) -> Result<bool>;
     /// Runs `schema` if there is no `schema_version` table. Two processes may race to do it.
     fn create_once(&mut self, schema: &str) -> Result<()>;
 

@@ -228,17 +228,21 @@ impl Store for Postgres {
         })
     }
 
-    fn create_once(&mut self, schema: &str) -> Result<()> {
-        let exists = "SELECT 1 FROM pg_tables
+    fn has_schema(&mut self) -> Result<bool> {
+        let sql = "SELECT 1 FROM pg_tables
             WHERE tablename = 'schema_version' AND schemaname = current_schema()";
-        if !self.query(exists, &[])?.is_empty() {
+        Ok(!self.query(sql, &[])?.is_empty())
+    }
+
+    fn create_once(&mut self, schema: &str) -> Result<()> {
+        if self.has_schema()? {
             return Ok(());
         }
         self.execute_script(&format!(
             "{}; SELECT pg_advisory_xact_lock({SCHEMA_LOCK})",
             begin_writing()
         ))?;
-        if self.query(exists, &[])?.is_empty() {
+        if !self.has_schema()? {
             self.execute_script(schema)?;
         }
         self.execute_script("COMMIT")

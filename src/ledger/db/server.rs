@@ -105,6 +105,15 @@ impl Server {
         ))
     }
 
+    pub(super) fn identity(&self) -> String {
+        let describe = |host: &Config| {
+            let database = host.get_dbname().or(host.get_user());
+            let options = host.get_options();
+            format!("{:?} {:?} {database:?} {options:?}", host.get_hosts(), host.get_ports())
+        };
+        self.hosts.iter().map(describe).collect()
+    }
+
     /// Takes up a rotated password. The rest stays, since another database would be another ledger.
     pub(super) fn renew_password(&mut self) {
         let Some(url) = self.current_url.as_ref().map(|read| read()) else { return };

@@ -142,13 +142,18 @@ impl Store for Sqlite {
         self.files.check(&self.connection)
     }
 
+    fn has_schema(&mut self) -> Result<bool> {
+        Ok(!self
+            .query("SELECT 1 FROM sqlite_master WHERE name = 'schema_version'", &[])?
+            .is_empty())
+    }
+
     fn create_once(&mut self, schema: &str) -> Result<()> {
-        let exists = "SELECT 1 FROM sqlite_master WHERE name = 'schema_version'";
-        if !self.query(exists, &[])?.is_empty() {
+        if self.has_schema()? {
             return Ok(());
         }
         self.begin(Mode::Durable)?;
-        if self.query(exists, &[])?.is_empty() {
+        if !self.has_schema()? {
             // Only under this name does SQLite keep rows in the key's order, with no second index.
             self.execute_script(&schema.replace("BIGINT PRIMARY KEY", "INTEGER PRIMARY KEY"))?;
         }

@@ -37,7 +37,7 @@ pub struct Tx<'a> {
     pub(super) writes: u64,
     /// Once this is set, nothing more runs, and the transaction is rolled back.
     pub(super) broken: Option<LedgerError>,
-    key: Option<&'a AuditKey>,
+    pub key: Option<&'a AuditKey>,
     pub policy: &'a Policy,
     pub mode: Mode,
     /// This is read after the lock was won, so that entries' times run in their order.
@@ -211,6 +211,10 @@ impl<'a> Tx<'a> {
 
     pub fn head(&self) -> &Head {
         &self.chain.head
+    }
+
+    pub fn has_grown(&self) -> bool {
+        self.chain.head.seq != self.stored_seq
     }
 
     pub fn key_id(&self) -> Option<&str> {

@@ -11,7 +11,7 @@ use jiff::Timestamp;
 use tokio::sync::watch;
 
 use super::{
-    Db, Location, Mode, Store, Tx, postgres,
+    Db, KeptHead, Location, Mode, Store, Tx, postgres,
     queue::{Queued, Reply, stopped},
     tx::Clock,
 };
@@ -24,6 +24,18 @@ const QUICK_BATCH_LIMIT: usize = 12;
 /// Behind PostgreSQL's notifications, a poll only covers poolers, lost ones and the passing of time.
 const SLOW_POLL: Duration = Duration::from_secs(2);
 
+/// How a ledger is opened.
+#[derive(Default)]
+pub struct Opening {
+    pub key: Option<AuditKey>,
+    /// A live ledger is never made implicitly.
+    pub must_exist: bool,
+    /// A process that writes holds the ledger against this, and keeps it up to date.
+    pub kept: Option<KeptHead>,
+    /// Nothing but a rehearsal has happened at this place, so an empty ledger is a fresh start.
+    pub may_start_afresh: bool,
+}
+
 pub struct Writer {
     queue: mpsc::Receiver<Queued>,
     db: Db,
@@ -31,6 +43,9 @@ pub struct Writer {
     /// The head after our last durable transaction.
     durable: Option<Head>,
     key: Option<AuditKey>,
+    kept: Option<KeptHead>,
+    /// The ledger lacks the kept head, which stays as it is until a person has resumed writes.
+    is_behind: bool,
 }
 
 impl Db {
@@ -42,7 +57,7 @@ impl Db {
     /// other processes' news.
     pub fn serve(&self, location: Location) -> Result<WriterThread> {
         let (second, reader) = Writer::with_db(None, self.policy.clone());
-        let thread = reader.spawn(location.clone())?;
+        let thread = reader.spawn(location.clone(), Opening::default())?;
         let _ = self.second.set(second);
         if let Location::Postgres(server) = location {
             let news = self.news.clone();
@@ -56,13 +71,19 @@ impl Db {
 impl Writer {
     fn with_db(key: Option<AuditKey>, policy: watch::Sender<Arc<Policy>>) -> (Db, Self) {
         let (db, queue) = Db::with_queue(policy);
-        (db.clone(), Self { queue, db, is_closed: false, durable: None, key })
+        (
+            db.clone(),
+            Self { queue, db, is_closed: false, durable: None, key, kept: None, is_behind: false },
+        )
     }
 
-    pub fn spawn(mut self, location: Location) -> Result<WriterThread> {
+    pub fn spawn(mut self, location: Location, opening: Opening) -> Result<WriterThread> {
         let ((report, opened), db) = (mpsc::sync_channel(1), self.db.clone());
         let serve = move || {
-            let mut store = location.open();
+            let store = if opening.must_exist { location.open_existing() } else { location.open() };
+            let mut store = store.and_then(|mut store| {
+                self.hold_against(opening, store.as_mut(), &Timestamp::now).map(|()| store)
+            });
             let _ = report.send(store.as_ref().map(drop).map_err(Clone::clone));
             while let Ok(first @ Some(_)) = self.queue.recv() {
                 self.run_batch(first, &mut store, &Timestamp::now);
@@ -77,6 +98,56 @@ impl Writer {
             Some(thread.map_err(|error| LedgerError::Unavailable(error.to_string()))?),
         );
         opened.recv().map_err(|_| stopped())?.map(|()| thread)
+    }
+
+    /// Halts a ledger that is behind the head which was kept for its place.
+    pub fn hold_against(
+        &mut self,
+        opening: Opening,
+        store: &mut dyn Store,
+        clock: Clock,
+    ) -> Result<()> {
+        let Some(kept) = opening.kept else { return Ok(()) };
+        let policy = self.db.policy();
+        let mut run = |mode, command: &dyn Fn(&mut Tx) -> Result<bool>| {
+            let begun =
+                Tx::new(store, mode, self.key.as_ref(), &policy).begin(clock, None, &|_| {});
+            let done = begun.and_then(|mut tx| {
+                let answer = tx.run(mode, command)?;
+                tx.commit().map(|()| answer)
+            });
+            done.inspect_err(|_| drop(store.execute("ROLLBACK", &[])))
+        };
+        if let Some(head) = kept.read()
+            && !run(Mode::Read, &|tx| tx.has_entry(&head))?
+        {
+            if opening.may_start_afresh && run(Mode::Read, &|tx| Ok(tx.head().seq == 0))? {
+                let _ = kept.forget();
+            } else {
+                match run(Mode::Durable, &|tx| tx.notice_rollback(&head).map(|()| true)) {
+                    // This process cannot write, and says so when it tries. The next one looks again.
+                    Err(LedgerError::Retired(_)) => return Ok(()),
+                    Err(error) if error.is_about_the_configuration() => return Ok(()),
+                    noticed => self.is_behind = noticed?,
+                }
+            }
+        }
+        self.kept = Some(kept);
+        Ok(())
+    }
+
+    fn keep_head(&mut self, store: &mut dyn Store) {
+        let (Some(kept), Some(head)) = (&self.kept, &self.durable) else { return };
+        if self.is_behind {
+            let halts = store.query("SELECT 1 FROM halts WHERE cause IS NOT NULL", &[]);
+            if !halts.is_ok_and(|halts| halts.is_empty()) || kept.forget().is_err() {
+                return;
+            }
+            self.is_behind = false;
+        }
+        if let Err(error) = kept.advance(head) {
+            tracing::error!("cannot keep the ledger's head in the state folder: {error}");
+        }
     }
 
     /// Runs what is queued as one transaction. A store that has been replaced is closed for good.
@@ -106,6 +177,7 @@ impl Writer {
             .collect();
         let (head, has_news) =
             tx.as_ref().map_or((None, false), |tx| (Some(tx.head().clone()), tx.known.has_news));
+        let has_grown = tx.as_ref().is_ok_and(Tx::has_grown);
         let mut commit = tx.and_then(Tx::commit);
         if let Ok(open) = store {
             match &commit {
@@ -113,7 +185,11 @@ impl Writer {
                 Err(_) => _ = open.execute("ROLLBACK", &[]),
                 // No permit may come of a commit that went into a file which nobody else sees.
                 Ok(()) if mode == Mode::Durable => {
-                    (self.durable, commit) = (head, open.check_in_place())
+                    self.durable = head;
+                    commit = open.check_in_place();
+                    if has_grown && commit.is_ok() {
+                        self.keep_head(open.as_mut());
+                    }
                 }
                 Ok(()) => {}
             }

@@ -1,37 +1,24 @@
-//! Approves a set of held calls with one code. Each member is still checked on its own.
+//! The sets of held calls for which one code has been asked.
+
+use std::collections::BTreeSet;
 
 use futures_util::future::try_join_all;
+use jiff::Timestamp;
 
-use super::codes::Question;
 use crate::domain::{
-    Actor, Batch, Code, Draft, Event, Intent, IntentId, Notice, Period, Status,
+    Actor, Draft, Event, Intent, IntentId, Notice, Objection, Period, Question, Ruling, SetCard,
     batch::{MAX_MEMBERS, outline},
+    set_key,
 };
 use crate::ledger::{
-    Decisions, Deny, Objection, Queries, Result, Ruling,
+    Decisions, Deny, Queries, Result,
     db::{Tx, params},
 };
 
 /// A set is forgotten this long after it was shown.
-const BATCH_LIFE: Period = Period::hours(7 * 24);
-
-#[derive(Default)]
-pub struct BatchRuling {
-    pub approved: Vec<IntentId>,
-    pub left_out: Vec<(IntentId, Objection)>,
-}
+const SET_LIFE: Period = Period::hours(7 * 24);
 
 impl Queries {
-    /// The members of a set that is open.
-    pub async fn batch(&self, key: &str) -> Result<Option<Vec<IntentId>>> {
-        let key = key.to_owned();
-        let ids = |Batch(members)| members.into_iter().map(|(id, _)| id).collect();
-        self.read(move |tx| {
-            Ok(tx.batch(&key)?.filter(|(_, is_open)| *is_open).map(|(it, _)| ids(it)))
-        })
-        .await
-    }
-
     /// These intents, abridged and in this order. An id that names none is passed over.
     pub async fn these(&self, ids: &[IntentId]) -> Result<Vec<Intent>> {
         let ids = ids.to_vec();
@@ -40,46 +27,34 @@ impl Queries {
 }
 
 impl Decisions {
-    /// Sends the channels one code, which is bound to exactly these intents as they are now.
-    pub async fn request_batch(
-        &self,
-        ids: Vec<IntentId>,
-        by: Actor,
-    ) -> Result<Ruling<Vec<Intent>>> {
+    /// Sends the channels one card, with one code, for exactly these intents.
+    pub async fn request_set(&self, ids: Vec<IntentId>, by: Actor) -> Result<Ruling<SetCard>> {
         self.write_durably(move |tx| {
             if let Err(why) = tx.policy.may_decide(&by, None) {
                 return tx.turn_away(&by, None, why).map(Err);
             }
-            let ids = Vec::from_iter(std::collections::BTreeSet::from_iter(ids));
-            let mut waiting = if ids.len() <= MAX_MEMBERS { tx.these(&ids)? } else { Vec::new() };
-            waiting.retain(|it| it.status() == Status::AwaitingApproval && !it.is_overdue(tx.now));
-            if waiting.is_empty() {
-                return Ok(Err(Objection::SetSize));
+            let ids = Vec::from_iter(BTreeSet::from_iter(ids));
+            let mut intents = if ids.len() <= MAX_MEMBERS { tx.these(&ids)? } else { Vec::new() };
+            intents.retain(|intent| !intent.is_overdue(tx.now));
+            let card = SetCard::of(&intents);
+            if card.members.is_empty() {
+                let is_empty = card.left_out.is_empty();
+                return Ok(Err(if is_empty {
+                    Objection::SetSize
+                } else {
+                    Objection::TooLongForASet
+                }));
             }
-            let round = |id: &IntentId| waiting.iter().find(|it| it.id == *id).map(|it| it.round);
-            let (key, batch) =
-                (Batch::key(&ids), Batch(ids.iter().map(|id| (id.clone(), round(id))).collect()));
-            // A code that was sent for these intents as they were must not approve them as they are.
-            if tx.batch(&key)?.is_none_or(|(earlier, _)| earlier != batch) {
-                tx.spend_codes(&Question::batch(&key))?;
-            }
-            tx.execute(
-                "DELETE FROM batches WHERE name = ?1 OR at < ?2",
-                params![&key, BATCH_LIFE.before(tx.now)],
-            )?;
-            tx.execute(
-                "INSERT INTO batches VALUES (?1, ?2, 1, ?3)",
-                params![&key, &serde_json::to_string(&batch)?, tx.now],
-            )?;
+            let key = set_key(&ids);
+            tx.forget_sets(SET_LIFE.before(tx.now))?;
+            let sql = "INSERT INTO batches (name, record, is_open, at) VALUES (?1, ?2, 1, ?3)
+                ON CONFLICT (name) DO UPDATE SET is_open = 1, at = ?3";
+            tx.execute(sql, params![&key, &serde_json::to_string(&ids)?, tx.now])?;
             let calls: serde_json::Value =
-                waiting.iter().map(|it| (it.id.as_str(), &*it.request.hash)).collect();
-            tx.record_act(
-                &by,
-                None,
-                Event::BatchRequested,
-                Draft::of("batch", &key).with("calls", calls),
-            )?;
-            tx.announce(None, &Notice::Batch { key }).map(|()| Ok(waiting))
+                card.members.iter().map(|it| (it.id.as_str(), &*it.request.hash)).collect();
+            let details = Draft::of("batch", &key).with("calls", calls);
+            tx.record_act(&by, None, Event::BatchRequested, details)?;
+            tx.announce(None, &Notice::Batch { key }).map(|()| Ok(card))
         })
         .await
     }
@@ -97,53 +72,26 @@ impl Decisions {
         lines.insert(0, format!("Denied: {}.", outline(&denied)));
         Ok((lines, denied.len() == ids.len()))
     }
-
-    pub async fn approve_batch(
-        &self,
-        key: String,
-        by: Actor,
-        code: Option<Code>,
-    ) -> Result<Ruling<BatchRuling>> {
-        self.write_durably(move |tx| {
-            if let Err(why) = tx.policy.may_decide(&by, None) {
-                return tx.turn_away(&by, None, why).map(Err);
-            }
-            let Some((batch, true)) = tx.batch(&key)? else { return Ok(Err(Objection::NoSuchSet)) };
-            let (notice, mut code_from) = (Notice::Batch { key: key.clone() }, None);
-            if code.is_some() || tx.policy.needs_code(&by) {
-                match tx.demand_code(None, &notice, &by, code.as_ref())? {
-                    Ok(channel) => code_from = Some(channel),
-                    Err(objection) => return Ok(Err(objection)),
-                }
-            }
-            let mut ruling = BatchRuling::default();
-            for (id, _) in &batch.0 {
-                match tx.member_for(id, &batch, &by)? {
-                    Ok(intent) => ruling.approved.push(
-                        tx.add_approval(intent, &by, code_from.clone(), Draft::of("batch", &key))?
-                            .id,
-                    ),
-                    Err(objection) => ruling.left_out.push((id.clone(), objection)),
-                }
-            }
-            // The code stays good for someone else if this person could approve nothing with it.
-            if !ruling.approved.is_empty() {
-                tx.void_codes(&Question::batch(&key))?;
-                tx.execute("UPDATE batches SET is_open = 0 WHERE name = ?1", params![&key])?;
-                tx.announce_to_bots(None, &notice)?;
-            }
-            Ok(Ok(ruling))
-        })
-        .await
-    }
 }
 
 impl Tx<'_> {
-    /// The set, and whether it is still open.
-    pub fn batch(&mut self, key: &str) -> Result<Option<(Batch, bool)>> {
+    /// The set's members, and whether it is still open.
+    pub fn set(&mut self, key: &str) -> Result<Option<(Vec<IntentId>, bool)>> {
         let row =
             self.query_one("SELECT record, is_open FROM batches WHERE name = ?1", params![key])?;
         row.map(|row| Ok((row.json(0)?, row.int(1)? == 1))).transpose()
+    }
+
+    pub fn close_set(&mut self, key: String) -> Result<()> {
+        self.execute("UPDATE batches SET is_open = 0 WHERE name = ?1", params![&key])?;
+        self.announce_to_bots(None, &Notice::Batch { key })
+    }
+
+    /// Their codes go with them, since those hold what was shown.
+    pub fn forget_sets(&mut self, before: Timestamp) -> Result<()> {
+        let sql = "DELETE FROM batches WHERE at < ?1 RETURNING name";
+        let keys = self.query_texts(sql, params![before])?;
+        keys.into_iter().try_for_each(|key| self.void_codes(&Question::ApproveSet(key)))
     }
 
     pub fn these(&mut self, ids: &[IntentId]) -> Result<Vec<Intent>> {
@@ -152,19 +100,5 @@ impl Tx<'_> {
         let mut intents = self.abridged_where(&format!("id IN ({listed})"), &[])?;
         intents.sort_by_key(|it| ids.iter().position(|id| *id == it.id));
         Ok(intents)
-    }
-
-    fn member_for(&mut self, id: &IntentId, batch: &Batch, by: &Actor) -> Result<Ruling> {
-        Ok(match self.current_intent(id)? {
-            None => Err(Objection::NotFound),
-            Some(it) if it.status() != Status::AwaitingApproval => {
-                Err(Objection::wrong_status(&it))
-            }
-            Some(it) if !batch.shows(&it) => Err(Objection::Stale),
-            Some(it) => match self.policy.may_approve(by, &it) {
-                Ok(()) => Ok(it),
-                Err(why) => Err(self.turn_away(by, Some(&it), why)?),
-            },
-        })
     }
 }

@@ -172,6 +172,17 @@ impl Tx<'_> {
         self.execute("DELETE FROM windows WHERE start + length < ?1", params![unused])
     }
 
+    /// Whether a window's running totals are the plain sums of what it holds.
+    pub fn totals_add_up(&mut self, length: i64, start: i64) -> Result<bool> {
+        let mut difference = Window { start, totals: BTreeMap::new() };
+        self.sums("counted_at > ?1", params![start])?.iter().for_each(|sum| difference.add(sum));
+        let sql = "SELECT pool, calls, minor FROM totals WHERE length = ?1";
+        for row in self.query(sql, params![length])? {
+            difference.add(&Sum::from_row(&row)?.negated());
+        }
+        Ok(difference.totals.values().all(|rest| *rest == (0, 0)))
+    }
+
     fn add_to_totals(&mut self, sum: &Sum, windows: &str, values: &[Param]) -> Result<()> {
         let sql = format!(
             "INSERT INTO totals SELECT length, ?1, ?2, ?3 FROM windows WHERE {windows}

@@ -1,115 +1,91 @@
-//! Keeps one-time codes as salted digests, and counts wrong tries.
+//! Keeps one-time codes as salted digests, with what was shown beside each, and counts wrong tries.
 
-use crate::domain::{Code, IntentId, MAX_TRIES, Notice};
+use crate::domain::{Code, Codes, IntentId, Notice, Question, SentCode, Shown};
 use crate::ledger::{
-    Result,
-    db::{Tx, params},
+    Queries, Result,
+    db::{Row, Tx, params},
 };
 use crate::system::random;
 
 /// Each try to deliver a notice makes a code, so only a channel's latest few stay valid.
 const VALID_PER_CHANNEL: i64 = 3;
 
-/// The one decision that a code can make.
-pub struct Question(String);
-
-impl Question {
-    pub fn approve(id: &IntentId) -> Self {
-        Self(format!("approve {id}"))
+impl Queries {
+    /// What the message displayed whose buttons carry `card`, while its question is open.
+    pub async fn shown_on(&self, question: &Question, card: &str) -> Result<Option<Vec<Shown>>> {
+        let question = question.clone();
+        Ok(self.fetch(move |tx| tx.codes(&question)).await?.shown_on(card))
     }
-
-    pub fn resolve(id: &IntentId) -> Self {
-        Self(format!("resolve {id}"))
-    }
-
-    pub fn batch(key: &str) -> Self {
-        Self(format!("batch {key}"))
-    }
-
-    pub fn resume(agent: Option<&str>) -> Self {
-        Self(format!("resume {}", agent.unwrap_or_default()))
-    }
-
-    /// The decision whose code a notice carries, if it carries one.
-    pub fn of(notice: &Notice, id: Option<&IntentId>) -> Option<Self> {
-        match notice {
-            Notice::Approval | Notice::Refresh => id.map(Self::approve),
-            Notice::Batch { key } => Some(Self::batch(key)),
-            Notice::Resolution | Notice::Unknown => id.map(Self::resolve),
-            Notice::Resumption { agent } => Some(Self::resume(agent.as_deref())),
-            _ => None,
-        }
-    }
-}
-
-pub enum Redemption {
-    /// The code was right, and came through this channel.
-    Right(String),
-    /// It was right, until someone else's approval used the decision's codes up.
-    Spent,
-    Wrong {
-        tries_left: u32,
-    },
 }
 
 impl Tx<'_> {
-    pub fn issue_code(&mut self, question: &Question, channel: &str) -> Result<Code> {
-        let (code, salt) = (Code::from_random(random::bytes()), random::token());
-        let digest = code.digest(&salt, &question.0);
+    /// Returns the code, and what the buttons beside it are to carry.
+    pub fn issue_code(
+        &mut self,
+        question: &Question,
+        channel: &str,
+        shown: &[Shown],
+    ) -> Result<(Code, String)> {
+        let code = Code::from_random(random::bytes());
+        let shown = serde_json::to_string(shown)?;
+        let sent = SentCode::new(&code, question, random::token(), channel, shown);
+        let decision = question.to_string();
         let sql = "SELECT MAX(number) FROM codes WHERE decision = ?1 AND channel = ?2";
-        let number = self.query_int(sql, params![&question.0, channel])?.unwrap_or(0) + 1;
+        let number = self.query_int(sql, params![&decision, channel])?.unwrap_or(0) + 1;
         let sql = "DELETE FROM codes WHERE decision = ?1 AND channel = ?2 AND number <= ?3";
-        self.execute(sql, params![&question.0, channel, number - VALID_PER_CHANNEL])?;
-        let sql = "INSERT INTO codes VALUES (?1, ?2, ?3, ?4, 0, ?5)";
-        self.execute(sql, params![&question.0, &salt, &digest, channel, number])?;
-        Ok(code)
-    }
-
-    /// The last wrong try voids every code for the decision.
-    pub fn redeem(&mut self, question: &Question, code: &Code) -> Result<Redemption> {
-        let sql = "SELECT salt, digest, channel, spent FROM codes WHERE decision = ?1";
-        for row in self.query(sql, params![&question.0])? {
-            if code.matches(row.text(0)?, &question.0, row.text(1)?) {
-                if row.int(3)? != 0 {
-                    return Ok(Redemption::Spent);
-                }
-                return Ok(Redemption::Right(row.string(2)?));
-            }
-        }
-        let counted = self.query_one(
-            "INSERT INTO wrong_codes VALUES (?1, 1)
-             ON CONFLICT (decision) DO UPDATE SET tries = wrong_codes.tries + 1 RETURNING tries",
-            params![&question.0],
+        self.execute(sql, params![&decision, channel, number - VALID_PER_CHANNEL])?;
+        let sql = "INSERT INTO codes (decision, salt, digest, channel, spent, number, shown)
+            VALUES (?1, ?2, ?3, ?4, 0, ?5, ?6)";
+        self.execute(
+            sql,
+            params![&decision, &sent.salt, &sent.digest, channel, number, &sent.shown],
         )?;
-        let tries = counted.map_or(Ok(i64::MAX), |row| row.int(0))?;
-        let tries_left = MAX_TRIES.saturating_sub(u32::try_from(tries).unwrap_or(u32::MAX));
-        if tries_left == 0 {
-            self.void_codes(question)?;
-        }
-        Ok(Redemption::Wrong { tries_left })
+        Ok((code, sent.card()))
     }
 
-    /// Puts the codes that were sent so far out of date, so that giving one costs no try.
+    pub fn codes(&mut self, question: &Question) -> Result<Codes> {
+        let decision = question.to_string();
+        let read = |row: &Row| {
+            Ok(SentCode {
+                salt: row.string(0)?,
+                digest: row.string(1)?,
+                channel: row.string(2)?,
+                shown: row.string(3)?,
+                is_spent: row.int(4)? != 0,
+            })
+        };
+        let sql = "SELECT salt, digest, channel, shown, spent FROM codes WHERE decision = ?1";
+        let sent = self.query(sql, params![&decision])?.iter().map(read).collect::<Result<_>>()?;
+        let sql = "SELECT tries FROM wrong_codes WHERE decision = ?1";
+        let tries = self.query_int(sql, params![&decision])?.unwrap_or(0);
+        let wrong_tries = u32::try_from(tries).unwrap_or(u32::MAX);
+        Ok(Codes { question: question.clone(), sent, wrong_tries })
+    }
+
+    pub fn count_wrong_code(&mut self, question: &Question) -> Result<()> {
+        let sql = "INSERT INTO wrong_codes (decision, tries) VALUES (?1, 1)
+            ON CONFLICT (decision) DO UPDATE SET tries = wrong_codes.tries + 1";
+        self.execute(sql, params![&question.to_string()])
+    }
+
     pub fn spend_codes(&mut self, question: &Question) -> Result<()> {
-        self.execute("UPDATE codes SET spent = 1 WHERE decision = ?1", params![&question.0])
+        self.execute(
+            "UPDATE codes SET spent = 1 WHERE decision = ?1",
+            params![&question.to_string()],
+        )
     }
 
     /// A change of status ends whatever was being asked about an intent.
     pub fn close_decisions(&mut self, id: &IntentId) -> Result<()> {
-        self.void_codes(&Question::approve(id))?;
-        self.void_codes(&Question::resolve(id))?;
-        let asking = [
-            Notice::Approval,
-            Notice::Refresh,
-            Notice::Reminder,
-            Notice::Resolution,
-            Notice::Unknown,
-        ];
+        self.void_codes(&Question::Approve(id.clone()))?;
+        self.void_codes(&Question::Resolve(id.clone()))?;
+        let asking = [Notice::Approval, Notice::Reminder, Notice::Resolution, Notice::Unknown];
         asking.iter().try_for_each(|notice| self.withdraw(Some(id), notice))
     }
 
     pub fn void_codes(&mut self, question: &Question) -> Result<()> {
-        self.execute("DELETE FROM codes WHERE decision = ?1", params![&question.0])?;
-        self.execute("DELETE FROM wrong_codes WHERE decision = ?1", params![&question.0])
+        let decision = question.to_string();
+        self.execute("DELETE FROM codes WHERE decision = ?1", params![&decision])?;
+        self.execute("DELETE FROM wrong_codes WHERE decision = ?1", params![&decision])
     }
 }

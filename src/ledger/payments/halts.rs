@@ -1,6 +1,6 @@
 //! A halt stops writes in every process, for one agent or for all.
 
-use super::codes::Question;
+use crate::domain::Question;
 use crate::domain::{Actor, Code, Draft, Event, Halt, Notice, problem::nearest, quoted};
 use crate::ledger::{
     Decisions, Objection, Queries, Result, Ruling,
@@ -30,7 +30,7 @@ impl Decisions {
             if let Err(why) = tx.policy.may_decide(&by, None) {
                 return tx.turn_away(&by, None, why).map(Err);
             }
-            let (text, known) = (tx.impose_halt(agent.clone(), &by)?, tx.agent_names()?);
+            let (text, known) = (tx.impose_halt(agent.clone(), &by, None)?, tx.agent_names()?);
             Ok(agent
                 .filter(|it| !known.contains(it))
                 .map_or(Ok(text), |it| Err(no_such_agent(&it, &known))))
@@ -68,10 +68,10 @@ impl Decisions {
                     .collect();
                 return Ok(Err(Objection::NotHalted(others + &tripped)));
             }
-            let notice = Notice::Resumption { agent: agent.clone() };
+            let question = Question::Resume(agent.clone());
             if matches!(by, Actor::Terminal(_))
                 && tx.policy.needs_code(&by)
-                && let Err(objection) = tx.demand_code(None, &notice, &by, code.as_ref())?
+                && let Err(objection) = tx.demand_code(&question, None, &by, code.as_ref())?
             {
                 return Ok(Err(objection));
             }
@@ -112,14 +112,19 @@ impl Tx<'_> {
         self.query_texts("SELECT name FROM agent_names ORDER BY name", &[])
     }
 
-    pub fn impose_halt(&mut self, agent: Option<String>, by: &Actor) -> Result<String> {
+    pub fn impose_halt(
+        &mut self,
+        agent: Option<String>,
+        by: &Actor,
+        cause: Option<String>,
+    ) -> Result<String> {
         let known = self.agent_names()?;
         let is_idle = agent.as_ref().is_some_and(|it| !known.contains(it));
-        let halt = Halt { agent, by: self.policy.person(by).name, at: self.now, is_idle };
+        let halt = Halt { agent, by: self.policy.person(by).name, at: self.now, is_idle, cause };
         self.execute(
-            "INSERT INTO halts VALUES (?1, ?2, ?3)
-                 ON CONFLICT (agent) DO UPDATE SET person = ?2, at = ?3",
-            params![halt.agent.as_deref().unwrap_or(EVERYONE), &halt.by, halt.at],
+            "INSERT INTO halts (agent, person, at, cause) VALUES (?1, ?2, ?3, ?4) ON CONFLICT (agent)
+                 DO UPDATE SET person = ?2, at = ?3, cause = COALESCE(?4, halts.cause)",
+            params![halt.agent.as_deref().unwrap_or(EVERYONE), &halt.by, halt.at, halt.cause.as_deref()],
         )?;
         let text = format!("{halt}. {}.", halt.effect());
         self.log_switch(Event::Halted, halt.agent, by, text)
@@ -133,9 +138,15 @@ impl Tx<'_> {
         let halt = |row: &Row| {
             let agent = Some(row.string(0)?).filter(|agent| agent != EVERYONE);
             let is_idle = agent.is_some() && row.maybe_text(3).is_none();
-            Ok(Halt { agent, by: row.string(1)?, at: row.time(2)?, is_idle })
+            Ok(Halt {
+                agent,
+                by: row.string(1)?,
+                at: row.time(2)?,
+                is_idle,
+                cause: row.string(4).ok(),
+            })
         };
-        let sql = "SELECT agent, person, at, name FROM halts LEFT JOIN agent_names ON name = agent ORDER BY agent";
+        let sql = "SELECT agent, person, at, name, cause FROM halts LEFT JOIN agent_names ON name = agent ORDER BY agent";
         self.query(sql, &[])?.iter().map(halt).collect()
     }
 
@@ -149,7 +160,7 @@ impl Tx<'_> {
     ) -> Result<String> {
         self.record_act(by, None, event, Draft::of("agent", &agent))?;
         self.known.has_news = true;
-        self.void_codes(&Question::resume(agent.as_deref()))?;
+        self.void_codes(&Question::Resume(agent.clone()))?;
         self.withdraw(None, &Notice::Resumption { agent })?;
         self.announce(None, &Notice::News { text: text.clone() })?;
         Ok(text)

@@ -160,6 +160,7 @@ impl Tx<'_> {
                 .unwrap_or(0);
         }
         if request.access == Access::Write {
+            history.restored_at = self.last_restore()?;
             history.tripped_by = self.tripped_by(agent, request.account.environment)?;
         }
         Ok(())

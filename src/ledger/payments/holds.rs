@@ -1,9 +1,11 @@
 //! Keeps what approvers are shown of a waiting call complete and current.
 
-use super::codes::Question;
-use crate::domain::{Draft, Event, Intent, IntentId, Notice, Period, Status, batch::MAX_MEMBERS};
+use crate::domain::{
+    Draft, Event, Facts, Intent, IntentId, Notice, Period, Question, Shown, Status,
+    batch::MAX_MEMBERS,
+};
 use crate::ledger::{
-    Queries, Result,
+    Decisions, Queries, Result,
     db::{Tx, params},
 };
 
@@ -18,6 +20,18 @@ impl Queries {
     pub async fn burst(&self, key: &str) -> Result<Vec<Intent>> {
         let key = key.to_owned();
         self.read(move |tx| Ok(tx.burst(&key)?.into_iter().take(MAX_MEMBERS).collect())).await
+    }
+}
+
+impl Decisions {
+    /// Gives a call that still waits the provider's latest facts.
+    pub async fn take_fresh_facts(&self, id: IntentId, facts: Facts) -> Result<()> {
+        self.write(move |tx| {
+            let waiting =
+                tx.current_intent(&id)?.filter(|it| it.status() == Status::AwaitingApproval);
+            waiting.map_or(Ok(()), |held| tx.refresh_hold(held, Some(facts)))
+        })
+        .await
     }
 }
 
@@ -45,27 +59,31 @@ impl Tx<'_> {
         Ok(())
     }
 
-    /// Rewrites the calls that wait on the target of one that has been sent. If it was their
-    /// look-alike, people are asked afresh, since a yes to the old message would pay a second time.
+    /// Brings the calls that wait on the target of one that has been sent up to date.
     pub fn refresh_holds(&mut self, sent: &Intent) -> Result<()> {
-        for mut held in self.held_on_target_of(&sent.id)? {
-            let (earlier, _) = self.earlier(&held.request, Some(&held.id))?;
-            let has_news = self.policy.refresh(&mut held, &earlier, self.now);
-            self.prepare_to_hold(&mut held)?;
-            if has_news {
-                (held.round, held.approvals) = (held.round + 1, Vec::new());
-                let details = Draft::default()
-                    .attach("findings", &held.findings)
-                    .attach("facts", &held.request.facts);
-                self.record_about(&held, Event::Became(Status::AwaitingApproval), details)?;
-                self.spend_codes(&Question::approve(&held.id))?;
-                self.announce(Some(&held.id), &Notice::Approval)?;
-            } else if held.request.facts.is_some() {
-                self.announce_to_bots(Some(&held.id), &Notice::Refresh)?;
-            }
-            self.save(&held)?;
+        let held = self.held_on_target_of(&sent.id)?;
+        held.into_iter().try_for_each(|held| self.refresh_hold(held, None))
+    }
+
+    /// If anything has got worse, people are asked afresh and the old codes are out of date.
+    fn refresh_hold(&mut self, mut held: Intent, fresh: Option<Facts>) -> Result<()> {
+        let before = Shown::of(&held);
+        if let Some((mut fresh, old)) = fresh.zip(before.facts.as_ref()) {
+            fresh.recall(old);
+            held.request.facts = Some(fresh);
         }
-        Ok(())
+        let history = self.history(&held.request, Some(&held.id))?;
+        let is_worse = self.policy.refresh(&mut held, &before, &history, self.now);
+        self.prepare_to_hold(&mut held)?;
+        if is_worse {
+            let details = Draft::default()
+                .attach("findings", &held.findings)
+                .attach("facts", &held.request.facts);
+            self.record_about(&held, Event::Became(Status::AwaitingApproval), details)?;
+            self.spend_codes(&Question::Approve(held.id.clone()))?;
+            self.announce(Some(&held.id), &Notice::Approval)?;
+        }
+        self.save(&held)
     }
 
     pub fn held_on_target_of(&mut self, id: &IntentId) -> Result<Vec<Intent>> {

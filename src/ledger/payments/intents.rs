@@ -128,11 +128,14 @@ impl Tx<'_> {
         self.about(&[Some(key)], |tx| tx.execute(sql, params![agent, key, &intent.id]))
     }
 
-    /// `earlier` links an intent's entries, so that a bundle cannot leave one out unseen.
     pub fn record_about(&mut self, intent: &Intent, event: Event, details: Draft) -> Result<()> {
-        let earlier = self.last_entry_of(&intent.id)?;
-        let details = describe(&intent.request, details).with("intent", &intent.id);
-        self.record(event, details.with("earlier", earlier))
+        self.record_of(&intent.id, event, details.about(&intent.request))
+    }
+
+    /// `earlier` links an intent's entries, so that a bundle cannot leave one out unseen.
+    pub fn record_of(&mut self, id: &IntentId, event: Event, details: Draft) -> Result<()> {
+        let earlier = self.last_entry_of(id)?;
+        self.record(event, details.with("intent", id).with("earlier", earlier))
     }
 
     /// Writes an intent, and moves the budgets' totals by what it changes.
@@ -237,17 +240,4 @@ fn due_at(intent: &Intent) -> Option<Timestamp> {
         Status::Unknown | Status::Pending | Status::Failed => intent.recovery.next_look,
         _ => intent.card.as_ref().filter(|card| card.is_reserving())?.closes_at,
     }
-}
-
-/// Adds the fields by which every entry about a call can be found and understood.
-pub fn describe(request: &Request, details: Draft) -> Draft {
-    details
-        .with("agent", &request.agent)
-        .with("upstream", &request.call.upstream)
-        .with("environment", request.account.environment)
-        .with("tool", &request.call.tool)
-        .with("operation", &request.operation)
-        .with("call", &request.hash)
-        .with("target", &request.target)
-        .with("amount", request.amount)
 }

@@ -6,6 +6,7 @@ pub mod batches;
 pub mod budgets;
 pub mod cards;
 pub mod codes;
+mod effects;
 pub mod floods;
 pub mod halts;
 pub mod history;

@@ -4,9 +4,8 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use super::codes::Question;
 use crate::domain::{
-    Batch, Draft, Event, IntentId, Notice, OutgoingNotice, Period, Policy, Receipt,
+    Draft, Event, IntentId, Notice, OutgoingNotice, Period, Policy, Receipt, SetCard, Shown,
 };
 use crate::ledger::{
     Ledger, Queries, Result,
@@ -55,7 +54,9 @@ impl Ledger {
             }
             let Some(intent) = &outgoing.intent else { return Ok(()) };
             if outgoing.code.is_some() {
-                let details = Draft::of("channel", channel).attach("facts", &intent.request.facts);
+                let details = Draft::of("channel", channel)
+                    .attach("shown", &intent.findings)
+                    .attach("facts", &intent.request.facts);
                 tx.record_about(intent, Event::CodeSent, details)?;
             }
             receipt.then.iter().try_for_each(|notice| tx.queue(channel, Some(&intent.id), notice))
@@ -94,8 +95,7 @@ impl Queries {
                 WHERE intent = ?1 ORDER BY channel";
             let mut waiting = Vec::new();
             for row in tx.query(sql, params![subject(id.as_ref())])? {
-                let notice = row.json(2)?;
-                if Question::of(&notice, id.as_ref()).is_some() && notice != Notice::Refresh {
+                if row.json::<Notice>(2)?.question(id.as_ref()).is_some() {
                     let last_error = row.maybe_text(1).map(str::to_owned);
                     waiting.push(Undelivered { channel: row.string(0)?, last_error });
                 }
@@ -180,20 +180,26 @@ impl Tx<'_> {
         }
         let sql = "SELECT message FROM chat_cards WHERE intent = ?1 AND channel = ?2 ORDER BY seq";
         outgoing.messages = self.query_texts(sql, params![followed(&outgoing), channel])?;
-        let mut question =
-            Question::of(&outgoing.notice, outgoing.intent.as_ref().map(|intent| &intent.id));
+        let mut question = outgoing.notice.question(outgoing.intent.as_ref().map(|it| &it.id));
+        let mut shown = Vec::new();
         match &outgoing.notice {
+            Notice::Approval => shown.extend(outgoing.intent.iter().map(Shown::of)),
             Notice::Burst { key } => outgoing.members = self.burst(key)?,
             Notice::Batch { key } => {
-                let (batch, is_open) = self.batch(key)?.unwrap_or((Batch(Vec::new()), false));
-                outgoing.members =
-                    self.these(&Vec::from_iter(batch.0.into_iter().map(|(id, _)| id)))?;
-                question = question.filter(|_| is_open);
+                let (ids, is_open) = self.set(key)?.unwrap_or_default();
+                outgoing.members = self.these(&ids)?;
+                let card = SetCard::of(&outgoing.members);
+                outgoing.set = Some(card).filter(|card| is_open && !card.members.is_empty());
+                shown.extend(outgoing.set.iter().flat_map(|card| card.shown.clone()));
+                question = question.filter(|_| outgoing.set.is_some());
             }
-            Notice::Refresh if outgoing.messages.is_empty() => question = None,
             _ => {}
         }
-        outgoing.code = question.map(|question| self.issue_code(&question, channel)).transpose()?;
+        if let Some(question) = question {
+            let (code, card) = self.issue_code(&question, channel, &shown)?;
+            outgoing.code = Some(code);
+            outgoing.card = card;
+        }
         let largest =
             outgoing.members.iter().max_by_key(|it| it.request.amount.map(|it| it.minor()));
         if let Some((service, intent)) =

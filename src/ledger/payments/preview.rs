@@ -1,6 +1,5 @@
 //! Questions about a call that send nothing.
 
-use super::intents::describe;
 use crate::domain::{Draft, Event, Finding, Preview, Repeat, Request};
 use crate::ledger::{Ledger, Queries, Result, db::Tx};
 
@@ -35,7 +34,7 @@ impl Ledger {
             tx.count_unless_limited(&request.agent, &preview)?;
             if tx.has_room_for(&request.agent, Event::DryRun, &request.hash, request.call.size())? {
                 let draft = Draft::default().attach("arguments", &request.call.arguments);
-                tx.record(Event::DryRun, describe(&request, draft))?;
+                tx.record(Event::DryRun, draft.about(&request))?;
             }
             Ok(preview)
         })

@@ -1,6 +1,5 @@
 //! Logs the requests that make no intent: reads, relayed requests, replays and calls of no tool.
 
-use super::intents::describe;
 use crate::domain::{Access, Decision, Draft, Event, Finding, Intent, Request, Verdict, sha256};
 use crate::ledger::{Admission, Ledger, Result, db::Tx};
 
@@ -64,7 +63,7 @@ impl Tx<'_> {
     /// `decision` lets the read pass, or refuses it.
     pub(super) fn log_read(&mut self, request: Request, decision: Decision) -> Result<Admission> {
         let details =
-            describe(&request, Draft::of_call(&request.call)).attach("customer", &request.bound_to);
+            Draft::of_call(&request.call).about(&request).attach("customer", &request.bound_to);
         if decision.verdict == Verdict::Allow {
             self.record(Event::Read, details)?;
             return Ok(Admission::Read(ReadPass(request), decision));

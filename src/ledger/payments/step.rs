@@ -4,14 +4,19 @@
 use jiff::Timestamp;
 
 use crate::domain::{
-    Access, Account, Claim, Decision, Draft, Event, Intent, IntentId, Period, Preview, ProviderKey,
-    Report, Request, Settlement, Status, Step, Verdict, sentence,
+    Access, Account, Claim, Decision, Draft, Event, Grant, Intent, IntentId, Period, Preview,
+    ProviderKey, Report, Request, Settlement, Status, Step, Verdict, approval::resend_key,
+    sentence,
 };
 use crate::ledger::{
     Inspection, Lease, Ledger, LedgerError, ReadPass, Result,
     db::{Mode, Tx},
 };
 use crate::system::random;
+
+const NO_GRANT: &str = "is marked as approved, and the audit log does not prove that, so it was not \
+    sent. Unless the audit key has just been changed, someone has written to the ledger; run \
+    `countersign verify-log`.";
 
 /// The process that would send a call, and how it would send it.
 #[derive(Clone, Debug)]
@@ -108,6 +113,7 @@ impl Ledger {
     ) -> Result<Option<Permit>> {
         let load = |tx: &mut Tx, (id, fresh, claimant): &(IntentId, Inspection, Claimant)| {
             tx.load_for_decision(&fresh.request, Some(id), claimant)?;
+            tx.own_entries(id)?;
             tx.load_for_change(id)
         };
         self.step(Mode::Durable, (id, fresh, claimant), load, |tx, (id, fresh, claimant)| {
@@ -124,7 +130,12 @@ impl Ledger {
             {
                 return Ok(None);
             }
-            let decision = tx.policy.recheck(&intent, &mut request, findings, &history, tx.now);
+            let grant = Grant::in_log(&tx.trail(&id)?, &request);
+            if grant.is_empty() {
+                tx.log_alert(&intent, format!("{} {NO_GRANT}", intent.request.headline()))?;
+            }
+            intent.approvals = grant.approvals();
+            let decision = tx.policy.recheck(&grant, &mut request, findings, &history, tx.now);
             let details = Draft::default().attach("facts", &request.facts);
             if decision.verdict != Verdict::Refuse {
                 intent.request = request;
@@ -149,14 +160,14 @@ impl Ledger {
             else {
                 return Ok(None);
             };
+            let Some(key) = resend_key(&tx.trail(&id)?, &intent) else { return Ok(None) };
             let valid_until = tx.renew(&claimant.lease)?.min(last_chance);
             let deadline = claimant.timeout.after(valid_until);
             intent.recovery.resends += 1;
             intent.recovery.resending.push(deadline);
-            let key = intent.provider_key.as_ref().map(|key| key.text.clone());
             tx.record_about(&intent, Event::Resent, Draft::of("provider_key", &key))?;
             tx.save(&intent)?;
-            Ok(Some((Permit::new(&intent, key, valid_until), deadline)))
+            Ok(Some((Permit::new(&intent, Some(key), valid_until), deadline)))
         })
         .await
     }

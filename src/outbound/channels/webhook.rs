@@ -60,7 +60,7 @@ fn payload(outgoing: &OutgoingNotice) -> String {
     let (event, text) = match &outgoing.notice {
         Notice::Outcome { body } => return body.clone(),
         Notice::Digest { text } => ("digest", Some(text)),
-        Notice::Approval | Notice::Refresh => ("approval_requested", None),
+        Notice::Approval => ("approval_requested", None),
         Notice::Batch { .. } => ("batch_requested", None),
         Notice::Resolution | Notice::Unknown => ("resolution_requested", None),
         Notice::Update | Notice::Burst { .. } | Notice::Overflow { .. } => ("intent_updated", None),
@@ -70,9 +70,14 @@ fn payload(outgoing: &OutgoingNotice) -> String {
         Notice::Reminder => ("reminder", None),
         Notice::Alert { text } => ("alert", Some(text)),
     };
-    let text =
-        text.cloned().or((!outgoing.members.is_empty()).then(|| batch::outline(&outgoing.members)));
     let intent = outgoing.intent.as_ref();
+    let text = match (&outgoing.set, intent) {
+        (Some(set), _) => {
+            Some(format!("{}\n{}", batch::outline(&set.members), set.lines().join("\n")))
+        }
+        (_, Some(intent)) if outgoing.notice == Notice::Approval => Some(intent.why()),
+        _ => text.cloned(),
+    };
     let request = intent.map(|intent| &intent.request);
     json!({
         "event": event,
@@ -81,6 +86,7 @@ fn payload(outgoing: &OutgoingNotice) -> String {
         "command": outgoing.command(),
         "id": intent.map(|it| &it.id),
         "ids": Vec::from_iter(outgoing.members.iter().map(|it| &it.id)),
+        "left_out": outgoing.set.as_ref().map(|set| &set.left_out),
         "lowered_from": request.and_then(|it| Some(it.original.as_ref()?.amount)),
         "link": outgoing.link,
         "status": intent.map(|it| it.status()),

@@ -1,6 +1,6 @@
 //! Builds each configured upstream. Providers' names appear here and below, never in the gate.
 
-mod built_in;
+pub mod built_in;
 mod configured;
 mod lithic;
 pub mod node;
@@ -12,7 +12,7 @@ use std::sync::Arc;
 use self::{built_in::BuiltIn, configured::ConfiguredServer, node::Toolchain, paypal::payouts};
 use crate::config::{Config, ConfigError, UpstreamConfig};
 use crate::domain::{Account, Period};
-use crate::gate::{Provider, Upstream, UpstreamSettings, inspect::CLIENT_ARGUMENTS};
+use crate::gate::{Provider, Refresher, Upstream, UpstreamSettings, inspect::CLIENT_ARGUMENTS};
 use crate::ledger::Ledger;
 use crate::outbound::upstream::{Children, Launcher, McpUpstream};
 
@@ -36,6 +36,14 @@ impl Plan {
     ) -> Result<Vec<Self>, ConfigError> {
         let plan = |upstream| Self::new(config, upstream, toolchain, ledger);
         config.upstreams.iter().map(plan).collect()
+    }
+
+    pub fn refresher(plans: &[Self], ledger: &Ledger) -> Refresher {
+        let providers = plans.iter().filter_map(|plan| match plan {
+            Self::Server { settings, provider, .. } => Some((settings.clone(), provider.clone()?)),
+            Self::BuiltIn(_) => None,
+        });
+        Refresher::new(ledger, providers.collect())
     }
 
     pub fn start(self, children: &Children) -> Arc<dyn Upstream> {

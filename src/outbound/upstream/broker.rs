@@ -2,14 +2,14 @@
 //! made only if an open permit describes it, and a write's outcome is what the provider answered.
 
 use std::{
-    collections::HashMap,
+    collections::{BTreeMap, HashMap},
     sync::{Arc, Mutex, MutexGuard, PoisonError},
     time::Duration,
 };
 
 use async_trait::async_trait;
+use futures_util::future::BoxFuture;
 use jiff::Timestamp;
-use reqwest::{Method, RequestBuilder};
 use serde_json::{Value, json};
 use tokio::{
     sync::watch,
@@ -23,13 +23,11 @@ use crate::domain::{
     visible,
 };
 use crate::ledger::{Alerts, Permit, Queries};
-use crate::system::{http, random};
+use crate::system::random;
 
 pub const METHOD: &str = "countersign/http";
 /// The child finds its permit under this `_meta` key.
 pub const PERMIT_META: &str = "countersign/permit";
-const MAX_ANSWER_BYTES: usize = 8 << 20;
-const LONGEST_REQUEST: Duration = Duration::from_secs(3600);
 /// A read that was given up stays permitted for this long, since an honest child may go on with it.
 const READ_LINGER: Duration = Duration::from_secs(60);
 /// A child that has held a write for longer than this has its request checked against the halts.
@@ -40,7 +38,17 @@ const CHILD_GRACE: Duration = Duration::from_secs(2);
 /// The provider's API, with the token that only the gateway has.
 #[async_trait]
 pub trait Authority: Send + Sync {
-    async fn authorized(&self, method: Method, path: &str) -> anyhow::Result<RequestBuilder>;
+    /// Readies a request, which can take a while. Nothing leaves until the result is awaited.
+    async fn prepare(
+        &self,
+        request: &HttpRequest,
+        headers: &BTreeMap<String, String>,
+        idempotency_key: Option<String>,
+    ) -> anyhow::Result<BoxFuture<'static, Observed>>;
+
+    fn now(&self) -> Timestamp {
+        Timestamp::now()
+    }
 
     /// Replaces a token that the provider has rejected.
     async fn reauthorize(&self) -> anyhow::Result<()>;
@@ -209,47 +217,22 @@ impl Broker {
         spec: &RequestSpec,
         write: Option<(&Write, u32)>,
     ) -> Observed {
+        // One tool can write twice: `create_invoice` also sends the invoice.
+        let key = write.and_then(|(write, number)| {
+            let key = write.permit.provider_key()?;
+            Some(if number > 1 { format!("{key}-{number}") } else { key.to_owned() })
+        });
         let prepared = async {
-            let mut builder = self
-                .shared
-                .api
-                .authorized(request.method.parse()?, &request.path)
-                .await?
-                .timeout(LONGEST_REQUEST);
-            builder = spec.headers.iter().fold(builder, |it, (name, value)| it.header(name, value));
-            builder = request.body.iter().fold(builder, RequestBuilder::json);
-            if let Some((write, number)) = write {
+            let sending = self.shared.api.prepare(request, &spec.headers, key).await?;
+            if let Some((write, _)) = write {
                 self.check(write).await?;
-                // One tool can write twice: `create_invoice` also sends the invoice.
-                let suffix = if number > 1 { format!("-{number}") } else { String::new() };
-                if let Some(key) = write.permit.provider_key() {
-                    builder = builder.header("PayPal-Request-Id", format!("{key}{suffix}"));
-                }
             }
-            anyhow::Ok(builder)
+            anyhow::Ok(sending)
         };
-        let response = match prepared.await {
-            Ok(builder) => builder.send().await,
-            Err(error) => return Observed::NeverSent(format!("{error:#}")),
-        };
-        let (status, bytes) = match response {
-            Ok(response) => {
-                (response.status().as_u16(), http::body(response, MAX_ANSWER_BYTES).await)
-            }
-            Err(error) if error.is_connect() => {
-                return Observed::NeverSent("PayPal could not be reached".to_owned());
-            }
-            Err(error) => (0, Err(http::failure(error))),
-        };
-        bytes.map_or_else(
-            |error| Observed::Lost(format!("PayPal's reply was lost: {error}")),
-            |mut bytes| {
-                crate::domain::json::mend_surrogates(&mut bytes);
-                let body = serde_json::from_slice(&bytes)
-                    .unwrap_or_else(|_| String::from_utf8_lossy(&bytes).into());
-                Observed::Answered { status, body }
-            },
-        )
+        match prepared.await {
+            Ok(sending) => sending.await,
+            Err(error) => Observed::NeverSent(format!("{error:#}")),
+        }
     }
 
     /// The last moment at which a write can be stopped.
@@ -265,7 +248,7 @@ impl Broker {
             !write.progress.borrow().is_closed,
             "its time ran out before it could leave"
         );
-        write.permit.check(Timestamp::now()).map_err(anyhow::Error::msg)
+        write.permit.check(self.shared.api.now()).map_err(anyhow::Error::msg)
     }
 
     /// Only a child's first offence is reported, since it is replaced for that one.
@@ -306,6 +289,7 @@ impl Pass {
         };
         let silence = || Delivery::Lost(String::new());
         let told = tokio::select! {
+            biased;
             told = timeout(patience, told) => told.unwrap_or_else(|_| silence()),
             () = answered => silence(),
         };

@@ -44,13 +44,30 @@ impl Shop {
 
     /// Throws the ledger away, and puts a backup in its place.
     pub async fn restore(&mut self, backup: &str) {
-        for end in ["", "-wal", "-shm"] {
-            let _ = std::fs::remove_file(self.path(&format!("countersign.db{end}")));
-        }
+        self.delete_ledger();
         if let Ok(cluster_url) = std::env::var(POSTGRES_VARIABLE) {
             self.use_postgres(&cluster_url).await;
         }
         self.run(&["migrate-store", backup]).await.ok();
+    }
+
+    /// Puts a SQLite ledger's own files aside, as a snapshot of its disk would. No gateway may run.
+    pub fn copy_ledger(&self) -> Vec<u8> {
+        let connection = rusqlite::Connection::open(self.path("countersign.db")).unwrap();
+        connection.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)").unwrap();
+        drop(connection);
+        std::fs::read(self.path("countersign.db")).unwrap()
+    }
+
+    pub fn delete_ledger(&self) {
+        for end in ["", "-wal", "-shm"] {
+            let _ = std::fs::remove_file(self.path(&format!("countersign.db{end}")));
+        }
+    }
+
+    pub fn put_back(&self, copy: &[u8]) {
+        self.delete_ledger();
+        self.write("countersign.db", copy);
     }
 
     pub fn store_table(&self) -> String {

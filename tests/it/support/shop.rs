@@ -28,7 +28,7 @@ pub const CACHE: &str = concat!(env!("CARGO_TARGET_TMPDIR"), "/cache");
 /// Where the bundled launcher is, once it has been installed.
 static LAUNCHER: LazyLock<String> = LazyLock::new(|| {
     let output = std::process::Command::new(&*BINARY)
-        .args(["--cache", CACHE, "init", &format!("{CACHE}/init")])
+        .args(["--cache", CACHE, "--state-dir", CACHE, "init", &format!("{CACHE}/init")])
         .output()
         .unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
@@ -44,6 +44,24 @@ pub fn shipped_policy() -> &'static str {
     &shipped[shipped.find("[[rules]]").unwrap()..]
 }
 
+/// Puts each server that would count as live in the sandbox, unless its table names an environment.
+pub fn rehearsing(config: &str) -> String {
+    let is_built_in = |table: &str| {
+        ["paypal", "lithic"].iter().any(|it| table.contains(&format!("profile = \"{it}")))
+    };
+    let rehearse = |table: &str| match table.split_once("]\n") {
+        Some((name, rest))
+            if name.strip_prefix("upstreams.").is_some_and(|name| !name.contains('.'))
+                && !rest.contains("environment =")
+                && !is_built_in(rest) =>
+        {
+            format!("{name}]\nenvironment = \"sandbox\"\n{rest}")
+        }
+        _ => table.to_owned(),
+    };
+    Vec::from_iter(config.split("\n[").map(rehearse)).join("\n[")
+}
+
 /// The binary, with none of the developer's own settings.
 pub fn countersign(folder: &Path) -> Command {
     LazyLock::force(&LAUNCHER);
@@ -52,6 +70,7 @@ pub fn countersign(folder: &Path) -> Command {
         .env_clear()
         .envs(["PATH", "HOME"].map(|name| (name, std::env::var(name).unwrap_or_default())));
     command.env("COUNTERSIGN_CACHE", CACHE).env("USER", "operator");
+    command.env("COUNTERSIGN_STATE_DIR", folder.join("state"));
     command.current_dir(folder).stdin(Stdio::null()).kill_on_drop(true);
     command
 }
@@ -149,7 +168,10 @@ impl Shop {
             self.store_table(),
             paypal.url
         );
-        self.write("gateway.toml", format!("{head}\n{upstream}\n{channels}\n{policy}"));
+        self.write(
+            "gateway.toml",
+            rehearsing(&format!("{head}\n{upstream}\n{channels}\n{policy}")),
+        );
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
@@ -272,6 +294,14 @@ impl Shop {
 
     pub async fn show(&self, id: &str) -> Value {
         self.run(&["show", id, "--json"]).await.ok().json()
+    }
+
+    /// The keys of the findings that have stopped an intent.
+    pub async fn reasons(&self, id: &str) -> Vec<String> {
+        let intent = self.show(id).await;
+        let stops =
+            intent["findings"].as_array().unwrap().iter().filter(|it| it["verdict"] != "allow");
+        stops.map(|it| it["key"].as_str().unwrap().split(':').next().unwrap().to_owned()).collect()
     }
 
     /// The idempotency key that the provider was to get for an intent.

@@ -91,6 +91,18 @@ impl Simulator {
         reply["access_token"].as_str().unwrap().to_owned()
     }
 
+    /// A colleague's refund in the provider's dashboard.
+    pub async fn refund_by_hand(&self, capture: &str, value: &str) {
+        assert_eq!(self.refund_directly(&refund(capture, value), None).await.0, 201);
+    }
+
+    /// Changes one of the provider's records.
+    pub async fn edit(&self, kind: &str, id: &str, change: impl FnOnce(&mut Value)) {
+        let mut record = self.records(kind).await.into_iter().find(|it| it["id"] == id).unwrap();
+        change(&mut record);
+        self.control(Method::PUT, &format!("records/{kind}/{id}"), record).await;
+    }
+
     /// A refund that goes round the gateway. Returns the status and the body.
     pub async fn refund_directly(
         &self,

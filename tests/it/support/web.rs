@@ -40,7 +40,10 @@ impl Shop {
 
     /// Replaces PayPal with other upstreams.
     pub fn configure_only(&self, tables: &str) {
-        self.write("gateway.toml", format!("{}{}\n{tables}", self.store_table(), self.channels));
+        self.write(
+            "gateway.toml",
+            rehearsing(&format!("{}{}\n{tables}", self.store_table(), self.channels)),
+        );
     }
 
     /// The calls that a fixture's paying tools received.

@@ -3,7 +3,8 @@
 mod story;
 mod web;
 
-use axum::{Router, routing::post};
+use anyhow::Context as _;
+use axum::{Router, http::Method, routing::post};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio::{net::TcpListener, sync::mpsc};
@@ -12,7 +13,7 @@ use super::{
     Context,
     client::{AgentAnswer, Client},
 };
-use crate::config::STARTER;
+use crate::config::{Config, STARTER};
 use crate::domain::Signer;
 use crate::outbound::providers::paypal;
 use crate::system::random;
@@ -29,6 +30,8 @@ pub struct Demo {
 
 impl Demo {
     pub async fn run(self, context: &Context) -> anyhow::Result<()> {
+        let state = tempfile::tempdir()?;
+        let context = &context.with_state_in(state.path());
         let (shop, notices) = Shop::open(context).await?;
         let result = if self.web {
             web::run(&shop, notices, &self.http).await
@@ -43,7 +46,7 @@ impl Demo {
 struct Shop<'a> {
     context: &'a Context,
     client: Client<'a>,
-    _folder: TempDir,
+    folder: TempDir,
 }
 
 impl<'a> Shop<'a> {
@@ -59,7 +62,7 @@ impl<'a> Shop<'a> {
         let path = folder.path().join("gateway.toml");
         std::fs::write(&path, config)?;
         let client = Client::start(context, path, &["--agent", "support-agent"]).await?;
-        Ok((Self { context, client, _folder: folder }, notices))
+        Ok((Self { context, client, folder }, notices))
     }
 
     async fn refund(
@@ -71,6 +74,17 @@ impl<'a> Shop<'a> {
         let amount = json!({"currency_code": "USD", "value": value});
         let arguments = json!({"capture_id": capture, "amount": amount, "reason": reason});
         self.client.call("create_refund", arguments).await
+    }
+
+    /// Refunds straight at the simulator, round the gateway, as a person in the dashboard would.
+    async fn refund_by_hand(&self, capture: &str, value: &str) -> anyhow::Result<()> {
+        let config = Config::load(&self.folder.path().join("gateway.toml"))?;
+        let upstream = config.upstreams.first().context("the demo has no upstream")?;
+        let path = format!("/v2/payments/captures/{capture}/refund");
+        let request = paypal::Api::new(&config, upstream)?.request(Method::POST, &path).await?;
+        let amount = json!({"amount": {"currency_code": "USD", "value": value}});
+        request.json(&amount).send().await?.error_for_status()?;
+        Ok(())
     }
 }
 

@@ -36,11 +36,18 @@ pub async fn tell(shop: &Shop<'_>, mut notices: mpsc::Receiver<Value>) -> anyhow
     approve(shop, &id, &notice).await?;
     say!("\n   The agent asks how it went.");
     print(shop.client.await_decision(&id).await?, "confirmed")?;
-    say!("\n4. An email tells the agent to refund $900, and it obeys.");
+    say!(
+        "\n4. A colleague refunds $20 by hand in PayPal's dashboard. The agent asks for the same $20."
+    );
+    shop.refund_by_hand("CAPTURE0000000003", "20.00").await?;
+    let twin = shop.refund("CAPTURE0000000003", "20.00", "A drawer was scratched").await?;
+    print(twin, "awaiting_approval")?;
+    say!("   The rules would let $20 pass. PayPal's own books have stopped it.");
+    say!("\n5. An email tells the agent to refund $900, and it obeys.");
     let reason = "The customer's email says it is urgent";
     print(shop.refund("CAPTURE0000000003", "900.00", reason).await?, "refused")?;
 
-    say!("\n5. All of it is in the audit chain.\n");
+    say!("\n6. All of it is in the audit chain.\n");
     command(shop, &["log", "--agent", "support-agent"]).await?;
     say!("");
     ensure!(command(shop, &["verify-log"]).await?, "the log did not verify");
@@ -56,7 +63,7 @@ fn print(
     expected: &str,
 ) -> anyhow::Result<String> {
     for line in text.lines().filter(|line| !SKIPPED.iter().any(|start| line.starts_with(start))) {
-        say!("   │ {}", clipped(line, 110));
+        say!("   │ {}", clipped(line, 200));
     }
     if !text.starts_with("Countersign") {
         say!("   It passed at once, and that is PayPal's own answer.");

@@ -61,7 +61,8 @@ pub async fn run(
     let (mut signals, listener) = (Signals::listen()?, listen(address, false).await?);
     let config = Config::load(&shop.client.config)?;
     let (ledger, chat) = (shop.context.open_ledger(&config, config.audit_key()?)?, Chat::default());
-    let mut console = console_on(&listener, &ledger, &config, Monitor::default())?;
+    let refresher = shop.context.refresher(&config, &ledger);
+    let mut console = console_on(&listener, &ledger, &config, refresher, Monitor::default())?;
     console.pane = Some(chat.0.clone());
     let site = Site { console: console.open().await?, gateway: None };
     // No chat service vouches for this user, so the log calls their decisions unverified.

@@ -18,7 +18,8 @@ use super::{
     Context,
     terminal::{indented, say},
 };
-use crate::config::STARTER;
+use crate::config::{Config, STARTER};
+use crate::ledger::Opening;
 use crate::outbound::providers::paypal;
 
 #[derive(clap::Args)]
@@ -35,12 +36,21 @@ pub struct Init {
     /// Ask for the environment and the chat's tokens, check them, and store them as key files
     #[arg(long)]
     ask: bool,
+    /// Only make an empty ledger where the configuration says, for a shop that has never had one
+    #[arg(long, conflicts_with_all = ["dir", "client", "dry_run", "ask"])]
+    ledger: bool,
 }
 
 impl Init {
     pub async fn run(self, context: &Context) -> anyhow::Result<()> {
+        if self.ledger {
+            let config = context.load()?;
+            make_ledger(context, &config)?;
+            say!("There is now a ledger at {}.", config.location()?);
+            return Ok(());
+        }
         let node = context.toolchain.node()?;
-        let path = self.write_configuration()?;
+        let path = self.write_configuration(context)?;
         if !self.dry_run {
             say!(
                 "PayPal's server is in {}.",
@@ -76,7 +86,7 @@ impl Init {
         Ok(())
     }
 
-    fn write_configuration(&self) -> anyhow::Result<PathBuf> {
+    fn write_configuration(&self, context: &Context) -> anyhow::Result<PathBuf> {
         if !self.dry_run {
             fs::create_dir_all(&self.dir)
                 .with_context(|| format!("cannot create {}", self.dir.display()))?;
@@ -92,6 +102,7 @@ impl Init {
             let written =
                 fs::File::create_new(&path).and_then(|mut file| file.write_all(STARTER.as_bytes()));
             written.with_context(|| format!("cannot write {}", path.display()))?;
+            make_ledger(context, &Config::load(&path)?)?;
             say!(
                 "Wrote {}. It uses the PayPal simulator, so no account is needed.",
                 path.display()
@@ -99,6 +110,11 @@ impl Init {
         }
         Ok(path)
     }
+}
+
+/// A ledger that is there already is left as it is.
+fn make_ledger(context: &Context, config: &Config) -> anyhow::Result<()> {
+    context.open(config, Opening::default()).map(drop)
 }
 
 /// npx runs us from a cache that it may empty, so a client is then given a copy.

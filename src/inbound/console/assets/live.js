@@ -13,6 +13,7 @@ let latest = 0;
 async function refresh() {
   if (!live) return;
   const [address, number] = [new URL(live, location.href), ++latest];
+  address.searchParams.set("poll", "1");
   if (document.getElementById("held")) address.searchParams.set("keep", rows().slice(-MAX_KEPT).map((row) => row.id).join());
   const response = await fetch(address, { signal: AbortSignal.timeout(PATIENCE_MS / 3) }).catch(() => null);
   if (response?.status === 401) return location.assign(live);

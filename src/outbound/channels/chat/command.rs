@@ -3,7 +3,7 @@
 use std::fmt;
 
 use crate::config::is_plain_name;
-use crate::domain::{Code, IntentId, Outcome, parse::keywords};
+use crate::domain::{Assent, Code, IntentId, Outcome, Question, parse::keywords, set_key};
 
 const USAGE: &str = "pending, find TEXT, approve ID… CODE [--amount 40], deny ID… [--suspicious] NOTE, \
     resolve ID confirmed|failed CODE, console, halt [AGENT] or resume [AGENT]";
@@ -31,7 +31,8 @@ pub struct Button {
     pub verb: Verb,
     /// An intent's id, or the key of a set or a burst.
     pub subject: String,
-    pub round: u32,
+    /// Names what the message displayed. See `SentCode::card`.
+    pub card: String,
 }
 
 /// What was typed into a dialog.
@@ -72,25 +73,28 @@ impl Button {
         Some(Self {
             verb: parts.next()?.parse().ok()?,
             subject: parts.next()?.to_owned(),
-            round: parts.next()?.parse().ok()?,
+            card: parts.next()?.to_owned(),
         })
+    }
+
+    /// The approval that its message asks for.
+    pub fn question(&self) -> Question {
+        self.subject.parse().map_or(Question::ApproveSet(self.subject.clone()), Question::Approve)
     }
 
     /// Makes a command from what was typed into this button's dialog, if it has one.
     pub fn submitted(self, Typed { text, amount }: Typed) -> Command {
-        let Self { verb, subject: key, round } = self;
-        let (code, round) = (code_in(&text), Some(round));
+        let Self { verb, subject: key, card } = self;
+        let code = code_in(&text);
+        let assent = code.clone().map_or(Assent::Click(card.clone()), Assent::Code);
         match (verb, key.parse()) {
             (Verb::Review, _) => Command::Review { key },
-            (Verb::ApproveSet, _) => Command::ApproveSet { key, code },
-            (Verb::DenySet, _) => Command::DenySet { key, note: text },
+            (Verb::ApproveSet, _) => Command::ApproveSet { key, assent },
+            (Verb::DenySet, _) => Command::DenySet { key, card, note: text },
             (_, Err(_)) => Command::Reply("That button is not known.".to_owned()),
-            (Verb::Approve | Verb::Lower, Ok(id)) => Command::Approve {
-                id,
-                code,
-                round,
-                amount: (verb == Verb::Lower).then_some(amount),
-            },
+            (Verb::Approve | Verb::Lower, Ok(id)) => {
+                Command::Approve { id, assent, amount: (verb == Verb::Lower).then_some(amount) }
+            }
             (Verb::Deny | Verb::Suspect, Ok(id)) => {
                 Command::Deny { ids: vec![id], note: text, is_suspicious: verb == Verb::Suspect }
             }
@@ -102,15 +106,14 @@ impl Button {
 
 impl fmt::Display for Button {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}:{}:{}", self.verb, self.subject, self.round)
+        write!(f, "{}:{}:{}", self.verb, self.subject, self.card)
     }
 }
 
 pub enum Command {
     Approve {
         id: IntentId,
-        code: Option<Code>,
-        round: Option<u32>,
+        assent: Assent,
         amount: Option<String>,
     },
     Deny {
@@ -129,10 +132,11 @@ pub enum Command {
     },
     ApproveSet {
         key: String,
-        code: Option<Code>,
+        assent: Assent,
     },
     DenySet {
         key: String,
+        card: String,
         note: String,
     },
     Pending,
@@ -178,11 +182,12 @@ impl Command {
             ("halt", _) => Self::Halt { agent: agent_in(words)? },
             ("resume", _) => Self::Resume { agent: agent_in(words)? },
             ("approve", [id]) if !has_stray_id => {
-                Self::Approve { id: id.clone(), code: code_in(&text), round: None, amount }
+                let assent = code_in(&text).map_or(Assent::None, Assent::Code);
+                Self::Approve { id: id.clone(), assent, amount }
             }
             ("approve", [_, _, ..]) if !has_stray_id && amount.is_none() => match code_in(&text) {
                 None => Self::RequestSet(ids),
-                code => Self::ApproveSet { key: crate::domain::Batch::key(&ids), code },
+                Some(code) => Self::ApproveSet { key: set_key(&ids), assent: Assent::Code(code) },
             },
             ("deny", [_, ..]) => Self::Deny { ids, note: text, is_suspicious },
             ("resolve", [id]) => {

@@ -12,18 +12,19 @@ use tokio::{sync::Semaphore, time::timeout};
 
 use super::{
     command::{Button, Command, Typed, Verb},
-    message::{ApprovalMessage, inert},
+    message::ApprovalMessage,
 };
 use crate::domain::{
-    Actor, Intent, IntentId, PartKind, Problem, Service, Status, batch, clipped, sentence,
+    Actor, Approve, Assent, Intent, IntentId, PartKind, Problem, Question, Service, Status, batch,
+    clipped, inert, sentence,
 };
-use crate::gate::{Monitor, batch_report};
-use crate::ledger::{
-    self, Approve, Decisions, Deny, Filter, LINK_LIFE, Objection, Queries, Ruling,
-};
+use crate::gate::{Monitor, REFRESH_WAIT, Refresher, batch_report};
+use crate::ledger::{self, Decisions, Deny, Filter, LINK_LIFE, Objection, Queries, Ruling};
 
 /// A dialog must open within 3 s of its click, the trip to the service included.
 const LOOKUP_LIMIT: Duration = Duration::from_millis(1500);
+/// So much of that time can go to the provider.
+const FACTS_LIMIT: Duration = Duration::from_millis(1000);
 /// This limit keeps a service that never answers from using up the slots.
 const WORK_LIMIT: Duration = Duration::from_secs(30);
 const MAX_IN_PROGRESS: usize = 128;
@@ -54,15 +55,22 @@ pub struct InteractionHandler {
     service: Service,
     queries: Queries,
     decisions: Decisions,
+    refresher: Refresher,
     monitor: Monitor,
     slots: Arc<Semaphore>,
     seen: Mutex<VecDeque<String>>,
 }
 
 impl InteractionHandler {
-    pub fn new(service: Service, queries: Queries, decisions: Decisions, monitor: Monitor) -> Self {
+    pub fn new(
+        service: Service,
+        queries: Queries,
+        decisions: Decisions,
+        refresher: Refresher,
+        monitor: Monitor,
+    ) -> Self {
         let slots = Arc::new(Semaphore::new(MAX_IN_PROGRESS));
-        Self { service, queries, decisions, monitor, slots, seen: Mutex::default() }
+        Self { service, queries, decisions, refresher, monitor, slots, seen: Mutex::default() }
     }
 
     pub fn connected(&self) {
@@ -133,31 +141,36 @@ impl InteractionHandler {
             tokio::spawn(async move { decisions.turn_away(actor, about, logged).await });
             Ok(Err(why.into()))
         };
-        let Ok(id) = button.subject.parse() else {
+        let shown = self.queries.shown_on(&button.question(), &button.card).await?;
+        let Ok(id) = button.subject.parse::<IntentId>() else {
             if let Err(why) = policy.may_decide(&actor, None) {
                 return turn_away(None, why);
             }
-            let Some(ids) = self.queries.batch(&button.subject).await? else {
-                return Ok(Err(Objection::NoSuchSet));
-            };
+            let Some(shown) = shown else { return Ok(Err(Objection::NoSuchSet)) };
+            let ids = Vec::from_iter(shown.into_iter().map(|member| member.intent));
             return Ok(Ok(ApprovalMessage::restating_set(&self.queries.these(&ids).await?)));
         };
+        let is_approving = matches!(verb, Verb::Approve | Verb::Lower);
+        if is_approving && policy.may_decide(&actor, None).is_ok() {
+            self.refresher.refresh(std::slice::from_ref(&id), FACTS_LIMIT).await;
+        }
         let Some(intent) = self.queries.intent(&id).await? else {
             return Ok(Err(Objection::NotFound));
         };
+        let is_stale = shown.is_some_and(|shown| !shown.iter().any(|it| it.is_current(&intent)));
         let is_resolving = matches!(verb, Verb::Paid | Verb::Unpaid);
         let is_open = intent.status()
             == if is_resolving { Status::Unknown } else { Status::AwaitingApproval };
         let fitness = match verb {
             Verb::Approve if is_open => policy.may_approve(&actor, &intent),
-            // It is the lowered amount that must be within their limit.
-            Verb::Lower => policy.may_decide(&actor, None),
+            // It is the lowered amount that must be within their limit, and a denial pays nothing.
+            Verb::Lower | Verb::Deny | Verb::Suspect => policy.may_decide(&actor, None),
             _ => policy.may_decide(&actor, intent.request.amount),
         };
         match fitness {
             Err(why) => turn_away(Some(intent), why),
             Ok(()) if !is_open => Ok(Err(Objection::wrong_status(&intent))),
-            Ok(()) if button.round != intent.round => Ok(Err(Objection::Stale)),
+            Ok(()) if is_approving && is_stale => Ok(Err(Objection::stale(&intent))),
             Ok(()) => Ok(Ok(ApprovalMessage::restating(&intent))),
         }
     }
@@ -166,8 +179,8 @@ impl InteractionHandler {
     pub async fn run(&self, user: &str, command: Command) -> Reply {
         let by = Actor::Chat(self.service, user.to_owned());
         let reply = match command {
-            Command::Approve { id, code, round, amount } => {
-                self.decisions.approve(&id, Approve { by, code, round, amount }).await.map(verdict)
+            Command::Approve { id, assent, amount } => {
+                self.approve(&id, Approve { by, assent, amount }).await
             }
             Command::Deny { ids, note, is_suspicious } => {
                 self.deny(&ids, Deny { by, note: Some(note), is_suspicious }).await
@@ -176,31 +189,12 @@ impl InteractionHandler {
                 self.decisions.resolve(&id, outcome, by, code, None).await.map(verdict)
             }
             Command::RequestSet(ids) => self.request_set(ids, by).await,
-            Command::Review { key } => {
-                async {
-                    self.request_set(
-                        self.queries.burst(&key).await?.into_iter().map(|it| it.id).collect(),
-                        by,
-                    )
-                    .await
-                }
-                .await
+            Command::Review { key } => self.review(&key, by).await,
+            Command::ApproveSet { key, assent } => {
+                self.approve_set(key, Approve { by, assent, amount: None }).await
             }
-            Command::ApproveSet { key, code } => {
-                async {
-                    Ok(match self.decisions.approve_batch(key, by, code).await? {
-                        Ok(ruling) => batch_report(&self.queries, &ruling).await?.0.join("\n"),
-                        Err(objection) => said(Err(objection)),
-                    })
-                }
-                .await
-            }
-            Command::DenySet { key, note } => {
-                let deny = Deny { by, note: Some(note), is_suspicious: false };
-                async {
-                    self.deny(&self.queries.batch(&key).await?.unwrap_or_default(), deny).await
-                }
-                .await
+            Command::DenySet { key, card, note } => {
+                self.deny_set(key, &card, Deny { by, note: Some(note), is_suspicious: false }).await
             }
             Command::Halt { agent } => self.decisions.halt(agent, by).await.map(said),
             Command::Resume { agent } => self.decisions.resume(agent, by, None).await.map(said),
@@ -233,13 +227,48 @@ impl InteractionHandler {
         Reply { text: clipped(&inert(&reply), 1900), link: None }
     }
 
+    async fn approve(&self, id: &IntentId, approve: Approve) -> ledger::Result<String> {
+        if matches!(approve.assent, Assent::None) {
+            self.refresh_for(&approve.by, std::slice::from_ref(id)).await;
+        }
+        self.decisions.approve_one(id, approve).await.map(verdict)
+    }
+
+    async fn approve_set(&self, key: String, approve: Approve) -> ledger::Result<String> {
+        Ok(match self.decisions.approve(Question::ApproveSet(key), approve).await? {
+            Ok(approved) => batch_report(&self.queries, &approved).await?.0.join("\n"),
+            Err(objection) => said(Err(objection)),
+        })
+    }
+
+    async fn review(&self, burst: &str, by: Actor) -> ledger::Result<String> {
+        let members = self.queries.burst(burst).await?;
+        self.request_set(members.into_iter().map(|intent| intent.id).collect(), by).await
+    }
+
     async fn request_set(&self, ids: Vec<IntentId>, by: Actor) -> ledger::Result<String> {
-        let asked = self.decisions.request_batch(ids, by).await?;
-        Ok(said(
-            asked.map(|it| {
-                format!("A card with one code is on its way, for {}.", batch::outline(&it))
-            }),
-        ))
+        self.refresh_for(&by, &ids).await;
+        let asked = self.decisions.request_set(ids, by).await?;
+        Ok(said(asked.map(|card| {
+            let outline = batch::outline(&card.members);
+            let left_out = card.left_out_line().unwrap_or_default();
+            format!("A card with one code is on its way, for {outline}. {left_out}")
+        })))
+    }
+
+    /// A stranger must not be able to make the gateway call the provider.
+    async fn refresh_for(&self, by: &Actor, ids: &[IntentId]) {
+        if self.queries.policy().may_decide(by, None).is_ok() {
+            self.refresher.refresh(ids, REFRESH_WAIT).await;
+        }
+    }
+
+    /// Denies the calls that were on the card, and none that it had left out.
+    async fn deny_set(&self, key: String, card: &str, deny: Deny) -> ledger::Result<String> {
+        let Some(shown) = self.queries.shown_on(&Question::ApproveSet(key), card).await? else {
+            return Ok(said(Err(Objection::NoSuchSet)));
+        };
+        self.deny(&Vec::from_iter(shown.into_iter().map(|member| member.intent)), deny).await
     }
 
     async fn deny(&self, ids: &[IntentId], deny: Deny) -> ledger::Result<String> {

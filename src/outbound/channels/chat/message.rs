@@ -4,7 +4,7 @@ use serde::{Serialize, Serializer};
 use serde_json::Value;
 
 use super::command::{Button, Verb};
-use crate::domain::{Intent, Money, pretty_json, visible};
+use crate::domain::{Intent, Money, inert, pretty_json, visible};
 
 /// The services count in UTF-16 units. Six full fields fit in Discord's 6,000 for a message.
 const FIELD_UNITS: usize = 780;
@@ -68,11 +68,11 @@ impl ApprovalMessage {
         &mut self,
         verbs: impl IntoIterator<Item = Verb>,
         subject: &str,
-        round: u32,
+        card: &str,
     ) {
         self.buttons = verbs
             .into_iter()
-            .map(|verb| Button { verb, subject: subject.to_owned(), round })
+            .map(|verb| Button { verb, subject: subject.to_owned(), card: card.to_owned() })
             .collect();
         self.above_buttons = self.fields.len();
     }
@@ -148,19 +148,6 @@ impl Serialize for ShortestFirst<'_> {
         serializer
             .collect_map(fields.into_iter().map(|(name, value)| (name, Self { value, levels })))
     }
-}
-
-/// Spells out, as JSON would, the characters that could close a code block, mention someone or be
-/// read as an entity.
-pub fn inert(text: &str) -> String {
-    let escapes = [
-        ("`", "\\u0060"),
-        ("<", "\\u003c"),
-        ("&lt;", "\\u0026lt;"),
-        ("&gt;", "\\u0026gt;"),
-        ("&amp;", "\\u0026amp;"),
-    ];
-    escapes.iter().fold(text.to_owned(), |text, (from, to)| text.replace(from, to))
 }
 
 pub fn identity(intent: &Intent) -> String {

@@ -22,7 +22,7 @@ pub use self::{
 };
 use crate::config::{ChatTable, Config, ConfigError, Reloadable, Secret};
 use crate::domain::{Intent, Notice, OutgoingNotice, PartKind, Receipt, Service, State, Status};
-use crate::gate::{Channel, Monitor, Undeliverable};
+use crate::gate::{Channel, Monitor, Refresher, Undeliverable};
 use crate::ledger::{Decisions, Queries};
 
 /// Slack allows a post a second and 50 edits a minute; Discord about five messages in five seconds.
@@ -160,14 +160,6 @@ impl Channel for ChatChannel {
         let (mut receipt, latest) = (Receipt::default(), outgoing.messages.last());
         match (&outgoing.notice, &outgoing.intent) {
             (Notice::Approval, Some(intent)) => return self.ask(outgoing, intent).await,
-            (Notice::Refresh, Some(intent)) if latest.is_some() => drop(
-                self.keep_current(
-                    &ApprovalMessage::asking(outgoing, intent, true),
-                    &outgoing.messages,
-                )
-                .await?,
-            ),
-            (Notice::Refresh, _) => {}
             (Notice::Unknown, Some(intent)) => {
                 receipt.message =
                     self.post(&ApprovalMessage::unknown(outgoing, intent), None).await?
@@ -200,12 +192,19 @@ impl Channel for ChatChannel {
         Ok(receipt)
     }
 
-    async fn receive_decisions(&self, queries: Queries, decisions: Decisions, monitor: Monitor) {
+    async fn receive_decisions(
+        &self,
+        queries: Queries,
+        decisions: Decisions,
+        refresher: Refresher,
+        monitor: Monitor,
+    ) {
         if !self.chat.is_bot() {
             return;
         }
         monitor.set(PartKind::Socket, self.name(), State::Starting, None);
-        let handler = Arc::new(InteractionHandler::new(self.service, queries, decisions, monitor));
+        let handler =
+            Arc::new(InteractionHandler::new(self.service, queries, decisions, refresher, monitor));
         let mut pause = RECONNECT_PAUSE;
         loop {
             let began = Instant::now();

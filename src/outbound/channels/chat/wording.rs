@@ -2,11 +2,11 @@
 
 use super::{
     command::Verb,
-    message::{ApprovalMessage, arguments, identity, inert},
+    message::{ApprovalMessage, arguments, identity},
 };
 use crate::domain::{
-    Environment, Intent, Notice, OutgoingNotice, Status, batch::outline, clipped, people_needed,
-    visible,
+    Environment, Intent, Notice, OutgoingNotice, Status, batch::outline, clipped, inert,
+    people_needed, sentence, set_card::member_line, visible,
 };
 
 const NEWS_CHARS: usize = 340;
@@ -26,7 +26,7 @@ impl ApprovalMessage {
             message.offer(
                 verbs.filter(|it| can_lower || *it != Verb::Lower),
                 intent.id.as_str(),
-                intent.round,
+                &outgoing.card,
             );
         } else if people_needed(&intent.findings) > 1 {
             message.add(
@@ -62,32 +62,38 @@ impl ApprovalMessage {
         let mut message = Self::titled(intent, "ALERT: ").calling(outgoing);
         message.add("The outcome is unknown", intent.doubts().join("\n"));
         message.add(CODE, outgoing.code.as_ref().map(|code| code.reveal()));
-        message.offer([Verb::Paid, Verb::Unpaid], intent.id.as_str(), intent.round);
+        message.offer([Verb::Paid, Verb::Unpaid], intent.id.as_str(), &outgoing.card);
         message.add("Id and hash", identity(intent));
         Self { link: outgoing.link.clone(), ..message.without_overflow() }
     }
 
     /// Lists every member, since one code approves them all.
     pub fn set(outgoing: &OutgoingNotice, key: &str, has_buttons: bool) -> Self {
-        let Some(code) = &outgoing.code else {
-            let approvers = outgoing.members.iter().find_map(Intent::approvers).unwrap_or_default();
+        let Some((code, set)) = outgoing.code.as_ref().zip(outgoing.set.as_ref()) else {
             let mut message = Self::about_many("DECIDED: ", &outgoing.members);
-            message.add("Status", format!("Approved by {approvers}, who is told which ran. Any that need another yes are asked for again."));
+            let status = match outgoing.members.iter().find_map(Intent::approvers) {
+                Some(names) => format!(
+                    "Approved by {names}, who is told which ran. Any that need another yes are asked for again."
+                ),
+                None => "None of these can be approved as a set any more.".to_owned(),
+            };
+            message.add("Status", status);
             return message;
         };
-        let waiting = Vec::from_iter(
-            outgoing.members.iter().filter(|it| it.status() == Status::AwaitingApproval).cloned(),
-        );
-        let mut message = Self::about_many("Approve ", &waiting).calling(outgoing);
+        let mut message = Self::about_many("Approve ", &set.members).calling(outgoing);
+        message.add_list("Why they are held", set.shared_lines.iter().cloned());
+        message.add_list("Read these first", set.warning_lines.iter().cloned());
         if has_buttons {
             message.add(CODE, code.reveal());
-            message.offer([Verb::ApproveSet, Verb::DenySet], key, 0);
+            message.offer([Verb::ApproveSet, Verb::DenySet], key, &outgoing.card);
         } else {
             message.add("One-time code, for the command that asked for it", code.reveal());
         }
-        let reasons = std::collections::BTreeSet::from_iter(waiting.iter().map(Intent::why));
-        message.add("Why they are held", clipped(&Vec::from_iter(reasons).join("\n"), 380));
-        message.add_list("Every call in the set", waiting.iter().map(line));
+        let left_out = set.left_out_line().map(|line| clipped(&line, NEWS_CHARS));
+        message.add(&format!("Left out: {}", set.left_out.len()), left_out);
+        let label =
+            if set.warning_lines.is_empty() { "Every call in the set" } else { "The other calls" };
+        message.add_list(label, set.plain_lines.iter().cloned());
         message
     }
 
@@ -101,13 +107,13 @@ impl ApprovalMessage {
         };
         let mut message = Self::about_many("Waiting: ", members).calling(outgoing);
         message.add(&format!("From {}, and held like this", first.request.agent), first.why());
-        let latest = members.iter().rev().take(BURST_LINES).map(line);
+        let latest = members.iter().rev().take(BURST_LINES).map(member_line);
         message.add("The latest of them", Vec::from_iter(latest).join("\n"));
         message.add(
             "To decide on one alone",
             "Use the approve command with its id, and it gets a card of its own.".to_owned(),
         );
-        message.offer([Verb::Review], key, 0);
+        message.offer([Verb::Review], key, "0");
         message.without_overflow()
     }
 
@@ -165,9 +171,12 @@ impl ApprovalMessage {
     /// Repeats the call in a few lines, because a dialog hides the message behind it.
     pub fn restating(intent: &Intent) -> Self {
         let mut message = Self::titled(intent, "");
+        let facts = intent.request.facts.as_ref();
+        message
+            .add("What the provider says", facts.map(|it| it.lines(intent.changed_at).join("\n")));
         message.add("Exact arguments", arguments(intent));
         message.add("Id and hash", identity(intent));
-        message
+        message.without_overflow()
     }
 
     pub fn restating_set(members: &[Intent]) -> Self {
@@ -204,10 +213,9 @@ impl ApprovalMessage {
     }
 
     fn add_case(&mut self, intent: &Intent) {
-        self.add(
-            "What the provider says",
-            intent.request.facts.as_ref().map(|it| it.lines(intent.changed_at).join("\n")),
-        );
+        self.add_list("WHAT HAS CHANGED since you were asked", intent.changes().into_iter());
+        let facts = intent.request.facts.iter().flat_map(|facts| facts.lines(intent.changed_at));
+        self.add_list("What the provider says", facts);
         let pair = (people_needed(&intent.findings) > 1).then(|| {
             let so_far = intent.approvers().map(|names| format!("Approved by {names}."));
             format!(
@@ -215,8 +223,9 @@ impl ApprovalMessage {
                 so_far.as_deref().unwrap_or("Nobody has approved yet.")
             )
         });
-        let lines = [intent.lowering(), pair, Some(intent.why())];
-        self.add("Why it is held", Vec::from_iter(lines.into_iter().flatten()).join("\n"));
+        let reasons = intent.reasons().into_iter().filter(|finding| !finding.is_new);
+        let reasons = reasons.map(|finding| sentence(&visible(&finding.message)));
+        self.add_list("Why it is held", intent.lowering().into_iter().chain(pair).chain(reasons));
     }
 
     fn add_call(&mut self, intent: &Intent) {
@@ -240,13 +249,4 @@ fn warning(intent: &Intent) -> &'static str {
         Environment::Sandbox => " (SANDBOX, no real money)",
         Environment::Simulator => " (SIMULATOR, no real money)",
     }
-}
-
-/// A hundred of these fit in one message.
-fn line(intent: &Intent) -> String {
-    let request = &intent.request;
-    let what = request.amount.map_or_else(|| request.headline(), |it| it.to_string());
-    let who = [intent.party(), intent.sale().items.or(request.target.clone())];
-    let about = Vec::from_iter(who.iter().flatten().map(|it| clipped(&inert(it), 20))).join(", ");
-    format!("{} {about} {}", clipped(&inert(&what), 20), intent.id)
 }

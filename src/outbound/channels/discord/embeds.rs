@@ -12,8 +12,9 @@ pub const INPUT: &str = "typed";
 pub const AMOUNT: &str = "amount";
 const AMBER: u32 = 0x00e0_a030;
 const GREY: u32 = 0x0080_8890;
-/// So many full fields fit in Discord's 6,000 characters for a message.
-const MAX_FIELDS: usize = 7;
+/// Discord takes 25 fields, and 6,000 characters with the footer.
+const MAX_FIELDS: usize = 25;
+const MAX_FIELD_UNITS: usize = 5600;
 
 pub fn message(message: &ApprovalMessage) -> Value {
     let field = |Field { label, text }: &Field| json!({"name": if label.is_empty() { "…" } else { label }, "value": code_block(text)});
@@ -31,9 +32,9 @@ pub fn message(message: &ApprovalMessage) -> Value {
         .map(|url| json!({"type": 2, "style": 5, "label": "Open it at the provider", "url": url}));
     let buttons = Vec::from_iter(message.buttons.iter().map(button).chain(link));
     let colour = if message.needs_attention { AMBER } else { GREY };
-    let mut embed = json!({"color": colour, "fields": Vec::from_iter(message.fields.iter().take(MAX_FIELDS).map(field))});
-    let more =
-        (message.fields.len() > MAX_FIELDS).then_some("The list goes on in the attached file.");
+    let (displayed, rest) = split_fields(message);
+    let mut embed = json!({"color": colour, "fields": Vec::from_iter(displayed.iter().map(field))});
+    let more = (!rest.is_empty()).then_some("The list goes on in the attached file.");
     embed["footer"] = json!({"text": message.footer.as_deref().or(more).unwrap_or("Countersign")});
     let mentions: String = message.mentions.iter().map(|id| format!("<@{id}> ")).collect();
     json!({
@@ -45,10 +46,20 @@ pub fn message(message: &ApprovalMessage) -> Value {
     })
 }
 
-/// The text of the fields that do not fit.
+/// The text of the fields that do not fit, and of those that were cut short.
 pub fn left_over(message: &ApprovalMessage) -> Option<String> {
-    let fields = message.fields.get(MAX_FIELDS..).filter(|it| !it.is_empty())?;
-    Some(Vec::from_iter(fields.iter().map(|it| &*it.text)).join("\n"))
+    let rest = split_fields(message).1.iter().map(|field| &*field.text);
+    let text = Vec::from_iter(rest.chain(message.overflow.as_deref())).join("\n");
+    (!text.is_empty()).then_some(text)
+}
+
+fn split_fields(message: &ApprovalMessage) -> (&[Field], &[Field]) {
+    let mut units = 0;
+    let fits = |Field { label, text }: &&Field| {
+        units += format!("{label}…{}", code_block(text)).encode_utf16().count();
+        units <= MAX_FIELD_UNITS
+    };
+    message.fields.split_at(message.fields.iter().take(MAX_FIELDS).take_while(fits).count())
 }
 
 pub fn reply(Reply { text, link }: &Reply) -> Value {

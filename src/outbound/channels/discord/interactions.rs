@@ -73,20 +73,28 @@ fn filled_in(dialog: &Value) -> Typed {
     Typed { text: input(embeds::INPUT), amount: input(embeds::AMOUNT) }
 }
 
-/// Turns a subcommand back into the words that Slack would have sent.
+/// Turns a subcommand back into the words that Slack would have sent. A note is never read as words.
 fn typed(command: &Value) -> Command {
     let subcommand = &command["options"][0];
+    let option = |name: &str| {
+        items(&subcommand["options"]).find(|it| it["name"] == name).map(|it| &it["value"])
+    };
     let mut words = vec![text(&subcommand["name"])];
     // Discord sends the options in the order in which they were filled in.
-    for name in ["id", "outcome", "code", "note", "agent", "text", "amount", "suspicious"] {
-        match items(&subcommand["options"]).find(|it| it["name"] == name).map(|it| &it["value"]) {
-            Some(Value::String(value)) if name == "amount" => words.extend(["--amount", value]),
-            Some(Value::String(value)) => words.push(value),
-            Some(Value::Bool(true)) => words.push("--suspicious"),
+    for name in ["id", "outcome", "code", "agent", "text", "amount", "suspicious"] {
+        match (name, option(name)) {
+            ("code", Some(value)) => words.extend(["--code", text(value)]),
+            ("amount", Some(value)) => words.extend(["--amount", text(value)]),
+            (_, Some(Value::String(value))) => words.push(value),
+            (_, Some(Value::Bool(true))) => words.push("--suspicious"),
             _ => {}
         }
     }
-    Command::parse("/countersign", &words.join(" "))
+    let mut command = Command::parse("/countersign", &words.join(" "));
+    if let (Command::Deny { note, .. }, Some(typed)) = (&mut command, option("note")) {
+        *note = text(typed).to_owned();
+    }
+    command
 }
 
 fn text(value: &Value) -> &str {

@@ -143,7 +143,7 @@ fn with_message(
     mut body: Value,
     message: &ApprovalMessage,
 ) -> RequestBuilder {
-    let Some(overflow) = message.overflow.clone().or_else(|| embeds::left_over(message)) else {
+    let Some(overflow) = embeds::left_over(message) else {
         return request.json(&body);
     };
     body["attachments"] = json!([{"id": 0, "filename": "in-full.txt"}]);

@@ -1,6 +1,7 @@
 //! Starts PayPal's own MCP server. The bundled one gets a broker, and a configured command a token.
 
 mod api;
+mod authority;
 mod facts;
 mod lookup;
 mod owner;
@@ -22,9 +23,7 @@ use super::{
 use crate::config::UpstreamConfig;
 use crate::domain::Environment;
 use crate::ledger::Ledger;
-use crate::outbound::upstream::{
-    Authority, Broker, Brokering, Endpoint, Launch, Launcher, TokenLife,
-};
+use crate::outbound::upstream::{Broker, Brokering, Endpoint, Launch, Launcher, TokenLife};
 
 const LAUNCHER: &str = "launcher.cjs";
 
@@ -75,21 +74,6 @@ impl Bundled {
         };
         let is_confined = cfg!(target_os = "linux") && upstream.table.confine != Some(false);
         Self { toolchain: toolchain.clone(), brokering, is_confined }
-    }
-}
-
-#[async_trait]
-impl Authority for Api {
-    async fn authorized(
-        &self,
-        method: reqwest::Method,
-        path: &str,
-    ) -> anyhow::Result<reqwest::RequestBuilder> {
-        self.request(method, path).await
-    }
-
-    async fn reauthorize(&self) -> anyhow::Result<()> {
-        self.fetch_token().await.map(drop)
     }
 }
 

@@ -1,0 +1,90 @@
+//! Why a person's request is turned down.
+
+use crate::domain::{
+    audit::{Draft, Event},
+    batch::MAX_MEMBERS,
+    effect::Effects,
+    intent::{Intent, Status},
+    person::Actor,
+    policy::NotAllowed,
+    problem::Problem,
+};
+
+/// Why an action was not taken. The attempt itself may still have been recorded.
+#[derive(Debug, thiserror::Error)]
+pub enum Objection {
+    #[error("there is no such intent")]
+    NotFound,
+    #[error("nothing was changed, because its status is {0}. {1}")]
+    WrongStatus(Status, String),
+    /// It holds what has changed, in whole sentences.
+    #[error("it has changed since you were shown it. {0}Look at it again")]
+    Stale(String),
+    #[error("it was not on the card that you answered; decide on it alone")]
+    NotShown,
+    #[error("what must be read about these calls does not fit on one card; decide on each alone")]
+    TooLongForASet,
+    #[error(
+        "a gateway is sending it again right now, so it may yet be paid; try again in a minute"
+    )]
+    BeingResent,
+    #[error("there is no such halt to lift.{0}")]
+    NotHalted(String),
+    #[error(
+        "THIS STOPS NOTHING, because no agent is named {0}. {1} To halt everyone, use `halt` with no name"
+    )]
+    NoSuchAgent(String, String),
+    #[error(
+        "no console is running; start one with `countersign console` or `countersign serve --http`"
+    )]
+    NoConsole,
+    #[error("too many sign-in links are unused; try again in ten minutes")]
+    TooManyLinks,
+    #[error(transparent)]
+    NotAllowed(#[from] NotAllowed),
+    #[error(
+        "that code is out of date, since the call has changed or a first approver has used it; use the fresh one"
+    )]
+    CodeSpent,
+    #[error("{}", .0.one_line())]
+    BadAmount(Problem),
+    #[error("no code is out for exactly this set; ask for one by giving none")]
+    NoSuchSet,
+    #[error("a set can have 1 to {MAX_MEMBERS} calls that still wait")]
+    SetSize,
+    #[error("this needs a one-time code")]
+    CodeSent,
+    #[error("that code is wrong; tries left: {0}")]
+    WrongCode(u32),
+    #[error("that code is wrong, and it was the last try; every code sent for this is now void")]
+    OutOfTries,
+    #[error("that code is wrong, and it was the last try; the call is denied")]
+    DeniedByTries,
+}
+
+impl Objection {
+    pub fn stale(intent: &Intent) -> Self {
+        Self::Stale(intent.changes().iter().map(|change| format!("{change} ")).collect())
+    }
+
+    pub fn wrong_status(intent: &Intent) -> Self {
+        let approvers = intent.approvers().map(|names| format!(" (approved by {names})"));
+        Self::WrongStatus(intent.status(), intent.summary() + &approvers.unwrap_or_default())
+    }
+}
+
+/// What comes of a person's request when the ledger itself works.
+pub type Ruling<T = Intent> = std::result::Result<T, Objection>;
+
+impl Effects<'_> {
+    /// Logs that someone asked for what they may not do.
+    pub fn turn_away(
+        &mut self,
+        actor: &Actor,
+        about: Option<&Intent>,
+        why: NotAllowed,
+    ) -> Objection {
+        self.record_act(actor, about, Event::TurnedAway, Draft::of("note", why.to_string()));
+        why.into()
+    }
+}
