@@ -31,6 +31,9 @@ impl Intent {
             Status::Confirmed => format!("Done{id}"),
             Status::Failed if self.ended_by.is_some() => format!("Declared failed{by}"),
             Status::Failed => "Failed".to_owned(),
+            Status::Unknown if self.claim.as_ref().is_none_or(|it| it.owner.is_empty()) => {
+                "It may have been sent, and the outcome is unknown".to_owned()
+            }
             Status::Unknown => "Sent, but the outcome is unknown".to_owned(),
         }
     }
@@ -61,6 +64,10 @@ impl Intent {
     /// What has stopped it. What has changed comes first, and then what is out of the ordinary.
     pub fn reasons(&self) -> Vec<&Finding> {
         let mut findings: Vec<&Finding> = decisive(&self.findings).collect();
+        // A new refund by hand that is also a look-alike is named once.
+        let look_alikes = findings.iter().filter(|it| it.kind() == Kind::OutsideLookAlike);
+        let named = Vec::from_iter(look_alikes.map(|it| &it.concern.subject));
+        findings.retain(|it| it.kind() != Kind::Changed || !named.contains(&&it.concern.subject));
         findings.sort_by_key(|finding| {
             let is_rule = matches!(finding.kind(), Kind::Rule | Kind::Unmatched);
             (!finding.is_new, finding.kind() != Kind::Changed, is_rule)

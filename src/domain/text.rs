@@ -54,7 +54,12 @@ pub fn quoted(text: &str) -> String {
 
 /// One of our own clauses, with a capital and a full stop.
 pub fn sentence(clause: &str) -> String {
-    let mut letters = clause.trim_end_matches('.').chars();
+    let clause = clause.trim_end_matches('.');
+    // An intent's id keeps its spelling.
+    if clause.starts_with("cs_") {
+        return format!("{clause}.");
+    }
+    let mut letters = clause.chars();
     letters.next().into_iter().flat_map(char::to_uppercase).chain(letters).chain(['.']).collect()
 }
 

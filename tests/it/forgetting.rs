@@ -168,3 +168,23 @@ async fn a_shop_that_moves_to_another_machine_goes_on_at_once() {
     assert_eq!(pay_the_ticket(&new).await.id, id);
     new.agent().await.refund(LAMP, "1.00").await.is("confirmed");
 }
+
+#[tokio::test]
+async fn an_old_copy_under_another_name_is_noticed_and_a_moved_ledger_is_not_halted() {
+    let shop = Shop::with(BANDS).await;
+    let (id, code) = hold(&shop, "80.00").await;
+    shop.run(&["backup", "old.db"]).await.ok();
+    shop.run(&["deny", &id]).await.ok();
+    shop.run(&["backup", "moved.db"]).await.ok();
+    let config = shop.read("gateway.toml");
+    let tables = &config[config.find("[upstreams").unwrap()..];
+    let point_at = |name| shop.write("gateway.toml", format!("[store]\nurl = '{name}'\n{tables}"));
+
+    point_at("old.db");
+    assert!(!shop.run(&["pending"]).await.ok().err.is_empty());
+    shop.run(&["approve", &id, "--code", &code]).await.exits(1);
+    assert_eq!(shop.show(&id).await["status"], "unknown");
+    point_at("moved.db");
+    shop.agent().await.refund(LAMP, "5.00").await.is("confirmed");
+    assert_eq!(shop.paypal.refunds().await, ["5.00"]);
+}

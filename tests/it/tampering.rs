@@ -104,6 +104,7 @@ async fn verify_log_holds_halts_keys_totals_and_intents_against_the_chain() {
         .call("create_refund", with(refund(LAMP, "5.00"), "idempotency_key", "k"))
         .await
         .is("confirmed");
+    shop.run(&["deny", &agent.refund(CHAIR, "80.00").await.held().id]).await.ok();
     agent.disconnect().await;
     shop.add_agent("remote").await;
     shop.run(&["agent", "add", "chat", "--customer", "ann@example.com"]).await.ok();
@@ -117,6 +118,10 @@ async fn verify_log_holds_halts_keys_totals_and_intents_against_the_chain() {
         ("short_keys", "UPDATE short_keys SET customer = NULL"),
         ("intents", "DELETE FROM intents"),
         ("intents", "UPDATE intents SET target = 'OTHER'"),
+        ("intents", "UPDATE intents SET target = 'OTHER' WHERE status = 'denied'"),
+        ("intents", "UPDATE intents SET relevant_at = 0 WHERE status = 'denied'"),
+        ("intents", "UPDATE intents SET customer = 'OTHER'"),
+        ("intents", "UPDATE intents SET amount = 1"),
         ("intent_keys", "DELETE FROM intent_keys"),
     ];
     for (table, sql) in cases {

@@ -69,10 +69,10 @@ impl AgentCommand {
                 say!("{}", key.expose_secret());
             }
             Self::List { json: true } => {
-                say!("{}", json_line(&context.ledger_to_read()?.queries.agents().await?))
+                say!("{}", json_line(&context.ledger_to_read().await?.queries.agents().await?))
             }
             Self::List { json: false } => {
-                for agent in context.ledger_to_read()?.queries.agents().await? {
+                for agent in context.ledger_to_read().await?.queries.agents().await? {
                     let terms = [
                         agent.customer.map(|it| format!(", for {}", visible(&it))),
                         agent.expires_at.map(|at| format!(", until {at:.0}")),

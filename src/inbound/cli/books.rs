@@ -48,7 +48,7 @@ pub struct Report {
 
 impl Find {
     pub async fn run(self, context: &Context) -> anyhow::Result<()> {
-        let ledger = context.ledger_to_read()?;
+        let ledger = context.ledger_to_read().await?;
         let filter = Filter {
             text: Some(self.text.join(" ")),
             newest_first: true,
@@ -76,7 +76,7 @@ impl Find {
 
 impl Report {
     pub async fn run(self, context: &Context) -> anyhow::Result<()> {
-        let ledger = context.ledger_to_read()?;
+        let ledger = context.ledger_to_read().await?;
         let zone = ledger.policy().time_zone.clone();
         let span = self.span(&zone).map_err(ConfigError::from)?;
         let mut written = if self.csv { stream(&csv::header()?) } else { Ok(()) };

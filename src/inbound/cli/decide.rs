@@ -144,7 +144,10 @@ impl Approve {
             return Ok(());
         }
         for intent in until_run(&ledger.queries, &[intent.id]).await? {
+            let is_stopped = matches!(intent.status(), Status::AwaitingApproval | Status::Refused);
+            ensure!(!is_stopped, "{} was not sent. {}", intent.id, intent.standing());
             say!("{}", intent.standing());
+            intent.surprise().iter().for_each(|it| terminal::warn(&format!("warning: {it}")));
         }
         Ok(())
     }
@@ -176,7 +179,7 @@ async fn approve_set(
 
 fn report((lines, is_whole): (Vec<String>, bool)) -> anyhow::Result<()> {
     say!("{}", lines.join("\n"));
-    ensure!(is_whole, "that is not all of the set");
+    ensure!(is_whole, "some of these calls did not go through");
     Ok(())
 }
 

@@ -56,7 +56,7 @@ struct Wanted {
 impl Evidence {
     pub async fn run(self, context: &Context) -> anyhow::Result<()> {
         let (ledger, checkpoint) = match self.checkpoint.clone() {
-            Some(checkpoint) => (context.ledger_to_read()?, checkpoint),
+            Some(checkpoint) => (context.ledger_to_read().await?, checkpoint),
             None => {
                 let (config, ledger) = context.ledger_to_write()?;
                 // A period ends at the checkpoint. An idle log gets no new one, so add an entry.

@@ -54,7 +54,7 @@ pub struct Log {
 
 impl Log {
     pub async fn run(self, context: &Context) -> anyhow::Result<()> {
-        let ledger = context.ledger_to_read()?;
+        let ledger = context.ledger_to_read().await?;
         let matched = if self.csv {
             self.print_intents(&ledger).await?
         } else {

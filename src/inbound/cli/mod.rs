@@ -250,9 +250,8 @@ impl Context {
         location: &Location,
         ledger: &Ledger,
     ) -> anyhow::Result<Option<Head>> {
-        let kept = self.state_folder().ok().and_then(|it| KeptHead::of(location, &it).read());
-        let Some(head) = kept else { return Ok(None) };
-        Ok(ledger.queries.is_behind(head.clone()).await?.then_some(head))
+        let Ok(folder) = self.state_folder() else { return Ok(None) };
+        Ok(ledger.queries.lost_head(KeptHead::of(location, &folder)).await?)
     }
 
     /// Readies a ledger for a command that keeps running.
@@ -274,12 +273,17 @@ impl Context {
     }
 
     /// Opens the ledger without the audit key, which only writers need.
-    fn ledger_to_read(&self) -> anyhow::Result<Ledger> {
+    async fn ledger_to_read(&self) -> anyhow::Result<Ledger> {
         let config = self.load()?;
-        self.open(
-            &config,
-            Opening { must_exist: config.must_have_a_ledger(), ..Opening::default() },
-        )
+        let opening = Opening { must_exist: config.must_have_a_ledger(), ..Opening::default() };
+        let ledger = self.open(&config, opening)?;
+        if !config.has_never_paid() && self.lost_head(&config.location()?, &ledger).await?.is_some()
+        {
+            terminal::warn(
+                "warning: this ledger lacks entries that this machine has seen, so what it shows may be out of date",
+            );
+        }
+        Ok(ledger)
     }
 
     /// Opens the ledger to halt writes or revoke a key. This works even if an edit has broken the

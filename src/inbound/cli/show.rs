@@ -35,7 +35,7 @@ pub struct Show {
 
 impl Pending {
     pub async fn run(self, context: &Context) -> anyhow::Result<()> {
-        let ledger = context.ledger_to_read()?;
+        let ledger = context.ledger_to_read().await?;
         let statuses =
             vec![Status::AwaitingApproval, Status::Approved, Status::Pending, Status::Unknown];
         let filter = Filter { statuses, limit: self.limit, ..Filter::default() };
@@ -106,7 +106,7 @@ impl Pending {
 
 impl Show {
     pub async fn run(self, context: &Context) -> anyhow::Result<()> {
-        let ledger = context.ledger_to_read()?;
+        let ledger = context.ledger_to_read().await?;
         let intent = find(&ledger, &self.id).await?;
         let (mut reader, mut entries) = (ledger.queries.entries(Some(&self.id)), Vec::new());
         while let Some(entry) = reader.next().await? {

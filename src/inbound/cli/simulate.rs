@@ -65,7 +65,7 @@ impl Simulate {
 
 impl Swipe {
     async fn run(self, context: &Context) -> anyhow::Result<()> {
-        let (config, ledger) = (context.load()?, context.ledger_to_read()?);
+        let (config, ledger) = (context.load()?, context.ledger_to_read().await?);
         let intent = show::find(&ledger, &self.id).await?;
         let upstream = config.upstreams.iter().find(|it| {
             it.name == intent.request.call.upstream && it.environment() == Environment::Simulator

@@ -120,7 +120,7 @@ impl MigrateStore {
         let copy = move || ledger::move_ledger(&from, &to, options, &mut counting());
         let was_stale = spawn_blocking(copy).await??;
         let trust = Trust { head: Some(head.hash.clone()), ..keys.into() };
-        verify_ledger(&context.ledger_to_read()?, trust).await?;
+        verify_ledger(&context.ledger_to_read().await?, trust).await?;
         say!(
             "Copied {} entries to {place}, where they verify.\n{shown} can still be read, and takes no writes.",
             head.seq

@@ -131,11 +131,11 @@ pub fn erasures(count: u64) -> Option<String> {
 
 /// Beside the chain, this checks the state that decisions are read from.
 async fn verify_own_ledger(context: &Context, trust: Trust) -> anyhow::Result<Verified> {
-    let ledger = context.ledger_to_read()?;
+    let ledger = context.ledger_to_read().await?;
     let verified = verify_ledger(&ledger, trust).await?;
     if let Some(lost) = context.lost_head(&context.load()?.location()?, &ledger).await? {
         let why = format!(
-            "this machine saw the ledger reach entry {}, which it lacks, so it was cut short or an older copy was put back",
+            "the ledger lacks the entry {} that this machine saw, so it was cut short or replaced by another copy",
             lost.seq
         );
         return Err(Break::new(lost.seq.min(verified.head.seq + 1), why).into());

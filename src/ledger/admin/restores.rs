@@ -4,7 +4,7 @@ use jiff::Timestamp;
 
 use crate::domain::{Actor, Draft, Event, Head, Step};
 use crate::ledger::{
-    Queries, Result,
+    KeptHead, Queries, Result,
     db::{Tx, params},
 };
 
@@ -12,9 +12,17 @@ pub const WAY_ON: &str = "Calls that were waiting are now unknown. If there is a
     back. If not, run `reconcile`, `pending` and `agent list`, and then `resume`";
 
 impl Queries {
-    /// Whether the chain lacks this head, and the ledger has not noticed that yet.
-    pub async fn is_behind(&self, kept: Head) -> Result<bool> {
-        self.read(move |tx| Ok(!tx.has_entry(&kept)? && !tx.has_noticed_the_loss_of(&kept)?)).await
+    /// The head that this machine has kept, if the chain lacks it and has not noticed that yet.
+    pub async fn lost_head(&self, kept: KeptHead) -> Result<Option<Head>> {
+        self.read(move |tx| {
+            let first = tx.query_texts("SELECT hash FROM entries WHERE seq = 1", &[])?.pop();
+            let Some(head) = kept.read().or_else(|| kept.of_chain(&first?).read()) else {
+                return Ok(None);
+            };
+            let is_lost = !tx.has_entry(&head)? && !tx.has_noticed_the_loss_of(&head)?;
+            Ok(is_lost.then_some(head))
+        })
+        .await
     }
 }
 

@@ -124,7 +124,7 @@ impl Tx<'_> {
         })?;
         let sql =
             "SELECT COALESCE(abridged, record), id, status, counted, counted_at, target, hash,
-            relevant_at FROM intents WHERE id > ?1 AND id <= ?2";
+            relevant_at, customer, amount, provider_id FROM intents WHERE id > ?1 AND id <= ?2";
         let mut keys = Vec::new();
         self.scan(sql, params![after, &last], |row| {
             let intent: Intent = row.json(0)?;
@@ -171,6 +171,15 @@ fn agrees(intent: &Intent, row: &Row, steps: &[Value]) -> bool {
     {
         return false;
     }
+    let is_findable = row.maybe_text(5) == request.comparable_target().as_deref()
+        && last["target"].as_str() == request.target.as_deref()
+        && row.maybe_text(8) == request.customer()
+        && (intent.relevant_at() == 0 || row.maybe_int(7) > Some(0));
+    let has_its_figures = row.maybe_int(9) == request.amount.map(|amount| amount.minor())
+        && row.maybe_text(10) == intent.provider_id.as_deref();
+    if !is_findable || !has_its_figures {
+        return false;
+    }
     let claimed = steps.iter().rfind(|entry| Event::Became(Status::Submitted).is(entry));
     let claimed_at = intent.claim.as_ref().map(|claim| claim.at.as_millisecond());
     let minor = request.amount.map_or(0, |amount| amount.minor());
@@ -178,13 +187,10 @@ fn agrees(intent: &Intent, row: &Row, steps: &[Value]) -> bool {
         || (last["amount"] == serde_json::json!(request.amount)
             && last["call"] == request.hash
             && last["agent"] == request.agent
-            && last["target"].as_str() == request.target.as_deref()
             && claimed.is_none_or(|entry| millis(&entry["at"]) <= claimed_at)
             && (intent.card.is_some() || row.maybe_int(3) == Some(minor))
             && row.maybe_int(4) == intent.counted_at()
-            && row.maybe_text(5) == request.comparable_target().as_deref()
-            && row.maybe_text(6) == Some(request.asked().1)
-            && row.maybe_int(7) > Some(0))
+            && row.maybe_text(6) == Some(request.asked().1))
 }
 
 fn millis(time: &Value) -> Option<i64> {

@@ -20,8 +20,13 @@ pub struct KeptHead(PathBuf);
 impl KeptHead {
     /// A head belongs to a place, so a ledger that moves to another machine starts without one.
     pub fn of(location: &Location, state_folder: &Path) -> Self {
-        let name = &sha256(location.identity().as_bytes())["sha256:".len()..][..32];
-        Self(state_folder.join("heads").join(name))
+        Self(state_folder.join("heads").join(file_name(&location.identity())))
+    }
+
+    /// The head of the chain that starts with this entry, wherever it was. It is read at a place
+    /// that has no head of its own, so that an old copy is noticed under another name too.
+    pub fn of_chain(&self, first_hash: &str) -> Self {
+        Self(self.0.with_file_name(file_name(first_hash)))
     }
 
     pub fn read(&self) -> Option<Head> {
@@ -59,6 +64,10 @@ impl KeptHead {
         file.lock()?;
         file.set_len(0)
     }
+}
+
+fn file_name(identity: &str) -> String {
+    sha256(identity.as_bytes())["sha256:".len()..][..32].to_owned()
 }
 
 fn read_from(mut file: &File) -> Option<Head> {

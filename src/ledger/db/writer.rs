@@ -44,6 +44,7 @@ pub struct Writer {
     durable: Option<Head>,
     key: Option<AuditKey>,
     kept: Option<KeptHead>,
+    kept_for_chain: Option<KeptHead>,
     /// The ledger lacks the kept head, which stays as it is until a person has resumed writes.
     is_behind: bool,
 }
@@ -71,10 +72,17 @@ impl Db {
 impl Writer {
     fn with_db(key: Option<AuditKey>, policy: watch::Sender<Arc<Policy>>) -> (Db, Self) {
         let (db, queue) = Db::with_queue(policy);
-        (
-            db.clone(),
-            Self { queue, db, is_closed: false, durable: None, key, kept: None, is_behind: false },
-        )
+        let writer = Self {
+            queue,
+            db: db.clone(),
+            is_closed: false,
+            durable: None,
+            key,
+            kept: None,
+            kept_for_chain: None,
+            is_behind: false,
+        };
+        (db, writer)
     }
 
     pub fn spawn(mut self, location: Location, opening: Opening) -> Result<WriterThread> {
@@ -109,6 +117,7 @@ impl Writer {
     ) -> Result<()> {
         let Some(kept) = opening.kept else { return Ok(()) };
         let policy = self.db.policy();
+        let last_seen = kept.read().or_else(|| kept_for_chain(&kept, store)?.read());
         let mut run = |mode, command: &dyn Fn(&mut Tx) -> Result<bool>| {
             let begun =
                 Tx::new(store, mode, self.key.as_ref(), &policy).begin(clock, None, &|_| {});
@@ -118,7 +127,7 @@ impl Writer {
             });
             done.inspect_err(|_| drop(store.execute("ROLLBACK", &[])))
         };
-        if let Some(head) = kept.read()
+        if let Some(head) = last_seen
             && !run(Mode::Read, &|tx| tx.has_entry(&head))?
         {
             if opening.may_start_afresh && run(Mode::Read, &|tx| Ok(tx.head().seq == 0))? {
@@ -143,9 +152,14 @@ impl Writer {
             if !halts.is_ok_and(|halts| halts.is_empty()) || kept.forget().is_err() {
                 return;
             }
+            let _ = kept_for_chain(kept, store).map(|of_chain| of_chain.forget());
             self.is_behind = false;
         }
-        if let Err(error) = kept.advance(head) {
+        if self.kept_for_chain.is_none() {
+            self.kept_for_chain = kept_for_chain(kept, store);
+        }
+        let mut files = std::iter::once(kept).chain(&self.kept_for_chain);
+        if let Err(error) = files.try_for_each(|file| file.advance(head)) {
             tracing::error!("cannot keep the ledger's head in the state folder: {error}");
         }
     }
@@ -205,6 +219,11 @@ impl Writer {
         }
         replies.into_iter().for_each(|reply| reply(commit.clone()));
     }
+}
+
+fn kept_for_chain(kept: &KeptHead, store: &mut dyn Store) -> Option<KeptHead> {
+    let rows = store.query("SELECT hash FROM entries WHERE seq = 1", &[]).ok()?;
+    Some(kept.of_chain(rows.first()?.maybe_text(0)?))
 }
 
 /// Dropping this waits for the ledger's thread to finish what is queued and close the store.

@@ -1,6 +1,6 @@
 //! Keeps one-time codes as salted digests, with what was shown beside each, and counts wrong tries.
 
-use crate::domain::{Code, Codes, IntentId, Notice, Question, SentCode, Shown};
+use crate::domain::{Code, Codes, Intent, Notice, Question, SentCode, Shown};
 use crate::ledger::{
     Queries, Result,
     db::{Row, Tx, params},
@@ -75,9 +75,15 @@ impl Tx<'_> {
         )
     }
 
-    /// A change of status ends whatever was being asked about an intent.
-    pub fn close_decisions(&mut self, id: &IntentId) -> Result<()> {
-        self.void_codes(&Question::Approve(id.clone()))?;
+    /// A change of status ends whatever was being asked about an intent. While it can be asked about
+    /// again, its old codes are remembered, so that giving one costs no try.
+    pub fn close_decisions(&mut self, intent: &Intent) -> Result<()> {
+        let (id, approval) = (&intent.id, Question::Approve(intent.id.clone()));
+        if intent.status().is_waiting() {
+            self.spend_codes(&approval)?;
+        } else {
+            self.void_codes(&approval)?;
+        }
         self.void_codes(&Question::Resolve(id.clone()))?;
         let asking = [Notice::Approval, Notice::Reminder, Notice::Resolution, Notice::Unknown];
         asking.iter().try_for_each(|notice| self.withdraw(Some(id), notice))

@@ -30,7 +30,7 @@ impl Tx<'_> {
     pub fn announce_change(&mut self, intent: &Intent, before: Status) -> Result<()> {
         let (id, what, status) = (Some(&intent.id), intent.request.headline(), intent.status());
         if before != Status::Submitted && (intent.round > 0 || !before.is_waiting()) {
-            self.close_decisions(&intent.id)?;
+            self.close_decisions(intent)?;
         }
         // Nobody waits to hear of a call that passes at once.
         self.known.has_news |= intent.round > 0

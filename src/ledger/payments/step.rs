@@ -15,8 +15,8 @@ use crate::ledger::{
 use crate::system::random;
 
 const NO_GRANT: &str = "is marked as approved, and the audit log does not prove that, so it was not \
-    sent. Unless the audit key has just been changed, someone has written to the ledger; run \
-    `countersign verify-log`.";
+    sent. Unless the audit key has just been changed, someone has written to the ledger; find \
+    out who can. People are asked about it again.";
 
 /// The process that would send a call, and how it would send it.
 #[derive(Clone, Debug)]

@@ -76,6 +76,10 @@ fn payload(outgoing: &OutgoingNotice) -> String {
             Some(format!("{}\n{}", batch::outline(&set.members), set.lines().join("\n")))
         }
         (_, Some(intent)) if outgoing.notice == Notice::Approval => Some(intent.why()),
+        _ if let Notice::Resumption { agent } = &outgoing.notice => Some(format!(
+            "Someone wants to lift the halt on {}.",
+            agent.as_deref().unwrap_or("all writes")
+        )),
         _ => text.cloned(),
     };
     let request = intent.map(|intent| &intent.request);

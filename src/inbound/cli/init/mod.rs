@@ -46,7 +46,7 @@ impl Init {
         if self.ledger {
             let config = context.load()?;
             make_ledger(context, &config)?;
-            say!("There is now a ledger at {}.", config.location()?);
+            say!("The ledger is at {}.", config.location()?);
             return Ok(());
         }
         let node = context.toolchain.node()?;

@@ -58,7 +58,7 @@ impl PolicyCommand {
 
 impl Explain {
     async fn run(self, context: &Context) -> anyhow::Result<()> {
-        let (config, ledger) = (context.load()?, context.ledger_to_read()?);
+        let (config, ledger) = (context.load()?, context.ledger_to_read().await?);
         let plans = Plan::all(&config, &context.toolchain, &ledger)?;
         let (directory, faults) =
             check::discover_tools(&config, plans, &Monitor::default()).await?;

@@ -64,7 +64,7 @@ struct Run {
 
 impl Replay {
     pub async fn run(self, context: &Context) -> anyhow::Result<()> {
-        let (ledger, draft) = (context.ledger_to_read()?, Config::load(&self.draft)?);
+        let (ledger, draft) = (context.ledger_to_read().await?, Config::load(&self.draft)?);
         let scratch = ScratchLedger::new(&draft.policy)?;
         let mut run = Run { ledger: ledger.clone(), draft, scratch, held: HashMap::new() };
         let (mut entries, mut report) = (ledger.queries.entries(None), Report::default());

@@ -35,7 +35,7 @@ pub struct Suggest {
 
 impl Suggest {
     pub async fn run(self, context: &Context) -> anyhow::Result<()> {
-        let (config, ledger) = (context.load()?, context.ledger_to_read()?);
+        let (config, ledger) = (context.load()?, context.ledger_to_read().await?);
         let (span, mut past, mut tool) =
             (Span { since: self.since, ..Span::ALWAYS }, Vec::new(), "create_refund".to_owned());
         let note = |it: &Intent| {
