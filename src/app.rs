@@ -109,12 +109,15 @@ async fn run(command: Command, context: &Context) -> anyhow::Result<()> {
 }
 
 async fn serve(options: Serve, context: &Context) -> anyhow::Result<()> {
+    let config = context.load()?;
     let Some(address) = &options.http else {
+        config.check_for_live()?;
+        config.check_for_stdio(options.no_shell)?;
         let agent = options.agent.unwrap_or_else(|| {
             if options.selftest { SELFTEST_AGENT } else { DEFAULT_AGENT }.to_owned()
         });
-        return run_gateway(context, Some(agent.clone()), async |server, _, _, _| {
-            server.serve_stdio(KeyHolder { agent, customer: options.customer }).await
+        return run_gateway(context, config, Some(agent.clone()), async |server, _, _, _| {
+            server.serve_stdio(KeyHolder::new(agent, options.customer)).await
         })
         .await;
     };
@@ -123,8 +126,15 @@ async fn serve(options: Serve, context: &Context) -> anyhow::Result<()> {
         options.agent.is_some() || options.customer.is_none(),
         usage_error("over HTTP, --customer needs --agent", fix)
     );
+    if options.agent.is_some() && config.http.is_public() {
+        let cause = "with --agent there are no keys, and [http] names a public address, so anyone who comes through the proxy could pay";
+        anyhow::bail!(usage_error(
+            cause,
+            "drop --agent, and make keys with `countersign agent add`"
+        ));
+    }
     let listener = listen(address, options.agent.is_some()).await?;
-    run_gateway(context, options.agent.clone(), async |server, gate, ledger, config| {
+    run_gateway(context, config, options.agent.clone(), async |server, gate, ledger, config| {
         let (address, table) = (listener.local_addr()?, &config.http);
         let metrics_token = config.metrics_token()?;
         if table.oauth && table.url.is_none() && !address.ip().is_loopback() {
@@ -142,7 +152,7 @@ async fn serve(options: Serve, context: &Context) -> anyhow::Result<()> {
         // Agents' open requests leave an eighth of the connections for the console and the probes.
         let mcp = mcp::http::Front::new(
             server,
-            options.agent.map(|agent| KeyHolder { agent, customer: options.customer }),
+            options.agent.map(|agent| KeyHolder::new(agent, options.customer)),
             hosts.clone(),
             &table.origins,
             connection_limit() / 8 * 7,
@@ -150,14 +160,14 @@ async fn serve(options: Serve, context: &Context) -> anyhow::Result<()> {
         );
         say!("http://{address}/mcp");
         tracing::info!("the console is at /console; `countersign console --link` prints a way in");
-        let gateway = Gateway { gate, mcp, hosts, metrics_token };
+        let gateway = Gateway { gate, mcp, hosts, metrics_token, is_public: table.is_public() };
         Site { console, gateway: Some(gateway) }.serve(listener).await
     })
     .await
 }
 
 async fn worker(context: &Context) -> anyhow::Result<()> {
-    run_gateway(context, None, async |_, _, _, _| {
+    run_gateway(context, context.load()?, None, async |_, _, _, _| {
         tracing::info!("sending notices and running approved calls; stop with Ctrl-C");
         std::future::pending().await
     })
@@ -167,12 +177,13 @@ async fn worker(context: &Context) -> anyhow::Result<()> {
 /// Runs a gateway until `front` ends or a signal comes, then lets calls in flight settle.
 async fn run_gateway(
     context: &Context,
+    config: Config,
     agent: Option<String>,
     front: impl AsyncFnOnce(Arc<mcp::Server>, Arc<Gate>, &Ledger, &Config) -> anyhow::Result<()>,
 ) -> anyhow::Result<()> {
     let mut signals = Signals::listen()?;
-    let config = context.load()?;
-    let (key, checkpoint_signer) = (config.gateway_audit_key()?, config.checkpoint_signer()?);
+    config.check_for_live()?;
+    let (key, checkpoint_signer) = (config.audit_key()?, config.checkpoint_signer()?);
     context.demand_kept_head(&config)?;
     let ledger = context.open_ledger(&config, key)?;
     context.keep_serving(&config, &ledger)?;

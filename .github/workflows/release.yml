@@ -13,8 +13,8 @@ jobs:
   build:
     strategy:
       matrix:
-        # The oldest Linux runners give a binary that needs the oldest glibc.
-        runner: [ubuntu-22.04, ubuntu-22.04-arm, macos-15-intel, macos-15]
+        # The oldest Linux runners that are not deprecated give a binary that needs the oldest glibc.
+        runner: [ubuntu-24.04, ubuntu-24.04-arm, macos-15-intel, macos-15]
     runs-on: ${{ matrix.runner }}
     steps:
       - uses: actions/checkout@v4

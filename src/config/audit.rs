@@ -4,7 +4,7 @@ use secrecy::{ExposeSecret, SecretString};
 use serde::Deserialize;
 
 use super::{Config, ConfigError, Secret};
-use crate::domain::{AuditKey, CheckpointSigner, Environment, Keys, Period, Problem, Signer};
+use crate::domain::{AuditKey, CheckpointSigner, Keys, Period, Problem, Signer};
 
 const KEY_VARIABLE: &str = "COUNTERSIGN_AUDIT_KEY";
 const MIN_KEY_BYTES: usize = 16;
@@ -33,21 +33,6 @@ impl Config {
         }
     }
 
-    /// Returns the audit key for a running gateway, which must have one if an upstream is live.
-    pub fn gateway_audit_key(&self) -> Result<Option<AuditKey>, ConfigError> {
-        let key = self.audit_key()?;
-        let live = self.upstreams.iter().find(|it| it.table.environment == Some(Environment::Live));
-        if let (None, Some(live)) = (&key, live) {
-            let fix = format!(
-                "run `openssl rand -hex 32 > audit.key` and add key = {{ file = \"audit.key\" }} \
-                 under [audit], or set {KEY_VARIABLE}"
-            );
-            let problem = Problem::new("a live upstream needs an audit key", fix);
-            return Err(self.source.error_at(&["upstreams", &live.name, "environment"], &problem));
-        }
-        Ok(key)
-    }
-
     pub fn audit_keys(&self) -> Result<Keys, ConfigError> {
         let read =
             |Secret(setting): &Secret| self.read(&["audit", "former_keys"], setting).map(AuditKey);
@@ -73,7 +58,7 @@ fn checked_key(key: SecretString) -> Result<AuditKey, ConfigError> {
         let cause = format!(
             "the audit key is shorter than {MIN_KEY_BYTES} characters, so it could be guessed"
         );
-        return Err(Problem::new(cause, "make one with `openssl rand -hex 32`").into());
+        return Err(Problem::new(cause, "make one with `countersign keygen --audit`").into());
     }
     Ok(AuditKey(key))
 }

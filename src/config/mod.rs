@@ -2,6 +2,7 @@
 
 mod audit;
 mod channels;
+mod live;
 mod secret;
 mod source;
 mod store;
@@ -23,11 +24,11 @@ pub use self::{
     channels::{ChannelTables, ChatTable, WebhookTable},
     secret::{Reloadable, Secret, Setting},
     source::{ConfigError, Source},
-    upstream::{UpstreamConfig, is_plain_name},
+    upstream::{UpstreamConfig, is_plain_name, paypal_currencies},
 };
 use crate::domain::{
     ApprovalSettings, Approver, Budget, Inventory, Limits, Lint, Payee, Policy, Problem, Rule,
-    Verdict, Zone, calendar::TimeOfDay,
+    Verdict, Zone, calendar::TimeOfDay, oauth,
 };
 use crate::system::http::Address;
 
@@ -75,6 +76,15 @@ pub struct HttpTable {
 }
 
 impl HttpTable {
+    /// Whether requests can come from other machines, through a proxy that makes them look local.
+    pub fn is_public(&self) -> bool {
+        let is_local = |host: &str| {
+            url::Url::parse(&format!("http://{host}")).is_ok_and(|url| oauth::is_loopback(&url))
+        };
+        let own = self.url.as_ref().and_then(|address| address.url().host_str());
+        !own.into_iter().chain(self.hosts.iter().map(String::as_str)).all(is_local)
+    }
+
     /// The address at which people and clients reach a listener, with no trailing slash.
     pub fn origin(&self, mut listening: SocketAddr) -> String {
         if listening.ip().is_unspecified() {
@@ -125,12 +135,12 @@ impl Config {
     }
 
     pub fn from_source(source: Source) -> Result<Self, ConfigError> {
+        source.check_for_passwords()?;
         let config = Self::unchecked(source)?;
         config.validate().map(|()| config)
     }
 
     fn unchecked(source: Source) -> Result<Self, ConfigError> {
-        source.check_for_passwords()?;
         let file: File = source.parse()?;
         let path = std::path::absolute(&source.path).unwrap_or_else(|_| source.path.clone());
         let folder = path.parent().map(Path::to_owned).unwrap_or_default();
@@ -263,6 +273,13 @@ impl Config {
                 "set up a channel, or remove [digest]",
             );
             return Err(self.source.error_at(&["digest"], &problem));
+        }
+        if self.http.url.as_ref().is_some_and(|address| address.url().path() != "/") {
+            let problem = Problem::new(
+                "the gateway cannot be served under a path",
+                "give it a host name of its own, as in \"https://countersign.example.com\"",
+            );
+            return Err(self.source.error_at(&["http", "url"], &problem));
         }
         self.validate_store()?;
         self.channels.validate(&self.policy.approvers, &self.source)?;

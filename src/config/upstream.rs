@@ -86,8 +86,8 @@ impl UpstreamConfig {
         (profile.extra_reads, profile.currency) = (table.reads.clone(), table.currency);
         let config =
             Self { name: name.clone(), table, profile: Arc::new(profile), profile_text: file.text };
-        let found =
-            config.fault().or_else(|| config.stray_key()).or_else(|| config.fault_in_server());
+        let checks = [Self::fault, Self::stray_key, Self::fault_in_server, Self::fault_in_profile];
+        let found = checks.iter().find_map(|check| check(&config));
         found.map_or(Ok(config), |(key, problem)| Err(at(key, problem)))
     }
 
@@ -182,6 +182,27 @@ impl UpstreamConfig {
             .filter(|_| self.environment() != Environment::Simulator && !has_credentials)
     }
 
+    /// The variables that tell the server its environment.
+    pub fn variables(&self) -> impl Iterator<Item = (&String, &String)> {
+        self.profile.variables.get(&self.environment()).into_iter().flatten()
+    }
+
+    fn fault_in_profile(&self) -> Option<(&'static str, Problem)> {
+        let is_bundled =
+            self.profile.provider.as_deref() == Some("paypal") && self.table.command.is_none();
+        if is_bundled && !self.profile.has_requests() {
+            let fix = "copy [requests] from the built-in profile, or use profile = \"paypal\"";
+            return fault("profile", "this profile permits PayPal's server no requests", fix);
+        }
+        let differs = |(name, value): &(&String, &String)| {
+            self.table.env.get(*name).is_some_and(|own| *own != Setting::Literal((*value).clone()))
+        };
+        let (name, _) = self.variables().find(differs)?;
+        let cause =
+            format!("{name} may contradict the environment, which is {}", self.environment());
+        fault("env", &cause, &format!("remove {name}, and set environment"))
+    }
+
     /// Finds a key that this kind of upstream would silently ignore.
     fn stray_key(&self) -> Option<(&'static str, Problem)> {
         let (table, provider) = (&self.table, self.profile.provider.as_deref());
@@ -218,6 +239,11 @@ fn fault(key: &'static str, cause: &str, fix: &str) -> Option<(&'static str, Pro
 pub fn is_plain_name(name: &str) -> bool {
     name.len() <= 64
         && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte))
+}
+
+pub fn paypal_currencies() -> Vec<Currency> {
+    let profile = profile_source(Some("paypal"), Path::new("")).ok().and_then(|it| it.parse().ok());
+    profile.map_or(Vec::new(), |profile: Profile| profile.currencies.0)
 }
 
 fn profile_source(name: Option<&str>, folder: &Path) -> Result<Source, Problem> {

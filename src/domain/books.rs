@@ -19,12 +19,13 @@ keywords! {
     /// The first five each divide up the same paid money.
     pub enum Table {
         Paid = "paid",
-        Kind = "by_kind",
+        Kind = "totals",
         Agent = "by_agent",
         Approver = "by_approver",
         Attendance = "by_attendance",
         Stopped = "stopped",
         Open = "open",
+        Received = "received",
     }
 }
 
@@ -38,6 +39,7 @@ impl Table {
             Self::Attendance => "Unattended and approved",
             Self::Stopped => "Stopped, and not paid",
             Self::Open => "Still open, and not counted as paid",
+            Self::Received => "Received, and in no figure above",
         }
     }
 }
@@ -89,7 +91,9 @@ impl Intent {
     /// A payment belongs to the time at which it was sent, and a card's charge to its own.
     pub fn paid_in(&self, span: Span) -> Option<Paid> {
         let amount = self.request.amount.filter(|_| {
-            self.status() == Status::Confirmed && self.request.access == Access::Write
+            self.status() == Status::Confirmed
+                && self.request.access == Access::Write
+                && self.payment_kind() != PaymentKind::Received
         })?;
         let (minor, at) = match &self.card {
             None => (amount.minor(), self.booked_at()),
@@ -154,7 +158,11 @@ impl Books {
             let (_, count, sum) = self.sums.entry(key).or_insert((amount.currency(), 0, 0));
             (*count, *sum) = (*count + 1, sum.saturating_add(minor));
         };
-        if let Some(Paid { minor, .. }) = intent.paid_in(self.span) {
+        if intent.payment_kind() == PaymentKind::Received {
+            if status == Status::Confirmed {
+                count(Table::Received, "captured", amount.minor());
+            }
+        } else if let Some(Paid { minor, .. }) = intent.paid_in(self.span) {
             let approvers =
                 Vec::from_iter(intent.approvals.iter().map(|it| &*it.by.name)).join(" and ");
             count(Table::Paid, "all", minor);

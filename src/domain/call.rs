@@ -12,6 +12,7 @@ use crate::domain::{
     json::{self, Object},
     money::Money,
     parse::keywords,
+    person::Actor,
 };
 
 const MAX_ARGUMENT_BYTES: usize = 1 << 20;
@@ -103,6 +104,8 @@ keywords! {
         Payout = "payout",
         Card = "card",
         Dispute = "dispute",
+        /// Money that comes in.
+        Received = "received",
         Other = "other",
     }
 }
@@ -115,6 +118,24 @@ pub struct Names<'a> {
 }
 
 impl<'a> Names<'a> {
+    pub fn payment_kind(self) -> PaymentKind {
+        let names = Vec::from_iter(self.each().map(str::to_lowercase));
+        let named =
+            |words: &[&str]| names.iter().any(|name| words.iter().any(|word| name.contains(word)));
+        match () {
+            () if named(&["request_card"]) => PaymentKind::Card,
+            () if named(&["refund"]) => PaymentKind::Refund,
+            () if named(&["dispute"]) => PaymentKind::Dispute,
+            () if named(&["payout", "send_payment", "send_money", "transfer"]) => {
+                PaymentKind::Payout
+            }
+            () if named(&["pay_order", "capture_order", "capture_payment"]) => {
+                PaymentKind::Received
+            }
+            () => PaymentKind::Other,
+        }
+    }
+
     pub fn each(self) -> impl Iterator<Item = &'a str> {
         std::iter::once(self.tool).chain(self.operation)
     }
@@ -152,6 +173,9 @@ pub struct Request {
     /// The customer whose conversation it came from, if its agent is bound to one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub bound_to: Option<String>,
+    /// The approver who signed its client in. It bears only on the call's arrival.
+    #[serde(skip)]
+    pub consent_by: Option<Actor>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -182,6 +206,7 @@ impl Request {
             reason: None,
             original: None,
             bound_to: None,
+            consent_by: None,
         }
     }
 
@@ -209,18 +234,7 @@ impl Request {
     }
 
     pub fn payment_kind(&self) -> PaymentKind {
-        let names = Vec::from_iter(self.names().each().map(str::to_lowercase));
-        let named =
-            |words: &[&str]| names.iter().any(|name| words.iter().any(|word| name.contains(word)));
-        match () {
-            () if named(&["request_card"]) => PaymentKind::Card,
-            () if named(&["refund"]) => PaymentKind::Refund,
-            () if named(&["dispute"]) => PaymentKind::Dispute,
-            () if named(&["payout", "send_payment", "send_money", "transfer"]) => {
-                PaymentKind::Payout
-            }
-            () => PaymentKind::Other,
-        }
+        self.names().payment_kind()
     }
 
     pub fn is_refund(&self) -> bool {
@@ -261,10 +275,13 @@ impl Request {
         self.facts.as_ref()?.customer.as_deref()
     }
 
-    /// Whether it came from this customer's conversation. `prune` leaves only a digest of who that was.
+    /// Whether it came from this customer's conversation, or with none, from no customer's.
     pub fn is_bound_to(&self, customer: Option<&str>) -> bool {
-        let pruned = || customer.map(|it| sha256(it.as_bytes()));
-        self.bound_to.as_deref() == customer || self.bound_to == pruned()
+        self.bound_to.as_deref() == customer
+    }
+
+    pub fn is_live(&self) -> bool {
+        self.account.environment == Environment::Live
     }
 
     pub fn is_simulated(&self) -> bool {

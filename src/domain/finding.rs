@@ -43,6 +43,9 @@ kinds! {
     /// What has gone back on the payment could not be read, or the provider's records disagree.
     Unverified = ("facts", "unverified:"),
     NoAmount = ("facts", "open-ended"),
+    Disputed = ("facts", "disputed"),
+    /// The amount is more than the approver who signed this client in could approve.
+    AboveConsent = ("consent", "consent"),
     Halt = ("halt", "halt"),
     Pin = ("pin", "pin:"),
     /// The profile wants a person for every such call.
@@ -51,6 +54,8 @@ kinds! {
     Input = ("input", "input"),
     OverTheRate = ("rate", "rate"),
     TooManyHeld = ("rate", "held"),
+    /// The call is large, and its agent has used up its room in the log.
+    NoRoomInLog = ("rate", "log"),
     Breaker = ("breaker", "breaker:"),
     DeniedOnTarget = ("breaker", "denied:"),
     LoweredOnTarget = ("breaker", "lowered:"),
@@ -164,6 +169,11 @@ impl Finding {
     pub fn is_routine(&self) -> bool {
         use Kind::*;
         !self.is_new && matches!(self.kind(), Rule | Budget | Unmatched | TwoPeople | Breaker)
+    }
+
+    /// Whether it refuses a call before any rule or look-up is spent on it.
+    pub fn ends_the_inquiry(&self) -> bool {
+        matches!(self.kind(), Kind::Arguments | Kind::OverTheRate | Kind::NoRoomInLog)
     }
 
     pub fn comparing(mut self, name: &str, value: impl ToString) -> Self {

@@ -70,8 +70,9 @@ pub use self::{
     person::{Actor, Service},
     pin::Pin,
     policy::{
-        ApprovalSettings, Approver, Budget, BudgetScope, ChatId, Halt, History, Inventory, Limits,
-        Lint, NotAllowed, Payee, Per, Policy, Preview, Rule, Trip, Usage, people_needed,
+        ApprovalSettings, Approver, Budget, BudgetScope, ChatId, Exposure, Halt, History,
+        Inventory, Limits, Lint, NotAllowed, Offered, Payee, Per, Policy, Preview, Rule, Trip,
+        Usage, people_needed,
     },
     problem::Problem,
     profile::{Profile, Reading, ToolTraits},

@@ -238,6 +238,11 @@ impl Limit {
     pub fn amounts(&self) -> &[Money] {
         &self.0
     }
+
+    pub fn times(&self, factor: i64) -> Self {
+        let times = |it: &Money| Money::at_least_zero(it.minor.saturating_mul(factor), it.currency);
+        Self(List(self.0.iter().map(times).collect()))
+    }
 }
 
 impl fmt::Display for Limit {

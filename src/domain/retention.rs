@@ -11,6 +11,8 @@ use crate::domain::{
 };
 
 const MAX_LISTED_BYTES: usize = 16 << 10;
+/// Stands for the customer of a pruned conversation. No real one has a space in their id.
+pub const ERASED_CUSTOMER: &str = "an erased customer";
 
 impl Intent {
     /// Whether nothing more is expected to happen to it, or to its card.
@@ -35,7 +37,7 @@ impl Intent {
     /// Erases what may be personal, and keeps what repeats, budgets and finance rest on.
     pub fn prune(&mut self) {
         let Request { call, facts, reason, original, bound_to, .. } = &mut self.request;
-        *bound_to = bound_to.take().map(|it| crate::domain::digest::sha256(it.as_bytes()));
+        *bound_to = bound_to.take().map(|_| ERASED_CUSTOMER.to_owned());
         *call = Call::new(&call.upstream, &call.tool, Value::Null);
         original.iter_mut().for_each(|it| it.call = call.clone());
         *facts = facts.take().map(|facts| Facts {

@@ -13,7 +13,7 @@ use crate::domain::{
     Access, Decision, Delivery, Draft, Halt, Intent, Money, Object, Outcome, Preview, Reading,
     Report, Request, Status, clipped, visible,
 };
-use crate::ledger::{Admission, Inspection, LedgerError, Permit, ReadPass, Undelivered};
+use crate::ledger::{Admission, Inspection, KeyHolder, LedgerError, Permit, ReadPass, Undelivered};
 
 /// How long an answer is still listened for after its call has been given up as `unknown`.
 const LATE_ANSWER_WAIT: Duration = Duration::from_secs(3600);
@@ -22,9 +22,7 @@ const MAX_LOGGED_CHARS: usize = 4096;
 
 /// A tool call as an agent sent it.
 pub struct ToolRequest {
-    pub agent: String,
-    /// The one customer that the agent is bound to, if it is.
-    pub customer: Option<String>,
+    pub caller: KeyHolder,
     pub tool: String,
     pub arguments: Object,
     pub input: Object,
@@ -125,7 +123,8 @@ impl Gate {
     }
 
     async fn examine(&self, request: ToolRequest) -> Result<(Inspection, Route), GateError> {
-        let ToolRequest { agent, customer, tool, arguments, input } = request;
+        let ToolRequest { caller, tool, arguments, input } = request;
+        let KeyHolder { agent, customer, consent_by } = caller;
         let offered = |route: Route| match customer.is_none() || route.can_be_scoped() {
             true => Ok(route),
             false => Err(GateError::NoSuchTool(format!(
@@ -137,6 +136,7 @@ impl Gate {
             Ok(route) => {
                 let mut inspection = inspect::arriving(&agent, &route, arguments, input);
                 inspection.request.bound_to = customer;
+                inspection.request.consent_by = consent_by;
                 Ok((inspection, route))
             }
             Err(error) => {

@@ -109,7 +109,7 @@ fn demands(profile: &Profile, needs_key: bool, tool: &str, argument: &str) -> bo
 
 /// Examines a stored call again, under today's schema, profile and credentials.
 pub fn stored(intent: &Intent, upstream: &dyn Upstream) -> Inspection {
-    let Request { agent, call, idempotency_key, reason, original, bound_to, .. } =
+    let Request { agent, call, idempotency_key, reason, original, bound_to, consent_by, .. } =
         intent.request.clone();
     let account = upstream.settings().account.clone();
     let flaw = match resolve(&call, upstream) {
@@ -124,6 +124,7 @@ pub fn stored(intent: &Intent, upstream: &dyn Upstream) -> Inspection {
             reason,
             original,
             bound_to,
+            consent_by,
             ..Request::new(&agent, call, account)
         },
         upstream,

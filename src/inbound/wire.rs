@@ -49,6 +49,13 @@ pub fn header<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
     headers.get(name)?.to_str().ok()
 }
 
+/// Whether a proxy has marked the request as passed on. Not every proxy does.
+pub fn is_proxied(headers: &HeaderMap) -> bool {
+    headers.keys().map(|name| name.as_str()).any(|name| {
+        name.starts_with("x-forwarded-") || ["forwarded", "via", "x-real-ip"].contains(&name)
+    })
+}
+
 pub fn bearer(headers: &HeaderMap) -> Option<&str> {
     let (scheme, token) = header(headers, "authorization")?.split_once(' ')?;
     scheme.eq_ignore_ascii_case("bearer").then(|| token.trim())

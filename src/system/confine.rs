@@ -80,9 +80,12 @@ fn restrict(programs: &[PathBuf], package: &Path) -> anyhow::Result<i32> {
         "/usr/share/nodejs",
         "/usr/share/icu",
     ];
-    let beside =
-        programs.first().and_then(|node| Some(node.parent()?.parent()?.join("ssl/openssl.cnf")));
-    let readable = system.iter().map(Path::new).chain(beside.as_deref()).chain([package]);
+    // Conda and Homebrew keep OpenSSL's settings under a folder that Node is also under.
+    let prefixes = programs.first().into_iter().flat_map(|node| node.ancestors().skip(2));
+    let own = ["ssl/openssl.cnf", "etc/openssl@3/openssl.cnf"];
+    let beside = Vec::from_iter(prefixes.flat_map(|prefix| own.map(|file| prefix.join(file))));
+    let readable =
+        system.iter().map(Path::new).chain(beside.iter().map(PathBuf::as_path)).chain([package]);
     let status = Ruleset::default()
         .handle_access(AccessFs::from_all(ABI::V10))?
         .handle_access(AccessNet::from_all(ABI::V10))?

@@ -65,8 +65,7 @@ impl World<'_> {
         arguments.insert("reason".to_owned(), "it is owed".into());
         let what = format!("{} with {} input", json!(arguments), input.len());
         let request = ToolRequest {
-            agent: ticket.agent.into(),
-            customer: None,
+            caller: crate::ledger::KeyHolder::new(ticket.agent.into(), None),
             tool: ticket.rail.tool().into(),
             arguments,
             input,

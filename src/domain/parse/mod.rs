@@ -1,6 +1,7 @@
 //! Values as people write them in TOML: keywords, periods, patterns, and one-or-many lists.
 
 mod matchers;
+pub mod or_off;
 mod period;
 
 use std::{fmt, marker::PhantomData, ops::Deref, str::FromStr};
@@ -9,6 +10,7 @@ use serde::{Deserialize, Deserializer, Serialize, de};
 
 pub use self::{
     matchers::{Glob, Pattern, Search},
+    or_off::Count,
     period::Period,
 };
 use crate::domain::problem::Problem;

@@ -26,8 +26,6 @@ pub struct ApprovalSettings {
     pub terminal: bool,
     pub retry_window: Period,
     pub lookalike_window: Period,
-    /// `countersign_status` marks its answer as an error while the call has not ended.
-    pub waiting_is_error: bool,
     /// With this many like calls waiting, further ones share one message in chat. Zero turns that off.
     pub group_after: u32,
 }
@@ -42,7 +40,6 @@ impl Default for ApprovalSettings {
             terminal: false,
             retry_window: Period::seconds(30 * 60),
             lookalike_window: Period::hours(24),
-            waiting_is_error: true,
             group_after: 3,
         }
     }
@@ -101,6 +98,9 @@ impl Policy {
         match actor {
             Actor::Terminal(_) if !self.bots.is_empty() && !self.approval.terminal => {
                 Err(NotAllowed::TerminalOff)
+            }
+            Actor::Terminal(_) if self.channels.is_empty() && request.is_live() => {
+                Err(NotAllowed::LiveNeedsChannel)
             }
             Actor::Terminal(_) if people > 1 => Err(NotAllowed::TerminalNotOneOfTwo),
             _ => self.may_decide(actor, request.amount),

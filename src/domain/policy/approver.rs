@@ -6,7 +6,9 @@ use serde::{Deserialize, Serialize};
 
 use super::Policy;
 use crate::domain::{
-    money::{Limit, Money},
+    call::Request,
+    finding::{Finding, Kind, Verdict},
+    money::{Currency, Limit, Money},
     parse::serde_as_text,
     person::{Actor, Person, Service},
     problem::Problem,
@@ -34,6 +36,15 @@ impl Approver {
 /// A chat service's id for a user or a channel. Names will not do: anyone can change theirs.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ChatId(pub String);
+
+impl ChatId {
+    pub fn is_of_a_user(&self, service: Service) -> bool {
+        match service {
+            Service::Slack => self.0.starts_with(['U', 'W']),
+            Service::Discord => self.0.bytes().all(|byte| byte.is_ascii_digit()),
+        }
+    }
+}
 
 impl FromStr for ChatId {
     type Err = Problem;
@@ -68,6 +79,10 @@ pub enum NotAllowed {
     Stranger,
     #[error("{0} is above your limit of {1}; someone with a higher limit must decide")]
     OverLimit(Money, String),
+    #[error("your limit of {1} does not cover {0}; you can deny it, and someone else must approve")]
+    OtherCurrency(Currency, String),
+    #[error("live money takes a one-time code, and so a channel; set one up under [channels]")]
+    LiveNeedsChannel,
     #[error("approvals are made in chat; to allow them here, set terminal = true under [approval]")]
     TerminalOff,
     #[error("this needs two named approvers in chat, and a terminal is not one")]
@@ -101,14 +116,23 @@ impl Policy {
             return Ok(());
         }
         let approver = self.approver(actor).ok_or(NotAllowed::Stranger)?;
-        match (amount, &approver.up_to) {
-            (Some(amount), Some(limit))
-                if !limit.amounts().iter().any(|it| amount.is_within(*it)) =>
-            {
-                Err(NotAllowed::OverLimit(amount, limit.to_string()))
-            }
-            _ => Ok(()),
+        let Some((amount, limit)) = amount.zip(approver.up_to.as_ref()) else { return Ok(()) };
+        match limit.in_currency(amount.currency()) {
+            Some(most) if amount.is_within(most) => Ok(()),
+            Some(most) => Err(NotAllowed::OverLimit(amount, most.to_string())),
+            None => Err(NotAllowed::OtherCurrency(amount.currency(), limit.to_string())),
         }
+    }
+
+    /// A client gets no more without a person than the approver who signed it in could approve.
+    pub(super) fn consent_finding(&self, request: &Request) -> Option<Finding> {
+        let approver = request.consent_by.as_ref().filter(|_| request.moves_money)?;
+        let person = self.person(approver);
+        let is_within = self.may_decide(approver, request.amount).is_ok()
+            && (request.amount.is_some() || person.up_to.is_none());
+        let message =
+            format!("{} signed this client in, and may not approve this amount", person.name);
+        (!is_within).then(|| Finding::new(Verdict::Ask, Kind::AboveConsent, message))
     }
 
     fn approver(&self, actor: &Actor) -> Option<&Approver> {

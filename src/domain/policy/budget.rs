@@ -3,14 +3,14 @@
 use serde::{Deserialize, Serialize};
 
 use super::{
-    SELFTEST_AGENT,
+    Rule, SELFTEST_AGENT,
     scope::{Label, Scope},
 };
 use crate::domain::{
     account::{Account, Merchants},
     call::{Access, Names, Request},
     facts::{Facts, NOT_SAID},
-    finding::{Finding, Verdict},
+    finding::{Finding, Kind, Verdict},
     intent::Intent,
     money::{Currency, Limit, Money},
     parse::{Glob, List, Period, keywords},
@@ -51,9 +51,15 @@ pub struct Budget {
     pub calls: Option<u32>,
     #[serde(default = "ask")]
     pub over: Verdict,
+    /// It was not written, but follows from a rule's `allow_up_to`.
+    #[serde(skip_deserializing, skip_serializing_if = "std::ops::Not::not")]
+    pub is_implied: bool,
     #[serde(skip)]
     pub label: Label,
 }
+
+/// An implied budget lets this many calls of the band's full amount pass in a day.
+const BANDS_PER_DAY: i64 = 4;
 
 fn whole_gateway() -> Per {
     Per::Gateway
@@ -107,6 +113,36 @@ impl BudgetScope {
 }
 
 impl Budget {
+    /// A band alone would let any sum through in small parts.
+    pub fn implied_by(rule: &Rule) -> Option<Self> {
+        let mut budget = Self {
+            tool: rule.tool.clone(),
+            upstream: rule.upstream.clone(),
+            agent: rule.agent.clone(),
+            per: Per::Gateway,
+            counts: Counts::Unattended,
+            window: Period::hours(24),
+            amount: Some(rule.allow_up_to.as_ref()?.times(BANDS_PER_DAY)),
+            calls: None,
+            over: Verdict::Ask,
+            is_implied: true,
+            label: Label::default(),
+        };
+        budget.label = Label::new(Kind::Budget, 0, &budget);
+        budget.label.name = format!("implied by {}", rule.label.name);
+        Some(budget)
+    }
+
+    /// Whether it was written, and bounds the sum that an agent can take. One that is kept for
+    /// each customer or payment does not, since an agent can go from one to the next.
+    pub fn covers_a_band(&self) -> bool {
+        !self.is_implied && self.amount.is_some() && self.is_for_all_payees()
+    }
+
+    pub fn is_for_all_payees(&self) -> bool {
+        matches!(self.per, Per::Gateway | Per::Agent)
+    }
+
     /// The target or the customer whose own budget this is, if it is kept for each.
     pub fn subject(&self, request: &Request) -> Option<String> {
         match self.per {
@@ -196,7 +232,7 @@ impl Budget {
     /// An agent for one customer is not told a total that other customers' refunds move.
     pub fn discreet(&self, request: &Request, mut finding: Finding) -> Finding {
         if request.bound_to.is_some()
-            && matches!(self.per, Per::Gateway | Per::Agent)
+            && self.is_for_all_payees()
             && finding.compared.contains_key("used")
         {
             let relation = if finding.verdict == Verdict::Allow { "within" } else { "over" };

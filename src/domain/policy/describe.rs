@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::{Budget, Policy, Rule};
-use crate::domain::{finding::Verdict, person::Service, profile::ToolTraits};
+use crate::domain::{facts::Lookup, finding::Verdict, person::Service, profile::ToolTraits};
 
 impl Policy {
     pub fn treatment(&self, agent: &str, upstream: &str, tool: &ToolTraits) -> String {
@@ -20,11 +20,11 @@ impl Policy {
                 fate(self.unmatched(upstream, tool.access).min(Verdict::Ask)).to_owned(),
             );
         }
-        let applies = |budget: &&Budget| {
-            budget.scope().covers(upstream, tool.names(), agent)
-                && budget.can_count(tool.access, tool.has_amount)
-        };
-        parts.extend(self.budgets.iter().filter(applies).map(Budget::describe));
+        parts.extend(self.budgets_about(agent, upstream, tool).map(Budget::describe));
+        let allows_disputed = rules.iter().any(|rule| rule.disputed == Some(Verdict::Allow));
+        if tool.lookup == Some(Lookup::Capture) && !allows_disputed {
+            parts.push("needs a person if the payment is disputed".to_owned());
+        }
         parts.join("; ")
     }
 
@@ -76,6 +76,7 @@ impl Rule {
                 .as_ref()
                 .map(|limit| format!("passes up to {limit}, then needs a person")),
             (self.lookalikes == Some(Verdict::Allow)).then(|| "may be repeated".to_owned()),
+            (self.disputed == Some(Verdict::Allow)).then(|| "even if disputed".to_owned()),
             self.two_people_above.as_ref().map(|limit| format!("needs two people above {limit}")),
             self.refuse_above.as_ref().map(|limit| format!("refused above {limit}")),
         ];
@@ -90,7 +91,9 @@ impl Budget {
     fn describe(&self) -> String {
         let calls = || format!("{} calls", self.calls.unwrap_or(0));
         let limit = self.amount.as_ref().map_or_else(calls, ToString::to_string);
-        format!("{} past {limit} {}", fate(self.over), self.span())
+        let origin =
+            if self.is_implied { format!(" ({})", self.label.name) } else { String::new() };
+        format!("{} past {limit} {}{origin}", fate(self.over), self.span())
     }
 }
 

@@ -60,7 +60,7 @@ impl Policy {
         for (index, rule) in self.rules.iter().enumerate() {
             lint_rule(rule, inventories).and(self.lint_pair(rule)).map_err(at("rules", index))?;
         }
-        for (index, budget) in self.budgets.iter().enumerate() {
+        for (index, budget) in self.budgets.iter().filter(|it| !it.is_implied).enumerate() {
             lint_budget(budget, inventories).map_err(at("budgets", index))?;
         }
         for (index, payee) in self.payees.iter().enumerate() {
@@ -125,14 +125,11 @@ fn lint_rule(rule: &Rule, inventories: &[Index]) -> Checked {
     let mut needs = Vec::from_iter(
         rule.has_amounts().then(|| an_amount(key, "use action for this tool instead")),
     );
-    if rule.lookalikes.is_some()
-        && (rule.lookalikes == Some(Verdict::Refuse) || rule.when.is_some())
-    {
-        return wrong(
-            "lookalikes",
-            "lookalikes is \"allow\" or \"ask\", with no condition",
-            "put it in a plain rule",
-        );
+    for (key, exception) in [("lookalikes", rule.lookalikes), ("disputed", rule.disputed)] {
+        if exception.is_some_and(|verdict| verdict == Verdict::Refuse || rule.when.is_some()) {
+            let cause = format!("{key} is \"allow\" or \"ask\", with no condition");
+            return wrong(key, cause, "put it in a plain rule");
+        }
     }
     needs.extend((rule.lookalikes == Some(Verdict::Allow)).then(|| Need {
         key: "lookalikes",
@@ -188,6 +185,16 @@ fn lint_approver(approver: &Approver, earlier: &[Approver]) -> Checked {
         let id = approver.id_on(*service);
         if id.is_some() && earlier.iter().any(|it| it.id_on(*service) == id) {
             return wrong(service.as_str(), "another approver has this id", one_entry);
+        }
+        if let Some(id) = id.filter(|id| !id.is_of_a_user(*service)) {
+            let fix = match service {
+                Service::Slack => {
+                    "use \"Copy member ID\" in their profile; it starts with U or W, and a \
+                     conversation's id with C, D or G"
+                }
+                Service::Discord => "use \"Copy User ID\" in developer mode; it has only digits",
+            };
+            return wrong(service.as_str(), format!("{id} is not the id of a user"), fix);
         }
     }
     if Service::ALL.iter().all(|service| approver.id_on(*service).is_none()) {

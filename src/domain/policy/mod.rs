@@ -5,6 +5,7 @@ mod approver;
 mod budget;
 mod condition;
 mod describe;
+mod exposure;
 mod history;
 mod holding;
 mod lint;
@@ -28,6 +29,7 @@ pub use self::{
     approver::{Approver, ChatId, NotAllowed},
     budget::{Budget, BudgetScope, Counts, Per, Usage},
     condition::Condition,
+    exposure::{Exposure, Offered},
     history::{Halt, History},
     lint::{Inventory, Lint},
     payee::Payee,
@@ -97,6 +99,11 @@ impl Policy {
         for (index, budget) in budgets.iter_mut().enumerate() {
             budget.label = scope::Label::new(Kind::Budget, index, budget);
         }
+        let is_needed = |implied: &Budget| {
+            !budgets.iter().any(|it| it.covers_a_band() && it.scope().includes(implied.scope()))
+        };
+        let implied = Vec::from_iter(rules.iter().filter_map(Budget::implied_by).filter(is_needed));
+        budgets.extend(implied);
         Self { rules, budgets, ..Self::default() }
     }
 
@@ -164,16 +171,21 @@ impl Policy {
         now: Timestamp,
     ) -> Decision {
         let mut findings = inspected;
-        findings.extend(self.limits.rate_finding(history.calls_this_minute));
+        if findings.iter().all(|finding| finding.kind() != Kind::OverTheRate) {
+            findings.extend(self.limits.rate_finding(history.calls_this_minute));
+        }
         // Rules about a call that is malformed, or one too many, would only bury the reason.
-        if findings
-            .iter()
-            .any(|finding| matches!(finding.kind(), Kind::Arguments | Kind::OverTheRate))
-        {
+        if findings.iter().any(Finding::ends_the_inquiry) {
             return Decision::from_findings(findings);
         }
         findings.extend(self.rule_findings(request, &history.known, now));
         findings.extend(safeguards::fact_findings(request));
+        let allows_disputed =
+            |rule: &Rule| rule.disputed == Some(Verdict::Allow) && rule.applies_to(request);
+        if !self.rules.iter().any(allows_disputed) {
+            findings.extend(safeguards::dispute_finding(request));
+        }
+        findings.extend(self.consent_finding(request));
         findings.extend(safeguards::input_finding(request));
         findings.extend(self.budget_findings(request, history, Counts::All));
         findings.extend(self.history_findings(request, history, now));
@@ -227,7 +239,26 @@ impl Policy {
     }
 
     pub fn budgets_for<'a>(&'a self, request: &'a Request) -> impl Iterator<Item = &'a Budget> {
-        self.budgets.iter().filter(|budget| budget.applies_to(request))
+        self.budgets_where(move |budget| budget.applies_to(request))
+    }
+
+    /// The budgets that bear on an agent's calls of a tool.
+    pub fn budgets_about(
+        &self,
+        agent: &str,
+        upstream: &str,
+        tool: &ToolTraits,
+    ) -> impl Iterator<Item = &Budget> {
+        self.budgets_where(move |budget| {
+            budget.scope().covers(upstream, tool.names(), agent)
+                && budget.can_count(tool.access, tool.has_amount)
+        })
+    }
+
+    /// An implied budget gives way to one that was written.
+    fn budgets_where(&self, applies: impl Fn(&Budget) -> bool) -> impl Iterator<Item = &Budget> {
+        let is_covered = self.budgets.iter().any(|it| it.covers_a_band() && applies(it));
+        self.budgets.iter().filter(move |it| applies(it) && !(it.is_implied && is_covered))
     }
 
     /// Whether this agent's every call of a tool would be refused, whatever the arguments.

@@ -31,6 +31,9 @@ pub struct Rule {
     /// `allow` lets a call that moves no money be made again without a person.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub lookalikes: Option<Verdict>,
+    /// `allow` lets a disputed payment be refunded without a person.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub disputed: Option<Verdict>,
     #[serde(skip)]
     pub label: Label,
 }

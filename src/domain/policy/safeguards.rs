@@ -9,7 +9,7 @@ use crate::domain::{
     finding::{Finding, Kind, Verdict},
     intent::{Intent, Status},
     outcome::Outcome,
-    parse::{List, Period, keywords},
+    parse::{Count, List, Period, keywords, or_off},
 };
 
 keywords! {
@@ -19,26 +19,39 @@ keywords! {
         Denial = "denial",
         /// A call was denied as suspicious, or by wrong codes.
         Suspicious = "suspicious",
+        /// Nothing trips the breaker.
+        Off = "off",
     }
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+/// Each limit is `None` only if it was written as "off".
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Limits {
-    pub held_per_agent: Option<u32>,
-    pub calls_per_minute: Option<u32>,
+    #[serde(with = "or_off")]
+    pub held_per_agent: Option<Count>,
+    #[serde(with = "or_off")]
+    pub calls_per_minute: Option<Count>,
     /// How long an agent's writes go to a person once it has tripped its breaker.
+    #[serde(with = "or_off")]
     pub breaker: Option<Period>,
     breaker_on: List<Trip>,
 }
 
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            held_per_agent: Some(Count(200)),
+            calls_per_minute: Some(Count(120)),
+            breaker: Some(Period::hours(1)),
+            breaker_on: List(vec![Trip::Amount, Trip::Suspicious]),
+        }
+    }
+}
+
 impl Limits {
     pub fn trips_on(&self, trip: Trip) -> bool {
-        if self.breaker_on.is_empty() {
-            trip != Trip::Suspicious
-        } else {
-            self.breaker_on.contains(&trip)
-        }
+        self.breaker_on.contains(&trip)
     }
 
     pub fn is_tripped_by(&self, intent: &Intent) -> bool {
@@ -57,7 +70,10 @@ impl Limits {
     }
 
     pub fn rate_finding(&self, calls_this_minute: i64) -> Option<Finding> {
-        let limit = self.calls_per_minute.filter(|limit| calls_this_minute >= i64::from(*limit))?;
+        let Count(limit) = self.calls_per_minute?;
+        if calls_this_minute < i64::from(limit) {
+            return None;
+        }
         let message = format!(
             "this agent has made its {limit} calls for the minute; wait before calling again"
         );
@@ -67,7 +83,8 @@ impl Limits {
     /// Refuses a call that would be held if its agent has too many waiting. Cancelled calls count
     /// too, so that holding and cancelling cannot flood the approvers.
     pub fn flood_finding(&self, history: &History) -> Option<Finding> {
-        let (limit, History { held, cancelled, .. }) = (i64::from(self.held_per_agent?), history);
+        let limit = i64::from(self.held_per_agent?.0);
+        let History { held, cancelled, .. } = history;
         let message = if *held >= limit {
             format!(
                 "this agent already has {held} calls waiting for a person; cancel some, or wait"
@@ -99,6 +116,22 @@ pub fn fact_findings(request: &Request) -> Vec<Finding> {
     let is_open_ended = request.is_priced && request.can_state_amount;
     let unverified = unverified(facts).filter(|_| request.gives_money_back());
     unverified.into_iter().chain(is_open_ended.then(|| open_ended(request, facts))).collect()
+}
+
+/// A payment that is refunded while its buyer disputes it can be lost twice.
+pub fn dispute_finding(request: &Request) -> Option<Finding> {
+    let facts = request.facts.as_ref().filter(|_| request.is_refund())?;
+    let message = match facts.disputed {
+        Some(true) => "the payment is disputed, so a refund could lose the money twice",
+        None if facts.gap.is_none() && facts.captured.is_some() => {
+            "the payment's disputes could not be had"
+        }
+        // If the look-up failed, `unverified` has said so.
+        _ => return None,
+    };
+    let mut finding = Finding::new(Verdict::Ask, Kind::Disputed, message);
+    finding.concern.is_unsure = facts.disputed.is_none();
+    Some(finding)
 }
 
 /// The provider would turn these down, so nobody is asked.

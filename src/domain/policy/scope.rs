@@ -26,6 +26,21 @@ impl Scope<'_> {
             && self.agent.admits(agent)
     }
 
+    /// Whether it surely covers every call that `other` does.
+    pub fn includes(&self, other: Scope) -> bool {
+        let includes = |own: &List<Glob>, others: &List<Glob>| {
+            let is_admitted = |glob: &Glob| {
+                let text = glob.to_string();
+                (glob.is_literal() && own.admits(&text))
+                    || own.iter().any(|it| it.to_string() == text)
+            };
+            own.is_empty() || (!others.is_empty() && others.iter().all(is_admitted))
+        };
+        includes(self.tool, other.tool)
+            && includes(self.upstream, other.upstream)
+            && includes(self.agent, other.agent)
+    }
+
     pub fn covers_request(&self, request: &Request) -> bool {
         self.covers(&request.call.upstream, request.names(), &request.agent)
     }

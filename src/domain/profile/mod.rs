@@ -32,11 +32,13 @@ pub struct Profile {
     /// The built-in provider that fetches tokens and starts the server, if there is one.
     pub provider: Option<String>,
     /// The currencies that the provider takes. If they are left out, it takes any.
-    currencies: List<Currency>,
+    pub currencies: List<Currency>,
     /// Currencies in which the provider refuses decimals.
     whole_currencies: List<Currency>,
     /// The argument by which a call asks for real money, where one server has both kinds.
     live: Option<Path>,
+    /// The variables by which the server's program is told its environment.
+    pub variables: BTreeMap<Environment, BTreeMap<String, String>>,
     /// These are tried on every result, before the tool's own.
     outcomes: Vec<OutcomeRule>,
     /// These are tried on every pending call, after the tool's own.

@@ -58,7 +58,7 @@ impl AgentCommand {
         match self {
             Self::Add { name, customer, expires } => {
                 let life = expires.or(customer.as_ref().map(|_| Period::hours(1)));
-                let terms = KeyTerms { holder: KeyHolder { agent: name.clone(), customer }, life };
+                let terms = KeyTerms { holder: KeyHolder::new(name.clone(), customer), life };
                 let key = context.ledger_to_write()?.1.add_agent(terms, operator()).await?;
                 let key = key.with_context(|| {
                     format!("{name} has a key already; revoke it to make a new one")

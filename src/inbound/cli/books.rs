@@ -8,7 +8,11 @@ use super::{
     terminal::{json_line, say, stream, warn},
 };
 use crate::config::ConfigError;
-use crate::domain::{Books, Environment, Period, Problem, Span, Zone, books::Table, calendar};
+use crate::domain::{
+    Books, Environment, Period, Problem, Span, Zone,
+    books::{Line, Table},
+    calendar,
+};
 use crate::inbound::csv;
 use crate::ledger::Filter;
 
@@ -115,13 +119,17 @@ impl Report {
 }
 
 fn as_json(books: &Books, zone: &Zone) -> serde_json::Value {
-    let totals = books.lines(Table::Kind).into_iter().map(|it| json!({"currency": it.currency, "kind": it.name, "count": it.count, "amount": it.amount}));
     let mut report = json!({
-        "since": books.span.since, "until": books.span.until, "time_zone": zone, "environment": books.environment,
-        "calls_in_other_environments": books.elsewhere, "totals": Vec::from_iter(totals),
+        "since": books.span.since,
+        "until": books.span.until,
+        "time_zone": zone,
+        "environment": books.environment,
+        "calls_in_other_environments": books.elsewhere,
     });
-    for table in Table::ALL.iter().filter(|it| **it != Table::Kind) {
-        report[table.as_str()] = json!(books.lines(*table));
+    for table in Table::ALL {
+        let label = if matches!(table, Table::Kind | Table::Received) { "kind" } else { "name" };
+        let row = |line: Line| json!({label: line.name, "currency": line.currency, "count": line.count, "amount": line.amount});
+        report[table.as_str()] = books.lines(*table).into_iter().map(row).collect();
     }
     report
 }

@@ -14,7 +14,8 @@ use super::{
 };
 use crate::config::{Config, ConfigError};
 use crate::domain::{
-    Access, CheckpointSigner, Part, PartKind, Period, Policy, Problem, ToolTraits, quoted,
+    Access, CheckpointSigner, Exposure, Offered, Part, PartKind, Period, Policy, Problem,
+    ToolTraits, quoted,
 };
 use crate::gate::{Channel, ConfigMismatch, Directory, Health, Monitor, Route};
 use crate::outbound::{channels, providers::Plan, upstream::Children};
@@ -36,6 +37,8 @@ pub struct Check {
 
 #[derive(Default, Serialize)]
 struct Report {
+    /// The most that the agent can take in any 24 hours, in each currency.
+    exposure: Vec<Exposure>,
     tools: Vec<ToolRow>,
     notes: Vec<String>,
     /// What this command's own trials found. Any of these makes it fail.
@@ -57,6 +60,26 @@ impl Report {
         self.faults.extend(problem.iter().map(|it| format!("{owner} {name}: {}", it.cause)));
         self.notes.extend(outcome.unwrap_or_default());
         monitor.report(kind, name, problem.map_or(Ok(()), Err));
+    }
+
+    /// Money in a sandbox is left out once any upstream is live.
+    fn weigh_policy(&mut self, config: &Config, agent: &str, directory: &Directory) {
+        let most_real = config.upstreams.iter().map(|upstream| upstream.environment()).max();
+        let mut variants = Vec::new();
+        for route in &directory.routes {
+            let settings = route.upstream.settings();
+            let is_real = Some(settings.account.environment) == most_real;
+            variants.extend(
+                route.variants().iter().map(|tool| (&settings.name, tool.clone(), is_real)),
+            );
+        }
+        let offered = |only_real: bool| {
+            let wanted = variants.iter().filter(|(.., is_real)| *is_real || !only_real);
+            Vec::from_iter(wanted.map(|(upstream, tool, _)| Offered { upstream, tool }))
+        };
+        self.exposure = config.policy.exposure(agent, &offered(true));
+        let faults = config.policy.currency_faults(agent, &offered(false));
+        self.faults.extend(faults.iter().map(|fault| config.locate(fault).0));
     }
 
     fn add_schema(&mut self, Route { name, tool, .. }: &Route) {
@@ -85,7 +108,8 @@ struct ToolRow {
 impl Check {
     pub async fn run(self, context: &Context) -> anyhow::Result<()> {
         let (config, began) = (context.load()?, Timestamp::now());
-        let key = config.gateway_audit_key()?;
+        config.check_for_live()?;
+        let key = config.audit_key()?;
         let channels = channels::configured(&config)?;
         config.metrics_token()?;
         let notes = notes(&config, key.is_some(), config.checkpoint_signer()?);
@@ -122,9 +146,11 @@ impl Check {
             report.tools.extend(rows(&config.policy, &self.agent, route));
             report.add_schema(route);
         }
+        report.weigh_policy(&config, &self.agent, &directory);
         if self.json {
             say!("{}", json_line(&report));
         } else {
+            print_exposure(&self.agent, &report.exposure)?;
             print(&config, &report, began)?;
         }
         if !report.faults.is_empty() {
@@ -195,11 +221,12 @@ fn notes(config: &Config, has_key: bool, signing: Option<CheckpointSigner>) -> V
     let signed = signing.map(|it| format!("Checkpoints are signed by {}.", it.signer.public_key()));
     let mut notes = vec![signed.unwrap_or(unsigned.to_owned())];
     if !has_key {
-        let note = "There is no audit key, so whoever can write the ledger could rebuild its log.";
+        let note =
+            "There is no audit key. Live needs one, which `countersign keygen --audit` makes.";
         notes.push(note.to_owned());
     }
     notes.push(match &config.policy.channels[..] {
-        [] => "There is no channel: `approve` asks on the terminal, which does not stop an agent that has a shell.".to_owned(),
+        [] => "There is no channel, so `approve` asks on the terminal. Live needs one.".to_owned(),
         channels => format!("Approvers are reached through: {}.", channels.join(", ")),
     });
     if config.http.oauth && config.policy.bots.is_empty() {
@@ -224,6 +251,26 @@ fn notes(config: &Config, has_key: bool, signing: Option<CheckpointSigner>) -> V
         ));
     }
     notes
+}
+
+fn print_exposure(agent: &str, exposure: &[Exposure]) -> anyhow::Result<()> {
+    say!("The most that \"{agent}\" can take in any 24 hours, if someone steers it");
+    for Exposure { currency, unattended, with_approval } in exposure {
+        let [unattended, with_approval] =
+            [unattended, with_approval].map(|most| match (&most.amount, currency) {
+                (Some(amount), Some(currency)) => format!("{amount} {currency}"),
+                (Some(_), None) => "nothing".to_owned(),
+                (None, _) => format!("no limit ({})", most.unlimited_tools.join(", ")),
+            });
+        let name = match currency {
+            Some(currency) => currency.code(),
+            None if exposure.len() == 1 => "any currency",
+            None => "other currencies",
+        };
+        say!("  {name:16}  unattended: {unattended}; with a person's yes: {with_approval}");
+    }
+    say!("");
+    Ok(())
 }
 
 fn print(config: &Config, report: &Report, began: Timestamp) -> anyhow::Result<()> {

@@ -17,25 +17,41 @@ use crate::system::random;
 
 #[derive(clap::Args)]
 pub struct Keygen {
-    /// Where the secret half goes
-    #[arg(default_value = "signing.key")]
-    file: PathBuf,
+    /// Where the secret goes [default: signing.key, or audit.key]
+    file: Option<PathBuf>,
+    /// Make the audit key, which live needs
+    #[arg(long)]
+    audit: bool,
 }
 
 impl Keygen {
     pub fn run(self) -> anyhow::Result<()> {
+        if self.audit {
+            let file = self.store("audit.key", &hex::encode(random::bytes::<32>()))?;
+            terminal::warn(&format!(
+                "The key is made. Keep a copy, since the log cannot be verified without it. In gateway.toml, add:\n\n\
+                 [audit]\nkey = {{ file = {file} }}\n\nIf the ledger has been used, then run `countersign seal`."
+            ));
+            return Ok(());
+        }
         let secret = Signer::secret_text(random::bytes());
-        let file = File::options().write(true).create_new(true).mode(0o600).open(&self.file);
-        let shown = self.file.display();
-        let mut file =
-            file.with_context(|| format!("cannot create {shown}; a key is never overwritten"))?;
-        writeln!(file, "{secret}").and_then(|()| file.sync_all())?;
+        let file = self.store("signing.key", &secret)?;
         say!("{}", Signer::from_secret_text(&secret)?.public_key());
         terminal::warn(&format!(
-            "Give that public key to your auditor. The secret half is in {shown}. In gateway.toml, add under [audit]:\n\nsigning_key = {{ file = {} }}",
-            serde_json::json!(std::path::absolute(&self.file)?),
+            "Give that public key to your auditor. In gateway.toml, add the secret half under [audit]:\n\nsigning_key = {{ file = {file} }}"
         ));
         Ok(())
+    }
+
+    /// Writes a file that only its owner can read, and returns its path in quotes.
+    fn store(&self, usual_name: &str, secret: &str) -> anyhow::Result<serde_json::Value> {
+        let path = self.file.clone().unwrap_or(usual_name.into());
+        let file = File::options().write(true).create_new(true).mode(0o600).open(&path);
+        let mut file = file.with_context(|| {
+            format!("cannot create {}; a key is never overwritten", path.display())
+        })?;
+        writeln!(file, "{secret}").and_then(|()| file.sync_all())?;
+        Ok(serde_json::json!(std::path::absolute(path)?))
     }
 }
 

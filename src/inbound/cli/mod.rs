@@ -131,7 +131,7 @@ pub enum Command {
     VerifyLog(verify::VerifyLog),
     /// Print an evidence bundle for one intent or a period, which verifies offline
     Evidence(evidence::Evidence),
-    /// Make a key for signing checkpoints, and print its public half
+    /// Make a key for signing checkpoints, or with --audit the key of the audit chain
     Keygen(keys::Keygen),
     /// Sign the chain's head now, and print the checkpoint
     Checkpoint,
@@ -169,6 +169,9 @@ pub struct Serve {
     /// Serve Streamable HTTP at /mcp, and the console, on this address, such as 127.0.0.1:8700
     #[arg(long, value_name = "ADDR")]
     pub http: Option<String>,
+    /// State that this client gives its agent no shell and no access to files. Live over stdio needs it
+    #[arg(long, env = "COUNTERSIGN_NO_SHELL", value_parser = clap::builder::BoolishValueParser::new())]
+    pub no_shell: bool,
     /// Serve the self-test's own agent, which can make only small refunds, and never live
     #[arg(long, hide = true, conflicts_with_all = ["agent", "http"])]
     pub selftest: bool,

@@ -66,7 +66,7 @@ impl Selftest {
             upstream.environment()
         );
 
-        let ledger = context.open_ledger(&config, config.gateway_audit_key()?)?;
+        let ledger = context.open_ledger(&config, config.audit_key()?)?;
         step("The ledger can be written", "", async { Ok(ledger.probe().await?) }).await?;
         let plans = Plan::all(&config, &context.toolchain, &ledger)?;
         let (_, provider) = plans

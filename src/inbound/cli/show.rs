@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::{
     Context, log,
-    terminal::{indented, json_line, say},
+    terminal::{self, indented, json_line, say},
 };
 use crate::domain::{
     Finding, Intent, IntentId, Status,
@@ -17,9 +17,9 @@ use crate::ledger::{Filter, Ledger, Page, Undelivered};
 
 #[derive(clap::Args)]
 pub struct Pending {
-    /// List at most this many, oldest first
-    #[arg(long, default_value_t = 200)]
-    limit: u32,
+    /// List at most this many, oldest first [default: all]
+    #[arg(long)]
+    limit: Option<u32>,
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -38,7 +38,8 @@ impl Pending {
         let ledger = context.ledger_to_read().await?;
         let statuses =
             vec![Status::AwaitingApproval, Status::Approved, Status::Pending, Status::Unknown];
-        let filter = Filter { statuses, limit: self.limit, ..Filter::default() };
+        let filter =
+            Filter { statuses, limit: self.limit.unwrap_or(u32::MAX), ..Filter::default() };
         let Page { intents, next } = ledger.queries.intents(filter).await?;
         let (is_cut, now) = (next.is_some(), jiff::Timestamp::now());
         let mut rows = Vec::new();
@@ -47,6 +48,9 @@ impl Pending {
             rows.push((ledger.queries.undelivered(Some(&intent.id)).await?, intent));
         }
         if self.json {
+            if is_cut {
+                terminal::warn("There are more. Leave --limit out for all of them.");
+            }
             let row =
                 |(waiting, intent): &(_, Intent)| merged(intent, "undelivered", json!(waiting));
             say!("{}", json_line(&rows.iter().map(row).collect::<Vec<_>>()));
@@ -98,7 +102,7 @@ impl Pending {
         if rows.is_empty() {
             say!("Nothing is waiting.");
         } else if is_cut {
-            say!("These are the oldest {}. Raise --limit for more.", self.limit);
+            say!("These are the oldest {}. Raise --limit for more.", rows.len());
         }
         Ok(())
     }

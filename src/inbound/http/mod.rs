@@ -42,7 +42,7 @@ pub struct Gateway {
     pub gate: Arc<Gate>,
     pub mcp: mcp::http::Front,
     pub hosts: Hosts,
-
+    pub is_public: bool,
     pub metrics_token: Option<Reloadable<SecretString>>,
 }
 

@@ -77,7 +77,7 @@ pub async fn metrics(
     if !may_scrape(gateway, headers, peer) {
         return Err((
             StatusCode::UNAUTHORIZED,
-            "ask from this machine, or set `metrics_token` under [http] and send it as a bearer token",
+            "set `metrics_token` under [http], and send it as a bearer token",
         ));
     }
     let (gate, mut registry) = (&gateway.gate, Registry::with_prefix("countersign"));
@@ -136,8 +136,9 @@ fn may_scrape(gateway: &Gateway, headers: &HeaderMap, peer: SocketAddr) -> bool 
             given.as_bytes().ct_eq(token.get().expose_secret().as_bytes()).into()
         });
     }
+    // With a public address, nothing tells a proxy on this machine from a local program.
     let is_relayed =
-        ["origin", "forwarded", "x-forwarded-for"].iter().any(|name| headers.contains_key(*name));
+        gateway.is_public || wire::is_proxied(headers) || headers.contains_key("origin");
     let is_from_a_page = wire::header(headers, "sec-fetch-site").is_some_and(|site| site != "none");
     let is_local = peer.ip().to_canonical().is_loopback() && gateway.hosts.admit(headers);
     is_local && !is_relayed && !is_from_a_page

@@ -56,10 +56,10 @@ pub fn about_call(view: &IntentView, fits: impl Fn(&Value) -> bool) -> Value {
 }
 
 /// Some frameworks end a run at a tool's second error in a row, which polling would soon reach.
-pub fn about_status(view: &IntentView, waiting_is_error: bool) -> Value {
+pub fn about_status(view: &IntentView) -> Value {
     let mut result = shape(view, true);
     result.get_mut("structuredContent").into_iter().for_each(|it| mark(it, view));
-    if !waiting_is_error && !view.intent.status().is_final() {
+    if !view.intent.status().is_final() {
         result["isError"] = false.into();
     }
     result

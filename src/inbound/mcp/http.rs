@@ -234,6 +234,10 @@ impl Front {
         let key = bearer(&head.headers).map(str::to_owned);
         head.headers.remove("authorization");
         if let Some(agent) = &self.agent {
+            if wire::is_proxied(&head.headers) {
+                let why = "a gateway with --agent has no keys, so it serves no proxy; drop --agent, and make keys with `countersign agent add`";
+                return Err((StatusCode::FORBIDDEN, why));
+            }
             return Ok((agent.clone(), None));
         }
         let why = "send Authorization: Bearer KEY, with a key from `countersign agent add`";

@@ -149,8 +149,7 @@ async fn status(gate: &Gate, holder: &KeyHolder, id: &IntentId, wait_seconds: u6
         let _ = timeout_at(deadline, news.next()).await;
     }
     let Some(intent) = own(gate, holder, id).await? else { return Ok(not_yours(id)) };
-    let waiting_is_error = gate.queries.policy().approval.waiting_is_error;
-    Ok(answer::about_status(&gate.view(intent, false).await, waiting_is_error))
+    Ok(answer::about_status(&gate.view(intent, false).await))
 }
 
 async fn list(gate: &Gate, holder: &KeyHolder) -> ToolResult {
@@ -196,13 +195,7 @@ async fn cancel(gate: &Gate, holder: &KeyHolder, id: &IntentId) -> ToolResult {
 }
 
 async fn check(gate: &Gate, holder: &KeyHolder, tool: String, arguments: Object) -> ToolResult {
-    let request = ToolRequest {
-        agent: holder.agent.clone(),
-        customer: holder.customer.clone(),
-        tool,
-        arguments,
-        input: Object::new(),
-    };
+    let request = ToolRequest { caller: holder.clone(), tool, arguments, input: Object::new() };
     let (verdict, text) = match gate.dry_run(request).await? {
         Preview::Replay(intent) => (
             "replay",

@@ -15,7 +15,7 @@ use crate::gate::{
     Answer, Exchange, Gate, GateError, KEY_ARGUMENT, MAX_KEY_CHARS, MAX_REASON_CHARS, OWN_PREFIX,
     REASON_ARGUMENT, Route, ToolRequest, is_plain_text,
 };
-use crate::ledger::{KeyHolder, LedgerError};
+use crate::ledger::LedgerError;
 
 const UNCLEAR: &str = "Countersign: the ledger went away while it was recording this call. It has not been \
     sent, but if it was recorded the gateway may still carry it out.\n\
@@ -83,10 +83,8 @@ pub async fn converse(
     input: Object,
 ) -> Result<Value> {
     let start = |input, exchange| -> Work {
-        let KeyHolder { agent, customer } = conversation.holder.clone();
         let request = ToolRequest {
-            agent,
-            customer,
+            caller: conversation.holder.clone(),
             tool: tool.to_owned(),
             arguments: arguments.clone(),
             input,
@@ -133,8 +131,8 @@ fn is_plain(result: &Value) -> bool {
 async fn call(gate: Arc<Gate>, request: ToolRequest, exchange: Exchange) -> Result<Value> {
     let tool = request.tool.clone();
     if tool.starts_with(OWN_PREFIX) {
-        let holder = KeyHolder { agent: request.agent, customer: request.customer };
-        let result = Box::pin(own_tools::call(&gate, &holder, &tool, request.arguments)).await;
+        let result =
+            Box::pin(own_tools::call(&gate, &request.caller, &tool, request.arguments)).await;
         return Ok(result.unwrap_or_else(|error| answer::error(&format!("Countersign: {error}"))));
     }
 

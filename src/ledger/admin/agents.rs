@@ -30,6 +30,14 @@ pub struct KeyHolder {
     pub agent: String,
     /// The one customer whose records it can reach.
     pub customer: Option<String>,
+    /// The approver who signed the client in, if it came by OAuth.
+    pub consent_by: Option<Actor>,
+}
+
+impl KeyHolder {
+    pub fn new(agent: String, customer: Option<String>) -> Self {
+        Self { agent, customer, consent_by: None }
+    }
 }
 
 /// A key with no life lasts until it is revoked, and an agent has only one such.
@@ -108,9 +116,8 @@ impl Queries {
     pub async fn agent_with_key(&self, key: &str) -> Result<Option<KeyHolder>> {
         let sql = "SELECT name, customer FROM short_keys WHERE digest = ?1 AND expires_at > ?2
             UNION ALL SELECT name, NULL FROM agents WHERE digest = ?1";
-        let (digest, holder) = (digest(key), |row: Row| {
-            Ok(KeyHolder { agent: row.string(0)?, customer: row.string(1).ok() })
-        });
+        let (digest, holder) =
+            (digest(key), |row: Row| Ok(KeyHolder::new(row.string(0)?, row.string(1).ok())));
         self.fetch(move |tx| tx.query_one(sql, params![&digest, tx.now])?.map(holder).transpose())
             .await
     }

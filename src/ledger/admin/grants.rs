@@ -108,7 +108,7 @@ impl Queries {
     pub async fn agent_with_token(&self, token: &str, resource: &str) -> Result<Option<KeyHolder>> {
         let sql = "SELECT name FROM grant_secrets JOIN grants ON id = grant_id WHERE digest = ?1 AND grant_secrets.expires_at > ?2";
         let digest = access_digest(token, resource);
-        let holder = |row: Row| Ok(KeyHolder { agent: row.string(0)?, customer: None });
+        let holder = |row: Row| Ok(KeyHolder::new(row.string(0)?, None));
         self.fetch(move |tx| tx.query_one(sql, params![&digest, tx.now])?.map(holder).transpose())
             .await
     }

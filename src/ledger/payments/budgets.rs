@@ -161,8 +161,7 @@ impl Tx<'_> {
 
     /// Keeps this policy's windows current, so that no call meets a long backlog.
     pub fn move_windows(&mut self) -> Result<()> {
-        let mut totalled =
-            self.policy.budgets.iter().filter(|it| matches!(it.per, Per::Gateway | Per::Agent));
+        let mut totalled = self.policy.budgets.iter().filter(|it| it.is_for_all_payees());
         totalled.try_for_each(|budget| self.window(budget.window).map(drop))?;
         // No gateway has moved these for a month. One that wants them sums them again.
         let unused = Period::hours(24 * 30).before(self.now);

@@ -20,15 +20,24 @@ impl Ledger {
         account: Account,
         limit: u32,
     ) -> Result<Vec<Intent>> {
-        let clause = format!(
-            "status = 'approved' AND due_at > ?4
-             AND NOT EXISTS (SELECT 1 FROM halts WHERE halts.agent IN ('*', intents.agent))
-             ORDER BY changed_at, seq LIMIT {limit}"
-        );
         self.fetch(move |tx| {
-            let mut approved = tx.intents_for(&upstream, &account, &clause)?;
-            approved.retain(|it| !it.is_backing_off(tx.now));
-            Ok(approved)
+            let mut ready = Vec::new();
+            // Those that are backing off are the oldest, and must not hide a fresh approval.
+            for skipped in (0..).step_by(limit as usize) {
+                let clause = format!(
+                    "status = 'approved' AND due_at > ?4
+                     AND NOT EXISTS (SELECT 1 FROM halts WHERE halts.agent IN ('*', intents.agent))
+                     ORDER BY changed_at, seq LIMIT {limit} OFFSET {skipped}"
+                );
+                let page = tx.intents_for(&upstream, &account, &clause)?;
+                let is_last = page.len() < limit as usize;
+                ready.extend(page.into_iter().filter(|intent| !intent.is_backing_off(tx.now)));
+                if is_last || ready.len() >= limit as usize {
+                    break;
+                }
+            }
+            ready.truncate(limit as usize);
+            Ok(ready)
         })
         .await
     }

@@ -6,6 +6,7 @@ use jiff::Timestamp;
 
 use crate::domain::{
     Budget, BudgetScope, Environment, Intent, Money, Per, Request, Usage, Verdict,
+    call::PaymentKind,
 };
 use crate::ledger::{
     Queries, Result,
@@ -105,7 +106,8 @@ impl Queries {
 
 impl Tx<'_> {
     pub fn count_arrival(&mut self, request: &Request, verdict: Verdict) -> Result<()> {
-        let Some(amount) = request.amount else { return Ok(()) };
+        let goes_out = request.payment_kind() != PaymentKind::Received;
+        let Some(amount) = request.amount.filter(|_| goes_out) else { return Ok(()) };
         // Refused amounts have no limit, so the sum stops short of overflowing.
         let sql = "INSERT INTO daily VALUES (?1, ?2, ?3, ?4, 1, ?5)
             ON CONFLICT (day, environment, currency, verdict)

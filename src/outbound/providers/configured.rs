@@ -15,7 +15,7 @@ use crate::system::http::Address;
 pub struct ConfiguredServer {
     folder: PathBuf,
     working_folder: PathBuf,
-    path_variable: Vec<(String, OsString)>,
+    fixed_env: Vec<(String, OsString)>,
     /// This is empty if the provider brings its own program.
     command: Vec<Word>,
     env: Vec<(String, Word)>,
@@ -36,6 +36,8 @@ impl ConfiguredServer {
         upstream: &UpstreamConfig,
         toolchain: &Toolchain,
     ) -> Result<Self, ConfigError> {
+        let mut fixed_env = toolchain.path_variable();
+        fixed_env.extend(upstream.variables().map(|(name, value)| (name.clone(), value.into())));
         let (table, upstream) = (&upstream.table, upstream.name.as_str());
         let word = |key: &str, place: &str, setting: &Setting| {
             let text = config.secret(&["upstreams", upstream, key, place], setting)?;
@@ -73,7 +75,7 @@ impl ConfiguredServer {
         Ok(Self {
             folder: config.folder.clone(),
             working_folder,
-            path_variable: toolchain.path_variable(),
+            fixed_env,
             command: command.collect::<Result<_, _>>()?,
             env: env.collect::<Result<_, ConfigError>>()?,
             url: url.transpose()?,
@@ -91,7 +93,7 @@ impl ConfiguredServer {
             secrets.extend(word.is_secret.then(|| text.clone()));
             OsString::from(text.expose_secret())
         };
-        let mut env = self.path_variable.clone();
+        let mut env = self.fixed_env.clone();
         env.extend(self.env.iter().map(|(name, word)| (name.clone(), read(word))));
         let mut words = self.command.iter().map(read);
         let mut path = words.next().unwrap_or_default();

@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 
 use crate::domain::quoted;
 
+pub const NO_SHELL: &str = "--no-shell";
 const PAYPAL_HOSTS: [&str; 2] = ["mcp.paypal.com", "mcp.sandbox.paypal.com"];
 /// What the clients themselves cannot read is not guessed at.
 const COMMENTS_ONLY: ParseOptions = ParseOptions {
@@ -94,9 +95,13 @@ fn place(server: &Server, servers: &CstObject, freed: Option<CstObjectProp>) -> 
     let old = ours.as_ref().map(value_of).unwrap_or_default();
     let mut args: Vec<String> =
         serde_json::from_value(old["args"].clone()).unwrap_or(server.args.clone());
-    for pair in server.args.chunks_exact(2) {
+    for pair in server.args.chunks_exact(2).filter(|pair| pair[0].starts_with("--")) {
         let value = args.iter().position(|it| *it == pair[0]).and_then(|at| args.get_mut(at + 1));
         value.into_iter().for_each(|it| it.clone_from(&pair[1]));
+    }
+    let says_no_shell = |args: &[String]| args.iter().any(|it| it == NO_SHELL);
+    if says_no_shell(&server.args) && !says_no_shell(&args) && args.iter().any(|it| it == "serve") {
+        args.push(NO_SHELL.to_owned());
     }
     let entry = ours.or(freed).unwrap_or_else(|| {
         let numbered = (2..).map(|n| format!("countersign-{n}"));

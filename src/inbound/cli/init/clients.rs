@@ -80,7 +80,11 @@ impl ClientName {
             Self::ClaudeDesktop => {
                 (dirs::config_dir()?.join("Claude/claude_desktop_config.json"), None)
             }
-            Self::ClaudeCode => (dirs::home_dir()?.join(".claude.json"), here(".mcp.json")),
+            Self::ClaudeCode => {
+                let chosen = std::env::var_os("CLAUDE_CONFIG_DIR").filter(|it| !it.is_empty());
+                let folder = chosen.map(PathBuf::from).or_else(dirs::home_dir)?;
+                (folder.join(".claude.json"), here(".mcp.json"))
+            }
             Self::Cursor => (dirs::home_dir()?.join(".cursor/mcp.json"), here(".cursor/mcp.json")),
         })
     }

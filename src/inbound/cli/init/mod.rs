@@ -2,6 +2,7 @@
 
 mod client_file;
 mod clients;
+mod currencies;
 mod questions;
 
 use std::{
@@ -13,12 +14,17 @@ use std::{
 use anyhow::Context as _;
 use serde_json::json;
 
-use self::{client_file::Server, clients::ClientName};
+use self::{
+    client_file::{NO_SHELL, Server},
+    clients::ClientName,
+};
 use super::{
     Context,
     terminal::{indented, say},
+    usage_error,
 };
 use crate::config::{Config, STARTER};
+use crate::domain::{Currency, List};
 use crate::ledger::Opening;
 use crate::outbound::providers::paypal;
 
@@ -30,6 +36,9 @@ pub struct Init {
     /// Put the gateway in this client's configuration, in place of PayPal's server
     #[arg(long, ignore_case = true)]
     client: Option<ClientName>,
+    /// Write the rules and budgets in these currencies, such as USD,EUR [default: USD]
+    #[arg(long, value_name = "CODES", value_parser = currencies::parse)]
+    currency: Option<List<Currency>>,
     /// Show what would change, and write nothing
     #[arg(long, conflicts_with = "ask")]
     dry_run: bool,
@@ -37,7 +46,7 @@ pub struct Init {
     #[arg(long)]
     ask: bool,
     /// Only make an empty ledger where the configuration says, for a shop that has never had one
-    #[arg(long, conflicts_with_all = ["dir", "client", "dry_run", "ask"])]
+    #[arg(long, conflicts_with_all = ["dir", "client", "currency", "dry_run", "ask"])]
     ledger: bool,
 }
 
@@ -66,7 +75,10 @@ impl Init {
         let args = ["--config", &config, "--node", &text(&node), "--cache", &cache, "serve"]
             .map(str::to_owned)
             .into();
-        let server = Server { command: text(&lasting_program(self.dry_run)?), args };
+        let mut server = Server { command: text(&lasting_program(self.dry_run)?), args };
+        if matches!(self.client, Some(ClientName::ClaudeDesktop)) {
+            server.args.push(NO_SHELL.to_owned());
+        }
         match self.client {
             Some(client) => client
                 .connect(&server, self.dry_run)
@@ -77,6 +89,12 @@ impl Init {
             return Ok(());
         }
         let command = format!("countersign --config {}", shlex::try_quote(&config)?);
+        if self.currency.as_ref().is_some_and(|it| it.iter().all(|it| it.code() != "USD")) {
+            say!(
+                "\nThe amounts are only a start, so edit them. `{command} check` shows their effect."
+            );
+            return Ok(());
+        }
         say!("\nThen try this prompt, which fits the simulator:\n");
         say!("  Look up PayPal order ORDER000000000002. Refund 15.00 USD of it for late delivery,");
         say!("  then 80.00 USD for a damaged part.");
@@ -95,12 +113,16 @@ impl Init {
             .or_else(|_| std::path::absolute(&self.dir))?
             .join("gateway.toml");
         if path.exists() {
+            let fix = "edit its amounts, as in [\"25.00 USD\", \"25.00 EUR\"], and run `countersign check`";
+            let cause = "--currency is for a new file, and gateway.toml is there already";
+            anyhow::ensure!(self.currency.is_none(), usage_error(cause, fix));
             say!("Kept {}, which was already there.", path.display());
         } else if self.dry_run {
             say!("Would write {}.", path.display());
         } else {
+            let text = self.currency.as_ref().map_or(STARTER.into(), |it| currencies::starter(it));
             let written =
-                fs::File::create_new(&path).and_then(|mut file| file.write_all(STARTER.as_bytes()));
+                fs::File::create_new(&path).and_then(|mut file| file.write_all(text.as_bytes()));
             written.with_context(|| format!("cannot write {}", path.display()))?;
             make_ledger(context, &Config::load(&path)?)?;
             say!(

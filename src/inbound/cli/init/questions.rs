@@ -52,6 +52,9 @@ pub async fn ask(path: &Path) -> anyhow::Result<()> {
         say!("docs/start/chat.md says how to make the bot.");
         retrying(async || set_up_chat(path, service).await).await?;
     }
+    if let Err(error) = Config::load(path)?.check_for_live() {
+        warn(&format!("warning: the gateway will not start yet: {error}"));
+    }
     Ok(())
 }
 

@@ -78,7 +78,40 @@ impl Lithic {
         })
     }
 
+    fn route(&self) -> String {
+        format!("/hooks/{}/authorize", self.name)
+    }
+
+    /// Where Lithic asks about each charge. It fails unless that is this gateway, since any merchant
+    /// could otherwise charge a card, even during a halt. Only the simulator may ask nobody.
+    async fn enrolled_url(&self) -> anyhow::Result<Option<String>> {
+        let query = [("type", "AUTH_STREAM_ACCESS")];
+        let responder = self.api.get("/v1/responder_endpoints", &query).await?;
+        let route = self.route();
+        if responder["enrolled"] != true {
+            ensure!(
+                self.account.environment == Environment::Simulator,
+                "{route} is not enrolled at Lithic as its Auth Stream Access responder, so no card is opened; enrol it"
+            );
+            return Ok(None);
+        }
+        let enrolled = responder["url"].as_str().unwrap_or_default();
+        let url = quoted(enrolled);
+        ensure!(
+            enrolled.contains(&route),
+            "Lithic sends authorizations to {url}, which is not this gateway's {route}"
+        );
+        ensure!(
+            self.asa_key.is_some(),
+            "{route} is enrolled, but with no asa_secret it would decline every charge"
+        );
+        Ok(Some(url))
+    }
+
     async fn create(&self, permit: &Permit) -> Result<Delivery, Delivery> {
+        if self.account.environment != Environment::Simulator {
+            self.enrolled_url().await.map_err(|why| Delivery::NeverSent(format!("{why:#}")))?;
+        }
         let arguments = &permit.request().call.arguments;
         let currency = arguments["currency"].as_str().and_then(Currency::from_code);
         let cap = arguments["amount"].as_str().zip(currency);
@@ -211,27 +244,13 @@ impl Provider for Lithic {
             self.webhook_key.is_some(),
             "with no webhook_secret, charges would be booked only by `reconcile`; set it"
         );
-        let responder =
-            self.api.get("/v1/responder_endpoints", &[("type", "AUTH_STREAM_ACCESS")]).await?;
-        let route = format!("/hooks/{}/authorize", self.name);
-        if responder["enrolled"] != true {
-            let is_simulated = self.account.environment == Environment::Simulator;
-            let but = if is_simulated { " `simulate swipe` asks it all the same." } else { "" };
-            return Ok(Some(format!(
-                "{route} is NOT enrolled at Lithic, so the merchant and halts are not enforced on cards.{but}"
-            )));
+        let route = self.route();
+        match self.enrolled_url().await? {
+            Some(url) => Ok(Some(format!("{route} is enrolled at Lithic, as {url}."))),
+            None => {
+                Ok(Some(format!("{route} is not enrolled. `simulate swipe` asks it all the same.")))
+            }
         }
-        let enrolled = responder["url"].as_str().unwrap_or_default();
-        let url = quoted(enrolled);
-        ensure!(
-            enrolled.contains(&route),
-            "Lithic sends authorizations to {url}, which is not this gateway's {route}"
-        );
-        ensure!(
-            self.asa_key.is_some(),
-            "{route} is enrolled, but with no asa_secret it would decline every charge"
-        );
-        Ok(Some(format!("{route} is enrolled at Lithic, as {url}.")))
     }
 }
 

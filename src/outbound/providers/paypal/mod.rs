@@ -56,19 +56,11 @@ impl Bundled {
         toolchain: &Toolchain,
         ledger: &Ledger,
     ) -> Self {
-        // A shop's own copy of the profile may be older than the broker.
-        let profile =
-            Some(upstream.profile.clone()).filter(|it| it.has_requests()).unwrap_or_else(|| {
-                Arc::new(
-                    toml::from_str(include_str!("../../../../upstreams/paypal/profile.toml"))
-                        .expect("the profile is built in"),
-                )
-            });
         let (queries, alerts) = (ledger.queries.clone(), ledger.alerts.clone());
         let brokering = Brokering {
             upstream: upstream.name.clone(),
             api: api.clone(),
-            profile,
+            profile: upstream.profile.clone(),
             queries,
             alerts,
         };
