@@ -86,21 +86,26 @@ fn text(json: &Value) -> Delivery {
     Delivery::Answered(json!({"content": [{"type": "text", "text": json.to_string()}]}))
 }
 
+/// The way from one attempt's broker to the provider.
+struct Line {
+    machine: Arc<Machine>,
+    attempt: usize,
+}
+
 #[async_trait]
-impl Authority for Machine {
+impl Authority for Line {
     async fn prepare(
         &self,
         _: &HttpRequest,
         _: &BTreeMap<String, String>,
         key: Option<String>,
     ) -> anyhow::Result<BoxFuture<'static, Observed>> {
-        let mut guard = self.books.lock().unwrap();
-        let is_it = |it: &Attempt| {
-            it.child == self.number && it.provider_key == key && matches!(it.stage, Stage::AtBroker)
-        };
-        let index = guard.attempts.iter().position(is_it).expect("the broker passes the key on");
-        guard.attempts[index].stage = Stage::Over;
-        let books = self.books.clone();
+        let (books, index) = (self.machine.books.clone(), self.attempt);
+        {
+            let attempt = &mut books.lock().unwrap().attempts[index];
+            assert_eq!(attempt.provider_key, key, "the broker passes the key on");
+            attempt.stage = Stage::Over;
+        }
         Ok(Box::pin(async move {
             let (reply, answer) = oneshot::channel();
             {
@@ -117,7 +122,7 @@ impl Authority for Machine {
     }
 
     fn now(&self) -> Timestamp {
-        self.clock()
+        self.machine.clock()
     }
 }
 
@@ -156,7 +161,7 @@ impl Child {
     fn through_the_broker(&self, permit: Permit, index: usize) -> BoxFuture<'static, Delivery> {
         let broker = Broker::new(Brokering {
             upstream: self.settings.name.clone(),
-            api: self.machine.clone(),
+            api: Arc::new(Line { machine: self.machine.clone(), attempt: index }),
             profile: self.settings.profile.clone(),
             queries: self.ledger.queries.clone(),
             alerts: self.ledger.alerts.clone(),
