@@ -86,6 +86,7 @@ async fn run(command: Command, context: &Context) -> anyhow::Result<()> {
         Command::VerifyLog(verify) => verify.run(context).await,
         Command::Halt(halt) => halt.run(context).await,
         Command::Resume(resume) => resume.run(context).await,
+        Command::ClearBreaker(clear) => clear.run(context).await,
         Command::Reconcile(reconcile) => reconcile.run(context).await,
         Command::Policy(policy) => policy.run(context).await,
         Command::Connect(connect) => connect.run().await,
@@ -160,7 +161,14 @@ async fn serve(options: Serve, context: &Context) -> anyhow::Result<()> {
         );
         say!("http://{address}/mcp");
         tracing::info!("the console is at /console; `countersign console --link` prints a way in");
-        let gateway = Gateway { gate, mcp, hosts, metrics_token, is_public: table.is_public() };
+        let gateway = Gateway {
+            gate,
+            mcp,
+            hosts,
+            origins: table.origins.clone(),
+            metrics_token,
+            is_public: table.is_public(),
+        };
         Site { console, gateway: Some(gateway) }.serve(listener).await
     })
     .await

@@ -58,6 +58,8 @@ pub enum Question {
     Resolve(IntentId),
     /// The halt on this agent, or on all.
     Resume(Option<String>),
+    /// This agent's breaker.
+    ClearBreaker(String),
 }
 
 /// The ledger files codes under this text.
@@ -66,6 +68,7 @@ impl fmt::Display for Question {
         match self {
             Self::Approve(id) => write!(f, "approve {id}"),
             Self::ApproveSet(key) => write!(f, "batch {key}"),
+            Self::ClearBreaker(agent) => write!(f, "clear breaker {agent}"),
             Self::Resolve(id) => write!(f, "resolve {id}"),
             Self::Resume(agent) => write!(f, "resume {}", agent.as_deref().unwrap_or_default()),
         }

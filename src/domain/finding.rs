@@ -173,7 +173,7 @@ impl Finding {
 
     /// Whether it refuses a call before any rule or look-up is spent on it.
     pub fn ends_the_inquiry(&self) -> bool {
-        matches!(self.kind(), Kind::Arguments | Kind::OverTheRate | Kind::NoRoomInLog)
+        matches!(self.kind(), Kind::Arguments | Kind::OverTheRate)
     }
 
     pub fn comparing(mut self, name: &str, value: impl ToString) -> Self {

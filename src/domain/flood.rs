@@ -1,17 +1,36 @@
-//! How much room in the log an agent gets for calls of which nothing comes.
+//! How much room in the log an agent gets for large calls, and for those of which nothing comes.
 
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::domain::{audit::Event, digest::sha256};
+use crate::domain::{
+    audit::Event,
+    call::{Access, Request},
+    digest::sha256,
+    finding::{Finding, Kind, Verdict},
+};
 
 /// The allowance holds this much, and fills up again in an hour.
 const ALLOWANCE_BYTES: i64 = 4 << 20;
 const REFILL_MILLIS: i64 = 3_600_000;
 /// A call is stored in its entry and in its intent, each with about half of this around it.
 const OVERHEAD_BYTES: i64 = 2048;
+
+const LARGE_READ_BYTES: usize = 2 << 10;
+const LARGE_WRITE_BYTES: usize = 16 << 10;
+
+pub fn size_if_large(request: &Request) -> Option<usize> {
+    let usual = if request.access == Access::Read { LARGE_READ_BYTES } else { LARGE_WRITE_BYTES };
+    Some(request.call.size()).filter(|bytes| *bytes > usual)
+}
+
+pub fn no_room() -> Finding {
+    let message = "this call is large, and this agent has used up its room in the log for the hour; \
+        shorten its arguments, or wait";
+    Finding::new(Verdict::Refuse, Kind::NoRoomInLog, message)
+}
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Flood {

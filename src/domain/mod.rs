@@ -28,7 +28,7 @@ pub mod policy;
 pub mod problem;
 pub mod profile;
 pub mod reconcile;
-mod retention;
+pub mod retention;
 pub mod set_card;
 pub mod share;
 pub mod summary;

@@ -28,6 +28,8 @@ pub enum Notice {
     Resolution,
     /// Someone at a terminal wants to lift a halt. It comes with a code.
     Resumption { agent: Option<String> },
+    /// Someone at a terminal wants to clear an agent's breaker. It comes with a code.
+    BreakerClearing { agent: String },
     /// Something that people should know, and need not act on.
     News { text: String },
     /// An intent that was held has moved on.
@@ -53,9 +55,21 @@ impl Notice {
             Self::Approval => about.cloned().map(Question::Approve),
             Self::Batch { key } => Some(Question::ApproveSet(key.clone())),
             Self::Resolution | Self::Unknown => about.cloned().map(Question::Resolve),
+            Self::BreakerClearing { agent } => Some(Question::ClearBreaker(agent.clone())),
             Self::Resumption { agent } => Some(Question::Resume(agent.clone())),
             _ => None,
         }
+    }
+
+    /// What giving its code would do, for a question that is about no call.
+    pub fn request(&self) -> Option<String> {
+        let wish = match self {
+            Self::Resumption { agent: None } => "lift the halt on all writes".to_owned(),
+            Self::Resumption { agent: Some(agent) } => format!("lift the halt on {agent}"),
+            Self::BreakerClearing { agent } => format!("let {agent} pay without a person again"),
+            _ => return None,
+        };
+        Some(format!("Someone at a terminal wants to {wish}."))
     }
 
     /// The notice that asks a question afresh.
@@ -64,6 +78,7 @@ impl Notice {
             Question::Approve(_) => Self::Approval,
             Question::ApproveSet(key) => Self::Batch { key: key.clone() },
             Question::Resolve(_) => Self::Resolution,
+            Question::ClearBreaker(agent) => Self::BreakerClearing { agent: agent.clone() },
             Question::Resume(agent) => Self::Resumption { agent: agent.clone() },
         }
     }
@@ -150,6 +165,7 @@ impl OutgoingNotice {
                 .fold("approve".to_owned(), |words, it| format!("{words} {}", it.id)),
             (Notice::Resolution, Some(intent)) => format!("resolve {} failed", intent.id),
             (Notice::Resumption { agent: Some(agent) }, _) => format!("resume --agent {agent}"),
+            (Notice::BreakerClearing { agent }, _) => format!("clear-breaker --agent {agent}"),
             (Notice::Resumption { agent: None }, _) => "resume".to_owned(),
             _ => return None,
         };

@@ -10,6 +10,8 @@ use crate::domain::{
     virtual_card::VirtualCard,
 };
 
+/// A record that is longer than this is also stored in abridged form.
+pub const LONG_RECORD_BYTES: usize = 32 << 10;
 const MAX_LISTED_BYTES: usize = 16 << 10;
 /// Stands for the customer of a pruned conversation. No real one has a space in their id.
 pub const ERASED_CUSTOMER: &str = "an erased customer";

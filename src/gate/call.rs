@@ -8,12 +8,15 @@ use tokio_util::sync::CancellationToken;
 
 use super::{
     Exchange, Gate, Relayed, Route, Slot, Upstream, UpstreamSettings, answers::Reply, inspect,
+    look_ups::Turn,
 };
 use crate::domain::{
     Access, Decision, Delivery, Draft, Halt, Intent, Money, Object, Outcome, Preview, Reading,
     Report, Request, Status, clipped, visible,
 };
-use crate::ledger::{Admission, Inspection, KeyHolder, LedgerError, Permit, ReadPass, Undelivered};
+use crate::ledger::{
+    Admission, Inspection, KeyHolder, LedgerError, Outlook, Permit, ReadPass, Undelivered,
+};
 
 /// How long an answer is still listened for after its call has been given up as `unknown`.
 const LATE_ANSWER_WAIT: Duration = Duration::from_secs(3600);
@@ -80,7 +83,7 @@ impl Gate {
 
     pub async fn dry_run(&self, request: ToolRequest) -> Result<Preview, GateError> {
         let (mut inspection, route) = self.examine(request).await?;
-        self.add_facts(&mut inspection, route.upstream.as_ref()).await?;
+        let _turn = self.add_facts(&mut inspection, route.upstream.as_ref()).await?;
         Ok(self.ledger.dry_run(inspection).await?)
     }
 
@@ -147,20 +150,35 @@ impl Gate {
         }
     }
 
-    /// Has the tool's pin noted, and asks the provider for its facts if they could matter.
+    /// Has the tool's pin noted, and asks the provider about the call if its agent is within its
+    /// rate. The turn must be kept until the ledger has counted the call.
     async fn add_facts(
         &self,
         inspection: &mut Inspection,
         upstream: &dyn Upstream,
-    ) -> Result<(), LedgerError> {
+    ) -> Result<Option<Turn<'_>>, LedgerError> {
         self.observe_tools(upstream).await?;
+        let request = &inspection.request;
+        if request.facts.is_none() && request.bound_to.is_none() {
+            return Ok(None);
+        }
+        let (turn, is_replay) = loop {
+            let Outlook { is_replay, room } = self.ledger.outlook(request).await?;
+            match room.map(|room| self.look_ups.take(&request.agent, room)) {
+                Ok(Some(turn)) => break (turn, is_replay),
+                Ok(None) => self.look_ups.until_counted(&request.agent).await,
+                Err(refusal) => {
+                    inspection.findings = vec![refusal];
+                    inspection.request.facts = None;
+                    return Ok(None);
+                }
+            }
+        };
         inspect::check_owner(inspection, upstream).await;
-        if inspection.request.facts.is_some()
-            && self.ledger.needs_facts(&inspection.request).await?
-        {
+        if inspection.request.facts.is_some() && !is_replay {
             inspect::look_up(inspection, upstream).await;
         }
-        Ok(())
+        Ok(Some(turn))
     }
 
     async fn pass_through(
@@ -186,9 +204,10 @@ impl Gate {
         upstream: Arc<dyn Upstream>,
         exchange: Exchange,
     ) -> Result<Answer, GateError> {
-        self.add_facts(&mut inspection, upstream.as_ref()).await?;
+        let turn = self.add_facts(&mut inspection, upstream.as_ref()).await?;
         let access = inspection.request.access;
         let admission = self.ledger.admit(inspection, self.claimant(upstream.as_ref())).await?;
+        drop(turn);
         self.metrics.admitted(access, &admission);
         let (intent, replayed) = match admission {
             Admission::Read(pass, _) => {

@@ -7,6 +7,7 @@ mod directory;
 mod exchange;
 pub mod inspect;
 mod log_level;
+mod look_ups;
 mod metrics;
 mod monitor;
 mod outcomes;
@@ -106,6 +107,7 @@ pub struct Gate {
     spool: Option<PathBuf>,
     directory: Mutex<Arc<Directory>>,
     stragglers_until: OnceLock<Instant>,
+    look_ups: look_ups::LookUps,
     reads: Slots,
     writes: Slots,
     own_tools: Slots,
@@ -154,6 +156,7 @@ impl Gate {
             lease,
             spool,
             stragglers_until: OnceLock::new(),
+            look_ups: look_ups::LookUps::default(),
             reads: Slots::new(READ_SLOTS),
             writes: Slots::new(WRITE_SLOTS),
             own_tools: Slots::new(OWN_TOOL_SLOTS),

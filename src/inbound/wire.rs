@@ -4,12 +4,7 @@ use std::{convert::Infallible, net::SocketAddr, time::Duration};
 
 use bytes::Bytes;
 use http_body_util::{BodyExt, Full, Limited, combinators::BoxBody};
-use hyper::{
-    HeaderMap, StatusCode,
-    body::{Body, Incoming},
-    header::HeaderValue,
-    http::uri::Authority,
-};
+use hyper::{HeaderMap, StatusCode, body::Body, header::HeaderValue, http::uri::Authority};
 use tokio::time::timeout;
 
 use crate::config::HttpTable;
@@ -61,7 +56,7 @@ pub fn bearer(headers: &HeaderMap) -> Option<&str> {
     scheme.eq_ignore_ascii_case("bearer").then(|| token.trim())
 }
 
-pub async fn read(body: Incoming, limit: usize) -> Result<Bytes, Refusal> {
+pub async fn read(body: axum::body::Body, limit: usize) -> Result<Bytes, Refusal> {
     let too_large =
         (StatusCode::PAYLOAD_TOO_LARGE, "a request may take 4 MiB, and a callback 256 KiB");
     if body.size_hint().lower() > limit as u64 {

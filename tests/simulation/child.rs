@@ -24,7 +24,7 @@ use crate::outbound::upstream::{Authority, Broker, Brokering};
 static CATALOGS: LazyLock<[Arc<Catalog>; 3]> = LazyLock::new(|| {
     Rail::ALL.map(|rail| {
         let tool = json!({"name": rail.tool(), "inputSchema": {"type": "object"}});
-        let others = ["accept_dispute_claim", "cancel_subscription", "cancel_sent_invoice"];
+        let others = ["accept_dispute_claim"];
         let others = others.map(|name| json!({"name": name, "inputSchema": {"type": "object"}}));
         let others = others.into_iter().filter(|_| rail == Rail::Refunds);
         Arc::new(Catalog::new(others.chain([tool]).collect(), json!({"tools": {}}), None))

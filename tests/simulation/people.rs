@@ -262,9 +262,11 @@ impl World<'_> {
 
     pub fn halt_or_resume(&mut self) {
         if self.memory.is_halted {
-            self.operate(async |it| it.decisions.resume(None, operator(), None).await).unwrap_err();
+            self.operate(async |it| it.decisions.resume(None, None, operator(), None).await)
+                .unwrap_err();
             let code = self.fresh_code(&Notice::Resumption { agent: None });
-            self.operate(async |it| it.decisions.resume(None, operator(), code).await).unwrap();
+            self.operate(async |it| it.decisions.resume(None, None, operator(), code).await)
+                .unwrap();
         } else {
             self.operate(async |it| it.decisions.halt(None, operator()).await).unwrap();
         }

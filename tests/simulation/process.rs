@@ -53,11 +53,10 @@ slack = "UBOSS1"
 
 /// A shop approves at a terminal, in chat with codes, or in chat with one click.
 pub static CONFIGS: LazyLock<[Config; 3]> = LazyLock::new(|| {
-    let one_click = STARTER.replace("\n[approval]\n", "\n[approval]\none_click = true\n");
     let texts = [
         format!("{STARTER}{RAILS}"),
         format!("{STARTER}{RAILS}{TWO_PEOPLE}"),
-        format!("{one_click}{RAILS}{TWO_PEOPLE}"),
+        format!("{STARTER}{RAILS}{TWO_PEOPLE}[approval]\none_click = true"),
     ];
     texts.map(|text| Config::from_source(Source { path: "gateway.toml".into(), text }).unwrap())
 });
@@ -82,7 +81,7 @@ pub struct Database {
     store: Result<Box<dyn Store>>,
     fault: Arc<Mutex<Option<DatabaseFault>>>,
     kept: KeptHead,
-    _state_folder: tempfile::TempDir,
+    state_folder: tempfile::TempDir,
 }
 
 struct Faulty(Sqlite, Arc<Mutex<Option<DatabaseFault>>>);
@@ -138,7 +137,7 @@ impl Database {
         let folder = tempfile::tempdir().unwrap();
         let kept = KeptHead::of(&Location::File("ledger".into()), folder.path());
         let store: Box<dyn Store> = Box::new(Faulty(store, Arc::clone(&fault)));
-        Self { store: Ok(store), fault, kept, _state_folder: folder }
+        Self { store: Ok(store), fault, kept, state_folder: folder }
     }
 
     /// Seeds share one connection, since preparing its statements costs more than a seed does.
@@ -151,7 +150,7 @@ impl Database {
             "UPDATE head SET seq = 0, at = 0, hash = ?1",
             &[crate::domain::audit::GENESIS.into()],
         );
-        self.kept.forget().unwrap();
+        std::fs::remove_dir_all(self.state_folder.path().join("heads")).ok();
     }
 
     pub fn copy(&mut self) -> Copy {

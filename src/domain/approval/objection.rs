@@ -30,6 +30,12 @@ pub enum Objection {
     BeingResent,
     #[error("there is no such halt to lift.{0}")]
     NotHalted(String),
+    #[error("that agent's breaker is not open.{0}")]
+    NotTripped(String),
+    #[error("nothing was changed, because {0}")]
+    Answered(String),
+    #[error("an agent named {0} is in use already")]
+    NameInUse(String),
     #[error(
         "THIS STOPS NOTHING, because no agent is named {0}. {1} To halt everyone, use `halt` with no name"
     )]
@@ -69,7 +75,12 @@ impl Objection {
 
     pub fn wrong_status(intent: &Intent) -> Self {
         let approvers = intent.approvers().map(|names| format!(" (approved by {names})"));
-        Self::WrongStatus(intent.status(), intent.summary() + &approvers.unwrap_or_default())
+        let mut standing = intent.summary() + &approvers.unwrap_or_default();
+        if let Some(amount) = intent.request.amount.filter(|_| !intent.approvals.is_empty()) {
+            let part = if intent.request.original.is_some() { "a lowered" } else { "the full" };
+            standing += &format!(", for {part} {amount}");
+        }
+        Self::WrongStatus(intent.status(), standing)
     }
 }
 

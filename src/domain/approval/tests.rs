@@ -409,11 +409,11 @@ fn a_waiting_call_is_asked_again_only_when_it_has_got_worse() {
             |_, it| it.earlier = other(None, "3 USD", Status::Confirmed),
             &[Kind::Changed],
         ),
-        ("a dispute", |it, _| open_a_dispute(it), &[Kind::Changed]),
+        ("a dispute", |it, _| open_a_dispute(it), &[Kind::Changed, Kind::Disputed]),
         (
             "the same by hand",
             |it, _| refund_by_hand(it, "10 USD"),
-            &[Kind::Changed, Kind::Changed, Kind::OutsideLookAlike],
+            &[Kind::Changed, Kind::OutsideLookAlike],
         ),
     ];
     for (case, change, expected) in cases {

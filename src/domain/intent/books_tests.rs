@@ -31,7 +31,8 @@ fn lost_dispute(amount: &str, minutes: i64) -> Dispute {
 fn books(status: PaymentStatus, refunds: Option<Vec<Refund>>, disputes: Vec<Dispute>) -> Facts {
     let gap = refunds.is_none().then(|| "the list is down".to_owned());
     let captured = "30 USD".parse().ok();
-    Facts { captured, status: Some(status), refunds, disputes, gap, ..Facts::default() }
+    let disputed = Some(false);
+    Facts { captured, status: Some(status), disputed, refunds, disputes, gap, ..Facts::default() }
 }
 
 fn ours(amount: &str, status: Status, id: Option<&str>) -> Intent {

@@ -57,6 +57,13 @@ pub enum Observed {
     Answered { status: u16, body: Value },
 }
 
+impl Observed {
+    /// Whether the provider could not, or would not, say what it has. A 404 is an answer.
+    pub fn is_failure(&self) -> bool {
+        !matches!(self, Self::Answered { status: 200..=400 | 404 | 422, .. })
+    }
+}
+
 impl Allowance {
     /// Uses up the part of the allowance that describes this request, if one does.
     pub fn take(&mut self, request: &HttpRequest) -> Option<RequestSpec> {
@@ -67,6 +74,13 @@ impl Allowance {
             .find(|(spec, times)| *times > 0 && spec.describes(request, arguments, created))?;
         *times -= 1;
         Some(spec.clone())
+    }
+
+    /// Whether this is a read that the call describes, however many of them it has made.
+    pub fn describes_read(&self, request: &HttpRequest) -> bool {
+        let describes =
+            |(spec, _): &(RequestSpec, u32)| spec.describes(request, &self.arguments, None);
+        request.method == "GET" && self.left.iter().any(describes)
     }
 
     pub fn note_answer(&mut self, body: &Value) {
@@ -148,6 +162,10 @@ fn fits(template: &Value, given: Option<&Value>, arguments: &Value) -> bool {
         (Value::Object(wanted), Value::Object(fields)) => {
             fields.keys().all(|key| wanted.contains_key(key))
                 && wanted.iter().all(|(key, it)| fits(it, fields.get(key), arguments))
+        }
+        // What may be anything may also be absent, together with the objects around it.
+        (Value::Object(wanted), Value::Null) => {
+            !wanted.is_empty() && leaves(template).iter().all(|leaf| *leaf == "*")
         }
         (Value::Array(wanted), Value::Array(items)) => {
             wanted.len() == items.len()
@@ -266,6 +284,22 @@ impl Profile {
                     claim.is_some_and(|(outcome, _)| outcome != Outcome::Unknown),
                 )
             }
+        }
+    }
+
+    /// A server can pass over a request that failed, and then say that there is no such record.
+    pub fn judge_read(&self, call: &Call, failure: Option<Observed>, told: Delivery) -> Delivery {
+        let Delivery::Answered(result) = &told else { return told };
+        let admits_it = result["isError"] == true
+            || self
+                .recognise(call, result)
+                .is_some_and(|it| matches!(it.outcome, Outcome::Failed | Outcome::Unknown));
+        match failure.filter(|_| !admits_it) {
+            None => told,
+            Some(Observed::Answered { status, body }) => {
+                Delivery::Answered(self.result_for(call, status, body))
+            }
+            Some(Observed::NeverSent(why) | Observed::Lost(why)) => Delivery::Lost(why),
         }
     }
 

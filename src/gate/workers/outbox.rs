@@ -12,7 +12,7 @@ use crate::domain::{OutgoingNotice, PartKind, clipped, visible};
 use crate::gate::{Channel, Gate, Undeliverable};
 use crate::ledger::{self, Holder, Ledger};
 
-const DELIVERY_TIMEOUT: Duration = Duration::from_secs(15);
+const DELIVERY_TIMEOUT: Duration = Duration::from_secs(18);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(60);
 /// The longest that a service's own `Retry-After` is obeyed.
 const LONGEST_PAUSE: Duration = Duration::from_secs(600);
@@ -81,7 +81,7 @@ impl Gate {
 pub async fn deliver_due(ledger: &Ledger, channel: &dyn Channel) -> ledger::Result<()> {
     while let Some(outgoing) = ledger.next_notice(channel.name()).await? {
         let attempt = timeout(DELIVERY_TIMEOUT, channel.deliver(&outgoing)).await;
-        match attempt.unwrap_or_else(|_| Err(anyhow::anyhow!("no answer within 15s").into())) {
+        match attempt.unwrap_or_else(|_| Err(anyhow::anyhow!("no answer within 18s").into())) {
             Ok(receipt) => ledger.delivered(channel.name(), outgoing, receipt).await?,
             Err(failure) => return put_back(ledger, channel.name(), outgoing, failure).await,
         }

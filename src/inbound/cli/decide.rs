@@ -17,7 +17,7 @@ use crate::domain::{
     self, Assent, Code, Intent, IntentId, Outcome, Question, Shown, Status, batch, set_key,
 };
 use crate::gate::{REFRESH_WAIT, batch_report, deliver_due, until_run};
-use crate::ledger::{self, Ledger, Objection};
+use crate::ledger::{self, Ledger, LedgerError, Objection};
 use crate::outbound::channels;
 
 /// A command waits this long to report whether its code was sent.
@@ -71,9 +71,18 @@ pub struct Halt {
 
 #[derive(clap::Args)]
 pub struct Resume {
-    /// Lift the halt on this agent and clear its breaker, and leave the halt on everyone
+    /// Lift the halt on this agent, and leave the halt on everyone
     #[arg(long, value_name = "NAME", value_parser = agent_name)]
     agent: Option<String>,
+    /// The one-time code that this needs once a channel is set up. Without it, one is sent
+    #[arg(long)]
+    code: Option<String>,
+}
+
+#[derive(clap::Args)]
+pub struct ClearBreaker {
+    #[arg(long, value_name = "NAME", value_parser = agent_name)]
+    agent: String,
     /// The one-time code that this needs once a channel is set up. Without it, one is sent
     #[arg(long)]
     code: Option<String>,
@@ -85,7 +94,28 @@ impl Halt {
         if ledger.queries.head().await?.seq == 0 {
             terminal::warn(&format!("warning: no gateway has ever used {}", config.location()?));
         }
-        say!("{}", ledger.decisions.halt(self.agent, operator()).await??);
+        let ruling = match ledger.decisions.halt(self.agent.clone(), operator()).await {
+            Err(
+                why @ (LedgerError::KeyMissing | LedgerError::WrongKey | LedgerError::NotSealed),
+            ) => {
+                terminal::warn(&format!(
+                    "warning: a gateway will log and announce this halt, because {why}"
+                ));
+                ledger.decisions.halt_without_key(self.agent, operator()).await
+            }
+            ruling => ruling,
+        };
+        say!("{}", ruling??);
+        Ok(())
+    }
+}
+
+impl ClearBreaker {
+    pub async fn run(self, context: &Context) -> anyhow::Result<()> {
+        let (config, ledger) = context.ledger_to_write()?;
+        let code = self.code.as_deref().map(Code::from_typed);
+        let ruling = ledger.decisions.clear_breaker(self.agent, operator(), code).await?;
+        say!("{}", accepted(&config, &ledger, None, ruling).await?);
         Ok(())
     }
 }
@@ -94,7 +124,7 @@ impl Resume {
     pub async fn run(self, context: &Context) -> anyhow::Result<()> {
         let (config, ledger) = context.ledger_to_write()?;
         let code = self.code.as_deref().map(Code::from_typed);
-        let ruling = ledger.decisions.resume(self.agent, operator(), code).await?;
+        let ruling = ledger.decisions.resume(self.agent, None, operator(), code).await?;
         say!("{}", accepted(&config, &ledger, None, ruling).await?);
         Ok(())
     }

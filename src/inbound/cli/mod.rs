@@ -125,6 +125,8 @@ pub enum Command {
     Halt(decide::Halt),
     /// Lift a halt
     Resume(decide::Resume),
+    /// Let an agent whose breaker has tripped pay by the rules again
+    ClearBreaker(decide::ClearBreaker),
     /// Print the audit log
     Log(log::Log),
     /// Verify the audit chain in the ledger, an export of it, or an evidence bundle
@@ -292,12 +294,16 @@ impl Context {
     /// Opens the ledger to halt writes or revoke a key. This works even if an edit has broken the
     /// configuration, because running gateways carry on under their last good one.
     async fn ledger_to_stop(&self) -> anyhow::Result<(Config, Ledger)> {
+        let open = |config: Config| {
+            let ledger = self.open_ledger(&config, config.audit_key().unwrap_or_default())?;
+            anyhow::Ok((config, ledger))
+        };
         let broken = match self.load() {
-            Ok(config) => return self.with_ledger(config),
+            Ok(config) => return open(config),
             Err(broken) => broken,
         };
         // A missing or empty ledger suggests that the broken file led us to one that no gateway uses.
-        let (config, ledger) = match self.with_ledger(Config::load_ledger_tables(&self.config)?) {
+        let (config, ledger) = match open(Config::load_ledger_tables(&self.config)?) {
             Err(error) if matches!(error.downcast_ref(), Some(LedgerError::Missing(_))) => {
                 return Err(broken.into());
             }

@@ -133,7 +133,9 @@ pub fn erasures(count: u64) -> Option<String> {
 async fn verify_own_ledger(context: &Context, trust: Trust) -> anyhow::Result<Verified> {
     let ledger = context.ledger_to_read().await?;
     let verified = verify_ledger(&ledger, trust).await?;
-    if let Some(lost) = context.lost_head(&context.load()?.location()?, &ledger).await? {
+    if !ledger.queries.is_read_only().await?
+        && let Some(lost) = context.lost_head(&context.load()?.location()?, &ledger).await?
+    {
         let why = format!(
             "the ledger lacks the entry {} that this machine saw, so it was cut short or replaced by another copy",
             lost.seq

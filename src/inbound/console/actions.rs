@@ -10,7 +10,9 @@ use super::{
     reply::Reply,
 };
 use crate::config::is_plain_name;
-use crate::domain::{Approve, Assent, IntentId, Outcome, Question, Status, set_key};
+use crate::domain::{
+    Approve, Assent, Intent, IntentId, Money, Outcome, Question, Request, Status, set_key,
+};
 use crate::gate::{REFRESH_WAIT, batch_report};
 use crate::ledger::{Deny, Objection, Ruling, no_such_agent};
 
@@ -24,16 +26,28 @@ pub async fn approve(console: Shared, user: User, Path(id): Path<String>) -> Sho
     if matches!(assent, Assent::None) {
         console.refresher.refresh(std::slice::from_ref(&id), REFRESH_WAIT).await;
     }
-    let mut ruling = console.decisions.approve_one(&id, Approve { by, assent, amount }).await?;
-    // A second tap finds the first one's work done.
+    let mut ruling =
+        console.decisions.approve_one(&id, Approve { by, assent, amount: amount.clone() }).await?;
+    // A second tap finds the first one's work done. A tap for another amount must hear what was approved.
     if let Err(Objection::WrongStatus(status, _)) = &ruling
         && (*status == Status::Approved || status.counts())
         && let Some(intent) = console.queries.intent(&id).await?
         && intent.approvals.iter().any(|it| it.by.name == name)
+        && is_for(&intent, amount.as_deref())
     {
         ruling = Ok(intent);
     }
     about(&id, ruling).to(&user)
+}
+
+fn is_for(intent: &Intent, typed: Option<&str>) -> bool {
+    let Request { amount, original, .. } = &intent.request;
+    match typed.zip(*amount) {
+        Some((typed, amount)) => {
+            Money::from_typed(typed, amount.currency()).is_ok_and(|it| it == amount)
+        }
+        None => original.is_none(),
+    }
 }
 
 pub async fn deny(console: Shared, user: User, Path(id): Path<String>) -> Shown {
@@ -89,11 +103,17 @@ pub async fn halt(console: Shared, user: User) -> Shown {
     Reply::of(OVERVIEW.to_owned(), ruling).to(&user)
 }
 
+/// The form names the halt that it stood beside, so that it cannot lift a later one.
 pub async fn resume(console: Shared, user: User) -> Shown {
-    let ruling = console
-        .decisions
-        .resume(user.form.owned("agent"), user.decider()?, user.form.code())
-        .await?;
+    let (agent, imposed_at) = (user.form.owned("agent"), user.form.value("at").parse().ok());
+    let ruling =
+        console.decisions.resume(agent, imposed_at, user.decider()?, user.form.code()).await?;
+    Reply::of(OVERVIEW.to_owned(), ruling).to(&user)
+}
+
+pub async fn clear_breaker(console: Shared, user: User) -> Shown {
+    let agent = user.form.value("agent").to_owned();
+    let ruling = console.decisions.clear_breaker(agent, user.decider()?, user.form.code()).await?;
     Reply::of(OVERVIEW.to_owned(), ruling).to(&user)
 }
 

@@ -119,7 +119,8 @@ pub async fn read_body(body: Body) -> Option<bytes::Bytes> {
 
 pub async fn every_request(console: Shared, request: Request, next: Next) -> Response {
     // A client may open these pages in a popup, which must stay tied to its opener.
-    let is_consent = matches!(request.uri().path(), "/oauth/authorize" | "/console/consent");
+    let is_consent =
+        matches!(request.uri().path(), "/oauth/authorize" | "/authorize" | "/console/consent");
     let mut response = if console.hosts.admit(request.headers()) {
         next.run(request).await
     } else {

@@ -130,6 +130,7 @@ fn routes(console: Arc<Console>) -> Router {
         .route("/console/set/deny", post(actions::deny_set))
         .route("/console/halt", post(actions::halt))
         .route("/console/resume", post(actions::resume))
+        .route("/console/clear-breaker", post(actions::clear_breaker))
         .route("/console/sign-out", post(sign_in::leave))
         .route("/console/consent", get(oauth::consent::ask).post(oauth::consent::answer))
         .route_layer(from_fn_with_state(console.clone(), guard::signed_in));
@@ -138,7 +139,7 @@ fn routes(console: Arc<Console>) -> Router {
     if console.clients.is_some() {
         public = public.merge(oauth::routes());
     }
-    for start in ["/", "/console", "/console/"] {
+    for start in ["/", "/console"] {
         public = public.route(start, get(async || Redirect::to("/console/queue")));
     }
     for (path, kind, text) in ASSETS {
@@ -146,7 +147,12 @@ fn routes(console: Arc<Console>) -> Router {
     }
     private
         .merge(public)
-        .fallback(async || ErrorPage::new(StatusCode::NOT_FOUND, "There is no such page."))
+        .fallback(async || {
+            ErrorPage::new(
+                StatusCode::NOT_FOUND,
+                "There is no such page. MCP is served at /mcp, and the console at /console.",
+            )
+        })
         .layer(from_fn_with_state(console.clone(), guard::every_request))
         .with_state(console)
 }

@@ -13,17 +13,23 @@ use super::{
     guard::{Form, WAY_BACK_COOKIE, cookie_in},
     page::{ErrorPage, Shown, render},
 };
+use crate::system::random;
 
 #[derive(Template)]
 #[template(path = "sign-in.html")]
 struct SignIn<'a> {
     token: &'a str,
+    /// A second tap sends this again, and so gets the session that the first one made.
+    visit: String,
 }
 
 /// Chat services and mail scanners fetch links, so fetching one does not spend it.
 pub async fn offer(RawQuery(query): RawQuery) -> Shown {
     let form = Form::parse(query.unwrap_or_default().as_bytes());
-    render(&SignIn { token: form.get("token").ok_or_else(ErrorPage::signed_out)? })
+    render(&SignIn {
+        token: form.get("token").ok_or_else(ErrorPage::signed_out)?,
+        visit: random::token(),
+    })
 }
 
 pub async fn enter(console: Shared, request: Request) -> Shown {
@@ -32,7 +38,10 @@ pub async fn enter(console: Shared, request: Request) -> Shown {
     let next =
         consent.map_or("/console/queue".to_owned(), |query| format!("/console/consent?{query}"));
     let form = Form::read(request.into_body()).await?;
-    let session = console.decisions.sign_in(form.get("token").unwrap_or_default()).await?;
+    let session = console
+        .decisions
+        .sign_in(form.value("token"), &form.owned("visit").unwrap_or_else(random::token))
+        .await?;
     let why = "This link has been used, or has expired.";
     let session = session.ok_or(ErrorPage::new(StatusCode::UNAUTHORIZED, why))?;
     let cookie = console.cookie(Some(session.expose_secret()));

@@ -1,6 +1,6 @@
 //! Hands a POST at `/hooks/UPSTREAM/ROUTE` to that upstream's provider, which checks its signature.
 
-use hyper::{HeaderMap, StatusCode, body::Incoming};
+use hyper::{HeaderMap, StatusCode};
 
 use crate::gate::{Callback, Gate};
 use crate::inbound::wire::{self, Refusal, Response};
@@ -9,7 +9,7 @@ pub async fn answer(
     gate: &Gate,
     path: &str,
     headers: &HeaderMap,
-    body: Incoming,
+    body: axum::body::Body,
 ) -> Result<Response, Refusal> {
     let (name, route) = path.split_once('/').unwrap_or_default();
     let unknown = (StatusCode::NOT_FOUND, "no upstream of this name takes callbacks");

@@ -4,11 +4,17 @@ mod callbacks;
 mod connections;
 mod operations;
 
-use std::{convert::Infallible, net::SocketAddr, sync::Arc, time::Duration};
+use std::{net::SocketAddr, sync::Arc, time::Duration};
 
-use axum::{Router, body::Body};
+use axum::{
+    Extension, Router,
+    body::Body,
+    extract::{Request, State},
+    http::{HeaderValue, request::Parts},
+    response::Response,
+    routing::{any, get, post},
+};
 use hyper::{
-    Method, Request, StatusCode,
     body::Incoming,
     server::conn::http1,
     service::{Service, service_fn},
@@ -19,6 +25,10 @@ use hyper_util::{
 };
 use secrecy::SecretString;
 use tokio::{net::TcpListener, time::sleep};
+use tower_http::{
+    cors::{AllowHeaders, AllowMethods, AllowOrigin, CorsLayer, ExposeHeaders},
+    normalize_path::NormalizePath,
+};
 
 pub use self::connections::connection_limit;
 use self::connections::{Connection, Connections};
@@ -26,11 +36,10 @@ use crate::config::Reloadable;
 use crate::gate::Gate;
 use crate::inbound::{
     mcp,
-    wire::{self, Hosts, SENDING_TIME, refusal},
+    wire::{self, Hosts, Refusal, SENDING_TIME},
 };
 
 const MAX_HEADER_BYTES: usize = 64 << 10;
-const CONSOLE_PATHS: [&str; 3] = ["/console", "/oauth/", "/.well-known/"];
 
 pub struct Site {
     pub console: Router,
@@ -42,71 +51,107 @@ pub struct Gateway {
     pub gate: Arc<Gate>,
     pub mcp: mcp::http::Front,
     pub hosts: Hosts,
+    /// The web pages that may call `/mcp` and sign in.
+    pub origins: Vec<String>,
     pub is_public: bool,
     pub metrics_token: Option<Reloadable<SecretString>>,
 }
 
+#[derive(Clone)]
+struct Peer {
+    address: SocketAddr,
+    connection: Arc<Connection>,
+}
+
 impl Site {
     pub async fn serve(self, listener: TcpListener) -> anyhow::Result<()> {
-        let (site, mut connections) = (Arc::new(self), Connections::new());
+        let routes = TowerToHyperService::new(NormalizePath::trim_trailing_slash(self.routes()));
+        let mut connections = Connections::new();
         loop {
-            let Ok((socket, peer)) = listener.accept().await else {
+            let Ok((socket, address)) = listener.accept().await else {
                 sleep(Duration::from_millis(100)).await;
                 continue;
             };
             // Without this, a small reply can wait 40 ms for an acknowledgement.
             let _ = socket.set_nodelay(true);
-            let (site, connection) = (site.clone(), connections.admit().await);
+            let (routes, peer) =
+                (routes.clone(), Peer { address, connection: connections.admit().await });
             tokio::spawn(async move {
-                let respond = service_fn(|request| site.respond(request, peer, &connection));
+                let respond = service_fn(|mut request: Request<Incoming>| {
+                    // Anyone can keep most routes' requests open, so a request only makes its
+                    // connection the newest idle one.
+                    drop(peer.connection.busy());
+                    request.extensions_mut().insert(peer.clone());
+                    routes.call(request)
+                });
                 let mut http = http1::Builder::new();
                 http.timer(TokioTimer::new())
                     .header_read_timeout(SENDING_TIME)
                     .max_buf_size(MAX_HEADER_BYTES);
                 let serving = http.serve_connection(TokioIo::new(socket), respond);
-                connection.evicted.run_until_cancelled(serving).await;
+                peer.connection.evicted.run_until_cancelled(serving).await;
             });
         }
     }
 
-    async fn respond(
-        &self,
-        request: Request<Incoming>,
-        peer: SocketAddr,
-        connection: &Arc<Connection>,
-    ) -> Result<hyper::Response<Body>, Infallible> {
-        let ((head, body), gateway) = (request.into_parts(), self.gateway.as_ref());
-        let is_get = head.method == Method::GET;
-        // Anyone can keep the other routes' requests open, so those only make a connection the newest idle one.
-        drop(connection.busy());
-        let answer = match (head.uri.path().trim_end_matches('/'), gateway) {
-            ("/mcp", Some(gateway)) => {
-                let (busy, answer) = (connection.busy(), gateway.mcp.respond(head, body).await);
-                answer.map(|response| response.map(|body| wire::holding(body, busy)))
-            }
-            ("/healthz", _) => Ok(wire::text("alive")),
-            ("/readyz", Some(gateway)) => {
-                Ok(operations::readiness(gateway, &head.headers, peer).await)
-            }
-            ("/metrics", Some(gateway)) => operations::metrics(gateway, &head.headers, peer).await,
-            (path, Some(gateway)) if path.starts_with("/hooks/") && head.method == Method::POST => {
-                let path = path.trim_start_matches("/hooks/");
-                callbacks::answer(&gateway.gate, path, &head.headers, body).await
-            }
-            (path, _)
-                if CONSOLE_PATHS.iter().any(|it| path.starts_with(it))
-                    || (path.is_empty() && is_get) =>
-            {
-                let console = TowerToHyperService::new(self.console.clone());
-                return console.call(Request::from_parts(head, body)).await;
-            }
-            (_, Some(_)) => {
-                Err((StatusCode::NOT_FOUND, "MCP is served at /mcp, and the console at /console"))
-            }
-            (_, None) => {
-                Err((StatusCode::NOT_FOUND, "only the console is served here, at /console"))
-            }
-        };
-        Ok(answer.unwrap_or_else(refusal).map(Body::new))
+    fn routes(self) -> Router {
+        let routes = self.console.route("/healthz", get(async || "alive"));
+        let Some(gateway) = self.gateway else { return routes };
+        let cors = (!gateway.origins.is_empty()).then(|| cors(&gateway.origins));
+        let own = Router::new()
+            .route("/mcp", any(serve_mcp))
+            .route("/readyz", get(readiness))
+            .route("/metrics", get(metrics))
+            .route("/hooks/{*path}", post(callback))
+            .with_state(Arc::new(gateway));
+        let routes = routes.merge(own);
+        match cors {
+            Some(cors) => routes.layer(cors),
+            None => routes,
+        }
     }
+}
+
+/// It allows no cookies, and the console is left out, so a listed page gains no person's session.
+fn cors(origins: &[String]) -> CorsLayer {
+    let origin_of = |text: &str| url::Url::parse(text).ok().map(|url| url.origin());
+    let origins = Vec::from_iter(origins.iter().filter_map(|text| origin_of(text)));
+    let is_listed = move |origin: &HeaderValue, request: &Parts| {
+        !request.uri.path().starts_with("/console")
+            && origin.to_str().ok().and_then(origin_of).is_some_and(|it| origins.contains(&it))
+    };
+    CorsLayer::new()
+        .allow_origin(AllowOrigin::predicate(is_listed))
+        .allow_methods(AllowMethods::mirror_request())
+        .allow_headers(AllowHeaders::mirror_request())
+        .expose_headers(ExposeHeaders::any())
+}
+
+type Shared = State<Arc<Gateway>>;
+
+async fn serve_mcp(
+    gateway: Shared,
+    Extension(peer): Extension<Peer>,
+    request: Request,
+) -> Response {
+    let (busy, (head, body)) = (peer.connection.busy(), request.into_parts());
+    let response = gateway.mcp.respond(head, body).await;
+    answer(response.map(|response| response.map(|body| wire::holding(body, busy))))
+}
+
+async fn readiness(gateway: Shared, Extension(peer): Extension<Peer>, head: Parts) -> Response {
+    answer(Ok(operations::readiness(&gateway, &head.headers, peer.address).await))
+}
+
+async fn metrics(gateway: Shared, Extension(peer): Extension<Peer>, head: Parts) -> Response {
+    answer(operations::metrics(&gateway, &head.headers, peer.address).await)
+}
+
+async fn callback(gateway: Shared, head: Parts, body: Body) -> Response {
+    let path = head.uri.path().trim_start_matches("/hooks/");
+    answer(callbacks::answer(&gateway.gate, path, &head.headers, body).await)
+}
+
+fn answer(result: Result<wire::Response, Refusal>) -> Response {
+    result.unwrap_or_else(wire::refusal).map(Body::new)
 }

@@ -8,11 +8,7 @@ use std::{
 
 use futures_util::stream;
 use http_body_util::{BodyExt, Full, StreamBody};
-use hyper::{
-    Method, Request, StatusCode,
-    body::{Body, Incoming},
-    http::request::Parts,
-};
+use hyper::{Method, Request, StatusCode, body::Body, http::request::Parts};
 use rmcp::{
     RoleServer,
     model::JsonRpcMessage,
@@ -117,7 +113,11 @@ impl Front {
         }
     }
 
-    pub async fn respond(&self, mut head: Parts, body: Incoming) -> Result<Response, Refusal> {
+    pub async fn respond(
+        &self,
+        mut head: Parts,
+        body: axum::body::Body,
+    ) -> Result<Response, Refusal> {
         let (holder, key) = match self.identify(&mut head).await {
             Ok(found) => found,
             Err(refusal) => return Ok(self.challenge(refusal)),
@@ -297,7 +297,7 @@ impl Front {
 
 impl AgentSessions {
     /// Reads a message, and waits until the agent's other requests leave room for it.
-    async fn read(&self, body: Incoming) -> Result<(Screened, Reservation), Refusal> {
+    async fn read(&self, body: axum::body::Body) -> Result<(Screened, Reservation), Refusal> {
         let why = "this agent's requests take up its 64 MiB; wait for some to end";
         let no_room = |_| (StatusCode::TOO_MANY_REQUESTS, why);
         let is_large = body.size_hint().upper().is_none_or(|bytes| bytes > SMALL_BODY_BYTES);

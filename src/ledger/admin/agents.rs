@@ -87,6 +87,11 @@ impl Ledger {
             }
             if existed {
                 tx.record_act(&by, None, Event::AgentRevoked, Draft::of("agent", &name))?;
+                let text = format!(
+                    "The access of agent {name} was ended by {}.",
+                    tx.policy.person(&by).name
+                );
+                tx.announce(None, &Notice::News { text })?;
             }
             Ok(existed)
         })
@@ -124,8 +129,13 @@ impl Queries {
 }
 
 impl Tx<'_> {
+    /// A customer's key names them, so it is not kept once it has expired.
+    pub fn forget_expired_keys(&mut self) -> Result<()> {
+        self.execute("DELETE FROM short_keys WHERE expires_at <= ?1", params![self.now])
+    }
+
     fn add_short_key(&mut self, key: &str, holder: &KeyHolder, life: Period) -> Result<()> {
-        self.execute("DELETE FROM short_keys WHERE expires_at <= ?1", params![self.now])?;
+        self.forget_expired_keys()?;
         let sql = "INSERT INTO short_keys VALUES (?1, ?2, ?3, ?4, ?5)";
         self.execute(
             sql,

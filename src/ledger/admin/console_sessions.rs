@@ -13,6 +13,7 @@ pub const LINK_LIFE: Period = Period::seconds(10 * 60);
 pub const SESSION_LIFE: Period = Period::hours(8);
 const MAX_SESSIONS: i64 = 4096;
 const LINK: &str = "countersign console link";
+const VISIT: &str = "countersign console visit";
 const SESSION: &str = "countersign console session";
 
 /// Someone who is signed in. One with no `actor` can only read.
@@ -25,8 +26,8 @@ impl Decisions {
     pub async fn offer_console(&self, url: String, time: Period) -> Result<()> {
         self.write(move |tx| {
             tx.execute("DELETE FROM consoles WHERE alive_until < ?1", params![tx.now])?;
- let sql = "INSERT INTO consoles VALUES (?1, ?2) ON CONFLICT (url) DO UPDATE SET alive_until = ?2";
- tx.execute(sql, params![&url, time.after(tx.now)])
+            let sql = "INSERT INTO consoles VALUES (?1, ?2) ON CONFLICT (url) DO UPDATE SET alive_until = ?2";
+            tx.execute(sql, params![&url, time.after(tx.now)])
         })
         .await
     }
@@ -50,28 +51,34 @@ impl Decisions {
             if tx.query_int("SELECT COUNT(*) FROM visits", &[])? >= Some(MAX_SESSIONS) {
                 return Ok(Err(Objection::TooManyLinks));
             }
-            let token = tx.start_session(LINK, actor.as_ref(), LINK_LIFE)?;
+            let token = hex::encode(random::bytes::<32>());
+            tx.start_session(LINK, &token, actor.as_ref(), LINK_LIFE)?;
             tx.record_act(&by, None, Event::ConsoleLink, Draft::of("read_only", actor.is_none()))?;
             Ok(Ok(format!("{}/console/sign-in?token={token}", console.text(0)?).into()))
         })
         .await
     }
 
-    /// Spends a link's token, and returns a session's.
-    pub async fn sign_in(&self, token: &str) -> Result<Option<SecretString>> {
+    /// Spends a link's token, and returns a session's. `visit` is a secret of the page that sends
+    /// it, so only that page can have the same session again.
+    pub async fn sign_in(&self, token: &str, visit: &str) -> Result<Option<SecretString>> {
+        let session = digest(VISIT, &format!("{token} {visit}"));
         let digest = digest(LINK, token);
         // Anyone can send a guess, so a wrong one must not take the lock.
         if self.find_session(digest.clone()).await?.is_none() {
-            return Ok(None);
+            return Ok(self.console_user(&session).await?.map(|_| session.into()));
         }
         self.write_durably(move |tx| {
             let Some(ConsoleUser { actor }) = tx.console_user(&digest)? else {
-                return Ok(None);
+                return Ok(tx
+                    .console_user(&self::digest(SESSION, &session))?
+                    .map(|_| session.into()));
             };
             tx.execute("DELETE FROM visits WHERE digest = ?1", params![&digest])?;
             let by = actor.as_ref().map(|actor| tx.policy.person(actor));
             tx.record(Event::ConsoleSignedIn, Draft::of("read_only", by.is_none()).with("by", by))?;
-            Ok(Some(tx.start_session(SESSION, actor.as_ref(), SESSION_LIFE)?.into()))
+            tx.start_session(SESSION, &session, actor.as_ref(), SESSION_LIFE)?;
+            Ok(Some(session.into()))
         })
         .await
     }
@@ -94,13 +101,18 @@ impl Decisions {
 }
 
 impl Tx<'_> {
-    fn start_session(&mut self, kind: &str, actor: Option<&Actor>, life: Period) -> Result<String> {
-        let (token, actor) = (hex::encode(random::bytes::<32>()), serde_json::to_string(&actor)?);
-        let (digest, expires_at) = (digest(kind, &token), life.after(self.now).as_millisecond());
+    fn start_session(
+        &mut self,
+        kind: &str,
+        token: &str,
+        actor: Option<&Actor>,
+        life: Period,
+    ) -> Result<()> {
+        let (digest, actor) = (digest(kind, token), serde_json::to_string(&actor)?);
+        let expires_at = life.after(self.now).as_millisecond();
         let sql = "INSERT INTO visits (digest, actor, expires_at, mac) VALUES (?1, ?2, ?3, ?4)";
         let mac = self.session_mac(&digest, &actor, expires_at);
-        self.execute(sql, params![&digest, &actor, expires_at, &mac])?;
-        Ok(token)
+        self.execute(sql, params![&digest, &actor, expires_at, &mac])
     }
 
     fn session_mac(&self, digest: &str, actor: &str, expires_at: i64) -> String {

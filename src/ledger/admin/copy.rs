@@ -43,6 +43,7 @@ const TABLES: &[&str] = &[
     "terms",
     "digests",
     "short_keys",
+    "consents",
     "grants",
     "grant_secrets",
     "restores",

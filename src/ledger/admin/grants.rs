@@ -4,7 +4,7 @@ use secrecy::SecretString;
 
 use crate::domain::{Actor, Draft, Event, NotAllowed, Notice, Period, quoted};
 use crate::ledger::{
-    Decisions, KeyHolder, Queries, Result, Ruling,
+    Decisions, KeyHolder, Objection, Queries, Result, Ruling,
     db::{Row, Tx, params},
 };
 use crate::system::random;
@@ -13,9 +13,24 @@ pub const ACCESS_LIFE: Period = Period::hours(1);
 pub const TOKEN_PREFIX: &str = "cso_";
 const CODE_LIFE: Period = Period::seconds(120);
 const REFRESH_LIFE: Period = Period::hours(30 * 24);
-/// Two of a client's requests can refresh at once. Only a later reuse is taken for a theft.
-const RACE: Period = Period::seconds(10);
-const SECRETS_PER_GRANT: i64 = 64;
+/// Several sessions of one client each refresh their own copy of a token, and one may have been
+/// idle for days. Only a later reuse is taken for a theft.
+const SHARED_FOR: Period = Period::hours(7 * 24);
+const SECRETS_PER_GRANT: i64 = 1024;
+const ANSWER_KEPT_FOR: Period = Period::hours(24);
+
+/// An approver's answer to a client's request to sign in.
+pub struct Consent {
+    pub by: Actor,
+    /// The approver's session in the console. With it, a second click gives the first one's code.
+    pub session: String,
+    pub client: String,
+    pub binding: Binding,
+    /// The agent that the client may act as. It is `None` for a refusal.
+    pub agent: Option<String>,
+    /// The approver knows that the agent's name is in use.
+    pub shares_name: bool,
+}
 
 /// What a code or a token works for. All of it goes into the digest, so that one which is presented
 /// for anything else is simply not found.
@@ -33,60 +48,43 @@ pub struct Tokens {
 }
 
 impl Decisions {
-    /// Returns the code for the client. Only a named approver can consent.
-    pub async fn consent(
-        &self,
-        by: Actor,
-        agent: String,
-        client: String,
-        binding: Binding,
-    ) -> Result<Ruling<SecretString>> {
+    /// Returns the code for the client, unless the answer is no. Only a named approver can answer.
+    pub async fn consent(&self, consent: Consent) -> Result<Ruling<Option<SecretString>>> {
         self.write_durably(move |tx| {
-            let person = tx.policy.person(&by);
+            let person = tx.policy.person(&consent.by);
             if !person.verified {
-                return tx.turn_away(&by, None, NotAllowed::Stranger).map(Err);
+                return tx.turn_away(&consent.by, None, NotAllowed::Stranger).map(Err);
             }
-            tx.execute("DELETE FROM grants WHERE expires_at <= ?1", params![tx.now])?;
-            tx.execute(
-                "DELETE FROM grant_secrets WHERE grant_id NOT IN (SELECT id FROM grants)",
-                &[],
-            )?;
-            let (id, code) = (random::token(), new_secret());
-            tx.execute(
-                "INSERT INTO grants VALUES (?1, ?2, ?3, ?4, ?5)",
-                params![&id, &agent, &client, tx.now, CODE_LIFE.after(tx.now)],
-            )?;
-            tx.add_secret(&id, &binding.digest(&code), CODE_LIFE)?;
-            tx.note_agent(&agent)?;
-            let redirect = binding.request.map(|(redirect, _)| redirect);
-            tx.record_act(
-                &by,
-                None,
-                Event::AgentAdded,
-                Draft::of("agent", &agent)
-                    .with("client", &client)
-                    .with("redirect", redirect)
-                    .with("key", super::agents::fingerprint(&id)),
-            )?;
-            let text = format!(
-                "{} let the client {} sign in as agent {agent}.",
-                person.name,
-                quoted(&client)
-            );
-            tx.announce(None, &Notice::News { text })?;
-            Ok(Ok(code.into()))
+            if let Some(earlier) = tx.earlier_answer(&consent)? {
+                return Ok(earlier);
+            }
+            let Consent { by, client, agent, .. } = &consent;
+            if let Some(agent) = agent.as_ref().filter(|_| !consent.shares_name)
+                && tx.is_anothers_name(agent, &consent)?
+            {
+                return Ok(Err(Objection::NameInUse(agent.clone())));
+            }
+            let sql = "INSERT INTO consents (request, person, agent, at) VALUES (?1, ?2, ?3, ?4)";
+            tx.execute(sql, params![&consent.request(), &person.name, agent.as_deref(), tx.now])?;
+            let Some(agent) = agent else {
+                tx.record_act(by, None, Event::ConsentRefused, Draft::of("client", client))?;
+                return Ok(Ok(None));
+            };
+            tx.start_grant(agent, &consent)?;
+            Ok(Ok(Some(consent.code().into())))
         })
         .await
     }
 
-    /// Spends a code or a refresh token. One that was spent before ends its whole grant.
+    /// Spends a code or a refresh token. One that seems to have been stolen ends its whole grant.
     pub async fn exchange(&self, secret: &str, binding: Binding) -> Result<Option<Tokens>> {
         let digest = binding.digest(secret);
         let find = move |tx: &mut Tx| {
-            let sql =
-                "SELECT id, name, spent_at, digest FROM grant_secrets JOIN grants ON id = grant_id
+            let sql = "SELECT id, name, spent_at, digest, approver
+                FROM grant_secrets JOIN grants ON id = grant_id
                 WHERE digest = ?1 AND grant_secrets.expires_at > ?2";
-            tx.query_one(sql, params![&digest, tx.now])
+            let row = tx.query_one(sql, params![&digest, tx.now])?;
+            Ok(row.filter(|row| tx.approver_in(row, 4).is_some()))
         };
         // Anyone can send a guess, so a wrong one must not take the lock.
         if self.read(find.clone()).await?.is_none() {
@@ -94,11 +92,14 @@ impl Decisions {
         }
         self.write_durably(move |tx| {
             let Some(row) = find(tx)? else { return Ok(None) };
-            match row.time(2) {
-                Ok(spent) if binding.request.is_none() && tx.now <= RACE.after(spent) => Ok(None),
-                Ok(_) => tx.end_stolen_grant(row.text(0)?, row.text(1)?).map(|()| None),
-                Err(_) => tx.rotate(row.text(0)?, row.text(3)?, binding).map(Some),
+            let is_stolen = row
+                .time(2)
+                .is_ok_and(|spent| binding.request.is_some() || tx.now > SHARED_FOR.after(spent));
+            if is_stolen {
+                let why = "a code was used twice, or a refresh token long after its first use. It may have been stolen";
+                return tx.end_grant(row.text(0)?, row.text(1)?, why).map(|()| None);
             }
+            tx.rotate(row.text(0)?, row.text(3)?, binding).map(Some)
         })
         .await
     }
@@ -106,25 +107,112 @@ impl Decisions {
 
 impl Queries {
     pub async fn agent_with_token(&self, token: &str, resource: &str) -> Result<Option<KeyHolder>> {
-        let sql = "SELECT name FROM grant_secrets JOIN grants ON id = grant_id WHERE digest = ?1 AND grant_secrets.expires_at > ?2";
+        let sql = "SELECT name, approver FROM grant_secrets JOIN grants ON id = grant_id
+            WHERE digest = ?1 AND grant_secrets.expires_at > ?2";
         let digest = access_digest(token, resource);
-        let holder = |row: Row| Ok(KeyHolder::new(row.string(0)?, None));
-        self.fetch(move |tx| tx.query_one(sql, params![&digest, tx.now])?.map(holder).transpose())
-            .await
+        self.fetch(move |tx| {
+            let Some(row) = tx.query_one(sql, params![&digest, tx.now])? else { return Ok(None) };
+            let (agent, consent_by) = (row.string(0)?, tx.approver_in(&row, 1));
+            Ok(consent_by.is_some().then_some(KeyHolder { agent, customer: None, consent_by }))
+        })
+        .await
     }
 }
 
 impl Tx<'_> {
+    /// The approver whom a grant names, while they still are one.
+    fn approver_in(&self, row: &Row, column: usize) -> Option<Actor> {
+        row.json(column).ok().filter(|actor| self.policy.person(actor).verified)
+    }
+
+    /// Their tokens have stopped working already. This makes that final, and says so.
+    pub fn end_orphaned_grants(&mut self) -> Result<()> {
+        let sql = "SELECT id, name, approver FROM grants WHERE expires_at > ?1";
+        for row in self.query(sql, params![self.now])? {
+            if self.approver_in(&row, 2).is_none() {
+                self.end_grant(
+                    row.text(0)?,
+                    row.text(1)?,
+                    "whoever allowed it is no longer an approver",
+                )?;
+            }
+        }
+        Ok(())
+    }
+
+    fn earlier_answer(
+        &mut self,
+        consent: &Consent,
+    ) -> Result<Option<Ruling<Option<SecretString>>>> {
+        self.execute(
+            "DELETE FROM consents WHERE at < ?1",
+            params![ANSWER_KEPT_FOR.before(self.now)],
+        )?;
+        let sql = "SELECT person, agent FROM consents WHERE request = ?1";
+        let Some(row) = self.query_one(sql, params![&consent.request()])? else { return Ok(None) };
+        let (person, agent) = (row.text(0)?, row.maybe_text(1));
+        let sql = "SELECT 1 FROM grant_secrets WHERE digest = ?1 AND spent_at IS NULL AND expires_at > ?2";
+        let code = consent.code();
+        let is_unspent =
+            self.query_one(sql, params![&consent.binding.digest(&code), self.now])?.is_some();
+        Ok(Some(match (agent, consent.agent.as_deref()) {
+            (None, None) => Ok(None),
+            (Some(first), Some(again)) if first == again && is_unspent => Ok(Some(code.into())),
+            (None, Some(_)) => Err(Objection::Answered(format!(
+                "{person} has refused this request; start again from the client"
+            ))),
+            (Some(agent), _) => Err(Objection::Answered(format!(
+                "{person} has allowed this client as agent {agent}; `countersign agent revoke {agent}` ends that"
+            ))),
+        }))
+    }
+
+    /// A name is free if it is new, or if this approver has given it to this client before.
+    fn is_anothers_name(&mut self, agent: &str, consent: &Consent) -> Result<bool> {
+        let sql = "SELECT 1 FROM grants WHERE name = ?1 AND client = ?2 AND approver = ?3";
+        let approver = serde_json::to_string(&consent.by)?;
+        let is_own = self.query_one(sql, params![agent, &consent.client, &approver])?.is_some();
+        Ok(!is_own && self.agent_names()?.iter().any(|name| name == agent))
+    }
+
+    fn start_grant(&mut self, agent: &str, consent: &Consent) -> Result<()> {
+        let Consent { by, client, binding, .. } = consent;
+        self.execute("DELETE FROM grants WHERE expires_at <= ?1", params![self.now])?;
+        self.execute(
+            "DELETE FROM grant_secrets WHERE grant_id NOT IN (SELECT id FROM grants)",
+            &[],
+        )?;
+        let (id, approver) = (random::token(), serde_json::to_string(by)?);
+        let sql = "INSERT INTO grants (id, name, client, added_at, expires_at, approver)
+            VALUES (?1, ?2, ?3, ?4, ?5, ?6)";
+        self.execute(
+            sql,
+            params![&id, agent, client, self.now, CODE_LIFE.after(self.now), &approver],
+        )?;
+        self.add_secret(&id, &binding.digest(&consent.code()), CODE_LIFE)?;
+        self.note_agent(agent)?;
+        let details = Draft::of("agent", agent)
+            .with("client", client)
+            .with("redirect", binding.request.as_ref().map(|(redirect, _)| redirect))
+            .with("key", super::agents::fingerprint(&id));
+        self.record_act(by, None, Event::AgentAdded, details)?;
+        let name = self.policy.person(by).name;
+        let text = format!("{name} let the client {} sign in as agent {agent}.", quoted(client));
+        self.announce(None, &Notice::News { text })
+    }
+
     fn rotate(&mut self, grant: &str, spent: &str, binding: Binding) -> Result<Tokens> {
         let (access, refresh) = (new_secret(), new_secret());
         self.execute(
-            "UPDATE grant_secrets SET spent_at = ?2 WHERE digest = ?1",
+            "UPDATE grant_secrets SET spent_at = COALESCE(spent_at, ?2) WHERE digest = ?1",
             params![spent, self.now],
         )?;
         self.execute(
             "UPDATE grants SET expires_at = ?2 WHERE id = ?1",
             params![grant, REFRESH_LIFE.after(self.now)],
         )?;
+        let sql = "DELETE FROM grant_secrets WHERE grant_id = ?1 AND expires_at <= ?2";
+        self.execute(sql, params![grant, self.now])?;
         let sql = "DELETE FROM grant_secrets WHERE grant_id = ?1 AND digest NOT IN (
             SELECT digest FROM grant_secrets WHERE grant_id = ?1 ORDER BY made_at DESC LIMIT ?2)";
         self.execute(sql, params![grant, SECRETS_PER_GRANT - 2])?;
@@ -142,13 +230,24 @@ impl Tx<'_> {
         self.execute(sql, params![digest, grant, self.now, life.after(self.now)])
     }
 
-    fn end_stolen_grant(&mut self, grant: &str, agent: &str) -> Result<()> {
-        let text = format!(
-            "A sign-in of agent {agent} was ended, because a code or refresh token was used twice. It may have been stolen."
-        );
+    fn end_grant(&mut self, grant: &str, agent: &str, why: &str) -> Result<()> {
+        let text = format!("A sign-in of agent {agent} was ended, because {why}.");
         self.execute("DELETE FROM grants WHERE id = ?1", params![grant])?;
         self.record(Event::AgentRevoked, Draft::of("agent", agent).with("note", &text))?;
         self.announce(None, &Notice::Alert { text })
+    }
+}
+
+impl Consent {
+    /// A client makes a new PKCE challenge for each request, so its binding names it.
+    fn request(&self) -> String {
+        self.binding.digest("")
+    }
+
+    fn code(&self) -> String {
+        let material = format!("{} {}", self.session, self.request());
+        let code = blake3::derive_key("countersign oauth code", material.as_bytes());
+        format!("{TOKEN_PREFIX}{}", hex::encode(code))
     }
 }
 

@@ -145,7 +145,7 @@ impl Tx<'_> {
     pub fn breakers(&mut self) -> Result<Vec<Part>> {
         let Some(length) = self.policy.limits.breaker else { return Ok(Vec::new()) };
         let sql =
-            "SELECT name, MIN(changed_at), MAX(changed_at), MAX(id), MIN(status) FROM agent_names CROSS JOIN intents
+            "SELECT name, MIN(changed_at), MAX(changed_at), MAX(id), MIN(status), COUNT(*) - COUNT(bound_to) FROM agent_names CROSS JOIN intents
                    WHERE agent = name AND trips_breaker = 1 AND changed_at >= ?1 GROUP BY name";
         let mut parts = Vec::new();
         for row in self.query(sql, params![length.before(self.now)])? {
@@ -154,10 +154,14 @@ impl Tx<'_> {
                 _ if self.policy.limits.trips_on(Trip::Denial) => "denied",
                 _ => "denied as suspicious",
             };
-            let cause =
-                format!("one of its calls was {how}; the latest to trip it is {}", row.text(3)?);
+            let reach =
+                if row.int(5)? == 0 { ", which holds only that customer's calls" } else { "" };
+            let cause = format!(
+                "one of its calls was {how}{reach}; the latest to trip it is {}",
+                row.text(3)?
+            );
             let fix = format!(
-                "it closes by itself at {:.0}, or with `resume --agent {}`",
+                "it closes by itself at {:.0}, or with `clear-breaker --agent {}`",
                 length.after(row.time(2)?),
                 row.text(0)?
             );

@@ -26,6 +26,14 @@ impl Queries {
     }
 }
 
+impl Queries {
+    /// A backup, or a ledger that has been moved, is older than the one in use by its nature.
+    pub async fn is_read_only(&self) -> Result<bool> {
+        let sql = "SELECT 1 FROM head WHERE read_only_because IS NOT NULL";
+        self.read(|tx| Ok(tx.query_one(sql, &[])?.is_some())).await
+    }
+}
+
 impl Tx<'_> {
     pub fn has_entry(&mut self, head: &Head) -> Result<bool> {
         let sql = "SELECT 1 FROM entries WHERE seq = ?1 AND hash = ?2";

@@ -44,6 +44,7 @@ impl Ledger {
         let permit = move |tx: &mut Tx| {
             let through = tx.last_entry_before(before)?;
             tx.forget_sets(before)?;
+            tx.forget_expired_keys()?;
             tx.record_act(
                 &by,
                 None,

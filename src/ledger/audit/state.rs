@@ -6,11 +6,12 @@ use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::domain::{Event, Intent, Status, quoted};
+use crate::domain::{Event, Intent, Status, person::Person, quoted};
 use crate::ledger::{
     LedgerError, Queries, Result,
     admin::agents::fingerprint,
     db::{Row, Tx, params},
+    payments::halts::EVERYONE,
 };
 
 const INTENTS_PER_STEP: i64 = 512;
@@ -51,6 +52,9 @@ impl Tx<'_> {
             };
         })?;
         let stored = BTreeSet::from_iter(self.halts()?.into_iter().map(|halt| halt.agent));
+        // One that was imposed without the audit key has no entry until a gateway has seen it.
+        let late = self.query_texts("SELECT agent FROM halts WHERE is_logged = 0", &[])?;
+        logged.extend(late.into_iter().map(|agent| Some(agent).filter(|agent| agent != EVERYONE)));
         match logged.symmetric_difference(&stored).next() {
             None => Ok(()),
             Some(agent) => Err(tampered(format!(
@@ -61,9 +65,9 @@ impl Tx<'_> {
     }
 
     fn verify_keys(&mut self) -> Result<()> {
-        let sql = "SELECT name, added_at, digest, expires_at, customer FROM short_keys
-            UNION ALL SELECT name, added_at, digest, NULL, NULL FROM agents
-            UNION ALL SELECT name, added_at, id, NULL, NULL FROM grants";
+        let sql = "SELECT name, added_at, digest, expires_at, customer, CAST(NULL AS TEXT) FROM short_keys
+            UNION ALL SELECT name, added_at, digest, NULL, NULL, NULL FROM agents
+            UNION ALL SELECT name, added_at, id, NULL, NULL, approver FROM grants";
         let rows = self.query(sql, &[])?;
         let made = |row: &Row| Result::Ok((row.string(0)?, row.int(1)?));
         let mut logged: BTreeMap<Made, Vec<Value>> =
@@ -84,7 +88,11 @@ impl Tx<'_> {
         for row in &rows {
             let key = fingerprint(row.text(2)?);
             let is_its_entry = |entry: &Value| {
+                let by = Person::deserialize(&entry["by"]).ok().map(|person| person.actor());
                 entry["key"].as_str().is_none_or(|named| named == key)
+                    && row
+                        .maybe_text(5)
+                        .is_none_or(|stored| *stored == serde_json::json!(by).to_string())
                     && millis(&entry["expires_at"]) == row.maybe_int(3)
                     && entry["digests"]["customer"].is_string() == row.maybe_text(4).is_some()
             };

@@ -21,4 +21,13 @@ CREATE TABLE restores (at BIGINT NOT NULL, lost_head TEXT);
 -- The audit key's word for the rest of the row, so that nobody can write themselves a session.
 ALTER TABLE visits ADD COLUMN mac TEXT NOT NULL DEFAULT '';
 
+-- A halt that was imposed without the audit key has no entry until a gateway writes one.
+ALTER TABLE halts ADD COLUMN is_logged BIGINT NOT NULL DEFAULT 1;
+
+-- The approver who gave the consent, as an `Actor`. It ends with them.
+ALTER TABLE grants ADD COLUMN approver TEXT NOT NULL DEFAULT 'null';
+
+-- How each request to sign a client in was answered, so that it is answered once.
+CREATE TABLE consents (request TEXT PRIMARY KEY, person TEXT NOT NULL, agent TEXT, at BIGINT NOT NULL);
+
 UPDATE schema_version SET version = 3;

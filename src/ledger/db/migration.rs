@@ -3,7 +3,10 @@
 use std::time::{Duration, Instant};
 
 use super::{LedgerError, Result, Store, params};
-use crate::domain::{FOREVER, Intent, IntentId, Pin, ProviderKey, SentCode, Shown, Status};
+use crate::domain::{
+    FOREVER, Intent, IntentId, Pin, ProviderKey, SentCode, Shown, Status, person::Person,
+    retention::LONG_RECORD_BYTES,
+};
 
 const FORMAT_1: &str = include_str!("format-1.sql");
 const FORMAT: i64 = 3;
@@ -46,6 +49,9 @@ pub fn migrate(store: &mut dyn Store) -> Result<()> {
         remember_lowerings(store)?;
         bind_codes(store)?;
         list_sets(store)?;
+        name_consenting_approvers(store)?;
+        forget_pruned_customers(store)?;
+        abridge_long_records(store)?;
     }
     if found < FORMAT && !store.query("SELECT 1 FROM head WHERE seq > 0", &[])?.is_empty() {
         tracing::warn!("upgrading the ledger to format {FORMAT}, which older versions cannot open");
@@ -189,6 +195,59 @@ fn list_sets(store: &mut dyn Store) -> Result<()> {
             "UPDATE batches SET record = ?1 WHERE name = ?2",
             params![&ids, row.text(0)?],
         )?;
+    }
+    Ok(())
+}
+
+/// Up to format 2, only the log said who had let a client sign in.
+fn name_consenting_approvers(store: &mut dyn Store) -> Result<()> {
+    #[derive(serde::Deserialize)]
+    struct Consent {
+        at: jiff::Timestamp,
+        agent: String,
+        by: Person,
+    }
+    if store.query("SELECT 1 FROM grants LIMIT 1", &[])?.is_empty() {
+        return Ok(());
+    }
+    let sql = r#"SELECT body FROM entries
+        WHERE intent IS NULL AND body LIKE '%"event":"agent_added"%' AND body LIKE '%"client":%'"#;
+    for row in store.query(sql, &[])? {
+        let Consent { at, agent, by } = row.json(0)?;
+        let sql = "UPDATE grants SET approver = ?1 WHERE name = ?2 AND added_at = ?3";
+        store.execute(sql, params![&serde_json::to_string(&by.actor())?, &agent, at])?;
+    }
+    Ok(())
+}
+
+/// Format 2 left a digest of the customer in a pruned intent, from which an address can be guessed.
+fn forget_pruned_customers(store: &mut dyn Store) -> Result<()> {
+    let sql = r#"SELECT record FROM intents WHERE bound_to IS NULL AND record LIKE '%"bound_to":"sha256:%'"#;
+    for row in store.query(sql, &[])? {
+        let mut intent: Intent = row.json(0)?;
+        if intent.is_pruned {
+            intent.prune();
+            let sql = "UPDATE intents SET record = ?1 WHERE id = ?2";
+            store.execute(sql, params![&serde_json::to_string(&intent)?, &intent.id])?;
+        }
+    }
+    Ok(())
+}
+
+/// The records of format 1 had no abridged form.
+fn abridge_long_records(store: &mut dyn Store) -> Result<()> {
+    let sql =
+        "SELECT record FROM intents WHERE id > ?1 AND abridged IS NULL AND LENGTH(record) > ?2
+        ORDER BY id LIMIT 16";
+    let mut last = String::new();
+    while let page @ [_, ..] = &store.query(sql, params![&last, LONG_RECORD_BYTES as i64])?[..] {
+        for row in page {
+            let mut intent: Intent = row.json(0)?;
+            intent.abridge();
+            last = intent.id.to_string();
+            let sql = "UPDATE intents SET abridged = ?1 WHERE id = ?2";
+            store.execute(sql, params![&serde_json::to_string(&intent)?, &last])?;
+        }
     }
     Ok(())
 }

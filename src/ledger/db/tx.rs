@@ -68,6 +68,8 @@ pub struct Known {
     pub unsaved: Option<IntentId>,
     /// Workers or waiting agents, in any process, should look at the ledger once this is committed.
     pub has_news: bool,
+    /// The running command adds no entry, and so can do without the audit key.
+    pub needs_no_key: bool,
 }
 
 pub struct Window {
@@ -179,7 +181,12 @@ impl<'a> Tx<'a> {
         let (writes, key_id) = (self.writes, self.chain.key_id.clone());
         // The key is checked last, since `seal` changes which key is right.
         let result = command(self).and_then(|value| {
-            if mode == Mode::Read { Ok(value) } else { self.check_key().map(|()| value) }
+            let needs_no_key = std::mem::take(&mut self.known.needs_no_key);
+            if mode == Mode::Read || needs_no_key {
+                Ok(value)
+            } else {
+                self.check_key().map(|()| value)
+            }
         });
         match &result {
             Err(error) if self.writes != writes => self.broken = Some(error.clone()),

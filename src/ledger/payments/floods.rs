@@ -1,6 +1,9 @@
 //! Keeps calls of which nothing comes from filling the disk: past an allowance they are only counted.
 
-use crate::domain::{Decision, Draft, Event, Finding, Period, Request, Status, Trip, flood::Flood};
+use crate::domain::{
+    Decision, Draft, Event, Finding, Period, Request, Status, Trip,
+    flood::{self, Flood},
+};
 use crate::ledger::{
     Result,
     db::{Tx, params},
@@ -25,12 +28,18 @@ impl Tx<'_> {
         self.save_flood(agent, &flood).map(|()| has_room)
     }
 
+    /// The rate bounds what ordinary calls add to the log. A large one draws on the allowance.
+    pub fn has_room_for_call(&mut self, request: &Request) -> Result<bool> {
+        let Some(bytes) = flood::size_if_large(request) else { return Ok(true) };
+        self.has_room_for(&request.agent, Event::Became(Status::Refused), &request.hash, bytes)
+    }
+
     /// The breaker rests on the intent that tripped it, so that one is always kept.
     pub fn has_room_for_refusal(&mut self, request: &Request, decision: &Decision) -> Result<bool> {
         let trips_breaker = self.policy.limits.breaker.is_some()
             && self.policy.limits.trips_on(Trip::Amount)
             && decision.findings.iter().any(Finding::refuses_the_amount)
-            && self.tripped_by(&request.agent, request.account.environment)?.is_none();
+            && self.tripped_by(request)?.is_none();
         let bytes = request.call.size()
             + serde_json::to_string(&(&request.reason, &request.facts, decision))?.len();
         Ok(trips_breaker

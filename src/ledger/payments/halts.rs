@@ -1,14 +1,15 @@
 //! A halt stops writes in every process, for one agent or for all.
 
-use crate::domain::Question;
-use crate::domain::{Actor, Code, Draft, Event, Halt, Notice, problem::nearest, quoted};
+use jiff::Timestamp;
+
+use crate::domain::{Actor, Code, Draft, Event, Halt, Notice, Question, problem::nearest, quoted};
 use crate::ledger::{
     Decisions, Objection, Queries, Result, Ruling,
     db::{Row, Tx, params},
 };
 
 /// Stands in the `agent` column for all of them. No agent can have this name.
-const EVERYONE: &str = "*";
+pub const EVERYONE: &str = "*";
 
 const LISTED_AGENTS: usize = 10;
 
@@ -38,11 +39,29 @@ impl Decisions {
         .await
     }
 
-    /// Lifts a halt, and clears the agent's breaker.
-    /// From a terminal this takes a code. In chat, the service has vouched for the approver.
+    /// A halt must work for whoever is on call, even if they lack the audit key. It stops writes at
+    /// once, and the next gateway that has the key logs and announces it.
+    pub async fn halt_without_key(
+        &self,
+        agent: Option<String>,
+        by: Actor,
+    ) -> Result<Ruling<String>> {
+        self.write_durably(move |tx| {
+            tx.known.needs_no_key = true;
+            let halt = tx.store_halt(agent, &by, None, false)?;
+            Ok(match halt.agent.as_ref().filter(|_| halt.is_idle) {
+                Some(name) => Err(no_such_agent(name, &tx.agent_names()?)),
+                None => Ok(format!("{halt}. {}.", halt.effect())),
+            })
+        })
+        .await
+    }
+
+    /// Lifts one halt, and nothing else. With `imposed_at`, a later halt is left in force.
     pub async fn resume(
         &self,
         agent: Option<String>,
+        imposed_at: Option<Timestamp>,
         by: Actor,
         code: Option<Code>,
     ) -> Result<Ruling<String>> {
@@ -50,39 +69,53 @@ impl Decisions {
             if let Err(why) = tx.policy.may_decide(&by, None) {
                 return tx.turn_away(&by, None, why).map(Err);
             }
+            let is_meant =
+                |halt: &Halt| halt.agent == agent && imposed_at.is_none_or(|at| at == halt.at);
             let (lifted, others): (Vec<Halt>, Vec<Halt>) =
-                tx.halts()?.into_iter().partition(|it| it.agent == agent);
-            let others: String =
-                others.iter().map(|halt| format!(" Still in force: {halt}.")).collect();
-            let (cleared, tripped): (Vec<_>, Vec<_>) = tx
-                .breakers()?
-                .into_iter()
-                .map(|it| it.name)
-                .partition(|it| Some(it) == agent.as_ref());
-            if lifted.is_empty() && cleared.is_empty() {
-                let tripped: String = tripped
-                    .iter()
-                    .map(|it| {
-                        format!(" The breaker of {it} is open; `resume --agent {it}` clears it.")
-                    })
-                    .collect();
-                return Ok(Err(Objection::NotHalted(others + &tripped)));
-            }
-            let question = Question::Resume(agent.clone());
-            if matches!(by, Actor::Terminal(_))
-                && tx.policy.needs_code(&by)
-                && let Err(objection) = tx.demand_code(&question, None, &by, code.as_ref())?
+                tx.halts()?.into_iter().partition(is_meant);
+            let still = tx.still_in_force(&others)?;
+            let Some(lifted) = lifted.first() else { return Ok(Err(Objection::NotHalted(still))) };
+            if let Err(objection) =
+                tx.vouch(&Question::Resume(agent.clone()), &by, code.as_ref())?
             {
                 return Ok(Err(objection));
             }
-            let (halted, name) = (agent.as_deref().unwrap_or(EVERYONE), tx.policy.person(&by).name);
+            let halted = agent.as_deref().unwrap_or(EVERYONE);
             tx.execute("DELETE FROM halts WHERE agent = ?1", params![halted])?;
-            agent.iter().try_for_each(|agent| tx.clear_breaker(agent))?;
-            let text = match lifted.first() {
-                Some(lifted) => format!("{} were resumed by {name}.{others}", lifted.subject()),
-                None => format!("The breaker of {halted} was cleared by {name}.{others}"),
-            };
+            let name = tx.policy.person(&by).name;
+            let text = format!("{} were resumed by {name}.{still}", lifted.subject());
             tx.log_switch(Event::Resumed, agent, &by, text).map(Ok)
+        })
+        .await
+    }
+
+    /// Lets an agent's writes pass by the rules again. A halt stays in force.
+    pub async fn clear_breaker(
+        &self,
+        agent: String,
+        by: Actor,
+        code: Option<Code>,
+    ) -> Result<Ruling<String>> {
+        self.write_durably(move |tx| {
+            if let Err(why) = tx.policy.may_decide(&by, None) {
+                return tx.turn_away(&by, None, why).map(Err);
+            }
+            let halts = tx.halts()?;
+            if tx.breakers()?.iter().all(|breaker| breaker.name != agent) {
+                return Ok(Err(Objection::NotTripped(tx.still_in_force(&halts)?)));
+            }
+            let question = Question::ClearBreaker(agent.clone());
+            if let Err(objection) = tx.vouch(&question, &by, code.as_ref())? {
+                return Ok(Err(objection));
+            }
+            tx.clear_breaker(&agent)?;
+            tx.record_act(&by, None, Event::BreakerCleared, Draft::of("agent", &agent))?;
+            tx.void_codes(&question)?;
+            tx.withdraw(None, &Notice::asking(&question))?;
+            let (name, still) = (tx.policy.person(&by).name, tx.still_in_force(&halts)?);
+            let text = format!("The breaker of {agent} was cleared by {name}.{still}");
+            tx.announce(None, &Notice::News { text: text.clone() })?;
+            Ok(Ok(text))
         })
         .await
     }
@@ -99,6 +132,46 @@ pub fn no_such_agent(name: &str, known: &[String]) -> Objection {
 }
 
 impl Tx<'_> {
+    /// From a terminal this takes a code. In chat, the service has vouched for the approver.
+    fn vouch(
+        &mut self,
+        question: &Question,
+        by: &Actor,
+        code: Option<&Code>,
+    ) -> Result<Ruling<()>> {
+        if matches!(by, Actor::Terminal(_)) && self.policy.needs_code(by) {
+            return Ok(self.demand_code(question, None, by, code)?.map(drop));
+        }
+        Ok(Ok(()))
+    }
+
+    /// Sentences on these halts and on every open breaker, each after a space.
+    fn still_in_force(&mut self, halts: &[Halt]) -> Result<String> {
+        let halts = halts.iter().map(|halt| format!(" Still in force: {halt}."));
+        let breakers = self.breakers()?.into_iter().map(|breaker| {
+            format!(
+                " The breaker of {0} is open; `clear-breaker --agent {0}` clears it.",
+                breaker.name
+            )
+        });
+        Ok(halts.chain(breakers).collect())
+    }
+
+    pub fn log_late_halts(&mut self) -> Result<()> {
+        let unlogged = self.query_texts("SELECT agent FROM halts WHERE is_logged = 0", &[])?;
+        if unlogged.is_empty() {
+            return Ok(());
+        }
+        self.execute("UPDATE halts SET is_logged = 1", &[])?;
+        for halt in self.halts()? {
+            if unlogged.iter().any(|agent| agent == halt.agent.as_deref().unwrap_or(EVERYONE)) {
+                let text = format!("{halt}, without the audit key. {}.", halt.effect());
+                self.log_switch(Event::Halted, halt.agent, &Actor::Terminal(halt.by), text)?;
+            }
+        }
+        Ok(())
+    }
+
     pub fn clear_breaker(&mut self, agent: &str) -> Result<()> {
         let sql = "UPDATE intents SET trips_breaker = 0 WHERE agent = ?1 AND trips_breaker = 1 AND changed_at >= ?2";
         self.execute(sql, params![agent, self.policy.limits.breaker.map(|it| it.before(self.now))])
@@ -108,7 +181,7 @@ impl Tx<'_> {
         self.execute("INSERT INTO agent_names VALUES (?1) ON CONFLICT DO NOTHING", params![name])
     }
 
-    fn agent_names(&mut self) -> Result<Vec<String>> {
+    pub fn agent_names(&mut self) -> Result<Vec<String>> {
         self.query_texts("SELECT name FROM agent_names ORDER BY name", &[])
     }
 
@@ -118,16 +191,30 @@ impl Tx<'_> {
         by: &Actor,
         cause: Option<String>,
     ) -> Result<String> {
+        let halt = self.store_halt(agent, by, cause, true)?;
+        let text = format!("{halt}. {}.", halt.effect());
+        self.log_switch(Event::Halted, halt.agent, by, text)
+    }
+
+    fn store_halt(
+        &mut self,
+        agent: Option<String>,
+        by: &Actor,
+        cause: Option<String>,
+        is_logged: bool,
+    ) -> Result<Halt> {
         let known = self.agent_names()?;
         let is_idle = agent.as_ref().is_some_and(|it| !known.contains(it));
         let halt = Halt { agent, by: self.policy.person(by).name, at: self.now, is_idle, cause };
-        self.execute(
-            "INSERT INTO halts (agent, person, at, cause) VALUES (?1, ?2, ?3, ?4) ON CONFLICT (agent)
-                 DO UPDATE SET person = ?2, at = ?3, cause = COALESCE(?4, halts.cause)",
-            params![halt.agent.as_deref().unwrap_or(EVERYONE), &halt.by, halt.at, halt.cause.as_deref()],
-        )?;
-        let text = format!("{halt}. {}.", halt.effect());
-        self.log_switch(Event::Halted, halt.agent, by, text)
+        let sql =
+            "INSERT INTO halts (agent, person, at, cause, is_logged) VALUES (?1, ?2, ?3, ?4, ?5)
+            ON CONFLICT (agent)
+            DO UPDATE SET person = ?2, at = ?3, cause = COALESCE(?4, halts.cause), is_logged = ?5";
+        let agent = halt.agent.as_deref().unwrap_or(EVERYONE);
+        let cause = halt.cause.as_deref();
+        self.execute(sql, params![agent, &halt.by, halt.at, cause, i64::from(is_logged)])?;
+        self.known.has_news = true;
+        Ok(halt)
     }
 
     pub fn halt_on(&mut self, agent: &str) -> Result<Option<Halt>> {

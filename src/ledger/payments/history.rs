@@ -3,8 +3,7 @@
 use std::collections::BTreeMap;
 
 use crate::domain::{
-    Access, Environment, History, Intent, IntentId, Merchants, Period, Preview, Request, Status,
-    finding::Kind,
+    Access, History, Intent, IntentId, Merchants, Period, Preview, Request, Status, finding::Kind,
 };
 use crate::ledger::{
     Result,
@@ -161,19 +160,21 @@ impl Tx<'_> {
         }
         if request.access == Access::Write {
             history.restored_at = self.last_restore()?;
-            history.tripped_by = self.tripped_by(agent, request.account.environment)?;
+            history.tripped_by = self.tripped_by(request)?;
         }
         Ok(())
     }
 
-    /// The agent's latest intent that has tripped the breaker, if that is still open.
-    pub fn tripped_by(&mut self, agent: &str, environment: Environment) -> Result<Option<Intent>> {
+    /// The agent's latest intent that has tripped the breaker, if that is still open. What one
+    /// customer's conversation has done holds only that customer's calls.
+    pub fn tripped_by(&mut self, request: &Request) -> Result<Option<Intent>> {
         let Some(breaker) = self.policy.limits.breaker else { return Ok(None) };
-        let clause = "agent = ?1 AND trips_breaker = 1 AND changed_at >= ?2 AND environment = ?3 ORDER BY changed_at DESC LIMIT 1";
-        let (values, tripping) = (
-            params![agent, breaker.before(self.now), environment.as_str()],
-            [Status::Refused, Status::Denied],
-        );
+        let clause = "agent = ?1 AND trips_breaker = 1 AND changed_at >= ?2 AND environment = ?3
+            AND (bound_to IS NULL OR bound_to = ?4) ORDER BY changed_at DESC LIMIT 1";
+        let Request { agent, account, bound_to, .. } = request;
+        let since = breaker.before(self.now);
+        let values = params![agent, since, account.environment.as_str(), bound_to.as_deref()];
+        let tripping = [Status::Refused, Status::Denied];
         Ok(self
             .about(&tripping.map(|it| Some(it.as_str())), |tx| tx.intents_where(clause, values))?
             .pop())

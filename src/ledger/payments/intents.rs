@@ -5,14 +5,12 @@ use jiff::Timestamp;
 use super::budgets::Sum;
 use crate::domain::{
     Account, BudgetScope, Draft, Event, Intent, IntentId, Request, Status, Step, finding::Kind,
+    retention::LONG_RECORD_BYTES,
 };
 use crate::ledger::{
     Queries, Result,
     db::{Param, Row, Tx, params},
 };
-
-/// A record that is longer than this is also stored in abridged form.
-const LONG_RECORD_BYTES: usize = 32 << 10;
 
 impl Queries {
     /// This is `None` unless the intent is this agent's.
@@ -107,7 +105,6 @@ impl Tx<'_> {
             &format!("SELECT COALESCE(abridged, record) FROM intents WHERE {clause}"),
             params,
             |row| {
-                // A record from format 1 has no abridged form in the ledger.
                 let mut intent: Intent = row.json(0)?;
                 intent.abridge();
                 intents.push(intent);

@@ -53,6 +53,9 @@ impl Ledger {
         fn upkeep(tx: &mut Tx, lease: &Lease) -> Result<()> {
             tx.renew(lease)?;
             tx.log_summaries(false)?;
+            tx.log_late_halts()?;
+            tx.end_orphaned_grants()?;
+            tx.forget_expired_keys()?;
             tx.forget_old_calls()?;
             tx.move_windows()
         }

@@ -10,16 +10,24 @@ pub struct Inspection {
     pub findings: Vec<Finding>,
 }
 
+/// What can be said of a call before the provider is asked about it.
+pub struct Outlook {
+    pub is_replay: bool,
+    /// How many more calls its agent may make this minute, or the refusal if that is none.
+    pub room: std::result::Result<i64, Finding>,
+}
+
 impl Ledger {
-    /// Whether the provider's facts could matter. They cannot to a replay, or to a call too many.
-    pub async fn needs_facts(&self, request: &Request) -> Result<bool> {
+    pub async fn outlook(&self, request: &Request) -> Result<Outlook> {
         let request = request.clone();
         self.fetch(move |tx| {
-            let (calls, earlier) =
-                (tx.calls_this_minute(&request.agent)?, tx.earlier(&request, None)?.0);
-            let is_replay =
-                matches!(tx.policy.repeat(&request, &earlier, tx.now), Repeat::Replay(_));
-            Ok(!is_replay && tx.policy.limits.rate_finding(calls).is_none())
+            let calls = tx.calls_this_minute(&request.agent)?;
+            let (earlier, _) = tx.earlier(&request, None)?;
+            let repeat = tx.policy.repeat(&request, &earlier, tx.now);
+            let limits = &tx.policy.limits;
+            let room = limits.calls_per_minute.map_or(i64::MAX, |most| i64::from(most.0) - calls);
+            let room = limits.rate_finding(calls).map_or(Ok(room), Err);
+            Ok(Outlook { is_replay: matches!(repeat, Repeat::Replay(_)), room })
         })
         .await
     }

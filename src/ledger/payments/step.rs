@@ -5,7 +5,7 @@ use jiff::Timestamp;
 
 use crate::domain::{
     Access, Account, Claim, Decision, Draft, Event, Grant, Intent, IntentId, Period, Preview,
-    ProviderKey, Report, Request, Settlement, Status, Step, Verdict, approval::resend_key,
+    ProviderKey, Report, Request, Settlement, Status, Step, Verdict, approval::resend_key, flood,
     sentence,
 };
 use crate::ledger::{
@@ -213,6 +213,9 @@ impl Tx<'_> {
         };
         if decision.verdict == Verdict::Refuse && !self.has_room_for_refusal(&request, &decision)? {
             return Ok(Admission::Refused(decision));
+        }
+        if decision.verdict != Verdict::Refuse && !self.has_room_for_call(&request)? {
+            return Ok(Admission::Refused(Decision::from_findings(vec![flood::no_room()])));
         }
         if request.access == Access::Read && decision.verdict != Verdict::Ask {
             return self.log_read(request, decision);

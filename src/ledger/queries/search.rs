@@ -103,7 +103,6 @@ impl Tx<'_> {
             (select("COALESCE(abridged, record), seq", &clauses, "LIMIT ?3"), Vec::new());
         self.scan(&sql, &all, |row| {
             if intents.len() < filter.limit as usize {
-                // A record from format 1 has no abridged form in the ledger.
                 let mut intent: Intent = row.json(0)?;
                 intent.abridge();
                 intents.push(intent);

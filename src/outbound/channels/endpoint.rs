@@ -33,6 +33,10 @@ impl Endpoint {
         Ok(Self { address: config.reloadable(keys, url, str::parse)?, client: OnceCell::new() })
     }
 
+    pub fn url(&self) -> reqwest::Url {
+        self.address.get().url().clone()
+    }
+
     pub async fn request(&self, method: Method, path: &str) -> anyhow::Result<RequestBuilder> {
         let address = self.address.get();
         let client = self.client.get_or_try_init(async || http::client(&address)).await?;

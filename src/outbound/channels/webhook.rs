@@ -1,19 +1,30 @@
 //! Posts each notice as JSON, signed as Standard Webhooks.
 
+use std::time::Duration;
+
+use anyhow::anyhow;
 use async_trait::async_trait;
 use jiff::Timestamp;
-use reqwest::Method;
+use reqwest::{Method, StatusCode, Url};
 use serde_json::json;
+use tokio::sync::Mutex;
 
 use super::endpoint::{Endpoint, send};
 use crate::config::{Config, ConfigError, Reloadable, WebhookTable};
 use crate::domain::{Code, Notice, OutgoingNotice, Receipt, SigningKey, batch};
 use crate::gate::{Channel, Undeliverable};
 
+/// Standard Webhooks advises 15 to 30 s.
+const RECEIVER_TIME: Duration = Duration::from_secs(15);
+const RETIRED: &str =
+    "it answered 410 Gone, so nothing more is sent to that address until a restart";
+
 pub struct Webhook {
     name: &'static str,
     endpoint: Endpoint,
     key: Option<Reloadable<SigningKey>>,
+    /// The address that has answered 410, by which a receiver asks for nothing more.
+    retired: Mutex<Option<Url>>,
 }
 
 impl Webhook {
@@ -29,7 +40,12 @@ impl Webhook {
             .as_ref()
             .map(|it| config.reloadable(&keys("secret"), &it.0, SigningKey::parse));
         let endpoint = Endpoint::configured(config, &keys("url"), &table.url)?;
-        Ok(Self { name: place[place.len() - 1], endpoint, key: key.transpose()? })
+        Ok(Self {
+            name: place[place.len() - 1],
+            endpoint,
+            key: key.transpose()?,
+            retired: Mutex::default(),
+        })
     }
 }
 
@@ -40,18 +56,33 @@ impl Channel for Webhook {
     }
 
     async fn deliver(&self, outgoing: &OutgoingNotice) -> Result<Receipt, Undeliverable> {
+        let url = self.endpoint.url();
+        if self.retired.lock().await.as_ref() == Some(&url) {
+            return Err(anyhow!(RETIRED).into());
+        }
+        // A receiver drops an id that it has seen, and each attempt at a question has a new code.
+        let id = match outgoing.attempt {
+            attempt @ 2.. if outgoing.code.is_some() => format!("{}-{attempt}", outgoing.id),
+            _ => outgoing.id.clone(),
+        };
         let body = payload(outgoing);
         let sent = Timestamp::now().as_second().to_string();
         let request = self.endpoint.request(Method::POST, "").await?;
         let mut request = request
+            .timeout(RECEIVER_TIME)
             .header("content-type", "application/json")
-            .header("webhook-id", &outgoing.id)
+            .header("webhook-id", &id)
             .header("webhook-timestamp", &sent);
         if let Some(key) = &self.key {
-            let signature = key.get().sign(&outgoing.id, &sent, body.as_bytes());
+            let signature = key.get().sign(&id, &sent, body.as_bytes());
             request = request.header("webhook-signature", signature);
         }
-        send(request.body(body)).await?.success()?;
+        let response = send(request.body(body)).await?;
+        if response.status == StatusCode::GONE {
+            *self.retired.lock().await = Some(url);
+            return Err(anyhow!(RETIRED).into());
+        }
+        response.success()?;
         Ok(Receipt::default())
     }
 }
@@ -65,6 +96,7 @@ fn payload(outgoing: &OutgoingNotice) -> String {
         Notice::Resolution | Notice::Unknown => ("resolution_requested", None),
         Notice::Update | Notice::Burst { .. } | Notice::Overflow { .. } => ("intent_updated", None),
         Notice::Resumption { .. } => ("resume_requested", None),
+        Notice::BreakerClearing { .. } => ("clear_breaker_requested", None),
         Notice::News { text } => ("news", Some(text)),
         Notice::Checkpoint { text } => ("checkpoint", Some(text)),
         Notice::Reminder => ("reminder", None),
@@ -76,11 +108,7 @@ fn payload(outgoing: &OutgoingNotice) -> String {
             Some(format!("{}\n{}", batch::outline(&set.members), set.lines().join("\n")))
         }
         (_, Some(intent)) if outgoing.notice == Notice::Approval => Some(intent.why()),
-        _ if let Notice::Resumption { agent } = &outgoing.notice => Some(format!(
-            "Someone wants to lift the halt on {}.",
-            agent.as_deref().unwrap_or("all writes")
-        )),
-        _ => text.cloned(),
+        _ => text.cloned().or_else(|| outgoing.notice.request()),
     };
     let request = intent.map(|intent| &intent.request);
     json!({

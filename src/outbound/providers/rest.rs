@@ -40,8 +40,31 @@ pub struct Rest {
     endpoint: OnceCell<(Address, Client)>,
     /// When the latest request was answered, unless it failed or was given up.
     answered: watch::Sender<Option<Instant>>,
-    /// When the latest 429 came, and the pause that follows it.
-    limited: watch::Sender<(Instant, Duration)>,
+    pub pace: Pace,
+}
+
+/// When the latest 429 came, and the pause that follows it.
+#[derive(Clone)]
+pub struct Pace(watch::Sender<(Instant, Duration)>);
+
+impl Pace {
+    pub async fn wait(&self) {
+        let (since, pause) = *self.0.borrow();
+        if since.elapsed() < pause {
+            sleep_until(since + pause).await;
+        }
+    }
+
+    pub fn note(&self, response: &Response) {
+        let asked =
+            response.headers().get("retry-after").and_then(|it| it.to_str().ok()?.parse().ok());
+        let (since, pause) = *self.0.borrow();
+        // Requests that were under way together count as one.
+        let longer = if since.elapsed() < pause { pause } else { pause * 2 };
+        let next = asked.map_or(longer, Duration::from_secs).clamp(FIRST_PAUSE, LONGEST_PAUSE);
+        let next = if response.status() == 429 { next } else { Duration::ZERO };
+        self.0.send_replace((Instant::now(), next));
+    }
 }
 
 /// Notes how a request ended, even one whose future is dropped.
@@ -62,7 +85,7 @@ impl Rest {
             folder: config.folder.clone(),
             endpoint: OnceCell::new(),
             answered: watch::Sender::new(None),
-            limited: watch::Sender::new((Instant::now(), Duration::ZERO)),
+            pace: Pace(watch::Sender::new((Instant::now(), Duration::ZERO))),
         }
     }
 
@@ -91,18 +114,10 @@ impl Rest {
     }
 
     async fn send_once(&self, request: RequestBuilder) -> reqwest::Result<Response> {
-        let (mut attempt, (since, pause)) = (Attempt(self, false), *self.limited.borrow());
-        if since.elapsed() < pause {
-            sleep_until(since + pause).await;
-        }
+        let mut attempt = Attempt(self, false);
+        self.pace.wait().await;
         let response = request.send().await?;
-        let asked =
-            response.headers().get("retry-after").and_then(|it| it.to_str().ok()?.parse().ok());
-        let next = asked.map_or(pause * 2, Duration::from_secs).clamp(FIRST_PAUSE, LONGEST_PAUSE);
-        self.limited.send_replace((
-            Instant::now(),
-            if response.status() == 429 { next } else { Duration::ZERO },
-        ));
+        self.pace.note(&response);
         attempt.1 = !is_outage(response.status().as_u16());
         Ok(response)
     }
@@ -119,7 +134,7 @@ impl Rest {
             Ok(Ok(response)) if !is_outage(response.status().as_u16()) => return Ok(()),
             Ok(Ok(response)) => format!("its API answers {}", response.status()),
             Ok(Err(error)) => format!("{error:#}"),
-            Err(_) if !self.limited.borrow().1.is_zero() => {
+            Err(_) if !self.pace.0.borrow().1.is_zero() => {
                 "its API is limiting the rate of requests".to_owned()
             }
             Err(_) => "its API does not answer".to_owned(),

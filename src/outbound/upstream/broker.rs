@@ -28,8 +28,9 @@ use crate::system::random;
 pub const METHOD: &str = "countersign/http";
 /// The child finds its permit under this `_meta` key.
 pub const PERMIT_META: &str = "countersign/permit";
-/// A read that was given up stays permitted for this long, since an honest child may go on with it.
-const READ_LINGER: Duration = Duration::from_secs(60);
+/// A call that was given up is remembered for this long, since an honest child goes on with it. That
+/// is longer than one request to the provider can take.
+const LINGER: Duration = Duration::from_secs(3700);
 /// A child that has held a write for longer than this has its request checked against the halts.
 const PROMPT: Duration = Duration::from_millis(50);
 /// Once the provider has answered, the child has this long to pass that on.
@@ -76,6 +77,25 @@ struct Open {
     allowance: Allowance,
     write: Option<Arc<Write>>,
     writes_made: u32,
+    /// Nobody waits for the call any more, so its further requests are refused.
+    is_given_up: bool,
+    /// The first request of a read that failed. The rest are not made.
+    failure: Option<Observed>,
+}
+
+/// Why a child's request is not made.
+enum Denial {
+    /// An honest child can ask for this, too late or too often.
+    Harmless(&'static str),
+    /// It names the intent whose permit was misused, if there is one.
+    Offence(Option<IntentId>),
+}
+
+struct Admitted {
+    spec: RequestSpec,
+    write: Option<Arc<Write>>,
+    /// How many writes the call has made, with this one.
+    number: u32,
 }
 
 struct Write {
@@ -97,9 +117,10 @@ struct Progress {
 pub struct Pass {
     broker: Arc<Broker>,
     pub tag: String,
+    call: Call,
     write: Option<Arc<Write>>,
     /// The child has answered the call.
-    pub is_answered: bool,
+    is_answered: bool,
 }
 
 impl Broker {
@@ -117,9 +138,15 @@ impl Broker {
             Arc::new(Write { permit, opened: Instant::now(), progress: watch::Sender::default() })
         });
         let (tag, allowance) = (random::token(), self.shared.profile.allowance(call));
-        self.permits()
-            .insert(tag.clone(), Open { allowance, write: write.clone(), writes_made: 0 });
-        Pass { broker: self.clone(), tag, write, is_answered: false }
+        let open = Open {
+            allowance,
+            write: write.clone(),
+            writes_made: 0,
+            is_given_up: false,
+            failure: None,
+        };
+        self.permits().insert(tag.clone(), open);
+        Pass { broker: self.clone(), tag, call: call.clone(), write, is_answered: false }
     }
 
     /// Answers a child's request. The work has a task of its own, so that it outlives the child.
@@ -140,9 +167,10 @@ impl Broker {
         );
         let body = params["body"].as_str().map(|it| it.parse().unwrap_or_else(|_| it.into()));
         let request = HttpRequest { method: text("method"), path: text("path"), body };
-        let (spec, write, number) = match self.admit(tag, &request) {
+        let Admitted { spec, write, number } = match self.admit(tag, &request) {
             Ok(admitted) => admitted,
-            Err(about) => {
+            Err(Denial::Harmless(why)) => return Observed::NeverSent(why.to_owned()),
+            Err(Denial::Offence(about)) => {
                 self.distrust(
                     about,
                     "asked for a request that no open call permits, which was refused",
@@ -153,7 +181,12 @@ impl Broker {
             }
         };
         let Some(write) = write.filter(|_| request.method != "GET") else {
-            return self.send(&request, &spec, None).await;
+            let observed = self.send(&request, &spec, None).await;
+            if let Some(open) = self.permits().get_mut(tag).filter(|open| open.write.is_none()) {
+                open.failure =
+                    open.failure.take().or(observed.is_failure().then(|| observed.clone()));
+            }
+            return observed;
         };
         let observed = self.send(&request, &spec, Some((&write, number))).await;
         let has_more = self.permits().get_mut(tag).is_some_and(|open| match &observed {
@@ -170,24 +203,29 @@ impl Broker {
         observed
     }
 
-    /// An error names the intent whose permit was misused, if there is one.
-    #[expect(clippy::type_complexity, reason = "the one caller takes it apart at once")]
-    fn admit(
-        &self,
-        tag: &str,
-        request: &HttpRequest,
-    ) -> Result<(RequestSpec, Option<Arc<Write>>, u32), Option<IntentId>> {
+    fn admit(&self, tag: &str, request: &HttpRequest) -> Result<Admitted, Denial> {
         let mut permits = self.permits();
-        let open = permits.get_mut(tag).ok_or(None)?;
-        let is_closed = self.distrusted.is_cancelled()
-            || open.write.as_ref().is_some_and(|it| it.progress.borrow().is_closed);
-        let spec = open.allowance.take(request).filter(|_| !is_closed);
-        let spec = spec.ok_or_else(|| open.write.as_ref().map(|it| it.permit.intent().clone()))?;
+        let open = permits.get_mut(tag).ok_or(Denial::Offence(None))?;
+        let Some(spec) = open.allowance.take(request) else {
+            if !open.allowance.describes_read(request) {
+                return Err(Denial::Offence(
+                    open.write.as_ref().map(|it| it.permit.intent().clone()),
+                ));
+            }
+            let why = "the call takes more requests than it is allowed; ask for less at a time";
+            open.failure.get_or_insert(Observed::NeverSent(why.to_owned()));
+            return Err(Denial::Harmless(why));
+        };
+        let is_closed = open.write.as_ref().is_some_and(|it| it.progress.borrow().is_closed);
+        if is_closed || open.is_given_up || open.failure.is_some() || self.distrusted.is_cancelled()
+        {
+            return Err(Denial::Harmless("the call has ended"));
+        }
         if let Some(write) = open.write.as_ref().filter(|_| request.method != "GET") {
             open.writes_made += 1;
             write.progress.send_modify(|it| it.under_way += 1);
         }
-        Ok((spec, open.write.clone(), open.writes_made))
+        Ok(Admitted { spec, write: open.write.clone(), number: open.writes_made })
     }
 
     /// A rejected token proves that the provider did nothing, so the request is then made once more.
@@ -280,19 +318,21 @@ impl Pass {
         let Some(write) = self.write.clone() else {
             let delivery = told.await;
             self.is_answered = true;
-            return delivery;
+            let failure = self.broker.permits().get_mut(&self.tag).and_then(|it| it.failure.take());
+            return self.broker.shared.profile.judge_read(&self.call, failure, delivery);
         };
         let mut progress = write.progress.subscribe();
         let answered = async {
             drop(progress.wait_for(|it| it.is_complete).await);
             sleep(CHILD_GRACE).await;
         };
-        let silence = || Delivery::Lost(String::new());
         let told = tokio::select! {
             biased;
-            told = timeout(patience, told) => told.unwrap_or_else(|_| silence()),
-            () = answered => silence(),
+            told = timeout(patience, told) => told.ok(),
+            () = answered => None,
         };
+        self.is_answered = told.is_some();
+        let told = told.unwrap_or(Delivery::Lost(String::new()));
         write.progress.send_modify(|it| it.is_closed = true);
         let observed =
             progress.wait_for(|it| it.under_way == 0).await.ok().and_then(|it| it.first.clone());
@@ -316,11 +356,12 @@ impl Drop for Pass {
     fn drop(&mut self) {
         let (broker, tag) = (self.broker.clone(), std::mem::take(&mut self.tag));
         self.write.iter().for_each(|it| it.progress.send_modify(|it| it.is_closed = true));
-        if self.is_answered || self.write.is_some() {
+        if self.is_answered {
             broker.permits().remove(&tag);
         } else {
+            broker.permits().entry(tag.clone()).and_modify(|open| open.is_given_up = true);
             tokio::spawn(async move {
-                sleep(READ_LINGER).await;
+                sleep(LINGER).await;
                 broker.permits().remove(&tag);
             });
         }

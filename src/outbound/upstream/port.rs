@@ -105,7 +105,7 @@ impl McpUpstream {
     async fn ask(&self, message: &Message, call: Option<&Call>, exchange: Exchange) -> Delivery {
         let attempt = async || match self.connection().await {
             Ok(connection) => {
-                let mut pass = connection
+                let pass = connection
                     .router
                     .broker
                     .as_ref()
@@ -115,8 +115,11 @@ impl McpUpstream {
                 path.exchange.meta.extend(
                     pass.as_ref().map(|it| (PERMIT_META.to_owned(), it.tag.as_str().into())),
                 );
-                let delivery = self.send(connection.clone(), message, call, Some(path)).await.await;
-                pass.iter_mut().for_each(|it| it.is_answered = true);
+                let told = self.send(connection.clone(), message, call, Some(path)).await;
+                let delivery = match pass {
+                    Some(pass) => pass.conclude(told, self.settings.timeout.0).await,
+                    None => told.await,
+                };
                 let is_final = || {
                     matches!(delivery, Delivery::Answered(_) | Delivery::Errored { .. })
                         && !needs_new_token(&self.settings.profile, call, &delivery)

@@ -130,6 +130,9 @@ async fn relay(mut notices: mpsc::Receiver<Value>, chat: &Chat) {
             "resume_requested" => {
                 chat.post("Countersign", "Lift the halt?", "Enter this code beside Resume.", code)
             }
+            "clear_breaker_requested" => {
+                chat.post("Countersign", "Clear the breaker?", field("text"), code)
+            }
             "news" | "alert" => chat.post("Countersign", "News", field("text"), None),
             _ => {}
         }

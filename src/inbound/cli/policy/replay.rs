@@ -140,7 +140,7 @@ impl Run {
         {
             return Ok(self.scratch.lower(id, entry["amount"].as_str().unwrap_or_default(), at)?);
         }
-        if let Some(agent) = entry["agent"].as_str().filter(|_| Event::Resumed.is(entry)) {
+        if let Some(agent) = entry["agent"].as_str().filter(|_| Event::BreakerCleared.is(entry)) {
             return Ok(self.scratch.clear_breaker(agent, at)?);
         }
         let Some(Event::Became(status)) = Event::of(entry) else { return Ok(()) };

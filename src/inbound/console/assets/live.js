@@ -83,6 +83,12 @@ document.addEventListener("submit", async (event) => {
   else if (row) openNext(row);
 });
 
+// The one button that approves always names the amount that it would pay.
+document.addEventListener("input", ({ target }) => {
+  if (!(target instanceof HTMLInputElement) || target.name !== "amount") return;
+  target.form?.querySelector("[data-typed]")?.replaceChildren(target.value);
+});
+
 document.addEventListener("click", ({ target }) => {
   if (!(target instanceof HTMLElement)) return;
   if (target.closest("summary")) rows().find((row) => row.contains(target))?.style.removeProperty("height");

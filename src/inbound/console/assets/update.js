@@ -49,6 +49,32 @@ function merge(shown, fresh) {
   for (const gone of [...rest, ...spaces]) gone.remove();
 }
 
+/**
+ * Keeps the room of each banner that has gone, so that no other banner's button slides under a finger.
+ * @param {Document} page
+ */
+function keepBannersInPlace(page) {
+  const fresh = page.getElementById("halts");
+  /** @param {Element} banner */
+  const nameOf = (banner) => banner.id || (banner.querySelector("strong")?.textContent ?? "");
+  /** @type {Element | null} */
+  let previous = null;
+  for (const shown of document.querySelectorAll("#halts > *")) {
+    /** @type {Element | undefined} */
+    let same = [...(fresh?.children ?? [])].find((banner) => nameOf(banner) === nameOf(shown));
+    const hasButtonBelow = document.querySelector("#halts > :last-child") !== shown && fresh?.querySelector("button");
+    if (!same && hasButtonBelow) {
+      same = page.createElement("div");
+      same.id = nameOf(shown);
+      same.className = "banner ended quiet";
+      same.textContent = "This has ended.";
+      if (same instanceof HTMLElement) same.style.height = `${shown.getBoundingClientRect().height}px`;
+      fresh?.insertBefore(same, previous ? previous.nextSibling : fresh.firstChild);
+    }
+    previous = same ?? previous;
+  }
+}
+
 /** @returns {HTMLElement[]} */
 export function rows() {
   return [...document.querySelectorAll("li")].filter((item) => item.matches(".row"));
@@ -59,6 +85,7 @@ export function update(page) {
   const visible = rows().filter((row) => row.getBoundingClientRect().bottom > 0 && row.getBoundingClientRect().top < innerHeight);
   const before = visible.map((row) => row.getBoundingClientRect());
   document.title = page.title;
+  keepBannersInPlace(page);
   for (const shown of document.querySelectorAll("[data-region]")) {
     const fresh = page.getElementById(shown.id);
     if (fresh) merge(shown, fresh);

@@ -11,13 +11,13 @@ use url::Url;
 
 use super::OAuthError;
 use crate::config::is_plain_name;
-use crate::domain::{oauth::is_loopback, sentence};
+use crate::domain::{oauth::is_loopback, person::Person, sentence};
 use crate::inbound::console::{
     Console, Shared, User,
     guard::{Form, WAY_BACK_COOKIE},
     page::{ErrorPage, Shown, render},
 };
-use crate::ledger::Binding;
+use crate::ledger::{Binding, Consent, Objection};
 
 const CARRIED: [&str; 7] = [
     "client_id",
@@ -41,10 +41,17 @@ struct Authorization {
 
 #[derive(Template)]
 #[template(path = "consent.html")]
-struct Consent<'a> {
+struct Page<'a> {
     request: &'a Authorization,
     /// This is `None` on the public page, which only leads on.
-    csrf: Option<String>,
+    user: Option<Approver>,
+    /// The name that was typed, if another agent has it.
+    name_in_use: Option<&'a str>,
+}
+
+struct Approver {
+    person: Person,
+    csrf: String,
 }
 
 /// Chromium holds a form's every redirect to `form-action`, so a page leads back to the client.
@@ -61,37 +68,68 @@ pub async fn arrive(console: Shared, RawQuery(query): RawQuery) -> Shown {
         return Ok(Redirect::to(&request.refusal(&console, error)).into_response());
     }
     let way_back = console.short_cookie(WAY_BACK_COOKIE, &request.query(), 600);
-    Ok(([(SET_COOKIE, way_back)], render(&Consent { request: &request, csrf: None })?)
+    Ok((
+        [(SET_COOKIE, way_back)],
+        render(&Page { request: &request, user: None, name_in_use: None })?,
+    )
         .into_response())
 }
 
 pub async fn ask(console: Shared, user: User) -> Shown {
     user.decider()?;
     let request = console.authorization(user.form.clone()).await?;
-    render(&Consent { request: &request, csrf: Some(user.csrf_token()) })
+    page(&console, &user, &request, None)
+}
+
+fn page(
+    console: &Console,
+    user: &User,
+    request: &Authorization,
+    name_in_use: Option<&str>,
+) -> Shown {
+    let person = console.queries.policy().person(&user.decider()?);
+    render(&Page { request, user: Some(Approver { person, csrf: user.csrf_token() }), name_in_use })
 }
 
 pub async fn answer(console: Shared, user: User) -> Shown {
     let (by, form) = (user.decider()?, &user.form);
     let request = console.authorization(Form::parse(form.value("request").as_bytes())).await?;
-    let address = match (request.check(&console), form.get("allow"), form.owned("agent")) {
-        (Err(error), ..) => request.refusal(&console, error),
-        (_, None, _) => {
-            request.refusal(&console, OAuthError("access_denied", "the approver said no"))
+    let binding = match request.check(&console) {
+        Ok(binding) => binding,
+        Err(error) => return leave(&console, request.refusal(&console, error)),
+    };
+    let agent = form.get("allow").map(|_| form.value("agent").to_owned());
+    if agent
+        .as_ref()
+        .is_some_and(|name| name.is_empty() || name.starts_with('-') || !is_plain_name(name))
+    {
+        return Err(invalid("Go back, and name the agent with up to 64 letters, digits, _ and -."));
+    }
+    let consent = Consent {
+        by,
+        session: user.session.clone(),
+        client: request.client.clone(),
+        binding,
+        shares_name: agent.is_some() && form.owned("share") == agent,
+        agent,
+    };
+    let address = match console.decisions.consent(consent).await? {
+        Ok(Some(code)) => request.reply(&console, &[("code", code.expose_secret())]),
+        Ok(None) => request.refusal(&console, OAuthError("access_denied", "the approver said no")),
+        Err(Objection::NameInUse(name)) => {
+            let page = page(&console, &user, &request, Some(&name))?;
+            return Ok((StatusCode::CONFLICT, page).into_response());
         }
-        (Ok(binding), _, Some(agent)) if is_plain_name(&agent) => {
-            let ruling =
-                console.decisions.consent(by, agent, request.client.clone(), binding).await?;
-            let code = ruling
-                .map_err(|why| ErrorPage::new(StatusCode::FORBIDDEN, sentence(&why.to_string())))?;
-            request.reply(&console, &[("code", code.expose_secret())])
-        }
-        _ => {
-            return Err(invalid(
-                "Go back, and name the agent with up to 64 letters, digits, _ and -.",
-            ));
+        Err(why) => {
+            let is_late = matches!(why, Objection::Answered(_));
+            let status = if is_late { StatusCode::CONFLICT } else { StatusCode::FORBIDDEN };
+            return Err(ErrorPage::new(status, sentence(&why.to_string())));
         }
     };
+    leave(&console, address)
+}
+
+fn leave(console: &Console, address: String) -> Shown {
     Ok((
         [(SET_COOKIE, console.short_cookie(WAY_BACK_COOKIE, "", 0))],
         render(&Leaving { address })?,

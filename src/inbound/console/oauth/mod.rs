@@ -50,6 +50,10 @@ pub fn routes() -> Router<Arc<Console>> {
         .route("/oauth/authorize", get(consent::arrive))
         .route("/oauth/register", post(register))
         .route("/oauth/token", post(token))
+        // claude.ai has been seen to ignore the metadata, and go to these.
+        .route("/authorize", get(consent::arrive))
+        .route("/register", post(register))
+        .route("/token", post(token))
 }
 
 async fn describe_resource(console: Shared) -> Response {
@@ -73,7 +77,7 @@ async fn describe_server(console: Shared) -> Response {
         "grant_types_supported": GRANT_TYPES,
         "code_challenge_methods_supported": ["S256"],
         "token_endpoint_auth_methods_supported": ["none"],
-        "client_id_metadata_document_supported": true,
+        "client_id_metadata_document_supported": console.clients.as_ref().is_some_and(Clients::takes_documents),
         "authorization_response_iss_parameter_supported": true,
     });
     as_json(StatusCode::OK, &server)

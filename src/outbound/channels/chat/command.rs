@@ -6,7 +6,7 @@ use crate::config::is_plain_name;
 use crate::domain::{Assent, Code, IntentId, Outcome, Question, parse::keywords, set_key};
 
 const USAGE: &str = "pending, find TEXT, approve ID… CODE [--amount 40], deny ID… [--suspicious] NOTE, \
-    resolve ID confirmed|failed CODE, console, halt [AGENT] or resume [AGENT]";
+    resolve ID confirmed|failed CODE, console, halt [AGENT], resume [AGENT] or clear-breaker AGENT";
 /// Phones turn the two dashes before a flag into one long one.
 const DASHES: [char; 3] = ['-', '–', '—'];
 
@@ -148,6 +148,9 @@ pub enum Command {
     Resume {
         agent: Option<String>,
     },
+    ClearBreaker {
+        agent: String,
+    },
     /// The only action is to show this text to the sender.
     Reply(String),
 }
@@ -181,6 +184,7 @@ impl Command {
             ("console", _) if words.is_empty() => Self::Console,
             ("halt", _) => Self::Halt { agent: agent_in(words)? },
             ("resume", _) => Self::Resume { agent: agent_in(words)? },
+            ("clear-breaker", _) => Self::ClearBreaker { agent: agent_in(words)?? },
             ("approve", [id]) if !has_stray_id => {
                 let assent = code_in(&text).map_or(Assent::None, Assent::Code);
                 Self::Approve { id: id.clone(), assent, amount }

@@ -197,7 +197,12 @@ impl InteractionHandler {
                 self.deny_set(key, &card, Deny { by, note: Some(note), is_suspicious: false }).await
             }
             Command::Halt { agent } => self.decisions.halt(agent, by).await.map(said),
-            Command::Resume { agent } => self.decisions.resume(agent, by, None).await.map(said),
+            Command::Resume { agent } => {
+                self.decisions.resume(agent, None, by, None).await.map(said)
+            }
+            Command::ClearBreaker { agent } => {
+                self.decisions.clear_breaker(agent, by, None).await.map(said)
+            }
             Command::Pending | Command::Find(_)
                 if let Err(why) = self.queries.policy().may_decide(&by, None) =>
             {

@@ -127,13 +127,13 @@ impl ApprovalMessage {
     /// Announces an alert, a reminder, or a code that is not for an approval.
     pub fn announcing(outgoing: &OutgoingNotice) -> Self {
         let intent = outgoing.intent.as_ref();
+        let request = outgoing.notice.request().unwrap_or_default();
         let (prefix, text) = match &outgoing.notice {
             Notice::Alert { text } => ("ALERT: ", text.as_str()),
             Notice::News { text } => ("News: ", text.as_str()),
             Notice::Digest { text } => ("Daily digest: ", text.as_str()),
-            Notice::Resumption { .. } => {
-                ("Lift the halt? ", "Someone at a terminal wants to let writes run again.")
-            }
+            Notice::Resumption { .. } => ("Lift the halt? ", request.as_str()),
+            Notice::BreakerClearing { .. } => ("Clear the breaker? ", request.as_str()),
             Notice::Resolution => (
                 "Declare its outcome? ",
                 "Someone wants to say what became of this. If it is wrongly declared failed, it could be paid twice.",

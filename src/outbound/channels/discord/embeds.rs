@@ -109,6 +109,11 @@ pub fn commands() -> Value {
     let options = [
         subcommand("halt", "Stop writes at once", &agent),
         subcommand("resume", "Lift a halt", &agent),
+        subcommand(
+            "clear-breaker",
+            "Let an agent pay by the rules again",
+            &[text("agent", "The agent whose breaker has tripped", true)],
+        ),
         subcommand("console", "Get a link that signs you in to the web console", &[]),
         subcommand(
             "find",

@@ -30,7 +30,7 @@ pub struct Api {
     /// This names the account, so only a restart can change it.
     client_id: SecretString,
     client_secret: Reloadable<SecretString>,
-    rest: Rest,
+    pub(super) rest: Rest,
     token: Mutex<Option<Token>>,
 }
 

@@ -11,7 +11,7 @@ use crate::domain::{
     json::mend_surrogates,
     profile::requests::{HttpRequest, Observed},
 };
-use crate::outbound::upstream::Authority;
+use crate::outbound::{providers::rest::Pace, upstream::Authority};
 use crate::system::http;
 
 const MAX_ANSWER_BYTES: usize = 8 << 20;
@@ -35,7 +35,8 @@ impl Authority for Api {
         if let Some(body) = &request.body {
             builder = builder.json(body);
         }
-        Ok(Box::pin(observe(builder.timeout(LONGEST_REQUEST))))
+        self.rest.pace.wait().await;
+        Ok(Box::pin(observe(builder.timeout(LONGEST_REQUEST), self.rest.pace.clone())))
     }
 
     async fn reauthorize(&self) -> anyhow::Result<()> {
@@ -43,7 +44,7 @@ impl Authority for Api {
     }
 }
 
-async fn observe(request: RequestBuilder) -> Observed {
+async fn observe(request: RequestBuilder, pace: Pace) -> Observed {
     let lost = |error| Observed::Lost(format!("PayPal's reply was lost: {error}"));
     let response = match request.send().await {
         Ok(response) => response,
@@ -52,6 +53,7 @@ async fn observe(request: RequestBuilder) -> Observed {
         }
         Err(error) => return lost(http::failure(error)),
     };
+    pace.note(&response);
     let status = response.status().as_u16();
     match http::body(response, MAX_ANSWER_BYTES).await {
         Err(error) => lost(error),
