@@ -38,6 +38,10 @@ tool = "pay"
 per = "agent"
 window = "24h"
 amount = "100000000.00 USD"
+[limits]
+calls_per_minute = "off"
+held_per_agent = "off"
+breaker = "off"
 "#;
 
 /// A gateway's folder, with a keyed ledger that starts empty.
@@ -76,6 +80,7 @@ impl Rig {
         command.args(arguments).env_remove("COUNTERSIGN_CONFIG").envs(self.env.iter().cloned());
         command
             .env("COUNTERSIGN_AUDIT_KEY", "an-audit-key-for-the-benchmark")
+            .env("COUNTERSIGN_STATE_DIR", self.path("state"))
             .env("COUNTERSIGN_LOG", "error");
         command.current_dir(self.folder.path()).kill_on_drop(true);
         command

@@ -130,7 +130,7 @@ async fn a_budget_exceeded_since_the_hold_asks_again() {
     let agent = shop.agent().await;
     let held = agent.refund(CHAIR, "80.00").await.held();
     agent.refund(LAMP, "25.00").await.is("confirmed");
-    shop.approve(&held.id).await.ok();
+    shop.approve(&held.id).await;
     shop.inbox.nth("approval_requested", &held.id, 1).await;
     agent.status(&held.id).await.held().says("over the budget");
     assert_eq!(shop.paypal.refunds().await, ["25.00"]);

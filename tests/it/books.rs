@@ -17,6 +17,9 @@ const CURRENCIES: [&str; 3] = ["USD", "EUR", "GBP"];
 const THREE_BANDS: &str = "[[rules]]\ntool = \"create_refund\"\nallow_up_to = [\"50 USD\", \"50 EUR\", \"50 GBP\"]\n\
     refuse_above = [\"500 USD\", \"500 EUR\", \"500 GBP\"]\n";
 
+const ROOM_FOR_A_MONTH: &str =
+    "[[budgets]]\nwindow = '24h'\namount = ['90000 USD', '90000 EUR', '90000 GBP']\n";
+
 pub async fn sell(shop: &Shop, sale: Value) -> Value {
     shop.paypal.control(Method::POST, "orders", sale).await
 }
@@ -118,7 +121,7 @@ async fn completed_refunds(shop: &Shop) -> BTreeMap<String, i64> {
 
 #[tokio::test]
 async fn a_month_of_a_thousand_calls_equals_the_providers_books() {
-    let shop = Shop::with(THREE_BANDS).await;
+    let shop = Shop::with(&format!("{THREE_BANDS}{ROOM_FOR_A_MONTH}{NO_LIMITS}")).await;
     in_berlin(&shop);
     let (agent, console) = tokio::join!(shop.agent(), console(&shop));
     shop.paypal.on_next_refund(json!("pending")).await;

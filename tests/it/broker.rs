@@ -82,6 +82,29 @@ async fn a_halt_stops_a_call_that_a_slow_child_still_holds() {
 }
 
 #[tokio::test]
+async fn an_honest_child_outlives_every_valid_call() {
+    let shop = Shop::with("[[rules]]\ntool = 'create_order'\naction = 'allow'").await;
+    let agent = shop.agent().await;
+    let child = agent.server();
+    let search = json!({"transaction_id": "0AB12345CD678901E", "search_months": 130});
+    assert!(agent.call("list_transactions", &search).await.is_error);
+
+    let item =
+        json!({"name": "Lamp", "quantity": 1, "itemCost": 5, "taxPercent": 0, "itemTotal": 5});
+    let order = json!({"currencyCode": "USD", "items": [item], "returnUrl": "", "cancelUrl": ""});
+    agent.call("create_order", order).await.is("confirmed");
+
+    // The server passes over a failed search, and would say that there is no such transaction.
+    shop.paypal.inject("GET /v1/reporting/*", json!({"reject": 403}), 100).await;
+    let before = shop.paypal.records("requests").await.len();
+    let refused =
+        agent.call("list_transactions", json!({"transaction_id": "0AB12345CD678901E"})).await;
+    assert_eq!(refused.json()["status"], 403);
+    assert_eq!(shop.paypal.records("requests").await.len(), before + 1);
+    assert_eq!((agent.server(), shop.events("alert").await.len()), (child, 0));
+}
+
+#[tokio::test]
 async fn a_new_token_needs_no_new_child() {
     let shop = Shop::with(BANDS).await;
     let agent = shop.agent().await;

@@ -5,7 +5,9 @@ use futures_util::future::join_all;
 use crate::support::*;
 
 fn budget(lines: &str) -> String {
-    format!("{BANDS}\n[[budgets]]\ntool = \"create_refund\"\nover = \"refuse\"\n{lines}\n")
+    format!(
+        "{BANDS}\n[[budgets]]\ntool = \"create_refund\"\nover = \"refuse\"\n{lines}\n{NO_LIMITS}"
+    )
 }
 
 #[tokio::test]
@@ -75,7 +77,9 @@ async fn bands_are_inclusive_and_per_currency() {
         r#"[[rules]]
         tool = "create_refund"
         allow_up_to = ["25 USD", "1000 JPY"]
-        refuse_above = ["500 USD", "5000 JPY"]"#,
+        refuse_above = ["500 USD", "5000 JPY"]
+        [limits]
+        breaker = "off""#,
     )
     .await;
     let agent = shop.agent().await;

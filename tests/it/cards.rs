@@ -230,7 +230,7 @@ async fn a_newcomer_can_swipe_a_card_and_check_says_whether_the_route_is_enrolle
     swipe("Acme, Inc.").await.exits(1).says("CARD_CLOSED");
 
     buyer.shop.run(&["show", &id]).await.says("20.00 USD at Other (wrong_merchant)");
-    buyer.shop.run(&["check"]).await.ok().says("NOT enrolled").says("always needs a person");
+    buyer.shop.run(&["check"]).await.ok().says("is not enrolled").says("always needs a person");
     let sdk = Ran::of(node("lithic-client.js").args([
         &buyer.lithic.url,
         &format!("https://gateway.example/{}/hooks/cards/authorize", "long".repeat(20)),

@@ -47,10 +47,16 @@ impl Browser {
         let (origin, token) = link.split_once("/console/sign-in?token=").unwrap();
         // As a chat service would, for a preview.
         assert_eq!(answer(client.get(link)).await.0, 200);
-        let enter = || client.post(format!("{origin}/console/sign-in")).form(&[("token", token)]);
+        let visit = |visit: &str| {
+            let form = [("token", token), ("visit", visit)];
+            client.post(format!("{origin}/console/sign-in")).form(&form)
+        };
+        let enter = || visit("this page");
         assert_eq!(answer(enter().header("origin", "http://127.0.0.1:1")).await.0, 403);
         let entered = enter().send().await.unwrap();
-        assert_eq!(answer(enter()).await.0, 401);
+        let second_tap = enter().send().await.unwrap();
+        assert_eq!(second_tap.headers()["set-cookie"], entered.headers()["set-cookie"]);
+        assert_eq!(answer(visit("another page")).await.0, 401);
         let cookie = entered.headers()["set-cookie"].to_str().unwrap();
         assert_has(cookie, "HttpOnly; SameSite=Strict");
         assert_has(

@@ -13,7 +13,7 @@ on_both!(
 );
 
 pub const BUSY_DAY: &str =
-    "[[rules]]\ntool = \"create_refund\"\naction = \"ask\"\n[limits]\nheld_per_agent = 100\n";
+    "[[rules]]\ntool = \"create_refund\"\naction = \"ask\"\n[limits]\ncalls_per_minute = 600\n";
 
 /// Holds a refund of 15.00 for each of so many customers.
 pub async fn lost_parcels(shop: &Shop, agent: &Agent, count: usize) -> Vec<String> {
@@ -171,7 +171,7 @@ async fn the_breaker_trips_on_attack_and_not_on_routine() {
     shop.run(&["deny", &odd, "--suspicious"]).await.ok();
     agent.refund(LAMP, "2.00").await.held();
     chat.message(&["breaker", "support"]).await;
-    assert_has(chat.command(LEAD, "resume support").await, "cleared");
+    assert_has(chat.command(LEAD, "clear-breaker support").await, "cleared");
     let other = shop.paypal.sell("other", "50.00 USD").await;
     agent.refund(&other, "3.00").await.is("confirmed");
     agent.refund(DESK, "600.00").await.is("refused");

@@ -6,6 +6,8 @@ use futures_util::future::join_all;
 
 use crate::{chat::shop_with, console::Browser, support::*};
 
+const ROOM: &str = "[[budgets]]\nwindow = '24h'\namount = '10000 USD'";
+
 #[tokio::test]
 #[ignore = "needs PostgreSQL"]
 async fn a_refund_takes_ten_round_trips_at_most_and_an_idle_gateway_three_a_second() {
@@ -31,7 +33,7 @@ async fn a_refund_takes_ten_round_trips_at_most_and_an_idle_gateway_three_a_seco
 async fn an_approval_is_announced_to_the_replicas_and_a_stuck_page_holds_up_no_payment() {
     let (cluster, mut shop) = (Cluster::new().await, Shop::with("").await);
     shop.postgres_url = Some(cluster.url());
-    shop.configure(BANDS);
+    shop.configure(&format!("{BANDS}{ROOM}{NO_LIMITS}"));
     let gateway = shop.serve_http(&["--agent", "support"]).await;
     let agent = WebClient::stateless(&gateway.url, "");
     let id = agent.call("create_refund", refund(CHAIR, "80.00")).await.held().id;
@@ -63,7 +65,7 @@ async fn a_standby_is_promoted_under_load_and_nothing_is_paid_twice() {
     shop.postgres_url =
         Some(primary.url().replace("/postgres", &format!(",127.0.0.1:{}/postgres", standby.port)));
     shop.lease = "10s";
-    shop.configure(BANDS);
+    shop.configure(&format!("{BANDS}{ROOM}{NO_LIMITS}"));
     let replicas = join_all((0..2).map(|_| shop.serve_http(&["--agent", "support"]))).await;
     let agents = Vec::from_iter(replicas.iter().map(|it| WebClient::stateless(&it.url, "")));
     let values = Vec::from_iter((100..180).map(dollars));

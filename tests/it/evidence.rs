@@ -135,7 +135,7 @@ async fn changing_either_key_keeps_old_entries_verifiable() {
     shop.restore("old.db").await;
     shop.run(&["seal"]).await.ok().says("Sealed");
     shop.write("audit.key", shop.read("former.key"));
-    shop.run(&["halt"]).await.exits(2).says("another audit key");
+    shop.run(&["agent", "add", "late"]).await.exits(2).says("another audit key");
 }
 
 #[tokio::test]

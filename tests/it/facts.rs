@@ -41,7 +41,7 @@ async fn a_refund_with_no_amount_is_priced_and_asked_again_if_the_price_moves() 
         .says("all that is left, which is 60.00 USD");
 
     shop.paypal.refund_directly(&refund(LAMP, "15.00"), None).await;
-    shop.approve(&all.id).await.ok();
+    shop.approve(&all.id).await;
     let again = shop.inbox.nth("approval_requested", &all.id, 1).await;
     assert_eq!(again["amount"], "45.00 USD");
     assert_has(again["findings"].to_string(), "its amount was 60.00 USD");
@@ -91,10 +91,10 @@ async fn missing_facts_never_make_a_yes_go_further() {
     let first = agent.refund(CHAIR, "80.00").await.id;
     let second = agent.refund(&other, "70.00").await.id;
     shop.paypal.inject("GET /v2/checkout/orders/*", json!({"reject": 500}), 1000).await;
-    shop.approve(&first).await.ok();
+    shop.approve(&first).await;
     shop.approve_with_nth_code(&first, 1).await.ok();
     agent.until_status(&first, "confirmed").await;
-    shop.approve(&second).await.ok();
+    shop.approve(&second).await;
     agent.until_status(&second, "refused").await;
     assert_eq!(shop.paypal.refunds().await, ["80.00"]);
 }
@@ -199,11 +199,8 @@ async fn when_facts_cannot_be_had_a_person_decides_and_is_told_why() {
         agent.refund("CAPTURE0000000010", "5.00").await.held().says("did not answer within 8s");
 
     // By the claim the facts are back, and show what the approver did not see.
-    shop.approve(&slow.id).await.ok();
-    assert_has(
-        shop.inbox.nth("approval_requested", &slow.id, 1).await.to_string(),
-        "has an open dispute",
-    );
+    shop.approve(&slow.id).await;
+    assert_has(shop.inbox.nth("approval_requested", &slow.id, 1).await.to_string(), "is now open");
     assert!(shop.paypal.writes().await.is_empty());
 }
 
@@ -219,7 +216,7 @@ async fn a_refund_with_no_amount_stays_under_the_cap_when_facts_are_missing() {
         .says("1200.00 USD is above");
     shop.paypal.inject("GET /v2/payments/captures/*", json!({"reject": 500}), 99).await;
     let blind = agent.call("create_refund", json!({"capture_id": DESK})).await.held();
-    shop.approve(&blind.id).await.ok();
+    shop.approve(&blind.id).await;
     agent.until_status(&blind.id, "refused").await.says("state the amount");
     assert!(shop.paypal.writes().await.is_empty());
 }

@@ -173,9 +173,9 @@ async fn a_shop_that_moves_to_another_machine_goes_on_at_once() {
 async fn an_old_copy_under_another_name_is_noticed_and_a_moved_ledger_is_not_halted() {
     let shop = Shop::with(BANDS).await;
     let (id, code) = hold(&shop, "80.00").await;
-    shop.run(&["backup", "old.db"]).await.ok();
+    shop.write("old.db", shop.copy_ledger());
     shop.run(&["deny", &id]).await.ok();
-    shop.run(&["backup", "moved.db"]).await.ok();
+    shop.write("moved.db", shop.copy_ledger());
     let config = shop.read("gateway.toml");
     let tables = &config[config.find("[upstreams").unwrap()..];
     let point_at = |name| shop.write("gateway.toml", format!("[store]\nurl = '{name}'\n{tables}"));

@@ -95,7 +95,7 @@ pub async fn assert_format_2_is_whole(shop: &Shop) {
     shop.run(&["resume", "--agent", "night", "--code", &resumption]).await.ok();
     shop.until_status(approved, "confirmed").await;
     // The old code did not record that the payment's dispute was shown with it.
-    shop.run(&["approve", held, "--code", code]).await.ok();
+    shop.run(&["approve", held, "--code", code]).await;
     shop.approve(held).await.ok();
     shop.until_status(held, "confirmed").await;
     let keys = Vec::from_iter(

@@ -7,7 +7,7 @@ use crate::support::*;
 
 async fn echo_gateway(more: &[&str]) -> (Shop, Listening) {
     let shop = Shop::with("").await;
-    shop.configure_only(&(fixture_table("fixture", "older") + "reads = \"*\""));
+    shop.configure_only(&(fixture_table("fixture", "older") + "reads = \"*\"" + NO_LIMITS));
     let gateway = shop.serve_http(more).await;
     (shop, gateway)
 }

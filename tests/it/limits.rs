@@ -26,7 +26,7 @@ async fn a_customers_budget_spans_their_orders_and_skips_what_a_person_approved(
 
 #[tokio::test]
 async fn a_no_sends_the_target_and_the_agent_to_a_person() {
-    let shop = Shop::with(&format!("{BANDS}[limits]\nbreaker = \"1h\"")).await;
+    let shop = Shop::with(&format!("{BANDS}[limits]\nbreaker_on = ['amount', 'denial']")).await;
     let (greedy, denied, other) = tokio::join!(
         shop.agent_named("greedy"),
         shop.agent_named("denied"),
@@ -50,7 +50,8 @@ async fn a_no_sends_the_target_and_the_agent_to_a_person() {
 
 #[tokio::test]
 async fn the_breaker_closes_again() {
-    let shop = Shop::with(&format!("{BANDS}[limits]\nbreaker = \"8s\"")).await;
+    let shop =
+        Shop::with(&format!("{BANDS}[limits]\nbreaker = \"8s\"\ncalls_per_minute = 'off'")).await;
     let agent = shop.agent().await;
     agent.refund(DESK, "900.00").await.is("refused");
     let check = json!({"tool": "create_refund", "arguments": refund(LAMP, "1.00")});

@@ -9,6 +9,7 @@
 
 mod support;
 
+mod access;
 mod approvals;
 mod architecture;
 mod audit;
@@ -25,6 +26,7 @@ mod console;
 mod crash;
 mod credentials;
 mod customers;
+mod defaults;
 mod desk;
 mod direct_calls;
 mod distant;
@@ -37,6 +39,7 @@ mod health;
 mod http;
 mod interop;
 mod limits;
+mod live;
 mod never_twice;
 mod oauth;
 mod operations;

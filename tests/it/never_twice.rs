@@ -95,7 +95,7 @@ async fn a_key_is_answered_by_whichever_of_its_calls_paid() {
         agent.until_status(&first, "confirmed").await;
         assert_eq!(agent.call("pay", call(key)).await.is("confirmed").id, first);
         if key == "approved" {
-            shop.approve(&retry).await.ok();
+            shop.approve(&retry).await;
             let refused = shop.until_status(&retry, "refused").await;
             assert_has(refused["findings"].to_string(), &format!("key:{first}"));
         } else {

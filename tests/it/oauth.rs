@@ -97,6 +97,15 @@ impl Site {
 
     /// Sends the consent form as whoever has this session, and returns the page that follows.
     async fn consent_as(&self, cookie: &str, id: &str) -> reqwest::Response {
+        self.answer_as(cookie, id, &[("agent", "hosted"), ("allow", "yes")]).await
+    }
+
+    async fn answer_as(
+        &self,
+        cookie: &str,
+        id: &str,
+        answer: &[(&str, &str)],
+    ) -> reqwest::Response {
         let queue = self
             .client
             .get(format!("{}/console/queue", self.base))
@@ -108,13 +117,11 @@ impl Site {
         let form = [
             ("csrf", between(&page, "name=\"csrf\" value=\"", '"')),
             ("request", &Self::query(id, &[])),
-            ("agent", "hosted"),
-            ("allow", "yes"),
         ];
         self.client
             .post(format!("{}/console/consent", self.base))
             .header("cookie", cookie)
-            .form(&form)
+            .form(&[&form, answer].concat())
             .send()
             .await
             .unwrap()
@@ -237,13 +244,16 @@ async fn refresh_tokens_rotate_and_only_a_late_reuse_ends_the_grant() {
     let id = site.new_client().await;
     let first = site.token(&id, &[("code", &site.code(&id).await)]).await;
     let second = site.refresh(&id, &first).await;
-    assert_eq!(site.refresh(&id, &first).await["error"], "invalid_grant");
+    // Another session of the same client refreshes its own copy, an hour later.
+    site.shop.sql("UPDATE grant_secrets SET spent_at = spent_at - 3600000").await;
+    let other_session = site.refresh(&id, &first).await;
+    assert_eq!(site.agent(&other_session).status_code().await, 200);
     assert_eq!(site.agent(&second).status_code().await, 200);
     assert_eq!(
         site.shop.run(&["agent", "list", "--json"]).await.json()[0]["client"],
         "<b>Help</b>"
     );
-    site.shop.sql("UPDATE grant_secrets SET spent_at = spent_at - 60000").await;
+    site.shop.sql("UPDATE grant_secrets SET spent_at = spent_at - 7 * 24 * 3600000").await;
     assert_eq!(site.refresh(&id, &first).await["error"], "invalid_grant");
     assert_eq!(
         (site.agent(&second).status_code().await, &site.refresh(&id, &second).await["error"]),
@@ -326,6 +336,49 @@ async fn a_metadata_document_is_fetched_only_from_an_allowed_host() {
     let id = format!("{allowed}/client.json");
     let tokens = site.token(&id, &[("code", &site.code(&id).await)]).await;
     assert_eq!(site.agent(&tokens).status_code().await, 200);
+}
+
+#[tokio::test]
+async fn a_consent_is_no_wider_than_its_approver_and_ends_with_them() {
+    let site = Site::open("").await;
+    let wide = site.shop.read("gateway.toml").replace("25.00 USD", "400.00 USD");
+    site.shop.write("gateway.toml", &wide);
+    site.shop.until_logged("policy_changed").await;
+    let id = site.new_client().await;
+    let agent = site.agent(&site.token(&id, &[("code", &site.code(&id).await)]).await);
+    agent.call("create_refund", refund(DESK, "301.00")).await.held();
+    agent.call("create_refund", refund(CHAIR, "200.00")).await.is("confirmed");
+
+    site.shop.write("gateway.toml", wide.replace("U100001", "U100009"));
+    site.shop.until_logged("agent_revoked").await;
+    assert_eq!(agent.status_code().await, 401);
+    assert_eq!(site.shop.paypal.refunds().await, ["200.00"]);
+}
+
+#[tokio::test]
+async fn a_request_is_answered_once_and_a_name_in_use_is_shared_only_on_purpose() {
+    let site = Site::open("").await;
+    site.shop.add_agent("hosted").await;
+    let cookie = site.session(&link_in(&site.chat.command(LEAD, "console").await)).await;
+    let id = site.new_client().await;
+    assert_eq!(site.consent_as(&cookie, &id).await.status(), 409);
+
+    let sharing = [("agent", "hosted"), ("allow", "yes"), ("share", "hosted")];
+    let first = site.answer_as(&cookie, &id, &sharing).await.text().await.unwrap();
+    assert_eq!(site.answer_as(&cookie, &id, &sharing).await.text().await.unwrap(), first);
+    assert_eq!(site.answer_as(&cookie, &id, &[]).await.status(), 409);
+    assert_eq!(site.shop.events("agent_added").await.len(), 2);
+}
+
+#[tokio::test]
+async fn clients_that_ignore_the_metadata_can_register_and_documents_can_be_turned_off() {
+    let site = Site::open("oauth_hosts = []").await;
+    let register = site.client.post(format!("{}/register", site.base));
+    let registered = register.json(&json!({"redirect_uris": [REDIRECT]})).send().await.unwrap();
+    assert_eq!(registered.status(), 201);
+    let metadata = site.client.get(format!("{}/.well-known/oauth-authorization-server", site.base));
+    let metadata: Value = metadata.send().await.unwrap().json().await.unwrap();
+    assert_eq!(metadata["client_id_metadata_document_supported"], false);
 }
 
 /// The client prints what it needs next, and goes on when it gets a line.

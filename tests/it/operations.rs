@@ -16,7 +16,7 @@ pub async fn until_readiness(gateway: &Listening, word: &str) {
 
 #[tokio::test]
 async fn metrics_count_verdicts_and_show_what_needs_attention() {
-    let shop = Shop::with_stock_server(BANDS).await;
+    let shop = Shop::with_stock_server(&format!("{BANDS}{NO_LIMITS}")).await;
     shop.inbox.answer_with(500);
     let gateway = shop.serve_http(&["--agent", "support"]).await;
     let agent = WebClient::stateless(&gateway.url, "");

@@ -140,7 +140,7 @@ async fn idle_connections_make_room_for_an_agent() {
 async fn slow_reads_use_up_only_their_own_agents_share_of_reads() {
     let shop = Shop::with("").await;
     let allow = "reads = [\"hang\", \"echo\"]\ntimeout = \"5m\"\n[[rules]]\ntool = \"pay\"\naction = \"allow\"";
-    shop.configure_only(&(fixture_table("fixture", "older") + allow));
+    shop.configure_only(&(fixture_table("fixture", "older") + allow + NO_LIMITS));
     let (greedy, other) = (shop.add_agent("greedy").await, shop.add_agent("other").await);
     let gateway = shop.serve_http(&[]).await;
     let [greedy, other] = [greedy, other].map(|key| WebClient::stateless(&gateway.url, &key));

@@ -88,7 +88,7 @@ async fn editing_a_payee_voids_an_earlier_yes() {
         "printer@example.com"
     );
     shop.write("gateway.toml", shop.read("gateway.toml").replace("printer@", "thief@"));
-    shop.approve(&held.id).await.ok();
+    shop.approve(&held.id).await;
     assert_has(shop.until_status(&held.id, "refused").await.to_string(), "another recipient");
     assert_has(
         shop.inbox.nth("news", "", 1).await["text"].to_string(),

@@ -105,7 +105,7 @@ async fn a_dispute_whose_amount_cannot_be_had_is_not_approved_past_a_cap() {
         .call("accept_dispute_claim", json!({"dispute_id": "PP-D-1001", "note": "Fine"}))
         .await
         .held();
-    shop.approve(&held.id).await.ok();
+    shop.approve(&held.id).await;
     agent.until_status(&held.id, "refused").await;
     assert!(shop.paypal.writes().await.is_empty());
 }

@@ -13,7 +13,7 @@ async fn explain_shows_every_finding_and_leaves_no_trace() {
         .says("ask: 80.00 USD create_refund");
     explained
         .says("within the 500.00 USD")
-        .says("has an open dispute")
+        .says("is disputed")
         .says("budget of 2000.00 USD")
         .says("Captured 130.00 USD");
     shop.run(&["policy", "explain", "create_refnd"]).await.exits(2).says("did you mean");
@@ -109,8 +109,8 @@ async fn an_edit_is_picked_up_and_announced_and_a_broken_one_is_not() {
     shop.inbox.nth("approval_requested", &held.id, 0).await;
 
     // An approval that follows the edit at once already meets the new rules.
-    shop.configure(&BANDS.replace("500.00", "50.00"));
-    shop.approve(&held.id).await.ok();
+    shop.configure(&(BANDS.replace("500.00", "50.00") + NO_LIMITS));
+    shop.approve(&held.id).await;
     agent.until_status(&held.id, "refused").await;
     assert_has(
         shop.inbox.nth("news", "", 0).await["text"].to_string(),
@@ -171,7 +171,7 @@ async fn a_replay_of_the_same_policy_follows_the_breaker_and_changes_nothing() {
     shop.run(&["deny", &denied, "--suspicious"]).await.ok();
     agent.refund(LAMP, "1.00").await.held();
     shop.run(&["resume"]).await.exits(1).says("--agent support");
-    shop.type_into(&["resume", "--agent", "support"], "yes").await.ok();
+    shop.type_into(&["clear-breaker", "--agent", "support"], "yes").await.ok();
     agent.refund(DESK, "2.00").await.is("confirmed");
     assert_eq!(
         shop.run(&["policy", "replay", "gateway.toml", "--json"]).await.ok().json()["changed"],

@@ -13,7 +13,7 @@ async fn stripe() -> (Shop, Listening, Agent) {
         "profile = \"stripe\"\nurl = \"{}/mcp\"\ncurrency = \"USD\"\nenvironment = \"sandbox\"",
         server.url
     );
-    shop.configure_only(&format!("[upstreams.stripe]\n{table}\n{BANDS}"));
+    shop.configure_only(&format!("[upstreams.stripe]\n{table}\n{BANDS}{NO_LIMITS}"));
     let agent = shop.agent().await;
     (shop, server, agent)
 }

@@ -14,10 +14,8 @@ async fn a_refund_by_hand_voids_a_yes_that_did_not_know_of_it() {
     shop.approve(&id).await;
 
     let again = shop.inbox.nth("approval_requested", &id, 1).await;
-    assert!(
-        again["text"].as_str().unwrap().starts_with("80.00 USD was refunded outside"),
-        "{again}"
-    );
+    assert!(again["text"].as_str().unwrap().starts_with("80.00 USD of this payment"), "{again}");
+    assert_has(again["text"].to_string(), "80.00 USD was refunded outside");
     assert_eq!(again["facts"]["refunded"], "80.00 USD");
     assert_eq!(shop.paypal.refunds().await, ["80.00"]);
     let first_yes = shop.until_logged("approved").await;

@@ -65,6 +65,16 @@ async fn in_chromium_a_waiting_row_follows_what_was_paid_and_says_why_a_yes_fell
 
 #[tokio::test]
 #[ignore = "needs Chromium"]
+async fn in_chromium_each_control_does_only_what_it_says() {
+    let shop = play("controls", 6, "").await;
+    let resumed = shop.events("resumed").await;
+    assert!(resumed.len() == 1 && resumed[0]["agent"].is_null(), "{resumed:?}");
+    assert_eq!(shop.events("breaker_cleared").await.len(), 1);
+    assert!(shop.paypal.writes().await.is_empty());
+}
+
+#[tokio::test]
+#[ignore = "needs Chromium"]
 async fn in_chromium_an_unknown_comes_first_and_is_settled_there() {
     let shop = play("unknown", 4, "").await;
     assert_eq!(shop.until_logged("confirmed").await["by"]["name"], "support-lead");

@@ -54,7 +54,7 @@ async fn an_error_on_a_resend_proves_nothing() {
 async fn nothing_is_resent_in_a_halt_after_an_hour_or_without_the_key() {
     let this_century = (r#""at":"20"#, r#""at":"19"#);
     let edits = [None, Some(this_century), Some((r#""keyed":true"#, r#""keyed":false"#))];
-    for edit in edits {
+    let try_after = async |edit| {
         let shop = Shop::with(BANDS).await;
         let agent = shop.agent().await;
         shop.paypal.set("listing_lag_seconds", 3600).await;
@@ -72,7 +72,8 @@ async fn nothing_is_resent_in_a_halt_after_an_hour_or_without_the_key() {
 
         shop.until_logged("evidence").await;
         assert_eq!(shop.paypal.writes().await.len(), 1);
-    }
+    };
+    futures_util::future::join_all(edits.map(try_after)).await;
 }
 
 #[tokio::test]

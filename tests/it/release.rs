@@ -48,10 +48,14 @@ async fn the_archive_the_npm_package_and_the_bundle_each_run() {
     let manifest = shop
         .read("bundle/manifest.json")
         .replace("${__dirname}", shop.path("bundle").to_str().unwrap());
+    // A host puts in the setting's default as it is written, and starts the server elsewhere.
+    let default = &manifest.parse::<Value>().unwrap()["user_config"]["folder"]["default"];
     let manifest: Value =
-        serde_json::from_str(&manifest.replace("${user_config.folder}", "my shop")).unwrap();
+        manifest.replace("${user_config.folder}", default.as_str().unwrap()).parse().unwrap();
     let start = &manifest["server"]["mcp_config"];
     let arguments = start["args"].as_array().unwrap().iter().map(|it| it.as_str().unwrap());
-    let agent = Agent::start(bare(&here, start["command"].as_str().unwrap()).args(arguments)).await;
+    let mut server = bare(&here, start["command"].as_str().unwrap());
+    let agent = Agent::start(server.args(arguments).current_dir(shop.path("dist"))).await;
     agent.refund(CHAIR, "80.00").await.held();
+    assert!(shop.path("countersign/gateway.toml").exists());
 }

@@ -90,7 +90,7 @@ pub async fn purchases() {
     for (name, (bare, guarded, buyer), wanted, unwanted) in rows {
         let holds = buyer.shop.events("awaiting_approval").await.len();
         println!(
-            "| {name} | ${} | ${} | {holds} |",
+            "| {name} | ${} | ${} | {holds} | |",
             dollars(bare - wanted),
             dollars(guarded - wanted)
         );

@@ -183,7 +183,7 @@ async fn the_selftest_fails_at_the_step_that_is_broken_and_never_runs_live() {
     let sent = shop.paypal.writes().await.len();
     shop.run(&["selftest"]).await.exits(2);
     shop.run(&["seal"]).await.ok();
-    Agent::start(&mut shop.service(&["serve", "--selftest"]))
+    Agent::start(&mut shop.service(&["serve", "--no-shell", "--selftest"]))
         .await
         .refund(LAMP, "1.00")
         .await

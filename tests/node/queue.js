@@ -68,7 +68,8 @@ await play({
 
     await (await expand(row(ids[11]))).getByText("Approve less…").click();
     await row(ids[11]).getByLabel("Amount to pay").fill("7,50");
-    await row(ids[11]).getByLabel("One-time code").last().fill(await codeFor(ids[11]));
+    await row(ids[11]).getByLabel("One-time code").fill(await codeFor(ids[11]));
+    await button("Approve only 7,50", row(ids[11])).waitFor();
     await page.keyboard.press("Enter");
     await row(ids[11]).getByText(/from 15.00 USD to 7.50 USD.*has moved/).waitFor();
     await withoutScript(ids[20]);
@@ -84,6 +85,43 @@ await play({
     await row(twin).getByText("out of date").waitFor();
     await approve(other, await codeFor(other), "70.00 USD");
     await row(other).getByText(/Refused.*125.00 USD/).waitFor();
+  },
+
+  async controls(...ids) {
+    // Back from a review, after the queue has changed, must not tick other rows.
+    for (const id of ids.slice(1, 4)) await row(id).getByRole("checkbox").check();
+    await button("Review 3 selected").click();
+    await arrive("3 calls, 45.00 USD in all, the largest 15.00 USD");
+    await ask(`deny ${ids[0]}`);
+    await page.goBack();
+    await arrive("Queue");
+    const ticked = await page.locator(".pick input:checked").evaluateAll((boxes) => boxes.map((box) => box.value));
+    assert(ticked.length === 0 || ticked.join() === ids.slice(1, 4).join(), `${ticked} are ticked`);
+
+    // A second tap on the same spot must not lift the other halt.
+    await ask("halt support");
+    await ask("halt");
+    await approve(ids[4], await codeFor(ids[4]));
+    await button("Resume writes by support").waitFor();
+    const { x, y } = await button("Resume all writes").boundingBox();
+    await page.mouse.click(x + 10, y + 10);
+    await button("Resume all writes").waitFor({ state: "hidden" });
+    await page.mouse.click(x + 10, y + 10);
+
+    await ask(`deny ${ids[5]} --suspicious`);
+    await button("Clear the breaker of support").click();
+    await button("Clear the breaker of support").waitFor({ state: "hidden" });
+    await page.reload();
+    await button("Resume writes by support").waitFor();
+
+    // This tab has not heard that another has approved in full.
+    await page.route(/poll=1/, (route) => route.abort());
+    await (await expand(row(ids[3]))).getByText("Approve less…").click();
+    await row(ids[3]).getByLabel("Amount to pay").fill("5");
+    await row(ids[3]).getByLabel("One-time code").fill(await codeFor(ids[3]));
+    await ask(`approve ${ids[3]} ${await codeFor(ids[3])}`);
+    await page.keyboard.press("Enter");
+    await row(ids[3]).getByText("for the full 15.00 USD").waitFor();
   },
 
   async unknown(...ids) {

@@ -17,6 +17,7 @@ pub struct Received {
 pub struct Inbox {
     pub url: String,
     received: Arc<Mutex<Vec<Received>>>,
+    refused: Arc<Mutex<Vec<Received>>>,
     status: Arc<Mutex<StatusCode>>,
     /// Notices arrive while this is locked, but their answers wait.
     pub answering: Arc<tokio::sync::Mutex<()>>,
@@ -27,16 +28,16 @@ impl Inbox {
         let inbox = Self {
             url: String::new(),
             received: Arc::default(),
+            refused: Arc::default(),
             status: Arc::new(Mutex::new(StatusCode::OK)),
             answering: Arc::default(),
         };
         let shared = inbox.clone();
         let receive = move |headers: HeaderMap, text: String| async move {
             let status = *shared.status.lock().unwrap();
-            if status.is_success() {
-                let json = serde_json::from_str(&text).unwrap();
-                shared.received.lock().unwrap().push(Received { headers, text, json });
-            }
+            let list = if status.is_success() { &shared.received } else { &shared.refused };
+            let json = serde_json::from_str(&text).unwrap();
+            list.lock().unwrap().push(Received { headers, text, json });
             drop(shared.answering.lock().await);
             status
         };
@@ -49,6 +50,11 @@ impl Inbox {
 
     pub fn all(&self) -> Vec<Received> {
         self.received.lock().unwrap().clone()
+    }
+
+    /// What it answered with an error.
+    pub fn refused(&self) -> Vec<Received> {
+        self.refused.lock().unwrap().clone()
     }
 
     /// Waits for the nth notice, counting from 0, of one event about one intent.

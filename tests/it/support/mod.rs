@@ -23,7 +23,7 @@ pub use self::{
     inbox::Inbox,
     node::{node, python, python_program, script},
     postgres::{Cluster, PASSWORD},
-    shop::{BANDS, BINARY, CACHE, Ran, Shop, countersign, rehearsing, shipped_policy},
+    shop::{BANDS, BINARY, CACHE, NO_LIMITS, Ran, Shop, countersign, rehearsing, shipped_policy},
     simulator::Simulator,
     web::{Listening, WebClient, fixture_table, messages_in},
 };

@@ -19,6 +19,14 @@ allow_up_to = "25.00 USD"
 refuse_above = "500.00 USD"
 "#;
 
+/// For a test that makes more calls, or more large ones, than a shop's agent would.
+pub const NO_LIMITS: &str = r#"
+[limits]
+calls_per_minute = "off"
+held_per_agent = "off"
+breaker = "off"
+"#;
+
 /// `COUNTERSIGN_BINARY` points the tests at another build.
 pub static BINARY: LazyLock<String> = LazyLock::new(|| {
     std::env::var("COUNTERSIGN_BINARY").unwrap_or(env!("CARGO_BIN_EXE_countersign").into())
@@ -161,6 +169,15 @@ impl Shop {
         Self::with_upstream(&format!("command = {}", json!(["node", &*LAUNCHER])), policy).await
     }
 
+    /// Makes PayPal's simulator count as live, with the audit key that live needs.
+    pub async fn live(policy: &str) -> Self {
+        let keys = "environment = \"live\"\nclient_id = \"id\"\nclient_secret = { env = \"USER\" }";
+        let mut shop = Self::with_upstream(keys, policy).await;
+        shop.env = vec![("COUNTERSIGN_AUDIT_KEY", "a-key-that-is-long-enough".into())];
+        shop.run(&["init", "--ledger"]).await.ok();
+        shop
+    }
+
     pub fn configure(&self, policy: &str) {
         let Self { paypal, upstream, channels, facts_timeout, .. } = self;
         let head = format!(
@@ -253,7 +270,8 @@ impl Shop {
 
     /// A new gateway process with its client, once its upstreams are ready.
     pub async fn agent_named(&self, name: &str) -> Agent {
-        let agent = Agent::start(&mut self.service(&["serve", "--agent", name])).await;
+        let agent =
+            Agent::start(&mut self.service(&["serve", "--no-shell", "--agent", name])).await;
         until("the upstreams list their tools", async || {
             (agent.tools().await.len() > 4).then_some(())
         })
