@@ -8,7 +8,7 @@ mod domain;
 
 use std::sync::LazyLock;
 
-use domain::{code, intent_id::IntentId};
+use domain::{IntentId, approval::code};
 
 static SYMBOLS: LazyLock<regex::Regex> = LazyLock::new(|| {
     regex::Regex::new(r"(?si)[0o].*[1il].*a.*b.*[0o].*[1il].*z.*z.*2.*3.*4.*5").unwrap()

@@ -6,7 +6,7 @@
 #[path = "../src/domain/mod.rs"]
 mod domain;
 
-use domain::{audit, json};
+use domain::{audit, values::json};
 use serde_json::Value;
 
 const KEY: &str = include_str!("../fixtures/format-1/public-key.txt");

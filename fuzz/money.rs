@@ -6,7 +6,7 @@
 #[path = "../src/domain/mod.rs"]
 mod domain;
 
-use domain::{money, parse};
+use domain::values::{money, parse};
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
     let digits =

@@ -23,7 +23,7 @@ use crate::inbound::{
     wire::Hosts,
 };
 use crate::ledger::{KeyHolder, Ledger, LedgerError, Location};
-use crate::outbound::{channels, providers::Plan, upstream::Children};
+use crate::outbound::{channels, mcp::Children, plans::Plan};
 
 /// This gives the last answers time to leave, once their calls have settled.
 const LAST_ANSWERS: Duration = Duration::from_millis(200);

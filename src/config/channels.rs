@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use serde::Deserialize;
 
 use super::{ConfigError, Secret, Setting, Source};
-use crate::domain::{Approver, ChatId, Money, Problem, Service, money::Limit};
+use crate::domain::{Approver, ChatId, Money, Problem, Service, values::money::Limit};
 use crate::system::http::Address;
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]

@@ -28,7 +28,7 @@ pub use self::{
 };
 use crate::domain::{
     ApprovalSettings, Approver, Budget, Inventory, Limits, Lint, Payee, Policy, Problem, Rule,
-    Verdict, Zone, calendar::TimeOfDay, oauth,
+    Verdict, Zone, oauth, values::calendar::TimeOfDay,
 };
 use crate::system::http::Address;
 

@@ -6,7 +6,7 @@ use secrecy::ExposeSecret;
 use serde::Deserialize;
 
 use super::{Config, ConfigError, Setting, UpstreamConfig};
-use crate::domain::{Environment, Period, Problem, account::SIMULATOR_FILES};
+use crate::domain::{Environment, Period, Problem, call::account::SIMULATOR_FILES};
 use crate::ledger::{Location, Server};
 
 const URL: [&str; 2] = ["store", "url"];

@@ -6,10 +6,12 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::domain::{
-    parse::{Period, keywords},
     policy::Halt,
-    problem::Problem,
-    text::sentence,
+    values::{
+        parse::{Period, keywords},
+        problem::Problem,
+        text::sentence,
+    },
 };
 
 /// A fault is announced once it has lasted this long, so that a blip wakes nobody.
@@ -148,7 +150,7 @@ pub fn merge(reports: impl IntoIterator<Item = Part>) -> Vec<Part> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::domain::intent::tests::{minutes_ago, now};
+    use crate::domain::payment::intent::tests::{minutes_ago, now};
 
     #[test]
     fn the_worst_report_wins_and_keeps_its_earliest_time() {

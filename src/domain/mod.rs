@@ -1,86 +1,69 @@
 //! The pure core. It does no I/O, has no async code, and takes the time as an argument.
 
-pub mod account;
 pub mod approval;
 pub mod audit;
-pub mod batch;
 pub mod books;
-pub mod calendar;
 pub mod call;
-pub mod code;
-pub mod digest;
-pub mod effect;
-pub mod facts;
-pub mod finding;
-pub mod flood;
+pub mod cards;
+pub mod decide;
 pub mod health;
-pub mod intent;
-pub mod intent_id;
-pub mod json;
-pub mod money;
-pub mod notice;
+pub mod notices;
 pub mod oauth;
-pub mod outcome;
-pub mod parse;
-pub mod person;
-pub mod pin;
+pub mod payment;
 pub mod policy;
-pub mod problem;
-pub mod profile;
-pub mod reconcile;
-pub mod retention;
-pub mod set_card;
-pub mod share;
-pub mod summary;
-pub mod terms;
-pub mod text;
-pub mod vendor;
-pub mod virtual_card;
-pub mod webhook_signature;
+pub mod values;
+pub mod wording;
 
 // The other layers import from here, as they do from the gate and the ledger.
 pub use self::{
-    account::{Account, CREDENTIALS, Environment, Merchants},
-    approval::{Approve, Approved, Assent, Codes, Grant, Objection, Ruling},
+    approval::{
+        Approve, Approved, Assent, Codes, Grant, Objection, Ruling,
+        code::{Code, MAX_TRIES, Question, SentCode},
+        person::{Actor, Service},
+        set::set_key,
+    },
     audit::{
         AuditKey, BUNDLE_FORMAT, Break, BundleVerifier, Checkpoint, CheckpointSigner, Draft, Entry,
         Event, Head, Header, Keys, Place, Proven, PublicKey, Signer, Subject, Trail, Tree, Trust,
         Verified, Verifier,
     },
-    batch::set_key,
     books::Books,
-    calendar::{Span, Zone},
-    call::{Access, Call, Request},
-    code::{Code, MAX_TRIES, Question, SentCode},
-    digest::sha256,
-    effect::{Effect, Effects},
-    facts::{Facts, Lookup, Refund},
-    finding::{Decision, Finding, Verdict, decisive},
-    health::{Part, PartKind, State},
-    intent::{
-        Claim, Evidence, FOREVER, Intent, ProviderKey, Remark, Repeat, Report, Settlement, Shown,
-        Status, Step, complete_facts,
+    call::{
+        Access, Call, Request,
+        account::{Account, CREDENTIALS, Environment, Merchants},
+        facts::{Facts, Lookup, Refund},
+        finding::{Decision, Finding, Verdict, decisive},
+        outcome::{Delivery, Outcome},
+        pin::Pin,
+        profile::{Profile, Reading, ToolTraits},
     },
-    intent_id::IntentId,
-    json::Object,
-    money::{Currency, Money},
-    notice::{Notice, OutgoingNotice, Receipt},
-    outcome::{Delivery, Outcome},
-    parse::{Glob, List, Period},
-    person::{Actor, Service},
-    pin::Pin,
+    cards::{Authorization, Charge, Response, Terms, Totals, VirtualCard, vendor::Descriptors},
+    decide::effect::{Effect, Effects},
+    health::{Part, PartKind, State},
+    notices::{Notice, OutgoingNotice, Receipt},
+    payment::{
+        intent::{
+            Claim, Evidence, FOREVER, Intent, ProviderKey, Remark, Repeat, Report, Settlement,
+            Shown, Status, Step, complete_facts,
+        },
+        intent_id::IntentId,
+    },
     policy::{
         ApprovalSettings, Approver, Budget, BudgetScope, ChatId, Exposure, Halt, History,
         Inventory, Limits, Lint, NotAllowed, Offered, Payee, Per, Policy, Preview, Rule, Trip,
         Usage, people_needed,
     },
-    problem::Problem,
-    profile::{Profile, Reading, ToolTraits},
-    set_card::SetCard,
-    text::{as_uuid, clipped, inert, pretty_json, quoted, sentence, visible},
-    vendor::Descriptors,
-    virtual_card::{Authorization, Charge, Response, Terms, Totals, VirtualCard},
-    webhook_signature::SigningKey,
+    values::{
+        calendar::{Span, Zone},
+        digest::sha256,
+        json::Object,
+        money::{Currency, Money},
+        parse::{Glob, List, Period},
+        problem::Problem,
+        text::{as_uuid, clipped, inert, pretty_json, quoted, sentence, visible},
+        webhook_signature::SigningKey,
+    },
+    wording::set_card::SetCard,
 };
 
 #[cfg(test)]

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use url::{Host, Url};
 
-use crate::domain::text::{clipped, visible};
+use crate::domain::values::text::{clipped, visible};
 
 const ID_PREFIX: &str = "csc_";
 /// An id travels in addresses and in a cookie.

@@ -334,6 +334,7 @@ pub(super) async fn read(upstream: &dyn Upstream, pass: ReadPass, exchange: Exch
     Answer::Read {
         delivery,
         failed,
-        simulated: settings.account.environment == crate::domain::account::Environment::Simulator,
+        simulated: settings.account.environment
+            == crate::domain::call::account::Environment::Simulator,
     }
 }

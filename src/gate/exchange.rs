@@ -5,7 +5,7 @@ use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 
 use super::LogLevel;
-use crate::domain::{Object, parse::keywords};
+use crate::domain::{Object, values::parse::keywords};
 
 /// What an upstream says during one request. Past this many, a slow agent misses some.
 const QUEUED_EVENTS: usize = 256;

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::{Route, Upstream};
 use crate::domain::{
-    Access, Call, Facts, Finding, Intent, Object, Profile, Request, finding::Kind,
+    Access, Call, Facts, Finding, Intent, Object, Profile, Request, call::finding::Kind,
 };
 use crate::ledger::Inspection;
 
@@ -80,7 +80,7 @@ pub fn arriving(agent: &str, route: &Route, mut arguments: Object, input: Object
     });
     let mut request = Request::new(agent, call, settings.account.clone());
     (request.idempotency_key, request.reason) =
-        (key.map(|key| crate::domain::text::visible(&key)), reason);
+        (key.map(|key| crate::domain::values::text::visible(&key)), reason);
     let mut inspection = examine(request, route.upstream.as_ref(), flaws);
     if inspection.request.access == Access::Write {
         inspection.findings.extend(lacks);

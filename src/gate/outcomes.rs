@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::domain::{Approved, Intent, IntentId, Status, batch};
+use crate::domain::{Approved, Intent, IntentId, Status, approval::set};
 use crate::ledger::{self, Queries};
 use tokio::time::Instant;
 
@@ -42,7 +42,7 @@ pub async fn batch_report(
 ) -> ledger::Result<(Vec<String>, bool)> {
     let ids = Vec::from_iter(ruling.intents.iter().map(|intent| intent.id.clone()));
     let intents = until_run(queries, &ids).await?;
-    let mut lines = batch::results(&intents);
+    let mut lines = set::results(&intents);
     lines.extend(ruling.left_out.iter().map(|(id, why)| format!("{id} was left out: {why}.")));
     let is_whole = lines.len() == 1;
     Ok((lines, is_whole))

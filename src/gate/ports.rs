@@ -10,7 +10,7 @@ use serde_json::Value;
 use super::{Catalog, Exchange, Monitor, Refresher, Relayed};
 use crate::domain::{
     Account, Call, Delivery, Facts, Lookup, Object, Outcome, OutgoingNotice, Period, Problem,
-    Profile, Reading, Receipt, reconcile::Statement,
+    Profile, Reading, Receipt, books::reconcile::Statement,
 };
 use crate::ledger::{Decisions, Permit, Queries, ReadPass};
 
@@ -69,7 +69,7 @@ pub trait Provider: Send + Sync {
     }
 
     /// The ids and email addresses of a record's customer. It is empty if that cannot be established.
-    async fn owner(&self, _record: crate::domain::profile::Record, _id: &str) -> Vec<String> {
+    async fn owner(&self, _record: crate::domain::call::profile::Record, _id: &str) -> Vec<String> {
         Vec::new()
     }
 

@@ -5,7 +5,7 @@ use jiff::Timestamp;
 use super::{Provider, UpstreamSettings};
 use crate::domain::{
     Draft, Event, Intent, Lookup, Period,
-    reconcile::{Booked, Comparison, compare},
+    books::reconcile::{Booked, Comparison, compare},
 };
 use crate::ledger::Ledger;
 

@@ -7,7 +7,7 @@ use jsonschema::{
 };
 use serde_json::{Value, json};
 
-use crate::domain::{Object, Problem, clipped, json::whole_number, quoted, visible};
+use crate::domain::{Object, Problem, clipped, quoted, values::json::whole_number, visible};
 
 const MAX_FLAWS: usize = 5;
 /// These keywords hold a schema, a list of schemas, and a schema for each name.

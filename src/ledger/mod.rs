@@ -3,13 +3,13 @@
 
 mod admin;
 mod audit;
-pub mod db;
 mod payments;
 mod queries;
+pub mod store;
 
 use std::{ops::Deref, sync::Arc};
 
-use self::db::Db;
+use self::store::Db;
 pub use self::{
     admin::{
         agents::{KeyHolder, KeyTerms},
@@ -20,7 +20,6 @@ pub use self::{
         pins::Drift,
         restores::WAY_ON,
     },
-    db::{KeptHead, LedgerError, Location, Opening, Result, Server, WriterThread, open_shared},
     payments::{
         approve::Deny,
         halts::no_such_agent,
@@ -35,6 +34,7 @@ pub use self::{
         overview,
         search::{Filter, Page},
     },
+    store::{KeptHead, LedgerError, Location, Opening, Result, Server, WriterThread, open_shared},
 };
 use crate::domain::Policy;
 pub use crate::domain::{Objection, Ruling};

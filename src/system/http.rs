@@ -5,7 +5,10 @@ use std::{fmt, str::FromStr, time::Duration};
 use anyhow::{anyhow, ensure};
 use url::{Host, Url};
 
-use crate::domain::{Problem, json::mend_surrogates, parse::serde_as_text};
+use crate::domain::{
+    Problem,
+    values::{json::mend_surrogates, parse::serde_as_text},
+};
 
 const MAX_BODY_BYTES: usize = 8 << 20;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);

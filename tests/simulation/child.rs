@@ -15,11 +15,11 @@ use tokio::sync::oneshot;
 use super::provider::{Attempt, Books, Rail, Stage};
 use crate::domain::{
     Call, Delivery, Facts, Lookup, Object, Period, Reading, Terms,
-    profile::requests::{HttpRequest, Observed},
+    call::profile::requests::{HttpRequest, Observed},
 };
 use crate::gate::{Catalog, Exchange, Health, Provider, Relayed, Upstream, UpstreamSettings};
 use crate::ledger::{Ledger, Permit, ReadPass};
-use crate::outbound::upstream::{Authority, Broker, Brokering};
+use crate::outbound::mcp::{Authority, Broker, Brokering};
 
 static CATALOGS: LazyLock<[Arc<Catalog>; 3]> = LazyLock::new(|| {
     Rail::ALL.map(|rail| {
@@ -243,7 +243,7 @@ impl Upstream for Child {
                 observed if rail == Rail::Refunds => machine.retell(observed, false),
                 Observed::Answered { status: 201, body } => text(&body),
                 Observed::Answered { status, body } => {
-                    crate::outbound::providers::built_in::failure(status, &body)
+                    crate::outbound::built_in::failure(status, &body)
                 }
                 Observed::Lost(why) | Observed::NeverSent(why) => Delivery::Lost(why),
             }

@@ -7,7 +7,7 @@ use super::{
     world::World,
 };
 use crate::domain::{
-    Finding, Intent, IntentId, Keys, Notice, Status, Verdict, Verifier, finding::Kind,
+    Finding, Intent, IntentId, Keys, Notice, Status, Verdict, Verifier, call::finding::Kind,
 };
 
 impl World<'_> {

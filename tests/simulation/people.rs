@@ -10,7 +10,7 @@ use super::{
 };
 use crate::domain::{
     Actor, Approve, Assent, Code, Intent, IntentId, Notice, Object, Outcome, OutgoingNotice,
-    Question, Receipt, Service, Status, finding::Kind, sentence,
+    Question, Receipt, Service, Status, call::finding::Kind, sentence,
 };
 use crate::gate::{Answer, Exchange, ToolRequest};
 use crate::ledger::{Deny, Ledger, Result};

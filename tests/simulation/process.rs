@@ -20,7 +20,7 @@ use crate::domain::{AuditKey, Draft, Period};
 use crate::gate::{Gate, Provider, Refresher, Setup, Upstream};
 use crate::ledger::{
     KeptHead, Ledger, LedgerError, Location, Opening, Result,
-    db::{Db, Mode, Param, Row, Sqlite, Store, Writer, migrate},
+    store::{Db, Mode, Param, Row, Sqlite, Store, Writer, migrate},
 };
 
 /// What is added to the shipped `gateway.toml`. The judge knows the numbers of both.

@@ -8,8 +8,10 @@ use tokio::sync::oneshot;
 
 use crate::domain::{
     Facts, IntentId, Money, Outcome, Refund,
-    facts::{Dispute, PaymentStatus},
-    profile::requests::Observed,
+    call::{
+        facts::{Dispute, PaymentStatus},
+        profile::requests::Observed,
+    },
 };
 
 pub const KEY_LIFE: SignedDuration = SignedDuration::from_hours(6);

@@ -7,7 +7,7 @@ use super::{
     provider::{Claim, Rail},
     world::World,
 };
-use crate::domain::{Authorization, IntentId, Money, Response, facts::Dispute};
+use crate::domain::{Authorization, IntentId, Money, Response, call::facts::Dispute};
 
 pub struct Backup {
     rows: Copy,

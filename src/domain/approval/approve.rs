@@ -1,13 +1,17 @@
 //! The one procedure for approving, whichever edge a yes comes from. One call is a set of one.
 
 use super::{Codes, Objection, Ruling, codes::shown_with, grant::Yes};
+use super::{
+    code::{Code, MAX_TRIES, Question},
+    person::Actor,
+};
 use crate::domain::{
     audit::{Draft, Event},
-    code::{Code, MAX_TRIES, Question},
-    effect::{Effect, Effects},
-    intent::{Intent, Remark, Shown, Status, Step},
-    intent_id::IntentId,
-    person::Actor,
+    decide::effect::{Effect, Effects},
+    payment::{
+        intent::{Intent, Remark, Shown, Status, Step},
+        intent_id::IntentId,
+    },
     policy::people_needed,
 };
 

@@ -1,13 +1,15 @@
 //! Checks the code that a person gives, and counts wrong ones.
 
 use super::{Objection, Ruling};
+use super::{
+    code::{Code, MAX_TRIES, Question, SentCode},
+    person::Actor,
+};
 use crate::domain::{
     audit::{Draft, Event},
-    code::{Code, MAX_TRIES, Question, SentCode},
-    effect::{Effect, Effects},
-    intent::{Intent, Shown},
-    notice::Notice,
-    person::Actor,
+    decide::effect::{Effect, Effects},
+    notices::Notice,
+    payment::intent::{Intent, Shown},
 };
 
 /// The codes that are out for one question.

@@ -4,17 +4,16 @@
 use serde::Deserialize;
 use serde_json::Value;
 
+use super::person::{Actor, Approval};
 use crate::domain::{
-    account::Account,
     audit::{Draft, Event},
-    call::Request,
-    effect::Effects,
-    facts::Facts,
-    finding::Finding,
-    intent::{Intent, Shown, Status},
-    intent_id::IntentId,
-    money::Money,
-    person::{Actor, Approval},
+    call::{Request, account::Account, facts::Facts, finding::Finding},
+    decide::effect::Effects,
+    payment::{
+        intent::{Intent, Shown, Status},
+        intent_id::IntentId,
+    },
+    values::money::Money,
 };
 
 /// It is empty if the log proves no yes.

@@ -1,13 +1,12 @@
 //! Why a person's request is turned down.
 
+use super::{person::Actor, set::MAX_MEMBERS};
 use crate::domain::{
     audit::{Draft, Event},
-    batch::MAX_MEMBERS,
-    effect::Effects,
-    intent::{Intent, Status},
-    person::Actor,
+    decide::effect::Effects,
+    payment::intent::{Intent, Status},
     policy::NotAllowed,
-    problem::Problem,
+    values::problem::Problem,
 };
 
 /// Why an action was not taken. The attempt itself may still have been recorded.

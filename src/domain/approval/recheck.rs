@@ -7,12 +7,14 @@ use jiff::Timestamp;
 
 use super::{Grant, grant::Yes};
 use crate::domain::{
-    account::{Identity, Merchants},
-    call::Request,
-    finding::{Decision, Finding, Kind, Verdict},
-    intent::{Intent, Repeat, changes_in_facts, complete_facts},
-    money::Money,
+    call::{
+        Request,
+        account::{Identity, Merchants},
+        finding::{Decision, Finding, Kind, Verdict},
+    },
+    payment::intent::{Intent, Repeat, changes_in_facts, complete_facts},
     policy::{History, Policy, people_needed},
+    values::money::Money,
 };
 
 impl Policy {

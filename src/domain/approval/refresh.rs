@@ -4,8 +4,8 @@ use jiff::Timestamp;
 
 use super::recheck::change_of_amount;
 use crate::domain::{
-    finding::{Finding, Kind, Verdict},
-    intent::{Intent, Shown, changes_in_facts, complete_facts},
+    call::finding::{Finding, Kind, Verdict},
+    payment::intent::{Intent, Shown, changes_in_facts, complete_facts},
     policy::{History, Policy},
 };
 

@@ -3,20 +3,27 @@
 use serde_json::{Value, json};
 
 use super::*;
-use crate::domain::{
-    account::Account,
-    audit::{AuditKey, Draft, Entry, Event, GENESIS, Head, Place, Trail},
-    call::Request,
+use super::{
     code::{Code, Question, SentCode},
-    effect::{Effect, Effects},
-    facts::{Dispute, Facts, PaymentStatus, Refund},
-    finding::{Kind, Verdict, Verdict::*},
-    intent::{
+    person::{Actor, Service},
+};
+use crate::domain::{
+    audit::{AuditKey, Draft, Entry, Event, GENESIS, Head, Place, Trail},
+    call::{
+        Request,
+        account::Account,
+        facts::{Dispute, Facts, PaymentStatus, Refund},
+        finding::{
+            Kind,
+            Verdict::{self, *},
+        },
+        outcome::Outcome,
+    },
+    decide::effect::{Effect, Effects},
+    payment::intent::{
         Intent, Shown, Status,
         tests::{intent, now, refund},
     },
-    outcome::Outcome,
-    person::{Actor, Service},
     policy::{BudgetScope, History, Policy, Preview, Usage},
 };
 

@@ -14,7 +14,10 @@ use super::{
     line::{Line, Link},
     tree::Subtree,
 };
-use crate::domain::{digest::sha256, intent::Status, intent_id::IntentId, json::canonical};
+use crate::domain::{
+    payment::{intent::Status, intent_id::IntentId},
+    values::{digest::sha256, json::canonical},
+};
 
 pub const BUNDLE_FORMAT: u32 = 1;
 
@@ -130,7 +133,7 @@ impl BundleVerifier {
         if let Some(policy) = self.named_policies.difference(&self.shown_policies).next() {
             return fail(&format!(
                 "the bundle lacks the text of policy {}",
-                crate::domain::text::quoted(policy)
+                crate::domain::values::text::quoted(policy)
             ));
         }
         match &header.about {

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use ring::signature::{ED25519, Ed25519KeyPair, KeyPair, UnparsedPublicKey};
 
 use super::{Head, Keys, Tree, from_hex, tree::Digest};
-use crate::domain::{parse::serde_as_text, problem::Problem};
+use crate::domain::values::{parse::serde_as_text, problem::Problem};
 
 const LABEL: &str = "countersign-checkpoint-1";
 const PUBLIC_PREFIX: &str = "ed25519:";

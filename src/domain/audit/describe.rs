@@ -3,7 +3,10 @@
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::domain::{facts::Facts, finding::Finding, json::scalar_text, text::visible};
+use crate::domain::{
+    call::{facts::Facts, finding::Finding},
+    values::{json::scalar_text, text::visible},
+};
 
 pub fn text_of(value: &Value) -> Option<String> {
     scalar_text(value).map(|text| visible(&text))

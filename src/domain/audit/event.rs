@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::domain::intent::Status;
+use crate::domain::payment::intent::Status;
 
 /// Each is stored and exported under its name in snake case, so none may be renamed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use serde_json::Value;
 
 use super::Event;
-use crate::domain::intent::Status;
+use crate::domain::payment::intent::Status;
 
 /// It remembers only the intents that wait or are on their way.
 #[derive(Default)]

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::{Event, attachment_digest, tree::Subtree};
-use crate::domain::{
+use crate::domain::values::{
     json::{Object, canonical},
     text::quoted,
 };

@@ -29,8 +29,10 @@ pub use self::{
 };
 use crate::domain::{
     call::{Call, Request},
-    digest::{hmac_sha256, sha256},
-    json::{Object, canonical, canonical_object},
+    values::{
+        digest::{hmac_sha256, sha256},
+        json::{Object, canonical, canonical_object},
+    },
 };
 
 /// The `prev` of the first entry.

@@ -5,7 +5,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::{AuditKey, Entry, Event, Head, entry_hash, line::Line};
-use crate::domain::{intent::Status, intent_id::IntentId};
+use crate::domain::payment::{intent::Status, intent_id::IntentId};
 
 /// It is given the intent's own entries, and then every later entry of the chain, which proves
 /// that none of its own has been hidden.

@@ -5,11 +5,13 @@ use serde::{Deserialize, Serialize};
 
 use super::{NotAllowed, Policy};
 use crate::domain::{
-    call::Request,
-    finding::{Finding, Kind, Verdict},
-    intent::Intent,
-    parse::Period,
-    person::{Actor, Approval, Person},
+    approval::person::{Actor, Approval, Person},
+    call::{
+        Request,
+        finding::{Finding, Kind, Verdict},
+    },
+    payment::intent::Intent,
+    values::parse::Period,
 };
 
 const SHORTEST_HOLD: Period = Period::seconds(15 * 60);

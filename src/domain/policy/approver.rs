@@ -6,13 +6,17 @@ use serde::{Deserialize, Serialize};
 
 use super::Policy;
 use crate::domain::{
-    call::Request,
-    finding::{Finding, Kind, Verdict},
-    money::{Currency, Limit, Money},
-    parse::serde_as_text,
-    person::{Actor, Person, Service},
-    problem::Problem,
-    text::quoted,
+    approval::person::{Actor, Person, Service},
+    call::{
+        Request,
+        finding::{Finding, Kind, Verdict},
+    },
+    values::{
+        money::{Currency, Limit, Money},
+        parse::serde_as_text,
+        problem::Problem,
+        text::quoted,
+    },
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

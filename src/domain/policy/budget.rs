@@ -7,13 +7,17 @@ use super::{
     scope::{Label, Scope},
 };
 use crate::domain::{
-    account::{Account, Merchants},
-    call::{Access, Names, Request},
-    facts::{Facts, NOT_SAID},
-    finding::{Finding, Kind, Verdict},
-    intent::Intent,
-    money::{Currency, Limit, Money},
-    parse::{Glob, List, Period, keywords},
+    call::{
+        Access, Names, Request,
+        account::{Account, Merchants},
+        facts::{Facts, NOT_SAID},
+        finding::{Finding, Kind, Verdict},
+    },
+    payment::intent::Intent,
+    values::{
+        money::{Currency, Limit, Money},
+        parse::{Glob, List, Period, keywords},
+    },
 };
 
 keywords! {

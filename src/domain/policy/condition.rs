@@ -5,14 +5,15 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::domain::{
-    calendar::{Hours, Zone},
-    call::Request,
-    facts::Facts,
-    json::{Path, scalar_text},
-    money::Limit,
-    parse::{List, Literal, Period, Search},
-    problem::Problem,
-    share::Share,
+    call::{Request, facts::Facts},
+    values::{
+        calendar::{Hours, Zone},
+        json::{Path, scalar_text},
+        money::Limit,
+        parse::{List, Literal, Period, Search},
+        problem::Problem,
+        share::Share,
+    },
 };
 
 /// What a condition can depend on, besides the call.
@@ -213,7 +214,7 @@ fn share_part(most: Share, request: &Request, facts: &Facts) -> Option<(bool, Op
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::domain::intent::tests::refund;
+    use crate::domain::payment::intent::tests::refund;
 
     #[test]
     fn conditions_hold_fail_or_cannot_be_evaluated() {

@@ -3,7 +3,10 @@
 use serde_json::json;
 
 use super::{Budget, Policy, Rule};
-use crate::domain::{facts::Lookup, finding::Verdict, person::Service, profile::ToolTraits};
+use crate::domain::{
+    approval::person::Service,
+    call::{facts::Lookup, finding::Verdict, profile::ToolTraits},
+};
 
 impl Policy {
     pub fn treatment(&self, agent: &str, upstream: &str, tool: &ToolTraits) -> String {

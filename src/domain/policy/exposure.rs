@@ -6,13 +6,13 @@ use serde::Serialize;
 
 use super::{Budget, Counts, Lint, Policy, Rule};
 use crate::domain::{
-    call::{Access, PaymentKind},
-    finding::Verdict,
-    money::{Currency, Limit, Money},
-    parse::Period,
-    person::Service,
-    problem::Problem,
-    profile::ToolTraits,
+    approval::person::Service,
+    call::{Access, PaymentKind, finding::Verdict, profile::ToolTraits},
+    values::{
+        money::{Currency, Limit, Money},
+        parse::Period,
+        problem::Problem,
+    },
 };
 
 const DAY: Period = Period::hours(24);

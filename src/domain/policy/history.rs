@@ -7,10 +7,12 @@ use serde::Serialize;
 
 use super::{BudgetScope, Policy, Usage};
 use crate::domain::{
-    account::Merchants,
-    call::{Access, Request},
-    finding::{Finding, Kind, Verdict},
-    intent::{Intent, Status, look_alikes, words_of_people},
+    call::{
+        Access, Request,
+        account::Merchants,
+        finding::{Finding, Kind, Verdict},
+    },
+    payment::intent::{Intent, Status, look_alikes, words_of_people},
 };
 
 #[derive(Clone, Debug, Default)]

@@ -4,13 +4,17 @@ use jiff::Timestamp;
 
 use super::{Approver, Policy, people_needed};
 use crate::domain::{
-    call::{Original, Request},
-    digest::sha256,
-    finding::{Finding, Kind, Verdict},
-    intent::Intent,
-    money::{Limit, Money},
-    person::Service,
-    problem::Problem,
+    approval::person::Service,
+    call::{
+        Original, Request,
+        finding::{Finding, Kind, Verdict},
+    },
+    payment::intent::Intent,
+    values::{
+        digest::sha256,
+        money::{Limit, Money},
+        problem::Problem,
+    },
 };
 
 impl Policy {
@@ -123,7 +127,7 @@ impl Policy {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::domain::intent::{
+    use crate::domain::payment::intent::{
         Status,
         tests::{intent, refund},
     };

@@ -2,8 +2,9 @@
 
 use super::{Approver, Budget, Condition, Per, Policy, Rule, scope::Scope};
 use crate::domain::{
-    call::Access, facts::Lookup, finding::Verdict, parse::Glob, person::Service, problem::Problem,
-    profile::ToolTraits,
+    approval::person::Service,
+    call::{Access, facts::Lookup, finding::Verdict, profile::ToolTraits},
+    values::{parse::Glob, problem::Problem},
 };
 
 /// An upstream's tools, or `None` while they are not known.
@@ -104,7 +105,7 @@ fn lint_rule(rule: &Rule, inventories: &[Index]) -> Checked {
         return wrong("action", "this rule refuses every amount", "remove action, or the amounts");
     }
     if let (Some(band), Some(cap)) = (&rule.allow_up_to, &rule.refuse_above) {
-        let fits = |amount: &&crate::domain::money::Money| {
+        let fits = |amount: &&crate::domain::values::money::Money| {
             cap.in_currency(amount.currency()).is_some_and(|cap| amount.is_within(cap))
         };
         if !band.amounts().iter().all(|it| fits(&it)) || band.amounts().len() != cap.amounts().len()

@@ -38,16 +38,20 @@ pub use self::{
     selftest::SELFTEST_AGENT,
 };
 use crate::domain::{
-    calendar::Zone,
-    call::{Access, Request},
-    digest::sha256,
-    finding::{Decision, Finding, Kind, Verdict},
-    intent::{Intent, Repeat, classify, complete_facts, paid_on_target},
-    json::without_blanks,
-    money::Limit,
-    person::Service,
-    profile::{Profile, ToolTraits},
-    text::{pretty_json, quoted},
+    approval::person::Service,
+    call::{
+        Access, Request,
+        finding::{Decision, Finding, Kind, Verdict},
+        profile::{Profile, ToolTraits},
+    },
+    payment::intent::{Intent, Repeat, classify, complete_facts, paid_on_target},
+    values::{
+        calendar::Zone,
+        digest::sha256,
+        json::without_blanks,
+        money::Limit,
+        text::{pretty_json, quoted},
+    },
 };
 
 /// What becomes of a call on its arrival.

@@ -9,10 +9,14 @@ use super::{
     scope::{Label, Scope},
 };
 use crate::domain::{
-    call::Request,
-    finding::{Finding, Kind, Verdict},
-    money::Limit,
-    parse::{Glob, List},
+    call::{
+        Request,
+        finding::{Finding, Kind, Verdict},
+    },
+    values::{
+        money::Limit,
+        parse::{Glob, List},
+    },
 };
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -4,12 +4,14 @@ use serde::{Deserialize, Serialize};
 
 use super::History;
 use crate::domain::{
-    call::{Access, Request},
-    facts::{Facts, PaymentStatus},
-    finding::{Finding, Kind, Verdict},
-    intent::{Intent, Status},
-    outcome::Outcome,
-    parse::{Count, List, Period, keywords, or_off},
+    call::{
+        Access, Request,
+        facts::{Facts, PaymentStatus},
+        finding::{Finding, Kind, Verdict},
+        outcome::Outcome,
+    },
+    payment::intent::{Intent, Status},
+    values::parse::{Count, List, Period, keywords, or_off},
 };
 
 keywords! {

@@ -5,11 +5,15 @@ use std::fmt;
 use serde::Serialize;
 
 use crate::domain::{
-    call::{Names, Request},
-    finding::{Finding, Kind, Verdict},
-    json::canonical,
-    money::{Limit, Money},
-    parse::{Glob, List},
+    call::{
+        Names, Request,
+        finding::{Finding, Kind, Verdict},
+    },
+    values::{
+        json::canonical,
+        money::{Limit, Money},
+        parse::{Glob, List},
+    },
 };
 
 #[derive(Clone, Copy)]

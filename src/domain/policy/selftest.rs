@@ -1,9 +1,9 @@
 //! The self-test has rules of its own, so that it proves the same under any policy. No budget or
 //! breaker counts its calls.
 
-use crate::domain::{
+use crate::domain::call::{
+    Request,
     account::Environment,
-    call::Request,
     finding::{Finding, Kind, Verdict},
 };
 

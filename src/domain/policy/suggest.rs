@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, VecDeque};
 use jiff::Timestamp;
 use serde::Serialize;
 
-use crate::domain::{
+use crate::domain::values::{
     money::Money,
     parse::{Period, keywords},
 };

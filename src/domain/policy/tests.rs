@@ -2,8 +2,8 @@
 
 use super::*;
 use crate::domain::{
-    account::{Environment, Merchants},
-    intent::tests::refund,
+    call::account::{Environment, Merchants},
+    payment::intent::tests::refund,
 };
 
 fn policy(budget: &str) -> Policy {

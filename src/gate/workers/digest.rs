@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use jiff::{Timestamp, ToSpan, civil::Date};
 use tokio::time::timeout;
 
-use crate::domain::{Span, calendar::TimeOfDay};
+use crate::domain::{Span, values::calendar::TimeOfDay};
 use crate::gate::{Gate, Reconciled, reconcile};
 use crate::ledger;
 

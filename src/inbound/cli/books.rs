@@ -11,7 +11,7 @@ use crate::config::ConfigError;
 use crate::domain::{
     Books, Environment, Period, Problem, Span, Zone,
     books::{Line, Table},
-    calendar,
+    values::calendar,
 };
 use crate::inbound::csv;
 use crate::ledger::Filter;

@@ -18,7 +18,7 @@ use crate::domain::{
     ToolTraits, quoted,
 };
 use crate::gate::{Channel, ConfigMismatch, Directory, Health, Monitor, Route};
-use crate::outbound::{channels, providers::Plan, upstream::Children};
+use crate::outbound::{channels, mcp::Children, plans::Plan};
 
 const CHANNEL_CHECK: Duration = Duration::from_secs(30);
 

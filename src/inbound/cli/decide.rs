@@ -14,7 +14,7 @@ use super::{
 };
 use crate::config::Config;
 use crate::domain::{
-    self, Assent, Code, Intent, IntentId, Outcome, Question, Shown, Status, batch, set_key,
+    self, Assent, Code, Intent, IntentId, Outcome, Question, Shown, Status, approval::set, set_key,
 };
 use crate::gate::{REFRESH_WAIT, batch_report, deliver_due, until_run};
 use crate::ledger::{self, Ledger, LedgerError, Objection};
@@ -194,7 +194,7 @@ async fn approve_set(
         Some(code) => Assent::Code(code),
         None => {
             let card = ledger.decisions.request_set(ids, operator()).await??;
-            say!("{}\nThe set has {}.", card.lines().join("\n"), batch::outline(&card.members));
+            say!("{}\nThe set has {}.", card.lines().join("\n"), set::outline(&card.members));
             if config.policy.needs_code(&operator()) {
                 return accepted(config, ledger, None, Err(Objection::CodeSent)).await;
             }

@@ -40,7 +40,7 @@ use crate::domain::{AuditKey, Head, Problem};
 use crate::gate::Refresher;
 use crate::inbound::{lock, logging};
 use crate::ledger::{KeptHead, Ledger, LedgerError, Location, Opening, WriterThread};
-use crate::outbound::providers::{Plan, node::Toolchain};
+use crate::outbound::plans::{Plan, node::Toolchain};
 
 /// An MCP gateway that puts rules, human approval and an audit chain in front of payment tools.
 #[derive(Parser)]

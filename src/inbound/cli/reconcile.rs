@@ -9,9 +9,9 @@ use super::{
     arguments::moment,
     terminal::{json_line, say},
 };
-use crate::domain::reconcile::{Comparison, Difference, Kind};
+use crate::domain::books::reconcile::{Comparison, Difference, Kind};
 use crate::gate::{Reconciled, reconcile};
-use crate::outbound::providers::Plan;
+use crate::outbound::plans::Plan;
 
 #[derive(clap::Args)]
 pub struct Reconcile {

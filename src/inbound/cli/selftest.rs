@@ -18,7 +18,7 @@ use crate::domain::{
 };
 use crate::gate::Provider;
 use crate::ledger::Ledger;
-use crate::outbound::providers::{Plan, paypal};
+use crate::outbound::{paypal, plans::Plan};
 use crate::system::random;
 
 /// A provider can take a while to list a refund.

@@ -30,7 +30,7 @@ pub fn stream(line: &str) -> anyhow::Result<()> {
 
 /// Formats one line of JSON, with characters that could control a terminal escaped.
 pub fn json_line(value: &impl serde::Serialize) -> String {
-    visible(&crate::domain::json::canonical(&serde_json::json!(value)))
+    visible(&crate::domain::values::json::canonical(&serde_json::json!(value)))
 }
 
 pub fn warn(line: &str) {

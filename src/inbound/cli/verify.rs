@@ -17,7 +17,7 @@ use super::{
     terminal::{json_line, say},
 };
 use crate::config::audit_key_from_environment;
-use crate::domain::{Break, Checkpoint, Keys, PublicKey, Trust, Verified, Verifier, json};
+use crate::domain::{Break, Checkpoint, Keys, PublicKey, Trust, Verified, Verifier, values::json};
 use crate::ledger::Ledger;
 
 const MAX_LINE_BYTES: u64 = 128 << 20;

@@ -15,7 +15,7 @@ use super::{
     page::{ErrorPage, Shown},
     reply::MESSAGE_COOKIE,
 };
-use crate::domain::{Actor, Code, IntentId, Problem, calendar};
+use crate::domain::{Actor, Code, IntentId, Problem, values::calendar};
 use crate::inbound::wire::{SENDING_TIME, header};
 use crate::ledger::{ConsoleUser, SESSION_LIFE};
 

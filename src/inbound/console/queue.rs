@@ -10,7 +10,7 @@ use super::{
 };
 use crate::domain::{
     Intent, IntentId, Status,
-    batch::{MAX_MEMBERS, outline},
+    approval::set::{MAX_MEMBERS, outline},
 };
 use crate::ledger::{self, Filter};
 

@@ -12,7 +12,7 @@ use super::{
     guard::Form,
     page::{ErrorPage, Frame, Shown, render},
 };
-use crate::domain::{Books, Environment, Problem, Span, Zone, calendar, sentence};
+use crate::domain::{Books, Environment, Problem, Span, Zone, sentence, values::calendar};
 use crate::inbound::csv;
 
 const MAX_CSV_BYTES: usize = 32 << 20;

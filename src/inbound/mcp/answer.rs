@@ -2,7 +2,9 @@
 
 use serde_json::{Value, json};
 
-use crate::domain::{Access, Finding, Intent, Reading, Status, decisive, finding::Kind, visible};
+use crate::domain::{
+    Access, Finding, Intent, Reading, Status, call::finding::Kind, decisive, visible,
+};
 use crate::gate::IntentView;
 
 /// Some frameworks give up on a call after five seconds.

@@ -19,7 +19,7 @@ use tokio::{
 use tokio_util::sync::DropGuard;
 
 use super::{Result, Server, back_channel::BackChannel, internal_error};
-use crate::domain::{Object, json::typed};
+use crate::domain::{Object, values::json::typed};
 use crate::gate::{Exchange, LogLevel, Message, PROTOCOL_META, Slot, Slots, UpstreamEvent};
 use crate::inbound::lock;
 use crate::ledger::KeyHolder;

@@ -101,7 +101,7 @@ impl Server {
 }
 
 fn typed<T: DeserializeOwned>(value: &Value) -> Result<T> {
-    crate::domain::json::typed(value)
+    crate::domain::values::json::typed(value)
         .map_err(|error| internal_error(format!("the upstream's answer is malformed: {error}")))
 }
 

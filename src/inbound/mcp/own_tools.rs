@@ -8,7 +8,7 @@ use tokio::time::{Instant, timeout_at};
 
 use super::answer::{self, ADVISED_WAIT_SECONDS, error, reasons, success};
 use crate::domain::{
-    Intent, IntentId, Object, Preview, Verdict, clipped, json::whole_number, visible,
+    Intent, IntentId, Object, Preview, Verdict, clipped, values::json::whole_number, visible,
 };
 use crate::gate::{
     Gate, GateError, ToolRequest,

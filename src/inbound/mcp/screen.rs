@@ -6,7 +6,7 @@ use serde::Deserialize;
 
 use serde_json::Value;
 
-use crate::domain::json::{StringScanner, mend_surrogates};
+use crate::domain::values::json::{StringScanner, mend_surrogates};
 
 const MAX_BYTES: usize = 16 << 20;
 const MAX_VALUES: usize = 50_000;

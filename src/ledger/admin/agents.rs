@@ -7,7 +7,7 @@ use serde::Serialize;
 use crate::domain::{Actor, Draft, Event, Notice, Period};
 use crate::ledger::{
     Ledger, Queries, Result,
-    db::{Row, Tx, params},
+    store::{Row, Tx, params},
 };
 use crate::system::random;
 

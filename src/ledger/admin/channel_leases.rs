@@ -4,7 +4,7 @@ use jiff::Timestamp;
 
 use crate::ledger::{
     Lease, Ledger, Result,
-    db::{Tx, params},
+    store::{Tx, params},
 };
 
 #[derive(Clone, Copy, PartialEq)]

@@ -5,7 +5,7 @@ use secrecy::SecretString;
 use crate::domain::{Actor, Draft, Event, Period};
 use crate::ledger::{
     Decisions, Objection, Result, Ruling,
-    db::{Tx, params},
+    store::{Tx, params},
 };
 use crate::system::random;
 

@@ -7,8 +7,8 @@ use jiff::Timestamp;
 use crate::domain::{Actor, AuditKey, Draft, Event, Head, Policy};
 use crate::ledger::{
     LedgerError, Location, Result,
-    db::{Mode, Param, Row, Store, Tx, params},
     payments::leases::LIVING_GATEWAYS,
+    store::{Mode, Param, Row, Store, Tx, params},
 };
 use crate::system::random;
 
@@ -170,7 +170,7 @@ fn insert(target: &mut dyn Store, table: &str, rows: &[Row]) -> Result<()> {
 
 #[cfg(test)]
 mod tests {
-    use crate::ledger::db::{Sqlite, Store, migrate};
+    use crate::ledger::store::{Sqlite, Store, migrate};
 
     #[test]
     fn every_table_is_copied_or_left_out_on_purpose() {

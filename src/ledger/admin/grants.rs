@@ -5,7 +5,7 @@ use secrecy::SecretString;
 use crate::domain::{Actor, Draft, Event, NotAllowed, Notice, Period, quoted};
 use crate::ledger::{
     Decisions, KeyHolder, Objection, Queries, Result, Ruling,
-    db::{Row, Tx, params},
+    store::{Row, Tx, params},
 };
 use crate::system::random;
 

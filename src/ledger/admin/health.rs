@@ -6,7 +6,7 @@ use crate::domain::{
 };
 use crate::ledger::{
     Lease, Ledger, Queries, Result,
-    db::{Tx, params},
+    store::{Tx, params},
 };
 
 /// A gateway that was last seen further ahead than this was seen before the clock was put back.
@@ -93,7 +93,7 @@ impl Tx<'_> {
         let mut parts =
             gateways.iter().map(|row| row.json(0)).collect::<Result<Vec<Vec<Part>>>>()?.concat();
         let absence = if gateways.is_empty() { Some(self.absence()?) } else { None };
-        let events = self.policy.has_events.then(|| crate::domain::notice::EVENTS.to_owned());
+        let events = self.policy.has_events.then(|| crate::domain::notices::EVENTS.to_owned());
         for name in self.policy.channels.iter().chain(&events) {
             let outbox = self.outbox_health(name, &parts)?;
             let is_heard = parts.iter().any(|it| it.kind == PartKind::Socket && it.name == *name);
@@ -135,7 +135,7 @@ impl Tx<'_> {
                 started.unwrap_or(self.now),
             ));
         };
-        let table = if channel == crate::domain::notice::EVENTS { "" } else { "channels." };
+        let table = if channel == crate::domain::notices::EVENTS { "" } else { "channels." };
         let fix =
             format!("mend [{table}{channel}], and the waiting notices are sent by themselves");
         let problem = Problem::new(format!("a notice cannot be delivered: {}", row.text(1)?), fix);

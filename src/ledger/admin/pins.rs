@@ -4,11 +4,11 @@ use serde::Serialize;
 use serde_json::Value;
 
 use crate::domain::{
-    Actor, Call, Draft, Event, Finding, Notice, Pin, Request, Verdict, finding::Kind, quoted,
+    Actor, Call, Draft, Event, Finding, Notice, Pin, Request, Verdict, call::finding::Kind, quoted,
 };
 use crate::ledger::{
     Ledger, Queries, Result,
-    db::{Row, Tx, params},
+    store::{Row, Tx, params},
 };
 
 /// Stands in the `tool` column to say that an upstream has been seen, even one with no tools.

@@ -5,7 +5,7 @@ use jiff::Timestamp;
 use crate::domain::{Actor, Draft, Event, Head, Step};
 use crate::ledger::{
     KeptHead, Queries, Result,
-    db::{Tx, params},
+    store::{Tx, params},
 };
 
 pub const WAY_ON: &str = "Calls that were waiting are now unknown. If there is a newer ledger, put it \

@@ -6,7 +6,7 @@ use serde_json::Value;
 use crate::domain::{Draft, Entry, Event, Head, IntentId, Trail};
 use crate::ledger::{
     Ledger, Queries, Result,
-    db::{Row, Tx, params},
+    store::{Row, Tx, params},
 };
 
 const PAGE: i64 = 64;

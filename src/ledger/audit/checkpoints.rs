@@ -6,7 +6,7 @@ use serde::Deserialize;
 use crate::domain::{Break, Checkpoint, CheckpointSigner, Draft, Event, Notice, Tree, Verifier};
 use crate::ledger::{
     Ledger, LedgerError, Queries, Result,
-    db::{Tx, params},
+    store::{Tx, params},
 };
 
 /// What a `checkpoint` entry holds.

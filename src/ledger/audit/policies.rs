@@ -5,7 +5,7 @@ use std::sync::Arc;
 use crate::domain::{Draft, Event, Notice, Period, Policy};
 use crate::ledger::{
     Ledger, Result,
-    db::{Tx, params},
+    store::{Tx, params},
 };
 
 /// Every process sees the same edit within this time, and only the first announces it.

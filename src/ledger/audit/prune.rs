@@ -8,7 +8,7 @@ use serde::Deserialize;
 use crate::domain::{Actor, Draft, Event, Intent, Notice};
 use crate::ledger::{
     Ledger, Result,
-    db::{Tx, params},
+    store::{Tx, params},
 };
 
 const STEP: i64 = 256;

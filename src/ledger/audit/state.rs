@@ -6,12 +6,12 @@ use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::domain::{Event, Intent, Status, person::Person, quoted};
+use crate::domain::{Event, Intent, Status, approval::person::Person, quoted};
 use crate::ledger::{
     LedgerError, Queries, Result,
     admin::agents::fingerprint,
-    db::{Row, Tx, params},
     payments::halts::EVERYONE,
+    store::{Row, Tx, params},
 };
 
 const INTENTS_PER_STEP: i64 = 512;

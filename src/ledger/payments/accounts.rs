@@ -3,7 +3,7 @@
 use crate::domain::{Account, CREDENTIALS, Intent, Merchants};
 use crate::ledger::{
     Result,
-    db::{Mode, Row, Tx, params},
+    store::{Mode, Row, Tx, params},
 };
 
 impl Tx<'_> {

@@ -4,7 +4,7 @@ use crate::domain::{
     Actor, Approve, Approved, Code, Draft, Event, Intent, IntentId, NotAllowed, Objection, Outcome,
     Question, Remark, Ruling, Step, approval, clipped,
 };
-use crate::ledger::{Decisions, Ledger, Result, db::Tx};
+use crate::ledger::{Decisions, Ledger, Result, store::Tx};
 
 const MAX_NOTE_CHARS: usize = 1000;
 

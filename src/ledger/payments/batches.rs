@@ -7,12 +7,12 @@ use jiff::Timestamp;
 
 use crate::domain::{
     Actor, Draft, Event, Intent, IntentId, Notice, Objection, Period, Question, Ruling, SetCard,
-    batch::{MAX_MEMBERS, outline},
+    approval::set::{MAX_MEMBERS, outline},
     set_key,
 };
 use crate::ledger::{
     Decisions, Deny, Queries, Result,
-    db::{Tx, params},
+    store::{Tx, params},
 };
 
 /// A set is forgotten this long after it was shown.

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, ops::Range};
 use crate::domain::{Budget, BudgetScope, Per, Period, Usage};
 use crate::ledger::{
     Result,
-    db::{Mode, Param, Row, Tx, Window, params},
+    store::{Mode, Param, Row, Tx, Window, params},
 };
 
 #[derive(PartialEq)]
@@ -207,10 +207,8 @@ mod tests {
     use proptest::{prelude::*, test_runner::Config};
 
     use super::*;
-    use crate::{
-        domain::policy::Policy,
-        ledger::db::{Sqlite, migrate},
-    };
+    use crate::domain::policy::Policy;
+    use crate::ledger::store::{Sqlite, migrate};
 
     fn total(sums: Vec<Sum>) -> i64 {
         sums.iter().map(|sum| sum.minor).sum()

@@ -9,7 +9,7 @@ use crate::domain::{
 };
 use crate::ledger::{
     Cards, Result,
-    db::{Tx, params},
+    store::{Tx, params},
 };
 
 const MAX_LISTED_HOLDS: u32 = 100_000;

@@ -3,7 +3,7 @@
 use crate::domain::{Code, Codes, Intent, Notice, Question, SentCode, Shown};
 use crate::ledger::{
     Queries, Result,
-    db::{Row, Tx, params},
+    store::{Row, Tx, params},
 };
 use crate::system::random;
 

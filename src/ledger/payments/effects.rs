@@ -1,7 +1,7 @@
 //! Stores what the core has decided.
 
 use crate::domain::{Effect, Effects};
-use crate::ledger::{Result, db::Tx};
+use crate::ledger::{Result, store::Tx};
 
 impl Tx<'_> {
     /// Runs a decision, and applies its effects.

@@ -2,11 +2,11 @@
 
 use crate::domain::{
     Decision, Draft, Event, Finding, Period, Request, Status, Trip,
-    flood::{self, Flood},
+    payment::flood::{self, Flood},
 };
 use crate::ledger::{
     Result,
-    db::{Tx, params},
+    store::{Tx, params},
 };
 
 /// A summary goes into the chain once it is this old.

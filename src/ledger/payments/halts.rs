@@ -2,10 +2,12 @@
 
 use jiff::Timestamp;
 
-use crate::domain::{Actor, Code, Draft, Event, Halt, Notice, Question, problem::nearest, quoted};
+use crate::domain::{
+    Actor, Code, Draft, Event, Halt, Notice, Question, quoted, values::problem::nearest,
+};
 use crate::ledger::{
     Decisions, Objection, Queries, Result, Ruling,
-    db::{Row, Tx, params},
+    store::{Row, Tx, params},
 };
 
 /// Stands in the `agent` column for all of them. No agent can have this name.

@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 
 use crate::domain::{
-    Access, History, Intent, IntentId, Merchants, Period, Preview, Request, Status, finding::Kind,
+    Access, History, Intent, IntentId, Merchants, Period, Preview, Request, Status,
+    call::finding::Kind,
 };
 use crate::ledger::{
     Result,
-    db::{Tx, params},
+    store::{Tx, params},
 };
 
 /// The intents with one of two hashes or a target, those that a key has named, and the key's latest.

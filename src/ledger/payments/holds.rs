@@ -2,11 +2,11 @@
 
 use crate::domain::{
     Draft, Event, Facts, Intent, IntentId, Notice, Period, Question, Shown, Status,
-    batch::MAX_MEMBERS,
+    approval::set::MAX_MEMBERS,
 };
 use crate::ledger::{
     Decisions, Queries, Result,
-    db::{Tx, params},
+    store::{Tx, params},
 };
 
 const RECENT_REFUNDS: Period = Period::hours(90 * 24);

@@ -4,12 +4,12 @@ use jiff::Timestamp;
 
 use super::budgets::Sum;
 use crate::domain::{
-    Account, BudgetScope, Draft, Event, Intent, IntentId, Request, Status, Step, finding::Kind,
-    retention::LONG_RECORD_BYTES,
+    Account, BudgetScope, Draft, Event, Intent, IntentId, Request, Status, Step,
+    call::finding::Kind, payment::retention::LONG_RECORD_BYTES,
 };
 use crate::ledger::{
     Queries, Result,
-    db::{Param, Row, Tx, params},
+    store::{Param, Row, Tx, params},
 };
 
 impl Queries {

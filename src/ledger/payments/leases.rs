@@ -9,7 +9,7 @@ use crate::domain::{
 };
 use crate::ledger::{
     Ledger, Queries, Result,
-    db::{CLOCK_SKEW, Mode, Tx, params},
+    store::{CLOCK_SKEW, Mode, Tx, params},
 };
 use crate::system::random;
 

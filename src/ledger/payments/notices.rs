@@ -1,7 +1,7 @@
 //! Which change of an intent leads to which notice.
 
 use crate::domain::{Access, Draft, Event, Intent, Notice, Status};
-use crate::ledger::{Alerts, Result, db::Tx};
+use crate::ledger::{Alerts, Result, store::Tx};
 
 const ALERT_AFTER_TRIES: u32 = 5;
 
@@ -38,7 +38,7 @@ impl Tx<'_> {
             || intent.is_unsettled();
         let is_outcome = status.is_final() || matches!(status, Status::Pending | Status::Unknown);
         if self.policy.has_events && is_outcome && intent.request.access == Access::Write {
-            self.queue(crate::domain::notice::EVENTS, id, &Notice::outcome_of(intent))?;
+            self.queue(crate::domain::notices::EVENTS, id, &Notice::outcome_of(intent))?;
         }
         match status {
             Status::AwaitingApproval => self.ask_about(intent)?,

@@ -9,7 +9,7 @@ use crate::domain::{
 };
 use crate::ledger::{
     Ledger, Queries, Result,
-    db::{CLOCK_SKEW, Row, Tx, params},
+    store::{CLOCK_SKEW, Row, Tx, params},
 };
 use crate::system::random;
 
@@ -74,7 +74,7 @@ impl Ledger {
             let sql = "DELETE FROM outbox WHERE id = ?1 AND channel = ?2 AND failing_since < ?3";
             tx.execute(
                 sql,
-                params![&outgoing.id, crate::domain::notice::EVENTS, EVENT_LIFE.before(tx.now)],
+                params![&outgoing.id, crate::domain::notices::EVENTS, EVENT_LIFE.before(tx.now)],
             )?;
             let sql =
                 "UPDATE outbox SET last_error = ?2, failing_since = COALESCE(failing_since, ?3)

@@ -1,7 +1,7 @@
 //! Questions about a call that send nothing.
 
 use crate::domain::{Draft, Event, Finding, Preview, Repeat, Request};
-use crate::ledger::{Ledger, Queries, Result, db::Tx};
+use crate::ledger::{Ledger, Queries, Result, store::Tx};
 
 /// A request, and what examining the call itself has found.
 #[derive(Clone, Debug)]

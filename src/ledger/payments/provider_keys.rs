@@ -3,7 +3,7 @@
 use crate::domain::{Intent, ProviderKey};
 use crate::ledger::{
     Result,
-    db::{Tx, params},
+    store::{Tx, params},
 };
 
 impl Tx<'_> {

@@ -1,7 +1,7 @@
 //! Logs the requests that make no intent: reads, relayed requests, replays and calls of no tool.
 
 use crate::domain::{Access, Decision, Draft, Event, Finding, Intent, Request, Verdict, sha256};
-use crate::ledger::{Admission, Ledger, Result, db::Tx};
+use crate::ledger::{Admission, Ledger, Result, store::Tx};
 
 /// Permission to forward a read whose entry is committed.
 pub struct ReadPass(Request);

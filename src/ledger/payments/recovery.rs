@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 
 use crate::domain::{Account, Draft, Event, Evidence, Intent, IntentId, Refund, Status};
-use crate::ledger::{Ledger, Result, db::Tx};
+use crate::ledger::{Ledger, Result, store::Tx};
 
 const ABSENT: &str =
     "the provider lists no new refund of this amount, which does not prove that there is none";

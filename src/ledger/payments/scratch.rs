@@ -9,7 +9,7 @@ use crate::domain::{
 };
 use crate::ledger::{
     Admission, Claimant, Inspection, Lease, Result,
-    db::{Mode, Sqlite, Tx, migrate},
+    store::{Mode, Sqlite, Tx, migrate},
 };
 
 pub struct ScratchLedger {

@@ -5,12 +5,12 @@ use jiff::Timestamp;
 
 use crate::domain::{
     Access, Account, Claim, Decision, Draft, Event, Grant, Intent, IntentId, Period, Preview,
-    ProviderKey, Report, Request, Settlement, Status, Step, Verdict, approval::resend_key, flood,
-    sentence,
+    ProviderKey, Report, Request, Settlement, Status, Step, Verdict, approval::resend_key,
+    payment::flood, sentence,
 };
 use crate::ledger::{
     Inspection, Lease, Ledger, LedgerError, ReadPass, Result,
-    db::{Mode, Tx},
+    store::{Mode, Tx},
 };
 use crate::system::random;
 

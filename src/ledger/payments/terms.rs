@@ -2,11 +2,11 @@
 
 use crate::domain::{
     Intent, Request, Status,
-    terms::{Field, Terms},
+    payment::terms::{Field, Terms},
 };
 use crate::ledger::{
     Result,
-    db::{Tx, params},
+    store::{Tx, params},
 };
 
 const TERMS_PER_INSERT: usize = 16;

@@ -4,7 +4,7 @@ use jiff::civil::Date;
 
 use super::search::Filter;
 use crate::domain::{Books, Environment, FOREVER, Intent, Notice, Span};
-use crate::ledger::{Ledger, Queries, Result, db::params};
+use crate::ledger::{Ledger, Queries, Result, store::params};
 
 const PAGE: u32 = 256;
 /// Intents from before the period that were sent in it, are still open, or have a card's charge in it.

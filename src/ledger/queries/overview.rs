@@ -10,7 +10,7 @@ use crate::domain::{
 };
 use crate::ledger::{
     Queries, Result,
-    db::{Row, Tx, params},
+    store::{Row, Tx, params},
 };
 
 pub const DAY_SECONDS: i64 = 86_400;

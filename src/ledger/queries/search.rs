@@ -2,10 +2,10 @@
 
 use jiff::Timestamp;
 
-use crate::domain::{Intent, Status, terms};
+use crate::domain::{Intent, Status, payment::terms};
 use crate::ledger::{
     Queries, Result,
-    db::{Param, Tx, params},
+    store::{Param, Tx, params},
 };
 
 /// The most that a page looks at, when no one index covers its filter.

@@ -8,7 +8,7 @@ use super::{Handled, Records, Reply, Request, Service};
 use crate::system::random;
 
 /// The simulator keeps its state in this file, in the configuration's folder.
-pub const FILE: &str = crate::domain::account::SIMULATOR_FILES[1];
+pub const FILE: &str = crate::domain::call::account::SIMULATOR_FILES[1];
 pub const ASA_SECRET: &str = "whsec_c2ltdWxhdGVkLWF1dGhvcml6YXRpb25z";
 pub const WEBHOOK_SECRET: &str = "whsec_c2ltdWxhdGVkLXdlYmhvb2stZXZlbnRz";
 const ACCOUNT: &str = "00000000-0000-4000-8000-000000000001";
@@ -133,5 +133,5 @@ fn error(status: u16, message: &str) -> Reply {
 }
 
 fn uuid() -> String {
-    crate::domain::text::as_uuid(&random::token())
+    crate::domain::values::text::as_uuid(&random::token())
 }

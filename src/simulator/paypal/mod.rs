@@ -17,7 +17,7 @@ use super::{Handled, Records, Reply, Request, Service};
 use crate::system::random;
 
 /// The simulator keeps its state in this file, in the configuration's folder.
-pub const FILE: &str = crate::domain::account::SIMULATOR_FILES[0];
+pub const FILE: &str = crate::domain::call::account::SIMULATOR_FILES[0];
 const TOKEN_SECONDS: i64 = 32_400;
 const SCOPES: [&str; 5] = [
     "services/payments/refund",

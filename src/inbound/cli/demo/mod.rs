@@ -15,7 +15,7 @@ use super::{
 };
 use crate::config::{Config, STARTER};
 use crate::domain::Signer;
-use crate::outbound::providers::paypal;
+use crate::outbound::paypal;
 use crate::system::random;
 
 #[derive(clap::Args)]

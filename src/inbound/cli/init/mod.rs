@@ -26,7 +26,7 @@ use super::{
 use crate::config::{Config, STARTER};
 use crate::domain::{Currency, List};
 use crate::ledger::Opening;
-use crate::outbound::providers::paypal;
+use crate::outbound::paypal;
 
 #[derive(clap::Args)]
 pub struct Init {

@@ -14,7 +14,7 @@ use crate::inbound::cli::{
     terminal::{self, say, warn},
     usage_error,
 };
-use crate::outbound::{channels, providers::paypal};
+use crate::outbound::{channels, paypal};
 use crate::system::random;
 
 const TRIES: usize = 3;

@@ -17,7 +17,7 @@ use super::{
 use crate::config::ConfigError;
 use crate::domain::{Object, Preview, Problem, quoted};
 use crate::gate::{Monitor, inspect};
-use crate::outbound::providers::Plan;
+use crate::outbound::plans::Plan;
 
 #[derive(clap::Subcommand)]
 pub enum PolicyCommand {

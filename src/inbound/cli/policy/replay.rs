@@ -13,7 +13,7 @@ use serde_json::Value;
 use crate::config::Config;
 use crate::domain::{
     Account, Call, Decision, Event, Facts, Finding, IntentId, Money, Outcome, Remark, Request,
-    Status, Step, Verdict, complete_facts, decisive, finding::Kind, visible,
+    Status, Step, Verdict, call::finding::Kind, complete_facts, decisive, visible,
 };
 use crate::inbound::cli::{
     Context,

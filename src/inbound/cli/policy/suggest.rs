@@ -15,7 +15,7 @@ use crate::inbound::cli::{
     arguments::moment,
     terminal::{json_line, say, warn},
 };
-use crate::outbound::providers::Plan;
+use crate::outbound::plans::Plan;
 
 #[derive(clap::Args)]
 pub struct Suggest {
@@ -131,7 +131,7 @@ fn as_toml(suggestions: &[Suggestion], stance: Stance, tool: &str, source: &str)
 mod tests {
     use super::*;
     use crate::config::{Config, Source};
-    use crate::domain::{Period, Step, Verdict, intent::tests::refund};
+    use crate::domain::{Period, Step, Verdict, payment::intent::tests::refund};
     use crate::ledger::{Inspection, ScratchDecision, ScratchLedger};
 
     fn month(seed: u64) -> Vec<(Timestamp, Money)> {

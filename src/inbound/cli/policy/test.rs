@@ -10,7 +10,7 @@ use serde_json::json;
 use crate::config::{Config, ConfigError, Source, UpstreamConfig};
 use crate::domain::{
     Access, Account, Call, Facts, Finding, Lookup, Money, Object, Outcome, Period, Problem, Remark,
-    Request, Step, parse::keywords, visible,
+    Request, Step, values::parse::keywords, visible,
 };
 use crate::gate::{KEY_ARGUMENT, REASON_ARGUMENT, inspect};
 use crate::inbound::cli::{

@@ -11,7 +11,7 @@ use url::Url;
 
 use super::OAuthError;
 use crate::config::is_plain_name;
-use crate::domain::{oauth::is_loopback, person::Person, sentence};
+use crate::domain::{approval::person::Person, oauth::is_loopback, sentence};
 use crate::inbound::console::{
     Console, Shared, User,
     guard::{Form, WAY_BACK_COOKIE},

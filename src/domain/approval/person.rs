@@ -1,0 +1,65 @@
+//! The people who act on calls, and the yes that one of them gives.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::domain::values::parse::keywords;
+
+keywords! {
+    /// A chat service, which vouches for who its users are.
+    pub enum Service {
+        Slack = "slack",
+        Discord = "discord",
+    }
+}
+
+/// Someone who asks to act, before it is known whether they may.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Actor {
+    /// They are at a terminal, under this account's name.
+    Terminal(String),
+    Chat(Service, String),
+    /// They signed in to the console by a link that they got in chat.
+    Console(Service, String),
+}
+
+/// Someone who acted, as the log names them.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Person {
+    pub name: String,
+    /// `terminal`, or a chat service's name.
+    pub via: String,
+    /// Their id on that service.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub id: Option<String>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub in_console: bool,
+    /// Whether a chat service vouched that they are this approver.
+    pub verified: bool,
+    /// Their limit at the time.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub up_to: Option<String>,
+}
+
+impl Person {
+    pub fn actor(&self) -> Actor {
+        match (self.via.parse(), &self.id) {
+            (Ok(service), Some(id)) if self.in_console => Actor::Console(service, id.clone()),
+            (Ok(service), Some(id)) => Actor::Chat(service, id.clone()),
+            _ => Actor::Terminal(self.name.clone()),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Approval {
+    pub by: Person,
+    pub at: Timestamp,
+    /// The hash of the call that they were shown.
+    pub call: String,
+    /// The channel that carried the code they gave, if they gave one.
+    pub code_from: Option<String>,
+    /// The digest of the approving process's policy.
+    pub policy: String,
+}

@@ -1,0 +1,158 @@
+//! Compares our refunds and payouts with the provider's, both ways.
+
+use std::collections::BTreeMap;
+
+use jiff::{SignedDuration, Timestamp};
+use serde::Serialize;
+
+use crate::domain::{
+    call::{
+        facts::{PROVIDER_SKEW, Refund},
+        outcome::Outcome,
+    },
+    payment::{
+        intent::{Intent, Status},
+        intent_id::IntentId,
+    },
+    values::{money::Money, parse::keywords},
+};
+
+/// How long after its claim a call could still have acted. Resends go on for an hour.
+const LATEST_EFFECT: SignedDuration = SignedDuration::from_hours(2);
+
+pub struct Statement {
+    pub refunds: Vec<Refund>,
+    /// Later refunds may not be in it yet.
+    pub complete_until: Timestamp,
+}
+
+/// A refund that the ledger counts.
+pub struct Booked {
+    id: IntentId,
+    status: Status,
+    pub provider_id: Option<String>,
+    target: Option<String>,
+    amount: Option<Money>,
+    sent_at: Timestamp,
+    /// It cannot have been made later than this.
+    made_by: Timestamp,
+    /// It cannot have been sent later than this.
+    sent_by: Timestamp,
+}
+
+impl Booked {
+    pub fn of(intent: &Intent) -> Option<Self> {
+        let (claim, request) = (intent.claim.as_ref()?, &intent.request);
+        Some(Self {
+            id: intent.id.clone(),
+            status: intent.status(),
+            provider_id: intent.provider_id.clone(),
+            target: request.target.clone(),
+            amount: request.amount,
+            sent_at: claim.at,
+            // What was waiting in a restored backup has no owner, and could have gone until it expired.
+            sent_by: if claim.owner.is_empty() { intent.expires_at } else { claim.at },
+            made_by: if intent.recovery.resends > 0 {
+                intent.changed_at
+            } else {
+                claim.deadline.min(intent.changed_at)
+            },
+        })
+    }
+
+    /// Whether a listed refund could be this one, whose id never reached us.
+    fn could_be(&self, refund: &Refund) -> bool {
+        let same_target = self
+            .target
+            .as_ref()
+            .zip(refund.target.as_ref())
+            .is_some_and(|(a, b)| a.eq_ignore_ascii_case(b));
+        same_target
+            && self.amount.is_none_or(|it| it == refund.amount)
+            && self.sent_at.duration_since(refund.at) <= PROVIDER_SKEW
+            && refund.at.duration_since(self.sent_by) <= LATEST_EFFECT
+    }
+}
+
+keywords! {
+    pub enum Kind {
+        /// The provider has it, and the ledger does not.
+        Outside = "outside_gateway",
+        /// The ledger has it, and the provider does not.
+        Missing = "missing_at_provider",
+        AmountDiffers = "amount_differs",
+    }
+}
+
+#[derive(Debug, Serialize)]
+pub struct Difference {
+    pub kind: Kind,
+    pub at: Timestamp,
+    pub intent: Option<IntentId>,
+    pub provider_id: Option<String>,
+    pub target: Option<String>,
+    pub ours: Option<Money>,
+    pub theirs: Option<Money>,
+}
+
+#[derive(Debug, Default, Serialize)]
+pub struct Comparison {
+    pub matched: usize,
+    /// Ours that the provider may simply not have listed yet.
+    pub too_recent: usize,
+    /// Ours whose outcome is still unknown, and which the provider does not list.
+    pub unsettled: usize,
+    pub differences: Vec<Difference>,
+}
+
+/// Both sides should reach back before `since`, so that a refund near it finds its match.
+pub fn compare(mut ours: Vec<Booked>, statement: Statement, since: Timestamp) -> Comparison {
+    let paid = statement.refunds.into_iter().filter(|refund| refund.outcome != Outcome::Failed);
+    let mut theirs: BTreeMap<String, Refund> =
+        paid.map(|refund| (refund.id.clone(), refund)).collect();
+    let mut result = Comparison::default();
+    // Those with an id take their own first, so that a guess cannot take it from them.
+    ours.sort_by_key(|booked| booked.provider_id.is_none());
+    for booked in ours {
+        let guess = || {
+            theirs.values().find(|refund| booked.could_be(refund)).map(|refund| refund.id.clone())
+        };
+        let provider_id = booked.provider_id.clone().or_else(guess);
+        let found = provider_id.as_ref().and_then(|id| theirs.remove(id));
+        let Booked { id, status, target, amount, sent_at, made_by, .. } = booked;
+        let theirs = found.as_ref().map(|refund| refund.amount);
+        let differ = |kind| Difference {
+            kind,
+            at: sent_at,
+            intent: Some(id),
+            provider_id,
+            target,
+            ours: amount,
+            theirs,
+        };
+        match &found {
+            _ if sent_at < since && found.as_ref().is_none_or(|refund| refund.at < since) => {}
+            Some(_) if amount == theirs => result.matched += 1,
+            Some(_) => result.differences.push(differ(Kind::AmountDiffers)),
+            None if matches!(status, Status::Unknown | Status::Submitted) => result.unsettled += 1,
+            None if made_by > statement.complete_until => result.too_recent += 1,
+            None => result.differences.push(differ(Kind::Missing)),
+        }
+    }
+    result.differences.extend(theirs.into_values().filter(|refund| refund.at >= since).map(
+        |refund| {
+            let Refund { id, amount, at, target, .. } = refund;
+            Difference {
+                kind: Kind::Outside,
+                at,
+                intent: None,
+                provider_id: Some(id),
+                target,
+                ours: None,
+                theirs: Some(amount),
+            }
+        },
+    ));
+    result.differences.sort_by_key(|difference| difference.at);
+    result
+}

@@ -1,0 +1,347 @@
+//! A profile says, as data, what an upstream's tools do and how to read their results.
+
+mod amount;
+mod follow;
+mod outcome;
+pub mod requests;
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+use serde_json::Value;
+
+pub use self::outcome::Reading;
+use self::{amount::AmountSpec, follow::FollowSpec, outcome::OutcomeRule};
+use super::{
+    Access, Call, Names, Request,
+    account::Environment,
+    facts::Lookup,
+    finding::{Finding, Kind, Verdict},
+};
+use crate::domain::values::{
+    json::{Path, scalar_text},
+    money::{Currency, Money},
+    parse::{Glob, List, Pattern, keywords},
+    problem::Problem,
+    text::{clipped, quoted, visible},
+};
+
+const MAX_TARGET_CHARS: usize = 255;
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Profile {
+    /// The built-in provider that fetches tokens and starts the server, if there is one.
+    pub provider: Option<String>,
+    /// The currencies that the provider takes. If they are left out, it takes any.
+    pub currencies: List<Currency>,
+    /// Currencies in which the provider refuses decimals.
+    whole_currencies: List<Currency>,
+    /// The argument by which a call asks for real money, where one server has both kinds.
+    live: Option<Path>,
+    /// The variables by which the server's program is told its environment.
+    pub variables: BTreeMap<Environment, BTreeMap<String, String>>,
+    /// These are tried on every result, before the tool's own.
+    outcomes: Vec<OutcomeRule>,
+    /// These are tried on every pending call, after the tool's own.
+    follow: Vec<FollowSpec>,
+    tools: Vec<ToolSpec>,
+    /// For each tool, the requests that the broker lets through.
+    requests: BTreeMap<String, Vec<requests::RequestSpec>>,
+    /// For each tool that can be kept to one customer, the records that it names, and where.
+    owners: BTreeMap<String, BTreeMap<Record, Path>>,
+    /// Reads named in `gateway.toml`, for tools that the profile does not know.
+    #[serde(skip)]
+    pub extra_reads: List<Glob>,
+    /// From `gateway.toml`, for amounts that come without a currency.
+    #[serde(skip)]
+    pub currency: Option<Currency>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct ToolSpec {
+    name: List<Glob>,
+    /// Narrows this entry to calls whose arguments match.
+    #[serde(default)]
+    when: BTreeMap<Path, Pattern>,
+    /// What rules and budgets call these calls, besides the tool's name.
+    operation: Option<String>,
+    /// Why these calls are never sent.
+    refuse: Option<String>,
+    /// Why these calls always go to a person.
+    ask: Option<String>,
+    #[serde(default)]
+    require: List<Required>,
+    /// Arguments that must be absent.
+    #[serde(default)]
+    forbid: List<Path>,
+    access: Access,
+    /// The first of these paths that is present.
+    #[serde(default)]
+    target: List<Path>,
+    amount: Option<AmountSpec>,
+    /// Where a result says how much has moved. Its paths start as those of `outcomes` do.
+    paid: Option<AmountSpec>,
+    /// It moves money although no amount can be read, so no limit on amounts lets it by.
+    #[serde(default)]
+    moves_money: bool,
+    /// What the target is, for a built-in provider that can look it up.
+    lookup: Option<Lookup>,
+    /// The provider's own page about the call, in each environment. `{target}` stands for its target.
+    #[serde(default)]
+    link: BTreeMap<Environment, String>,
+    /// The provider acts once on calls that share an idempotency key, so a lost one may be resent.
+    #[serde(default)]
+    resend: bool,
+    /// What an argument must look like, if it is present.
+    #[serde(default)]
+    checks: BTreeMap<Path, Pattern>,
+    #[serde(default)]
+    outcomes: Vec<OutcomeRule>,
+    #[serde(default)]
+    follow: Vec<FollowSpec>,
+}
+
+keywords! {
+    /// An argument of the gateway's that the agent must give.
+    pub enum Required {
+        IdempotencyKey = "idempotency_key",
+        Reason = "reason",
+    }
+}
+
+keywords! {
+    /// A kind of record that belongs to one customer.
+    pub enum Record {
+        Order = "order",
+        Capture = "capture",
+        Refund = "refund",
+        Dispute = "dispute",
+    }
+}
+
+/// What can be said of a tool, or of one of its operations, without seeing a call.
+#[derive(Clone, Debug)]
+pub struct ToolTraits {
+    pub name: String,
+    pub operation: Option<String>,
+    pub access: Access,
+    pub has_amount: bool,
+    pub has_target: bool,
+    /// The profile wants a person for every such call.
+    pub always_asks: bool,
+    /// The profile refuses every such call.
+    pub is_refused: bool,
+    pub lookup: Option<Lookup>,
+    /// The schema of its arguments, once the upstream has listed it.
+    pub schema: Option<std::sync::Arc<Value>>,
+}
+
+impl ToolTraits {
+    pub fn names(&self) -> Names<'_> {
+        Names { tool: &self.name, operation: self.operation.as_deref() }
+    }
+}
+
+impl Profile {
+    /// Fills in what the profile can tell about a request, and returns what it has to say about it.
+    pub fn classify(&self, request: &mut Request) -> Vec<Finding> {
+        request.access = self.access(&request.call);
+        let mut flaws = Vec::from_iter(self.wrong_environment(request));
+        let Some(spec) = self.spec(&request.call) else {
+            return flaws.into_iter().map(Finding::flaw).collect();
+        };
+        request.operation = spec.operation.clone();
+        let arguments = &request.call.arguments;
+        flaws.extend(spec.failed_checks(arguments));
+        flaws.extend(spec.refuse.as_ref().map(|why| format!("this call is never sent: {why}")));
+        let present = spec.forbid.iter().filter(|path| path.find(arguments).is_some());
+        flaws.extend(
+            present.map(|path| format!("{path} could send the money elsewhere; leave it out")),
+        );
+        let target = spec.target.iter().find_map(|path| path.text(arguments));
+        request.target = target.map(|target| visible(&clipped(&target, MAX_TARGET_CHARS)));
+        request.can_state_amount = spec.amount.is_some();
+        request.moves_money = spec.moves_money();
+        match spec.amount.as_ref().map(|amount| amount.read(arguments, self)) {
+            Some(Ok(amount)) => request.amount = amount,
+            Some(Err(problem)) => flaws.push(problem.one_line()),
+            None => {}
+        }
+        let concern = spec.ask.clone().map(|why| Finding::new(Verdict::Ask, Kind::Profile, why));
+        flaws.into_iter().map(Finding::flaw).chain(concern).collect()
+    }
+
+    /// Real money must not be booked, or shown to an approver, as a sandbox's.
+    fn wrong_environment(&self, request: &Request) -> Option<String> {
+        let (path, environment) = (self.live.as_ref()?, request.account.environment);
+        let is_live = path.find(&request.call.arguments).is_some_and(|it| *it != false);
+        (is_live && environment != Environment::Live).then(|| {
+            format!("{path} must be false, since this upstream is set up as the {environment}")
+        })
+    }
+
+    /// A tool that the profile does not know is a write.
+    pub fn access(&self, call: &Call) -> Access {
+        self.traits(&call.tool, self.spec(call)).access
+    }
+
+    /// Each kind of call that a tool can take. The last is for calls that no condition picks out.
+    pub fn variants(&self, tool: &str) -> Vec<ToolTraits> {
+        let specs: Vec<&ToolSpec> =
+            self.tools.iter().filter(|spec| spec.name.matches(tool)).collect();
+        let picked = specs
+            .iter()
+            .take_while(|spec| !spec.when.is_empty())
+            .filter(|spec| spec.refuse.is_none());
+        let rest = specs.iter().find(|spec| spec.when.is_empty()).copied();
+        picked.map(|spec| Some(*spec)).chain([rest]).map(|spec| self.traits(tool, spec)).collect()
+    }
+
+    fn traits(&self, tool: &str, spec: Option<&ToolSpec>) -> ToolTraits {
+        let is_read = self.extra_reads.matches(tool) && !self.knows(tool);
+        let otherwise = if is_read { Access::Read } else { Access::Write };
+        ToolTraits {
+            name: tool.to_owned(),
+            operation: spec.and_then(|spec| spec.operation.clone()),
+            access: spec.map_or(otherwise, |spec| spec.access),
+            has_amount: spec.is_some_and(ToolSpec::moves_money),
+            lookup: spec.and_then(|spec| spec.lookup),
+            schema: None,
+            always_asks: spec.is_some_and(|spec| spec.ask.is_some()),
+            is_refused: spec.is_some_and(|spec| spec.refuse.is_some()),
+            has_target: spec.is_some_and(|spec| !spec.target.is_empty()),
+        }
+    }
+
+    /// Every tool, if the profile names them all one by one.
+    pub fn named_tools(&self) -> Option<Vec<ToolTraits>> {
+        let names: Vec<&Glob> = self.tools.iter().flat_map(|spec| spec.name.iter()).collect();
+        let complete = !names.is_empty() && names.iter().all(|name| name.is_literal());
+        complete.then(|| names.iter().flat_map(|name| self.variants(&name.to_string())).collect())
+    }
+
+    /// The same call for another amount. It is `None` for a tool that has no argument for one.
+    pub fn with_amount(&self, call: &Call, amount: Money) -> Option<Result<Call, Problem>> {
+        let arguments = self.spec(call)?.amount.as_ref()?.write(&call.arguments, amount, self);
+        Some(arguments.map(|arguments| Call { arguments, ..call.clone() }))
+    }
+
+    /// A simulator has no pages, so it borrows the sandbox's.
+    pub fn link(&self, request: &Request) -> Option<String> {
+        let page = self
+            .spec(&request.call)?
+            .link
+            .get(&request.account.environment.max(Environment::Sandbox))?;
+        let mut target = request.target.clone().unwrap_or_default();
+        target.retain(|c| c.is_ascii_alphanumeric() || "_-".contains(c));
+        Some(page.replace("{target}", &target))
+    }
+
+    pub fn can_scope(&self, tool: &str) -> bool {
+        self.owners.get(tool).is_some_and(|it| !it.is_empty())
+    }
+
+    /// The records that must all be a bound agent's customer's. It is `None` if the call leaves one out.
+    pub fn records_in(&self, call: &Call) -> Option<Vec<(Record, String)>> {
+        let named = self.owners.get(&call.tool).filter(|it| !it.is_empty())?;
+        named
+            .iter()
+            .map(|(record, path)| Some((*record, path.text(&call.arguments)?.into())))
+            .collect()
+    }
+
+    pub fn lookup(&self, call: &Call) -> Option<Lookup> {
+        self.spec(call)?.lookup
+    }
+
+    pub fn is_safe_to_resend(&self, call: &Call) -> bool {
+        self.spec(call).is_some_and(|spec| spec.resend)
+    }
+
+    pub fn requires(&self, tool: &str, argument: &str) -> bool {
+        self.tools.iter().any(|spec| {
+            spec.name.matches(tool) && spec.require.iter().any(|it| it.as_str() == argument)
+        })
+    }
+
+    pub fn knows(&self, tool: &str) -> bool {
+        self.tools.iter().any(|spec| spec.name.matches(tool))
+    }
+
+    fn spec(&self, call: &Call) -> Option<&ToolSpec> {
+        self.tools
+            .iter()
+            .find(|spec| spec.name.matches(&call.tool) && all_match(&spec.when, &call.arguments))
+    }
+}
+
+fn all_match(conditions: &BTreeMap<Path, Pattern>, json: &Value) -> bool {
+    conditions
+        .iter()
+        .all(|(path, pattern)| path.text(json).is_some_and(|text| pattern.matches(&text)))
+}
+
+impl ToolSpec {
+    fn moves_money(&self) -> bool {
+        self.moves_money || self.amount.is_some() || self.lookup.is_some()
+    }
+
+    fn failed_checks(&self, arguments: &Value) -> Vec<String> {
+        let failure = |(path, pattern): (&Path, &Pattern)| {
+            let value = path.find(arguments)?;
+            let text = scalar_text(value);
+            if text.as_ref().is_some_and(|text| pattern.matches(text)) {
+                return None;
+            }
+            let shown = quoted(&text.unwrap_or_else(|| value.to_string().into()));
+            Some(format!("{path} is {shown}, but must match {pattern}"))
+        };
+        self.checks.iter().filter_map(failure).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::domain::call::account::{Account, Environment};
+
+    const PROFILE: &str = r#"
+        whole_currencies = ["HUF"]
+        [[tools]]
+        name = "api"
+        when = { method = "pay" }
+        access = "write"
+        require = "reason"
+        amount = { value = "minor", currency = "currency", minor = true }
+    "#;
+
+    fn classified(arguments: Value) -> Request {
+        let extra_reads = List(vec!["*".parse().unwrap()]);
+        let profile = Profile { extra_reads, ..toml::from_str(PROFILE).unwrap() };
+        let account = Account { environment: Environment::Simulator, id: String::new() };
+        let mut request = Request::new("agent", Call::new("bank", "api", arguments), account);
+        profile.classify(&mut request);
+        request
+    }
+
+    #[test]
+    fn a_known_tools_other_calls_are_writes_whatever_reads_says() {
+        assert_eq!(classified(json!({"method": "transfer"})).access, Access::Write);
+    }
+
+    #[test]
+    fn minor_units_of_a_whole_currency_must_make_a_whole_amount() {
+        let amount =
+            |minor| classified(json!({"method": "pay", "minor": minor, "currency": "HUF"})).amount;
+        assert_eq!((amount(2500), amount(2550)), ("25 HUF".parse().ok(), None));
+    }
+
+    #[test]
+    fn a_misspelt_requirement_does_not_load() {
+        assert!(toml::from_str::<Profile>(&PROFILE.replace("reason", "reasn")).is_err());
+    }
+}

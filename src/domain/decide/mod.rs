@@ -1,0 +1,3 @@
+//! What a decision asks the ledger to store.
+
+pub mod effect;
