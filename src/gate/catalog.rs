@@ -26,7 +26,6 @@ impl Catalog {
             let name = definition["name"].as_str().filter(|name| !name.is_empty())?.to_owned();
             let pin = Pin::of(&name, &definition);
             Some(Arc::new(Tool {
-                has_header_arguments: pin.definition.contains("x-mcp-header"),
                 pin,
                 name,
                 schema: Arc::new(definition["inputSchema"].clone()),
@@ -56,8 +55,6 @@ pub struct Tool {
     pub definition: Value,
     pub schema: Arc<Value>,
     pub pin: Pin,
-    /// Whether its schema may have a client repeat an argument in an HTTP header.
-    pub has_header_arguments: bool,
     arguments: BTreeSet<String>,
     input: OnceLock<Schema>,
 }

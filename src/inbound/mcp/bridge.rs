@@ -22,7 +22,7 @@ use crate::system::http::{self, Address};
 const CLOSING_TIME: Duration = Duration::from_secs(3);
 
 pub async fn run(address: &Address, key: Option<SecretString>) -> anyhow::Result<()> {
-    let (client, written) = Stdio::open(None);
+    let (client, written) = Stdio::open();
     let ended = relay(client, address, key).await;
     let _ = timeout(CLOSING_TIME, written).await;
     ended

@@ -10,7 +10,10 @@ use std::{
 };
 
 use futures_util::future::BoxFuture;
-use rmcp::model::{ClientCapabilities, ErrorData};
+use rmcp::{
+    Peer, RoleServer,
+    model::{ClientCapabilities, ErrorData},
+};
 use serde_json::{Value, json};
 use tokio::{
     sync::{mpsc, oneshot},
@@ -18,7 +21,7 @@ use tokio::{
 };
 use tokio_util::sync::DropGuard;
 
-use super::{Result, Server, back_channel::BackChannel, internal_error};
+use super::{Result, Server, internal_error};
 use crate::domain::{Object, values::json::typed};
 use crate::gate::{Exchange, LogLevel, Message, PROTOCOL_META, Slot, Slots, UpstreamEvent};
 use crate::inbound::lock;
@@ -70,7 +73,7 @@ pub struct Conversation {
     pub capabilities: Value,
     pub is_stateless: bool,
     pub log_level: LogLevel,
-    pub back: BackChannel,
+    pub peer: Peer<RoleServer>,
 }
 
 impl Conversation {
@@ -146,8 +149,8 @@ impl Conversation {
         if self.log_level.accepts(message)
             && let Ok(notification) = typed(&message.to_json())
         {
-            // It is large and rare, so it is boxed to keep every call's task small.
-            Box::pin(self.back.notify(notification)).await;
+            // This fails only if the agent has gone. It is boxed to keep every call's task small.
+            let _ = Box::pin(self.peer.send_notification(notification)).await;
         }
     }
 
@@ -159,8 +162,9 @@ impl Conversation {
 
     async fn ask(&self, question: &Message) -> Result<Value, String> {
         let request = typed(&question.to_json()).map_err(|error| error.to_string())?;
-        let answer = tokio::time::timeout(LONGEST_PAUSE, Box::pin(self.back.ask(request))).await;
-        answer.unwrap_or_else(|_| Err("the agent did not answer".to_owned()))
+        let answer = tokio::time::timeout(LONGEST_PAUSE, Box::pin(self.peer.send_request(request)));
+        let answer = answer.await.map_err(|_| "the agent did not answer")?;
+        answer.map(|result| json!(result)).map_err(|error| error.to_string())
     }
 
     /// Puts a stateless upstream's questions to an older agent.

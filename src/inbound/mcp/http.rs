@@ -26,9 +26,6 @@ use tokio::{
 
 use super::{
     Server, accept,
-    back_channel::Questions,
-    direct::{DirectCall, Sender},
-    direct_http,
     memory::{MemoryBudget, Reservation},
     request_locks::{LockedAnswer, RequestLocks},
     screen::{Outline, Screen, Screened},
@@ -45,13 +42,16 @@ use crate::ledger::{self, KeyHolder, Queries, TOKEN_PREFIX};
 /// An agent can be sending this many bodies of over `SMALL_BODY_BYTES` at a time.
 const LARGE_UPLOADS: usize = 4;
 const SMALL_BODY_BYTES: u64 = 16 << 10;
+/// An answer is kept this long for a client that resumes its stream. rmcp tells clients to come back
+/// after 3 s, and goes through all the kept answers of a session at each of its messages.
+const RESUMABLE_FOR: Duration = Duration::from_secs(10);
+const SESSION_IDLE_LIFE: Duration = Duration::from_secs(3600);
 
 pub struct Front {
     server: Arc<Server>,
     /// With this set, every client is this agent and needs no key.
     agent: Option<KeyHolder>,
     keys: Keys,
-    hosts: Hosts,
     config: StreamableHttpServerConfig,
     /// Each agent has sessions of its own, so one's session id is useless to another.
     by_agent: Mutex<HashMap<String, Arc<AgentSessions>>>,
@@ -81,7 +81,6 @@ struct AgentSessions {
     sessions: Arc<LocalSessionManager>,
     service: StreamableHttpService<Session, LocalSessionManager>,
     limit: SessionLimit,
-    questions: Questions,
     budget: MemoryBudget,
     uploads: Semaphore,
 }
@@ -97,7 +96,7 @@ impl Front {
     ) -> Self {
         let local = ["http://localhost:*", "http://127.0.0.1:*"].map(str::to_owned);
         let config = StreamableHttpServerConfig::default()
-            .with_allowed_hosts(hosts.0.clone())
+            .with_allowed_hosts(hosts.0)
             .with_allowed_origins(local.into_iter().chain(origins.iter().cloned()))
             .with_json_response(true)
             .with_max_request_body_bytes(MAX_BODY_BYTES);
@@ -105,7 +104,6 @@ impl Front {
             keys: Keys { queries: server.gate.queries.clone(), issuer: issuer.map(Into::into) },
             server,
             agent,
-            hosts,
             config,
             by_agent: Mutex::default(),
             locks: RequestLocks::default(),
@@ -133,26 +131,8 @@ impl Front {
         let session = wire::header(&head.headers, "mcp-session-id").filter(|_| !is_lasting);
         let (busy, takes_stream) =
             (session.and_then(|id| own.limit.busy(id)), accept::widen(&mut head.headers));
-        let handshake = busy.as_ref().and_then(|it| it.get());
-        let from =
-            Sender { server: &self.server, holder: &holder, handshake, questions: &own.questions };
-        let is_closing = head.method == Method::DELETE;
-        let mut response = match self.call_directly(&own, &head, &message, from, &reservation).await
-        {
-            Some(response) => response,
-            None => {
-                head.extensions.insert(reservation.clone());
-                busy.clone().map(|handshake| head.extensions.insert(handshake));
-                // The future is large, and a direct call should not have to carry it.
-                Box::pin(self.pass_to_rmcp(&own, holder, head, &message)).await?
-            }
-        };
-        // rmcp has found nothing wrong with the request, but knows nothing of direct calls.
-        if let Some(handshake) = handshake.filter(|_| response.status() == StatusCode::ACCEPTED) {
-            own.questions.accept(&message);
-            handshake.heed_cancellation(&message);
-            is_closing.then(|| handshake.cancel_all());
-        }
+        head.extensions.insert(reservation.clone());
+        let mut response = self.pass_to_rmcp(&own, holder, head, message).await?;
         if let Some(key) = key.filter(|_| is_lasting) {
             response = response.map(|body| until_revoked(self.keys.clone(), key, body));
         }
@@ -162,42 +142,17 @@ impl Front {
         Ok(response.map(|body| holding(body, (slot, reservation, busy))))
     }
 
-    /// This returns `None`, and does nothing, unless the request can be a direct call.
-    async fn call_directly(
-        &self,
-        own: &AgentSessions,
-        head: &Parts,
-        message: &Screened,
-        mut from: Sender<'_>,
-        reservation: &Reservation,
-    ) -> Option<Response> {
-        let call = DirectCall::read(message).filter(|call| {
-            direct_http::has_plain_headers(head, call, &self.hosts, &self.server.gate)
-        })?;
-        let is_stateless = call.revision().is_some();
-        if is_stateless {
-            from.handshake = None;
-        } else {
-            let id = wire::header(&head.headers, "mcp-session-id")?;
-            own.sessions.sessions.read().await.get(id)?;
-        }
-        let (outgoing, messages) = mpsc::channel(1);
-        call.start(&from, outgoing, reservation.clone())?;
-        Some(direct_http::respond(messages, is_stateless).await)
-    }
-
     async fn pass_to_rmcp(
         &self,
         own: &AgentSessions,
         holder: KeyHolder,
         mut head: Parts,
-        Screened { outline: Outline { id, method }, text, .. }: &Screened,
+        Screened { outline: Outline { id, method }, text, .. }: Screened,
     ) -> Result<Response, Refusal> {
         let body = match text {
-            Ok(text) => text.clone().into(),
+            Ok(text) => text.into(),
             Err(error) => {
-                let error: TxJsonRpcMessage<RoleServer> =
-                    JsonRpcMessage::error(error.clone(), id.clone());
+                let error: TxJsonRpcMessage<RoleServer> = JsonRpcMessage::error(error, id);
                 let mut response =
                     wire::typed(serde_json::json!(error).to_string(), "application/json");
                 *response.status_mut() = StatusCode::PAYLOAD_TOO_LARGE;
@@ -272,11 +227,8 @@ impl Front {
     fn sessions_of(&self, agent: &str) -> Arc<AgentSessions> {
         let open = || {
             let mut sessions = LocalSessionManager::default();
-            // rmcp would keep each answer for a minute, and go through them all at every message.
-            sessions.session_config.completed_cache_ttl = Duration::ZERO;
-            sessions.session_config.sse_retry = None;
-            // rmcp does not see direct calls, so it would take a busy session for an idle one.
-            sessions.session_config.keep_alive = None;
+            sessions.session_config.completed_cache_ttl = RESUMABLE_FOR;
+            sessions.session_config.keep_alive = Some(SESSION_IDLE_LIFE);
             let sessions = Arc::new(sessions);
             let (server, agent) = (self.server.clone(), agent.to_owned());
             let new_session = move || Ok(Session::new(server.clone(), agent.clone(), None));
@@ -286,7 +238,6 @@ impl Front {
                 service,
                 sessions,
                 limit: SessionLimit::default(),
-                questions: Questions::default(),
                 budget: MemoryBudget::default(),
                 uploads: Semaphore::new(LARGE_UPLOADS),
             })

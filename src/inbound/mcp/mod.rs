@@ -2,12 +2,8 @@
 
 mod accept;
 mod answer;
-mod back_channel;
 pub mod bridge;
 mod conversation;
-mod direct;
-mod direct_http;
-mod handshake;
 pub mod http;
 mod memory;
 mod own_tools;
@@ -29,7 +25,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use tokio::sync::broadcast;
 
-use self::{conversation::Parking, handshake::SharedHandshake, session::Session, stdio::Stdio};
+use self::{conversation::Parking, session::Session, stdio::Stdio};
 use crate::gate::{Gate, Message};
 use crate::ledger::KeyHolder;
 
@@ -67,14 +63,9 @@ impl Server {
 
     /// Serves one agent until it closes our input.
     pub async fn serve_stdio(self: Arc<Self>, holder: KeyHolder) -> anyhow::Result<()> {
-        let handshake = SharedHandshake::default();
-        let (transport, written) =
-            Stdio::open(Some((self.clone(), holder.clone(), handshake.clone())));
+        let (transport, written) = Stdio::open();
         match Session::new(self, holder.agent.clone(), Some(holder)).serve(transport).await {
-            Ok(service) => {
-                handshake.get_or_init(|| service.service().handshake(service.peer()));
-                service.waiting().await?;
-            }
+            Ok(service) => drop(service.waiting().await?),
             Err(error) => tracing::warn!("no MCP session began on standard input: {error}"),
         }
         let _ = tokio::time::timeout(LAST_WRITE, written).await;

@@ -7,7 +7,7 @@ use std::{
 };
 
 use rmcp::{
-    Peer, RoleServer, ServerHandler,
+    RoleServer, ServerHandler,
     model::*,
     service::{NotificationContext, RequestContext, SubscriptionContext},
 };
@@ -18,9 +18,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::{
     Result, Server,
-    back_channel::BackChannel,
     conversation::{Conversation, Work, level_name, relayable},
-    handshake::{Handshake, SharedHandshake},
     internal_error,
     relay::Relay,
     tools, typed,
@@ -99,16 +97,8 @@ impl Session {
             capabilities: relayable(context.client_capabilities().as_ref()),
             is_stateless,
             log_level,
-            back: BackChannel::Peer(context.peer.clone()),
+            peer: context.peer.clone(),
         })
-    }
-
-    /// Returns what direct calls need of this session, once its client has introduced itself.
-    pub fn handshake(&self, peer: &Peer<RoleServer>) -> Handshake {
-        let info =
-            peer.peer_info().filter(|it| !is_stateless_revision(it.protocol_version.as_str()));
-        let capabilities = info.map(|it| relayable(Some(&it.capabilities)));
-        Handshake::new(self.id.clone(), capabilities, self.watcher.log_level())
     }
 
     async fn relay(
@@ -229,9 +219,6 @@ impl ServerHandler for Session {
     async fn on_initialized(&self, context: NotificationContext<RoleServer>) {
         if std::mem::replace(&mut self.watcher.subscriptions().wants_notifications, true) {
             return;
-        }
-        if let Some(shared) = of_request::<SharedHandshake>(&context.extensions) {
-            shared.get_or_init(|| self.handshake(&context.peer));
         }
         let notifications = self.watcher.clone().notifications(move |notification| {
             let peer = context.peer.clone();

@@ -11,14 +11,13 @@ use rmcp::transport::streamable_http_server::session::{
 };
 use tokio::time::Instant;
 
-use super::handshake::SharedHandshake;
 use crate::inbound::{lock, wire::Refusal};
 
 const MAX_SESSIONS_PER_AGENT: usize = 256;
 
-/// When each session was last used, and its handshake, which each of its requests in flight holds too.
+/// When each session was last used, and a token that each of its requests in flight holds too.
 #[derive(Default)]
-pub struct SessionLimit(Mutex<HashMap<String, (Instant, SharedHandshake)>>);
+pub struct SessionLimit(Mutex<HashMap<String, (Instant, Arc<()>)>>);
 
 impl SessionLimit {
     pub fn opened(&self, id: &str) {
@@ -26,7 +25,7 @@ impl SessionLimit {
     }
 
     /// The session is not closed to make room while the result lives.
-    pub fn busy(&self, id: &str) -> Option<SharedHandshake> {
+    pub fn busy(&self, id: &str) -> Option<Arc<()>> {
         let mut sessions = lock(&self.0);
         let (used, requests) = sessions.get_mut(id)?;
         *used = Instant::now();

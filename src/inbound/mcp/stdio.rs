@@ -1,7 +1,7 @@
 //! Carries MCP over standard input and output. It stops reading from a client that has too much
 //! in flight, or that does not read its answers.
 
-use std::{io, sync::Arc};
+use std::io;
 
 use rmcp::{
     RoleServer,
@@ -16,14 +16,9 @@ use tokio::{
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{
-    Server,
-    back_channel::Questions,
-    direct::{DirectCall, Sender},
-    handshake::SharedHandshake,
-    memory::{MemoryBudget, Reservation},
+    memory::MemoryBudget,
     screen::{Outline, Screen, Screened},
 };
-use crate::ledger::KeyHolder;
 
 const BUFFER_BYTES: usize = 64 << 10;
 /// With this much waiting to be written, nothing more is read.
@@ -32,8 +27,6 @@ const PAUSE_AT_BYTES: usize = 8 << 20;
 const DROP_AT_BYTES: usize = 64 << 20;
 /// The shortest messages reach the limits on bytes well before this one.
 const MAX_QUEUED_LINES: usize = 1 << 20;
-/// Past this many, direct calls wait their turn to be written.
-const QUEUED_MESSAGES: usize = 64;
 const DROPPED: &str = "the answer was dropped, because 64 MiB of earlier ones have not been read; \
 check countersign_list before any retry";
 
@@ -47,13 +40,8 @@ pub struct Stdio {
     waiting_for_room: Option<Screened>,
     budget: MemoryBudget,
     output: Output,
-    /// `connect` has none, since it runs no call itself.
-    served: Option<(Arc<Server>, KeyHolder, SharedHandshake)>,
-    questions: Questions,
-    from_direct_calls: mpsc::Sender<Outgoing>,
 }
 
-#[derive(Clone)]
 struct Output {
     lines: mpsc::Sender<Vec<u8>>,
     unwritten_bytes: watch::Sender<usize>,
@@ -77,43 +65,20 @@ impl Output {
 }
 
 impl Stdio {
-    /// The task ends once the transport has been dropped, its direct calls have ended and all of
-    /// its output is written. Dropping the task cancels those calls.
-    pub fn open(
-        served: Option<(Arc<Server>, KeyHolder, SharedHandshake)>,
-    ) -> (Self, AbortOnDropHandle<()>) {
+    /// The task ends once the transport has been dropped and all of its output is written.
+    pub fn open() -> (Self, AbortOnDropHandle<()>) {
         let (input, pipe) = rmcp::transport::io::stdio_pipes();
         let (lines, queued) = mpsc::channel(MAX_QUEUED_LINES);
         let output = Output { lines, unwritten_bytes: watch::Sender::new(0) };
-        let (from_direct_calls, mut messages) = mpsc::channel(QUEUED_MESSAGES);
-        let (writing, direct_output) =
-            (write(queued, pipe, output.unwritten_bytes.clone()), output.clone());
-        let queueing = async move {
-            while let Some(message) = messages.recv().await {
-                // What cannot be queued is a notification or a question, to a client that does not read.
-                let _ = direct_output.queue(message);
-            }
-        };
-        let task = tokio::spawn(async { tokio::join!(biased; queueing, writing).1 });
+        let writing = tokio::spawn(write(queued, pipe, output.unwritten_bytes.clone()));
         let transport = Self {
             input: BufReader::with_capacity(BUFFER_BYTES, Box::new(input) as _),
             line: Screen::default(),
             waiting_for_room: None,
             budget: MemoryBudget::default(),
             output,
-            served,
-            questions: Questions::default(),
-            from_direct_calls,
         };
-        (transport, AbortOnDropHandle::new(task))
-    }
-
-    /// Starts or cancels a direct call. This returns `None` if rmcp must still see the message.
-    fn take_directly(&self, message: &Screened, reservation: &Reservation) -> Option<()> {
-        let ((server, holder, handshake), questions) = (self.served.as_ref()?, &self.questions);
-        handshake.get()?.heed_cancellation(message);
-        let from = Sender { server, holder, handshake: handshake.get(), questions };
-        DirectCall::read(message)?.start(&from, self.from_direct_calls.clone(), reservation.clone())
+        (transport, AbortOnDropHandle::new(writing))
     }
 
     async fn next_line(&mut self) -> Option<Screened> {
@@ -161,13 +126,7 @@ impl Transport<RoleServer> for Stdio {
             let Screened { outline, cost, .. } = self.waiting_for_room.as_ref()?;
             let is_request = outline.id.is_some() && outline.method.is_some();
             let reservation = self.budget.reserve(if is_request { *cost } else { 0 }).await;
-            let message = self.waiting_for_room.take()?;
-            if self.questions.accept(&message)
-                || self.take_directly(&message, &reservation).is_some()
-            {
-                continue;
-            }
-            let Screened { outline, text, .. } = message;
+            let Screened { outline, text, .. } = self.waiting_for_room.take()?;
             let error = match text.map(|text| serde_json::from_slice::<Incoming>(&text)) {
                 Ok(Ok(mut message)) => {
                     if let JsonRpcMessage::Request(it) = &mut message {

@@ -1,10 +1,6 @@
 //! Opens and holds one MCP session with one server, over stdio or HTTP.
 
-use std::{
-    collections::HashMap,
-    sync::{Arc, Weak},
-    time::Duration,
-};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use anyhow::{Context, anyhow, bail};
 use reqwest::header::{HeaderName, HeaderValue};
@@ -33,7 +29,7 @@ use super::{
     child::Process,
     client::{Client, RoutingTransport, stateless_meta},
     http::HttpClient,
-    pipes::{Input, Pipes},
+    pipes::Pipes,
     reader::Reader,
     request::{cause, transport_cause},
     router::Router,
@@ -59,7 +55,6 @@ pub enum Endpoint {
 /// The session ends only when its last holder drops it, so replacing it cuts off no call.
 pub struct Connection {
     pub peer: Peer<RoleClient>,
-    pub child_input: Weak<Input>,
     /// What a stateless server is told of the gateway in each request.
     pub own_meta: Object,
     pub router: Arc<Router>,
@@ -98,14 +93,13 @@ impl Connection {
                 connected => connected,
             }
         };
-        let (session, child) =
+        let (session, process) =
             timeout(START_TIMEOUT, attempts).await.context("it did not answer within 45s")??;
         let (peer, stop) = (session.peer().clone(), children.stop.child_token());
         peer.set_response_cache_config(ClientCacheConfig::disabled()).await;
         let (report_end, ended) = watch::channel(None);
         // A child that the broker distrusts is killed as one that hangs is.
         let hung = broker.as_ref().map(|it| it.distrusted.child_token()).unwrap_or_default();
-        let (process, child_input) = child.unzip();
         let is_child = process.is_some();
         let running = run(session, process, stop.clone(), hung.clone());
         children.tasks.spawn(async move { report_end.send_replace(Some(running.await)) });
@@ -114,7 +108,6 @@ impl Connection {
         let is_stateless = is_stateless_revision(info.protocol_version.as_str());
         let connection = Self {
             peer,
-            child_input: child_input.unwrap_or_default(),
             own_meta: if is_stateless {
                 stateless_meta(&info.protocol_version)
             } else {
@@ -266,15 +259,15 @@ async fn handshake(
     endpoint: &Endpoint,
     router: &Arc<Router>,
     mode: ClientLifecycleMode,
-) -> anyhow::Result<(Session, Option<(Process, Weak<Input>)>)> {
+) -> anyhow::Result<(Session, Option<Process>)> {
     match endpoint {
         Endpoint::Program(program) => {
             let mut process = program.spawn(name)?;
             let pipes = process.child.stdout.take().zip(process.child.stdin.take());
             let (output, input) = pipes.context("the child has no pipes")?;
-            let (transport, input) = Pipes::open(input, output, Reader::new(&program.secrets));
+            let transport = Pipes::open(input, output, Reader::new(&program.secrets));
             match greet(transport, router, mode).await {
-                Ok(session) => Ok((session, Some((process, input)))),
+                Ok(session) => Ok((session, Some(process))),
                 Err(_) => bail!("it did not start as an MCP server: {}", process.end().await),
             }
         }

@@ -13,9 +13,7 @@ use rmcp::{
 };
 use serde_json::{Value, json};
 
-use tokio::sync::oneshot;
-
-use super::{Connection, http::HttpError, pipes, router::ReplyPath};
+use super::{Connection, http::HttpError, router::ReplyPath};
 use crate::domain::{Delivery, Object, values::json::typed};
 use crate::gate::{Message, PROTOCOL_META, is_plain_text};
 
@@ -25,13 +23,8 @@ const LINGER: Duration = Duration::from_secs(60);
 
 /// A request that has been sent. Dropping it before its answer cancels a read.
 pub struct InFlight {
-    response: Awaited,
+    handle: RequestHandle<RoleClient>,
     guard: Guard,
-}
-
-enum Awaited {
-    FromChild(oneshot::Receiver<pipes::Response>),
-    FromRmcp(Box<RequestHandle<RoleClient>>),
 }
 
 struct Guard {
@@ -48,41 +41,15 @@ impl Connection {
         path: Option<ReplyPath>,
     ) -> Result<InFlight, String> {
         let cancels = path.as_ref().is_none_or(|it| it.takes_input);
-        let (id, response) = match self.write_to_child(message, path.as_ref()) {
-            Some((id, response)) => {
-                path.into_iter()
-                    .for_each(|path| self.router.connect(RequestId::Number(id), id.into(), path));
-                (RequestId::Number(id), Awaited::FromChild(response))
-            }
-            // The future is large, and a child's requests should not have to carry it.
-            None => {
-                let handle = Box::pin(self.send_by_rmcp(message, path)).await?;
-                (handle.id.clone(), Awaited::FromRmcp(handle.into()))
-            }
-        };
-        Ok(InFlight { response, guard: Guard { connection: self.clone(), id, cancels } })
-    }
-
-    /// This returns `None` if there is no child, or its pipe is full or broken. rmcp then deals with that.
-    fn write_to_child(
-        &self,
-        message: &Message,
-        path: Option<&ReplyPath>,
-    ) -> Option<(i64, oneshot::Receiver<pipes::Response>)> {
-        self.child_input.upgrade()?.request(message, self.meta(path))
-    }
-
-    async fn send_by_rmcp(
-        &self,
-        message: &Message,
-        path: Option<ReplyPath>,
-    ) -> Result<RequestHandle<RoleClient>, String> {
         let mut request = request(message).map_err(|error| error.to_string())?;
         let options = PeerRequestOptions::no_options().with_meta(self.meta(path.as_ref()).into());
         if let Some(path) = path {
             request.extensions_mut().insert(path);
         }
-        self.peer.send_request_with_option(request, options).await.map_err(|error| cause(&error))
+        let sent = self.peer.send_request_with_option(request, options).await;
+        let handle = sent.map_err(|error| cause(&error))?;
+        let guard = Guard { connection: self.clone(), id: handle.id.clone(), cancels };
+        Ok(InFlight { handle, guard })
     }
 
     /// The gateway's own `_meta`, with the agent's laid over it.
@@ -95,14 +62,8 @@ impl Connection {
 
 impl InFlight {
     pub async fn answer(self) -> Delivery {
-        let Self { response, mut guard } = self;
-        let response = match response {
-            Awaited::FromChild(response) => match response.await {
-                Ok(response) => response.map_err(ServiceError::McpError),
-                Err(_) => Err(ServiceError::TransportClosed),
-            },
-            Awaited::FromRmcp(handle) => Box::pin(handle.await_response()).await,
-        };
+        let Self { handle, mut guard } = self;
+        let response = handle.await_response().await;
         guard.cancels = false;
         match response {
             Ok(ServerResult::CustomResult(result)) => Delivery::Answered(readable(result.0)),
@@ -137,9 +98,6 @@ impl InFlight {
 
 impl Drop for Guard {
     fn drop(&mut self) {
-        if let Some(input) = self.connection.child_input.upgrade() {
-            input.take_waiting(&self.id);
-        }
         if !self.cancels {
             return self.connection.router.forget(&self.id);
         }

@@ -1,11 +1,9 @@
-//! A tool call that goes around rmcp is checked and answered as one that goes through it.
+//! Sessions over HTTP and stdio: flawed requests, questions, cancelling and resuming.
 
 use reqwest::RequestBuilder;
 
 use crate::support::*;
 
-/// A request from a browser always goes through rmcp.
-const ORIGIN: (&str, &str) = ("origin", "http://localhost:3000");
 const RULES: &str = "reads = [\"test_*\", \"echo\", \"strange\", \"hang\"]
     env = { HEADER_ARGUMENT = \"region\" }
     [[rules]]\ntool = \"*\"\naction = \"allow\"";
@@ -19,37 +17,25 @@ async fn serving(kind: &str) -> (Shop, Listening, String) {
     (shop, gateway, key)
 }
 
-async fn heard(request: RequestBuilder) -> (u16, String, Vec<Value>) {
-    let response = request.send().await.unwrap();
-    let (status, kind) = (response.status().as_u16(), response.headers()["content-type"].clone());
-    (status, kind.to_str().unwrap().to_owned(), messages_in(&response.text().await.unwrap()))
-}
-
 #[tokio::test]
-async fn both_ways_give_the_same_messages() {
-    let tools = [
-        "echo",
-        "strange",
-        "test_multiple_content_types",
-        "test_error_handling",
-        "test_tool_with_progress",
-        "test_missing_capability",
-        "countersign_list",
-        "no_such_tool",
-    ];
-    for kind in ["older", "stateless"] {
-        let (_shop, gateway, key) = serving(kind).await;
-        let session = WebClient::open_session(&gateway.url, &key, "2025-11-25").await;
-        for client in [session, WebClient::stateless(&gateway.url, &key)] {
-            for tool in tools {
-                let meta = json!({"progressToken": "t", "note": "kept"});
-                let call = || client.request("tools/call", json!({"name": tool, "_meta": meta}));
-                let direct = heard(call()).await;
-                assert_eq!(direct.2.last().unwrap()["id"], 1, "{tool}");
-                assert_eq!(direct, heard(call().header(ORIGIN.0, ORIGIN.1)).await, "{tool}");
-            }
-        }
-    }
+async fn a_payment_whose_stream_breaks_is_answered_when_the_stream_is_resumed() {
+    let (shop, gateway, key) = serving("older").await;
+    let client = WebClient::open_session(&gateway.url, &key, "2025-11-25").await;
+    let call = json!({"name": "pay", "arguments": {"then": "wait"}});
+    let mut stream = client.request("tools/call", call).send().await.unwrap();
+    let priming = String::from_utf8(stream.chunk().await.unwrap().unwrap().into()).unwrap();
+    let last_id = priming.lines().find_map(|line| line.strip_prefix("id: ")).unwrap();
+    until("it has arrived", async || shop.payments().pop()).await;
+    drop(stream);
+    shop.write("released", "");
+    shop.until_logged("confirmed").await;
+
+    let (http, resuming) = client.post().header("last-event-id", last_id).build_split();
+    let mut resuming = resuming.unwrap();
+    *resuming.method_mut() = reqwest::Method::GET;
+    let answer = next_message(&mut http.execute(resuming).await.unwrap()).await;
+    Answer::new(&answer).is("confirmed");
+    assert_eq!(shop.payments().len(), 1);
 }
 
 #[tokio::test]
@@ -144,27 +130,6 @@ async fn in_a_session_cancelling_ends_a_read_but_not_a_payment() {
     shop.write("released", "");
     shop.until_logged("confirmed").await;
     assert_eq!((shop.payments().len(), told()), (1, 1));
-}
-
-#[tokio::test]
-async fn a_cancellation_ends_only_the_oldest_call_with_its_id_and_closing_ends_the_rest() {
-    let (shop, gateway, key) = serving("older").await;
-    let client = WebClient::open_session(&gateway.url, &key, "2025-11-25").await;
-    let hang = async || {
-        let call = json!({"name": "hang", "_meta": {"progressToken": "t"}});
-        client.request("tools/call", call).send().await.unwrap()
-    };
-    let (first, second) = (hang().await, hang().await);
-    let paying = client.exchange(json!({"name": "pay", "arguments": {"then": "wait"}}));
-    let (mut messages, ()) = tokio::join!(paying, async {
-        until("it has arrived", async || shop.payments().pop()).await;
-        client.post().json(&cancellation(1)).send().await.unwrap();
-        first.text().await.unwrap();
-        shop.write("released", "");
-    });
-    Answer::new(&messages.pop().unwrap()).is("confirmed");
-    close(&client).await;
-    assert!(messages_in(&second.text().await.unwrap()).iter().all(|it| it["id"].is_null()));
 }
 
 #[tokio::test]
