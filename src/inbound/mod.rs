@@ -3,9 +3,11 @@
 pub mod cli;
 pub mod console;
 mod csv;
+mod form;
 pub mod http;
 pub mod logging;
 pub mod mcp;
+mod oauth;
 pub mod reload;
 pub mod wire;
 

@@ -1,30 +1,26 @@
 //! Checks a request's host, origin, session and CSRF token before it reaches a page.
 
 use axum::{
-    body::{Body, to_bytes},
+    body::Body,
     extract::Request,
     http::{HeaderMap, HeaderValue, Method, StatusCode},
     middleware::Next,
     response::{IntoResponse, Response},
 };
 use subtle::ConstantTimeEq;
-use tokio::time::timeout;
 
 use super::{
     Console, Shared,
     page::{ErrorPage, Shown},
     reply::MESSAGE_COOKIE,
 };
-use crate::domain::{Actor, Code, IntentId, Problem, values::calendar};
-use crate::inbound::wire::{SENDING_TIME, header};
+use crate::domain::Actor;
+use crate::inbound::{form::Form, wire::header};
 use crate::ledger::{ConsoleUser, SESSION_LIFE};
 
 const COOKIE: &str = "countersign_session";
 /// Holds the request of the client that someone was about to consent to, while they sign in.
 pub const WAY_BACK_COOKIE: &str = "countersign_consent";
-const MAX_FORM_BYTES: usize = 16 << 10;
-/// More than a page has rows.
-const MAX_IDS: usize = 600;
 const HEADERS: [(&str, &str); 6] = [
     (
         "content-security-policy",
@@ -63,58 +59,9 @@ impl SignedIn {
     }
 }
 
-#[derive(Clone, Default)]
-pub struct Form(pub Vec<(String, String)>);
-
-impl Form {
-    pub fn parse(encoded: &[u8]) -> Self {
-        Self(url::form_urlencoded::parse(encoded).into_owned().collect())
-    }
-
-    pub async fn read(body: Body) -> Result<Self, ErrorPage> {
-        let bytes = read_body(body).await;
-        let why = "The form was larger than 16 KiB, or took more than 10 s to arrive.";
-        bytes.map(|bytes| Self::parse(&bytes)).ok_or(ErrorPage::new(StatusCode::BAD_REQUEST, why))
-    }
-
-    /// A blank field counts as absent.
-    pub fn get(&self, name: &str) -> Option<&str> {
-        self.all(name).next().filter(|value| !value.is_empty())
-    }
-
-    pub fn owned(&self, name: &str) -> Option<String> {
-        self.get(name).map(str::to_owned)
-    }
-
-    pub fn value(&self, name: &str) -> &str {
-        self.get(name).unwrap_or_default()
-    }
-
-    pub fn date(&self, name: &str) -> Result<Option<jiff::civil::Date>, Problem> {
-        self.get(name).map(calendar::date).transpose()
-    }
-
-    pub fn code(&self) -> Option<Code> {
-        self.get("code").map(Code::from_typed)
-    }
-
-    /// Ids come as several fields, or as one with commas.
-    pub fn ids(&self, name: &str) -> Vec<IntentId> {
-        self.all(name)
-            .flat_map(|it| it.split(','))
-            .filter_map(|it| it.parse().ok())
-            .take(MAX_IDS)
-            .collect()
-    }
-
-    pub fn all(&self, name: &str) -> impl Iterator<Item = &str> {
-        let found = Vec::from_iter(self.0.iter().filter(|(key, _)| key == name));
-        found.into_iter().map(|(_, value)| value.trim())
-    }
-}
-
-pub async fn read_body(body: Body) -> Option<bytes::Bytes> {
-    timeout(SENDING_TIME, to_bytes(body, MAX_FORM_BYTES)).await.ok()?.ok()
+pub async fn read_form(body: Body) -> Result<Form, ErrorPage> {
+    let why = "The form was larger than 16 KiB, or took more than 10 s to arrive.";
+    Form::read(body).await.ok_or(ErrorPage::new(StatusCode::BAD_REQUEST, why))
 }
 
 pub async fn every_request(console: Shared, request: Request, next: Next) -> Response {
@@ -145,7 +92,7 @@ pub async fn signed_in(console: Shared, request: Request, next: Next) -> Shown {
         console.decisions.console_user(&session).await?.ok_or_else(ErrorPage::signed_out)?;
     let is_change = head.method == Method::POST;
     let form = if is_change {
-        Form::read(body).await?
+        read_form(body).await?
     } else {
         Form::parse(head.uri.query().unwrap_or_default().as_bytes())
     };

@@ -5,11 +5,11 @@ use axum::{http::StatusCode, response::IntoResponse};
 
 use super::{
     Shared, User,
-    guard::Form,
     intent::{Row, label},
     page::{Frame, Shown, render},
 };
 use crate::domain::{Problem, Span, Status, quoted, sentence};
+use crate::inbound::form::Form;
 use crate::ledger::Filter;
 
 const PAGE: u32 = 50;

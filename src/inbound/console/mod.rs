@@ -2,10 +2,10 @@
 
 mod actions;
 mod chart;
+mod consent;
 mod guard;
 mod history;
 mod intent;
-mod oauth;
 mod overview;
 mod page;
 mod queue;
@@ -32,7 +32,10 @@ use self::{guard::SignedIn, page::ErrorPage};
 use crate::config::HttpTable;
 use crate::domain::{Intent, Period, Status};
 use crate::gate::{Monitor, REFRESH_WAIT, Refresher};
-use crate::inbound::wire::Hosts;
+use crate::inbound::{
+    oauth::{self, Issuer},
+    wire::Hosts,
+};
 use crate::ledger::{self, Decisions, Queries};
 
 /// Sign-in links point to a console for this long after it last announced itself.
@@ -57,7 +60,7 @@ pub struct Console {
     url: String,
     hosts: Hosts,
     /// This is `None` unless `oauth` is on.
-    clients: Option<oauth::Clients>,
+    issuer: Option<Arc<Issuer>>,
     /// The demo shows its mock chat beside every page.
     pub pane: Option<Arc<Mutex<Vec<Post>>>>,
 }
@@ -72,8 +75,9 @@ impl Console {
         table: &HttpTable,
     ) -> Self {
         let (url, hosts) = (table.origin(listening), Hosts::new(listening, table));
-        let clients = table.oauth.then(|| oauth::Clients::new(table.oauth_hosts.clone()));
-        Self { queries, decisions, refresher, monitor, url, hosts, clients, pane: None }
+        let issuer = Issuer::new(url.clone(), table.oauth_hosts.clone(), decisions.clone());
+        let issuer = table.oauth.then(|| issuer.into());
+        Self { queries, decisions, refresher, monitor, url, hosts, issuer, pane: None }
     }
 
     /// Loads the calls of a page. One that a person has just opened waits for fresh facts, and the
@@ -132,12 +136,15 @@ fn routes(console: Arc<Console>) -> Router {
         .route("/console/resume", post(actions::resume))
         .route("/console/clear-breaker", post(actions::clear_breaker))
         .route("/console/sign-out", post(sign_in::leave))
-        .route("/console/consent", get(oauth::consent::ask).post(oauth::consent::answer))
+        .route("/console/consent", get(consent::ask).post(consent::answer))
         .route_layer(from_fn_with_state(console.clone(), guard::signed_in));
     let mut public =
         Router::new().route("/console/sign-in", get(sign_in::offer).post(sign_in::enter));
-    if console.clients.is_some() {
-        public = public.merge(oauth::routes());
+    if let Some(issuer) = console.issuer.clone() {
+        public = public
+            .merge(oauth::routes(issuer))
+            .route("/oauth/authorize", get(consent::arrive))
+            .route("/authorize", get(consent::arrive));
     }
     for start in ["/", "/console"] {
         public = public.route(start, get(async || Redirect::to("/console/queue")));

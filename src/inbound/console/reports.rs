@@ -9,11 +9,11 @@ use jiff::Timestamp;
 
 use super::{
     Shared, User,
-    guard::Form,
     page::{ErrorPage, Frame, Shown, render},
 };
 use crate::domain::{Books, Environment, Problem, Span, Zone, sentence, values::calendar};
 use crate::inbound::csv;
+use crate::inbound::form::Form;
 
 const MAX_CSV_BYTES: usize = 32 << 20;
 

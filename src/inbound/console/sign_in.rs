@@ -10,9 +10,10 @@ use secrecy::ExposeSecret;
 
 use super::{
     Shared, User,
-    guard::{Form, WAY_BACK_COOKIE, cookie_in},
+    guard::{WAY_BACK_COOKIE, cookie_in, read_form},
     page::{ErrorPage, Shown, render},
 };
+use crate::inbound::form::Form;
 use crate::system::random;
 
 #[derive(Template)]
@@ -37,7 +38,7 @@ pub async fn enter(console: Shared, request: Request) -> Shown {
     let consent = cookie_in(request.headers(), WAY_BACK_COOKIE).filter(|it| !it.is_empty());
     let next =
         consent.map_or("/console/queue".to_owned(), |query| format!("/console/consent?{query}"));
-    let form = Form::read(request.into_body()).await?;
+    let form = read_form(request.into_body()).await?;
     let session = console
         .decisions
         .sign_in(form.value("token"), &form.owned("visit").unwrap_or_else(random::token))

@@ -1,5 +1,7 @@
 //! Asks a named approver whether a client may act as an agent.
 
+use std::sync::Arc;
+
 use askama::Template;
 use axum::{
     extract::RawQuery,
@@ -9,13 +11,16 @@ use axum::{
 use secrecy::ExposeSecret;
 use url::Url;
 
-use super::OAuthError;
+use super::{
+    Console, Shared, User,
+    guard::WAY_BACK_COOKIE,
+    page::{ErrorPage, Shown, render},
+};
 use crate::config::is_plain_name;
 use crate::domain::{approval::person::Person, oauth::is_loopback, sentence};
-use crate::inbound::console::{
-    Console, Shared, User,
-    guard::{Form, WAY_BACK_COOKIE},
-    page::{ErrorPage, Shown, render},
+use crate::inbound::{
+    form::Form,
+    oauth::{Issuer, OAuthError},
 };
 use crate::ledger::{Binding, Consent, Objection};
 
@@ -33,6 +38,7 @@ const MAX_QUERY_BYTES: usize = 3900;
 
 /// A request whose client is known, and lists its redirect.
 struct Authorization {
+    issuer: Arc<Issuer>,
     client: String,
     vouched_by: Option<String>,
     redirect: Url,
@@ -64,8 +70,8 @@ struct Leaving {
 /// The session's cookie is not sent on the way from another site, so the person goes on by a click.
 pub async fn arrive(console: Shared, RawQuery(query): RawQuery) -> Shown {
     let request = console.authorization(Form::parse(query.unwrap_or_default().as_bytes())).await?;
-    if let Err(error) = request.check(&console) {
-        return Ok(Redirect::to(&request.refusal(&console, error)).into_response());
+    if let Err(error) = request.check() {
+        return Ok(Redirect::to(&request.refusal(error)).into_response());
     }
     let way_back = console.short_cookie(WAY_BACK_COOKIE, &request.query(), 600);
     Ok((
@@ -94,9 +100,9 @@ fn page(
 pub async fn answer(console: Shared, user: User) -> Shown {
     let (by, form) = (user.decider()?, &user.form);
     let request = console.authorization(Form::parse(form.value("request").as_bytes())).await?;
-    let binding = match request.check(&console) {
+    let binding = match request.check() {
         Ok(binding) => binding,
-        Err(error) => return leave(&console, request.refusal(&console, error)),
+        Err(error) => return leave(&console, request.refusal(error)),
     };
     let agent = form.get("allow").map(|_| form.value("agent").to_owned());
     if agent
@@ -114,8 +120,8 @@ pub async fn answer(console: Shared, user: User) -> Shown {
         agent,
     };
     let address = match console.decisions.consent(consent).await? {
-        Ok(Some(code)) => request.reply(&console, &[("code", code.expose_secret())]),
-        Ok(None) => request.refusal(&console, OAuthError("access_denied", "the approver said no")),
+        Ok(Some(code)) => request.reply(&[("code", code.expose_secret())]),
+        Ok(None) => request.refusal(OAuthError("access_denied", "the approver said no")),
         Err(Objection::NameInUse(name)) => {
             let page = page(&console, &user, &request, Some(&name))?;
             return Ok((StatusCode::CONFLICT, page).into_response());
@@ -140,22 +146,22 @@ fn leave(console: &Console, address: String) -> Shown {
 impl Console {
     /// These errors are shown here, since nobody may be sent to an address that is not the client's.
     async fn authorization(&self, form: Form) -> Result<Authorization, ErrorPage> {
-        let clients = self
-            .clients
-            .as_ref()
+        let issuer = self
+            .issuer
+            .clone()
             .ok_or_else(|| invalid("Sign-in is off. Set oauth = true under [http]."))?;
-        let found = clients.find(form.value("client_id")).await;
+        let found = issuer.clients.find(form.value("client_id")).await;
         let (client, vouched_by) = found.map_err(|why| {
             invalid(format!("This client cannot sign in, because {why} (invalid_client)."))
         })?;
         let redirect = client.redirect(form.value("redirect_uri"));
         let redirect = redirect.ok_or_else(|| invalid("This client does not list the address that it wants you sent to (invalid_request)."))?;
-        Ok(Authorization { client: client.name(), vouched_by, redirect, form })
+        Ok(Authorization { issuer, client: client.name(), vouched_by, redirect, form })
     }
 }
 
 impl Authorization {
-    fn check(&self, console: &Console) -> Result<Binding, OAuthError> {
+    fn check(&self) -> Result<Binding, OAuthError> {
         let [client_id, redirect, challenge] = ["client_id", "redirect_uri", "code_challenge"]
             .map(|it| self.form.value(it).to_owned());
         if self.form.value("response_type") != "code" {
@@ -170,9 +176,9 @@ impl Authorization {
                 "the parameters may take 3,900 characters in all",
             ));
         }
-        console.check_resource(&self.form)?;
+        self.issuer.check_resource(&self.form)?;
         Ok(Binding {
-            resource: console.resource(),
+            resource: self.issuer.resource(),
             client_id,
             request: Some((redirect, challenge)),
         })
@@ -194,18 +200,18 @@ impl Authorization {
         }
     }
 
-    fn refusal(&self, console: &Console, OAuthError(code, why): OAuthError) -> String {
-        self.reply(console, &[("error", code), ("error_description", why)])
+    fn refusal(&self, OAuthError(code, why): OAuthError) -> String {
+        self.reply(&[("error", code), ("error_description", why)])
     }
 
-    fn reply(&self, console: &Console, fields: &[(&str, &str)]) -> String {
+    fn reply(&self, fields: &[(&str, &str)]) -> String {
         let (mut address, state) =
             (self.redirect.clone(), self.form.0.iter().find(|(name, _)| name == "state"));
         address
             .query_pairs_mut()
             .extend_pairs(fields)
             .extend_pairs(state)
-            .append_pair("iss", &console.url);
+            .append_pair("iss", &self.issuer.url);
         address.into()
     }
 }

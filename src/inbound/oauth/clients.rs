@@ -88,7 +88,7 @@ impl Clients {
             true => {
                 fetch(&address).await.context("its document of up to 5 KiB could not be fetched")
             }
-            false => Err(anyhow::anyhow!(super::BUSY.1)),
+            false => Err(anyhow::anyhow!("too many new clients; try again in a minute")),
         };
         let document = match (fetched, cached.map(|(_, client)| client).or_else(|| built_in(id))) {
             (Ok(document), _) => document,

@@ -1,13 +1,14 @@
-//! Lets hosted clients sign in by OAuth: discovery, registration and tokens. A person's part is in `consent`.
+//! Lets hosted clients sign in by OAuth: discovery, registration and tokens. The person who
+//! allows one does so on a page of the console.
 
 mod clients;
-pub mod consent;
 
 use std::sync::Arc;
 
 use axum::{
     Router,
     body::Body,
+    extract::State,
     http::{StatusCode, header::CONTENT_TYPE},
     response::{IntoResponse, Response},
     routing::{get, post},
@@ -15,18 +16,25 @@ use axum::{
 use secrecy::ExposeSecret;
 use serde_json::{Value, json};
 
-pub use self::clients::Clients;
-use super::{
-    Console, Shared,
-    guard::{Form, read_body},
-};
+use self::clients::Clients;
 use crate::domain::oauth::{Client, challenge_of};
-use crate::ledger::{ACCESS_LIFE, Binding, Tokens};
+use crate::inbound::form::{Form, read_body};
+use crate::ledger::{ACCESS_LIFE, Binding, Decisions, Tokens};
 
 const GRANT_TYPES: [&str; 2] = ["authorization_code", "refresh_token"];
 
+type Shared = State<Arc<Issuer>>;
+
+/// The gateway as an authorization server.
+pub struct Issuer {
+    /// It has no trailing slash.
+    pub url: String,
+    pub clients: Clients,
+    decisions: Decisions,
+}
+
 /// An error's code from the standards, and its description.
-struct OAuthError(&'static str, &'static str);
+pub struct OAuthError(pub &'static str, pub &'static str);
 
 const BUSY: OAuthError =
     OAuthError("temporarily_unavailable", "too many new clients; try again in a minute");
@@ -42,32 +50,31 @@ impl IntoResponse for OAuthError {
     }
 }
 
-pub fn routes() -> Router<Arc<Console>> {
+pub fn routes<S>(issuer: Arc<Issuer>) -> Router<S> {
     Router::new()
         .route("/.well-known/oauth-protected-resource", get(describe_resource))
         .route("/.well-known/oauth-protected-resource/mcp", get(describe_resource))
         .route("/.well-known/oauth-authorization-server", get(describe_server))
-        .route("/oauth/authorize", get(consent::arrive))
         .route("/oauth/register", post(register))
         .route("/oauth/token", post(token))
         // claude.ai has been seen to ignore the metadata, and go to these.
-        .route("/authorize", get(consent::arrive))
         .route("/register", post(register))
         .route("/token", post(token))
+        .with_state(issuer)
 }
 
-async fn describe_resource(console: Shared) -> Response {
+async fn describe_resource(issuer: Shared) -> Response {
     let resource = json!({
-        "resource": console.resource(),
+        "resource": issuer.resource(),
         "resource_name": "Countersign",
-        "authorization_servers": [console.url],
+        "authorization_servers": [issuer.url],
         "bearer_methods_supported": ["header"],
     });
     as_json(StatusCode::OK, &resource)
 }
 
-async fn describe_server(console: Shared) -> Response {
-    let url = &console.url;
+async fn describe_server(issuer: Shared) -> Response {
+    let url = &issuer.url;
     let server = json!({
         "issuer": url,
         "authorization_endpoint": format!("{url}/oauth/authorize"),
@@ -77,14 +84,14 @@ async fn describe_server(console: Shared) -> Response {
         "grant_types_supported": GRANT_TYPES,
         "code_challenge_methods_supported": ["S256"],
         "token_endpoint_auth_methods_supported": ["none"],
-        "client_id_metadata_document_supported": console.clients.as_ref().is_some_and(Clients::takes_documents),
+        "client_id_metadata_document_supported": issuer.clients.takes_documents(),
         "authorization_response_iss_parameter_supported": true,
     });
     as_json(StatusCode::OK, &server)
 }
 
-async fn register(console: Shared, body: Body) -> Result<Response, OAuthError> {
-    if !console.clients.as_ref().is_some_and(Clients::admit_another) {
+async fn register(issuer: Shared, body: Body) -> Result<Response, OAuthError> {
+    if !issuer.clients.admit_another() {
         return Err(BUSY);
     }
     let client: Option<Client> =
@@ -101,15 +108,15 @@ async fn register(console: Shared, body: Body) -> Result<Response, OAuthError> {
     Ok(as_json(StatusCode::CREATED, &registered))
 }
 
-async fn token(console: Shared, body: Body) -> Result<Response, OAuthError> {
+async fn token(issuer: Shared, body: Body) -> Result<Response, OAuthError> {
     let form = Form::read(body)
         .await
-        .map_err(|_| OAuthError("invalid_request", "send a form of up to 16 KiB"))?;
+        .ok_or(OAuthError("invalid_request", "send a form of up to 16 KiB"))?;
     let needed = |name| {
         form.owned(name)
             .ok_or(OAuthError("invalid_request", "a parameter of this grant is missing"))
     };
-    console.check_resource(&form)?;
+    issuer.check_resource(&form)?;
     let (secret, request) = match &*needed("grant_type")? {
         "authorization_code" => (
             needed("code")?,
@@ -123,9 +130,8 @@ async fn token(console: Shared, body: Body) -> Result<Response, OAuthError> {
             ));
         }
     };
-    let binding =
-        Binding { resource: console.resource(), client_id: needed("client_id")?, request };
-    let exchanged = console.decisions.exchange(&secret, binding).await;
+    let binding = Binding { resource: issuer.resource(), client_id: needed("client_id")?, request };
+    let exchanged = issuer.decisions.exchange(&secret, binding).await;
     let Tokens { access, refresh } =
         exchanged.map_err(|_| OAuthError("server_error", "the ledger cannot be used now"))?.ok_or(
             OAuthError("invalid_grant", "it is wrong, used, expired or revoked; sign in again"),
@@ -139,13 +145,17 @@ async fn token(console: Shared, body: Body) -> Result<Response, OAuthError> {
     Ok(as_json(StatusCode::OK, &tokens))
 }
 
-impl Console {
-    fn resource(&self) -> String {
+impl Issuer {
+    pub fn new(url: String, hosts: Option<Vec<String>>, decisions: Decisions) -> Self {
+        Self { url, clients: Clients::new(hosts), decisions }
+    }
+
+    pub fn resource(&self) -> String {
         format!("{}/mcp", self.url)
     }
 
     /// Some clients name no resource. Their tokens are bound to ours all the same.
-    fn check_resource(&self, form: &Form) -> Result<(), OAuthError> {
+    pub fn check_resource(&self, form: &Form) -> Result<(), OAuthError> {
         let is_ours = |asked: &str| {
             [&self.resource(), &self.url]
                 .iter()
