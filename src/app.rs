@@ -10,6 +10,7 @@ use crate::config::{Config, ConfigError};
 use crate::domain::{Draft, Problem, policy::SELFTEST_AGENT, sha256};
 use crate::gate::{Gate, Setup};
 use crate::inbound::{
+    chat,
     cli::{
         Cli, Command, Context, Serve,
         arguments::DEFAULT_AGENT,
@@ -215,6 +216,7 @@ async fn run_gateway(
         Setup {
             upstreams,
             channels,
+            listeners: chat::listeners(&config)?,
             refresher,
             changes,
             lease,

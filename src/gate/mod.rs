@@ -46,8 +46,8 @@ pub use self::{
     monitor::Monitor,
     outcomes::{batch_report, until_run},
     ports::{
-        CHILD_OUTPUT, Callback, Channel, Health, PING_WAIT, Provider, Undeliverable, Upstream,
-        UpstreamSettings, without_child_output,
+        CHILD_OUTPUT, Callback, Channel, Health, Listener, PING_WAIT, Provider, Undeliverable,
+        Upstream, UpstreamSettings, without_child_output,
     },
     reconciliation::{Reconciled, reconcile},
     refresher::{REFRESH_WAIT, Refresher},
@@ -75,6 +75,7 @@ const LAST_DELIVERY: Duration = Duration::from_secs(5);
 pub struct Setup {
     pub upstreams: Vec<Arc<dyn Upstream>>,
     pub channels: Vec<Arc<dyn Channel>>,
+    pub listeners: Vec<Arc<dyn Listener>>,
     pub refresher: Refresher,
     pub changes: watch::Sender<()>,
     pub lease: Period,
@@ -102,6 +103,7 @@ pub struct Gate {
     /// Ticks when a background job may have something to do.
     work_due: watch::Sender<()>,
     channels: Vec<Arc<dyn Channel>>,
+    listeners: Vec<Arc<dyn Listener>>,
     checkpoint_signer: Option<CheckpointSigner>,
     lease: Lease,
     spool: Option<PathBuf>,
@@ -125,6 +127,7 @@ impl Gate {
         let Setup {
             upstreams,
             channels,
+            listeners,
             refresher,
             changes,
             lease,
@@ -152,6 +155,7 @@ impl Gate {
             held_channels: watch::Sender::default(),
             work_due: watch::Sender::default(),
             channels,
+            listeners,
             checkpoint_signer,
             lease,
             spool,

@@ -182,13 +182,25 @@ pub trait Channel: Send + Sync {
 
     async fn deliver(&self, outgoing: &OutgoingNotice) -> Result<Receipt, Undeliverable>;
 
-    /// Takes people's decisions to the ledger, and reports on its socket, until the future is dropped.
-    async fn receive_decisions(&self, _: Queries, _: Decisions, _: Refresher, _: Monitor) {}
-
     /// Proves that it works, as far as that can be done without a person.
     async fn check(&self) -> anyhow::Result<()> {
         Ok(())
     }
+}
+
+/// The way in from a channel on which people can act. It runs while this process holds the channel.
+#[async_trait]
+pub trait Listener: Send + Sync {
+    fn channel(&self) -> &'static str;
+
+    /// Takes people's decisions to the ledger, and reports on its socket, until the future is dropped.
+    async fn listen(
+        &self,
+        queries: Queries,
+        decisions: Decisions,
+        refresher: Refresher,
+        monitor: Monitor,
+    );
 }
 
 #[derive(Debug)]

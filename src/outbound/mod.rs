@@ -11,5 +11,4 @@ pub mod paypal;
 pub mod plans;
 pub mod rest;
 pub mod slack;
-pub mod socket;
 pub mod webhook;

@@ -6,6 +6,7 @@ use crate::{
 };
 
 on_both!(
+    an_edit_that_can_never_work_is_given_up,
     a_card_survives_errors_and_rate_limits,
     a_dropped_socket_comes_back_and_another_process_takes_over,
     cards_follow_reminders_expiry_and_unknown_outcomes,
@@ -59,14 +60,45 @@ async fn discords_socket_is_kept_alive_and_opened_again_when_it_is_silent_or_end
     };
     chat.state().heartbeat_ms = None;
     reconnects(&|| chat.state().ignores_heartbeats = true).await;
+    assert_has(shop.read("gateway.log"), "approvers cannot be heard");
+    chat.state().ignores_heartbeats = false;
+    assert_has(chat.command(LEAD, "pending").await, "Nothing is waiting");
     reconnects(&|| chat.send_frame(json!({"op": 7, "d": null}))).await;
+    assert_eq!(chat.state().resumes, 1);
     reconnects(&|| chat.send_frame(json!({"op": 9, "d": false}))).await;
 
-    let before = chat.state().heartbeats;
-    chat.send_frame(json!({"op": 1, "d": null}));
-    until("it beats when asked", async || (chat.state().heartbeats > before).then_some(())).await;
     assert_has(chat.command(LEAD, "pending").await, "Nothing is waiting");
     assert_eq!(chat.connections(), 1);
+}
+
+#[tokio::test]
+async fn slack_is_heard_on_the_old_socket_until_the_new_one_is_open() {
+    let chat = Chat::start(Kind::Slack).await;
+    let shop = shop_with(&[&chat], BANDS).await;
+    let _worker = shop.worker();
+    for made in 1..=3 {
+        until("it connects", async || (chat.state().connections_made == made).then_some(())).await;
+        chat.send_frame(
+            json!({"type": "disconnect", "reason": "warning", "debug_info": {"host": "fake"}}),
+        );
+        assert_has(chat.command(LEAD, "pending").await, "Nothing is waiting");
+    }
+    until("it connects", async || (chat.state().connections_made == 4).then_some(())).await;
+    assert_lacks(shop.read("gateway.log"), "approvers cannot be heard");
+    chat.send_frame(Value::Null);
+    until("it connects", async || (chat.state().connections_made == 5).then_some(())).await;
+    assert_has(shop.read("gateway.log"), "socket was closed");
+}
+
+async fn an_edit_that_can_never_work_is_given_up(kind: Kind) {
+    let (chat, shop, _agent, id, _) = held(kind, BANDS).await;
+    chat.state().lacks = "its old messages";
+    shop.run(&["deny", &id]).await.ok();
+    until("the outbox is empty", async || {
+        let sql = "SELECT CAST(COUNT(*) AS TEXT) FROM outbox";
+        (shop.database().await.text(sql).await == "0").then_some(())
+    })
+    .await;
 }
 
 #[tokio::test]

@@ -244,6 +244,7 @@ impl Gateway {
             refresher: Refresher::new(&connection.ledger, providers),
             upstreams: children.into_iter().map(|child| child as Arc<dyn Upstream>).collect(),
             channels: Vec::new(),
+            listeners: Vec::new(),
             changes: watch::Sender::new(()),
             lease: Period::seconds(15),
             checkpoint_signer: None,

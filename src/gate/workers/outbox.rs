@@ -2,6 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
+use futures_util::future::OptionFuture;
 use tokio::{
     sync::watch,
     time::{Instant, sleep, timeout},
@@ -28,18 +29,17 @@ impl Gate {
             (self.ledger.clone(), self.monitor.clone(), self.work_due.clone());
         let deliveries = self.deliveries.clone();
         let refresher = self.refresher.clone();
+        let listener = self.listeners.iter().find(|it| it.channel() == channel.name()).cloned();
         self.in_background(async move {
             while turn.wait_for(|is_ours| *is_ours).await.is_ok() {
                 let deliver =
                     repeat_forever("deliver notices", Pause::UntilDue(due.subscribe()), || {
                         deliveries.track_future(deliver_due(&ledger, channel.as_ref()))
                     });
-                let receive = channel.receive_decisions(
-                    ledger.queries.clone(),
-                    ledger.decisions.clone(),
-                    refresher.clone(),
-                    monitor.clone(),
-                );
+                let receive = OptionFuture::from(listener.as_ref().map(|listener| {
+                    let Ledger { queries, decisions, .. } = ledger.clone();
+                    listener.listen(queries, decisions, refresher.clone(), monitor.clone())
+                }));
                 tokio::select! {
                     _ = async { tokio::join!(deliver, receive) } => {}
                     true = async { turn.wait_for(|is_ours| !is_ours).await.is_ok() } => {}

@@ -1,9 +1,10 @@
 //! The shape of a chat message, and its limits. Labels are the gateway's own, and other text is never read as markup.
 
+use secrecy::SecretString;
 use serde::{Serialize, Serializer};
 use serde_json::Value;
 
-use super::command::{Button, Verb};
+use super::button::{Button, Verb};
 use crate::domain::{Intent, Money, inert, pretty_json, visible};
 
 /// The services count in UTF-16 units. Six full fields fit in Discord's 6,000 for a message.
@@ -37,6 +38,20 @@ pub struct ApprovalMessage {
     pub overflow: Option<String>,
     /// The message is shown in the channel itself, even if it is a reply in a thread.
     pub needs_attention: bool,
+}
+
+pub struct Dialog {
+    pub button: Button,
+    pub call: ApprovalMessage,
+    /// Whether it asks for a code, or for a denial's note.
+    pub takes_text: bool,
+}
+
+/// A reply that only the command's sender sees.
+pub struct Reply {
+    pub text: String,
+    /// This link signs the sender in to the console.
+    pub link: Option<SecretString>,
 }
 
 #[derive(Clone, Debug)]

@@ -1,8 +1,6 @@
-//! Decides for both Slack and Discord which messages are sent and what a click means.
+//! Decides for both Slack and Discord which messages are sent.
 
-mod command;
-mod interactions;
-
+mod button;
 mod message;
 mod wording;
 
@@ -12,26 +10,20 @@ use async_trait::async_trait;
 use secrecy::SecretString;
 use tokio::{
     sync::Mutex,
-    time::{Instant, sleep, sleep_until},
+    time::{Instant, sleep_until},
 };
 
 pub use self::{
-    command::{Button, Command, Typed, Verb},
-    interactions::{Dialog, InteractionHandler, Opening, Reply},
-    message::{ApprovalMessage, Field, PART_UNITS, fits},
+    button::{Button, Verb},
+    message::{ApprovalMessage, Dialog, Field, PART_UNITS, Reply, fits},
 };
 use crate::config::{ChatTable, Config, ConfigError, Reloadable, Secret};
-use crate::domain::{Intent, Notice, OutgoingNotice, PartKind, Receipt, Service, State, Status};
-use crate::gate::{Channel, Monitor, Refresher, Undeliverable};
-use crate::ledger::{Decisions, Queries};
+use crate::domain::{Intent, Notice, OutgoingNotice, Receipt, Service, Status};
+use crate::gate::{Channel, Undeliverable};
 
 /// Slack allows a post a second and 50 edits a minute; Discord about five messages in five seconds.
 pub const POST_GAP: Duration = Duration::from_millis(1050);
 const EDIT_GAP: Duration = Duration::from_millis(1250);
-const RECONNECT_PAUSE: Duration = Duration::from_secs(1);
-/// A connection that lasted this long was a good one, so the next is tried without a long pause.
-const STEADY: Duration = Duration::from_secs(100);
-const LONGEST_PAUSE: Duration = Duration::from_secs(100);
 /// Only this many recent messages are edited. Older ones were marked out of date earlier.
 const MESSAGES_KEPT_CURRENT: usize = 4;
 
@@ -49,14 +41,9 @@ pub trait Chat: Send + Sync {
         reply_to: Option<&str>,
     ) -> Result<Option<String>, Undeliverable>;
 
-    /// A message that someone has deleted counts as edited.
+    /// A message that can never be edited again counts as edited.
     async fn edit(&self, _handle: &str, _message: &ApprovalMessage) -> Result<(), Undeliverable> {
         Ok(())
-    }
-
-    /// Connects, and hands interactions to the handler. It returns when the connection has ended.
-    async fn listen(self: Arc<Self>, _handler: Arc<InteractionHandler>) -> anyhow::Result<()> {
-        std::future::pending().await
     }
 
     /// Checks the parts of the setup that posting a test message would not exercise.
@@ -190,37 +177,6 @@ impl Channel for ChatChannel {
             _ => drop(self.post(&ApprovalMessage::announcing(outgoing), latest).await?),
         }
         Ok(receipt)
-    }
-
-    async fn receive_decisions(
-        &self,
-        queries: Queries,
-        decisions: Decisions,
-        refresher: Refresher,
-        monitor: Monitor,
-    ) {
-        if !self.chat.is_bot() {
-            return;
-        }
-        monitor.set(PartKind::Socket, self.name(), State::Starting, None);
-        let handler =
-            Arc::new(InteractionHandler::new(self.service, queries, decisions, refresher, monitor));
-        let mut pause = RECONNECT_PAUSE;
-        loop {
-            let began = Instant::now();
-            let ended = self.chat.clone().listen(handler.clone()).await;
-            if let Err(error) = &ended {
-                handler.disconnected(&format!("{error:#}"));
-            }
-            if began.elapsed() > STEADY {
-                pause = RECONNECT_PAUSE;
-            }
-            if ended.is_err() || began.elapsed() <= STEADY {
-                sleep(pause).await;
-            }
-            // Discord resets the token of a bot that connects 1,000 times in a day.
-            pause = (pause * 2).min(LONGEST_PAUSE);
-        }
     }
 
     async fn check(&self) -> anyhow::Result<()> {

@@ -1,7 +1,7 @@
 //! Words each kind of chat message.
 
 use super::{
-    command::Verb,
+    button::Verb,
     message::{ApprovalMessage, arguments, identity},
 };
 use crate::domain::{

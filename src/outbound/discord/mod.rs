@@ -1,10 +1,9 @@
 //! Posts to Discord, as a bot or through a webhook.
+//!
+//! serenity builds each body. They go out over the gateway's own HTTP client, because serenity's
+//! either waits out a 429 by itself or loses its `Retry-After`, and the outbox must know it.
 
 mod embeds;
-mod gateway;
-mod interactions;
-
-use std::sync::Arc;
 
 use anyhow::{Context, anyhow};
 use async_trait::async_trait;
@@ -13,18 +12,26 @@ use reqwest::{
     multipart::{Form, Part},
 };
 use secrecy::{ExposeSecret, SecretString};
+use serde::Serialize;
 use serde_json::{Value, json};
-
-use super::{
-    chat::{self, ApprovalMessage, Chat, InteractionHandler},
-    endpoint::{Endpoint, send},
+use serenity::all::{
+    ApplicationId, CreateAttachment, CreateInteractionResponse, CreateInteractionResponseMessage,
+    CreateMessage, Interaction, MessageReference,
 };
+
+pub use self::embeds::{AMOUNT, INPUT};
 use crate::config::{ChatTable, Config, ConfigError, Reloadable};
 use crate::domain::Service;
 use crate::gate::Undeliverable;
+use crate::outbound::{
+    chat::{self, ApprovalMessage, Chat, Dialog, Reply},
+    endpoint::{Endpoint, send},
+};
 use crate::system::http::Address;
 
-const UNKNOWN_MESSAGE: &str = "error 10008";
+/// The channel or the message is gone, or is another app's, so the same edit would fail for ever.
+const LASTING_EDIT_ERRORS: [&str; 3] = ["error 10003", "error 10008", "error 50005"];
+const OVERFLOW_FILE: &str = "in-full.txt";
 const CANNOT_REPLY: &str = "error 160002";
 
 pub async fn post_to_webhook(
@@ -32,13 +39,17 @@ pub async fn post_to_webhook(
     message: &ApprovalMessage,
 ) -> Result<(), Undeliverable> {
     // Without `wait`, Discord answers 204 even for a message that it then drops.
-    let request = endpoint.request(Method::POST, "").await?.query(&[("wait", "true")]);
+    // Without `with_components`, a webhook that no app owns loses the link's button.
+    let options = [("wait", "true"), ("with_components", "true")];
+    let request = endpoint.request(Method::POST, "").await?.query(&options);
     exchange(with_message(request, embeds::message(message), message)).await.map(drop)
 }
 
 pub struct Bot {
     token: Reloadable<SecretString>,
     api: Endpoint,
+    /// This is set if `api_url` takes the place of Discord.
+    pub redirected_to: Option<Address>,
 }
 
 impl Bot {
@@ -49,12 +60,12 @@ impl Bot {
         let origin: Address = written.trim_end_matches("/v10").trim_end_matches("/api").parse()?;
         Ok(Self {
             token: chat::secret(config, Service::Discord, "bot_token", table.bot_token.as_ref())?,
-
+            redirected_to: table.api_url.is_some().then(|| origin.clone()),
             api: Endpoint::new(origin),
         })
     }
 
-    fn token(&self) -> String {
+    pub fn token(&self) -> String {
         self.token.get().expose_secret().trim_start_matches("Bot ").to_owned()
     }
 
@@ -65,8 +76,42 @@ impl Bot {
         Ok(request.header("authorization", format!("Bot {token}")).header("user-agent", agent))
     }
 
-    async fn call(&self, method: Method, path: &str, body: &Value) -> anyhow::Result<()> {
-        let request = self.request(method, path).await?.json(body);
+    pub async fn register_commands(&self, application: ApplicationId) -> anyhow::Result<()> {
+        let path = format!("/applications/{application}/commands");
+        self.call(Method::PUT, &path, [embeds::command()]).await
+    }
+
+    pub async fn open_dialog(
+        &self,
+        interaction: &Interaction,
+        dialog: &Dialog,
+    ) -> anyhow::Result<()> {
+        self.respond(interaction, CreateInteractionResponse::Modal(embeds::dialog(dialog))).await
+    }
+
+    /// Promises a reply that only the sender will see.
+    pub async fn acknowledge(&self, interaction: &Interaction) -> anyhow::Result<()> {
+        let private = CreateInteractionResponseMessage::new().ephemeral(true);
+        self.respond(interaction, CreateInteractionResponse::Defer(private)).await
+    }
+
+    pub async fn reply(&self, interaction: &Interaction, reply: &Reply) -> anyhow::Result<()> {
+        let (application, token) = (interaction.application_id(), interaction.token());
+        let path = format!("/webhooks/{application}/{token}/messages/@original");
+        self.call(Method::PATCH, &path, embeds::reply(reply)).await
+    }
+
+    async fn respond(
+        &self,
+        interaction: &Interaction,
+        response: CreateInteractionResponse,
+    ) -> anyhow::Result<()> {
+        let path = format!("/interactions/{}/{}/callback", interaction.id(), interaction.token());
+        self.call(Method::POST, &path, response).await
+    }
+
+    async fn call(&self, method: Method, path: &str, body: impl Serialize) -> anyhow::Result<()> {
+        let request = self.request(method, path).await?.json(&body);
         exchange(request).await.map(drop).map_err(|failure| anyhow!(failure.cause))
     }
 }
@@ -86,9 +131,10 @@ impl Chat for Bot {
         let messages = format!("/channels/{channel}/messages");
         let post = async |reply_to: Option<&str>| {
             let mut body = embeds::message(message);
-            if let Some(id) = reply_to.and_then(|it| it.strip_prefix(&messages)?.strip_prefix('/'))
-            {
-                body["message_reference"] = json!({"message_id": id, "fail_if_not_exists": false});
+            let id = reply_to.and_then(|handle| handle.strip_prefix(&messages)?.strip_prefix('/'));
+            if let (Ok(channel), Some(Ok(id))) = (channel.parse(), id.map(str::parse)) {
+                let earlier = MessageReference::new(Default::default(), channel).message_id(id);
+                body = body.reference_message(earlier.fail_if_not_exists(false));
             }
             exchange(with_message(self.request(Method::POST, &messages).await?, body, message))
                 .await
@@ -115,15 +161,13 @@ impl Chat for Bot {
     }
 
     async fn edit(&self, handle: &str, message: &ApprovalMessage) -> Result<(), Undeliverable> {
-        let request = self.request(Method::PATCH, handle).await?.json(&embeds::message(message));
+        let request = self.request(Method::PATCH, handle).await?.json(&embeds::edit(message));
         match exchange(request).await {
-            Err(failure) if !failure.cause.contains(UNKNOWN_MESSAGE) => Err(failure),
-            _ => Ok(()),
+            Err(failure) if LASTING_EDIT_ERRORS.iter().any(|it| failure.cause.contains(it)) => {
+                Ok(())
+            }
+            edited => edited.map(drop),
         }
-    }
-
-    async fn listen(self: Arc<Self>, handler: Arc<InteractionHandler>) -> anyhow::Result<()> {
-        gateway::listen(self, handler).await
     }
 
     async fn check_tokens(&self) -> anyhow::Result<()> {
@@ -140,14 +184,14 @@ impl Chat for Bot {
 
 fn with_message(
     request: RequestBuilder,
-    mut body: Value,
+    body: CreateMessage,
     message: &ApprovalMessage,
 ) -> RequestBuilder {
     let Some(overflow) = embeds::left_over(message) else {
         return request.json(&body);
     };
-    body["attachments"] = json!([{"id": 0, "filename": "in-full.txt"}]);
-    let file = Part::text(overflow).file_name("in-full.txt");
+    let body = json!(body.add_file(CreateAttachment::bytes([], OVERFLOW_FILE)));
+    let file = Part::text(overflow).file_name(OVERFLOW_FILE);
     request.multipart(Form::new().text("payload_json", body.to_string()).part("files[0]", file))
 }
 

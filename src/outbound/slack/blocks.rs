@@ -1,7 +1,7 @@
 //! Renders messages, dialogs and replies in Slack's Block Kit. Only the gateway's own words are markup.
 
 use secrecy::ExposeSecret;
-use serde_json::{Value, json};
+use slack_morphism::prelude::*;
 
 use crate::outbound::chat::{
     ApprovalMessage, Button, Dialog, Field, PART_UNITS, Reply, Verb, fits,
@@ -12,75 +12,85 @@ pub const INPUT: &str = "typed";
 pub const AMOUNT: &str = "amount";
 
 /// An approval request has a header, five sections, its buttons and its small print.
-pub fn message(message: &ApprovalMessage) -> Value {
+pub fn message(message: &ApprovalMessage) -> SlackMessageContent {
     let (above, below) = message.fields.split_at(message.above_buttons);
     let mut blocks = vec![header(message)];
     blocks.extend(sections(above));
     if !message.buttons.is_empty() {
-        blocks.push(json!({"type": "actions", "elements": Vec::from_iter(message.buttons.iter().map(button))}));
+        blocks.push(SlackActionsBlock::new(message.buttons.iter().map(button).collect()).into());
     }
     blocks.extend(sections(below));
     let mentions: String = message.mentions.iter().map(|id| format!("<@{id}> ")).collect();
     let link = message.link.as_ref().map(|url| format!("<{url}|Open it at the provider>"));
-    let marked = Some(mentions.clone() + &link.unwrap_or_default()).filter(|it| !it.is_empty());
-    let marked = marked.map(|text| json!({"type": "mrkdwn", "text": text, "verbatim": true}));
-    let small_print =
-        Vec::from_iter(marked.into_iter().chain(message.footer.as_deref().map(plain)));
-    blocks.extend(
-        (!small_print.is_empty()).then(|| json!({"type": "context", "elements": small_print})),
-    );
-    envelope(&mentions, &message.title, blocks)
+    let marked = mentions.clone() + &link.unwrap_or_default();
+    let mut small_print = Vec::new();
+    if !marked.is_empty() {
+        let text = SlackBlockMarkDownText::new(marked).with_verbatim(true);
+        small_print.push(SlackContextBlockElement::MarkDown(text));
+    }
+    small_print.extend(message.footer.as_deref().map(plain).map(SlackContextBlockElement::Plain));
+    if !small_print.is_empty() {
+        blocks.push(SlackContextBlock::new(small_print).into());
+    }
+    content(&mentions, &message.title, blocks)
 }
 
-pub fn reply(Reply { text, link }: &Reply) -> Value {
+pub fn reply(Reply { text, link }: &Reply) -> SlackMessageContent {
     let mut blocks = vec![section(text)];
-    blocks.extend(link.as_ref().map(|link| {
-        let link = json!({"type": "link", "url": link.expose_secret(), "text": "Open the console"});
-        json!({"type": "rich_text", "elements": [{"type": "rich_text_section", "elements": [link]}]})
-    }));
-    let mut reply = envelope("", "Countersign replied", blocks);
-    reply["response_type"] = "ephemeral".into();
-    // A reply to a click would otherwise take the message's place.
-    reply["replace_original"] = false.into();
-    reply
+    if let Some(link) = link {
+        let link = SlackRichTextLink::new(link.expose_secret().into())
+            .with_text("Open the console".into());
+        let line = SlackRichTextSection::new(vec![SlackRichTextInlineElement::Link(link)]);
+        blocks.push(SlackRichTextBlock::new(vec![SlackRichTextElement::Section(line)]).into());
+    }
+    content("", "Countersign replied", blocks)
 }
 
 /// `channel` is where the click was, which a dialog's submission does not say.
-pub fn dialog(Dialog { button, call, takes_text }: &Dialog, channel: &str) -> Value {
-    let (verb, lowers) = (button.verb, button.verb == Verb::Lower);
-    let input = |id: &str, label: &str, is_first: bool| {
-        json!({
-            "type": "input", "block_id": id, "label": plain(label), "optional": verb.is_denial(),
-            "element": {"type": "plain_text_input", "action_id": id, "max_length": 1000, "focus_on_load": is_first},
-        })
+pub fn dialog(Dialog { button, call, takes_text }: &Dialog, channel: &SlackChannelId) -> SlackView {
+    let verb = button.verb;
+    let lowers = verb == Verb::Lower;
+    let input = |id: &str, label: &str, is_first: bool| -> SlackBlock {
+        let element = SlackBlockPlainTextInputElement::new()
+            .with_action_id(id.into())
+            .with_max_length(1000)
+            .with_focus_on_load(is_first);
+        SlackInputBlock::new(plain(label).into(), element.into())
+            .with_block_id(id.into())
+            .with_optional(verb.is_denial())
+            .into()
     };
     // The inputs come next, where a phone's keyboard does not cover them.
     let mut blocks = vec![header(call)];
     blocks.extend(lowers.then(|| input(AMOUNT, "The amount to pay instead", true)));
     blocks.extend(takes_text.then(|| input(INPUT, verb.prompt(), !lowers)));
     blocks.extend(sections(&call.fields));
-    json!({
-        "type": "modal", "title": plain(verb.label()), "submit": plain(verb.label()), "close": plain("Back"),
-        "private_metadata": format!("{button}:{channel}"), "blocks": blocks,
-    })
+    let modal = SlackModalView::new(plain(verb.label()).into(), blocks)
+        .with_submit(plain(verb.label()).into())
+        .with_close(plain("Back").into())
+        .with_private_metadata(format!("{button}:{channel}"));
+    SlackView::Modal(modal)
 }
 
-fn header(message: &ApprovalMessage) -> Value {
-    json!({"type": "header", "text": plain(&message.title)})
+fn header(message: &ApprovalMessage) -> SlackBlock {
+    SlackHeaderBlock::new(plain(&message.title).into()).into()
 }
 
-fn button(button: &Button) -> Value {
-    let mut json = json!({"type": "button", "action_id": button.verb, "text": plain(button.verb.label()), "value": button.to_string()});
-    match button.verb {
-        Verb::Approve | Verb::ApproveSet | Verb::Review => json["style"] = "primary".into(),
-        Verb::Deny | Verb::DenySet => json["style"] = "danger".into(),
-        _ => {}
-    }
-    json
+fn button(button: &Button) -> SlackActionBlockElement {
+    let style = match button.verb {
+        Verb::Approve | Verb::ApproveSet | Verb::Review => Some(SlackBlockButtonStyle::Primary),
+        Verb::Deny | Verb::DenySet => Some(SlackBlockButtonStyle::Danger),
+        _ => None,
+    };
+    SlackBlockButtonElement::new(plain(button.verb.label()).into())
+        .with_action_id(button.verb.as_str().into())
+        .with_value(button.to_string())
+        .opt_style(style)
+        .into()
 }
 
 /// A label is the first line of its section. Outside text has no line breaks, so it cannot make one.
-fn sections(fields: &[Field]) -> Vec<Value> {
+fn sections(fields: &[Field]) -> Vec<SlackBlock> {
     let mut texts = Vec::<String>::new();
     for Field { label, text } in fields {
         match texts.last_mut() {
@@ -94,16 +104,16 @@ fn sections(fields: &[Field]) -> Vec<Value> {
     texts.iter().map(|text| section(text)).collect()
 }
 
-fn section(text: &str) -> Value {
-    json!({"type": "section", "text": plain(text), "expand": true})
+fn section(text: &str) -> SlackBlock {
+    SlackSectionBlock::new().with_text(SlackBlockText::Plain(plain(text))).with_expand(true).into()
 }
 
 /// `text` is what a phone's notification shows. Slack reads it as markup.
-fn envelope(mentions: &str, text: &str, blocks: Vec<Value>) -> Value {
+fn content(mentions: &str, text: &str, blocks: Vec<SlackBlock>) -> SlackMessageContent {
     let text = text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
-    json!({"text": format!("{mentions}{text}"), "blocks": blocks, "parse": "none", "unfurl_links": false, "unfurl_media": false})
+    SlackMessageContent::new().with_text(format!("{mentions}{text}")).with_blocks(blocks)
 }
 
-fn plain(text: &str) -> Value {
-    json!({"type": "plain_text", "text": text, "emoji": false})
+fn plain(text: &str) -> SlackBlockPlainText {
+    SlackBlockPlainText::new(text.to_owned()).with_emoji(false)
 }

@@ -1,35 +1,57 @@
 //! Posts to Slack, as a bot or through an incoming webhook.
 
 mod blocks;
-mod socket;
+mod connector;
 
-use std::sync::Arc;
-
-use anyhow::{Context, anyhow, ensure};
+use anyhow::{anyhow, ensure};
 use async_trait::async_trait;
-use reqwest::Method;
+use reqwest::Url;
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::{Value, json};
+use slack_morphism::{errors::SlackClientError, prelude::*};
 
-use super::{
-    chat::{self, ApprovalMessage, Chat, InteractionHandler},
-    endpoint::{Endpoint, send},
-};
+pub use self::blocks::{AMOUNT, INPUT};
+use self::connector::{Connector, undeliverable};
 use crate::config::{ChatTable, Config, ConfigError, Reloadable};
 use crate::domain::Service;
 use crate::gate::Undeliverable;
+use crate::outbound::{
+    chat::{self, ApprovalMessage, Chat, Dialog, Reply},
+    endpoint::Endpoint,
+};
+
+/// With this, Slack makes no links or mentions out of the text.
+const NO_PARSING: &str = "none";
+/// After any of these, the same edit would fail for ever.
+const LASTING_EDIT_ERRORS: [&str; 4] =
+    ["message_not_found", "cant_update_message", "edit_window_closed", "channel_not_found"];
 
 pub async fn post_to_webhook(
     endpoint: &Endpoint,
     message: &ApprovalMessage,
 ) -> Result<(), Undeliverable> {
-    endpoint.post_json(&blocks::message(message)).await
+    endpoint.post_json(&for_a_webhook(blocks::message(message))).await
+}
+
+/// The library's request for a webhook lacks the fields that keep text inert.
+fn for_a_webhook(content: SlackMessageContent) -> Value {
+    let mut body = json!(content);
+    body["parse"] = NO_PARSING.into();
+    body["unfurl_links"] = false.into();
+    body["unfurl_media"] = false.into();
+    body
 }
 
 pub struct Bot {
     bot_token: Reloadable<SecretString>,
     app_token: Reloadable<SecretString>,
-    api: Endpoint,
+    client: SlackClient<Connector>,
+}
+
+/// A dialog's submission has no `response_url`, so its reply goes to the channel, privately.
+pub enum ReplyTo {
+    Url(SlackResponseUrl),
+    Channel(SlackChannelId),
 }
 
 impl Bot {
@@ -38,37 +60,58 @@ impl Bot {
         Ok(Self {
             bot_token: chat::secret(config, Service::Slack, "bot_token", table.bot_token.as_ref())?,
             app_token: chat::secret(config, Service::Slack, "app_token", table.app_token.as_ref())?,
-            api: Endpoint::new(api_url),
+            client: SlackClient::new(Connector(Endpoint::new(api_url))),
         })
     }
 
-    async fn socket_url(&self) -> anyhow::Result<String> {
-        let opened = self.call_as(&self.app_token, "apps.connections.open", &json!({})).await;
-        let opened = opened.map_err(|failure| anyhow!("app_token: {}", failure.cause))?;
-        Ok(opened["url"].as_str().context("Slack gave no address for its socket")?.to_owned())
+    pub async fn socket_url(&self) -> anyhow::Result<Url> {
+        let token = current(&self.app_token);
+        let request = SlackApiAppsConnectionOpenRequest::new();
+        let opened = self.client.open_session(&token).apps_connections_open(&request).await;
+        Ok(opened.map_err(|error| anyhow!("app_token: {}", undeliverable(error).cause))?.url.0)
     }
 
-    /// Nothing that was sent may come back in the cause, since it can hold a code or a sign-in link.
-    async fn call_as(
+    pub async fn open_dialog(
         &self,
-        token: &Reloadable<SecretString>,
-        method: &str,
-        body: &Value,
-    ) -> Result<Value, Undeliverable> {
-        let request = self.api.request(Method::POST, &format!("/{method}")).await?;
-        let request = request.header("content-type", "application/json; charset=utf-8");
-        let request = request.bearer_auth(token.get().expose_secret()).json(body);
-        let reply = send(request).await.context("Slack could not be reached")?.success()?;
-        match reply["error"].as_str().filter(|code| is_error_name(code)) {
-            _ if reply["ok"] == true => Ok(reply),
-            Some(code) => Err(anyhow!("Slack answered {code}{}", fix(code)).into()),
-            None => Err(anyhow!("{method} did not answer as Slack does; check api_url").into()),
+        trigger: SlackTriggerId,
+        dialog: &Dialog,
+        channel: &SlackChannelId,
+    ) -> Result<(), Undeliverable> {
+        let token = current(&self.bot_token);
+        let request = SlackApiViewsOpenRequest::new(trigger, blocks::dialog(dialog, channel));
+        self.client.open_session(&token).views_open(&request).await.map(drop).map_err(undeliverable)
+    }
+
+    pub async fn reply(
+        &self,
+        user: SlackUserId,
+        reply: &Reply,
+        to: ReplyTo,
+    ) -> Result<(), Undeliverable> {
+        let content = blocks::reply(reply);
+        match to {
+            ReplyTo::Url(url) => {
+                let mut body = for_a_webhook(content);
+                body["response_type"] = json!(SlackMessageResponseType::Ephemeral);
+                // A reply to a click would otherwise take the message's place.
+                body["replace_original"] = false.into();
+                let address = url.0.as_str().parse().map_err(anyhow::Error::from)?;
+                Endpoint::new(address).post_json(&body).await
+            }
+            ReplyTo::Channel(channel) => {
+                let token = current(&self.bot_token);
+                let request = SlackApiChatPostEphemeralRequest::new(channel, user, content)
+                    .with_parse(NO_PARSING.into());
+                let posted = self.client.open_session(&token).chat_post_ephemeral(&request).await;
+                posted.map(drop).map_err(undeliverable)
+            }
         }
     }
+}
 
-    async fn call(&self, method: &str, body: &Value) -> Result<Value, Undeliverable> {
-        self.call_as(&self.bot_token, method, body).await
-    }
+/// A token in a file can be replaced while the gateway runs.
+fn current(token: &Reloadable<SecretString>) -> SlackApiToken {
+    SlackApiToken::new(token.get().expose_secret().into())
 }
 
 #[async_trait]
@@ -83,62 +126,47 @@ impl Chat for Bot {
         channel: &str,
         reply_to: Option<&str>,
     ) -> Result<Option<String>, Undeliverable> {
-        let mut body = blocks::message(message);
-        body["channel"] = channel.into();
-        if let Some((thread_channel, ts)) = reply_to.and_then(|it| it.split_once(' '))
+        let mut request =
+            SlackApiChatPostMessageRequest::new(channel.into(), blocks::message(message))
+                .with_parse(NO_PARSING.into())
+                .with_unfurl_links(false)
+                .with_unfurl_media(false);
+        if let Some((thread_channel, ts)) = reply_to.and_then(|handle| handle.split_once(' '))
             && thread_channel == channel
         {
-            body["thread_ts"] = ts.into();
-            body["reply_broadcast"] = message.needs_attention.into();
+            request =
+                request.with_thread_ts(ts.into()).with_reply_broadcast(message.needs_attention);
         }
-        let posted = self.call("chat.postMessage", &body).await?;
-        let handle = posted["channel"].as_str().zip(posted["ts"].as_str());
-        Ok(handle.map(|(channel, ts)| format!("{channel} {ts}")))
+        let token = current(&self.bot_token);
+        let posted = self.client.open_session(&token).chat_post_message(&request).await;
+        let posted = posted.map_err(undeliverable)?;
+        Ok(Some(format!("{} {}", posted.channel, posted.ts)))
     }
 
     async fn edit(&self, handle: &str, message: &ApprovalMessage) -> Result<(), Undeliverable> {
         let (channel, ts) = handle.split_once(' ').unwrap_or_default();
-        let mut update = blocks::message(message);
-        (update["channel"], update["ts"]) = (channel.into(), ts.into());
-        match self.call("chat.update", &update).await {
-            Err(failure) if !failure.cause.contains("message_not_found") => Err(failure),
-            _ => Ok(()),
+        let request =
+            SlackApiChatUpdateRequest::new(channel.into(), blocks::message(message), ts.into())
+                .with_parse(NO_PARSING.into());
+        let token = current(&self.bot_token);
+        match self.client.open_session(&token).chat_update(&request).await {
+            Err(SlackClientError::ApiError(error))
+                if LASTING_EDIT_ERRORS.contains(&&*error.code) =>
+            {
+                Ok(())
+            }
+            edited => edited.map(drop).map_err(undeliverable),
         }
-    }
-
-    async fn listen(self: Arc<Self>, handler: Arc<InteractionHandler>) -> anyhow::Result<()> {
-        socket::listen(self, handler).await
     }
 
     async fn check_tokens(&self) -> anyhow::Result<()> {
-        let (bot, app) = (self.bot_token.get(), self.app_token.get());
+        let (bot, app) = (current(&self.bot_token), current(&self.app_token));
         ensure!(
-            !bot.expose_secret().starts_with("xapp-") && !app.expose_secret().starts_with("xoxb-"),
+            !bot.token_value.0.starts_with("xapp-") && !app.token_value.0.starts_with("xoxb-"),
             "the tokens are swapped: bot_token starts with xoxb-, and app_token with xapp-"
         );
-        let tested = self.call("auth.test", &json!({})).await;
-        tested.map_err(|failure| anyhow!("bot_token: {}", failure.cause))?;
+        let tested = self.client.open_session(&bot).auth_test().await;
+        tested.map_err(|error| anyhow!("bot_token: {}", undeliverable(error).cause))?;
         self.socket_url().await.map(drop)
-    }
-}
-
-fn is_error_name(code: &str) -> bool {
-    code.len() <= 64 && code.bytes().all(|byte| byte.is_ascii_lowercase() || byte == b'_')
-}
-
-fn fix(code: &str) -> &'static str {
-    match code {
-        "not_in_channel" => "; the bot is not in the channel, so type /invite @Countersign there",
-        "channel_not_found" => {
-            "; check the channel's id, and if it is private, invite the bot to it"
-        }
-        "missing_scope" => {
-            "; the bot needs chat:write and commands, and the app token connections:write. Add the scope and reinstall the app"
-        }
-        "invalid_auth" | "not_authed" | "token_revoked" | "account_inactive" => {
-            "; copy the token again from the app's settings"
-        }
-        "not_allowed_token_type" => "; bot_token starts with xoxb-, and app_token with xapp-",
-        _ => "",
     }
 }

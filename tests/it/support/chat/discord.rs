@@ -30,6 +30,7 @@ async fn socket(Shared(chat): Shared<Chat>, upgrade: WebSocketUpgrade) -> Respon
             }
             Some(op @ (2 | 6)) if frame["d"]["token"].as_str()?.ends_with(TOKEN) => {
                 go_live();
+                chat.state().resumes += usize::from(op == 6);
                 let session = chat.state().new_id();
                 let ready = json!({
                     "v": 10, "user": user(APP), "guilds": [], "session_id": session,
@@ -68,6 +69,8 @@ async fn api(Shared(chat): Shared<Chat>, request: Request) -> Response {
     let (method, path) = (request.method().to_string(), request.uri().path().replace("%40", "@"));
     let is_bot =
         request.headers().get("authorization").is_some_and(|it| *it == *format!("Bot {TOKEN}"));
+    let has_components =
+        request.uri().query().is_some_and(|it| it.contains("with_components=true"));
     let (body, file) = read(request).await;
     let mut state = chat.state();
     let path: Vec<&str> = path.trim_start_matches("/api/v10").split('/').skip(1).collect();
@@ -80,7 +83,10 @@ async fn api(Shared(chat): Shared<Chat>, request: Request) -> Response {
                 json!({"url": state.url.replace("http", "ws"), "shards": 1, "session_start_limit": limit}),
             )
         }
-        ("POST", ["hook"]) => post_message(&mut state, body, file),
+        ("POST", ["hook"]) => {
+            state.require(has_components, "a webhook's buttons are dropped");
+            post_message(&mut state, body, file)
+        }
         ("POST", ["interactions", id, _, "callback"]) => callback(&mut state, id, &body),
         ("PATCH", ["webhooks", APP, token, "messages", "@original"]) => {
             check_message(&mut state, &body);
@@ -103,6 +109,7 @@ async fn api(Shared(chat): Shared<Chat>, request: Request) -> Response {
         ("POST", ["channels", channel @ (CHANNEL | FINANCE), "messages"]) => {
             post_message(&mut state, with(body, "channel", *channel), file)
         }
+        ("PATCH", ["channels", ..]) if state.lacks == "its old messages" => Err("50005"),
         ("PATCH", ["channels", channel @ (CHANNEL | FINANCE), "messages", id]) => {
             let body = with(body, "channel", *channel);
             check_message(&mut state, &body);
@@ -287,7 +294,7 @@ pub fn command(id: &str, user: &str, registered: &Value, words: &str) -> Value {
     let (name, rest) = words.split_once(' ').unwrap_or((words, ""));
     let subcommand =
         registered[0]["options"].as_array().unwrap().iter().find(|it| it["name"] == name).unwrap();
-    let declared = subcommand["options"].as_array().unwrap();
+    let declared = subcommand["options"].as_array().cloned().unwrap_or_default();
     let texts = Vec::from_iter(declared.iter().filter(|it| it["type"] == 3));
     let given = texts.iter().zip(rest.splitn(texts.len(), ' ').filter(|value| !value.is_empty()));
     // In a test's words, `+` stands for a space within one option.

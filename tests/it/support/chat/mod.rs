@@ -114,6 +114,7 @@ pub struct State {
     /// How often Discord wants a heartbeat, if not at its usual rate.
     pub heartbeat_ms: Option<u64>,
     pub heartbeats: usize,
+    pub resumes: usize,
     pub ignores_heartbeats: bool,
     sockets: Vec<mpsc::Sender<Value>>,
     interactions: HashMap<String, Interaction>,
@@ -377,8 +378,13 @@ impl Chat {
         }
         let mut next = Some(hello);
         loop {
-            if let Some(frame) = next.take()
-                && socket.send(ws::Message::text(outgoing(frame).to_string())).await.is_err()
+            // Null stands for a Close frame, after which the services leave TCP open.
+            let shape = |frame: Value| match frame {
+                Value::Null => ws::Message::Close(None),
+                frame => ws::Message::text(outgoing(frame).to_string()),
+            };
+            if let Some(message) = next.take().map(shape)
+                && socket.send(message).await.is_err()
             {
                 return;
             }

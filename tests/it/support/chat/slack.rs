@@ -61,6 +61,7 @@ async fn api(
             Err("channel_not_found")
         }
         "chat.postMessage" => post_message(&mut state, body),
+        "chat.update" if state.lacks == "its old messages" => Err("cant_update_message"),
         "chat.update" => {
             check_message(&mut state, &body);
             let message = state
@@ -69,7 +70,7 @@ async fn api(
                 .find(|it| body["ts"] == it.id && body["channel"] == it.body["channel"]);
             message
                 .map(|message| message.body = body.clone())
-                .map(|()| json!({"ts": body["ts"]}))
+                .map(|()| json!({"channel": body["channel"], "ts": body["ts"], "message": body}))
                 .ok_or("message_not_found")
         }
         "chat.postEphemeral" => {
@@ -116,6 +117,10 @@ fn failure(error: &str) -> Response {
 
 fn post_message(state: &mut State, body: Value) -> Result<Value, &'static str> {
     check_message(state, &body);
+    state.require(
+        body["unfurl_links"] == false && body["unfurl_media"] == false,
+        "links may unfurl",
+    );
     state.admit_post().map_or(Ok(()), Err)?;
     let ts = state.add_message(body.clone(), &body["thread_ts"], None);
     Ok(json!({"channel": body["channel"], "ts": ts, "message": {"ts": ts}}))
@@ -162,17 +167,18 @@ fn open_view(state: &mut State, body: &Value) -> Result<Value, &'static str> {
     interaction
         .dialog
         .replace(view.clone())
-        .map_or(Ok(json!({"view": view})), |_| Err("exchanged_trigger_id"))
+        .map_or(Ok(json!({"view": stateful(view, "V1")})), |_| Err("exchanged_trigger_id"))
+}
+
+fn stateful(view: &Value, id: &str) -> Value {
+    with(with(with(view.clone(), "id", id), "team_id", "T1"), "hash", "h")
 }
 
 fn check_message(state: &mut State, body: &Value) {
     state.require_length(&body["text"], 4000, "text");
     let unmarked = body["text"].to_string().replace("<@U100001>", "").replace("<@U100002>", "");
     state.require(!unmarked.contains('<'), "the fallback text has markup");
-    state.require(
-        body["unfurl_links"] == false && body["unfurl_media"] == false && body["parse"] == "none",
-        "links may unfurl",
-    );
+    state.require(body["parse"] == "none", "the text may become links");
     check_blocks(state, &body["blocks"], 50);
 }
 
@@ -238,11 +244,7 @@ pub fn submission(id: &str, user: &str, dialog: &Value, typed: &str) -> Value {
         )
     });
     let values = json!({"values": filled.collect::<Value>()});
-    let view = with(
-        with(with(with(dialog.clone(), "id", format!("V{id}")), "team_id", "T1"), "hash", "h"),
-        "state",
-        values,
-    );
+    let view = with(stateful(dialog, &format!("V{id}")), "state", values);
     envelope(
         id,
         "interactive",

@@ -7,19 +7,16 @@ use std::{
 };
 
 use anyhow::Context;
-use secrecy::SecretString;
 use tokio::{sync::Semaphore, time::timeout};
 
-use super::{
-    command::{Button, Command, Typed, Verb},
-    message::ApprovalMessage,
-};
+use super::command::{Command, Typed};
 use crate::domain::{
     Actor, Approve, Assent, Intent, IntentId, PartKind, Problem, Question, Service, Status,
     approval::set, clipped, inert, sentence,
 };
 use crate::gate::{Monitor, REFRESH_WAIT, Refresher, batch_report};
 use crate::ledger::{self, Decisions, Deny, Filter, LINK_LIFE, Objection, Queries, Ruling};
+use crate::outbound::chat::{ApprovalMessage, Button, Dialog, Reply, Verb};
 
 /// A dialog must open within 3 s of its click, the trip to the service included.
 const LOOKUP_LIMIT: Duration = Duration::from_millis(1500);
@@ -31,24 +28,10 @@ const MAX_IN_PROGRESS: usize = 128;
 const REMEMBERED_EVENTS: usize = 1024;
 const LISTED: u32 = 10;
 
-pub struct Dialog {
-    pub button: Button,
-    pub call: ApprovalMessage,
-    /// Whether it asks for a code, or for a denial's note.
-    pub takes_text: bool,
-}
-
 /// What a click leads to.
 pub enum Opening {
     Dialog(Box<Dialog>),
     Command(Command),
-}
-
-/// A reply that only the command's sender sees.
-pub struct Reply {
-    pub text: String,
-    /// This link signs the sender in to the console.
-    pub link: Option<SecretString>,
 }
 
 pub struct InteractionHandler {
@@ -115,13 +98,13 @@ impl InteractionHandler {
         let (actor, policy) = (Actor::Chat(self.service, user.to_owned()), self.queries.policy());
         let takes_text = button.verb.is_denial() || policy.needs_code(&actor);
         if button.verb == Verb::Review {
-            return Opening::Command(button.submitted(Typed::default()));
+            return Opening::Command(Command::submitted(button, Typed::default()));
         }
         let why = match timeout(LOOKUP_LIMIT, self.restate(actor, &button)).await {
             Ok(Ok(Ok(call))) if takes_text || button.verb == Verb::Lower => {
                 return Opening::Dialog(Box::new(Dialog { button, call, takes_text }));
             }
-            Ok(Ok(Ok(_))) => return Opening::Command(button.submitted(Typed::default())),
+            Ok(Ok(Ok(_))) => return Opening::Command(Command::submitted(button, Typed::default())),
             Ok(Ok(Err(objection))) => objection.to_string(),
             Ok(Err(error)) => format!("nothing was decided: {error}"),
             Err(_) => "nothing was decided: the ledger is busy; try again in a moment".to_owned(),

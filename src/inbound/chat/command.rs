@@ -1,39 +1,13 @@
 //! Parses what an approver asks for, with a button or in words.
 
-use std::fmt;
-
 use crate::config::is_plain_name;
-use crate::domain::{Assent, Code, IntentId, Outcome, Question, set_key, values::parse::keywords};
+use crate::domain::{Assent, Code, IntentId, Outcome, set_key};
+use crate::outbound::chat::{Button, Verb};
 
 const USAGE: &str = "pending, find TEXT, approve ID… CODE [--amount 40], deny ID… [--suspicious] NOTE, \
     resolve ID confirmed|failed CODE, console, halt [AGENT], resume [AGENT] or clear-breaker AGENT";
 /// Phones turn the two dashes before a flag into one long one.
 const DASHES: [char; 3] = ['-', '–', '—'];
-
-keywords! {
-    pub enum Verb {
-        Approve = "approve",
-        Lower = "lower",
-        Deny = "deny",
-        Suspect = "suspect",
-        Paid = "paid",
-        Unpaid = "unpaid",
-        /// Makes a set of a burst's calls.
-        Review = "review",
-        ApproveSet = "approve_set",
-        DenySet = "deny_set",
-    }
-}
-
-/// The decision behind a button or its dialog. The chat service hands it back as text.
-#[derive(Clone, Debug)]
-pub struct Button {
-    pub verb: Verb,
-    /// An intent's id, or the key of a set or a burst.
-    pub subject: String,
-    /// Names what the message displayed. See `SentCode::card`.
-    pub card: String,
-}
 
 /// What was typed into a dialog.
 #[derive(Default)]
@@ -41,73 +15,6 @@ pub struct Typed {
     /// The code, or a denial's note.
     pub text: String,
     pub amount: String,
-}
-
-impl Verb {
-    pub fn label(self) -> &'static str {
-        match self {
-            Self::Approve => "Approve",
-            Self::Lower => "Approve less",
-            Self::Deny => "Deny",
-            Self::Suspect => "Deny as suspicious",
-            Self::Paid => "It was paid",
-            Self::Unpaid => "It was not paid",
-            Self::Review => "Review them all",
-            Self::ApproveSet => "Approve all",
-            Self::DenySet => "Deny all",
-        }
-    }
-
-    pub fn is_denial(self) -> bool {
-        matches!(self, Self::Deny | Self::Suspect | Self::DenySet)
-    }
-
-    pub fn prompt(self) -> &'static str {
-        if self.is_denial() { "A note for the agent" } else { "One-time code from the card" }
-    }
-}
-
-impl Button {
-    pub fn parse(text: &str) -> Option<Self> {
-        let mut parts = text.split(':');
-        Some(Self {
-            verb: parts.next()?.parse().ok()?,
-            subject: parts.next()?.to_owned(),
-            card: parts.next()?.to_owned(),
-        })
-    }
-
-    /// The approval that its message asks for.
-    pub fn question(&self) -> Question {
-        self.subject.parse().map_or(Question::ApproveSet(self.subject.clone()), Question::Approve)
-    }
-
-    /// Makes a command from what was typed into this button's dialog, if it has one.
-    pub fn submitted(self, Typed { text, amount }: Typed) -> Command {
-        let Self { verb, subject: key, card } = self;
-        let code = code_in(&text);
-        let assent = code.clone().map_or(Assent::Click(card.clone()), Assent::Code);
-        match (verb, key.parse()) {
-            (Verb::Review, _) => Command::Review { key },
-            (Verb::ApproveSet, _) => Command::ApproveSet { key, assent },
-            (Verb::DenySet, _) => Command::DenySet { key, card, note: text },
-            (_, Err(_)) => Command::Reply("That button is not known.".to_owned()),
-            (Verb::Approve | Verb::Lower, Ok(id)) => {
-                Command::Approve { id, assent, amount: (verb == Verb::Lower).then_some(amount) }
-            }
-            (Verb::Deny | Verb::Suspect, Ok(id)) => {
-                Command::Deny { ids: vec![id], note: text, is_suspicious: verb == Verb::Suspect }
-            }
-            (Verb::Paid, Ok(id)) => Command::Resolve { id, outcome: Outcome::Confirmed, code },
-            (Verb::Unpaid, Ok(id)) => Command::Resolve { id, outcome: Outcome::Failed, code },
-        }
-    }
-}
-
-impl fmt::Display for Button {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}:{}:{}", self.verb, self.subject, self.card)
-    }
 }
 
 pub enum Command {
@@ -156,6 +63,27 @@ pub enum Command {
 }
 
 impl Command {
+    /// Makes a command from a click, and from what was typed into its dialog if it has one.
+    pub fn submitted(button: Button, Typed { text, amount }: Typed) -> Self {
+        let Button { verb, subject: key, card } = button;
+        let code = code_in(&text);
+        let assent = code.clone().map_or(Assent::Click(card.clone()), Assent::Code);
+        match (verb, key.parse()) {
+            (Verb::Review, _) => Command::Review { key },
+            (Verb::ApproveSet, _) => Command::ApproveSet { key, assent },
+            (Verb::DenySet, _) => Command::DenySet { key, card, note: text },
+            (_, Err(_)) => Command::Reply("That button is not known.".to_owned()),
+            (Verb::Approve | Verb::Lower, Ok(id)) => {
+                Command::Approve { id, assent, amount: (verb == Verb::Lower).then_some(amount) }
+            }
+            (Verb::Deny | Verb::Suspect, Ok(id)) => {
+                Command::Deny { ids: vec![id], note: text, is_suspicious: verb == Verb::Suspect }
+            }
+            (Verb::Paid, Ok(id)) => Command::Resolve { id, outcome: Outcome::Confirmed, code },
+            (Verb::Unpaid, Ok(id)) => Command::Resolve { id, outcome: Outcome::Failed, code },
+        }
+    }
+
     /// Reads what follows the slash command `name`, which each app can choose. People paste the
     /// terminal's form of it, and Slack passes on their bold or code marks.
     pub fn parse(name: &str, text: &str) -> Self {
