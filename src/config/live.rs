@@ -1,6 +1,6 @@
 //! What a gateway must have before it touches real money.
 
-use std::{fs, os::unix::fs::PermissionsExt};
+use std::{fs, os::unix::fs::PermissionsExt, path::Path};
 
 use toml::{Table, Value};
 
@@ -8,6 +8,7 @@ use super::{Config, ConfigError};
 use crate::domain::Problem;
 
 const READABLE_BY_ALL: u32 = 0o004;
+const WRITABLE_BY_ALL: u32 = 0o002;
 
 impl Config {
     /// Does nothing unless an upstream is live.
@@ -25,6 +26,12 @@ impl Config {
             return Err(self.not_fit_for_live(
                 "needs a channel, or an agent with a shell could approve its own calls",
                 "set up Slack or Discord with `countersign init --ask`, or add [channels.webhook]",
+            ));
+        }
+        if has_mode(&self.source.path, WRITABLE_BY_ALL) {
+            return Err(self.not_fit_for_live(
+                "needs rules that not every user of this machine can edit",
+                &format!("run chmod o-w on {}", self.source.path.display()),
             ));
         }
         let file: Table = self.source.parse()?;
@@ -60,11 +67,11 @@ impl Config {
     fn check_secret_files(&self, value: &Value, keys: &[&str]) -> Result<(), ConfigError> {
         if let Some(Value::String(name)) =
             value.get("file").filter(|_| !keys.contains(&"client_id"))
-            && fs::metadata(self.folder.join(name)).is_ok_and(|file| {
-                file.is_file() && file.permissions().mode() & READABLE_BY_ALL != 0
-            })
+            && has_mode(&self.folder.join(name), READABLE_BY_ALL | WRITABLE_BY_ALL)
         {
-            let cause = format!("every user of this machine can read {name}, which holds a secret");
+            let cause = format!(
+                "every user of this machine can read or change {name}, which holds a secret"
+            );
             let fix = "run chmod 600 on it, and replace the secret if others use this machine";
             return Err(self.source.error_at(keys, &Problem::new(cause, fix)));
         }
@@ -78,4 +85,8 @@ impl Config {
             _ => Ok(()),
         }
     }
+}
+
+fn has_mode(path: &Path, any_of: u32) -> bool {
+    fs::metadata(path).is_ok_and(|file| file.is_file() && file.permissions().mode() & any_of != 0)
 }

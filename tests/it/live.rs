@@ -30,6 +30,9 @@ async fn an_agent_that_removes_the_channel_still_cannot_approve_on_a_terminal() 
     }
     assert_ne!(shop.type_into(&["approve", &held.id], "yes").await.code, 0);
     agent.status(&held.id).await.held();
+    shop.run(&["halt"]).await.ok();
+    shop.run(&["resume"]).await.exits(1);
+    agent.refund(LAMP, "1.00").await.is("refused");
     assert!(shop.paypal.writes().await.is_empty());
 }
 
@@ -47,8 +50,11 @@ async fn live_takes_the_key_that_keygen_makes_and_none_that_everyone_can_read() 
     shop.run(&["keygen", "--audit"]).await.ok();
     shop.run(&["init", "--ledger"]).await.ok();
     shop.run(&["check"]).await.ok();
-    std::fs::set_permissions(shop.path("audit.key"), PermissionsExt::from_mode(0o644)).unwrap();
-    shop.run(&["check"]).await.exits(2).says("chmod 600");
+    for (file, mode) in [("audit.key", 0o644), ("audit.key", 0o602), ("gateway.toml", 0o666)] {
+        std::fs::set_permissions(shop.path(file), PermissionsExt::from_mode(mode)).unwrap();
+        shop.run(&["check"]).await.exits(2).says("chmod");
+        std::fs::set_permissions(shop.path(file), PermissionsExt::from_mode(0o600)).unwrap();
+    }
 }
 
 #[tokio::test]
