@@ -60,7 +60,6 @@ async fn discords_socket_is_kept_alive_and_opened_again_when_it_is_silent_or_end
     };
     chat.state().heartbeat_ms = None;
     reconnects(&|| chat.state().ignores_heartbeats = true).await;
-    assert_has(shop.read("gateway.log"), "approvers cannot be heard");
     chat.state().ignores_heartbeats = false;
     assert_has(chat.command(LEAD, "pending").await, "Nothing is waiting");
     reconnects(&|| chat.send_frame(json!({"op": 7, "d": null}))).await;

@@ -129,7 +129,7 @@ async fn an_edit_is_picked_up_and_announced_and_a_broken_one_is_not() {
 
     // Taking the channel out does not silence it.
     shop.channels.clear();
-    shop.configure(&BANDS.replace("25.00", "60.00"));
+    shop.configure(&(BANDS.replace("25.00", "60.00") + NO_LIMITS));
     assert_has(
         shop.inbox.nth("news", "", 1).await["text"].to_string(),
         "[channels] has changed too",

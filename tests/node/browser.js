@@ -74,7 +74,7 @@ await play({
     await page.locator("#today").getByText("59.50 USD").waitFor();
     assert.equal(await page.locator(".chart").count(), 5);
     await page.locator(".budget", { hasText: "48.50 USD of 50.00 USD" }).getByText("1.50 USD left, and more from").waitFor();
-    assert.equal(new Set(await page.locator(".budget p:first-child span:first-child").allInnerTexts()).size, 5);
+    assert.equal(new Set(await page.locator(".budget p:first-child span:first-child").allInnerTexts()).size, 10);
     await page.getByText("As a table").first().press("Enter");
     await page.waitForResponse(/overview/);
     await look("figures");

@@ -83,7 +83,7 @@ await play({
     await row(twin).getByText("It needs a fresh yes").waitFor();
     await approve(twin, await codeFor(twin), "60.00 USD");
     await row(twin).getByText("out of date").waitFor();
-    await approve(other, await codeFor(other), "70.00 USD");
+    await approve(other, await codeFor(other, 1), "70.00 USD");
     await row(other).getByText(/Refused.*125.00 USD/).waitFor();
   },
 
