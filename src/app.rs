@@ -196,6 +196,9 @@ async fn run_gateway(
     context.demand_kept_head(&config)?;
     let ledger = context.open_ledger(&config, key)?;
     context.keep_serving(&config, &ledger)?;
+    if let Err(error) = context.note_ledger_in_use(&config) {
+        tracing::warn!("`halt` will miss this ledger if [store] is edited: {error:#}");
+    }
     let (plans, channels) =
         (Plan::all(&config, &context.toolchain, &ledger)?, channels::configured(&config)?);
 

@@ -37,7 +37,7 @@ async fn one_refund(distance: &Distance) {
     let agent = WebClient::stateless(&gateway.url, &key);
     at_most(
         "Round trips to PostgreSQL that a refund waits for",
-        10.0,
+        9.0,
         distance.round_trips_of_a_refund(&shop, &agent).await as f64,
     );
     chat.message(&["was given a key"]).await;

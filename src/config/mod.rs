@@ -121,17 +121,8 @@ impl Config {
     }
 
     /// Loads only `[store]` and `[audit]`, so that a fault elsewhere does not block the ledger.
-    pub fn load_ledger_tables(path: &Path) -> Result<Self, ConfigError> {
-        let (source, mut is_wanted) = (Source::read(path)?, false);
-        let wanted_or_blank = |line| {
-            if let Some(table) = str::trim_start(line).strip_prefix('[') {
-                is_wanted =
-                    ["store", "audit"].iter().any(|name| table.trim_start().starts_with(name));
-            }
-            if is_wanted { line } else { "" }
-        };
-        let text = source.text.lines().map(wanted_or_blank).collect::<Vec<_>>().join("\n");
-        Self::unchecked(Source { text, ..source })
+    pub fn from_ledger_tables(source: &Source) -> Result<Self, ConfigError> {
+        Self::unchecked(source.ledger_tables())
     }
 
     pub fn from_source(source: Source) -> Result<Self, ConfigError> {

@@ -48,6 +48,20 @@ impl Source {
         Ok(Self { path: path.to_owned(), text: read_text(path, &path.display().to_string())? })
     }
 
+    /// The same file with every line blank, but those of `[store]` and `[audit]`.
+    pub fn ledger_tables(&self) -> Self {
+        let mut is_wanted = false;
+        let wanted_or_blank = |line| {
+            if let Some(table) = str::trim_start(line).strip_prefix('[') {
+                is_wanted =
+                    ["store", "audit"].iter().any(|name| table.trim_start().starts_with(name));
+            }
+            if is_wanted { line } else { "" }
+        };
+        let text = Vec::from_iter(self.text.lines().map(wanted_or_blank)).join("\n");
+        Self { path: self.path.clone(), text }
+    }
+
     pub fn parse<T: DeserializeOwned>(&self) -> Result<T, ConfigError> {
         toml::from_str(&self.text).map_err(|error| {
             let span = error.span().unwrap_or(0..0);

@@ -17,8 +17,10 @@ pub mod wording;
 // The other layers import from here, as they do from the gate and the ledger.
 pub use self::{
     approval::{
-        Approve, Approved, Assent, Codes, Grant, Objection, Ruling,
-        code::{Code, MAX_TRIES, Question, SentCode},
+        approve::{Approve, Approved, Assent},
+        code::{Code, Codes, MAX_TRIES, Question, SentCode},
+        end::Deny,
+        objection::{Objection, Ruling},
         person::{Actor, Service},
         set::set_key,
     },
@@ -29,7 +31,7 @@ pub use self::{
     },
     books::Books,
     call::{
-        Access, Call, Request,
+        Access, Call, Inspection, Request,
         account::{Account, CREDENTIALS, Environment, Merchants},
         facts::{Facts, Lookup, Refund},
         finding::{Decision, Finding, Verdict, decisive},
@@ -38,20 +40,19 @@ pub use self::{
         profile::{Profile, Reading, ToolTraits},
     },
     cards::{Authorization, Charge, Response, Terms, Totals, VirtualCard, vendor::Descriptors},
-    decide::effect::{Effect, Effects},
+    decide::{Command, effect::Effect, need::Need, selection::Selection},
     health::{Part, PartKind, State},
     notices::{Notice, OutgoingNotice, Receipt},
     payment::{
         intent::{
-            Claim, Evidence, FOREVER, Intent, ProviderKey, Remark, Repeat, Report, Settlement,
-            Shown, Status, Step, complete_facts,
+            FOREVER, Intent, ProviderKey, Remark, Report, Shown, Status, Step, complete_facts,
         },
         intent_id::IntentId,
+        lease::{Claimant, Lease},
     },
     policy::{
-        ApprovalSettings, Approver, Budget, BudgetScope, ChatId, Exposure, Halt, History,
-        Inventory, Limits, Lint, NotAllowed, Offered, Payee, Per, Policy, Preview, Rule, Trip,
-        Usage, people_needed,
+        ApprovalSettings, Approver, Budget, BudgetScope, ChatId, Exposure, Halt, Inventory, Limits,
+        Lint, NotAllowed, Offered, Payee, Per, Policy, Preview, Rule, Usage, people_needed,
     },
     values::{
         calendar::{Span, Zone},

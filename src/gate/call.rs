@@ -7,16 +7,13 @@ use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    Exchange, Gate, Relayed, Route, Slot, Upstream, UpstreamSettings, answers::Reply, inspect,
-    look_ups::Turn,
+    Exchange, Gate, Relayed, Route, Slot, Upstream, UpstreamSettings, inspect, look_ups::Turn,
 };
 use crate::domain::{
-    Access, Decision, Delivery, Draft, Halt, Intent, Money, Object, Outcome, Preview, Reading,
-    Report, Request, Status, clipped, visible,
+    Access, Decision, Delivery, Draft, Halt, Inspection, Intent, Money, Object, Outcome, Preview,
+    Reading, Request, Status, clipped, payment::admit::Outlook, visible,
 };
-use crate::ledger::{
-    Admission, Inspection, KeyHolder, LedgerError, Outlook, Permit, ReadPass, Undelivered,
-};
+use crate::ledger::{Admission, KeyHolder, LedgerError, Permit, ReadPass, Spent, Undelivered};
 
 /// How long an answer is still listened for after its call has been given up as `unknown`.
 const LATE_ANSWER_WAIT: Duration = Duration::from_secs(3600);
@@ -210,7 +207,7 @@ impl Gate {
         drop(turn);
         self.metrics.admitted(access, &admission);
         let (intent, replayed) = match admission {
-            Admission::Read(pass, _) => {
+            Admission::Read(pass) => {
                 let answer = read(upstream.as_ref(), pass, exchange);
                 return Ok(self.metrics.timed(&upstream.settings().name, answer).await);
             }
@@ -219,7 +216,7 @@ impl Gate {
             Admission::Replay(intent) => (intent, true),
             Admission::Claimed(mut submitted, permit) => {
                 // The future is boxed, so that a read's task does not have to be as large.
-                match Box::pin(self.send_and_settle(upstream, *permit, exchange)).await {
+                match Box::pin(self.send_and_settle(upstream, permit, exchange)).await {
                     Ok(settled) => (settled, false),
                     Err(error) => {
                         submitted.note = Some(format!("its answer is not recorded yet: {error}"));
@@ -259,29 +256,28 @@ impl Gate {
         permit: Permit,
         exchange: Exchange,
     ) -> Result<Intent, LedgerError> {
-        let (id, attempt, request) =
-            (permit.intent().clone(), permit.attempt(), permit.request().clone());
-        let UpstreamSettings { name, profile, timeout: patience, .. } = upstream.settings().clone();
-        let reply =
-            move |delivery| Reply { intent: id.clone(), attempt, delivery, recorded_amount: None };
-        // Only a person's yes can give one key two amounts: by lowering, or by pricing the call.
-        let may_differ = permit.is_approved() && permit.provider_key().is_some();
+        let ticket = permit.ticket().clone();
+        let request = ticket.request();
+        let UpstreamSettings { name, profile, timeout: patience, .. } = upstream.settings();
         let mut answer = upstream.dispatch(permit, exchange).await;
-        if let Ok(delivery) = self.metrics.timed(&name, timeout(patience.0, &mut answer)).await {
-            let mut reply = reply(delivery);
-            if may_differ && request.is_refund() {
-                reply.recorded_amount = recorded_amount(upstream.as_ref(), &request, &reply).await;
+        if let Ok(mut spent) = self.metrics.timed(name, timeout(patience.0, &mut answer)).await {
+            // Only a person's yes can give one key two amounts: by lowering, or by pricing the call.
+            if ticket.is_approved() && ticket.provider_key().is_some() && request.is_refund() {
+                spent.recorded_amount = recorded_amount(upstream.as_ref(), request, &spent).await;
             }
-            return self.settle(reply, &request, &profile).await;
+            return self.settle(spent, request, profile).await;
         }
         // An `unknown` can be declared failed, so no hung child may be left to wake up and pay it.
         upstream.kill_if_hung().await;
-        let silence = Delivery::Lost(format!("the upstream did not answer within {patience}"));
-        let (unknown, gate) = (self.settle(reply(silence), &request, &profile).await, self.clone());
+        let silence = ticket.lost(format!("the upstream did not answer within {patience}"));
+        let unknown = self.settle(silence, request, profile).await;
+        let (gate, profile) = (self.clone(), profile.clone());
         self.in_background(async move {
-            if let Ok(late @ Delivery::Answered(_)) = timeout(LATE_ANSWER_WAIT, answer).await {
+            if let Ok(late) = timeout(LATE_ANSWER_WAIT, answer).await
+                && late.is_answered()
+            {
                 // A failure to record it is logged and retried inside.
-                let _ = gate.settle(reply(late), &request, &profile).await;
+                let _ = gate.settle(late, ticket.request(), &profile).await;
             }
         });
         unknown
@@ -293,10 +289,10 @@ impl Gate {
 async fn recorded_amount(
     upstream: &dyn Upstream,
     request: &Request,
-    reply: &Reply,
+    spent: &Spent,
 ) -> Option<Money> {
     let profile = &upstream.settings().profile;
-    let report = Report::of_delivery(request, profile, reply.delivery.clone());
+    let report = spent.report(request, profile);
     let id = report.provider_id.filter(|_| report.amount.is_none())?;
     let record = upstream.provider()?.follow(profile.lookup(&request.call), &id);
     timeout(RECORD_WAIT, record).await.ok()?.ok()?.amount

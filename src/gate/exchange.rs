@@ -1,10 +1,9 @@
 //! What travels beside a request: the agent's `_meta`, and the way back to that agent.
 
 use serde_json::Value;
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{mpsc, oneshot, watch};
 use tokio_util::sync::CancellationToken;
 
-use super::LogLevel;
 use crate::domain::{Object, values::parse::keywords};
 
 /// What an upstream says during one request. Past this many, a slow agent misses some.
@@ -100,5 +99,34 @@ impl Relayed {
             Self::Complete => "completions",
             _ => "resources",
         }
+    }
+}
+
+const LEVELS: [&str; 8] =
+    ["debug", "info", "notice", "warning", "error", "critical", "alert", "emergency"];
+
+/// Which of an upstream's log lines an agent wants.
+#[derive(Clone)]
+pub enum LogLevel {
+    /// A stateless agent names a level in each request. If it names none, it wants no lines.
+    OfRequest(Option<String>),
+    /// An agent can change its session's level while its requests run.
+    OfSession(watch::Receiver<String>),
+}
+
+impl LogLevel {
+    pub fn name(&self) -> Option<String> {
+        match self {
+            Self::OfRequest(name) => name.clone(),
+            Self::OfSession(name) => Some(name.borrow().clone()),
+        }
+    }
+
+    /// Accepts every message except a log line below this level.
+    pub fn accepts(&self, message: &Message) -> bool {
+        let rank = |level: Option<&str>| LEVELS.iter().position(|known| Some(*known) == level);
+        let line = rank(message.params["level"].as_str());
+        message.method != "notifications/message"
+            || self.name().is_some_and(|level| rank(Some(&level)) <= line)
     }
 }

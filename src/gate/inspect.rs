@@ -4,9 +4,8 @@ use serde_json::{Value, json};
 
 use super::{Route, Upstream};
 use crate::domain::{
-    Access, Call, Facts, Finding, Intent, Object, Profile, Request, call::finding::Kind,
+    Access, Call, Facts, Finding, Inspection, Intent, Object, Profile, Request, call::finding::Kind,
 };
-use crate::ledger::Inspection;
 
 pub const KEY_ARGUMENT: &str = "idempotency_key";
 pub const REASON_ARGUMENT: &str = "reason";
@@ -148,26 +147,18 @@ pub async fn look_up(inspection: &mut Inspection, upstream: &dyn Upstream) {
     }
 }
 
-/// Refuses a bound agent's call unless the provider shows each record in it to be its customer's.
-/// Another's record and one that does not exist get the same answer.
-pub async fn check_owner(
-    Inspection { request, findings }: &mut Inspection,
-    upstream: &dyn Upstream,
-) {
-    let Some(customer) = &request.bound_to else { return };
-    let asked = upstream.settings().profile.records_in(&request.call).zip(upstream.provider());
-    let mut is_theirs = asked.is_some();
-    if let Some((records, provider)) = asked {
-        for (record, id) in records {
-            is_theirs &=
-                provider.owner(record, &id).await.iter().any(|it| it.to_lowercase() == *customer);
-        }
+/// Asks the provider whose records a call names, if its agent is for one customer.
+pub async fn check_owner(inspection: &mut Inspection, upstream: &dyn Upstream) {
+    if inspection.request.bound_to.is_none() {
+        return;
     }
-    if !is_theirs {
-        let why = "the provider does not show this to be one of this customer's records; check the id with them, or try again later";
-        (*findings, request.facts) =
-            (vec![Finding::new(crate::domain::Verdict::Refuse, Kind::Foreign, why)], None);
+    let records = upstream.settings().profile.records_in(&inspection.request.call);
+    let mut owners = None;
+    if let Some((records, provider)) = records.zip(upstream.provider()) {
+        let asked = records.iter().map(|(record, id)| provider.owner(*record, id));
+        owners = Some(futures_util::future::join_all(asked).await);
     }
+    inspection.check_owners(owners.as_deref());
 }
 
 fn is_well_formed(findings: &[Finding]) -> bool {

@@ -6,7 +6,7 @@ mod catalog;
 mod directory;
 mod exchange;
 pub mod inspect;
-mod log_level;
+mod listener;
 mod look_ups;
 mod metrics;
 mod monitor;
@@ -37,25 +37,28 @@ pub use self::{
     catalog::{Catalog, Tool},
     directory::{ConfigMismatch, Directory, OWN_PREFIX, Route},
     exchange::{
-        Exchange, Message, PROTOCOL_META, Relayed, UpstreamEvent, is_plain_text,
+        Exchange, LogLevel, Message, PROTOCOL_META, Relayed, UpstreamEvent, is_plain_text,
         is_stateless_revision,
     },
     inspect::{KEY_ARGUMENT, MAX_KEY_CHARS, MAX_REASON_CHARS, REASON_ARGUMENT},
-    log_level::LogLevel,
+    listener::Listener,
     metrics::{Labels, Metrics},
     monitor::Monitor,
     outcomes::{batch_report, until_run},
     ports::{
-        CHILD_OUTPUT, Callback, Channel, Health, Listener, PING_WAIT, Provider, Undeliverable,
-        Upstream, UpstreamSettings, without_child_output,
+        CHILD_OUTPUT, Callback, Channel, Health, PING_WAIT, Provider, Undeliverable, Upstream,
+        UpstreamSettings, without_child_output,
     },
     reconciliation::{Reconciled, reconcile},
     refresher::{REFRESH_WAIT, Refresher},
     slots::{Slot, Slots},
     workers::outbox::deliver_due,
 };
-use crate::domain::{CheckpointSigner, Draft, IntentId, Period, Problem, clipped, quoted};
-use crate::ledger::{self, Claimant, Lease, Ledger, Queries, Ruling};
+use crate::domain::{
+    CheckpointSigner, Claimant, Draft, IntentId, Lease, Period, Problem, Ruling, clipped, quoted,
+};
+use crate::ledger::{self, Ledger, Queries};
+use crate::system::random;
 
 /// Each of these is shared among the agents, and one agent can take half of it.
 const READ_SLOTS: usize = 2048;
@@ -140,7 +143,8 @@ impl Gate {
             .iter()
             .map(|it| (it.settings().name.clone(), it.settings().account.clone()))
             .collect();
-        let lease = Lease::new(lease, accounts);
+        let process = format!("{}-{}", std::process::id(), &random::token()[..12]);
+        let lease = Lease { process, length: lease, upstreams: accounts.into() };
         ledger.join(&lease, agent, started).await?;
         let gate = Arc::new(Self {
             directory: Mutex::new(Arc::new(Directory::build(&upstreams, ledger.policy()))),

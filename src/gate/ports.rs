@@ -7,12 +7,12 @@ use futures_util::future::BoxFuture;
 use jiff::Timestamp;
 use serde_json::Value;
 
-use super::{Catalog, Exchange, Monitor, Refresher, Relayed};
+use super::{Catalog, Exchange, Relayed};
 use crate::domain::{
     Account, Call, Delivery, Facts, Lookup, Object, Outcome, OutgoingNotice, Period, Problem,
     Profile, Reading, Receipt, books::reconcile::Statement,
 };
-use crate::ledger::{Decisions, Permit, Queries, ReadPass};
+use crate::ledger::{Permit, ReadPass, Spent};
 
 pub const PING_WAIT: Period = Period::seconds(5);
 
@@ -52,7 +52,7 @@ pub trait Upstream: Send + Sync {
 
     /// Sends the permit's call, once: there are no other arguments to swap in. It returns when the
     /// call has left or cannot leave, with the wait for what comes of it.
-    async fn dispatch(&self, permit: Permit, exchange: Exchange) -> BoxFuture<'static, Delivery>;
+    async fn dispatch(&self, permit: Permit, exchange: Exchange) -> BoxFuture<'static, Spent>;
 }
 
 /// What the gateway itself can ask of, or hear from, a provider. Each does only some of it.
@@ -186,21 +186,6 @@ pub trait Channel: Send + Sync {
     async fn check(&self) -> anyhow::Result<()> {
         Ok(())
     }
-}
-
-/// The way in from a channel on which people can act. It runs while this process holds the channel.
-#[async_trait]
-pub trait Listener: Send + Sync {
-    fn channel(&self) -> &'static str;
-
-    /// Takes people's decisions to the ledger, and reports on its socket, until the future is dropped.
-    async fn listen(
-        &self,
-        queries: Queries,
-        decisions: Decisions,
-        refresher: Refresher,
-        monitor: Monitor,
-    );
 }
 
 #[derive(Debug)]

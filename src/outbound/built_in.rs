@@ -4,15 +4,16 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use futures_util::{FutureExt, future::BoxFuture};
-use jiff::Timestamp;
+use futures_util::future::BoxFuture;
 use serde_json::{Value, json};
 
-use super::rest::support_id;
+use super::{
+    rest::{REQUEST_TIMEOUT, support_id},
+    sender::{self, Authority, HttpRequest, Observed},
+};
 use crate::domain::{Call, Delivery};
 use crate::gate::{Catalog, Exchange, Health, Provider, Relayed, Upstream, UpstreamSettings};
-use crate::ledger::{Permit, ReadPass};
-use crate::system::http;
+use crate::ledger::{Permit, Queries, ReadPass, Spent, Ticket};
 
 #[async_trait]
 pub trait BuiltInTools: Provider + 'static {
@@ -20,7 +21,7 @@ pub trait BuiltInTools: Provider + 'static {
     async fn read(&self, call: &Call, agent: &str) -> anyhow::Result<Value>;
 
     /// Sends the call, unless the permit has lapsed by the time the request is ready.
-    async fn write(&self, permit: Permit) -> Delivery;
+    async fn write(&self, ticket: &Ticket) -> Delivery;
 }
 
 pub struct BuiltIn<R> {
@@ -68,9 +69,12 @@ impl<R: BuiltInTools> Upstream for BuiltIn<R> {
         Delivery::NeverSent(format!("a built-in upstream has no {}", method.capability()))
     }
 
-    async fn dispatch(&self, permit: Permit, _: Exchange) -> BoxFuture<'static, Delivery> {
+    async fn dispatch(&self, permit: Permit, _: Exchange) -> BoxFuture<'static, Spent> {
         let tools = self.tools.clone();
-        async move { tools.write(permit).await }.boxed()
+        Box::pin(async move {
+            let delivery = tools.write(permit.ticket()).await;
+            permit.spend(delivery)
+        })
     }
 }
 
@@ -86,20 +90,28 @@ pub fn rejected(why: &str) -> Delivery {
     answered(&json!({"error": why, "rejected": true}))
 }
 
+pub fn request(method: &str, path: &str, body: Value) -> HttpRequest {
+    HttpRequest {
+        method: method.to_owned(),
+        path: path.to_owned(),
+        headers: Default::default(),
+        body: Some(body),
+        timeout: REQUEST_TIMEOUT,
+    }
+}
+
 /// Makes a write's one request. An `Err` is what to report when there is no reply to read.
 pub async fn send(
-    permit: &Permit,
-    request: anyhow::Result<reqwest::RequestBuilder>,
+    api: &dyn Authority,
+    queries: &Queries,
+    ticket: &Ticket,
+    request: &HttpRequest,
 ) -> Result<(u16, Value), Delivery> {
-    let request = request.map_err(|error| Delivery::NeverSent(format!("{error:#}")))?;
-    permit.check(Timestamp::now()).map_err(Delivery::NeverSent)?;
-    let response = request.send().await.map_err(|error| {
-        let report = if error.is_connect() { Delivery::NeverSent } else { Delivery::Lost };
-        report(http::failure(error).to_string())
-    })?;
-    let status = response.status().as_u16();
-    let body = http::json_body(response).await.map_err(|it| Delivery::Lost(it.to_string()))?;
-    Ok((status, body))
+    match sender::write(api, queries, ticket, request).await {
+        Observed::Answered { status, body } => Ok((status, body)),
+        Observed::NeverSent(why) => Err(Delivery::NeverSent(why)),
+        Observed::Lost(why) => Err(Delivery::Lost(why)),
+    }
 }
 
 /// Only a plain refusal proves that nothing happened. A time-out or a conflict does not.

@@ -10,5 +10,6 @@ pub mod mcp;
 pub mod paypal;
 pub mod plans;
 pub mod rest;
+pub mod sender;
 pub mod slack;
 pub mod webhook;

@@ -14,7 +14,7 @@ use crate::domain::{Environment, Problem, clipped, visible};
 use crate::simulator::{self, Service};
 use crate::system::http::{self, Address};
 
-const REQUEST_TIMEOUT: Duration = Duration::from_secs(15);
+pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(15);
 
 /// A good answer shows for this long that the API is up. After that it is pinged.
 const TRUSTED_FOR: Duration = Duration::from_secs(30);

@@ -29,7 +29,8 @@ impl Records<'_> {
     }
 
     pub fn put(&self, kind: &str, id: &str, record: &Value) -> Result<(), Reply> {
-        let sql = "INSERT INTO records VALUES (?1, ?2, ?3) ON CONFLICT DO UPDATE SET body = ?3";
+        let sql = "INSERT INTO records (kind, id, body) VALUES (?1, ?2, ?3)
+            ON CONFLICT DO UPDATE SET body = ?3";
         self.0.execute(sql, params![kind, id, record.to_string()])?;
         Ok(())
     }

@@ -21,6 +21,19 @@ async fn a_halt_works_with_a_password_in_a_comment_and_without_the_audit_key() {
 }
 
 #[tokio::test]
+async fn a_halt_reaches_the_running_gateway_whatever_has_become_of_store() {
+    for edit in ["[store]\nurl = 'other.db'", "[store]\nurl = ", "[store]\nurll = 'countersign.db'"]
+    {
+        let shop = Shop::with(BANDS).await;
+        let agent = shop.agent().await;
+        shop.configure(&format!("{BANDS}\n{edit}"));
+        shop.run(&["halt"]).await.ok().says("countersign.db");
+        agent.refund(LAMP, "1.00").await.is("refused");
+        assert!(shop.paypal.writes().await.is_empty());
+    }
+}
+
+#[tokio::test]
 async fn lifting_a_halt_and_clearing_a_breaker_each_leave_the_other() {
     let mut shop = Shop::with("").await;
     shop.channels.clear();

@@ -10,7 +10,7 @@ const ROOM: &str = "[[budgets]]\nwindow = '24h'\namount = '10000 USD'";
 
 #[tokio::test]
 #[ignore = "needs PostgreSQL"]
-async fn a_refund_takes_ten_round_trips_at_most_and_an_idle_gateway_three_a_second() {
+async fn a_refund_takes_nine_round_trips_at_most_and_an_idle_gateway_three_a_second() {
     let (cluster, chat) = (Cluster::new().await, Chat::start(Kind::Slack).await);
     let (mut shop, distance) = (
         shop_with(&[&chat], "").await,
@@ -21,7 +21,7 @@ async fn a_refund_takes_ten_round_trips_at_most_and_an_idle_gateway_three_a_seco
     let (key, gateway) = (shop.add_agent("support").await, shop.serve_http(&[]).await);
     let agent = WebClient::stateless(&gateway.url, &key);
     let round_trips = distance.round_trips_of_a_refund(&shop, &agent).await;
-    assert!((2..=10).contains(&round_trips), "a refund took {round_trips}");
+    assert!((2..=9).contains(&round_trips), "a refund took {round_trips}");
     chat.message(&["was given a key"]).await;
     // A slow machine can only lower this count.
     let idle = distance.round_trips_within(Duration::from_secs(20)).await;

@@ -157,8 +157,8 @@ async fn a_halt_works_despite_a_broken_configuration_and_doubts_a_strange_name()
     shop.run(&["halt", "--agent", "suport"]).await.exits(1).says("THIS STOPS NOTHING");
     shop.add_agent("leaked").await;
     let config = shop.read("gateway.toml");
-    shop.write("gateway.toml", "[store]\nurl = \"another.db\"\n[[rules]\nbroken");
-    shop.run(&["halt"]).await.exits(2);
+    shop.write("other.toml", "[store]\nurl = \"another.db\"\n[[rules]\nbroken");
+    shop.run(&["--config", "other.toml", "halt"]).await.exits(2);
     shop.write("gateway.toml", config + "\n[[rules]\nbroken");
     shop.run(&["agent", "revoke", "leaked"]).await.ok();
     shop.run(&["halt"]).await.ok();

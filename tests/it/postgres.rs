@@ -310,8 +310,8 @@ async fn a_ledger_of_format_1_moves_to_it_whole() {
 #[tokio::test]
 #[ignore = "needs PostgreSQL"]
 async fn a_released_ledger_that_lives_in_it_is_migrated_there() {
-    const FORMAT_1: &str = include_str!("../../src/ledger/store/format-1.sql");
-    const FORMAT_2: &str = include_str!("../../src/ledger/store/format-2.sql");
+    const FORMAT_1: &str = include_str!("../../src/ledger/store/migrations/format-1.sql");
+    const FORMAT_2: &str = include_str!("../../src/ledger/store/migrations/format-2.sql");
     let cluster = Cluster::new().await;
     let mut shop = formats::shop_with_the_old_ledger().await;
     load_as_it_is(&mut shop, &cluster, FORMAT_1.to_owned()).await;

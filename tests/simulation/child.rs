@@ -1,10 +1,7 @@
 //! One gateway's upstreams. PayPal's server goes through the real broker, unless it is a shop's own
 //! command, which holds the token and sends no idempotency key.
 
-use std::{
-    collections::BTreeMap,
-    sync::{Arc, LazyLock, Mutex},
-};
+use std::sync::{Arc, LazyLock, Mutex};
 
 use async_trait::async_trait;
 use futures_util::future::BoxFuture;
@@ -13,13 +10,15 @@ use serde_json::{Value, json};
 use tokio::sync::oneshot;
 
 use super::provider::{Attempt, Books, Rail, Stage};
-use crate::domain::{
-    Call, Delivery, Facts, Lookup, Object, Period, Reading, Terms,
-    call::profile::requests::{HttpRequest, Observed},
-};
+use crate::domain::{Call, Delivery, Facts, Lookup, Object, Period, Reading, Terms};
 use crate::gate::{Catalog, Exchange, Health, Provider, Relayed, Upstream, UpstreamSettings};
-use crate::ledger::{Ledger, Permit, ReadPass};
-use crate::outbound::mcp::{Authority, Broker, Brokering};
+use crate::ledger::{Ledger, Permit, ReadPass, Spent, Ticket};
+use crate::outbound::sender::Observed;
+use crate::outbound::{
+    mcp::Broker,
+    paypal::broker::{Brokering, KEY_HEADER, PayPalBroker},
+    sender::{Authority, HttpRequest},
+};
 
 static CATALOGS: LazyLock<[Arc<Catalog>; 3]> = LazyLock::new(|| {
     Rail::ALL.map(|rail| {
@@ -94,16 +93,15 @@ struct Line {
 
 #[async_trait]
 impl Authority for Line {
-    async fn prepare(
-        &self,
-        _: &HttpRequest,
-        _: &BTreeMap<String, String>,
-        key: Option<String>,
-    ) -> anyhow::Result<BoxFuture<'static, Observed>> {
+    async fn prepare(&self, request: &HttpRequest) -> anyhow::Result<BoxFuture<'static, Observed>> {
         let (books, index) = (self.machine.books.clone(), self.attempt);
         {
             let attempt = &mut books.lock().unwrap().attempts[index];
-            assert_eq!(attempt.provider_key, key, "the broker passes the key on");
+            assert_eq!(
+                attempt.provider_key.as_ref(),
+                request.headers.get(KEY_HEADER),
+                "the broker passes the key on"
+            );
             attempt.stage = Stage::Over;
         }
         Ok(Box::pin(async move {
@@ -136,7 +134,7 @@ pub struct Child {
 }
 
 impl Child {
-    fn start_attempt(&self, permit: &Permit, go: oneshot::Sender<()>) -> usize {
+    fn start_attempt(&self, permit: &Ticket, go: oneshot::Sender<()>) -> usize {
         let (mut books, request) = (self.machine.books.lock().unwrap(), permit.request());
         let (index, now, number) = (books.attempts.len(), books.now, self.machine.number);
         books.tell(format!("gateway {number} starts attempt {index} for {}", permit.intent()));
@@ -158,8 +156,8 @@ impl Child {
         index
     }
 
-    fn through_the_broker(&self, permit: Permit, index: usize) -> BoxFuture<'static, Delivery> {
-        let broker = Broker::new(Brokering {
+    fn through_the_broker(&self, permit: &Ticket, index: usize) -> BoxFuture<'static, Delivery> {
+        let broker = PayPalBroker::new(Brokering {
             upstream: self.settings.name.clone(),
             api: Arc::new(Line { machine: self.machine.clone(), attempt: index }),
             profile: self.settings.profile.clone(),
@@ -167,10 +165,10 @@ impl Child {
             alerts: self.ledger.alerts.clone(),
         });
         let call = permit.request().call.clone();
-        let pass = broker.open(&call, Some(permit));
+        let pass = broker.clone().open(&call, Some(permit.clone()));
         let path = format!("/v2/payments/captures/{}/refund", self.rail.read(&call.arguments).0);
         let body = call.arguments.to_string();
-        let request = json!({"permit": pass.tag, "method": "POST", "path": path, "body": body});
+        let request = json!({"permit": pass.tag(), "method": "POST", "path": path, "body": body});
         let (machine, (go, turn)) = (self.machine.clone(), oneshot::channel());
         machine.set_stage(index, Stage::BeforeBroker(go));
         let child = tokio::spawn(async move {
@@ -188,7 +186,7 @@ impl Child {
         });
         let told =
             async { child.await.unwrap().unwrap_or(Delivery::Lost("the child died".into())) };
-        Box::pin(pass.conclude(told, self.settings.timeout.0 / 20 * 19))
+        pass.conclude(Box::pin(told), self.settings.timeout.0 / 20 * 19)
     }
 }
 
@@ -222,9 +220,16 @@ impl Upstream for Child {
         unreachable!("the agents only write")
     }
 
-    async fn dispatch(&self, permit: Permit, _: Exchange) -> BoxFuture<'static, Delivery> {
+    async fn dispatch(&self, permit: Permit, _: Exchange) -> BoxFuture<'static, Spent> {
+        let delivery = self.send(permit.ticket()).await;
+        Box::pin(async move { permit.spend(delivery.await) })
+    }
+}
+
+impl Child {
+    async fn send(&self, permit: &Ticket) -> BoxFuture<'static, Delivery> {
         let (go, turn) = oneshot::channel();
-        let index = self.start_attempt(&permit, go);
+        let index = self.start_attempt(permit, go);
         let _ = turn.await;
         if let Err(cause) = permit.check(self.machine.clock()) {
             return Box::pin(async { Delivery::NeverSent(cause) });
@@ -232,6 +237,7 @@ impl Upstream for Child {
         if self.rail == Rail::Refunds && self.settings.keyed {
             return self.through_the_broker(permit, index);
         }
+        permit.depart(self.machine.clock()).unwrap();
         let (machine, rail, (reply, answer)) =
             (self.machine.clone(), self.rail, oneshot::channel());
         machine.set_stage(index, Stage::InChild(reply));

@@ -9,11 +9,11 @@ use super::{
     world::World,
 };
 use crate::domain::{
-    Actor, Approve, Assent, Code, Intent, IntentId, Notice, Object, Outcome, OutgoingNotice,
+    Actor, Approve, Assent, Code, Deny, Intent, IntentId, Notice, Object, Outcome, OutgoingNotice,
     Question, Receipt, Service, Status, call::finding::Kind, sentence,
 };
 use crate::gate::{Answer, Exchange, ToolRequest};
-use crate::ledger::{Deny, Ledger, Result};
+use crate::ledger::{Ledger, Result};
 
 const MAX_TICKETS: usize = 7;
 

@@ -8,11 +8,9 @@ use tokio::sync::oneshot;
 
 use crate::domain::{
     Facts, IntentId, Money, Outcome, Refund,
-    call::{
-        facts::{Dispute, PaymentStatus},
-        profile::requests::Observed,
-    },
+    call::facts::{Dispute, PaymentStatus},
 };
+use crate::outbound::sender::Observed;
 
 pub const KEY_LIFE: SignedDuration = SignedDuration::from_hours(6);
 const CAPTURED: &str = "1000 USD";

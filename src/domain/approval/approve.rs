@@ -1,19 +1,31 @@
 //! The one procedure for approving, whichever edge a yes comes from. One call is a set of one.
 
-use super::{Codes, Objection, Ruling, codes::shown_with, grant::Yes};
 use super::{
-    code::{Code, MAX_TRIES, Question},
+    code::{Code, Codes, MAX_TRIES, Question},
+    grant::Yes,
+    objection::{Objection, Ruling},
     person::Actor,
+    vouch::{demand_approver, demand_code, turn_away},
 };
 use crate::domain::{
     audit::{Draft, Event},
-    decide::effect::{Effect, Effects},
+    decide::{
+        Command,
+        decider::Decider,
+        effect::Effect,
+        need::{Decided, Need},
+    },
+    notices::{Notice, announce, bursts},
     payment::{
+        change,
         intent::{Intent, Remark, Shown, Status, Step},
         intent_id::IntentId,
     },
-    policy::people_needed,
+    policy::{Policy, people_needed},
 };
+
+/// Adds one person's yes to the call, or to each call of the set, that the question is about.
+pub struct ApproveCalls(pub Question, pub Approve);
 
 pub struct Approve {
     pub by: Actor,
@@ -54,34 +66,68 @@ struct Candidate<'a> {
     lowered: Intent,
 }
 
+impl Command for ApproveCalls {
+    type Answer = Ruling<Approved>;
+
+    fn needs(&self, _: &Policy) -> Vec<Need> {
+        let mut needs = match &self.0 {
+            Question::Approve(id) => Need::to_change(id),
+            Question::ApproveSet(key) => vec![Need::Set(key.clone())],
+            _ => Vec::new(),
+        };
+        needs.push(Need::Codes(self.0.clone()));
+        needs
+    }
+
+    fn decide(&self, decider: &mut Decider) -> Decided<Self::Answer> {
+        let Self(question, command) = self;
+        let snapshot = decider.snapshot;
+        let ids = match question {
+            Question::Approve(id) => vec![id.clone()],
+            Question::ApproveSet(key) => match snapshot.set(key)? {
+                Some(set) if set.is_open => set.members.clone(),
+                _ => return Ok(Err(Objection::NoSuchSet)),
+            },
+            _ => return Ok(Err(Objection::NoSuchSet)),
+        };
+        snapshot.require(ids.iter().flat_map(Need::to_change).collect())?;
+        let mut members = Vec::new();
+        for id in &ids {
+            members.extend(change::current(decider, id)?);
+        }
+        approve(decider, command, &members, snapshot.codes(question)?)
+    }
+}
+
 /// `members` are the calls that `codes.question` is about. Whatever else can be wrong is found
 /// before the code is looked at, so that it costs no try.
-pub fn approve(
+pub(super) fn approve(
+    decider: &mut Decider,
     command: &Approve,
     members: &[Intent],
     codes: &Codes,
-    effects: &mut Effects,
-) -> Ruling<Approved> {
+) -> Decided<Ruling<Approved>> {
     let alone = members.first().filter(|_| matches!(codes.question, Question::Approve(_)));
-    if let Err(why) = effects.policy.may_decide(&command.by, None) {
-        return Err(effects.turn_away(&command.by, alone, why));
+    if let Err(objection) = demand_approver(decider, &command.by, alone) {
+        return Ok(Err(objection));
     }
     let mut result = Approved::default();
     let mut candidates = Vec::new();
     for waiting in members {
-        match as_approved_by(command, waiting, effects) {
+        match as_approved_by(decider, command, waiting) {
             Ok(lowered) => candidates.push(Candidate { waiting, lowered }),
             Err(why) => result.left_out.push((waiting.id.clone(), why)),
         }
     }
     if candidates.is_empty() {
-        return Ok(result);
+        return Ok(Ok(result));
     }
-    let (displayed, code_from) = match check_assent(command, alone, codes, effects) {
-        Err(Objection::OutOfTries) if let Some(intent) = alone => {
-            return Err(deny_for_wrong_codes(intent.clone(), effects));
+    let (displayed, code_from) = match (check_assent(decider, command, alone, codes), alone) {
+        (Ok(assent), _) => assent,
+        (Err(Objection::OutOfTries), Some(intent)) => {
+            return deny_for_wrong_codes(decider, intent.clone()).map(Err);
         }
-        checked => checked?,
+        (Err(objection), _) => return Ok(Err(objection)),
     };
     let mut covered = Vec::new();
     for Candidate { waiting, lowered } in candidates {
@@ -92,46 +138,48 @@ pub fn approve(
         }
     }
     for (waiting, lowered, shown) in &covered {
+        let is_beside =
+            |other: &&Intent| other.id != waiting.id && other.is_on_target_of(&waiting.request);
         let others = covered.iter().map(|(other, ..)| *other);
-        let with = others.filter(|it| it.id != waiting.id && it.is_on_target_of(&waiting.request));
-        let with = with.map(|other| other.id.clone()).collect();
-        let yes = Yes::new(&command.by, lowered, shown, with, code_from.clone(), effects);
-        log_lowering(&command.by, waiting, lowered, effects);
-        result.intents.push(add_yes(lowered.clone(), yes, &codes.question, effects));
+        let with = others.filter(is_beside).map(|other| other.id.clone()).collect();
+        let yes = Yes::new(&command.by, lowered, shown, with, code_from.clone(), decider);
+        log_lowering(decider, &command.by, waiting, lowered);
+        result.intents.push(add_yes(decider, lowered.clone(), yes, &codes.question)?);
     }
     // A set's code stays good for someone else if this person could approve nothing with it.
     if let Question::ApproveSet(key) = &codes.question
         && !result.intents.is_empty()
     {
-        effects.push(Effect::VoidCodes(codes.question.clone()));
-        effects.push(Effect::CloseSet(key.clone()));
+        decider.push(Effect::VoidCodes(codes.question.clone()));
+        decider.push(Effect::CloseSet(key.clone()));
+        announce::to_bots(decider, None, &Notice::Batch { key: key.clone() });
     }
-    Ok(result)
+    Ok(Ok(result))
 }
 
-fn as_approved_by(command: &Approve, waiting: &Intent, effects: &mut Effects) -> Ruling {
+fn as_approved_by(decider: &mut Decider, command: &Approve, waiting: &Intent) -> Ruling {
     if waiting.status() != Status::AwaitingApproval {
         return Err(Objection::wrong_status(waiting));
     }
-    let policy = effects.policy;
+    let policy = decider.policy;
     let intent = match &command.amount {
-        Some(typed) => policy.lowered(waiting, typed, effects.now).map_err(Objection::BadAmount)?,
+        Some(typed) => policy.lowered(waiting, typed, decider.now).map_err(Objection::BadAmount)?,
         None => waiting.clone(),
     };
     match policy.may_approve(&command.by, &intent) {
         Ok(()) => Ok(intent),
-        Err(why) => Err(effects.turn_away(&command.by, Some(waiting), why)),
+        Err(why) => Err(turn_away(decider, &command.by, Some(waiting), why)),
     }
 }
 
 /// Returns what the person was shown, and the channel that carried their code if they gave one.
 fn check_assent(
+    decider: &mut Decider,
     command: &Approve,
     alone: Option<&Intent>,
     codes: &Codes,
-    effects: &mut Effects,
 ) -> Ruling<(Vec<Shown>, Option<String>)> {
-    let needs_code = effects.policy.needs_code(&command.by);
+    let needs_code = decider.policy.needs_code(&command.by);
     let code = match &command.assent {
         Assent::Code(code) => Some(code),
         Assent::Prompt(shown) if !needs_code => return Ok((shown.clone(), None)),
@@ -140,40 +188,45 @@ fn check_assent(
         }
         _ => None,
     };
-    let sent = codes.demand(code, &command.by, alone, effects)?;
-    Ok((shown_with(sent), Some(sent.channel.clone())))
+    let sent = demand_code(decider, codes, code, &command.by, alone)?;
+    Ok((sent.displayed(), Some(sent.channel.clone())))
 }
 
-fn deny_for_wrong_codes(mut intent: Intent, effects: &mut Effects) -> Objection {
+fn deny_for_wrong_codes(decider: &mut Decider, mut intent: Intent) -> Decided<Objection> {
     let note = format!("{MAX_TRIES} wrong codes were entered");
     let step = Step::Deny(Remark { by: None, note: Some(note.clone()) });
     intent.looks_like_attack = true;
-    effects.take(&mut intent, step, Draft::of("note", note));
-    Objection::DeniedByTries
+    change::take(decider, &mut intent, step, Draft::of("note", note))?;
+    Ok(Objection::DeniedByTries)
 }
 
-fn log_lowering(by: &Actor, waiting: &Intent, lowered: &Intent, effects: &mut Effects) {
+fn log_lowering(decider: &mut Decider, by: &Actor, waiting: &Intent, lowered: &Intent) {
     if lowered.request.hash != waiting.request.hash {
         let details = Draft::of_call(&lowered.request.call)
             .with("replaces", &waiting.request.hash)
             .with("lowered_from", waiting.request.amount);
-        effects.record_act(by, Some(lowered), Event::Lowered, details);
+        decider.record_act(by, Some(lowered), Event::Lowered, details);
     }
 }
 
-fn add_yes(mut intent: Intent, yes: Yes, question: &Question, effects: &mut Effects) -> Intent {
+fn add_yes(
+    decider: &mut Decider,
+    mut intent: Intent,
+    yes: Yes,
+    question: &Question,
+) -> Decided<Intent> {
     let details = match question {
         Question::ApproveSet(key) => yes.details().with("batch", key),
         _ => yes.details(),
     };
     intent.approvals.push(yes.approval);
     if intent.approvals.len() >= people_needed(&intent.findings) {
-        effects.take(&mut intent, Step::Approve, details);
+        change::take(decider, &mut intent, Step::Approve, details)?;
     } else {
-        effects.record(Some(&intent), Event::FirstApproval, details);
-        effects.push(Effect::Save(intent.clone().into()));
-        effects.push(Effect::SpendCodes(Question::Approve(intent.id.clone())));
-        effects.push(Effect::Ask(intent.clone().into()));
+        decider.record(Some(&intent), Event::FirstApproval, details);
+        decider.save(&intent);
+        decider.push(Effect::SpendCodes(Question::Approve(intent.id.clone())));
+        bursts::ask_about(decider, &intent)?;
     }
-    intent
+    Ok(intent)
 }

@@ -5,7 +5,10 @@ use std::fmt;
 use subtle::ConstantTimeEq;
 
 use crate::domain::{
-    payment::intent_id::{ALPHABET, IntentId},
+    payment::{
+        intent::Shown,
+        intent_id::{ALPHABET, IntentId},
+    },
     values::digest::sha256,
 };
 
@@ -50,7 +53,7 @@ impl Code {
 }
 
 /// The one decision that a code can make.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Question {
     Approve(IntentId),
     /// The set that has this key.
@@ -72,6 +75,21 @@ impl fmt::Display for Question {
             Self::Resolve(id) => write!(f, "resolve {id}"),
             Self::Resume(agent) => write!(f, "resume {}", agent.as_deref().unwrap_or_default()),
         }
+    }
+}
+
+/// The codes that are out for one question.
+#[derive(Clone, Debug)]
+pub struct Codes {
+    pub question: Question,
+    pub sent: Vec<SentCode>,
+    pub wrong_tries: u32,
+}
+
+impl Codes {
+    /// What the message displayed whose buttons carry `card`.
+    pub fn shown_on(&self, card: &str) -> Option<Vec<Shown>> {
+        self.sent.iter().find(|sent| sent.card() == card).map(SentCode::displayed)
     }
 }
 
@@ -97,6 +115,11 @@ impl SentCode {
     ) -> Self {
         let digest = Self::bind(&code.digest(&salt, question), &shown);
         Self { salt, digest, channel: channel.to_owned(), shown, is_spent: false }
+    }
+
+    /// A record that cannot be read shows nothing, and so approves nothing.
+    pub fn displayed(&self) -> Vec<Shown> {
+        serde_json::from_str(&self.shown).unwrap_or_default()
     }
 
     /// Ties a code to what was shown with it. Without the code, nobody can tie it to anything else.

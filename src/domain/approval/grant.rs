@@ -8,7 +8,7 @@ use super::person::{Actor, Approval};
 use crate::domain::{
     audit::{Draft, Event},
     call::{Request, account::Account, facts::Facts, finding::Finding},
-    decide::effect::Effects,
+    decide::decider::Decider,
     payment::{
         intent::{Intent, Shown, Status},
         intent_id::IntentId,
@@ -64,11 +64,11 @@ impl Yes {
         shown: &Shown,
         with: Vec<IntentId>,
         code_from: Option<String>,
-        effects: &Effects,
+        decider: &Decider,
     ) -> Self {
-        let policy = effects.policy;
+        let policy = decider.policy;
         Self {
-            approval: policy.approval_of(intent, policy.person(by), code_from, effects.now),
+            approval: policy.approval_of(intent, policy.person(by), code_from, decider.now),
             amount: intent.request.amount,
             account: intent.request.account.clone(),
             rules: Some(policy.rules.iter().map(|rule| rule.label.key.clone()).collect()),

@@ -1,20 +1,19 @@
-//! How a person's yes is given, and what it is worth when the call is about to be sent.
+//! How a person's yes is given, and what it is worth when the call is about to be sent. All that
+//! decides "only with a grant" is in here: `approve` gives a grant, and `recheck` judges it.
 
-mod approve;
+pub mod approve;
 pub mod code;
-mod codes;
-mod grant;
-mod objection;
+pub mod end;
+pub mod fresh_facts;
+pub mod grant;
+pub mod halt;
+pub mod holds;
+pub mod objection;
 pub mod person;
 mod recheck;
 mod refresh;
+pub mod request_set;
 pub mod set;
 #[cfg(test)]
 mod tests;
-
-pub use self::{
-    approve::{Approve, Approved, Assent, approve},
-    codes::Codes,
-    grant::{Grant, resend_key},
-    objection::{Objection, Ruling},
-};
+pub mod vouch;

@@ -1,13 +1,16 @@
 //! Why a person's request is turned down.
 
-use super::{person::Actor, set::MAX_MEMBERS};
+use super::set::MAX_MEMBERS;
 use crate::domain::{
-    audit::{Draft, Event},
-    decide::effect::Effects,
     payment::intent::{Intent, Status},
     policy::NotAllowed,
-    values::problem::Problem,
+    values::{
+        problem::{Problem, nearest},
+        text::quoted,
+    },
 };
+
+const LISTED_AGENTS: usize = 10;
 
 /// Why an action was not taken. The attempt itself may still have been recorded.
 #[derive(Debug, thiserror::Error)]
@@ -68,6 +71,17 @@ pub enum Objection {
 }
 
 impl Objection {
+    pub fn no_such_agent(name: &str, known: &[String]) -> Self {
+        let known = Vec::from_iter(known.iter().map(String::as_str));
+        let listed = &known[..known.len().min(LISTED_AGENTS)];
+        let hint = match nearest(name, &known) {
+            Some(nearest) => format!("Did you mean {nearest}?"),
+            None if known.is_empty() => "None has used this ledger yet.".to_owned(),
+            None => format!("These are known: {}.", listed.join(", ")),
+        };
+        Self::NoSuchAgent(quoted(name), hint)
+    }
+
     pub fn stale(intent: &Intent) -> Self {
         Self::Stale(intent.changes().iter().map(|change| format!("{change} ")).collect())
     }
@@ -85,16 +99,3 @@ impl Objection {
 
 /// What comes of a person's request when the ledger itself works.
 pub type Ruling<T = Intent> = std::result::Result<T, Objection>;
-
-impl Effects<'_> {
-    /// Logs that someone asked for what they may not do.
-    pub fn turn_away(
-        &mut self,
-        actor: &Actor,
-        about: Option<&Intent>,
-        why: NotAllowed,
-    ) -> Objection {
-        self.record_act(actor, about, Event::TurnedAway, Draft::of("note", why.to_string()));
-        why.into()
-    }
-}

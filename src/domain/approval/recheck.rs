@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 
 use jiff::Timestamp;
 
-use super::{Grant, grant::Yes};
+use super::grant::{Grant, Yes};
 use crate::domain::{
     call::{
         Request,

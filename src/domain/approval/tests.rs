@@ -2,9 +2,11 @@
 
 use serde_json::{Value, json};
 
-use super::*;
 use super::{
-    code::{Code, Question, SentCode},
+    approve::{Approve, Approved, Assent, approve},
+    code::{Code, Codes, Question, SentCode},
+    grant::Grant,
+    objection::{Objection, Ruling},
     person::{Actor, Service},
 };
 use crate::domain::{
@@ -19,7 +21,7 @@ use crate::domain::{
         },
         outcome::Outcome,
     },
-    decide::effect::{Effect, Effects},
+    decide::{effect::Effect, testing::decide_on},
     payment::intent::{
         Intent, Shown, Status,
         tests::{intent, now, refund},
@@ -80,6 +82,15 @@ fn with_code(by: &str) -> Approve {
     Approve { by: person(by), assent: Assent::Code(Code::from_random(CODE)), amount: None }
 }
 
+fn approved(
+    policy: &Policy,
+    command: &Approve,
+    members: &[Intent],
+    codes: &Codes,
+) -> (Ruling<Approved>, Vec<Effect>) {
+    decide_on(members, policy, |decider| approve(decider, command, members, codes))
+}
+
 /// Each member's status or objection, and how many tries it cost.
 fn outcome(
     policy: &Policy,
@@ -88,15 +99,15 @@ fn outcome(
     codes: &Codes,
 ) -> (String, usize) {
     let name = |why: &Objection| format!("{why:?}").split('(').next().unwrap().to_owned();
-    let mut effects = Effects::new(policy, now());
-    let words = match approve(command, members, codes, &mut effects) {
+    let (ruling, effects) = approved(policy, command, members, codes);
+    let words = match ruling {
         Err(why) => vec![name(&why)],
         Ok(Approved { intents, left_out }) => {
             let statuses = intents.iter().map(|intent| intent.status().to_string());
             statuses.chain(left_out.iter().map(|(_, why)| name(why))).collect()
         }
     };
-    let tries = effects.list.iter().filter(|it| matches!(it, Effect::CountWrongCode(_))).count();
+    let tries = effects.iter().filter(|it| matches!(it, Effect::CountWrongCode(_))).count();
     (words.join(" "), tries)
 }
 
@@ -195,9 +206,10 @@ impl Log {
 
     fn of_approval(members: &[Intent]) -> Self {
         let (policy, mut log) = (policy(), Self::default());
-        let mut effects = Effects::new(&policy, now());
-        approve(&with_code("UBOSS1"), members, &codes(members, members), &mut effects).unwrap();
-        for effect in effects.list {
+        let (ruling, effects) =
+            approved(&policy, &with_code("UBOSS1"), members, &codes(members, members));
+        ruling.unwrap();
+        for effect in effects {
             if let Effect::Record { about: Some(id), event, details } = effect {
                 log.record(id.as_str(), event, details, &Self::key());
             }

@@ -94,7 +94,7 @@ impl Head {
 }
 
 /// What an entry will say, before it has a place in the chain.
-#[derive(Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Draft {
     fields: BTreeMap<&'static str, Value>,
     attachments: Vec<(&'static str, Value)>,

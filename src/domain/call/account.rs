@@ -16,7 +16,7 @@ keywords! {
 }
 
 /// The credentials, or the configured name, under which a call is sent.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Account {
     pub environment: Environment,
     #[serde(rename = "account")]
@@ -62,10 +62,19 @@ impl Merchants {
         self.compare(one, other) != Identity::Different
     }
 
-    /// The other accounts that may be the same merchant's.
-    pub fn aliases<'a>(&'a self, own: &'a Account) -> impl Iterator<Item = &'a Account> {
-        let accounts = self.0.iter().filter(|(_, id)| id.is_empty()).map(|(account, _)| account);
-        accounts.filter(move |it| *it != own && self.may_be_same(it, own))
+    /// The accounts whose calls an upstream is to work on: its own, and its former credentials,
+    /// unless a living gateway still has those. `served` lists the upstreams of living gateways.
+    pub fn in_the_care_of<'a>(
+        &'a self,
+        upstream: &str,
+        own: &'a Account,
+        served: &[(String, Account)],
+    ) -> Vec<&'a Account> {
+        let is_left = |account: &&Account| {
+            self.may_be_same(account, own)
+                && served.iter().all(|(name, theirs)| name != upstream || theirs != *account)
+        };
+        self.0.iter().map(|(account, _)| account).filter(is_left).chain([own]).collect()
     }
 }
 

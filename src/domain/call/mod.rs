@@ -4,6 +4,7 @@ pub mod account;
 pub mod facts;
 pub mod finding;
 pub mod outcome;
+mod owner;
 pub mod pin;
 pub mod profile;
 
@@ -194,6 +195,13 @@ pub struct Original {
     pub call: Call,
     pub hash: String,
     pub amount: Money,
+}
+
+/// A request, and what examining the call itself has found.
+#[derive(Clone, Debug)]
+pub struct Inspection {
+    pub request: Request,
+    pub findings: Vec<finding::Finding>,
 }
 
 impl Request {

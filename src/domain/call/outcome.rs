@@ -10,6 +10,9 @@ use crate::domain::values::parse::keywords;
 pub enum Delivery {
     /// A result.
     Answered(Value),
+    /// The gateway made the request itself, and the outcome is read from the provider's `answer`.
+    /// `result` is only for the agent.
+    Witnessed { answer: Value, result: Value },
     /// A JSON-RPC error.
     Errored { code: i32, message: String, data: Option<Value> },
     /// A remote server, or something in front of it, answered with this status and no message.

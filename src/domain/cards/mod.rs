@@ -1,5 +1,6 @@
 //! A payment card that an intent has opened: what may be charged to it, and what has been.
 
+pub mod commands;
 pub mod vendor;
 
 use std::collections::BTreeSet;

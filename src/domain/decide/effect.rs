@@ -1,74 +1,108 @@
 //! What a decision asks the ledger to store. The ledger applies these in order, in one transaction.
 
+use std::sync::Arc;
+
 use jiff::Timestamp;
 
 use crate::domain::{
-    approval::{code::Question, person::Actor},
+    approval::code::Question,
     audit::{Draft, Event},
+    call::{account::Account, finding::Verdict},
     notices::Notice,
-    payment::{
-        intent::{Intent, Status, Step},
-        intent_id::IntentId,
-    },
-    policy::Policy,
+    payment::{flood::Flood, intent::Intent, intent_id::IntentId, lease::Lease},
+    policy::Halt,
+    values::money::Money,
 };
 
+#[derive(Debug)]
 pub enum Effect {
+    /// Adds an entry to the audit chain.
     Record {
         about: Option<IntentId>,
         event: Event,
         details: Draft,
     },
-    Save(Box<Intent>),
-    /// People are told that the intent has left this status.
-    Announce(Box<Intent>, Status),
-    /// People are asked about an intent that still waits.
-    Ask(Box<Intent>),
-    Notify(Option<IntentId>, Notice),
+    /// An intent with this id is about to get its first entry.
+    Begin(IntentId),
+    /// `before` is the intent as it was stored, unless it is new.
+    Save {
+        intent: Arc<Intent>,
+        before: Option<Arc<Intent>>,
+    },
+    /// The budgets count this intent's card by its charges, as they now stand.
+    SaveCharges(Arc<Intent>),
+    RememberKey {
+        agent: String,
+        key: String,
+        intent: IntentId,
+    },
+    TakeProviderKey {
+        family: String,
+        intent: IntentId,
+    },
+    NoteMerchant {
+        account: Account,
+        merchant: String,
+    },
+    RenewLease(Lease),
+
+    /// One more call counts against this agent's rate.
+    CountCall(String),
+    /// For the chart of what was asked for on each day.
+    CountArrival {
+        account: Account,
+        amount: Money,
+        verdict: Verdict,
+    },
+    SaveFlood {
+        agent: String,
+        flood: Flood,
+    },
+
+    /// Puts a notice in a channel's outbox.
+    Queue {
+        channel: String,
+        about: Option<IntentId>,
+        notice: Notice,
+    },
+    /// Takes a notice out of every outbox in which it still waits.
+    Withdraw {
+        about: Option<IntentId>,
+        notice: Notice,
+    },
+    /// The burst that has this key gets a new message, in place of an edit to its old one.
+    ForgetBurstMessage(String),
+    /// Workers and waiting agents, in any process, should look at the ledger.
+    Wake,
+    /// A line for the process's own log.
+    Warn {
+        about: IntentId,
+        text: String,
+    },
+
     CountWrongCode(Question),
     /// The codes that were sent so far are out of date, and giving one costs no try.
     SpendCodes(Question),
     /// The question is closed, so its codes and its count of wrong ones are forgotten.
     VoidCodes(Question),
+    OpenSet {
+        key: String,
+        members: Vec<IntentId>,
+    },
     CloseSet(String),
-}
+    /// Forgets the sets that were shown before this time, with their codes.
+    ForgetSets(Timestamp),
 
-/// The effects of one decision so far, and the policy and the time under which it is made.
-pub struct Effects<'a> {
-    pub policy: &'a Policy,
-    pub now: Timestamp,
-    pub list: Vec<Effect>,
-}
-
-impl<'a> Effects<'a> {
-    pub fn new(policy: &'a Policy, now: Timestamp) -> Self {
-        Self { policy, now, list: Vec::new() }
-    }
-
-    pub fn push(&mut self, effect: Effect) {
-        self.list.push(effect);
-    }
-
-    pub fn record(&mut self, about: Option<&Intent>, event: Event, details: Draft) {
-        let details = match about {
-            Some(intent) => details.about(&intent.request),
-            None => details,
-        };
-        self.push(Effect::Record { about: about.map(|intent| intent.id.clone()), event, details });
-    }
-
-    /// Logs something that a person did.
-    pub fn record_act(&mut self, by: &Actor, about: Option<&Intent>, event: Event, details: Draft) {
-        self.record(about, event, details.with("by", self.policy.person(by)));
-    }
-
-    /// Changes an intent's status, with its entry and its notices. An impossible step does nothing.
-    pub fn take(&mut self, intent: &mut Intent, step: Step, details: Draft) {
-        let before = intent.status();
-        if intent.advance(step, self.now) {
-            self.record(Some(intent), Event::Became(intent.status()), details);
-            self.push(Effect::Save(intent.clone().into()));
-            self.push(Effect::Announce(intent.clone().into(), before));
-        }
-    }
+    SaveHalt(Halt),
+    /// Lifts the halt on this agent, or the one on all.
+    LiftHalt(Option<String>),
+    /// The agent's intents that changed at `since` or later no longer hold its breaker open.
+    ClearBreaker {
+        agent: String,
+        since: Timestamp,
+    },
+    /// The ledger is an old copy, which lacks the entry that has this hash. Everyone is signed out.
+    NoteRestore {
+        lost_head: Option<String>,
+    },
 }

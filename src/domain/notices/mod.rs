@@ -1,5 +1,10 @@
 //! What the gateway tells people through its channels.
 
+pub mod announce;
+pub mod bursts;
+pub mod changes;
+pub mod compose;
+
 use serde::{Deserialize, Serialize};
 
 use crate::domain::{

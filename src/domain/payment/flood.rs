@@ -34,7 +34,7 @@ pub fn no_room() -> Finding {
     Finding::new(Verdict::Refuse, Kind::NoRoomInLog, message)
 }
 
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Flood {
     spent_bytes: i64,
     spent_at: Timestamp,
@@ -42,7 +42,7 @@ pub struct Flood {
 }
 
 /// Calls that got no entry of their own.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Summary {
     pub since: Timestamp,
     pub counts: BTreeMap<String, u64>,

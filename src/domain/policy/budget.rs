@@ -85,7 +85,7 @@ pub struct Usage {
 }
 
 /// Writes that no budget can tell apart, except by their target or their customer.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct BudgetScope {
     #[serde(rename = "realm")]
     pub account: Account,
@@ -110,9 +110,8 @@ impl BudgetScope {
         }
     }
 
-    /// The ledger stores it, and groups by it, as this text.
-    pub fn text_of(intent: &Intent) -> serde_json::Result<String> {
-        serde_json::to_string(&Self::new(&intent.request, !intent.approvals.is_empty()))
+    pub fn of(intent: &Intent) -> Self {
+        Self::new(&intent.request, !intent.approvals.is_empty())
     }
 }
 
@@ -145,15 +144,6 @@ impl Budget {
 
     pub fn is_for_all_payees(&self) -> bool {
         matches!(self.per, Per::Gateway | Per::Agent)
-    }
-
-    /// The target or the customer whose own budget this is, if it is kept for each.
-    pub fn subject(&self, request: &Request) -> Option<String> {
-        match self.per {
-            Per::Gateway | Per::Agent => None,
-            Per::Target => request.comparable_target(),
-            Per::Customer => request.customer().map(str::to_owned),
-        }
     }
 
     pub fn is_fed_by(&self, scope: &BudgetScope) -> bool {

@@ -50,6 +50,9 @@ pub struct Halt {
     /// Why the gateway itself imposed it, and the way on.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cause: Option<String>,
+    /// One that was imposed without the audit key has no entry until a gateway writes one.
+    #[serde(skip)]
+    pub is_logged: bool,
 }
 
 impl Halt {

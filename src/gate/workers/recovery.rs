@@ -6,7 +6,7 @@ use anyhow::{Context, bail};
 use tokio::{sync::Mutex, task::JoinHandle};
 
 use crate::domain::{
-    Delivery, Intent, IntentId, Lookup, Outcome, Reading, Report, Request, Status, clipped, visible,
+    Delivery, Intent, IntentId, Lookup, Outcome, Reading, Request, Status, clipped, visible,
 };
 use crate::gate::{Answer, Exchange, Gate, Health, Upstream, UpstreamSettings, call::read};
 use crate::ledger::{self, ReadPass};
@@ -74,7 +74,7 @@ impl Gate {
                 if let Some(reading) =
                     ending(upstream.as_ref(), &intent.request, provider_id).await?
                 {
-                    self.ledger.settle(id, Report::of_record(provider_id, reading)).await?;
+                    self.ledger.settle_by_record(id, provider_id, reading).await?;
                 }
             }
             (None, Some(target), Some(provider))

@@ -11,11 +11,11 @@ use tokio::{sync::Semaphore, time::timeout};
 
 use super::command::{Command, Typed};
 use crate::domain::{
-    Actor, Approve, Assent, Intent, IntentId, PartKind, Problem, Question, Service, Status,
-    approval::set, clipped, inert, sentence,
+    Actor, Approve, Assent, Deny, Intent, IntentId, Objection, PartKind, Problem, Question, Ruling,
+    Service, Status, approval::set, clipped, inert, sentence,
 };
 use crate::gate::{Monitor, REFRESH_WAIT, Refresher, batch_report};
-use crate::ledger::{self, Decisions, Deny, Filter, LINK_LIFE, Objection, Queries, Ruling};
+use crate::ledger::{self, Decisions, Filter, LINK_LIFE, Queries};
 use crate::outbound::chat::{ApprovalMessage, Button, Dialog, Reply, Verb};
 
 /// A dialog must open within 3 s of its click, the trip to the service included.

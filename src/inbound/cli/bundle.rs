@@ -4,9 +4,9 @@ use anyhow::{Context as _, bail, ensure};
 use serde_json::{Value, json};
 
 use super::{
+    log_file::{Lines, Outcome, erasures},
     progress::Progress,
     show, usage_error,
-    verify::{Lines, Outcome, erasures},
 };
 use crate::domain::{BUNDLE_FORMAT, BundleVerifier, Header, Proven, Subject, Trust};
 

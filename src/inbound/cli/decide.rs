@@ -14,10 +14,11 @@ use super::{
 };
 use crate::config::Config;
 use crate::domain::{
-    self, Assent, Code, Intent, IntentId, Outcome, Question, Shown, Status, approval::set, set_key,
+    self, Assent, Code, Intent, IntentId, Objection, Outcome, Question, Shown, Status,
+    approval::set, set_key,
 };
 use crate::gate::{REFRESH_WAIT, batch_report, deliver_due, until_run};
-use crate::ledger::{self, Ledger, LedgerError, Objection};
+use crate::ledger::{Ledger, LedgerError};
 use crate::outbound::channels;
 
 /// A command waits this long to report whether its code was sent.
@@ -90,7 +91,8 @@ pub struct ClearBreaker {
 
 impl Halt {
     pub async fn run(self, context: &Context) -> anyhow::Result<()> {
-        let (config, ledger) = context.ledger_to_stop().await?;
+        let opened = context.ledger_to_stop().await;
+        let (config, ledger) = opened.inspect_err(|_| terminal::warn("NOTHING WAS HALTED."))?;
         if ledger.queries.head().await?.seq == 0 {
             terminal::warn(&format!("warning: no gateway has ever used {}", config.location()?));
         }
@@ -105,7 +107,9 @@ impl Halt {
             }
             ruling => ruling,
         };
-        say!("{}", ruling??);
+        let ruling = ruling.inspect_err(|_| terminal::warn("NOTHING WAS HALTED."))?;
+        say!("{}", ruling?);
+        terminal::warn(&format!("This holds for every gateway on {}.", config.location()?));
         Ok(())
     }
 }
@@ -216,8 +220,11 @@ fn report((lines, is_whole): (Vec<String>, bool)) -> anyhow::Result<()> {
 impl Deny {
     pub async fn run(self, context: &Context) -> anyhow::Result<()> {
         let (config, ledger) = context.ledger_to_write()?;
-        let deny =
-            ledger::Deny { by: operator(), note: self.reason, is_suspicious: self.suspicious };
+        let deny = crate::domain::Deny {
+            by: operator(),
+            note: self.reason,
+            is_suspicious: self.suspicious,
+        };
         let [id] = &self.ids[..] else {
             return report(ledger.decisions.deny_all(&self.ids, deny).await?);
         };

@@ -14,6 +14,7 @@ pub mod init;
 pub mod keys;
 pub mod log;
 
+mod log_file;
 pub mod pin;
 pub mod policy;
 mod progress;
@@ -22,6 +23,7 @@ pub mod selftest;
 pub mod service;
 pub mod show;
 pub mod simulate;
+mod stopping;
 pub mod terminal;
 pub mod upkeep;
 pub mod verify;
@@ -39,7 +41,7 @@ use crate::config::{Config, ConfigError};
 use crate::domain::{AuditKey, Head, Problem};
 use crate::gate::Refresher;
 use crate::inbound::{lock, logging};
-use crate::ledger::{KeptHead, Ledger, LedgerError, Location, Opening, WriterThread};
+use crate::ledger::{KeptHead, Ledger, Location, Opening, WriterThread};
 use crate::outbound::plans::{Plan, node::Toolchain};
 
 /// An MCP gateway that puts rules, human approval and an audit chain in front of payment tools.
@@ -289,31 +291,6 @@ impl Context {
             );
         }
         Ok(ledger)
-    }
-
-    /// Opens the ledger to halt writes or revoke a key. This works even if an edit has broken the
-    /// configuration, because running gateways carry on under their last good one.
-    async fn ledger_to_stop(&self) -> anyhow::Result<(Config, Ledger)> {
-        let open = |config: Config| {
-            let ledger = self.open_ledger(&config, config.audit_key().unwrap_or_default())?;
-            anyhow::Ok((config, ledger))
-        };
-        let broken = match self.load() {
-            Ok(config) => return open(config),
-            Err(broken) => broken,
-        };
-        // A missing or empty ledger suggests that the broken file led us to one that no gateway uses.
-        let (config, ledger) = match open(Config::load_ledger_tables(&self.config)?) {
-            Err(error) if matches!(error.downcast_ref(), Some(LedgerError::Missing(_))) => {
-                return Err(broken.into());
-            }
-            opened => opened?,
-        };
-        if ledger.queries.head().await?.seq == 0 {
-            return Err(broken.into());
-        }
-        terminal::warn(&format!("warning: the channels are not told, because of {broken}"));
-        Ok((config, ledger))
     }
 
     fn ledger_to_write(&self) -> anyhow::Result<(Config, Ledger)> {

@@ -15,8 +15,8 @@ use super::{
     usage_error,
     verify::verify_ledger,
 };
-use crate::domain::Trust;
-use crate::ledger::{self, Ledger, Location, MoveOptions, Opening, WAY_ON};
+use crate::domain::{Trust, payment::restore::WAY_ON};
+use crate::ledger::{self, Ledger, Location, MoveOptions, Opening};
 
 #[derive(clap::Args)]
 pub struct Prune {

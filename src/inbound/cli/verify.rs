@@ -1,26 +1,21 @@
 //! `verify-log` checks the audit chain in the ledger, in an export or in a bundle.
 
-use std::{
-    fs::File,
-    io::{BufRead, BufReader, Read},
-    path::{Path, PathBuf},
-};
+use std::path::PathBuf;
 
-use anyhow::{Context as _, ensure};
+use anyhow::ensure;
 use serde_json::{Value, json};
 
 use super::{
     Context,
     arguments::text_or_file,
     bundle,
+    log_file::{Lines, Outcome, erasures},
     progress::Progress,
     terminal::{json_line, say},
 };
 use crate::config::audit_key_from_environment;
-use crate::domain::{Break, Checkpoint, Keys, PublicKey, Trust, Verified, Verifier, values::json};
+use crate::domain::{Break, Checkpoint, Keys, PublicKey, Trust, Verified, Verifier};
 use crate::ledger::Ledger;
-
-const MAX_LINE_BYTES: u64 = 128 << 20;
 
 #[derive(clap::Args)]
 pub struct VerifyLog {
@@ -38,12 +33,6 @@ pub struct VerifyLog {
     /// Print JSON
     #[arg(long)]
     json: bool,
-}
-
-/// This reports a successful verification, as text for people and as JSON for programs.
-pub struct Outcome {
-    pub text: String,
-    pub json: Value,
 }
 
 impl VerifyLog {
@@ -123,12 +112,6 @@ fn outcome(verified: &Verified, has_key: bool) -> Outcome {
     }
 }
 
-pub fn erasures(count: u64) -> Option<String> {
-    (count > 0).then(|| {
-        format!("The attachments of {count} are gone, as a `prune` that the log records allows.")
-    })
-}
-
 /// Beside the chain, this checks the state that decisions are read from.
 async fn verify_own_ledger(context: &Context, trust: Trust) -> anyhow::Result<Verified> {
     let ledger = context.ledger_to_read().await?;
@@ -183,40 +166,4 @@ fn verify_file(
         next = lines.next(verifier.head().seq + 1)?;
     }
     Ok(verifier.finish()?)
-}
-
-/// Reads a file that has one JSON value on each line.
-pub struct Lines(Box<dyn BufRead + Send>);
-
-impl Lines {
-    fn open(path: &Path) -> anyhow::Result<Self> {
-        let file = File::open(path).with_context(|| format!("cannot read {}", path.display()))?;
-        // Windows shells save redirected output as UTF-16, or with a BOM.
-        let decoded = encoding_rs_io::DecodeReaderBytesBuilder::new()
-            .strip_bom(true)
-            .utf8_passthru(true)
-            .build(file);
-        Ok(Self(Box::new(BufReader::new(decoded))))
-    }
-
-    /// Reads the next value. An error names `seq` as the entry at which the chain breaks.
-    pub fn next(&mut self, seq: i64) -> anyhow::Result<Option<Value>> {
-        let mut line = Vec::new();
-        while line.trim_ascii().is_empty() {
-            line.clear();
-            if (&mut self.0).take(MAX_LINE_BYTES).read_until(b'\n', &mut line)? == 0 {
-                return Ok(None);
-            }
-        }
-        ensure!(
-            !line.starts_with(b"SQLite format 3\0"),
-            "this file is a ledger or a backup, not an export; give it as url under [store] in a copy of gateway.toml, and run verify-log with that --config"
-        );
-        let fix = "export with `countersign log --json` or `countersign evidence`";
-        let why = |error| format!("its line is not JSON ({error}); {fix}");
-        let value = serde_json::from_slice(&line).map_err(|error| Break::new(seq, why(error)))?;
-        let why = "its line names a field twice, so a reader could be shown what was never signed";
-        ensure!(!json::has_lost_fields(&line, &value), Break::new(seq, why));
-        Ok(Some(value))
-    }
 }

@@ -11,10 +11,10 @@ use super::{
 };
 use crate::config::is_plain_name;
 use crate::domain::{
-    Approve, Assent, Intent, IntentId, Money, Outcome, Question, Request, Status, set_key,
+    Approve, Assent, Deny, Intent, IntentId, Money, Objection, Outcome, Question, Request, Ruling,
+    Status, set_key,
 };
 use crate::gate::{REFRESH_WAIT, batch_report};
-use crate::ledger::{Deny, Objection, Ruling, no_such_agent};
 
 const OVERVIEW: &str = "/console/overview";
 
@@ -97,7 +97,7 @@ pub async fn halt(console: Shared, user: User) -> Shown {
     // The form for one agent says so, and must not halt everyone if its name is left blank.
     let name = agent.or(user.form.get("one").map(|_| ""));
     let ruling = match name.filter(|name| name.is_empty() || !is_plain_name(name)) {
-        Some(name) => Err(no_such_agent(name, &console.queries.agent_names().await?)),
+        Some(name) => Err(Objection::no_such_agent(name, &console.queries.agent_names().await?)),
         None => console.decisions.halt(agent.map(str::to_owned), by).await?,
     };
     Reply::of(OVERVIEW.to_owned(), ruling).to(&user)

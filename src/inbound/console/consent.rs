@@ -17,12 +17,12 @@ use super::{
     page::{ErrorPage, Shown, render},
 };
 use crate::config::is_plain_name;
-use crate::domain::{approval::person::Person, oauth::is_loopback, sentence};
+use crate::domain::{Objection, approval::person::Person, oauth::is_loopback, sentence};
 use crate::inbound::{
     form::Form,
     oauth::{Issuer, OAuthError},
 };
-use crate::ledger::{Binding, Consent, Objection};
+use crate::ledger::{Binding, Consent};
 
 const CARRIED: [&str; 7] = [
     "client_id",

@@ -8,8 +8,8 @@ use serde_json::Value;
 
 use super::{
     Shared, User,
-    guard::SignedIn,
     page::{ErrorPage, Frame, Shown, age, render},
+    user::SignedIn,
 };
 use crate::domain::{
     Environment, Facts, Halt, Intent, IntentId, Policy, Status, Verdict, Zone,

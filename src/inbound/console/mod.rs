@@ -12,6 +12,7 @@ mod queue;
 mod reply;
 mod reports;
 mod sign_in;
+mod user;
 
 use std::{
     net::SocketAddr,
@@ -28,7 +29,7 @@ use axum::{
 };
 
 pub use self::page::Post;
-use self::{guard::SignedIn, page::ErrorPage};
+use self::{page::ErrorPage, user::SignedIn};
 use crate::config::HttpTable;
 use crate::domain::{Intent, Period, Status};
 use crate::gate::{Monitor, REFRESH_WAIT, Refresher};

@@ -7,7 +7,7 @@ use axum::{
 };
 use jiff::Timestamp;
 
-use super::{Console, Shared, User, guard::SignedIn};
+use super::{Console, Shared, User, user::SignedIn};
 use crate::domain::{Halt, Part, PartKind, Zone, sentence, visible};
 use crate::inbound::lock;
 use crate::ledger::{self, LedgerError, overview::Backlog};

@@ -6,9 +6,8 @@ use axum::{
     response::{IntoResponse, Redirect},
 };
 
-use super::{guard::SignedIn, page::Shown};
-use crate::domain::{clipped, sentence};
-use crate::ledger::{Objection, Ruling};
+use super::{page::Shown, user::SignedIn};
+use crate::domain::{Objection, Ruling, clipped, sentence};
 
 /// Carries a message to the next page, and lasts a few seconds.
 pub const MESSAGE_COOKIE: &str = "countersign_message";

@@ -46,7 +46,7 @@ impl Relay {
         let exchange = self.exchange.clone();
         let delivery = self.gate.relay(&self.agent, upstream, self.method, params, exchange).await;
         match delivery.map_err(internal_error)? {
-            Delivery::Answered(result) => Ok(result),
+            Delivery::Answered(result) | Delivery::Witnessed { result, .. } => Ok(result),
             Delivery::Errored { code, message, data } => {
                 Err(ErrorData::new(ErrorCode(code), message, data))
             }

@@ -161,7 +161,7 @@ fn not_sent(cause: &str) -> Value {
 
 fn read_result(delivery: Delivery, failed: bool, simulated: bool) -> Result<Value> {
     match delivery {
-        Delivery::Answered(mut result) => {
+        Delivery::Answered(mut result) | Delivery::Witnessed { mut result, .. } => {
             if failed {
                 result["isError"] = true.into();
             }

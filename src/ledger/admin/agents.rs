@@ -7,7 +7,9 @@ use serde::Serialize;
 use crate::domain::{Actor, Draft, Event, Notice, Period};
 use crate::ledger::{
     Ledger, Queries, Result,
-    store::{Row, Tx, params},
+    admin::acts::{announce, record_act},
+    store::{Query, Row, Tx, params},
+    tables::halts,
 };
 use crate::system::random;
 
@@ -54,19 +56,24 @@ impl Ledger {
         by: Actor,
     ) -> Result<Option<SecretString>> {
         self.write_durably(move |tx| {
-            let (name, key) = (&holder.agent, new_key());
-            if let Some(life) = life {
-                tx.add_short_key(&key, &holder, life)?;
-            } else if tx.query_one("INSERT INTO agents VALUES (?1, ?2, ?3) ON CONFLICT (name) DO NOTHING RETURNING name", params![name, &digest(&key), tx.now])?.is_none() {
-                return Ok(None);
+            let name = &holder.agent;
+            let key = new_key();
+            match life {
+                Some(life) => add_short_key(tx, &key, &holder, life)?,
+                None if add_lasting_key(tx, &key, name)? => {}
+                None => return Ok(None),
             }
-            tx.note_agent(name)?;
-            let details = Draft::of("agent", name).with("expires_at", life.map(|it| it.after(tx.now))).with("key", fingerprint(&digest(&key)));
-            tx.record_act(&by, None, Event::AgentAdded, details.attach("customer", &holder.customer))?;
+            halts::insert_agent_name(tx, name)?;
+            let details = Draft::of("agent", name)
+                .with("expires_at", life.map(|life| life.after(tx.now)))
+                .with("key", fingerprint(&digest(&key)))
+                .attach("customer", &holder.customer);
+            record_act(tx, &by, Event::AgentAdded, details)?;
             // A shop makes a customer's key for each conversation, which is no news.
             if holder.customer.is_none() {
-                let text = format!("Agent {name} was given a key by {}.", tx.policy.person(&by).name);
-                tx.announce(None, &Notice::News { text })?;
+                let person = tx.policy.person(&by).name;
+                let text = format!("Agent {name} was given a key by {person}.");
+                announce(tx, &Notice::News { text })?;
             }
             Ok(Some(key.into()))
         })
@@ -86,12 +93,12 @@ impl Ledger {
                     .is_empty();
             }
             if existed {
-                tx.record_act(&by, None, Event::AgentRevoked, Draft::of("agent", &name))?;
+                record_act(tx, &by, Event::AgentRevoked, Draft::of("agent", &name))?;
                 let text = format!(
                     "The access of agent {name} was ended by {}.",
                     tx.policy.person(&by).name
                 );
-                tx.announce(None, &Notice::News { text })?;
+                announce(tx, &Notice::News { text })?;
             }
             Ok(existed)
         })
@@ -121,33 +128,37 @@ impl Queries {
     pub async fn agent_with_key(&self, key: &str) -> Result<Option<KeyHolder>> {
         let sql = "SELECT name, customer FROM short_keys WHERE digest = ?1 AND expires_at > ?2
             UNION ALL SELECT name, NULL FROM agents WHERE digest = ?1";
-        let (digest, holder) =
-            (digest(key), |row: Row| Ok(KeyHolder::new(row.string(0)?, row.string(1).ok())));
-        self.fetch(move |tx| tx.query_one(sql, params![&digest, tx.now])?.map(holder).transpose())
-            .await
+        let digest = digest(key);
+        let holder = |row: &Row| Ok(KeyHolder::new(row.string(0)?, row.string(1).ok()));
+        self.fetch(move |now| Query::first(sql, params![&digest, now], holder)).await
     }
 }
 
-impl Tx<'_> {
-    /// A customer's key names them, so it is not kept once it has expired.
-    pub fn forget_expired_keys(&mut self) -> Result<()> {
-        self.execute("DELETE FROM short_keys WHERE expires_at <= ?1", params![self.now])
-    }
+/// A customer's key names them, so it is not kept once it has expired.
+pub fn forget_expired_keys(tx: &mut Tx) -> Result<()> {
+    tx.execute("DELETE FROM short_keys WHERE expires_at <= ?1", params![tx.now])
+}
 
-    fn add_short_key(&mut self, key: &str, holder: &KeyHolder, life: Period) -> Result<()> {
-        self.forget_expired_keys()?;
-        let sql = "INSERT INTO short_keys VALUES (?1, ?2, ?3, ?4, ?5)";
-        self.execute(
-            sql,
-            params![
-                &digest(key),
-                &holder.agent,
-                holder.customer.as_deref(),
-                self.now,
-                life.after(self.now)
-            ],
-        )
-    }
+/// Returns false if the agent has one already.
+fn add_lasting_key(tx: &mut Tx, key: &str, agent: &str) -> Result<bool> {
+    let sql = "INSERT INTO agents (name, digest, added_at) VALUES (?1, ?2, ?3)
+        ON CONFLICT (name) DO NOTHING RETURNING name";
+    Ok(tx.query_one(sql, params![agent, &digest(key), tx.now])?.is_some())
+}
+
+fn add_short_key(tx: &mut Tx, key: &str, holder: &KeyHolder, life: Period) -> Result<()> {
+    forget_expired_keys(tx)?;
+    let sql = "INSERT INTO short_keys (digest, name, customer, added_at, expires_at) VALUES (?1, ?2, ?3, ?4, ?5)";
+    tx.execute(
+        sql,
+        params![
+            &digest(key),
+            &holder.agent,
+            holder.customer.as_deref(),
+            tx.now,
+            life.after(tx.now)
+        ],
+    )
 }
 
 pub(super) fn new_key() -> String {

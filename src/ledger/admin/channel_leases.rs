@@ -2,9 +2,11 @@
 
 use jiff::Timestamp;
 
+use crate::domain::Lease;
 use crate::ledger::{
-    Lease, Ledger, Result,
-    store::{Tx, params},
+    Ledger, Result,
+    store::{Query, params},
+    tables::processes,
 };
 
 #[derive(Clone, Copy, PartialEq)]
@@ -22,29 +24,34 @@ impl Ledger {
         lease: &Lease,
         silent: Option<Holder>,
     ) -> Result<Holder> {
-        let (process, lease) = (lease.process.clone(), lease.clone());
-        let living =
-            move |tx: &mut Tx| Ok(tx.holder(channel, &process)?.filter(|it| Some(*it) != silent));
+        let process = lease.process.clone();
+        let living = move |now| {
+            let holder = holder(channel, process.clone(), now);
+            holder.map(move |holder| holder.filter(|holder| Some(*holder) != silent))
+        };
         if let Some(holder) = self.fetch(living.clone()).await? {
             return Ok(holder);
         }
+        let lease = lease.clone();
         self.write(move |tx| {
-            if let Some(holder) = living(tx)? {
+            if let Some(holder) = tx.get(living(tx.now))? {
                 return Ok(holder);
             }
-            tx.renew(&lease)?;
-            let sql = "INSERT INTO channel_holders VALUES (?1, ?2) ON CONFLICT (channel) DO UPDATE SET process = ?2";
+            processes::renew(tx, &lease)?;
+            let sql = "INSERT INTO channel_holders (channel, process) VALUES (?1, ?2)
+                ON CONFLICT (channel) DO UPDATE SET process = ?2";
             tx.execute(sql, params![channel, &lease.process]).map(|()| Holder::Us)
         })
         .await
     }
 }
 
-impl Tx<'_> {
-    fn holder(&mut self, channel: &str, ours: &str) -> Result<Option<Holder>> {
-        let sql = "SELECT process, lease_until FROM channel_holders JOIN processes ON id = process WHERE channel = ?1 AND lease_until > ?2";
-        let Some(row) = self.query_one(sql, params![channel, self.now])? else { return Ok(None) };
-        let is_ours = row.text(0)? == ours;
-        Ok(Some(if is_ours { Holder::Us } else { Holder::Another { lease_until: row.time(1)? } }))
-    }
+fn holder(channel: &str, ours: String, now: Timestamp) -> Query<Option<Holder>> {
+    let sql = "SELECT process, lease_until FROM channel_holders JOIN processes ON id = process
+        WHERE channel = ?1 AND lease_until > ?2";
+    let found = Query::first(sql, params![channel, now], |row| Ok((row.string(0)?, row.time(1)?)));
+    found.map(move |found| {
+        let (process, lease_until) = found?;
+        Some(if process == ours { Holder::Us } else { Holder::Another { lease_until } })
+    })
 }

@@ -2,9 +2,10 @@
 
 use secrecy::SecretString;
 
-use crate::domain::{Actor, Draft, Event, Period};
+use crate::domain::{Actor, Draft, Event, Objection, Period, Ruling};
 use crate::ledger::{
-    Decisions, Objection, Result, Ruling,
+    Decisions, Result,
+    admin::acts::{demand_approver, record_act},
     store::{Tx, params},
 };
 use crate::system::random;
@@ -26,7 +27,7 @@ impl Decisions {
     pub async fn offer_console(&self, url: String, time: Period) -> Result<()> {
         self.write(move |tx| {
             tx.execute("DELETE FROM consoles WHERE alive_until < ?1", params![tx.now])?;
-            let sql = "INSERT INTO consoles VALUES (?1, ?2) ON CONFLICT (url) DO UPDATE SET alive_until = ?2";
+            let sql = "INSERT INTO consoles (url, alive_until) VALUES (?1, ?2) ON CONFLICT (url) DO UPDATE SET alive_until = ?2";
             tx.execute(sql, params![&url, time.after(tx.now)])
         })
         .await
@@ -39,8 +40,8 @@ impl Decisions {
         actor: Option<Actor>,
     ) -> Result<Ruling<SecretString>> {
         self.write(move |tx| {
-            if let Err(why) = tx.policy.may_decide(&by, None) {
-                return tx.turn_away(&by, None, why).map(Err);
+            if let Err(objection) = demand_approver(tx, &by)? {
+                return Ok(Err(objection));
             }
             let sql = "SELECT url FROM consoles WHERE alive_until > ?1
                 ORDER BY alive_until DESC LIMIT 1";
@@ -52,8 +53,8 @@ impl Decisions {
                 return Ok(Err(Objection::TooManyLinks));
             }
             let token = hex::encode(random::bytes::<32>());
-            tx.start_session(LINK, &token, actor.as_ref(), LINK_LIFE)?;
-            tx.record_act(&by, None, Event::ConsoleLink, Draft::of("read_only", actor.is_none()))?;
+            start_session(tx, LINK, &token, actor.as_ref(), LINK_LIFE)?;
+            record_act(tx, &by, Event::ConsoleLink, Draft::of("read_only", actor.is_none()))?;
             Ok(Ok(format!("{}/console/sign-in?token={token}", console.text(0)?).into()))
         })
         .await
@@ -69,15 +70,15 @@ impl Decisions {
             return Ok(self.console_user(&session).await?.map(|_| session.into()));
         }
         self.write_durably(move |tx| {
-            let Some(ConsoleUser { actor }) = tx.console_user(&digest)? else {
-                return Ok(tx
-                    .console_user(&self::digest(SESSION, &session))?
-                    .map(|_| session.into()));
+            let Some(ConsoleUser { actor }) = console_user(tx, &digest)? else {
+                return Ok(
+                    console_user(tx, &self::digest(SESSION, &session))?.map(|_| session.into())
+                );
             };
             tx.execute("DELETE FROM visits WHERE digest = ?1", params![&digest])?;
             let by = actor.as_ref().map(|actor| tx.policy.person(actor));
             tx.record(Event::ConsoleSignedIn, Draft::of("read_only", by.is_none()).with("by", by))?;
-            tx.start_session(SESSION, &session, actor.as_ref(), SESSION_LIFE)?;
+            start_session(tx, SESSION, &session, actor.as_ref(), SESSION_LIFE)?;
             Ok(Some(session.into()))
         })
         .await
@@ -96,41 +97,39 @@ impl Decisions {
     }
 
     async fn find_session(&self, digest: String) -> Result<Option<ConsoleUser>> {
-        self.fetch(move |tx| tx.console_user(&digest)).await
+        self.read(move |tx| console_user(tx, &digest)).await
     }
 }
 
-impl Tx<'_> {
-    fn start_session(
-        &mut self,
-        kind: &str,
-        token: &str,
-        actor: Option<&Actor>,
-        life: Period,
-    ) -> Result<()> {
-        let (digest, actor) = (digest(kind, token), serde_json::to_string(&actor)?);
-        let expires_at = life.after(self.now).as_millisecond();
-        let sql = "INSERT INTO visits (digest, actor, expires_at, mac) VALUES (?1, ?2, ?3, ?4)";
-        let mac = self.session_mac(&digest, &actor, expires_at);
-        self.execute(sql, params![&digest, &actor, expires_at, &mac])
-    }
+fn start_session(
+    tx: &mut Tx,
+    kind: &str,
+    token: &str,
+    actor: Option<&Actor>,
+    life: Period,
+) -> Result<()> {
+    let (digest, actor) = (digest(kind, token), serde_json::to_string(&actor)?);
+    let expires_at = life.after(tx.now).as_millisecond();
+    let sql = "INSERT INTO visits (digest, actor, expires_at, mac) VALUES (?1, ?2, ?3, ?4)";
+    let mac = session_mac(tx, &digest, &actor, expires_at);
+    tx.execute(sql, params![&digest, &actor, expires_at, &mac])
+}
 
-    fn session_mac(&self, digest: &str, actor: &str, expires_at: i64) -> String {
-        let session = format!("session {digest} {actor} {expires_at}");
-        self.key.map(|key| key.vouch_for(&session)).unwrap_or_default()
-    }
+fn session_mac(tx: &Tx, digest: &str, actor: &str, expires_at: i64) -> String {
+    let session = format!("session {digest} {actor} {expires_at}");
+    tx.key.map(|key| key.vouch_for(&session)).unwrap_or_default()
+}
 
-    /// Someone who is no longer an approver is no longer signed in.
-    fn console_user(&mut self, digest: &str) -> Result<Option<ConsoleUser>> {
-        let sql = "SELECT actor, expires_at, mac FROM visits WHERE digest = ?1 AND expires_at > ?2";
-        let Some(row) = self.query_one(sql, params![digest, self.now])? else { return Ok(None) };
-        if row.text(2)? != self.session_mac(digest, row.text(0)?, row.int(1)?) {
-            return Ok(None);
-        }
-        let actor: Option<Actor> = row.json(0)?;
-        let is_fit = actor.iter().all(|actor| self.policy.may_decide(actor, None).is_ok());
-        Ok(is_fit.then_some(ConsoleUser { actor }))
+/// Someone who is no longer an approver is no longer signed in.
+fn console_user(tx: &mut Tx, digest: &str) -> Result<Option<ConsoleUser>> {
+    let sql = "SELECT actor, expires_at, mac FROM visits WHERE digest = ?1 AND expires_at > ?2";
+    let Some(row) = tx.query_one(sql, params![digest, tx.now])? else { return Ok(None) };
+    if row.text(2)? != session_mac(tx, digest, row.text(0)?, row.int(1)?) {
+        return Ok(None);
     }
+    let actor: Option<Actor> = row.json(0)?;
+    let is_fit = actor.iter().all(|actor| tx.policy.may_decide(actor, None).is_ok());
+    Ok(is_fit.then_some(ConsoleUser { actor }))
 }
 
 fn digest(kind: &str, token: &str) -> String {

@@ -4,50 +4,19 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use crate::domain::{Actor, AuditKey, Draft, Event, Head, Policy};
+use crate::domain::{Actor, AuditKey, Draft, Event, Head, Policy, payment::restore::DistrustCopy};
 use crate::ledger::{
     LedgerError, Location, Result,
-    payments::leases::LIVING_GATEWAYS,
-    store::{Mode, Param, Row, Store, Tx, params},
+    admin::acts::record_act,
+    run::decide,
+    store::{Mode, Param, Row, Sqlite, Store, Tx, migrate, params},
+    tables::processes,
 };
 use crate::system::random;
 
-/// Every table but `schema_version`, and those that only say which processes are alive.
-const TABLES: &[&str] = &[
-    "head",
-    "entries",
-    "policies",
-    "checkpoints",
-    "intents",
-    "charges",
-    "windows",
-    "totals",
-    "daily",
-    "intent_keys",
-    "provider_keys",
-    "accounts",
-    "codes",
-    "wrong_codes",
-    "outbox",
-    "chat_cards",
-    "halts",
-    "call_counts",
-    "last_edit",
-    "agents",
-    "pins",
-    "visits",
-    "agent_names",
-    "outages",
-    "floods",
-    "batches",
-    "terms",
-    "digests",
-    "short_keys",
-    "consents",
-    "grants",
-    "grant_secrets",
-    "restores",
-];
+/// These only say which format the ledger has, and which processes are alive.
+const NOT_COPIED: [&str; 5] =
+    ["schema_version", "processes", "channel_holders", "consoles", "probe"];
 const MOVING: &str = "it is being moved, in attempt";
 const ROWS_PER_INSERT: usize = 32;
 
@@ -96,7 +65,7 @@ pub fn move_ledger(
 ) -> Copied<bool> {
     let (mut source, mut target) = (from.open_existing()?, open_empty(to)?);
     source.begin(Mode::Durable)?;
-    if !source.query(LIVING_GATEWAYS, params![Timestamp::now()])?.is_empty() {
+    if !source.query(processes::LIVING, params![Timestamp::now()])?.is_empty() {
         return Err(CopyError::InUse(from.to_string()));
     }
     // After a move that broke off, nothing can have run anywhere, so another can take its place.
@@ -115,15 +84,22 @@ pub fn move_ledger(
     }
     source.execute_script("COMMIT")?;
     target.execute("UPDATE head SET read_only_because = NULL", &[])?;
-    let mut tx = Tx::new(target.as_mut(), Mode::Durable, options.key.as_ref(), &options.policy)
-        .join(Timestamp::now())?;
+    let mut tx = Tx::new(
+        target.as_mut(),
+        Mode::Durable,
+        options.key.as_ref(),
+        &options.policy,
+        Timestamp::now(),
+    )
+    .join()?;
     let MoveOptions { by, lost_head, .. } = &options;
     let is_stale = is_stale || lost_head.is_some();
     tx.run(Mode::Durable, |tx| match is_stale {
         true => {
-            tx.distrust_the_copy(by, "an older copy of the ledger was restored", lost_head.as_ref())
+            let cause = "an older copy of the ledger was restored".to_owned();
+            decide(tx, &DistrustCopy { by: by.clone(), cause, lost: lost_head.clone() })
         }
-        false => tx.record_act(by, None, Event::StoreMigrated, Draft::default()),
+        false => record_act(tx, by, Event::StoreMigrated, Draft::default()),
     })?;
     tx.commit()?;
     Ok(is_stale)
@@ -141,47 +117,48 @@ fn open_empty(location: &Location) -> Copied<Box<dyn Store>> {
 
 fn copy(source: &mut dyn Store, target: &mut dyn Store, progress: &mut dyn FnMut()) -> Result<()> {
     source.begin(Mode::Read)?;
-    for table in TABLES {
-        target.execute(&format!("DELETE FROM {table}"), &[])?;
+    for table in tables()?.iter().filter(|table| !NOT_COPIED.contains(&table.name.as_str())) {
+        let Table { name, columns } = table;
+        target.execute(&format!("DELETE FROM {name}"), &[])?;
         let mut rows = Vec::new();
-        source.scan(&format!("SELECT * FROM {table}"), &[], &mut |row| {
+        source.scan(&format!("SELECT {columns} FROM {name}"), &[], &mut |row| {
             progress();
             rows.push(row);
             if rows.len() < ROWS_PER_INSERT {
-                Ok(())
-            } else {
-                insert(target, table, &std::mem::take(&mut rows))
+                return Ok(());
             }
+            insert(target, table, &std::mem::take(&mut rows))
         })?;
         rows.chunks(1).try_for_each(|row| insert(target, table, row))?;
     }
     Ok(())
 }
 
-fn insert(target: &mut dyn Store, table: &str, rows: &[Row]) -> Result<()> {
-    let (mut tuples, mut values) = (Vec::new(), Vec::<Param>::new());
+struct Table {
+    name: String,
+    /// Their names, with commas between them.
+    columns: String,
+}
+
+/// Asks an empty ledger, so that no table or column of the schema can be forgotten here.
+fn tables() -> Result<Vec<Table>> {
+    let mut empty = Sqlite::scratch()?;
+    migrate(&mut empty)?;
+    let sql = "SELECT name, (SELECT group_concat(name, ', ') FROM pragma_table_info(t.name))
+        FROM sqlite_master t WHERE type = 'table'";
+    let table = |row: &Row| Ok(Table { name: row.string(0)?, columns: row.string(1)? });
+    empty.query(sql, &[])?.iter().map(table).collect()
+}
+
+fn insert(target: &mut dyn Store, table: &Table, rows: &[Row]) -> Result<()> {
+    let mut tuples = Vec::new();
+    let mut values = Vec::<Param>::new();
     for Row(cells) in rows {
         let places: Vec<_> = (1..=cells.len()).map(|n| format!("?{}", values.len() + n)).collect();
         tuples.push(format!("({})", places.join(", ")));
         values.extend(cells.iter().map(|cell| cell.as_param()));
     }
-    target.execute(&format!("INSERT INTO {table} VALUES {}", tuples.join(", ")), &values).map(drop)
-}
-
-#[cfg(test)]
-mod tests {
-    use crate::ledger::store::{Sqlite, Store, migrate};
-
-    #[test]
-    fn every_table_is_copied_or_left_out_on_purpose() {
-        let mut store = Sqlite::scratch().unwrap();
-        migrate(&mut store).unwrap();
-        let rows = store.query("SELECT name FROM sqlite_master WHERE type = 'table'", &[]).unwrap();
-        let names = rows.iter().map(|row| row.text(0).unwrap());
-        let left_out: Vec<_> = names.filter(|name| !super::TABLES.contains(name)).collect();
-        assert_eq!(
-            left_out,
-            ["schema_version", "processes", "channel_holders", "consoles", "probe"]
-        );
-    }
+    let Table { name, columns } = table;
+    let sql = format!("INSERT INTO {name} ({columns}) VALUES {}", tuples.join(", "));
+    target.execute(&sql, &values).map(drop)
 }

@@ -2,10 +2,16 @@
 
 use secrecy::SecretString;
 
-use crate::domain::{Actor, Draft, Event, NotAllowed, Notice, Period, quoted};
+use crate::domain::{
+    Actor, Draft, Event, NotAllowed, Notice, Objection, Period, Ruling, approval::vouch::TurnAway,
+    quoted,
+};
 use crate::ledger::{
-    Decisions, KeyHolder, Objection, Queries, Result, Ruling,
-    store::{Row, Tx, params},
+    Decisions, KeyHolder, Queries, Result,
+    admin::acts::{announce, record_act},
+    run::decide,
+    store::{Query, Row, Tx, params},
+    tables::halts,
 };
 use crate::system::random;
 
@@ -53,24 +59,25 @@ impl Decisions {
         self.write_durably(move |tx| {
             let person = tx.policy.person(&consent.by);
             if !person.verified {
-                return tx.turn_away(&consent.by, None, NotAllowed::Stranger).map(Err);
+                let command = TurnAway { by: consent.by, about: None, why: NotAllowed::Stranger };
+                return decide(tx, &command).map(Err);
             }
-            if let Some(earlier) = tx.earlier_answer(&consent)? {
+            if let Some(earlier) = earlier_answer(tx, &consent)? {
                 return Ok(earlier);
             }
             let Consent { by, client, agent, .. } = &consent;
             if let Some(agent) = agent.as_ref().filter(|_| !consent.shares_name)
-                && tx.is_anothers_name(agent, &consent)?
+                && is_anothers_name(tx, agent, &consent)?
             {
                 return Ok(Err(Objection::NameInUse(agent.clone())));
             }
             let sql = "INSERT INTO consents (request, person, agent, at) VALUES (?1, ?2, ?3, ?4)";
             tx.execute(sql, params![&consent.request(), &person.name, agent.as_deref(), tx.now])?;
             let Some(agent) = agent else {
-                tx.record_act(by, None, Event::ConsentRefused, Draft::of("client", client))?;
+                record_act(tx, by, Event::ConsentRefused, Draft::of("client", client))?;
                 return Ok(Ok(None));
             };
-            tx.start_grant(agent, &consent)?;
+            start_grant(tx, agent, &consent)?;
             Ok(Ok(Some(consent.code().into())))
         })
         .await
@@ -84,7 +91,7 @@ impl Decisions {
                 FROM grant_secrets JOIN grants ON id = grant_id
                 WHERE digest = ?1 AND grant_secrets.expires_at > ?2";
             let row = tx.query_one(sql, params![&digest, tx.now])?;
-            Ok(row.filter(|row| tx.approver_in(row, 4).is_some()))
+            Ok(row.filter(|row| approver_in(tx, row, 4).is_some()))
         };
         // Anyone can send a guess, so a wrong one must not take the lock.
         if self.read(find.clone()).await?.is_none() {
@@ -97,9 +104,9 @@ impl Decisions {
                 .is_ok_and(|spent| binding.request.is_some() || tx.now > SHARED_FOR.after(spent));
             if is_stolen {
                 let why = "a code was used twice, or a refresh token long after its first use. It may have been stolen";
-                return tx.end_grant(row.text(0)?, row.text(1)?, why).map(|()| None);
+                return end_grant(tx, row.text(0)?, row.text(1)?, why).map(|()| None);
             }
-            tx.rotate(row.text(0)?, row.text(3)?, binding).map(Some)
+            rotate(tx, row.text(0)?, row.text(3)?, binding).map(Some)
         })
         .await
     }
@@ -110,132 +117,114 @@ impl Queries {
         let sql = "SELECT name, approver FROM grant_secrets JOIN grants ON id = grant_id
             WHERE digest = ?1 AND grant_secrets.expires_at > ?2";
         let digest = access_digest(token, resource);
-        self.fetch(move |tx| {
-            let Some(row) = tx.query_one(sql, params![&digest, tx.now])? else { return Ok(None) };
-            let (agent, consent_by) = (row.string(0)?, tx.approver_in(&row, 1));
-            Ok(consent_by.is_some().then_some(KeyHolder { agent, customer: None, consent_by }))
-        })
-        .await
+        let read = |row: &Row| Ok((row.string(0)?, row.json::<Actor>(1).ok()));
+        let found = self.fetch(move |now| Query::first(sql, params![&digest, now], read)).await?;
+        let Some((agent, Some(approver))) = found else { return Ok(None) };
+        let is_still_one = self.policy().person(&approver).verified;
+        Ok(is_still_one.then_some(KeyHolder { agent, customer: None, consent_by: Some(approver) }))
     }
 }
 
-impl Tx<'_> {
-    /// The approver whom a grant names, while they still are one.
-    fn approver_in(&self, row: &Row, column: usize) -> Option<Actor> {
-        row.json(column).ok().filter(|actor| self.policy.person(actor).verified)
-    }
+/// The approver whom a grant names, while they still are one.
+fn approver_in(tx: &Tx, row: &Row, column: usize) -> Option<Actor> {
+    row.json(column).ok().filter(|actor| tx.policy.person(actor).verified)
+}
 
-    /// Their tokens have stopped working already. This makes that final, and says so.
-    pub fn end_orphaned_grants(&mut self) -> Result<()> {
-        let sql = "SELECT id, name, approver FROM grants WHERE expires_at > ?1";
-        for row in self.query(sql, params![self.now])? {
-            if self.approver_in(&row, 2).is_none() {
-                self.end_grant(
-                    row.text(0)?,
-                    row.text(1)?,
-                    "whoever allowed it is no longer an approver",
-                )?;
-            }
+/// Their tokens have stopped working already. This makes that final, and says so.
+pub fn end_orphaned_grants(tx: &mut Tx) -> Result<()> {
+    let sql = "SELECT id, name, approver FROM grants WHERE expires_at > ?1";
+    for row in tx.query(sql, params![tx.now])? {
+        if approver_in(tx, &row, 2).is_none() {
+            end_grant(
+                tx,
+                row.text(0)?,
+                row.text(1)?,
+                "whoever allowed it is no longer an approver",
+            )?;
         }
-        Ok(())
     }
+    Ok(())
+}
 
-    fn earlier_answer(
-        &mut self,
-        consent: &Consent,
-    ) -> Result<Option<Ruling<Option<SecretString>>>> {
-        self.execute(
-            "DELETE FROM consents WHERE at < ?1",
-            params![ANSWER_KEPT_FOR.before(self.now)],
-        )?;
-        let sql = "SELECT person, agent FROM consents WHERE request = ?1";
-        let Some(row) = self.query_one(sql, params![&consent.request()])? else { return Ok(None) };
-        let (person, agent) = (row.text(0)?, row.maybe_text(1));
-        let sql = "SELECT 1 FROM grant_secrets WHERE digest = ?1 AND spent_at IS NULL AND expires_at > ?2";
-        let code = consent.code();
-        let is_unspent =
-            self.query_one(sql, params![&consent.binding.digest(&code), self.now])?.is_some();
-        Ok(Some(match (agent, consent.agent.as_deref()) {
-            (None, None) => Ok(None),
-            (Some(first), Some(again)) if first == again && is_unspent => Ok(Some(code.into())),
-            (None, Some(_)) => Err(Objection::Answered(format!(
-                "{person} has refused this request; start again from the client"
-            ))),
-            (Some(agent), _) => Err(Objection::Answered(format!(
-                "{person} has allowed this client as agent {agent}; `countersign agent revoke {agent}` ends that"
-            ))),
-        }))
-    }
+fn earlier_answer(tx: &mut Tx, consent: &Consent) -> Result<Option<Ruling<Option<SecretString>>>> {
+    tx.execute("DELETE FROM consents WHERE at < ?1", params![ANSWER_KEPT_FOR.before(tx.now)])?;
+    let sql = "SELECT person, agent FROM consents WHERE request = ?1";
+    let Some(row) = tx.query_one(sql, params![&consent.request()])? else { return Ok(None) };
+    let (person, agent) = (row.text(0)?, row.maybe_text(1));
+    let sql =
+        "SELECT 1 FROM grant_secrets WHERE digest = ?1 AND spent_at IS NULL AND expires_at > ?2";
+    let code = consent.code();
+    let is_unspent = tx.query_one(sql, params![&consent.binding.digest(&code), tx.now])?.is_some();
+    Ok(Some(match (agent, consent.agent.as_deref()) {
+        (None, None) => Ok(None),
+        (Some(first), Some(again)) if first == again && is_unspent => Ok(Some(code.into())),
+        (None, Some(_)) => Err(Objection::Answered(format!(
+            "{person} has refused this request; start again from the client"
+        ))),
+        (Some(agent), _) => Err(Objection::Answered(format!(
+            "{person} has allowed this client as agent {agent}; `countersign agent revoke {agent}` ends that"
+        ))),
+    }))
+}
 
-    /// A name is free if it is new, or if this approver has given it to this client before.
-    fn is_anothers_name(&mut self, agent: &str, consent: &Consent) -> Result<bool> {
-        let sql = "SELECT 1 FROM grants WHERE name = ?1 AND client = ?2 AND approver = ?3";
-        let approver = serde_json::to_string(&consent.by)?;
-        let is_own = self.query_one(sql, params![agent, &consent.client, &approver])?.is_some();
-        Ok(!is_own && self.agent_names()?.iter().any(|name| name == agent))
-    }
+/// A name is free if it is new, or if this approver has given it to this client before.
+fn is_anothers_name(tx: &mut Tx, agent: &str, consent: &Consent) -> Result<bool> {
+    let sql = "SELECT 1 FROM grants WHERE name = ?1 AND client = ?2 AND approver = ?3";
+    let approver = serde_json::to_string(&consent.by)?;
+    let is_own = tx.query_one(sql, params![agent, &consent.client, &approver])?.is_some();
+    Ok(!is_own && tx.get(halts::agent_names())?.iter().any(|name| name == agent))
+}
 
-    fn start_grant(&mut self, agent: &str, consent: &Consent) -> Result<()> {
-        let Consent { by, client, binding, .. } = consent;
-        self.execute("DELETE FROM grants WHERE expires_at <= ?1", params![self.now])?;
-        self.execute(
-            "DELETE FROM grant_secrets WHERE grant_id NOT IN (SELECT id FROM grants)",
-            &[],
-        )?;
-        let (id, approver) = (random::token(), serde_json::to_string(by)?);
-        let sql = "INSERT INTO grants (id, name, client, added_at, expires_at, approver)
+fn start_grant(tx: &mut Tx, agent: &str, consent: &Consent) -> Result<()> {
+    let Consent { by, client, binding, .. } = consent;
+    tx.execute("DELETE FROM grants WHERE expires_at <= ?1", params![tx.now])?;
+    tx.execute("DELETE FROM grant_secrets WHERE grant_id NOT IN (SELECT id FROM grants)", &[])?;
+    let (id, approver) = (random::token(), serde_json::to_string(by)?);
+    let sql = "INSERT INTO grants (id, name, client, added_at, expires_at, approver)
             VALUES (?1, ?2, ?3, ?4, ?5, ?6)";
-        self.execute(
-            sql,
-            params![&id, agent, client, self.now, CODE_LIFE.after(self.now), &approver],
-        )?;
-        self.add_secret(&id, &binding.digest(&consent.code()), CODE_LIFE)?;
-        self.note_agent(agent)?;
-        let details = Draft::of("agent", agent)
-            .with("client", client)
-            .with("redirect", binding.request.as_ref().map(|(redirect, _)| redirect))
-            .with("key", super::agents::fingerprint(&id));
-        self.record_act(by, None, Event::AgentAdded, details)?;
-        let name = self.policy.person(by).name;
-        let text = format!("{name} let the client {} sign in as agent {agent}.", quoted(client));
-        self.announce(None, &Notice::News { text })
-    }
+    tx.execute(sql, params![&id, agent, client, tx.now, CODE_LIFE.after(tx.now), &approver])?;
+    add_secret(tx, &id, &binding.digest(&consent.code()), CODE_LIFE)?;
+    halts::insert_agent_name(tx, agent)?;
+    let details = Draft::of("agent", agent)
+        .with("client", client)
+        .with("redirect", binding.request.as_ref().map(|(redirect, _)| redirect))
+        .with("key", super::agents::fingerprint(&id));
+    record_act(tx, by, Event::AgentAdded, details)?;
+    let name = tx.policy.person(by).name;
+    let text = format!("{name} let the client {} sign in as agent {agent}.", quoted(client));
+    announce(tx, &Notice::News { text })
+}
 
-    fn rotate(&mut self, grant: &str, spent: &str, binding: Binding) -> Result<Tokens> {
-        let (access, refresh) = (new_secret(), new_secret());
-        self.execute(
-            "UPDATE grant_secrets SET spent_at = COALESCE(spent_at, ?2) WHERE digest = ?1",
-            params![spent, self.now],
-        )?;
-        self.execute(
-            "UPDATE grants SET expires_at = ?2 WHERE id = ?1",
-            params![grant, REFRESH_LIFE.after(self.now)],
-        )?;
-        let sql = "DELETE FROM grant_secrets WHERE grant_id = ?1 AND expires_at <= ?2";
-        self.execute(sql, params![grant, self.now])?;
-        let sql = "DELETE FROM grant_secrets WHERE grant_id = ?1 AND digest NOT IN (
+fn rotate(tx: &mut Tx, grant: &str, spent: &str, binding: Binding) -> Result<Tokens> {
+    let (access, refresh) = (new_secret(), new_secret());
+    tx.execute(
+        "UPDATE grant_secrets SET spent_at = COALESCE(spent_at, ?2) WHERE digest = ?1",
+        params![spent, tx.now],
+    )?;
+    tx.execute(
+        "UPDATE grants SET expires_at = ?2 WHERE id = ?1",
+        params![grant, REFRESH_LIFE.after(tx.now)],
+    )?;
+    let sql = "DELETE FROM grant_secrets WHERE grant_id = ?1 AND expires_at <= ?2";
+    tx.execute(sql, params![grant, tx.now])?;
+    let sql = "DELETE FROM grant_secrets WHERE grant_id = ?1 AND digest NOT IN (
             SELECT digest FROM grant_secrets WHERE grant_id = ?1 ORDER BY made_at DESC LIMIT ?2)";
-        self.execute(sql, params![grant, SECRETS_PER_GRANT - 2])?;
-        self.add_secret(grant, &access_digest(&access, &binding.resource), ACCESS_LIFE)?;
-        self.add_secret(
-            grant,
-            &Binding { request: None, ..binding }.digest(&refresh),
-            REFRESH_LIFE,
-        )?;
-        Ok(Tokens { access: access.into(), refresh: refresh.into() })
-    }
+    tx.execute(sql, params![grant, SECRETS_PER_GRANT - 2])?;
+    add_secret(tx, grant, &access_digest(&access, &binding.resource), ACCESS_LIFE)?;
+    add_secret(tx, grant, &Binding { request: None, ..binding }.digest(&refresh), REFRESH_LIFE)?;
+    Ok(Tokens { access: access.into(), refresh: refresh.into() })
+}
 
-    fn add_secret(&mut self, grant: &str, digest: &str, life: Period) -> Result<()> {
-        let sql = "INSERT INTO grant_secrets VALUES (?1, ?2, ?3, ?4, NULL)";
-        self.execute(sql, params![digest, grant, self.now, life.after(self.now)])
-    }
+fn add_secret(tx: &mut Tx, grant: &str, digest: &str, life: Period) -> Result<()> {
+    let sql = "INSERT INTO grant_secrets (digest, grant_id, made_at, expires_at, spent_at) VALUES (?1, ?2, ?3, ?4, NULL)";
+    tx.execute(sql, params![digest, grant, tx.now, life.after(tx.now)])
+}
 
-    fn end_grant(&mut self, grant: &str, agent: &str, why: &str) -> Result<()> {
-        let text = format!("A sign-in of agent {agent} was ended, because {why}.");
-        self.execute("DELETE FROM grants WHERE id = ?1", params![grant])?;
-        self.record(Event::AgentRevoked, Draft::of("agent", agent).with("note", &text))?;
-        self.announce(None, &Notice::Alert { text })
-    }
+fn end_grant(tx: &mut Tx, grant: &str, agent: &str, why: &str) -> Result<()> {
+    let text = format!("A sign-in of agent {agent} was ended, because {why}.");
+    tx.execute("DELETE FROM grants WHERE id = ?1", params![grant])?;
+    tx.record(Event::AgentRevoked, Draft::of("agent", agent).with("note", &text))?;
+    announce(tx, &Notice::Alert { text })
 }
 
 impl Consent {

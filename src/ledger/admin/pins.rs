@@ -3,16 +3,13 @@
 use serde::Serialize;
 use serde_json::Value;
 
-use crate::domain::{
-    Actor, Call, Draft, Event, Finding, Notice, Pin, Request, Verdict, call::finding::Kind, quoted,
-};
+use crate::domain::{Actor, Draft, Event, Notice, Pin, quoted};
 use crate::ledger::{
     Ledger, Queries, Result,
-    store::{Row, Tx, params},
+    admin::acts::{announce, record_act},
+    store::{Row, params},
+    tables::pins,
 };
-
-/// Stands in the `tool` column to say that an upstream has been seen, even one with no tools.
-const SEEN: &str = "";
 
 #[derive(Clone, Serialize)]
 pub struct Drift {
@@ -29,11 +26,10 @@ impl Ledger {
     pub async fn observe_tools(&self, upstream: &str, pins: Vec<Pin>) -> Result<()> {
         let upstream = upstream.to_owned();
         self.write_durably(move |tx| {
-            let sql = "INSERT INTO pins VALUES (?1, ?2, '', 'null', '', 'null') ON CONFLICT DO NOTHING RETURNING tool";
-            let is_first = tx.query_one(sql, params![&upstream, SEEN])?.is_some();
+            let is_first = pins::insert_upstream(tx, &upstream)?;
             let mut drifted = Vec::new();
             for pin in &pins {
-                if tx.note_tool(&upstream, pin, is_first)? {
+                if pins::note_seen(tx, &upstream, pin, is_first)? {
                     drifted.push(quoted(&pin.tool));
                 }
             }
@@ -47,7 +43,7 @@ impl Ledger {
             );
             tracing::warn!("{text}");
             tx.record(Event::ToolsChanged, Draft::of("upstream", &upstream).with("note", &text))?;
-            tx.announce(None, &Notice::Alert { text })
+            announce(tx, &Notice::Alert { text })
         })
         .await
     }
@@ -64,10 +60,10 @@ impl Ledger {
             let draft = Draft::of("upstream", &upstream)
                 .with("tool", &tool)
                 .with("definition", seen.to_string());
-            tx.record_act(&by, None, Event::Pinned, draft)?;
+            record_act(tx, &by, Event::Pinned, draft)?;
             let (name, tool) = (tx.policy.person(&by).name, quoted(&tool));
             let text = format!("{name} accepted the new definition of {tool} on {upstream}.");
-            tx.announce(None, &Notice::News { text }).map(|()| true)
+            announce(tx, &Notice::News { text }).map(|()| true)
         })
         .await
     }
@@ -85,35 +81,5 @@ impl Queries {
             tx.query(sql, &[])?.iter().map(drift).collect()
         })
         .await
-    }
-}
-
-impl Tx<'_> {
-    /// An upstream that has never been seen has nothing to differ from.
-    pub fn pin_finding(&mut self, request: &Request) -> Result<Option<Finding>> {
-        let Some(digest) = &request.definition else { return Ok(None) };
-        let sql = "SELECT pinned_digest FROM pins
-            WHERE upstream = ?1 AND tool IN (?2, ?3) ORDER BY tool DESC LIMIT 1";
-        let Call { upstream, tool, .. } = &request.call;
-        let why = match self.query_texts(sql, params![upstream, tool, SEEN])?.first() {
-            Some(pinned) if pinned.is_empty() => "this tool is new",
-            Some(pinned) if pinned != digest => "this tool's definition has changed",
-            _ => return Ok(None),
-        };
-        let message = format!("{why}, and nobody has accepted it with `countersign pin`");
-        Ok(Some(Finding::new(Verdict::Ask, Kind::Pin, message).about(digest)))
-    }
-
-    /// Returns true if the definition is neither pinned nor already noted.
-    fn note_tool(&mut self, upstream: &str, pin: &Pin, accept: bool) -> Result<bool> {
-        let (digest, definition) =
-            if accept { (&*pin.digest, &*pin.definition) } else { ("", "null") };
-        let changed = self.query_one(
-            "INSERT INTO pins VALUES (?1, ?2, ?3, ?4, ?5, ?6)
-             ON CONFLICT (upstream, tool) DO UPDATE SET seen_digest = ?5, seen = ?6 WHERE pins.seen_digest <> ?5
-             RETURNING pinned_digest",
-            params![upstream, &pin.tool, digest, definition, &pin.digest, &pin.definition],
-        )?;
-        Ok(changed.is_some_and(|row| row.maybe_text(0) != Some(&pin.digest)))
     }
 }

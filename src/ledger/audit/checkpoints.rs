@@ -6,7 +6,9 @@ use serde::Deserialize;
 use crate::domain::{Break, Checkpoint, CheckpointSigner, Draft, Event, Notice, Tree, Verifier};
 use crate::ledger::{
     Ledger, LedgerError, Queries, Result,
+    admin::acts::announce,
     store::{Tx, params},
+    tables::entries,
 };
 
 /// What a `checkpoint` entry holds.
@@ -19,7 +21,7 @@ struct Kept {
 
 impl Queries {
     pub async fn last_checkpoint(&self) -> Result<Option<Checkpoint>> {
-        self.read(|tx| Ok(tx.last_kept()?.map(|kept| kept.checkpoint))).await
+        self.read(|tx| Ok(last_kept(tx)?.map(|kept| kept.checkpoint))).await
     }
 }
 
@@ -32,7 +34,7 @@ impl Ledger {
     ) -> Result<Option<Checkpoint>> {
         let key = signer.signer.public_key();
         let is_needless = move |tx: &mut Tx| {
-            let last = tx.last_kept()?.map(|kept| kept.checkpoint).filter(|last| last.key == key);
+            let last = last_kept(tx)?.map(|kept| kept.checkpoint).filter(|last| last.key == key);
             let is_current = |last: Checkpoint| {
                 last.head.seq + 1 == tx.head().seq || recent.is_some_and(|it| last.at > it)
             };
@@ -41,7 +43,7 @@ impl Ledger {
         if self.read(is_needless).await? {
             return Ok(None);
         }
-        let mut verifier = match self.read(|tx| tx.last_kept()).await? {
+        let mut verifier = match self.read(|tx| last_kept(tx)).await? {
             Some(Kept { checkpoint, tree })
                 if checkpoint.key == key && checkpoint.covers(&tree) =>
             {
@@ -57,46 +59,44 @@ impl Ledger {
         }
         let signer = signer.clone();
         self.write_durably(move |tx| {
-            if is_needless(tx)? { Ok(None) } else { tx.sign(&signer, verifier).map(Some) }
+            if is_needless(tx)? { Ok(None) } else { sign(tx, &signer, verifier).map(Some) }
         })
         .await
     }
 
     pub async fn report_unsigned(&self, cause: String) -> Result<()> {
         let text = format!("The audit log could not be signed: {cause}");
-        self.write(move |tx| tx.announce(None, &Notice::Alert { text })).await
+        self.write(move |tx| announce(tx, &Notice::Alert { text })).await
     }
 }
 
-impl Tx<'_> {
-    fn sign(&mut self, signer: &CheckpointSigner, mut verifier: Verifier) -> Result<Checkpoint> {
-        // The checkpoint's own entry must come straight after the last that it covers.
-        self.keep_policy()?;
-        while let page @ [_, ..] = &self.entries_after(verifier.head().seq, None)?[..] {
-            page.iter().try_for_each(|entry| verifier.push_stored(entry))?;
-        }
-        let verified = verifier.finish()?;
-        if verified.head != *self.head() {
-            return Err(Break::new(
-                verified.head.seq + 1,
-                "the chain does not end where the ledger says",
-            )
-            .into());
-        }
-        let checkpoint = signer.signer.sign(verified.head, &verified.tree, self.now);
-        self.record(
-            Event::Checkpoint,
-            Draft::of("checkpoint", &checkpoint).with("tree", &verified.tree),
-        )?;
-        self.execute("INSERT INTO checkpoints VALUES (?1)", params![self.head().seq])?;
-        self.announce(None, &Notice::Checkpoint { text: checkpoint.to_string() })?;
-        Ok(checkpoint)
+fn sign(tx: &mut Tx, signer: &CheckpointSigner, mut verifier: Verifier) -> Result<Checkpoint> {
+    // The checkpoint's own entry must come straight after the last that it covers.
+    tx.keep_policy()?;
+    while let page @ [_, ..] = &entries::page_after(tx, verifier.head().seq, None)?[..] {
+        page.iter().try_for_each(|entry| verifier.push_stored(entry))?;
     }
+    let verified = verifier.finish()?;
+    if verified.head != *tx.head() {
+        return Err(Break::new(
+            verified.head.seq + 1,
+            "the chain does not end where the ledger says",
+        )
+        .into());
+    }
+    let checkpoint = signer.signer.sign(verified.head, &verified.tree, tx.now);
+    tx.record(
+        Event::Checkpoint,
+        Draft::of("checkpoint", &checkpoint).with("tree", &verified.tree),
+    )?;
+    tx.execute("INSERT INTO checkpoints (seq) VALUES (?1)", params![tx.head().seq])?;
+    announce(tx, &Notice::Checkpoint { text: checkpoint.to_string() })?;
+    Ok(checkpoint)
+}
 
-    fn last_kept(&mut self) -> Result<Option<Kept>> {
-        let sql = "SELECT body FROM entries WHERE seq = (SELECT MAX(seq) FROM checkpoints)";
-        self.query_one(sql, &[])?.map(|row| row.json(0)).transpose()
-    }
+fn last_kept(tx: &mut Tx) -> Result<Option<Kept>> {
+    let sql = "SELECT body FROM entries WHERE seq = (SELECT MAX(seq) FROM checkpoints)";
+    tx.query_one(sql, &[])?.map(|row| row.json(0)).transpose()
 }
 
 impl From<Break> for LedgerError {

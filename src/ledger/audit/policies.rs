@@ -5,6 +5,7 @@ use std::sync::Arc;
 use crate::domain::{Draft, Event, Notice, Period, Policy};
 use crate::ledger::{
     Ledger, Result,
+    admin::acts::announce,
     store::{Tx, params},
 };
 
@@ -29,7 +30,7 @@ impl Ledger {
             for table in &waiting {
                 lines.push(format!("[{table}] has changed too, and waits for a restart."));
             }
-            tx.announce_once(&Notice::News { text: lines.join("\n") })
+            announce_once(tx, &Notice::News { text: lines.join("\n") })
         });
         // A change that is not on record is not made.
         recorded.await.inspect_err(|_| drop(self.policy.send_replace(previous)))
@@ -42,21 +43,19 @@ impl Ledger {
                 "gateway.toml was edited and is broken, \
                 so the last good policy stays in force.\n{error}"
             );
-            tx.announce_once(&Notice::Alert { text })
+            announce_once(tx, &Notice::Alert { text })
         })
         .await
     }
 }
 
-impl Tx<'_> {
-    fn announce_once(&mut self, notice: &Notice) -> Result<()> {
-        let (text, recent) = (serde_json::to_string(notice)?, SAME_EDIT.before(self.now));
-        let is_told = "SELECT 1 FROM last_edit WHERE notice = ?1 AND at > ?2";
-        if self.query_one(is_told, params![&text, recent])?.is_some() {
-            return Ok(());
-        }
-        self.execute("DELETE FROM last_edit", &[])?;
-        self.execute("INSERT INTO last_edit VALUES (?1, ?2)", params![&text, self.now])?;
-        self.announce(None, notice)
+fn announce_once(tx: &mut Tx, notice: &Notice) -> Result<()> {
+    let (text, recent) = (serde_json::to_string(notice)?, SAME_EDIT.before(tx.now));
+    let is_told = "SELECT 1 FROM last_edit WHERE notice = ?1 AND at > ?2";
+    if tx.query_one(is_told, params![&text, recent])?.is_some() {
+        return Ok(());
     }
+    tx.execute("DELETE FROM last_edit", &[])?;
+    tx.execute("INSERT INTO last_edit (notice, at) VALUES (?1, ?2)", params![&text, tx.now])?;
+    announce(tx, notice)
 }

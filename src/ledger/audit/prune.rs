@@ -8,7 +8,10 @@ use serde::Deserialize;
 use crate::domain::{Actor, Draft, Event, Intent, Notice};
 use crate::ledger::{
     Ledger, Result,
-    store::{Tx, params},
+    admin::acts::{announce, record_act},
+    admin::agents::forget_expired_keys,
+    store::{Query, Tx, params},
+    tables::{entries, sets, terms},
 };
 
 const STEP: i64 = 256;
@@ -42,12 +45,12 @@ impl Ledger {
         mut progress: impl FnMut(i64),
     ) -> Result<Pruned> {
         let permit = move |tx: &mut Tx| {
-            let through = tx.last_entry_before(before)?;
-            tx.forget_sets(before)?;
-            tx.forget_expired_keys()?;
-            tx.record_act(
+            let through = last_entry_before(tx, before)?;
+            sets::delete_before(tx, before)?;
+            forget_expired_keys(tx)?;
+            record_act(
+                tx,
                 &by,
-                None,
                 Event::Pruned,
                 Draft::of("before", before).with("through", through),
             )?;
@@ -55,13 +58,13 @@ impl Ledger {
             let text = format!(
                 "{name} is erasing the arguments and results of calls that ended before {before:.0}."
             );
-            tx.announce(None, &Notice::News { text }).map(|()| through)
+            announce(tx, &Notice::News { text }).map(|()| through)
         };
         let (through, mut pruned) = (self.write_durably(permit).await?, Pruned::default());
         for after in (0..through).step_by(STEP as usize) {
             let last = through.min(after + STEP);
             pruned = self
-                .write(move |tx| tx.prune_step(after..last, Cut { before, through }, pruned))
+                .write(move |tx| prune_step(tx, after..last, Cut { before, through }, pruned))
                 .await?;
             progress(last);
         }
@@ -69,67 +72,65 @@ impl Ledger {
     }
 }
 
-impl Tx<'_> {
-    fn last_entry_before(&mut self, time: Timestamp) -> Result<i64> {
-        let next = self.first_seq_from(time, |tx, seq| {
-            let row = tx.query_one("SELECT body FROM entries WHERE seq = ?1", params![seq])?;
-            row.map(|row| row.json(0).map(|Dated { at }| at)).transpose()
-        })?;
-        Ok(next - 1)
-    }
+fn last_entry_before(tx: &mut Tx, time: Timestamp) -> Result<i64> {
+    let next = entries::first_seq_from(tx, time, |seq| {
+        let sql = "SELECT body FROM entries WHERE seq = ?1";
+        Query::first(sql, params![seq], |row| row.json(0).map(|Dated { at }| at))
+    })?;
+    Ok(next - 1)
+}
 
-    fn prune_step(&mut self, step: Range<i64>, cut: Cut, mut pruned: Pruned) -> Result<Pruned> {
-        let sql = "SELECT seq, intent FROM entries
+fn prune_step(tx: &mut Tx, step: Range<i64>, cut: Cut, mut pruned: Pruned) -> Result<Pruned> {
+    let sql = "SELECT seq, intent FROM entries
             WHERE seq > ?1 AND seq <= ?2 AND attached IS NOT NULL ORDER BY seq";
-        let mut is_erased = HashMap::new();
-        for row in self.query(sql, params![step.start, step.end])? {
-            let seq = row.int(0)?;
-            if let Some(id) = row.maybe_text(1) {
-                if !is_erased.contains_key(id) {
-                    is_erased.insert(id.to_owned(), self.prune_intent(id, seq, cut, &mut pruned)?);
-                }
-                if !is_erased[id] {
-                    continue;
-                }
+    let mut is_erased = HashMap::new();
+    for row in tx.query(sql, params![step.start, step.end])? {
+        let seq = row.int(0)?;
+        if let Some(id) = row.maybe_text(1) {
+            if !is_erased.contains_key(id) {
+                is_erased.insert(id.to_owned(), prune_intent(tx, id, seq, cut, &mut pruned)?);
             }
-            pruned.entries += 1;
-            self.execute("UPDATE entries SET attached = NULL WHERE seq = ?1", params![seq])?;
+            if !is_erased[id] {
+                continue;
+            }
         }
-        Ok(pruned)
+        pruned.entries += 1;
+        tx.execute("UPDATE entries SET attached = NULL WHERE seq = ?1", params![seq])?;
     }
+    Ok(pruned)
+}
 
-    /// Verifiers compare entry numbers and not times, so the intent's last change of status must
-    /// also be at or before `through`. With a wrong clock it may not be.
-    fn has_ended_before(&mut self, intent: &Intent, cut: Cut) -> Result<bool> {
-        if !intent.has_ended(self.now) || intent.changed_at >= cut.before {
-            return Ok(false);
-        }
-        let sql = "SELECT 1 FROM entries WHERE intent = ?1 AND seq <= ?2 AND body LIKE ?3 LIMIT 1";
-        let ending = format!(r#"%"event":"{}"%"#, intent.status());
-        Ok(self.query_one(sql, params![&intent.id, cut.through, &ending])?.is_some())
+/// Verifiers compare entry numbers and not times, so the intent's last change of status must
+/// also be at or before `through`. With a wrong clock it may not be.
+fn has_ended_before(tx: &mut Tx, intent: &Intent, cut: Cut) -> Result<bool> {
+    if !intent.has_ended(tx.now) || intent.changed_at >= cut.before {
+        return Ok(false);
     }
+    let sql = "SELECT 1 FROM entries WHERE intent = ?1 AND seq <= ?2 AND body LIKE ?3 LIMIT 1";
+    let ending = format!(r#"%"event":"{}"%"#, intent.status());
+    Ok(tx.query_one(sql, params![&intent.id, cut.through, &ending])?.is_some())
+}
 
-    /// Whether the intent's entries may be erased. `seq` is the one at which it was met.
-    fn prune_intent(&mut self, id: &str, seq: i64, cut: Cut, pruned: &mut Pruned) -> Result<bool> {
-        let sql = "SELECT record, seq FROM intents WHERE id = ?1";
-        let Some(row) = self.query_one(sql, params![id])? else { return Ok(true) };
-        let mut intent: Intent = row.json(0)?;
-        if intent.is_pruned {
-            return Ok(true);
-        }
-        if !self.has_ended_before(&intent, cut)? {
-            pruned.kept += u64::from(row.int(1)? == seq);
-            return Ok(false);
-        }
-        self.unindex(row.int(1)?, &intent)?;
-        intent.prune();
-        // The columns by which repeats and budgets find it stay as they are.
-        let (sql, record) = (
-            "UPDATE intents SET record = ?2, abridged = NULL, bound_to = NULL WHERE id = ?1",
-            serde_json::to_string(&intent)?,
-        );
-        pruned.intents += 1;
-        self.execute(sql, params![id, &record])?;
-        Ok(true)
+/// Whether the intent's entries may be erased. `seq` is the one at which it was met.
+fn prune_intent(tx: &mut Tx, id: &str, seq: i64, cut: Cut, pruned: &mut Pruned) -> Result<bool> {
+    let sql = "SELECT record, seq FROM intents WHERE id = ?1";
+    let Some(row) = tx.query_one(sql, params![id])? else { return Ok(true) };
+    let mut intent: Intent = row.json(0)?;
+    if intent.is_pruned {
+        return Ok(true);
     }
+    if !has_ended_before(tx, &intent, cut)? {
+        pruned.kept += u64::from(row.int(1)? == seq);
+        return Ok(false);
+    }
+    terms::delete_texts(tx, row.int(1)?, &intent)?;
+    intent.prune();
+    // The columns by which repeats and budgets find it stay as they are.
+    let (sql, record) = (
+        "UPDATE intents SET record = ?2, abridged = NULL, bound_to = NULL WHERE id = ?1",
+        serde_json::to_string(&intent)?,
+    );
+    pruned.intents += 1;
+    tx.execute(sql, params![id, &record])?;
+    Ok(true)
 }

@@ -10,8 +10,8 @@ use crate::domain::{Event, Intent, Status, approval::person::Person, quoted};
 use crate::ledger::{
     LedgerError, Queries, Result,
     admin::agents::fingerprint,
-    payments::halts::EVERYONE,
     store::{Row, Tx, params},
+    tables::{halts, windows},
 };
 
 const INTENTS_PER_STEP: i64 = 512;
@@ -22,11 +22,10 @@ type Made = (String, i64);
 impl Queries {
     /// The chain must have been verified. Each step sees one moment, so gateways can go on.
     pub async fn verify_state(&self) -> Result<()> {
-        self.read_apart(|tx| tx.verify_halts().and(tx.verify_keys()).and(tx.verify_totals()))
-            .await?;
+        self.read_apart(|tx| verify_halts(tx).and(verify_keys(tx)).and(verify_totals(tx))).await?;
         let mut after = Some(String::new());
         while let Some(id) = after {
-            after = self.read_apart(move |tx| tx.verify_intents_after(&id)).await?;
+            after = self.read_apart(move |tx| verify_intents_after(tx, &id)).await?;
         }
         self.read_apart(|tx| {
             let sql = "SELECT id FROM intents
@@ -40,134 +39,126 @@ impl Queries {
     }
 }
 
-impl Tx<'_> {
-    fn verify_halts(&mut self) -> Result<()> {
-        let mut logged = BTreeSet::new();
-        self.each_entry_of([Event::Halted, Event::Resumed], |entry| {
-            let agent = entry["agent"].as_str().map(str::to_owned);
-            if Event::Halted.is(entry) {
-                logged.insert(agent)
-            } else {
-                logged.remove(&agent)
-            };
-        })?;
-        let stored = BTreeSet::from_iter(self.halts()?.into_iter().map(|halt| halt.agent));
-        // One that was imposed without the audit key has no entry until a gateway has seen it.
-        let late = self.query_texts("SELECT agent FROM halts WHERE is_logged = 0", &[])?;
-        logged.extend(late.into_iter().map(|agent| Some(agent).filter(|agent| agent != EVERYONE)));
-        match logged.symmetric_difference(&stored).next() {
-            None => Ok(()),
-            Some(agent) => Err(tampered(format!(
-                "the halt on {} was imposed or lifted with no entry in the log",
-                agent.as_deref().map_or("all writes".to_owned(), quoted)
-            ))),
-        }
+fn verify_halts(tx: &mut Tx) -> Result<()> {
+    let mut logged = BTreeSet::new();
+    each_entry_of(tx, [Event::Halted, Event::Resumed], |entry| {
+        let agent = entry["agent"].as_str().map(str::to_owned);
+        if Event::Halted.is(entry) {
+            logged.insert(agent)
+        } else {
+            logged.remove(&agent)
+        };
+    })?;
+    let halts = tx.get(halts::all())?;
+    let stored = BTreeSet::from_iter(halts.iter().map(|halt| halt.agent.clone()));
+    // One that was imposed without the audit key has no entry until a gateway has seen it.
+    logged.extend(halts.into_iter().filter(|halt| !halt.is_logged).map(|halt| halt.agent));
+    match logged.symmetric_difference(&stored).next() {
+        None => Ok(()),
+        Some(agent) => Err(tampered(format!(
+            "the halt on {} was imposed or lifted with no entry in the log",
+            agent.as_deref().map_or("all writes".to_owned(), quoted)
+        ))),
     }
+}
 
-    fn verify_keys(&mut self) -> Result<()> {
-        let sql = "SELECT name, added_at, digest, expires_at, customer, CAST(NULL AS TEXT) FROM short_keys
+fn verify_keys(tx: &mut Tx) -> Result<()> {
+    let sql =
+        "SELECT name, added_at, digest, expires_at, customer, CAST(NULL AS TEXT) FROM short_keys
             UNION ALL SELECT name, added_at, digest, NULL, NULL, NULL FROM agents
             UNION ALL SELECT name, added_at, id, NULL, NULL, approver FROM grants";
-        let rows = self.query(sql, &[])?;
-        let made = |row: &Row| Result::Ok((row.string(0)?, row.int(1)?));
-        let mut logged: BTreeMap<Made, Vec<Value>> =
-            rows.iter().map(|row| Ok((made(row)?, Vec::new()))).collect::<Result<_>>()?;
-        self.each_entry_of([Event::AgentAdded, Event::AgentRevoked], |entry| {
-            let agent = entry["agent"].as_str().unwrap_or_default();
-            if Event::AgentAdded.is(entry) {
-                let made = (agent.to_owned(), millis(&entry["at"]).unwrap_or_default());
-                logged.entry(made).and_modify(|entries| entries.push(entry.clone()));
-            } else if !entry["by"].is_null() {
-                // A person revokes all of an agent's keys. The gateway itself ends only one sign-in.
-                logged
-                    .iter_mut()
-                    .filter(|(made, _)| made.0 == agent)
-                    .for_each(|(_, it)| it.clear());
-            }
-        })?;
-        for row in &rows {
-            let key = fingerprint(row.text(2)?);
-            let is_its_entry = |entry: &Value| {
-                let by = Person::deserialize(&entry["by"]).ok().map(|person| person.actor());
-                entry["key"].as_str().is_none_or(|named| named == key)
-                    && row
-                        .maybe_text(5)
-                        .is_none_or(|stored| *stored == serde_json::json!(by).to_string())
-                    && millis(&entry["expires_at"]) == row.maybe_int(3)
-                    && entry["digests"]["customer"].is_string() == row.maybe_text(4).is_some()
-            };
-            let entries = logged.entry(made(row)?).or_default();
-            let Some(place) = entries.iter().position(is_its_entry) else {
-                let agent = quoted(row.text(0)?);
-                return Err(tampered(format!("the log does not grant a key of the agent {agent}")));
-            };
-            entries.remove(place);
+    let rows = tx.query(sql, &[])?;
+    let made = |row: &Row| Result::Ok((row.string(0)?, row.int(1)?));
+    let mut logged: BTreeMap<Made, Vec<Value>> =
+        rows.iter().map(|row| Ok((made(row)?, Vec::new()))).collect::<Result<_>>()?;
+    each_entry_of(tx, [Event::AgentAdded, Event::AgentRevoked], |entry| {
+        let agent = entry["agent"].as_str().unwrap_or_default();
+        if Event::AgentAdded.is(entry) {
+            let made = (agent.to_owned(), millis(&entry["at"]).unwrap_or_default());
+            logged.entry(made).and_modify(|entries| entries.push(entry.clone()));
+        } else if !entry["by"].is_null() {
+            // A person revokes all of an agent's keys. The gateway itself ends only one sign-in.
+            logged.iter_mut().filter(|(made, _)| made.0 == agent).for_each(|(_, it)| it.clear());
         }
-        Ok(())
-    }
-
-    fn verify_totals(&mut self) -> Result<()> {
-        for window in self.query("SELECT length, start FROM windows", &[])? {
-            if !self.totals_add_up(window.int(0)?, window.int(1)?)? {
-                return Err(tampered("a budget's total is not the sum of its payments".to_owned()));
-            }
-        }
-        Ok(())
-    }
-
-    /// Returns the last id that it looked at, until there are no more.
-    fn verify_intents_after(&mut self, after: &str) -> Result<Option<String>> {
-        let sql = "SELECT DISTINCT intent FROM entries WHERE intent > ?1 ORDER BY intent LIMIT ?2";
-        let Some(last) = self.query_texts(sql, params![after, INTENTS_PER_STEP])?.pop() else {
-            return Ok(None);
+    })?;
+    for row in &rows {
+        let key = fingerprint(row.text(2)?);
+        let is_its_entry = |entry: &Value| {
+            let by = Person::deserialize(&entry["by"]).ok().map(|person| person.actor());
+            entry["key"].as_str().is_none_or(|named| named == key)
+                && row
+                    .maybe_text(5)
+                    .is_none_or(|stored| *stored == serde_json::json!(by).to_string())
+                && millis(&entry["expires_at"]) == row.maybe_int(3)
+                && entry["digests"]["customer"].is_string() == row.maybe_text(4).is_some()
         };
-        let mut steps = BTreeMap::<String, Vec<Value>>::new();
-        let sql =
-            "SELECT intent, body FROM entries WHERE intent > ?1 AND intent <= ?2 ORDER BY seq";
-        self.scan(sql, params![after, &last], |row| {
-            let entry: Value = row.json(1)?;
-            let is_step = Event::of(&entry).and_then(Event::status).is_some();
-            steps.entry(row.string(0)?).or_default().extend(is_step.then_some(entry));
-            Ok(())
-        })?;
-        let sql =
-            "SELECT COALESCE(abridged, record), id, status, counted, counted_at, target, hash,
-            relevant_at, customer, amount, provider_id FROM intents WHERE id > ?1 AND id <= ?2";
-        let mut keys = Vec::new();
-        self.scan(sql, params![after, &last], |row| {
-            let intent: Intent = row.json(0)?;
-            let id = row.text(1)?;
-            if !agrees(&intent, &row, &steps.remove(id).unwrap_or_default()) {
-                return Err(tampered(format!("{} is not as the log has it", quoted(id))));
-            }
-            let key = intent.request.idempotency_key.clone().filter(|_| intent.status().counts());
-            keys.extend(key.map(|key| (intent.request.agent, key, intent.id)));
-            Ok(())
-        })?;
-        if let Some(id) = steps.keys().next() {
-            return Err(tampered(format!("{} was deleted", quoted(id))));
-        }
-        for (agent, key, id) in &keys {
-            let sql = "SELECT 1 FROM intent_keys WHERE agent = ?1 AND name = ?2 AND intent = ?3";
-            if self.query_one(sql, params![agent, key, id])?.is_none() {
-                return Err(tampered(format!("the idempotency key of {id} was deleted")));
-            }
-        }
-        Ok(Some(last))
+        let entries = logged.entry(made(row)?).or_default();
+        let Some(place) = entries.iter().position(is_its_entry) else {
+            let agent = quoted(row.text(0)?);
+            return Err(tampered(format!("the log does not grant a key of the agent {agent}")));
+        };
+        entries.remove(place);
     }
+    Ok(())
+}
 
-    fn each_entry_of(&mut self, events: [Event; 2], mut each: impl FnMut(&Value)) -> Result<()> {
-        let [one, other] = events.map(|event| format!(r#"%"event":{}%"#, serde_json::json!(event)));
-        let sql = "SELECT body FROM entries
-            WHERE intent IS NULL AND (body LIKE ?1 OR body LIKE ?2) ORDER BY seq";
-        self.scan(sql, params![&one, &other], |row| {
-            let entry: Value = row.json(0)?;
-            if events.iter().any(|event| event.is(&entry)) {
-                each(&entry);
-            }
-            Ok(())
-        })
+fn verify_totals(tx: &mut Tx) -> Result<()> {
+    if !windows::totals_add_up(tx)? {
+        return Err(tampered("a budget's total is not the sum of its payments".to_owned()));
     }
+    Ok(())
+}
+
+/// Returns the last id that it looked at, until there are no more.
+fn verify_intents_after(tx: &mut Tx, after: &str) -> Result<Option<String>> {
+    let sql = "SELECT DISTINCT intent FROM entries WHERE intent > ?1 ORDER BY intent LIMIT ?2";
+    let Some(last) = tx.query_texts(sql, params![after, INTENTS_PER_STEP])?.pop() else {
+        return Ok(None);
+    };
+    let mut steps = BTreeMap::<String, Vec<Value>>::new();
+    let sql = "SELECT intent, body FROM entries WHERE intent > ?1 AND intent <= ?2 ORDER BY seq";
+    tx.scan(sql, params![after, &last], |row| {
+        let entry: Value = row.json(1)?;
+        let is_step = Event::of(&entry).and_then(Event::status).is_some();
+        steps.entry(row.string(0)?).or_default().extend(is_step.then_some(entry));
+        Ok(())
+    })?;
+    let sql = "SELECT COALESCE(abridged, record), id, status, counted, counted_at, target, hash,
+            relevant_at, customer, amount, provider_id FROM intents WHERE id > ?1 AND id <= ?2";
+    let mut keys = Vec::new();
+    tx.scan(sql, params![after, &last], |row| {
+        let intent: Intent = row.json(0)?;
+        let id = row.text(1)?;
+        if !agrees(&intent, &row, &steps.remove(id).unwrap_or_default()) {
+            return Err(tampered(format!("{} is not as the log has it", quoted(id))));
+        }
+        let key = intent.request.idempotency_key.clone().filter(|_| intent.status().counts());
+        keys.extend(key.map(|key| (intent.request.agent, key, intent.id)));
+        Ok(())
+    })?;
+    if let Some(id) = steps.keys().next() {
+        return Err(tampered(format!("{} was deleted", quoted(id))));
+    }
+    for (agent, key, id) in &keys {
+        let sql = "SELECT 1 FROM intent_keys WHERE agent = ?1 AND name = ?2 AND intent = ?3";
+        if tx.query_one(sql, params![agent, key, id])?.is_none() {
+            return Err(tampered(format!("the idempotency key of {id} was deleted")));
+        }
+    }
+    Ok(Some(last))
+}
+
+fn each_entry_of(tx: &mut Tx, events: [Event; 2], mut each: impl FnMut(&Value)) -> Result<()> {
+    let [one, other] = events.map(|event| format!(r#"%"event":{}%"#, serde_json::json!(event)));
+    let sql = "SELECT body FROM entries
+            WHERE intent IS NULL AND (body LIKE ?1 OR body LIKE ?2) ORDER BY seq";
+    tx.scan(sql, params![&one, &other], |row| {
+        let entry: Value = row.json(0)?;
+        if events.iter().any(|event| event.is(&entry)) {
+            each(&entry);
+        }
+        Ok(())
+    })
 }
 
 /// Whether an intent, and the columns by which repeats and budgets find it, agree with its entries.

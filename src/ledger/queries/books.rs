@@ -2,9 +2,14 @@
 
 use jiff::civil::Date;
 
-use super::search::Filter;
+use super::search::{Filter, first_intent_from};
 use crate::domain::{Books, Environment, FOREVER, Intent, Notice, Span};
-use crate::ledger::{Ledger, Queries, Result, store::params};
+use crate::ledger::{
+    Ledger, Queries, Result,
+    admin::acts::announce,
+    store::{Query, params},
+    tables::intents,
+};
 
 const PAGE: u32 = 256;
 /// Intents from before the period that were sent in it, are still open, or have a card's charge in it.
@@ -27,14 +32,9 @@ impl Queries {
         let (seen, mut intents) = self
             .read_apart(move |tx| {
                 let seen = tx.query_texts("SELECT DISTINCT environment FROM accounts", &[])?;
-                let first = tx.first_intent_from(span.since)?;
-                Ok((
-                    seen,
-                    tx.abridged_where(
-                        CARRIED_OVER,
-                        params![first, span.since, span.until, FOREVER],
-                    )?,
-                ))
+                let first = first_intent_from(tx, span.since)?;
+                let values = params![first, span.since, span.until, FOREVER];
+                Ok((seen, tx.get(intents::abridged(CARRIED_OVER, values))?))
             })
             .await?;
         let most_real = seen.iter().filter_map(|it| it.parse().ok()).max();
@@ -57,12 +57,8 @@ impl Queries {
     }
 
     pub async fn last_digest(&self) -> Result<Option<Date>> {
-        self.fetch(|tx| {
-            tx.query_one("SELECT day FROM digests ORDER BY day DESC LIMIT 1", &[])?
-                .map(|row| row.parse(0))
-                .transpose()
-        })
-        .await
+        let sql = "SELECT day FROM digests ORDER BY day DESC LIMIT 1";
+        self.fetch(|_| Query::first(sql, &[], |row| row.parse(0))).await
     }
 }
 
@@ -70,9 +66,9 @@ impl Ledger {
     /// Of all the gateways that offer a day's digest, only the first queues it.
     pub async fn queue_digest(&self, day: Date, text: String) -> Result<()> {
         self.write_durably(move |tx| {
-            let sql = "INSERT INTO digests VALUES (?1) ON CONFLICT DO NOTHING RETURNING day";
+            let sql = "INSERT INTO digests (day) VALUES (?1) ON CONFLICT DO NOTHING RETURNING day";
             let is_first = tx.query_one(sql, params![&day.to_string()])?.is_some();
-            if is_first { tx.announce(None, &Notice::Digest { text }) } else { Ok(()) }
+            if is_first { announce(tx, &Notice::Digest { text }) } else { Ok(()) }
         })
         .await
     }

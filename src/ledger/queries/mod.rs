@@ -1,5 +1,7 @@
 //! What can be read without changing anything.
 
 mod books;
+mod look_up;
 pub mod overview;
 pub mod search;
+mod work;

@@ -5,7 +5,8 @@ use jiff::Timestamp;
 use crate::domain::{Intent, Status, payment::terms};
 use crate::ledger::{
     Queries, Result,
-    store::{Param, Tx, params},
+    store::{Param, Query, Tx, params},
+    tables::entries,
 };
 
 /// The most that a page looks at, when no one index covers its filter.
@@ -46,7 +47,7 @@ pub struct Page {
 
 impl Queries {
     pub async fn intents(&self, filter: Filter) -> Result<Page> {
-        self.read_apart(move |tx| tx.page(&filter)).await
+        self.read_apart(move |tx| page(tx, &filter)).await
     }
 
     /// The tools that intents have. Each takes one step in an index.
@@ -68,58 +69,56 @@ impl Queries {
     }
 }
 
-impl Tx<'_> {
-    fn page(&mut self, filter: &Filter) -> Result<Page> {
-        let mut low = filter.since.map_or(Ok(0), |time| self.first_intent_from(time))?;
-        let mut high = filter.until.map_or(Ok(i64::MAX), |time| self.first_intent_from(time))? - 1;
-        match filter.from {
-            Some(from) if filter.newest_first => high = high.min(from),
-            Some(from) => low = low.max(from),
-            None => {}
-        }
-        let searched = filter.text.as_deref().map(searched).unwrap_or_default();
-        let (clauses, values) = conditions(filter, &searched);
-        let order = if filter.newest_first { "DESC" } else { "ASC" };
-        let select = |columns: &str, clauses: &[String], rest: &str| {
-            let clauses: String = clauses.iter().map(|clause| format!(" AND {clause}")).collect();
-            format!(
-                "SELECT {columns} FROM intents WHERE seq >= ?1 AND seq <= ?2{clauses} ORDER BY seq {order} {rest}"
-            )
-        };
-        let mut next = None;
-        if clauses.len() > 1 {
-            // The first condition is the narrowest, and its index finds the candidates.
-            let used = searched.len().max(usize::from(clauses[0].contains("?4")));
-            let all = [params![low, high, MAX_CANDIDATES].as_slice(), &values[..used]].concat();
-            next = self.query_int(&select("seq", &clauses[..1], "LIMIT 1 OFFSET ?3"), &all)?;
-        }
-        match next {
-            Some(beyond) if filter.newest_first => low = beyond + 1,
-            Some(beyond) => high = beyond - 1,
-            None => {}
-        }
-        let all = [params![low, high, i64::from(filter.limit) + 1].as_slice(), &values].concat();
-        let (sql, mut intents) =
-            (select("COALESCE(abridged, record), seq", &clauses, "LIMIT ?3"), Vec::new());
-        self.scan(&sql, &all, |row| {
-            if intents.len() < filter.limit as usize {
-                let mut intent: Intent = row.json(0)?;
-                intent.abridge();
-                intents.push(intent);
-            } else {
-                next = row.maybe_int(1);
-            }
-            Ok(())
-        })?;
-        Ok(Page { intents, next })
+fn page(tx: &mut Tx, filter: &Filter) -> Result<Page> {
+    let mut low = filter.since.map_or(Ok(0), |time| first_intent_from(tx, time))?;
+    let mut high = filter.until.map_or(Ok(i64::MAX), |time| first_intent_from(tx, time))? - 1;
+    match filter.from {
+        Some(from) if filter.newest_first => high = high.min(from),
+        Some(from) => low = low.max(from),
+        None => {}
     }
+    let searched = filter.text.as_deref().map(searched).unwrap_or_default();
+    let (clauses, values) = conditions(filter, &searched);
+    let order = if filter.newest_first { "DESC" } else { "ASC" };
+    let select = |columns: &str, clauses: &[String], rest: &str| {
+        let clauses: String = clauses.iter().map(|clause| format!(" AND {clause}")).collect();
+        format!(
+            "SELECT {columns} FROM intents WHERE seq >= ?1 AND seq <= ?2{clauses} ORDER BY seq {order} {rest}"
+        )
+    };
+    let mut next = None;
+    if clauses.len() > 1 {
+        // The first condition is the narrowest, and its index finds the candidates.
+        let used = searched.len().max(usize::from(clauses[0].contains("?4")));
+        let all = [params![low, high, MAX_CANDIDATES].as_slice(), &values[..used]].concat();
+        next = tx.query_int(&select("seq", &clauses[..1], "LIMIT 1 OFFSET ?3"), &all)?;
+    }
+    match next {
+        Some(beyond) if filter.newest_first => low = beyond + 1,
+        Some(beyond) => high = beyond - 1,
+        None => {}
+    }
+    let all = [params![low, high, i64::from(filter.limit) + 1].as_slice(), &values].concat();
+    let (sql, mut intents) =
+        (select("COALESCE(abridged, record), seq", &clauses, "LIMIT ?3"), Vec::new());
+    tx.scan(&sql, &all, |row| {
+        if intents.len() < filter.limit as usize {
+            let mut intent: Intent = row.json(0)?;
+            intent.abridge();
+            intents.push(intent);
+        } else {
+            next = row.maybe_int(1);
+        }
+        Ok(())
+    })?;
+    Ok(Page { intents, next })
+}
 
-    pub fn first_intent_from(&mut self, time: Timestamp) -> Result<i64> {
-        self.first_seq_from(time, |tx, seq| {
-            let sql = "SELECT created_at FROM intents WHERE seq >= ?1 ORDER BY seq LIMIT 1";
-            tx.query_one(sql, params![seq])?.map(|row| row.time(0)).transpose()
-        })
-    }
+pub fn first_intent_from(tx: &mut Tx, time: Timestamp) -> Result<i64> {
+    entries::first_seq_from(tx, time, |seq| {
+        let sql = "SELECT created_at FROM intents WHERE seq >= ?1 ORDER BY seq LIMIT 1";
+        Query::first(sql, params![seq], |row| row.time(0))
+    })
 }
 
 /// The values for `FOUND_BY`.

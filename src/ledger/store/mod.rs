@@ -2,9 +2,9 @@
 
 mod error;
 mod kept_head;
-mod migration;
+mod migrations;
 mod postgres;
-mod prefetch;
+mod query;
 mod queue;
 mod server;
 mod sqlite;
@@ -24,11 +24,12 @@ pub use self::writer::Writer;
 pub use self::{
     error::{LedgerError, Result},
     kept_head::KeptHead,
-    migration::migrate,
+    migrations::migrate,
+    query::{Query, Rows},
     queue::Db,
     server::Server,
     sqlite::{Sqlite, open_shared},
-    tx::{CLOCK_SKEW, Tx, Window},
+    tx::{CLOCK_SKEW, Tx},
     writer::{Opening, WriterThread},
 };
 
@@ -121,19 +122,19 @@ pub trait Store: Send {
         self.execute(sql, params).map(drop)
     }
 
-    fn query_all(&mut self, queries: &[&Statement]) -> Result<Vec<Vec<Row>>> {
-        queries.iter().map(|it| self.query(&it.sql, &it.params())).collect()
+    fn query_all(&mut self, queries: &[Statement]) -> Result<Rows> {
+        queries.iter().map(|query| self.query(&query.sql, &query.params())).collect()
     }
 
-    fn begin_with(&mut self, mode: Mode, query: &Statement) -> Result<Vec<Row>> {
+    /// A remote store sends the queries with its request for the lock. They run once that is won.
+    fn begin_with(&mut self, mode: Mode, queries: &[Statement]) -> Result<Rows> {
         self.begin(mode)?;
-        self.query(&query.sql, &query.params())
+        self.query_all(queries)
     }
 
     /// Runs queries as a whole transaction of their own.
-    fn read_at_once(&mut self, queries: &[&Statement]) -> Result<Vec<Vec<Row>>> {
-        self.begin(Mode::Read)?;
-        let rows = self.query_all(queries)?;
+    fn read_at_once(&mut self, queries: &[Statement]) -> Result<Rows> {
+        let rows = self.begin_with(Mode::Read, queries)?;
         self.execute("COMMIT", &[]).map(|_| rows)
     }
 
@@ -220,7 +221,7 @@ impl<T: Into<Self>> From<Option<T>> for Param<'_> {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug)]
 pub struct Statement {
     sql: String,
     values: Vec<Cell>,

@@ -122,13 +122,12 @@ impl Postgres {
     fn start(
         &mut self,
         mode: Mode,
-        queries: &[&Statement],
+        queries: &[Statement],
         end: Option<Request>,
     ) -> Result<Vec<Vec<Row>>> {
         self.deferred.clear();
         let begin = [Request::Script(begin_script(mode))].into_iter();
-        let requests =
-            begin.chain(queries.iter().map(|it| Request::Query((*it).clone()))).chain(end);
+        let requests = begin.chain(queries.iter().map(|it| Request::Query(it.clone()))).chain(end);
         let answers = match self.send(requests.clone()) {
             Err(LedgerError::Disconnected(_)) => {
                 self.reconnect().and_then(|()| self.send(requests))
@@ -157,11 +156,11 @@ impl Store for Postgres {
         Ok(())
     }
 
-    fn begin_with(&mut self, mode: Mode, query: &Statement) -> Result<Vec<Row>> {
-        Ok(self.start(mode, &[query], None)?.concat())
+    fn begin_with(&mut self, mode: Mode, queries: &[Statement]) -> Result<Vec<Vec<Row>>> {
+        self.start(mode, queries, None)
     }
 
-    fn read_at_once(&mut self, queries: &[&Statement]) -> Result<Vec<Vec<Row>>> {
+    fn read_at_once(&mut self, queries: &[Statement]) -> Result<Vec<Vec<Row>>> {
         self.start(Mode::Read, queries, Some(Request::Script("COMMIT".to_owned())))
     }
 
@@ -189,8 +188,8 @@ impl Store for Postgres {
         Ok(self.send_one(Request::Query(Statement::new(sql, params)))?.1)
     }
 
-    fn query_all(&mut self, queries: &[&Statement]) -> Result<Vec<Vec<Row>>> {
-        let answers = self.send(queries.iter().map(|it| Request::Query((*it).clone())))?;
+    fn query_all(&mut self, queries: &[Statement]) -> Result<Vec<Vec<Row>>> {
+        let answers = self.send(queries.iter().map(|it| Request::Query(it.clone())))?;
         Ok(answers.into_iter().map(|(_, rows)| rows).collect())
     }
 

@@ -5,14 +5,14 @@ use std::{
     time::Duration,
 };
 
+use jiff::Timestamp;
 use tokio::{
     sync::{oneshot, watch},
     time::timeout,
 };
 
-use super::{Mode, Tx};
-use crate::domain::Policy;
-use crate::ledger::{LedgerError, Result};
+use super::{LedgerError, Mode, Query, Result, Rows, Statement, Tx};
+use crate::domain::{Need, Policy};
 
 /// This is more than all the gate's slots and connections can queue.
 const QUEUE_LIMIT: usize = 16_384;
@@ -22,38 +22,28 @@ const POLL: Duration = Duration::from_millis(100);
 /// Tells a command's caller its result, given the fate of the commit.
 pub type Reply = Box<dyn FnOnce(Result<()>)>;
 /// `None` asks the thread to close.
-pub type Queued = Option<(Mode, Box<dyn Job>)>;
+pub type Queued = Option<Job>;
 
-pub trait Job: Send {
-    fn load(&self, tx: &mut Tx);
-    fn run(self: Box<Self>, tx: Result<&mut Tx>) -> Reply;
+/// Work for the ledger's thread.
+pub struct Job {
+    pub mode: Mode,
+    /// What is loaded into the snapshot before the batch runs.
+    pub needs: Vec<Need>,
+    /// It is given the time at which the batch begins.
+    pub prepare: Box<dyn FnOnce(Timestamp) -> Prepared + Send>,
 }
+
+pub struct Prepared {
+    /// These are sent as the batch begins, and `run` gets their rows.
+    pub statements: Vec<Statement>,
+    pub run: Run,
+}
+
+type Run = Box<dyn FnOnce(Result<&mut Tx>, Rows) -> Reply>;
 
 /// What runs inside a transaction, on the ledger's thread.
-pub trait Command<T>: FnOnce(&mut Tx) -> Result<T> + Send + 'static {}
-impl<T, F: FnOnce(&mut Tx) -> Result<T> + Send + 'static> Command<T> for F {}
-
-struct Step<I, T> {
-    mode: Mode,
-    input: I,
-    load: fn(&mut Tx, &I) -> Result<()>,
-    apply: fn(&mut Tx, I) -> Result<T>,
-    caller: oneshot::Sender<Result<T>>,
-}
-
-impl<I: Send, T: Send + 'static> Job for Step<I, T> {
-    /// What a load misses is only read later, in a round trip of its own.
-    fn load(&self, tx: &mut Tx) {
-        let _ = (self.load)(tx, &self.input);
-    }
-
-    fn run(self: Box<Self>, tx: Result<&mut Tx>) -> Reply {
-        let Self { mode, input, apply, caller, .. } = *self;
-        let result = tx.and_then(|tx| tx.run(mode, |tx| apply(tx, input)));
-        // A caller that has gone away needs no reply.
-        Box::new(move |commit| drop(caller.send(result.and_then(|value| commit.map(|()| value)))))
-    }
-}
+pub trait Work<T>: FnOnce(&mut Tx) -> Result<T> + Send + 'static {}
+impl<T, F: FnOnce(&mut Tx) -> Result<T> + Send + 'static> Work<T> for F {}
 
 #[derive(Clone)]
 pub struct Db {
@@ -110,64 +100,72 @@ impl Db {
         *self.news.borrow()
     }
 
-    pub(in crate::ledger) async fn read<T: Send + 'static>(
-        &self,
-        it: impl Command<T>,
-    ) -> Result<T> {
-        self.run(Mode::Read, it).await
+    pub(in crate::ledger) async fn read<T: Send + 'static>(&self, work: impl Work<T>) -> Result<T> {
+        self.submit(Mode::Read, Vec::new(), work).await
     }
 
     /// For pages, searches and reports, which must never hold up a payment.
     pub(in crate::ledger) async fn read_apart<T: Send + 'static>(
         &self,
-        it: impl Command<T>,
+        work: impl Work<T>,
     ) -> Result<T> {
-        self.second.get().unwrap_or(self).read(it).await
-    }
-
-    /// A read whose queries do not depend on each other's rows, and so take one round trip.
-    pub(in crate::ledger) async fn fetch<T: Send + 'static>(
-        &self,
-        it: impl Fn(&mut Tx) -> Result<T> + Send + 'static,
-    ) -> Result<T> {
-        self.step(Mode::Read, it, |tx, it| it(tx).map(drop), |tx, it| it(tx)).await
+        self.second.get().unwrap_or(self).read(work).await
     }
 
     pub(in crate::ledger) async fn write<T: Send + 'static>(
         &self,
-        it: impl Command<T>,
+        work: impl Work<T>,
     ) -> Result<T> {
-        self.run(Mode::Write, it).await
+        self.submit(Mode::Write, Vec::new(), work).await
     }
 
     pub(in crate::ledger) async fn write_durably<T: Send + 'static>(
         &self,
-        it: impl Command<T>,
+        work: impl Work<T>,
     ) -> Result<T> {
-        self.run(Mode::Durable, it).await
+        self.submit(Mode::Durable, Vec::new(), work).await
     }
 
-    async fn run<T: Send + 'static>(&self, mode: Mode, command: impl Command<T>) -> Result<T> {
-        self.step(mode, command, |_, _| Ok(()), |tx, command| command(tx)).await
-    }
-
-    /// Runs `apply` atomically, and hands its value over only after the commit. On a remote store,
-    /// the queries that `load` makes are fetched beforehand, with those of the whole batch.
-    pub(in crate::ledger) async fn step<I: Send + 'static, T: Send + 'static>(
+    /// Runs `work` atomically, and hands its value over only after the commit.
+    pub(in crate::ledger) async fn submit<T: Send + 'static>(
         &self,
         mode: Mode,
-        input: I,
-        load: fn(&mut Tx, &I) -> Result<()>,
-        apply: fn(&mut Tx, I) -> Result<T>,
+        needs: Vec<Need>,
+        work: impl Work<T>,
     ) -> Result<T> {
         let (caller, answer) = oneshot::channel();
-        let job = Box::new(Step { mode, input, load, apply, caller });
-        self.commands.try_send(Some((mode, job))).map_err(|error| match error {
-            mpsc::TrySendError::Full(_) => LedgerError::Overloaded,
-            mpsc::TrySendError::Disconnected(_) => stopped(),
-        })?;
+        let run = move |tx: Result<&mut Tx>, _| reply(caller, tx.and_then(|tx| tx.run(mode, work)));
+        let prepare = |_| Prepared { statements: Vec::new(), run: Box::new(run) };
+        self.queue(Job { mode, needs, prepare: Box::new(prepare) })?;
         answer.await.map_err(|_| stopped())?
     }
+
+    /// A read that shares its one round trip with the rest of its batch. `query` is given the time.
+    pub(in crate::ledger) async fn fetch<T: Send + 'static>(
+        &self,
+        query: impl FnOnce(Timestamp) -> Query<T> + Send + 'static,
+    ) -> Result<T> {
+        let (caller, answer) = oneshot::channel();
+        let prepare = |now| {
+            let Query { statements, read } = query(now);
+            let run = |tx: Result<&mut Tx>, rows| reply(caller, tx.and_then(|_| read(rows)));
+            Prepared { statements, run: Box::new(run) }
+        };
+        self.queue(Job { mode: Mode::Read, needs: Vec::new(), prepare: Box::new(prepare) })?;
+        answer.await.map_err(|_| stopped())?
+    }
+
+    fn queue(&self, job: Job) -> Result<()> {
+        self.commands.try_send(Some(job)).map_err(|error| match error {
+            mpsc::TrySendError::Full(_) => LedgerError::Overloaded,
+            mpsc::TrySendError::Disconnected(_) => stopped(),
+        })
+    }
+}
+
+/// A caller that has gone away needs no reply.
+fn reply<T: 'static>(caller: oneshot::Sender<Result<T>>, result: Result<T>) -> Reply {
+    Box::new(move |commit| drop(caller.send(result.and_then(|value| commit.map(|()| value)))))
 }
 
 pub fn stopped() -> LedgerError {

@@ -155,7 +155,7 @@ impl Store for Sqlite {
         self.begin(Mode::Durable)?;
         if !self.has_schema()? {
             // Only under this name does SQLite keep rows in the key's order, with no second index.
-            self.execute_script(&schema.replace("BIGINT PRIMARY KEY", "INTEGER PRIMARY KEY"))?;
+            self.change_schema(&schema.replace("BIGINT PRIMARY KEY", "INTEGER PRIMARY KEY"))?;
         }
         self.execute_script("COMMIT")
     }

@@ -1,18 +1,13 @@
 //! One transaction, and its end of the audit chain.
 
-use std::{
-    collections::{BTreeMap, BTreeSet, HashMap},
-    time::{Duration, Instant},
-};
+use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 
-use super::{
-    Mode, Row, Statement, Store, params,
-    prefetch::{Prefetched, Subjects},
+use super::{LedgerError, Mode, Result, Row, Rows, Statement, Store, params};
+use crate::domain::{
+    AuditKey, Draft, Event, Head, Period, Place, Policy, decide::snapshot::Snapshot,
 };
-use crate::domain::{AuditKey, Draft, Event, Head, IntentId, Period, Place, Policy};
-use crate::ledger::{LedgerError, Result};
 use crate::system::random;
 
 /// This is longer than the database lets a lost connection keep the lock.
@@ -28,121 +23,107 @@ pub type Clock<'a> = &'a dyn Fn() -> Timestamp;
 
 pub struct Tx<'a> {
     pub(super) store: &'a mut dyn Store,
-    /// A remote reader needs no transaction for as long as it reads only what was prefetched.
+    /// A remote reader needs no transaction for as long as it reads only what `begin` has fetched.
     pub(super) is_open: bool,
-    /// While this is set, queries are only noted here and return no rows, and nothing is written.
-    pub(super) plan: Option<HashMap<Statement, Subjects>>,
-    pub(super) prefetched: Prefetched,
-    pub(super) subjects: Subjects,
     pub(super) writes: u64,
     /// Once this is set, nothing more runs, and the transaction is rolled back.
     pub(super) broken: Option<LedgerError>,
     pub key: Option<&'a AuditKey>,
     pub policy: &'a Policy,
-    pub mode: Mode,
+    mode: Mode,
     /// This is read after the lock was won, so that entries' times run in their order.
     pub now: Timestamp,
-    pub known: Known,
+    /// When the lock was asked for. The snapshot is read as of this time, since its queries are sent
+    /// with that request. So a window reaches back a little further, and never less far.
+    pub asked_at: Timestamp,
+    /// What has been loaded for the decisions of this transaction.
+    pub snapshot: Snapshot,
+    /// How many of the writes the snapshot has taken in.
+    writes_in_snapshot: u64,
+    /// The process whose lease has been renewed.
+    pub renewed: Option<String>,
+    /// Workers or waiting agents, in any process, should look at the ledger once this is committed.
+    pub has_news: bool,
+    /// The running command adds no entry, and so can do without the audit key.
+    pub needs_no_key: bool,
     chain: Chain,
     stored_seq: i64,
 }
 
-#[derive(Clone)]
 struct Chain {
     head: Head,
     key_id: Option<String>,
     has_policy: bool,
 }
 
-/// What the commands of one transaction share, so that each need not read or write it again.
-#[derive(Default)]
-pub struct Known {
-    /// The process whose lease has been renewed.
-    pub renewed: Option<String>,
-    /// Each window that has been brought up to now, by its length.
-    pub windows: BTreeMap<i64, Window>,
-    /// The lengths of the windows that have been prefetched, and not read yet.
-    pub prefetched_windows: BTreeSet<i64>,
-    pub calls_this_minute: HashMap<String, i64>,
-    /// An intent that has no row and no entry yet.
-    pub unsaved: Option<IntentId>,
-    /// Workers or waiting agents, in any process, should look at the ledger once this is committed.
-    pub has_news: bool,
-    /// The running command adds no entry, and so can do without the audit key.
-    pub needs_no_key: bool,
-}
-
-pub struct Window {
-    /// The start that is stored, which may lag a little.
-    pub start: i64,
-    /// The calls and the minor units of each budget scope.
-    pub totals: BTreeMap<String, (i64, i64)>,
-}
-
 impl<'a> Tx<'a> {
-    /// Nothing can be run until `begin` or `join` has been called.
+    /// No entry can be added until `begin` or `join` has been called.
     pub fn new(
         store: &'a mut dyn Store,
         mode: Mode,
         key: Option<&'a AuditKey>,
         policy: &'a Policy,
+        now: Timestamp,
     ) -> Self {
         let chain =
             Chain { head: Head { seq: 0, hash: String::new() }, key_id: None, has_policy: false };
         Self {
             store,
             is_open: true,
-            plan: None,
-            prefetched: Prefetched::default(),
-            subjects: None,
             writes: 0,
             broken: None,
             key,
             policy,
             mode,
-            now: Timestamp::UNIX_EPOCH,
-            known: Known::default(),
+            now,
+            asked_at: now,
+            snapshot: Snapshot::default(),
+            writes_in_snapshot: 0,
+            renewed: None,
+            has_news: false,
+            needs_no_key: false,
             chain,
             stored_seq: 0,
         }
     }
 
-    /// On a remote store, whatever `load` reads is fetched in one round trip.
+    /// Takes the lock and runs these queries, in one round trip.
     ///
     /// It fails if the chain has lost `ours`, an entry that we committed durably, as when a database
     /// is restored, or fails over to a standby that lagged, under a running process.
     pub fn begin(
-        mut self,
+        &mut self,
         clock: Clock,
         ours: Option<&Head>,
-        load: &dyn Fn(&mut Tx),
-    ) -> Result<Self> {
-        let head = Statement::new(HEAD, params![&self.policy.digest, ours.map(|it| it.seq)]);
-        if self.mode == Mode::Read && self.store.is_remote() {
-            self.now = clock();
-            let plan = self.plan(load);
-            let mut rows = self
-                .store
-                .read_at_once(&Vec::from_iter(plan.iter().map(|it| &it.0).chain([&head])))?;
-            self.take_head(&rows.pop().unwrap_or_default(), self.now, ours)?;
-            self.prefetched.keep(plan, rows);
-            self.is_open = false;
-            return Ok(self);
+        mut queries: Vec<Statement>,
+    ) -> Result<Rows> {
+        queries.push(Statement::new(HEAD, params![&self.policy.digest, ours.map(|it| it.seq)]));
+        self.is_open = self.mode != Mode::Read || !self.store.is_remote();
+        let mut rows = if self.is_open {
+            self.store.begin_with(self.mode, &queries)?
+        } else {
+            self.store.read_at_once(&queries)?
+        };
+        self.take_head(&rows.pop().unwrap_or_default(), clock(), ours)?;
+        Ok(rows)
+    }
+
+    /// A write that no decision made may have changed anything that was loaded.
+    pub fn drop_snapshot_if_outdated(&mut self) {
+        if self.writes_in_snapshot != self.writes {
+            self.snapshot = Snapshot::default();
+            self.mark_snapshot_current();
         }
-        let rows = self.store.begin_with(self.mode, &head)?;
-        self.take_head(&rows, clock(), ours)?;
-        if self.store.is_remote() {
-            let plan = self.plan(load);
-            let rows = self.store.query_all(&Vec::from_iter(plan.iter().map(|it| &it.0)))?;
-            self.prefetched.keep(plan, rows);
-        }
-        Ok(self)
+    }
+
+    pub fn mark_snapshot_current(&mut self) {
+        self.writes_in_snapshot = self.writes;
     }
 
     /// Takes over a transaction that has begun.
-    pub fn join(mut self, now: Timestamp) -> Result<Self> {
+    pub fn join(mut self) -> Result<Self> {
         let rows = self.query(HEAD, params![&self.policy.digest, 0])?;
-        self.take_head(&rows, now, None).map(|()| self)
+        self.take_head(&rows, self.now, None).map(|()| self)
     }
 
     fn take_head(&mut self, rows: &[Row], clock: Timestamp, ours: Option<&Head>) -> Result<()> {
@@ -161,16 +142,6 @@ impl<'a> Tx<'a> {
         Ok(())
     }
 
-    /// Learns which queries `load` makes, by running it with no store behind it.
-    fn plan(&mut self, load: &dyn Fn(&mut Tx)) -> Vec<(Statement, Subjects)> {
-        let chain = self.chain.clone();
-        self.plan = Some(HashMap::new());
-        load(self);
-        let prefetched_windows = std::mem::take(&mut self.known.prefetched_windows);
-        (self.chain, self.known) = (chain, Known { prefetched_windows, ..Known::default() });
-        self.plan.take().into_iter().flatten().collect()
-    }
-
     /// Runs one command of a batch. If it fails after it has written, so does the whole batch.
     pub fn run<T>(
         &mut self,
@@ -181,7 +152,7 @@ impl<'a> Tx<'a> {
         let (writes, key_id) = (self.writes, self.chain.key_id.clone());
         // The key is checked last, since `seal` changes which key is right.
         let result = command(self).and_then(|value| {
-            let needs_no_key = std::mem::take(&mut self.known.needs_no_key);
+            let needs_no_key = std::mem::take(&mut self.needs_no_key);
             if mode == Mode::Read || needs_no_key {
                 Ok(value)
             } else {
@@ -205,7 +176,7 @@ impl<'a> Tx<'a> {
             let sql = "UPDATE head SET seq = ?1, hash = ?2, key_id = ?3, at = ?4";
             store.defer(sql, params![head.seq, &head.hash, key_id.as_deref(), self.now])?;
         }
-        if self.known.has_news {
+        if self.has_news {
             store.notify_others()?;
         }
         match store.execute("COMMIT", &[]) {
@@ -250,7 +221,10 @@ impl<'a> Tx<'a> {
         if !self.chain.has_policy {
             self.append(Event::Policy, Draft::of("text", text))?;
             let seq = self.chain.head.seq;
-            self.execute("INSERT INTO policies VALUES (?1, ?2)", params![digest, seq])?;
+            self.execute(
+                "INSERT INTO policies (digest, seq) VALUES (?1, ?2)",
+                params![digest, seq],
+            )?;
             self.chain.has_policy = true;
         }
         Ok(())
@@ -264,10 +238,9 @@ impl<'a> Tx<'a> {
         let place = Place { after, at: self.now, policy, key: self.key };
         let entry = draft.link(event, &place, random::token);
         let (intent, attached) = (entry.intent.as_deref(), entry.attached.as_deref());
-        let sql = "INSERT INTO entries VALUES (?1, ?2, ?3, ?4, ?5)";
-        self.about(&[intent], |tx| {
-            tx.execute(sql, params![entry.seq, intent, &entry.body, &entry.hash, attached])
-        })?;
+        let sql =
+            "INSERT INTO entries (seq, intent, body, hash, attached) VALUES (?1, ?2, ?3, ?4, ?5)";
+        self.execute(sql, params![entry.seq, intent, &entry.body, &entry.hash, attached])?;
         self.chain.head = Head { seq: entry.seq, hash: entry.hash };
         Ok(())
     }
@@ -285,12 +258,10 @@ impl<'a> Tx<'a> {
 /// Looks for a transaction's last entry. Taking the lock first waits out a commit still under way.
 fn was_committed(store: &mut dyn Store, last: &Head) -> Result<bool> {
     let deadline = Instant::now() + REREAD_WAIT;
-    let query = Statement::new(
-        "SELECT 1 FROM entries WHERE seq = ?1 AND hash = ?2",
-        params![last.seq, &last.hash],
-    );
+    let sql = "SELECT 1 FROM entries WHERE seq = ?1 AND hash = ?2";
+    let query = [Statement::new(sql, params![last.seq, &last.hash])];
     while Instant::now() < deadline {
-        let found = store.begin_with(Mode::Write, &query).map(|rows| !rows.is_empty());
+        let found = store.begin_with(Mode::Write, &query).map(|rows| !rows.concat().is_empty());
         let _ = store.execute("ROLLBACK", &[]);
         if let Ok(found) = found {
             tracing::warn!(committed = found, "a commit's answer was lost, so it was reread");

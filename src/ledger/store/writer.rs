@@ -11,12 +11,12 @@ use jiff::Timestamp;
 use tokio::sync::watch;
 
 use super::{
-    Db, KeptHead, Location, Mode, Store, Tx, postgres,
-    queue::{Queued, Reply, stopped},
+    Db, KeptHead, LedgerError, Location, Mode, Result, Rows, Statement, Store, Tx, postgres,
+    queue::{Job, Queued, Reply, stopped},
     tx::Clock,
 };
 use crate::domain::{AuditKey, Head, Policy};
-use crate::ledger::{LedgerError, Result};
+use crate::ledger::{admin::restores::notice_rollback, load::Load, tables::entries};
 
 const BATCH_LIMIT: usize = 256;
 /// With no disk or network to wait for, a batch stays short, so that its callers go on during the next.
@@ -119,21 +119,20 @@ impl Writer {
         let policy = self.db.policy();
         let last_seen = kept.read().or_else(|| kept_for_chain(&kept, store)?.read());
         let mut run = |mode, command: &dyn Fn(&mut Tx) -> Result<bool>| {
-            let begun =
-                Tx::new(store, mode, self.key.as_ref(), &policy).begin(clock, None, &|_| {});
-            let done = begun.and_then(|mut tx| {
+            let mut tx = Tx::new(store, mode, self.key.as_ref(), &policy, clock());
+            let done = tx.begin(clock, None, Vec::new()).and_then(|_| {
                 let answer = tx.run(mode, command)?;
                 tx.commit().map(|()| answer)
             });
             done.inspect_err(|_| drop(store.execute("ROLLBACK", &[])))
         };
         if let Some(head) = last_seen
-            && !run(Mode::Read, &|tx| tx.has_entry(&head))?
+            && !run(Mode::Read, &|tx| tx.get(entries::includes(&head)))?
         {
             if opening.may_start_afresh && run(Mode::Read, &|tx| Ok(tx.head().seq == 0))? {
                 let _ = kept.forget();
             } else {
-                match run(Mode::Durable, &|tx| tx.notice_rollback(&head).map(|()| true)) {
+                match run(Mode::Durable, &|tx| notice_rollback(tx, &head).map(|()| true)) {
                     // This process cannot write, and says so when it tries. The next one looks again.
                     Err(LedgerError::Retired(_)) => return Ok(()),
                     Err(error) if error.is_about_the_configuration() => return Ok(()),
@@ -169,28 +168,23 @@ impl Writer {
         let queued = self.queue.try_iter().inspect(|it| self.is_closed |= it.is_none());
         let mut queued = first.into_iter().chain(queued.flatten());
         let mut batch = Vec::from_iter(queued.by_ref().take(QUICK_BATCH_LIMIT));
-        if batch.iter().any(|(mode, _)| *mode == Mode::Durable)
+        if batch.iter().any(|job| job.mode == Mode::Durable)
             || store.as_ref().is_ok_and(|it| it.is_remote())
         {
             batch.extend(queued.take(BATCH_LIMIT - batch.len()));
         }
-        let Some(mode) = batch.iter().map(|(mode, _)| *mode).max() else { return };
+        let Some(mode) = batch.iter().map(|job| job.mode).max() else { return };
         let policy = self.db.policy();
+        let now = clock();
         let mut tx = store.as_mut().map_err(|error| error.clone()).and_then(|store| {
             store.check_in_place()?;
-            let load = |tx: &mut Tx| batch.iter().for_each(|(_, job)| job.load(tx));
-            Tx::new(store.as_mut(), mode, self.key.as_ref(), &policy).begin(
-                clock,
-                self.durable.as_ref(),
-                &load,
-            )
+            Ok(Tx::new(store.as_mut(), mode, self.key.as_ref(), &policy, now))
         });
-        let replies: Vec<Reply> = batch
-            .into_iter()
-            .map(|(_, job)| job.run(tx.as_mut().map_err(|error| error.clone())))
-            .collect();
-        let (head, has_news) =
-            tx.as_ref().map_or((None, false), |tx| (Some(tx.head().clone()), tx.known.has_news));
+        let replies = run_jobs(batch, &mut tx, &policy, now, |tx, statements| {
+            tx.begin(clock, self.durable.as_ref(), statements)
+        });
+        let head = tx.as_ref().ok().map(|tx| tx.head().clone());
+        let has_news = tx.as_ref().is_ok_and(|tx| tx.has_news);
         let has_grown = tx.as_ref().is_ok_and(Tx::has_grown);
         let mut commit = tx.and_then(Tx::commit);
         if let Ok(open) = store {
@@ -219,6 +213,45 @@ impl Writer {
         }
         replies.into_iter().for_each(|reply| reply(commit.clone()));
     }
+}
+
+/// Sends all that the jobs are known to read as the transaction begins, and then runs each. If the
+/// transaction cannot begin, `tx` becomes the error, which each job gets.
+fn run_jobs(
+    mut jobs: Vec<Job>,
+    tx: &mut Result<Tx>,
+    policy: &Policy,
+    now: Timestamp,
+    begin: impl FnOnce(&mut Tx, Vec<Statement>) -> Result<Rows>,
+) -> Vec<Reply> {
+    let load = Load::of(jobs.iter_mut().flat_map(|job| job.needs.drain(..)), policy, now);
+    let mut statements = Vec::new();
+    let mut runs = Vec::new();
+    for job in jobs {
+        let prepared = (job.prepare)(now);
+        runs.push((prepared.statements.len(), prepared.run));
+        statements.extend(prepared.statements);
+    }
+    let fetched = statements.len();
+    statements.extend(load.statements());
+    let mut rows = Vec::new();
+    if let Ok(open) = tx {
+        match begin(open, statements) {
+            Ok(all) => {
+                rows = all;
+                // A command whose need could not be read asks for it again, and gets the error then.
+                let _ = load.finish(open, rows.split_off(fetched));
+            }
+            Err(error) => *tx = Err(error),
+        }
+    }
+    let mut rows = rows.into_iter();
+    let mut replies = Vec::new();
+    for (count, run) in runs {
+        let own = rows.by_ref().take(count).collect();
+        replies.push(run(tx.as_mut().map_err(|error| error.clone()), own));
+    }
+    replies
 }
 
 fn kept_for_chain(kept: &KeptHead, store: &mut dyn Store) -> Option<KeptHead> {

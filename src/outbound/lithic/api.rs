@@ -1,13 +1,18 @@
 //! Calls Lithic's REST API, and reads its transactions as charges.
 
 use anyhow::{Context, ensure};
+use async_trait::async_trait;
+use futures_util::future::BoxFuture;
 use reqwest::{Method, RequestBuilder};
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::Value;
 
 use crate::config::Reloadable;
 use crate::domain::{Charge, clipped, visible};
-use crate::outbound::rest::{Hosts, Rest, support_id};
+use crate::outbound::{
+    rest::{Hosts, Rest, support_id},
+    sender::{self, Authority, HttpRequest, Observed},
+};
 use crate::simulator;
 use crate::system::http;
 
@@ -52,6 +57,18 @@ impl Api {
 
     pub async fn get(&self, path: &str, query: &[(&str, &str)]) -> anyhow::Result<Value> {
         self.call(self.request(Method::GET, path).await?.query(query)).await
+    }
+}
+
+#[async_trait]
+impl Authority for Api {
+    async fn prepare(&self, request: &HttpRequest) -> anyhow::Result<BoxFuture<'static, Observed>> {
+        let builder = self.request(request.method.parse()?, &request.path).await?;
+        Ok(sender::prepare(builder, request, "Lithic", self.rest.pace.clone()).await)
+    }
+
+    async fn reauthorize(&self) -> anyhow::Result<()> {
+        anyhow::bail!("Lithic's key is not a token that can be renewed")
     }
 }
 

@@ -6,14 +6,14 @@ mod hooks;
 use anyhow::{Context, bail, ensure};
 use async_trait::async_trait;
 use jiff::Timestamp;
-use reqwest::{Method, RequestBuilder};
-
+use reqwest::Method;
 use serde_json::{Value, json};
 
 use self::api::{Api, HOSTS, snapshot};
 use super::{
     built_in::{self, BuiltInTools},
     rest::Rest,
+    sender::HttpRequest,
 };
 use crate::config::{Config, ConfigError, Reloadable, Secret, UpstreamConfig};
 use crate::domain::{
@@ -21,7 +21,7 @@ use crate::domain::{
     Period, Problem, SigningKey, Terms, VirtualCard, as_uuid, quoted, values::json::without_blanks,
 };
 use crate::gate::{Callback, Provider};
-use crate::ledger::{Cards, Ledger, Permit, Queries};
+use crate::ledger::{Cards, Ledger, Queries, Ticket};
 use crate::simulator::lithic::{ASA_SECRET, WEBHOOK_SECRET};
 use crate::system::http;
 
@@ -108,11 +108,11 @@ impl Lithic {
         Ok(Some(url))
     }
 
-    async fn create(&self, permit: &Permit) -> Result<Delivery, Delivery> {
+    async fn create(&self, ticket: &Ticket) -> Result<Delivery, Delivery> {
         if self.account.environment != Environment::Simulator {
             self.enrolled_url().await.map_err(|why| Delivery::NeverSent(format!("{why:#}")))?;
         }
-        let arguments = &permit.request().call.arguments;
+        let arguments = &ticket.request().call.arguments;
         let currency = arguments["currency"].as_str().and_then(Currency::from_code);
         let cap = arguments["amount"].as_str().zip(currency);
         // To Lithic, a limit of 0 means no limit.
@@ -127,16 +127,15 @@ impl Lithic {
         };
         // Lithic gives a key its first card again only for the same body, so nothing in that
         // may come from the intent.
-        let key = permit.provider_key().unwrap_or_default();
+        let key = ticket.provider_key().unwrap_or_default();
         let body = json!({
             "type": kind, "spend_limit": cap.minor(), "spend_limit_duration": duration,
             "state": "OPEN", "memo": key, "account_token": self.account_token,
         });
-        let request = self.api.request(Method::POST, "/v1/cards").await;
-        let request =
-            request.map(|it| it.header("idempotency-key", uuid(key)).json(&without_blanks(body)));
-        let card = send(permit, request).await?;
-        let next = format!("call get_card with id \"{}\" for its number", permit.intent());
+        let mut request = built_in::request("POST", "/v1/cards", without_blanks(body));
+        request.headers.insert("idempotency-key".to_owned(), uuid(key));
+        let card = self.send(ticket, &request).await?;
+        let next = format!("call get_card with id \"{}\" for its number", ticket.intent());
         Ok(built_in::answered(
             &json!({"card_token": card["token"], "last_four": card["last_four"], "cap": cap, "next": next}),
         ))
@@ -152,22 +151,26 @@ impl Lithic {
         card.with_context(|| format!("you have no card from {id}"))
     }
 
-    async fn close_for_agent(&self, permit: &Permit) -> Result<Delivery, Delivery> {
-        let card = self.own_card(&permit.request().call, &permit.request().agent).await;
+    async fn close_for_agent(&self, ticket: &Ticket) -> Result<Delivery, Delivery> {
+        let card = self.own_card(&ticket.request().call, &ticket.request().agent).await;
         let (_, token) = card.map_err(|error| built_in::rejected(&error.to_string()))?;
-        send(permit, self.closing(&token).await).await?;
+        self.send(ticket, &closing(&token)).await?;
         self.book_closed(&token).await.map_err(|error| Delivery::Lost(format!("{error:#}")))?;
         Ok(built_in::answered(&json!({"card_token": token})))
     }
 
     async fn close_unused(&self, token: &str) -> anyhow::Result<()> {
-        self.api.call(self.closing(token).await?).await?;
+        let HttpRequest { path, body, .. } = closing(token);
+        self.api.call(self.api.request(Method::PATCH, &path).await?.json(&body)).await?;
         self.book_closed(token).await
     }
 
-    async fn closing(&self, token: &str) -> anyhow::Result<RequestBuilder> {
-        let request = self.api.request(Method::PATCH, &format!("/v1/cards/{token}")).await?;
-        Ok(request.json(&json!({"state": "CLOSED"})))
+    /// Sends a write, and returns the body of the answer if it succeeded.
+    async fn send(&self, ticket: &Ticket, request: &HttpRequest) -> Result<Value, Delivery> {
+        match built_in::send(&self.api, &self.queries, ticket, request).await? {
+            (200..300, body) => Ok(body),
+            (status, body) => Err(built_in::failure(status, &body)),
+        }
     }
 
     /// Books a card's charges before its closure, since closing releases the rest of its cap.
@@ -273,10 +276,10 @@ impl BuiltInTools for Lithic {
         Ok(fields.into_iter().map(|field| (field, card[field].clone())).collect())
     }
 
-    async fn write(&self, permit: Permit) -> Delivery {
-        match permit.request().call.tool.as_str() {
-            "request_card" => self.create(&permit).await.unwrap_or_else(|failure| failure),
-            "close_card" => self.close_for_agent(&permit).await.unwrap_or_else(|failure| failure),
+    async fn write(&self, ticket: &Ticket) -> Delivery {
+        match ticket.request().call.tool.as_str() {
+            "request_card" => self.create(ticket).await.unwrap_or_else(|failure| failure),
+            "close_card" => self.close_for_agent(ticket).await.unwrap_or_else(|failure| failure),
             // The result of a held read is stored, and a card's number must never be.
             _ => built_in::rejected(
                 "get_card cannot be held for a person; change the rule that holds it",
@@ -285,12 +288,8 @@ impl BuiltInTools for Lithic {
     }
 }
 
-/// Sends a write, and returns the body of the answer if it succeeded.
-async fn send(permit: &Permit, request: anyhow::Result<RequestBuilder>) -> Result<Value, Delivery> {
-    match built_in::send(permit, request).await? {
-        (200..300, body) => Ok(body),
-        (status, body) => Err(built_in::failure(status, &body)),
-    }
+fn closing(token: &str) -> HttpRequest {
+    built_in::request("PATCH", &format!("/v1/cards/{token}"), json!({"state": "CLOSED"}))
 }
 
 /// Lithic takes only a UUID as an idempotency key.

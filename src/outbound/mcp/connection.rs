@@ -99,7 +99,7 @@ impl Connection {
         peer.set_response_cache_config(ClientCacheConfig::disabled()).await;
         let (report_end, ended) = watch::channel(None);
         // A child that the broker distrusts is killed as one that hangs is.
-        let hung = broker.as_ref().map(|it| it.distrusted.child_token()).unwrap_or_default();
+        let hung = broker.as_ref().map(|it| it.distrusted().child_token()).unwrap_or_default();
         let is_child = process.is_some();
         let running = run(session, process, stop.clone(), hung.clone());
         children.tasks.spawn(async move { report_end.send_replace(Some(running.await)) });

@@ -20,7 +20,7 @@ impl Connection {
             let request = Message { method: "tools/list".to_owned(), params };
             let page =
                 match self.send(&request, None).await.map_err(anyhow::Error::msg)?.answer().await {
-                    Delivery::Answered(page) => page,
+                    Delivery::Answered(page) | Delivery::Witnessed { result: page, .. } => page,
                     // Some servers put an empty cursor on their last page, and then refuse it.
                     Delivery::Errored { .. } if request.params["cursor"] == "" => return Ok(tools),
                     Delivery::Errored { message: why, .. }

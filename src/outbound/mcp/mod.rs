@@ -28,7 +28,7 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use self::connection::Connection;
 pub use self::{
-    broker::{Authority, Broker, Brokering},
+    broker::{Broker, OpenCall},
     child::Program,
     connection::Endpoint,
 };
@@ -51,7 +51,7 @@ pub struct Launch {
     pub endpoint: Endpoint,
     /// A child has either a token or a broker, or neither.
     pub token: Option<TokenLife>,
-    pub broker: Option<Arc<Broker>>,
+    pub broker: Option<Arc<dyn Broker>>,
 }
 
 /// What the supervisor needs to know of the token in a child's environment.

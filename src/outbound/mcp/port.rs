@@ -11,11 +11,11 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::{Connection, McpUpstream, Phase, broker::PERMIT_META, router::ReplyPath};
-use crate::domain::{Access, Call, Delivery, Profile};
+use crate::domain::{Access, Call, Delivery, Profile, Request};
 use crate::gate::{
     Catalog, Exchange, Health, Message, Provider, Relayed, Upstream, UpstreamSettings,
 };
-use crate::ledger::{Permit, ReadPass};
+use crate::ledger::{Permit, ReadPass, Spent, Ticket};
 
 const MAX_WATCHED: usize = 1024;
 
@@ -66,41 +66,45 @@ impl Upstream for McpUpstream {
         }
     }
 
-    async fn dispatch(
-        &self,
-        permit: Permit,
-        mut exchange: Exchange,
-    ) -> BoxFuture<'static, Delivery> {
-        let never_sent = |cause| std::future::ready(Delivery::NeverSent(cause)).boxed();
-        let connection = match self.proven_connection().await {
-            Ok(connection) => connection,
-            Err(cause) => return never_sent(cause),
-        };
-        if let Err(cause) = permit.check(Timestamp::now()) {
-            return never_sent(cause);
-        }
-        let (call, is_write) =
-            (permit.request().call.clone(), permit.request().access == Access::Write);
-        let pass = connection
-            .router
-            .broker
-            .as_ref()
-            .map(|broker| broker.open(&call, is_write.then_some(permit)));
-        exchange
-            .meta
-            .extend(pass.as_ref().map(|it| (PERMIT_META.to_owned(), it.tag.as_str().into())));
-        let path = ReplyPath { exchange, takes_input: false };
-        let told = self.send(connection, &tool_call(&call), Some(&call), Some(path)).await;
-        // The permit closes just before the gate's own deadline, so that a call which has not left is known not to have.
-        let patience = self.settings.timeout.0 / 20 * 19;
-        match pass {
-            Some(pass) => pass.conclude(told, patience).boxed(),
-            None => told,
+    async fn dispatch(&self, permit: Permit, exchange: Exchange) -> BoxFuture<'static, Spent> {
+        match self.send_permitted(permit.ticket(), exchange).await {
+            Ok(delivery) => delivery.map(|delivery| permit.spend(delivery)).boxed(),
+            Err(cause) => std::future::ready(permit.spend(Delivery::NeverSent(cause))).boxed(),
         }
     }
 }
 
 impl McpUpstream {
+    /// An error means that the call has not left.
+    async fn send_permitted(
+        &self,
+        ticket: &Ticket,
+        mut exchange: Exchange,
+    ) -> Result<BoxFuture<'static, Delivery>, String> {
+        let connection = self.proven_connection().await?;
+        let Request { call, access, .. } = ticket.request();
+        let Some(broker) = connection.router.broker.clone() else {
+            // A server with credentials of its own can act as soon as it has the call.
+            let departure = ticket.depart(Timestamp::now())?;
+            let path = ReplyPath { exchange, takes_input: false };
+            let told = self.send(connection, &tool_call(call), Some(call), Some(path)).await;
+            return Ok(Box::pin(async move {
+                let delivery = told.await;
+                if let Delivery::NeverSent(_) = delivery {
+                    departure.came_back();
+                }
+                delivery
+            }));
+        };
+        ticket.check(Timestamp::now())?;
+        let open = broker.open(call, (*access == Access::Write).then(|| ticket.clone()));
+        exchange.meta.insert(PERMIT_META.to_owned(), open.tag().into());
+        let path = ReplyPath { exchange, takes_input: false };
+        let told = self.send(connection, &tool_call(call), Some(call), Some(path)).await;
+        // It closes just before the gate's own deadline, so that a call which has not left is known not to have.
+        Ok(open.conclude(told, self.settings.timeout.0 / 20 * 19))
+    }
+
     /// Sends a read, and repeats it once if the token or session had expired. A repeat is harmless.
     async fn ask(&self, message: &Message, call: Option<&Call>, exchange: Exchange) -> Delivery {
         let attempt = async || match self.connection().await {
@@ -108,13 +112,13 @@ impl McpUpstream {
                 let pass = connection
                     .router
                     .broker
-                    .as_ref()
+                    .clone()
                     .zip(call)
                     .map(|(broker, call)| broker.open(call, None));
                 let mut path = ReplyPath { exchange: exchange.clone(), takes_input: true };
-                path.exchange.meta.extend(
-                    pass.as_ref().map(|it| (PERMIT_META.to_owned(), it.tag.as_str().into())),
-                );
+                path.exchange
+                    .meta
+                    .extend(pass.as_ref().map(|it| (PERMIT_META.to_owned(), it.tag().into())));
                 let told = self.send(connection.clone(), message, call, Some(path)).await;
                 let delivery = match pass {
                     Some(pass) => pass.conclude(told, self.settings.timeout.0).await,

@@ -24,13 +24,13 @@ pub struct Router {
     paths: Mutex<HashMap<RequestId, (Value, ReplyPath)>>,
     announcements: broadcast::Sender<Message>,
     pub tools_changed: Notify,
-    pub broker: Option<std::sync::Arc<super::Broker>>,
+    pub broker: Option<std::sync::Arc<dyn super::Broker>>,
 }
 
 impl Router {
     pub fn new(
         announcements: broadcast::Sender<Message>,
-        broker: Option<std::sync::Arc<super::Broker>>,
+        broker: Option<std::sync::Arc<dyn super::Broker>>,
     ) -> Self {
         Self { paths: Mutex::default(), announcements, broker, tools_changed: Notify::new() }
     }

@@ -3,6 +3,8 @@
 use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
+use async_trait::async_trait;
+use futures_util::future::BoxFuture;
 use reqwest::{Method, RequestBuilder, StatusCode};
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::Value;
@@ -10,7 +12,10 @@ use tokio::{sync::Mutex, time::Instant};
 
 use crate::config::{Config, ConfigError, Reloadable, UpstreamConfig};
 use crate::domain::{CREDENTIALS, Environment, Period, Problem};
-use crate::outbound::rest::{Hosts, Rest, outage, support_id};
+use crate::outbound::{
+    rest::{Hosts, Rest, outage, support_id},
+    sender::{self, Authority, HttpRequest, Observed},
+};
 use crate::simulator;
 use crate::system::http::{self, Address};
 
@@ -205,5 +210,17 @@ impl Api {
         ensure!(status.is_success(), Refused { status, body, path: path.to_owned() });
         ensure!(body.is_object(), "PayPal's answer was not JSON");
         Ok(body)
+    }
+}
+
+#[async_trait]
+impl Authority for Api {
+    async fn prepare(&self, request: &HttpRequest) -> anyhow::Result<BoxFuture<'static, Observed>> {
+        let builder = self.request(request.method.parse()?, &request.path).await?;
+        Ok(sender::prepare(builder, request, "PayPal", self.rest.pace.clone()).await)
+    }
+
+    async fn reauthorize(&self) -> anyhow::Result<()> {
+        self.fetch_token().await.map(drop)
     }
 }

@@ -1,14 +1,16 @@
 //! Starts PayPal's own MCP server. The bundled one gets a broker, and a configured command a token.
 
 mod api;
-mod authority;
+pub mod broker;
 mod facts;
 mod lookup;
 mod owner;
 pub mod payouts;
 mod records;
 mod search;
+mod templates;
 mod test_payment;
+mod witness;
 
 use std::sync::Arc;
 
@@ -16,10 +18,11 @@ use async_trait::async_trait;
 use secrecy::ExposeSecret;
 
 pub use self::api::Api;
+use self::broker::{Brokering, PayPalBroker};
 use crate::config::UpstreamConfig;
 use crate::domain::Environment;
 use crate::ledger::Ledger;
-use crate::outbound::mcp::{Broker, Brokering, Endpoint, Launch, Launcher, TokenLife};
+use crate::outbound::mcp::{Endpoint, Launch, Launcher, TokenLife};
 use crate::outbound::plans::{
     configured::ConfiguredServer,
     node::{Package, Toolchain},
@@ -99,7 +102,7 @@ impl Launcher for Server {
             return Ok(Launch {
                 endpoint: Endpoint::Program(program),
                 token: None,
-                broker: Some(Broker::new(brokering.clone())),
+                broker: Some(PayPalBroker::new(brokering.clone())),
             });
         }
         if let Some(address) = self.api.redirected_to().await? {

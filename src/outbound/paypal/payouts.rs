@@ -3,7 +3,6 @@
 use anyhow::{Context, bail};
 use async_trait::async_trait;
 use jiff::Timestamp;
-use reqwest::Method;
 use serde_json::{Value, json};
 
 use super::{
@@ -17,7 +16,7 @@ use crate::domain::{
     books::reconcile::Statement, quoted, sentence,
 };
 use crate::gate::Provider;
-use crate::ledger::{Permit, Queries};
+use crate::ledger::{Queries, Ticket};
 use crate::outbound::built_in::{self, BuiltInTools};
 
 pub const TOOLS: &str = include_str!("../../../upstreams/paypal-payouts/tools.json");
@@ -112,25 +111,13 @@ impl BuiltInTools for Payouts {
         Ok(self.payee_names())
     }
 
-    async fn write(&self, permit: Permit) -> Delivery {
-        if permit.request().call.tool != "send_payment" {
+    async fn write(&self, ticket: &Ticket) -> Delivery {
+        if ticket.request().call.tool != "send_payment" {
             return built_in::answered(&self.payee_names());
         }
-        let body = batch(&permit);
-        let send = async || {
-            let request = self.api.request(Method::POST, BATCHES).await;
-            built_in::send(&permit, request.map(|it| it.json(&body))).await
-        };
-        let mut sent = send().await;
-        // A token can be ended early. The batch's id keeps the second request from paying twice.
-        if matches!(sent, Ok((401, _))) && self.api.fetch_token().await.is_ok() {
-            sent = match send().await {
-                // The first request did leave, so its answer is the outcome.
-                Err(Delivery::NeverSent(_)) => sent,
-                second => second,
-            };
-        }
-        let (status, reply) = match sent {
+        let request = built_in::request("POST", BATCHES, batch(ticket));
+        let (status, reply) = match built_in::send(&self.api, &self.queries, ticket, &request).await
+        {
             Ok(reply) => reply,
             Err(delivery) => return delivery,
         };
@@ -184,8 +171,8 @@ fn status_of(batch: &Value) -> anyhow::Result<(Outcome, String)> {
     Ok((outcome, status.unwrap_or(whole).to_owned()))
 }
 
-fn batch(permit: &Permit) -> Value {
-    let (intent, call) = (permit.intent(), &permit.request().call);
+fn batch(ticket: &Ticket) -> Value {
+    let (intent, call) = (ticket.intent(), &ticket.request().call);
     let recipient = call.resolved.get("recipient").and_then(Value::as_str).unwrap_or_default();
     let wallet = call.resolved.get("wallet");
     let is_number = recipient.chars().all(|c| c.is_ascii_digit() || "+-() ".contains(c));
@@ -204,7 +191,7 @@ fn batch(permit: &Permit) -> Value {
         // Venmo demands a note. None of the agent's words go to the recipient.
         "note": format!("Payment {intent}"),
     });
-    json!({"sender_batch_header": {"sender_batch_id": permit.provider_key()}, "items": [item]})
+    json!({"sender_batch_header": {"sender_batch_id": ticket.provider_key()}, "items": [item]})
 }
 
 /// Finds the first batch's id in a duplicate error. The link is not followed, as its host differs.

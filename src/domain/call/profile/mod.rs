@@ -3,7 +3,6 @@
 mod amount;
 mod follow;
 mod outcome;
-pub mod requests;
 
 use std::collections::BTreeMap;
 
@@ -47,7 +46,7 @@ pub struct Profile {
     follow: Vec<FollowSpec>,
     tools: Vec<ToolSpec>,
     /// For each tool, the requests that the broker lets through.
-    requests: BTreeMap<String, Vec<requests::RequestSpec>>,
+    requests: BTreeMap<String, Vec<RequestSpec>>,
     /// For each tool that can be kept to one customer, the records that it names, and where.
     owners: BTreeMap<String, BTreeMap<Record, Path>>,
     /// Reads named in `gateway.toml`, for tools that the profile does not know.
@@ -144,7 +143,31 @@ impl ToolTraits {
     }
 }
 
+/// An HTTP request that a tool makes. The provider's broker gives its templates their meaning.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct RequestSpec {
+    pub get: Option<String>,
+    pub post: Option<String>,
+    pub put: Option<String>,
+    pub patch: Option<String>,
+    pub body: Option<Value>,
+    pub times: Option<u32>,
+    #[serde(default)]
+    pub headers: BTreeMap<String, String>,
+    /// The key under which the server's result has the provider's answer.
+    pub answer_in: Option<String>,
+}
+
 impl Profile {
+    pub fn has_requests(&self) -> bool {
+        !self.requests.is_empty()
+    }
+
+    pub fn requests_of(&self, tool: &str) -> &[RequestSpec] {
+        self.requests.get(tool).map_or(&[], Vec::as_slice)
+    }
+
     /// Fills in what the profile can tell about a request, and returns what it has to say about it.
     pub fn classify(&self, request: &mut Request) -> Vec<Finding> {
         request.access = self.access(&request.call);

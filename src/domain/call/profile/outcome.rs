@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::{Profile, all_match};
 use crate::domain::{
-    call::{Call, outcome::Outcome},
+    call::{Access, Call, outcome::Outcome},
     values::{
         json::Path,
         money::Money,
@@ -65,12 +65,16 @@ impl Reading {
 impl Profile {
     /// What the profile's own rules make of a result, if any of them fits.
     pub fn recognise(&self, call: &Call, result: &Value) -> Option<Reading> {
+        self.recognise_in(call, || view_of(result))
+    }
+
+    fn recognise_in(&self, call: &Call, view: impl FnOnce() -> Value) -> Option<Reading> {
         let spec = self.spec(call);
         let own = spec.map_or(&[][..], |spec| &spec.outcomes);
         if self.outcomes.is_empty() && own.is_empty() {
             return None;
         }
-        let view = view_of(result);
+        let view = view();
         let reading = first_reading(self.outcomes.iter().chain(own), &view)?;
         let amount = spec.and_then(|spec| spec.paid.as_ref()?.read(&view, self).ok()?);
         Some(Reading { amount, ..reading })
@@ -90,20 +94,28 @@ impl Profile {
             return Reading::new(Outcome::Unknown, Some(note.to_owned()));
         }
         self.recognise(call, result).unwrap_or_else(|| {
-            let is_read = self.access(call) == crate::domain::call::Access::Read;
-            let needs_proof =
-                self.spec(call).map_or(!self.outcomes.is_empty(), |spec| !spec.outcomes.is_empty());
-            match (result["isError"] == true, is_read) {
-                (true, true) => Reading::new(Outcome::Failed, None),
-                (false, _) if is_read || (!needs_proof && result["content"].is_array()) => {
-                    Reading::new(Outcome::Confirmed, None)
-                }
-                _ => {
-                    let note = "the upstream's answer proves neither success nor failure";
-                    Reading::new(Outcome::Unknown, Some(note.to_owned()))
-                }
-            }
+            self.without_a_rule(call, result["isError"] == true, result["content"].is_array())
         })
+    }
+
+    /// The same, for the provider's own answer, which the gateway has seen for itself.
+    pub fn read_answer(&self, call: &Call, answer: &Value) -> Reading {
+        let view = || json!({"is_error": false, "text": answer.to_string(), "json": answer});
+        self.recognise_in(call, view).unwrap_or_else(|| self.without_a_rule(call, false, true))
+    }
+
+    fn without_a_rule(&self, call: &Call, is_error: bool, has_content: bool) -> Reading {
+        let is_read = self.access(call) == Access::Read;
+        let needs_proof =
+            self.spec(call).map_or(!self.outcomes.is_empty(), |spec| !spec.outcomes.is_empty());
+        if is_error && is_read {
+            return Reading::new(Outcome::Failed, None);
+        }
+        if !is_error && (is_read || (!needs_proof && has_content)) {
+            return Reading::new(Outcome::Confirmed, None);
+        }
+        let note = "the upstream's answer proves neither success nor failure";
+        Reading::new(Outcome::Unknown, Some(note.to_owned()))
     }
 }
 

@@ -13,6 +13,7 @@ mod repeat;
 mod schedule;
 mod shown;
 mod status;
+mod step;
 #[cfg(test)]
 pub mod tests;
 
@@ -28,12 +29,16 @@ pub use self::{
     repeat::{Repeat, classify, look_alikes, paid_on_target, words_of_people},
     schedule::Recovery,
     shown::{Shown, changes_in_facts},
-    status::{Remark, Status, Step},
+    status::Status,
+    step::{Remark, Step},
 };
 use super::intent_id::IntentId;
 use crate::domain::{
     approval::person::Approval,
-    call::{Access, Request, finding::Finding},
+    call::{
+        Access, Request,
+        finding::{Finding, Kind},
+    },
     cards::VirtualCard,
     values::money::Money,
 };
@@ -148,6 +153,20 @@ impl Intent {
             (Status::Confirmed, Some(claim)) if !is_reserving => Some(claim.at.as_millisecond()),
             (status, _) => status.counts().then_some(FOREVER),
         }
+    }
+
+    /// What budgets count it for. A card that is no longer reserving counts by its charges.
+    pub fn counted_minor(&self) -> i64 {
+        let is_spent_by_charges = self.card.as_ref().is_some_and(|card| !card.is_reserving());
+        self.request.amount.filter(|_| !is_spent_by_charges).map_or(0, Money::minor)
+    }
+
+    /// A malformed call takes no key, so that the agent can mend it and keep the key.
+    pub fn takes_its_key(&self) -> bool {
+        let request = &self.request;
+        let lacks_an_amount =
+            request.moves_money && request.amount.is_none() && self.status == Status::Refused;
+        !lacks_an_amount && self.findings.iter().all(|finding| finding.kind() != Kind::Arguments)
     }
 
     /// The ledger finds it for a later call whose windows reach back to this time. It is zero for an

@@ -127,6 +127,10 @@ impl Report {
                 Settlement::Unknown,
                 format!("the upstream answered with error {code}: {message}"),
             ),
+            Delivery::Witnessed { answer, result } => {
+                let reading = profile.read_answer(&request.call, &answer);
+                Self { result: Some(storable(result)), ..Self::of_reading(reading) }
+            }
             Delivery::Answered(result) => {
                 let reading = profile.read_outcome(&request.call, &result);
                 Self { result: Some(storable(result)), ..Self::of_reading(reading) }

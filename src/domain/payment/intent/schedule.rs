@@ -43,6 +43,17 @@ impl Intent {
         self.recovery.looks = self.recovery.looks.saturating_add(u32::from(is_due));
     }
 
+    /// When the background work must next look at it.
+    pub fn due_at(&self) -> Option<Timestamp> {
+        match self.status {
+            Status::AwaitingApproval => self.remind_at.into_iter().chain([self.expires_at]).min(),
+            Status::Approved => Some(self.expires_at),
+            Status::Submitted => self.claim.as_ref().map(|claim| claim.deadline),
+            Status::Unknown | Status::Pending | Status::Failed => self.recovery.next_look,
+            _ => self.card.as_ref().filter(|card| card.is_reserving())?.closes_at,
+        }
+    }
+
     /// A postponed call waits 2 s, and twice as long each time, up to about a minute.
     pub fn is_backing_off(&self, now: Timestamp) -> bool {
         let gap = Period::seconds(1 << self.recovery.postponed.min(6));

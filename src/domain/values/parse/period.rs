@@ -8,7 +8,7 @@ use super::serde_as_text;
 use crate::domain::values::{problem::Problem, text::quoted};
 
 /// A length of time, above zero and at most ten years.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Period(pub Duration);
 
 impl Period {

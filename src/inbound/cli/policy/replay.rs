@@ -12,15 +12,16 @@ use serde_json::Value;
 
 use crate::config::Config;
 use crate::domain::{
-    Account, Call, Decision, Event, Facts, Finding, IntentId, Money, Outcome, Remark, Request,
-    Status, Step, Verdict, call::finding::Kind, complete_facts, decisive, visible,
+    Account, Call, Decision, Event, Facts, Finding, Inspection, IntentId, Money, Outcome, Remark,
+    Request, Status, Step, Verdict, call::finding::Kind, complete_facts, decisive,
+    payment::rehearsal::Rehearse, visible,
 };
 use crate::inbound::cli::{
     Context,
     arguments::moment,
     terminal::{json_line, say},
 };
-use crate::ledger::{Inspection, Ledger, ScratchDecision, ScratchLedger};
+use crate::ledger::{Ledger, ScratchDecision, ScratchLedger};
 
 const LISTED_CHANGES: usize = 50;
 
@@ -138,10 +139,11 @@ impl Run {
             .and_then(|id| self.held.get(id))
             .filter(|_| Event::Lowered.is(entry))
         {
-            return Ok(self.scratch.lower(id, entry["amount"].as_str().unwrap_or_default(), at)?);
+            let amount = entry["amount"].as_str().unwrap_or_default().to_owned();
+            return Ok(self.scratch.rehearse(&Rehearse::Lower(id.clone(), amount), at)?);
         }
         if let Some(agent) = entry["agent"].as_str().filter(|_| Event::BreakerCleared.is(entry)) {
-            return Ok(self.scratch.clear_breaker(agent, at)?);
+            return Ok(self.scratch.rehearse(&Rehearse::ClearBreaker(agent.to_owned()), at)?);
         }
         let Some(Event::Became(status)) = Event::of(entry) else { return Ok(()) };
         let step = match status {
@@ -153,7 +155,7 @@ impl Run {
         match entry["intent"].as_str().and_then(|id| self.held.remove(id)) {
             Some((id, outcome)) => {
                 if self.ledger.queries.intent(&id).await?.is_some_and(|it| it.looks_like_attack) {
-                    self.scratch.mark_suspicious(&id, at)?;
+                    self.scratch.rehearse(&Rehearse::MarkSuspicious(id.clone()), at)?;
                 }
                 Ok(self.scratch.decide(&id, step, outcome, at)?)
             }

@@ -131,8 +131,8 @@ fn as_toml(suggestions: &[Suggestion], stance: Stance, tool: &str, source: &str)
 mod tests {
     use super::*;
     use crate::config::{Config, Source};
-    use crate::domain::{Period, Step, Verdict, payment::intent::tests::refund};
-    use crate::ledger::{Inspection, ScratchDecision, ScratchLedger};
+    use crate::domain::{Inspection, Period, Step, Verdict, payment::intent::tests::refund};
+    use crate::ledger::{ScratchDecision, ScratchLedger};
 
     fn month(seed: u64) -> Vec<(Timestamp, Money)> {
         let (mut random, mut at) = (fastrand::Rng::with_seed(seed), Timestamp::UNIX_EPOCH);

@@ -9,8 +9,8 @@ use serde_json::json;
 
 use crate::config::{Config, ConfigError, Source, UpstreamConfig};
 use crate::domain::{
-    Access, Account, Call, Facts, Finding, Lookup, Money, Object, Outcome, Period, Problem, Remark,
-    Request, Step, values::parse::keywords, visible,
+    Access, Account, Call, Facts, Finding, Inspection, Lookup, Money, Object, Outcome, Period,
+    Problem, Remark, Request, Step, values::parse::keywords, visible,
 };
 use crate::gate::{KEY_ARGUMENT, REASON_ARGUMENT, inspect};
 use crate::inbound::cli::{
@@ -19,7 +19,7 @@ use crate::inbound::cli::{
     show,
     terminal::{indented, json_line, say},
 };
-use crate::ledger::{Inspection, ScratchDecision, ScratchLedger};
+use crate::ledger::{ScratchDecision, ScratchLedger};
 
 #[derive(clap::Args)]
 pub struct Test {

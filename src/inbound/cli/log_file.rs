@@ -1,0 +1,62 @@
+//! What verifying an export and verifying a bundle share: the file's lines, and the report.
+
+use std::{
+    fs::File,
+    io::{BufRead, BufReader, Read},
+    path::Path,
+};
+
+use anyhow::{Context as _, ensure};
+use serde_json::Value;
+
+use crate::domain::{Break, values::json};
+
+const MAX_LINE_BYTES: u64 = 128 << 20;
+
+/// This reports a successful verification, as text for people and as JSON for programs.
+pub struct Outcome {
+    pub text: String,
+    pub json: Value,
+}
+
+pub fn erasures(count: u64) -> Option<String> {
+    (count > 0).then(|| {
+        format!("The attachments of {count} are gone, as a `prune` that the log records allows.")
+    })
+}
+
+/// Reads a file that has one JSON value on each line.
+pub struct Lines(Box<dyn BufRead + Send>);
+
+impl Lines {
+    pub fn open(path: &Path) -> anyhow::Result<Self> {
+        let file = File::open(path).with_context(|| format!("cannot read {}", path.display()))?;
+        // Windows shells save redirected output as UTF-16, or with a BOM.
+        let decoded = encoding_rs_io::DecodeReaderBytesBuilder::new()
+            .strip_bom(true)
+            .utf8_passthru(true)
+            .build(file);
+        Ok(Self(Box::new(BufReader::new(decoded))))
+    }
+
+    /// Reads the next value. An error names `seq` as the entry at which the chain breaks.
+    pub fn next(&mut self, seq: i64) -> anyhow::Result<Option<Value>> {
+        let mut line = Vec::new();
+        while line.trim_ascii().is_empty() {
+            line.clear();
+            if (&mut self.0).take(MAX_LINE_BYTES).read_until(b'\n', &mut line)? == 0 {
+                return Ok(None);
+            }
+        }
+        ensure!(
+            !line.starts_with(b"SQLite format 3\0"),
+            "this file is a ledger or a backup, not an export; give it as url under [store] in a copy of gateway.toml, and run verify-log with that --config"
+        );
+        let fix = "export with `countersign log --json` or `countersign evidence`";
+        let why = |error| format!("its line is not JSON ({error}); {fix}");
+        let value = serde_json::from_slice(&line).map_err(|error| Break::new(seq, why(error)))?;
+        let why = "its line names a field twice, so a reader could be shown what was never signed";
+        ensure!(!json::has_lost_fields(&line, &value), Break::new(seq, why));
+        Ok(Some(value))
+    }
+}
