@@ -12,7 +12,7 @@ use crate::ledger::{
 const HAS_WORK: &str = "SELECT 1 WHERE (SELECT MIN(due_at) FROM intents WHERE due_at IS NOT NULL) <= ?1
     OR EXISTS (SELECT 1 FROM intents WHERE status = 'approved')
     OR EXISTS (SELECT 1 FROM intents WHERE status = 'submitted' AND owner NOT IN (SELECT id FROM processes WHERE lease_until > ?1))
-    OR EXISTS (SELECT 1 FROM outbox WHERE due_at <= ?1 OR due_at - wait > ?2)";
+    OR EXISTS (SELECT 1 FROM outbox WHERE wait = 0 OR due_at <= ?1 OR due_at - wait > ?2)";
 const APPROVED: &str = "status = 'approved' AND due_at > ?3 ORDER BY changed_at, seq";
 /// `NOT IN` makes the database use the index on time, and not read every call that ever failed.
 const DUE_A_LOOK: &str = "status NOT IN ('awaiting_approval', 'approved', 'submitted', 'confirmed')

@@ -31,10 +31,11 @@ fn queued(row: &Row) -> Result<Queued> {
     })
 }
 
-/// A notice that was put off at a time that has yet to come is due, since the clock has gone back.
+/// A new notice is due by any clock. So is one that was put off at a time that has yet to come, since
+/// the clock has gone back.
 pub fn next_due(channel: &str, now: Timestamp) -> Query<Option<Queued>> {
     let sql = format!(
-        "SELECT {COLUMNS} FROM outbox WHERE channel = ?1 AND (due_at <= ?2 OR due_at - wait > ?3)
+        "SELECT {COLUMNS} FROM outbox WHERE channel = ?1 AND (wait = 0 OR due_at <= ?2 OR due_at - wait > ?3)
          ORDER BY due_at, seq LIMIT 1"
     );
     Query::first(&sql, params![channel, now, CLOCK_SKEW.after(now)], queued)
