@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{
-    Handled, Records, Reply, Request,
+    Handled, Records, Reply, Request, refunds,
     wire::{self, find, not_found, require, text},
 };
 
@@ -23,6 +23,7 @@ pub fn route(records: &Records, request: &Request, path: &[&str]) -> Handled {
             Ok(wire::page(request, kind, all, 10))
         }
         ("GET", [id]) => Ok(Reply::new(200, find(records, kind, id)?)),
+        ("GET", [id, "transactions"]) if *kind == "subscriptions" => renewals(records, request, id),
         ("PATCH", [id]) => {
             let mut record = find(records, kind, id)?;
             for operation in request.body.as_array().into_iter().flatten() {
@@ -39,6 +40,26 @@ pub fn route(records: &Records, request: &Request, path: &[&str]) -> Handled {
         }
         _ => Err(not_found()),
     }
+}
+
+fn renewals(records: &Records, request: &Request, subscription: &str) -> Handled {
+    find(records, "subscriptions", subscription)?;
+    let (start, end) = (wire::date(request, "start_time")?, wire::date(request, "end_time")?);
+    let mut transactions = Vec::new();
+    for buyer in records.children("buyers", subscription)? {
+        let capture =
+            refunds::with_status(records, find(records, "captures", text(&buyer["id"]))?)?;
+        if text(&capture["create_time"]).parse().is_ok_and(|at| (start..=end).contains(&at)) {
+            transactions.push(json!({
+                "id": capture["id"],
+                "status": capture["status"],
+                "time": capture["create_time"],
+                "payer_email": buyer["payer"]["email_address"],
+                "amount_with_breakdown": {"gross_amount": capture["amount"]},
+            }));
+        }
+    }
+    Ok(Reply::new(200, json!({"transactions": transactions})))
 }
 
 fn create(records: &Records, request: &Request, kind: &str) -> Handled {

@@ -20,13 +20,26 @@ pub fn route(records: &Records, request: &Request, path: &[&str]) -> Handled {
             Ok(wire::page(request, "items", disputes, 10))
         }
         ("GET", [id]) => Ok(Reply::new(200, find(records, "disputes", id)?)),
-        ("POST", [id, "accept-claim"]) => accept_claim(records, request, id),
+        ("POST", [id, "accept-claim"]) => pay_buyer(records, request, id, "T1106"),
         _ => Err(not_found()),
     }
 }
 
-/// Accepting a claim refunds the buyer.
-fn accept_claim(records: &Records, request: &Request, id: &str) -> Handled {
+/// Ends a dispute in the buyer's favour, as a chargeback with its fee. The body can name the fee.
+pub fn lose(records: &Records, request: &Request, id: &str) -> Handled {
+    let reply = pay_buyer(records, request, id, "T1201")?;
+    let dispute = find(records, "disputes", id)?;
+    let mut amount = dispute["dispute_amount"].clone();
+    amount["value"] = request.body["fee"].as_str().unwrap_or("20").into();
+    let fee = json!({
+        "id": wire::new_id(), "parent": dispute["parent"], "status": "COMPLETED",
+        "amount": wire::amount_json(wire::amount(&amount)?), "create_time": wire::time(request.now),
+    });
+    wire::save(records, "fees", &fee).map(|()| reply)
+}
+
+/// `event_code` is what the transaction search lists the payment under.
+fn pay_buyer(records: &Records, request: &Request, id: &str, event_code: &str) -> Handled {
     let mut dispute = find(records, "disputes", id)?;
     let is_open = dispute["status"] != "RESOLVED";
     require(is_open, "ACTION_NOT_ALLOWED_IN_CURRENT_DISPUTE_STATE", "The dispute is resolved.")?;
@@ -37,6 +50,7 @@ fn accept_claim(records: &Records, request: &Request, id: &str) -> Handled {
     if owed.minor() > 0 {
         let mut refund = refunds::new_refund(text(&capture["id"]), owed, request);
         refund["dispute_id"] = id.into();
+        refund["event_code"] = event_code.into();
         wire::save(records, "refunds", &refund)?;
     }
     dispute["status"] = "RESOLVED".into();

@@ -37,6 +37,7 @@ impl Service for PayPal {
     fn handle(&self, records: &Records, request: &Request, path: &[&str]) -> Handled {
         match (request.method.as_str(), path) {
             ("POST", ["simulator", "orders"]) => seed::order(records, &request.body, request.now),
+            ("POST", ["simulator", "disputes", id, "lose"]) => disputes::lose(records, request, id),
             ("POST", ["v1", "oauth2", "token"]) => issue_token(records, request),
             ("POST", ["v1", "oauth2", "token", "terminate"]) => {
                 records.remove("tokens", None).map(|()| Reply::new(200, Value::Null))

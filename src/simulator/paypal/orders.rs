@@ -76,12 +76,17 @@ fn with_payments(records: &Records, mut order: Value) -> Result<Value, Reply> {
     // How soon PayPal lists a new refund is not documented, so a test can make it late.
     let lag = wire::setting(records, "listing_lag_seconds")?.unwrap_or(0);
     let listed_up_to = wire::time(Timestamp::now() - jiff::SignedDuration::from_secs(lag));
+    let was_authorized = order["intent"] == "AUTHORIZE";
     let units = order["purchase_units"].as_array_mut().into_iter().flatten();
     for (unit, capture) in units.zip(captures) {
         let refunds = records.children("refunds", text(&capture["id"]))?.into_iter();
         let refunds: Vec<Value> =
             refunds.filter(|it| *text(&it["create_time"]) <= *listed_up_to).map(public).collect();
+        let authorization = json!({"id": refunds::authorization_of(&capture), "status": "CAPTURED", "amount": capture["amount"]});
         unit["payments"] = json!({"captures": [public(refunds::with_status(records, capture)?)]});
+        if was_authorized {
+            unit["payments"]["authorizations"] = json!([authorization]);
+        }
         if !refunds.is_empty() {
             unit["payments"]["refunds"] = refunds.into();
         }

@@ -17,13 +17,22 @@ const TEXT_LIMITS: [(&str, usize); 3] =
 pub fn show_capture(records: &Records, id: &str) -> Handled {
     let mut capture = with_status(records, find(records, "captures", id)?)?;
     if let Some(order) = capture.get("parent").cloned() {
-        capture["supplementary_data"] = json!({"related_ids": {"order_id": order}});
+        let mut related = json!({"order_id": order});
+        if records.get("orders", text(&order))?.is_some_and(|order| order["intent"] == "AUTHORIZE")
+        {
+            related["authorization_id"] = authorization_of(&capture).into();
+        }
+        capture["supplementary_data"] = json!({"related_ids": related});
     }
     // A test can choose another merchant, or set 0 to hide the merchant's id.
     if let merchant @ 1.. = wire::setting(records, "merchant")?.unwrap_or(1) {
         capture["payee"] = json!({"merchant_id": format!("MERCHANT{merchant:05}")});
     }
     Ok(Reply::new(200, capture))
+}
+
+pub fn authorization_of(capture: &Value) -> String {
+    blake3::hash(text(&capture["id"]).as_bytes()).to_hex()[..17].to_uppercase()
 }
 
 pub fn with_status(records: &Records, mut capture: Value) -> Result<Value, Reply> {

@@ -61,6 +61,12 @@ pub fn text(value: &Value) -> &str {
     value.as_str().unwrap_or_default()
 }
 
+pub fn date(request: &Request, parameter: &str) -> Result<Timestamp, Reply> {
+    let why = format!("{parameter} must be a date and time.");
+    let parsed = request.query.get(parameter).and_then(|date| date.parse().ok());
+    parsed.ok_or_else(|| error(400, "INVALID_PARAMETER_SYNTAX", &why))
+}
+
 pub fn time(at: Timestamp) -> String {
     format!("{at:.0}")
 }
