@@ -119,7 +119,12 @@ async fn serve(options: Serve, context: &Context) -> anyhow::Result<()> {
             if options.selftest { SELFTEST_AGENT } else { DEFAULT_AGENT }.to_owned()
         });
         return run_gateway(context, config, Some(agent.clone()), async |server, _, _, _| {
-            server.serve_stdio(KeyHolder::new(agent, options.customer)).await
+            server
+                .serve_stdio(KeyHolder {
+                    orders: options.order,
+                    ..KeyHolder::new(agent, options.customer)
+                })
+                .await
         })
         .await;
     };
@@ -154,7 +159,10 @@ async fn serve(options: Serve, context: &Context) -> anyhow::Result<()> {
         // Agents' open requests leave an eighth of the connections for the console and the probes.
         let mcp = mcp::http::Front::new(
             server,
-            options.agent.map(|agent| KeyHolder::new(agent, options.customer)),
+            options.agent.map(|agent| KeyHolder {
+                orders: options.order,
+                ..KeyHolder::new(agent, options.customer)
+            }),
             hosts.clone(),
             &table.origins,
             connection_limit() / 8 * 7,

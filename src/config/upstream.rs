@@ -11,7 +11,8 @@ use serde_json::{Value, json};
 
 use super::{ConfigError, Secret, Setting, Source};
 use crate::domain::{
-    Currency, Environment, Glob, List, Period, Problem, Profile, ToolTraits, Verdict, sha256,
+    Currency, Environment, Glob, List, Period, Problem, Profile, ToolTraits, Verdict,
+    index::FIND_TOOL, sha256,
 };
 use crate::system::http::Address;
 
@@ -54,6 +55,8 @@ pub struct UpstreamTable {
     pub facts_timeout: Option<Period>,
     pub prefix: String,
     reads: List<Glob>,
+    /// The tools that agents are offered, by name or by the name of one of the profile's sets.
+    tools: List<Glob>,
     pub unmatched: Option<Verdict>,
     pub require_idempotency_key: bool,
     pub ignore_arguments: Option<Vec<String>>,
@@ -83,7 +86,9 @@ impl UpstreamConfig {
             let problem = Problem::unknown_word(cause, provider, PROVIDERS.iter().copied());
             return Err(file.error_at(&["provider"], &problem));
         }
-        (profile.extra_reads, profile.currency) = (table.reads.clone(), table.currency);
+        profile.extra_reads = table.reads.clone();
+        profile.currency = table.currency;
+        profile.offered = offered_tools(&table.tools, &profile).map_err(|it| at("tools", it))?;
         let config =
             Self { name: name.clone(), table, profile: Arc::new(profile), profile_text: file.text };
         let checks = [Self::fault, Self::stray_key, Self::fault_in_server, Self::fault_in_profile];
@@ -107,6 +112,7 @@ impl UpstreamConfig {
             "account": table.account,
             "prefix": Some(&table.prefix).filter(|it| !it.is_empty()),
             "reads": table.reads,
+            "tools": table.tools,
             "currency": table.currency,
             "pins": table.pins,
             "require_idempotency_key": table.require_idempotency_key,
@@ -118,7 +124,11 @@ impl UpstreamConfig {
 
     /// Lists a built-in provider's tools. Other servers' are known only once they have started.
     pub fn known_tools(&self) -> Option<Vec<ToolTraits>> {
-        self.profile.provider.as_ref().and(self.profile.named_tools())
+        let mut tools = self.profile.provider.as_ref().and(self.profile.named_tools())?;
+        if self.profile.provider.as_deref() == Some("paypal") {
+            tools.extend(self.profile.variants(FIND_TOOL));
+        }
+        Some(tools)
     }
 
     fn fault(&self) -> Option<(&'static str, Problem)> {
@@ -229,6 +239,27 @@ impl UpstreamConfig {
         let fix = "remove it; another server gets its secrets through env or headers";
         fault(key, "this kind of upstream does not use this key", fix)
     }
+}
+
+/// Puts each set's tools in the place of its name. A mistyped name would hide a tool in silence.
+fn offered_tools(named: &[Glob], profile: &Profile) -> Result<List<Glob>, Problem> {
+    let known = profile.provider.as_ref().and(profile.named_tools());
+    let mut offered = Vec::new();
+    for name in named {
+        let word = name.to_string();
+        if let Some(set) = profile.sets.get(&word.trim().to_lowercase()) {
+            offered.extend(set.iter().cloned());
+        } else if let Some(known) =
+            known.as_ref().filter(|all| all.iter().all(|tool| !name.matches(&tool.name)))
+        {
+            let names = profile.sets.keys().chain(known.iter().map(|tool| &tool.name));
+            let cause = format!("\"{word}\" is neither a tool nor a set of tools");
+            return Err(Problem::unknown_word(cause, &word, names.map(String::as_str)));
+        } else {
+            offered.push(name.clone());
+        }
+    }
+    Ok(List(offered))
 }
 
 fn fault(key: &'static str, cause: &str, fix: &str) -> Option<(&'static str, Problem)> {

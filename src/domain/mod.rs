@@ -7,6 +7,7 @@ pub mod call;
 pub mod cards;
 pub mod decide;
 pub mod health;
+pub mod index;
 pub mod notices;
 pub mod oauth;
 pub mod payment;
@@ -36,6 +37,7 @@ pub use self::{
         facts::{Facts, Lookup, Refund},
         finding::{Decision, Finding, Verdict, decisive},
         outcome::{Delivery, Outcome},
+        owner::Owner,
         pin::Pin,
         profile::{Profile, Reading, ToolTraits},
     },

@@ -11,7 +11,7 @@ use super::{
 };
 use crate::domain::{
     Access, Decision, Delivery, Draft, Halt, Inspection, Intent, Money, Object, Outcome, Preview,
-    Reading, Request, Status, clipped, payment::admit::Outlook, visible,
+    Reading, Request, Status, clipped, index::FIND_TOOL, payment::admit::Outlook, visible,
 };
 use crate::ledger::{Admission, KeyHolder, LedgerError, Permit, ReadPass, Spent, Undelivered};
 
@@ -124,7 +124,7 @@ impl Gate {
 
     async fn examine(&self, request: ToolRequest) -> Result<(Inspection, Route), GateError> {
         let ToolRequest { caller, tool, arguments, input } = request;
-        let KeyHolder { agent, customer, consent_by } = caller;
+        let KeyHolder { agent, customer, orders, consent_by } = caller;
         let offered = |route: Route| match customer.is_none() || route.can_be_scoped() {
             true => Ok(route),
             false => Err(GateError::NoSuchTool(format!(
@@ -136,6 +136,7 @@ impl Gate {
             Ok(route) => {
                 let mut inspection = inspect::arriving(&agent, &route, arguments, input);
                 inspection.request.bound_to = customer;
+                inspection.request.given_orders = orders;
                 inspection.request.consent_by = consent_by;
                 Ok((inspection, route))
             }
@@ -207,6 +208,11 @@ impl Gate {
         drop(turn);
         self.metrics.admitted(access, &admission);
         let (intent, replayed) = match admission {
+            Admission::Read(pass) if pass.request().call.tool == FIND_TOOL => {
+                let delivery = Box::pin(self.find_payments(pass.request())).await;
+                let simulated = pass.request().is_simulated();
+                return Ok(Answer::Read { delivery, failed: false, simulated });
+            }
             Admission::Read(pass) => {
                 let answer = read(upstream.as_ref(), pass, exchange);
                 return Ok(self.metrics.timed(&upstream.settings().name, answer).await);
@@ -259,6 +265,10 @@ impl Gate {
         let ticket = permit.ticket().clone();
         let request = ticket.request();
         let UpstreamSettings { name, profile, timeout: patience, .. } = upstream.settings();
+        if request.call.tool == FIND_TOOL {
+            let found = self.find_payments(request).await;
+            return self.settle(permit.spend(found), request, profile).await;
+        }
         let mut answer = upstream.dispatch(permit, exchange).await;
         if let Ok(mut spent) = self.metrics.timed(name, timeout(patience.0, &mut answer)).await {
             // Only a person's yes can give one key two amounts: by lowering, or by pricing the call.

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use super::{Catalog, Tool, Upstream};
+use super::{Catalog, Tool, Upstream, find};
 use crate::domain::{Inventory, Lint, Policy, ToolTraits, quoted};
 
 const MAX_NAME_CHARS: usize = 64;
@@ -60,12 +60,26 @@ impl Directory {
             left_out: Vec::new(),
         };
         for (upstream, catalog) in upstreams.iter().zip(catalogs) {
-            for tool in catalog.iter().flat_map(|catalog| &catalog.tools) {
+            let tools = catalog.iter().flat_map(|catalog| &catalog.tools);
+            for tool in tools.filter(|tool| upstream.settings().profile.offered.admits(&tool.name))
+            {
                 let name = portable(&format!("{}{}", upstream.settings().prefix, tool.name));
                 directory.add(Route { name, upstream: upstream.clone(), tool: tool.clone() });
             }
         }
+        directory.add_search(upstreams);
         directory
+    }
+
+    /// One search serves all upstreams. The rules meet it as a read of the first that has one.
+    fn add_search(&mut self, upstreams: &[Arc<dyn Upstream>]) {
+        let mut listed = upstreams.iter().filter(|upstream| upstream.catalog().is_some());
+        let first = listed.find_map(|upstream| Some((upstream, find::tool_of(upstream.as_ref())?)));
+        if let Some((upstream, tool)) = first {
+            let name = tool.name.clone();
+            self.by_name.insert(name.clone(), self.routes.len());
+            self.routes.push(Route { name, upstream: upstream.clone(), tool: tool.clone() });
+        }
     }
 
     pub fn is_current(&self, upstreams: &[Arc<dyn Upstream>], policy: &Arc<Policy>) -> bool {
@@ -129,7 +143,13 @@ fn lint(
                 .into_iter()
                 .flatten()
                 .filter(|it| catalog.tool(&it.name).is_none());
-            catalog.tools.iter().flat_map(traits).chain(unlisted).collect()
+            catalog
+                .tools
+                .iter()
+                .chain(find::tool_of(upstream.as_ref()))
+                .flat_map(traits)
+                .chain(unlisted)
+                .collect()
         });
         Inventory { upstream: &settings.name, tools }
     });

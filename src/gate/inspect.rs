@@ -2,9 +2,10 @@
 
 use serde_json::{Value, json};
 
-use super::{Route, Upstream};
+use super::{Route, Upstream, find};
 use crate::domain::{
-    Access, Call, Facts, Finding, Inspection, Intent, Object, Profile, Request, call::finding::Kind,
+    Access, Call, Facts, Finding, Inspection, Intent, Object, Profile, Request,
+    call::finding::Kind, index::FIND_TOOL,
 };
 
 pub const KEY_ARGUMENT: &str = "idempotency_key";
@@ -167,14 +168,23 @@ fn is_well_formed(findings: &[Finding]) -> bool {
 
 fn examine(mut request: Request, upstream: &dyn Upstream, mut flaws: Vec<String>) -> Inspection {
     let catalog = upstream.catalog();
-    match (request.call.excess(), catalog.as_ref().and_then(|it| it.tool(&request.call.tool))) {
+    let is_search = request.call.tool == FIND_TOOL;
+    let tool = match &catalog {
+        _ if is_search => find::tool_of(upstream),
+        Some(catalog) if upstream.settings().profile.offered.admits(&request.call.tool) => {
+            catalog.tool(&request.call.tool)
+        }
+        _ => None,
+    };
+    match (request.call.excess(), tool) {
         (Some(excess), _) => {
             // The hash stays that of the whole call, which is never stored.
             request.call = Call::new(&request.call.upstream, &request.call.tool, json!({}));
             flaws.push(excess);
         }
         (None, Some(tool)) => {
-            request.definition = upstream.settings().pins.then(|| tool.pin.digest.clone());
+            request.definition =
+                (upstream.settings().pins && !is_search).then(|| tool.pin.digest.clone());
             flaws.extend(tool.flaws(&request.call.arguments));
         }
         (None, None) => flaws.push("the upstream no longer has this tool".to_owned()),

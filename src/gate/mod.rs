@@ -5,6 +5,7 @@ mod call;
 mod catalog;
 mod directory;
 mod exchange;
+mod find;
 pub mod inspect;
 mod listener;
 mod look_ups;
@@ -46,8 +47,8 @@ pub use self::{
     monitor::Monitor,
     outcomes::{batch_report, until_run},
     ports::{
-        CHILD_OUTPUT, Callback, Channel, Health, PING_WAIT, Provider, Undeliverable, Upstream,
-        UpstreamSettings, without_child_output,
+        CHILD_OUTPUT, Callback, Channel, Health, Listing, PING_WAIT, Provider, Search, SearchError,
+        Undeliverable, Upstream, UpstreamSettings, without_child_output,
     },
     reconciliation::{Reconciled, reconcile},
     refresher::{REFRESH_WAIT, Refresher},

@@ -9,8 +9,11 @@ use serde_json::Value;
 
 use super::{Catalog, Exchange, Relayed};
 use crate::domain::{
-    Account, Call, Delivery, Facts, Lookup, Object, Outcome, OutgoingNotice, Period, Problem,
-    Profile, Reading, Receipt, books::reconcile::Statement,
+    Account, Call, Delivery, Facts, Lookup, Object, Outcome, OutgoingNotice, Owner, Period,
+    Problem, Profile, Reading, Receipt, Span,
+    books::reconcile::Statement,
+    call::profile::Record,
+    index::{Listed, Source, Transaction},
 };
 use crate::ledger::{Permit, ReadPass, Spent};
 
@@ -31,6 +34,10 @@ pub trait Upstream: Send + Sync {
             Health::Hung => Some(format!("upstream {name} does not answer pings")),
             Health::Down(cause) => Some(format!("upstream {name} is down: {cause}")),
         }
+    }
+
+    fn search(&self) -> Option<&dyn Search> {
+        self.provider()?.search()
     }
 
     /// Its tools, as last listed. They outlast a restart of the server.
@@ -68,9 +75,14 @@ pub trait Provider: Send + Sync {
         Facts::default()
     }
 
-    /// The ids and email addresses of a record's customer. It is empty if that cannot be established.
-    async fn owner(&self, _record: crate::domain::call::profile::Record, _id: &str) -> Vec<String> {
-        Vec::new()
+    /// Whose a record is. It is empty if that cannot be established.
+    async fn owner(&self, _record: Record, _id: &str) -> Owner {
+        Owner::default()
+    }
+
+    /// The way to search the shop's payments, if it has one.
+    fn search(&self) -> Option<&dyn Search> {
+        None
     }
 
     /// How a call that the provider had accepted stands now.
@@ -82,7 +94,7 @@ pub trait Provider: Send + Sync {
     async fn statement(
         &self,
         _since: Timestamp,
-        _now: Timestamp,
+        _until: Timestamp,
     ) -> anyhow::Result<Option<Statement>> {
         Ok(None)
     }
@@ -132,6 +144,37 @@ pub trait Provider: Send + Sync {
     }
 }
 
+/// A provider's list of all that has moved in the shop's account.
+#[async_trait]
+pub trait Search: Send + Sync {
+    /// One page of a window's rows. Pages are counted from 1.
+    async fn list(&self, window: Span, page: u32) -> Result<Listing, SearchError>;
+
+    /// A row as it stands now.
+    async fn reread(&self, row: &Transaction) -> anyhow::Result<Option<Listed>>;
+
+    /// The payments that an id names, without the index: itself, or those of an order, a
+    /// subscription or an invoice. Text that is not such an id names none.
+    async fn payments_of(&self, id: &str) -> anyhow::Result<Vec<String>>;
+}
+
+pub struct Listing {
+    pub rows: Vec<Listed>,
+    pub has_more: bool,
+    /// The provider's records end here.
+    pub listed_until: Timestamp,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum SearchError {
+    #[error("one second holds more rows than the provider will list")]
+    TooLarge,
+    #[error("{}", .0.one_line())]
+    NotPermitted(Problem),
+    #[error("{0:#}")]
+    Failed(#[from] anyhow::Error),
+}
+
 /// A POST to `/hooks/UPSTREAM/ROUTE`. Nothing about it has been verified.
 pub struct Callback<'a> {
     pub route: &'a str,
@@ -152,6 +195,12 @@ pub struct UpstreamSettings {
     pub pins: bool,
     /// The arguments that a client adds by itself, and that are dropped.
     pub ignored_arguments: Vec<String>,
+}
+
+impl UpstreamSettings {
+    pub fn source(&self) -> Source {
+        Source { environment: self.account.environment, upstream: self.name.clone() }
+    }
 }
 
 /// In a fault, what follows this is a child's own output, which can be about any agent's call.

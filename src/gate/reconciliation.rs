@@ -4,12 +4,12 @@ use jiff::Timestamp;
 
 use super::{Provider, UpstreamSettings};
 use crate::domain::{
-    Draft, Event, Intent, Lookup, Period,
+    Draft, Event, Intent, Lookup, Period, Span,
     books::reconcile::{Booked, Comparison, compare},
 };
 use crate::ledger::Ledger;
 
-/// Records are fetched from this much earlier, because a payment can be resent after its claim.
+/// Records are fetched from this much earlier and later, because a payment can be resent after its claim.
 const MARGIN: Period = Period::hours(2);
 
 pub enum Reconciled {
@@ -27,22 +27,26 @@ pub async fn reconcile(
     ledger: &Ledger,
     settings: &UpstreamSettings,
     provider: &dyn Provider,
-    since: Timestamp,
+    span: Span,
 ) -> anyhow::Result<Option<Reconciled>> {
-    let from = MARGIN.before(since);
+    let from = MARGIN.before(span.since);
+    let until = MARGIN.after(span.until).min(Timestamp::now());
     if let Some(missed) = provider.catch_up(from).await? {
         return Ok(Some(Reconciled::Cards { missed }));
     }
     // Read the provider first, so that every payment of ours that it lists is in the ledger.
-    let Some(mut statement) = provider.statement(from, Timestamp::now()).await? else {
+    let Some(mut statement) = provider.statement(from, until).await? else {
         return Ok(None);
     };
     let ours = booked(ledger, settings, from).await?;
     let ids = Vec::from_iter(ours.iter().filter_map(|it| it.provider_id.as_deref()));
     provider.add_own_records(&mut statement, &ids).await?;
-    let (complete_until, comparison) = (statement.complete_until, compare(ours, statement, since));
+    let complete_until = statement.complete_until;
+    let mut comparison = compare(ours, statement, span);
+    comparison.set_aside(&ledger.queries.acknowledgements().await?);
     let draft = Draft::of("upstream", &settings.name)
-        .with("since", since)
+        .with("since", span.since)
+        .with("until", span.until)
         .with("complete_until", complete_until);
     ledger.record(Event::Reconciled, draft.with("comparison", &comparison)).await?;
     Ok(Some(Reconciled::Payments { complete_until, comparison }))

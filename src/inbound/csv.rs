@@ -2,7 +2,11 @@
 
 use jiff::Timestamp;
 
-use crate::domain::{Intent, Money, Span, Totals, visible};
+use crate::domain::{
+    Intent, Money, Span, Totals,
+    books::{Item, Movement, signed},
+    visible,
+};
 
 type Column = (&'static str, fn(&Intent) -> Option<String>);
 
@@ -40,7 +44,48 @@ const COLUMNS: [Column; 28] = [
 ];
 
 pub fn header() -> anyhow::Result<String> {
-    line(COLUMNS.iter().map(|(name, _)| *name).chain(["paid_at", "paid_amount"]))
+    line(column_names())
+}
+
+fn column_names() -> impl Iterator<Item = &'static str> {
+    COLUMNS.iter().map(|(name, _)| *name).chain(["paid_at", "paid_amount"])
+}
+
+/// The rows of one item of the books.
+pub fn rows(item: Item, span: Span) -> anyhow::Result<Vec<String>> {
+    let movement = match item {
+        Item::Intent(intent) => return Ok(vec![row(intent, span)?]),
+        Item::Movement(movement) => movement,
+    };
+    let outside = movement.outside().map(|minor| ("outside", minor));
+    let parts = outside.into_iter().chain(movement.fee().map(|minor| ("fee", minor)));
+    parts.map(|(status, minor)| movement_row(movement, status, minor)).collect()
+}
+
+/// A fee has no `paid_amount`, so that column adds up to what has gone to customers and payees.
+fn movement_row(movement: &Movement, status: &str, minor: i64) -> anyhow::Result<String> {
+    let row = &movement.row;
+    let amount = signed(minor, row.amount.currency());
+    let is_paid = status == "outside";
+    let cell = |name: &str| match name {
+        "id" | "provider_id" => Some(as_text(&row.id)),
+        "received_at" | "changed_at" => time(row.at),
+        "status" => Some(status.to_owned()),
+        "amount" => Some(amount.clone()),
+        "currency" => Some(row.amount.currency().to_string()),
+        "target" => row.payment.as_deref().map(as_text),
+        "upstream" => Some(as_text(&movement.source.upstream)),
+        "environment" => Some(movement.source.environment.to_string()),
+        "kind" => Some(row.kind.to_string()),
+        "paid_at" if is_paid => time(row.at),
+        "paid_amount" if is_paid => Some(amount.clone()),
+        _ => None,
+    };
+    line(column_names().map(|name| cell(name).unwrap_or_default()))
+}
+
+pub fn text_row<'a>(cells: impl IntoIterator<Item = &'a str>) -> anyhow::Result<String> {
+    line(cells.into_iter().map(as_text))
 }
 
 /// The last two cells say what the intent has paid within `span`.

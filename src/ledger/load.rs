@@ -8,7 +8,7 @@ use super::{
     store::{Query, Result, Rows, Statement, Tx},
     tables::{
         accounts, call_counts, chat_cards, codes, entries, floods, halts, intents, pins, restores,
-        sets, terms, windows,
+        sets, terms, transactions, windows,
     },
 };
 use crate::domain::{Need, Policy, decide::snapshot::Found};
@@ -82,6 +82,10 @@ fn query(need: &Need, policy: &Policy, now: Timestamp) -> Option<Query<Found>> {
         Need::KnownTerm(term) => terms::is_known(term).map(Found::Exists),
         Need::Codes(question) => codes::of(question).map(Found::Codes),
         Need::Set(key) => sets::with_key(key).map(Found::Set),
+        Need::Booked { environment, id, kind } => {
+            transactions::exists(*environment, id, *kind).map(Found::Exists)
+        }
+        Need::HasTransaction(intent) => transactions::exists_for(intent).map(Found::Exists),
         Need::BurstMessage(key) => chat_cards::exists(key).map(Found::Exists),
     })
 }

@@ -6,6 +6,7 @@ mod audit;
 mod commands;
 mod deliveries;
 mod handles;
+mod index;
 mod load;
 mod permit;
 mod queries;

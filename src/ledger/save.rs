@@ -5,7 +5,7 @@ use super::{
     store::{Result, Tx},
     tables::{
         accounts, call_counts, charges, chat_cards, codes, daily, floods, halts, intents, keys,
-        outbox, processes, restores, sets,
+        outbox, processes, restores, sets, transactions,
     },
 };
 use crate::domain::{Draft, Effect, Event, IntentId, Need, decide::snapshot::Found};
@@ -33,6 +33,9 @@ fn store(tx: &mut Tx, effect: Effect) -> Result<()> {
         Effect::TakeProviderKey { family, intent } => keys::save_providers(tx, &family, &intent),
         Effect::NoteMerchant { account, merchant } => accounts::insert(tx, &account, &merchant),
         Effect::RenewLease(lease) => processes::renew(tx, &lease),
+        Effect::SaveTransaction { source, row, intent } => {
+            transactions::save(tx, &source, &row, intent.as_ref())
+        }
         Effect::CountCall(agent) => call_counts::add_one(tx, &agent),
         Effect::CountArrival { account, amount, verdict } => {
             daily::add(tx, &account, amount, verdict)

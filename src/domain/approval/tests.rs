@@ -320,6 +320,7 @@ fn open_a_dispute(request: &mut Request) {
         is_open: true,
         paid_back: None,
         changed_at: None,
+        ..Dispute::default()
     });
 }
 

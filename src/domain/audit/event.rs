@@ -9,6 +9,7 @@ use crate::domain::payment::intent::Status;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Event {
+    Acknowledged,
     AgentAdded,
     AgentRevoked,
     Alert,
@@ -32,6 +33,7 @@ pub enum Event {
     Halted,
     Inconclusive,
     Lowered,
+    Outside,
     PartDown,
     PartUp,
     PeriodRequested,

@@ -1,5 +1,6 @@
 //! Adds up what a period's intents have paid. Money is never added across currencies or environments.
 
+mod outside;
 pub mod reconcile;
 
 use std::collections::BTreeMap;
@@ -7,6 +8,7 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use serde::Serialize;
 
+pub use self::outside::Movement;
 use crate::domain::{
     call::{Access, PaymentKind, account::Environment},
     payment::intent::{Intent, Status},
@@ -26,6 +28,9 @@ keywords! {
         Agent = "by_agent",
         Approver = "by_approver",
         Attendance = "by_attendance",
+        Outside = "outside",
+        Left = "left",
+        Fees = "fees",
         Stopped = "stopped",
         Open = "open",
         Received = "received",
@@ -40,6 +45,9 @@ impl Table {
             Self::Agent => "By agent",
             Self::Approver => "By approver",
             Self::Attendance => "Unattended and approved",
+            Self::Outside => "Outside the gateway",
+            Self::Left => "All that left, by any way",
+            Self::Fees => "The provider's fees on what went back, and in no figure above",
             Self::Stopped => "Stopped, and not paid",
             Self::Open => "Still open, and not counted as paid",
             Self::Received => "Received, and in no figure above",
@@ -55,11 +63,20 @@ pub struct Line {
     pub amount: String,
 }
 
+/// Something that the books are made of.
+#[derive(Clone, Copy)]
+pub enum Item<'a> {
+    Intent(&'a Intent),
+    Movement(&'a Movement),
+}
+
 pub struct Books {
     pub span: Span,
     pub environment: Environment,
     /// How many of the period's calls were in other environments, and are left out.
     pub elsewhere: i64,
+    /// The time that the index of every provider covers, if they all have one.
+    pub indexed: Option<Span>,
     sums: BTreeMap<(Table, &'static str, String), (Currency, i64, i64)>,
 }
 
@@ -77,7 +94,7 @@ impl Paid {
     }
 }
 
-fn signed(minor: i64, currency: Currency) -> String {
+pub fn signed(minor: i64, currency: Currency) -> String {
     format!(
         "{}{}",
         if minor < 0 { "-" } else { "" },
@@ -143,7 +160,7 @@ impl Intent {
 
 impl Books {
     pub fn new(span: Span, environment: Environment) -> Self {
-        Self { span, environment, elsewhere: 0, sums: BTreeMap::new() }
+        Self { span, environment, elsewhere: 0, indexed: None, sums: BTreeMap::new() }
     }
 
     /// Returns whether the intent is part of these books.
@@ -156,19 +173,18 @@ impl Books {
             self.elsewhere += 1;
             return false;
         }
-        let mut count = |table, name: &str, minor: i64| {
-            let key = (table, amount.currency().code(), visible(name));
-            let (_, count, sum) = self.sums.entry(key).or_insert((amount.currency(), 0, 0));
-            (*count, *sum) = (*count + 1, sum.saturating_add(minor));
-        };
+        let paid = intent.paid_in(self.span);
+        let mut count =
+            |table, name: &str, minor| self.count(table, name, amount.currency(), minor);
         if intent.payment_kind() == PaymentKind::Received {
             if status == Status::Confirmed {
                 count(Table::Received, "captured", amount.minor());
             }
-        } else if let Some(Paid { minor, .. }) = intent.paid_in(self.span) {
+        } else if let Some(Paid { minor, .. }) = paid {
             let approvers =
                 Vec::from_iter(intent.approvals.iter().map(|it| &*it.by.name)).join(" and ");
             count(Table::Paid, "all", minor);
+            count(Table::Left, "all", minor);
             count(Table::Kind, intent.payment_kind().as_str(), minor);
             count(Table::Agent, &request.agent, minor);
             count(Table::Approver, if approvers.is_empty() { "nobody" } else { &approvers }, minor);
@@ -187,6 +203,13 @@ impl Books {
         true
     }
 
+    fn count(&mut self, table: Table, name: &str, currency: Currency, minor: i64) {
+        let key = (table, currency.code(), visible(name));
+        let (_, count, sum) = self.sums.entry(key).or_insert((currency, 0, 0));
+        *count += 1;
+        *sum = sum.saturating_add(minor);
+    }
+
     pub fn lines(&self, table: Table) -> Vec<Line> {
         let sums = self.sums.iter().filter(|((it, ..), _)| *it == table);
         sums.map(|((_, code, name), (currency, count, minor))| Line {
@@ -198,10 +221,12 @@ impl Books {
         .collect()
     }
 
-    /// The tables that have something in them.
+    /// The tables that have something to say.
     pub fn tables(&self) -> Vec<(Table, Vec<Line>)> {
+        let has_outside = !self.lines(Table::Outside).is_empty();
         Table::ALL
             .iter()
+            .filter(|table| has_outside || **table != Table::Left)
             .map(|it| (*it, self.lines(*it)))
             .filter(|(_, lines)| !lines.is_empty())
             .collect()
@@ -227,8 +252,10 @@ impl Books {
             let title = if table == Table::Kind { "Paid" } else { table.title() };
             format!("{title}: {}.", if parts.is_empty() { "nothing" } else { &parts })
         };
-        let lines = [Table::Kind, Table::Attendance, Table::Stopped, Table::Open].map(line);
-        lines.into_iter().chain(Some(self.caveat()).filter(|it| !it.is_empty())).collect()
+        let lines =
+            [Table::Kind, Table::Attendance, Table::Outside, Table::Stopped, Table::Open].map(line);
+        let notes = [self.caveat(), self.reach()].into_iter().filter(|note| !note.is_empty());
+        lines.into_iter().chain(notes).collect()
     }
 }
 

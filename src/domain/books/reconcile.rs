@@ -1,6 +1,6 @@
 //! Compares our refunds and payouts with the provider's, both ways.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, fmt};
 
 use jiff::{SignedDuration, Timestamp};
 use serde::Serialize;
@@ -14,7 +14,7 @@ use crate::domain::{
         intent::{Intent, Status},
         intent_id::IntentId,
     },
-    values::{money::Money, parse::keywords},
+    values::{calendar::Span, money::Money, parse::keywords},
 };
 
 /// How long after its claim a call could still have acted. Resends go on for an hour.
@@ -84,7 +84,7 @@ keywords! {
     }
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Clone, Debug, Serialize)]
 pub struct Difference {
     pub kind: Kind,
     pub at: Timestamp,
@@ -95,6 +95,50 @@ pub struct Difference {
     pub theirs: Option<Money>,
 }
 
+impl Difference {
+    /// An acknowledgement is filed under this, so it covers no other amount or kind of difference.
+    pub fn name(&self) -> String {
+        let Self { kind, intent, provider_id, ours, theirs, .. } = self;
+        serde_json::json!([kind, intent, provider_id, ours, theirs]).to_string()
+    }
+
+    /// Whether it has this id, as a person has typed it: the provider's, or the intent's.
+    pub fn has_id(&self, typed: &str) -> bool {
+        let mut ids = self
+            .provider_id
+            .iter()
+            .map(String::as_str)
+            .chain(self.intent.iter().map(IntentId::as_str));
+        ids.any(|id| id.eq_ignore_ascii_case(typed.trim()))
+    }
+}
+
+impl fmt::Display for Difference {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let what = match self.kind {
+            Kind::Outside => "went round the gateway",
+            Kind::Missing => "is not at the provider",
+            Kind::AmountDiffers => "has another amount there",
+        };
+        let details = [
+            self.intent.as_ref().map(ToString::to_string),
+            self.provider_id.as_ref().map(|id| format!("record {id}")),
+            self.target.as_ref().map(|target| format!("on {target}")),
+            self.ours.map(|amount| format!("ours {amount}")),
+            self.theirs.map(|amount| format!("theirs {amount}")),
+        ];
+        write!(f, "{what}: {}", Vec::from_iter(details.into_iter().flatten()).join(", "))
+    }
+}
+
+/// A difference that a person has said was meant.
+#[derive(Debug, Serialize)]
+pub struct Acknowledged {
+    #[serde(flatten)]
+    pub difference: Difference,
+    pub by: String,
+}
+
 #[derive(Debug, Default, Serialize)]
 pub struct Comparison {
     pub matched: usize,
@@ -103,10 +147,23 @@ pub struct Comparison {
     /// Ours whose outcome is still unknown, and which the provider does not list.
     pub unsettled: usize,
     pub differences: Vec<Difference>,
+    pub acknowledged: Vec<Acknowledged>,
 }
 
-/// Both sides should reach back before `since`, so that a refund near it finds its match.
-pub fn compare(mut ours: Vec<Booked>, statement: Statement, since: Timestamp) -> Comparison {
+impl Comparison {
+    /// `people` says who has acknowledged each difference, by its name.
+    pub fn set_aside(&mut self, people: &BTreeMap<String, String>) {
+        for difference in std::mem::take(&mut self.differences) {
+            match people.get(&difference.name()).cloned() {
+                Some(by) => self.acknowledged.push(Acknowledged { difference, by }),
+                None => self.differences.push(difference),
+            }
+        }
+    }
+}
+
+/// Both sides should reach beyond `span`, so that a refund near its edge finds its match.
+pub fn compare(mut ours: Vec<Booked>, statement: Statement, span: Span) -> Comparison {
     let paid = statement.refunds.into_iter().filter(|refund| refund.outcome != Outcome::Failed);
     let mut theirs: BTreeMap<String, Refund> =
         paid.map(|refund| (refund.id.clone(), refund)).collect();
@@ -131,7 +188,8 @@ pub fn compare(mut ours: Vec<Booked>, statement: Statement, since: Timestamp) ->
             theirs,
         };
         match &found {
-            _ if sent_at < since && found.as_ref().is_none_or(|refund| refund.at < since) => {}
+            _ if !span.contains(sent_at)
+                && found.as_ref().is_none_or(|refund| !span.contains(refund.at)) => {}
             Some(_) if amount == theirs => result.matched += 1,
             Some(_) => result.differences.push(differ(Kind::AmountDiffers)),
             None if matches!(status, Status::Unknown | Status::Submitted) => result.unsettled += 1,
@@ -139,7 +197,7 @@ pub fn compare(mut ours: Vec<Booked>, statement: Statement, since: Timestamp) ->
             None => result.differences.push(differ(Kind::Missing)),
         }
     }
-    result.differences.extend(theirs.into_values().filter(|refund| refund.at >= since).map(
+    result.differences.extend(theirs.into_values().filter(|refund| span.contains(refund.at)).map(
         |refund| {
             let Refund { id, amount, at, target, .. } = refund;
             Difference {

@@ -53,6 +53,9 @@ pub struct Facts {
     pub captured_at: Option<Timestamp>,
     /// The capture's refunds, as the provider lists them.
     pub refunds: Option<Vec<Refund>>,
+    /// Where the provider has no whole list, those that its search shows so far.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub some_refunds: Vec<Refund>,
     /// Those refunds, ours that the provider does not list yet, and what disputes have paid back.
     pub refunded: Option<Money>,
     /// What is known to have gone back, when `refunded` is not known.
@@ -107,13 +110,32 @@ pub struct Refund {
     pub target: Option<String>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Dispute {
     pub id: String,
     pub is_open: bool,
     /// What the buyer got when it ended.
     pub paid_back: Option<Money>,
     pub changed_at: Option<Timestamp>,
+    /// Why the buyer opened it, and how far it has gone, in words.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stage: Option<String>,
+    /// The shop loses it by saying nothing until then.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub respond_by: Option<Timestamp>,
+}
+
+impl Dispute {
+    fn particulars(&self) -> Vec<String> {
+        let parts = [
+            self.reason.clone(),
+            self.stage.as_ref().map(|stage| format!("at the {stage} stage")),
+            self.respond_by.map(|at| format!("to be answered by {}", minute(at))),
+        ];
+        parts.into_iter().flatten().collect()
+    }
 }
 
 /// Money that went back to a customer by another way than this ledger.
@@ -246,7 +268,18 @@ impl Facts {
     }
 
     pub fn dispute_line(&self) -> Option<String> {
-        let line = if self.disputed? { "It has an OPEN DISPUTE" } else { "No open dispute" };
-        Some(line.to_owned())
+        if !self.disputed? {
+            return Some("No open dispute".to_owned());
+        }
+        let open = self.disputes.iter().find(|dispute| dispute.is_open);
+        Some(match open.map(Dispute::particulars).filter(|parts| !parts.is_empty()) {
+            Some(parts) => format!("It has an OPEN DISPUTE: {}", parts.join(", ")),
+            None => "It has an OPEN DISPUTE".to_owned(),
+        })
+    }
+
+    /// The refunds that the provider is known to have, whether or not they are all.
+    pub fn listed_refunds(&self) -> &[Refund] {
+        self.refunds.as_deref().unwrap_or(&self.some_refunds)
     }
 }

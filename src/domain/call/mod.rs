@@ -4,7 +4,7 @@ pub mod account;
 pub mod facts;
 pub mod finding;
 pub mod outcome;
-mod owner;
+pub mod owner;
 pub mod pin;
 pub mod profile;
 
@@ -188,6 +188,9 @@ pub struct Request {
     /// The approver who signed its client in. It bears only on the call's arrival.
     #[serde(skip)]
     pub consent_by: Option<Actor>,
+    /// The orders that its agent was given besides its customer's. They bear only on its arrival.
+    #[serde(skip)]
+    pub given_orders: Vec<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -226,6 +229,7 @@ impl Request {
             original: None,
             bound_to: None,
             consent_by: None,
+            given_orders: Vec::new(),
         }
     }
 

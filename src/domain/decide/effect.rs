@@ -8,6 +8,7 @@ use crate::domain::{
     approval::code::Question,
     audit::{Draft, Event},
     call::{account::Account, finding::Verdict},
+    index::{Source, Transaction},
     notices::Notice,
     payment::{flood::Flood, intent::Intent, intent_id::IntentId, lease::Lease},
     policy::Halt,
@@ -45,6 +46,12 @@ pub enum Effect {
         merchant: String,
     },
     RenewLease(Lease),
+    /// Keeps a row of the provider's, and the intent that made it. One that is there keeps its intent.
+    SaveTransaction {
+        source: Source,
+        row: Transaction,
+        intent: Option<IntentId>,
+    },
 
     /// One more call counts against this agent's rate.
     CountCall(String),

@@ -4,6 +4,7 @@ use super::selection::Selection;
 use crate::domain::{
     approval::code::Question,
     call::{Request, account::Environment},
+    index::TransactionKind,
     payment::intent_id::IntentId,
     policy::{Budget, Per},
     values::parse::Period,
@@ -46,6 +47,14 @@ pub enum Need {
     Set(String),
     /// Whether the burst that has this key has a message in chat.
     BurstMessage(String),
+    /// Whether the index holds this row of the provider's.
+    Booked {
+        environment: Environment,
+        id: String,
+        kind: TransactionKind,
+    },
+    /// Whether a row of the provider's has been put down to this intent.
+    HasTransaction(IntentId),
 }
 
 impl Need {

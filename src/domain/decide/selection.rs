@@ -8,10 +8,11 @@ use crate::domain::{
         account::{Account, Environment},
     },
     payment::{
-        intent::{Intent, Status},
+        intent::{FOREVER, Intent, Status},
         intent_id::IntentId,
     },
     policy::Policy,
+    values::calendar::Span,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -47,6 +48,8 @@ pub enum Selection {
         tool: String,
         environment: Environment,
     },
+    /// The writes that count from a time in this span, or are open, and have no id at the provider, abridged.
+    SentWithoutId(Span),
     /// The oldest calls that wait for a person, abridged.
     Waiting,
     /// Those of these that exist, abridged.
@@ -90,7 +93,10 @@ impl Related {
 impl Selection {
     /// An abridged intent lacks its long arguments and its result, so it must never be saved.
     pub fn is_abridged(&self) -> bool {
-        matches!(self, Self::Recent { .. } | Self::Waiting | Self::Listed(_))
+        matches!(
+            self,
+            Self::Recent { .. } | Self::SentWithoutId(_) | Self::Waiting | Self::Listed(_)
+        )
     }
 
     /// Brings a list that was loaded earlier up to date with an intent that has been saved since.
@@ -139,6 +145,11 @@ impl Selection {
                     && request.call.tool == *tool
                     && request.account.environment == *environment
                     && intent.counted_at().is_some()
+            }
+            Self::SentWithoutId(span) => {
+                let times = span.since.as_millisecond()..span.until.as_millisecond();
+                intent.provider_id.is_none()
+                    && intent.counted_at().is_some_and(|at| at == FOREVER || times.contains(&at))
             }
             Self::Waiting => is_held,
             Self::Listed(ids) => ids.contains(&intent.id),

@@ -163,8 +163,9 @@ impl Snapshot {
         Ok(found!(self, need, Pin).as_deref())
     }
 
-    pub fn is_known(&self, term: &str) -> Decided<bool> {
-        Ok(*found!(self, Need::KnownTerm(term.to_owned()), Exists))
+    /// For a need whose answer is yes or no.
+    pub fn exists(&self, need: Need) -> Decided<bool> {
+        Ok(*found!(self, need, Exists))
     }
 
     pub fn codes(&self, question: &Question) -> Decided<&Codes> {
@@ -173,10 +174,6 @@ impl Snapshot {
 
     pub fn set(&self, key: &str) -> Decided<Option<&Set>> {
         Ok(found!(self, Need::Set(key.to_owned()), Set).as_ref())
-    }
-
-    pub fn has_burst_message(&self, key: &str) -> Decided<bool> {
-        Ok(*found!(self, Need::BurstMessage(key.to_owned()), Exists))
     }
 
     /// What every call changes is updated in place. What a rarer effect may have changed is
@@ -209,6 +206,7 @@ impl Snapshot {
             Effect::SaveHalt(_) | Effect::LiftHalt(_) => self.forget(&Need::Halts),
             Effect::RenewLease(_) => self.forget(&Need::Intents(Selection::Overdue)),
             Effect::SaveCharges(_)
+            | Effect::SaveTransaction { .. }
             | Effect::ForgetSets(_)
             | Effect::ClearBreaker { .. }
             | Effect::NoteRestore { .. } => self.found.clear(),

@@ -70,7 +70,10 @@ fn find(need: &Need, intents: &[Intent], policy: &Policy) -> Found {
         Need::Accounts => Found::Accounts(Merchants::default()),
         Need::LastRestore => Found::Time(None),
         Need::Pin { .. } => Found::Pin(None),
-        Need::KnownTerm(_) | Need::BurstMessage(_) => Found::Exists(false),
+        Need::KnownTerm(_)
+        | Need::BurstMessage(_)
+        | Need::Booked { .. }
+        | Need::HasTransaction(_) => Found::Exists(false),
         Need::Set(_) => Found::Set(None),
         Need::Codes(question) => {
             Found::Codes(Codes { question: question.clone(), sent: Vec::new(), wrong_tries: 0 })

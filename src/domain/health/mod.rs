@@ -28,6 +28,8 @@ keywords! {
         Upstream = "upstream",
         /// The provider's own API, behind an upstream.
         Provider = "provider",
+        /// The index of the payments at a provider.
+        Index = "index",
         /// The connection over which a chat service brings decisions.
         Socket = "socket",
         Outbox = "outbox",
@@ -138,6 +140,7 @@ impl Part {
             PartKind::Provider => {
                 "calls that need its facts go to a person, and others may fail or end as unknown"
             }
+            PartKind::Index => "searches and reports lack what the index does not reach",
             PartKind::Socket => "no approval or halt can arrive from this channel",
             PartKind::Outbox => "held calls wait, and nobody there is told",
             PartKind::Breaker => "this agent's writes go to a person",

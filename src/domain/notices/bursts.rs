@@ -4,7 +4,13 @@ use std::sync::Arc;
 
 use super::{Notice, announce};
 use crate::domain::{
-    decide::{Command, decider::Decider, effect::Effect, need::Decided, selection::Selection},
+    decide::{
+        Command,
+        decider::Decider,
+        effect::Effect,
+        need::{Decided, Need},
+        selection::Selection,
+    },
     payment::intent::Intent,
     values::parse::Period,
 };
@@ -44,7 +50,7 @@ pub fn leave(decider: &mut Decider, waited: &Intent) -> Decided<()> {
     let mut before = waited.clone();
     before.approvals.pop();
     if let Some(key) = key_in_chat(decider, &before)
-        && decider.snapshot.has_burst_message(&key)?
+        && decider.snapshot.exists(Need::BurstMessage(key.clone()))?
     {
         announce::to_bots(decider, None, &Notice::Burst { key });
     }

@@ -112,7 +112,7 @@ fn for_rules(decider: &Decider, request: &Request) -> Decided<History> {
         history.spending.push(spending);
     }
     for term in policy.first_time_terms(request) {
-        if snapshot.is_known(&term)? {
+        if snapshot.exists(Need::KnownTerm(term.clone()))? {
             history.known.push(term);
         }
     }

@@ -31,6 +31,19 @@ impl Policy {
         parts.join("; ")
     }
 
+    /// One sentence for the description of a write, so that an agent knows what to promise.
+    pub fn limits_of(&self, agent: &str, upstream: &str, tool: &ToolTraits) -> String {
+        let rules = Vec::from_iter(self.rules_about(agent, upstream, tool));
+        let mut parts = Vec::from_iter(rules.iter().map(|rule| rule.describe()));
+        if tool.always_asks || !rules.iter().any(|rule| rule.gives_a_verdict()) {
+            parts.insert(0, fate(Verdict::Ask).to_owned());
+        }
+        if self.budgets_about(agent, upstream, tool).next().is_some() {
+            parts.push("budgets apply too".to_owned());
+        }
+        format!("The shop's limits: {}.", parts.join("; "))
+    }
+
     /// What was removed and added since `old`, a line each.
     pub fn changes_from(&self, old: &Self) -> Vec<String> {
         let (before, after) = (old.outline(), self.outline());

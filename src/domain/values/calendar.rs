@@ -90,7 +90,7 @@ impl fmt::Display for Zone {
 serde_as_text!(Zone);
 
 /// It includes `since`, and ends just before `until`.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Span {
     pub since: Timestamp,
     pub until: Timestamp,

@@ -49,7 +49,12 @@ impl Gate {
             };
             let found = match timeout(
                 RECONCILE_LIMIT,
-                reconcile(&self.ledger, settings, provider, span.since),
+                reconcile(
+                    &self.ledger,
+                    settings,
+                    provider,
+                    Span { until: Timestamp::now(), ..span },
+                ),
             )
             .await
             {

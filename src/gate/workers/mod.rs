@@ -3,6 +3,7 @@
 mod checkpoints;
 mod digest;
 mod health;
+mod index;
 pub mod outbox;
 mod recovery;
 
@@ -44,6 +45,7 @@ impl Gate {
         self.repeat("sweep", self.until_due(), |gate| async move { gate.ledger.sweep().await });
         for upstream in self.upstreams.clone() {
             let slots = Arc::new(Semaphore::new(APPROVED_IN_FLIGHT as usize));
+            self.in_background(self.clone().keep_index(upstream.clone()));
             let kept = upstream.clone();
             self.in_background(repeat_forever(
                 "do a provider's upkeep",

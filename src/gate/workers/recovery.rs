@@ -81,8 +81,10 @@ impl Gate {
                 if profile.lookup(call) == Some(Lookup::Capture) =>
             {
                 let facts = provider.facts(Lookup::Capture, target).await;
-                let listed = facts.refunds.clone().context(facts.why_missing().to_owned())?;
-                self.ledger.weigh_evidence(id, listed).await?;
+                if facts.refunds.is_none() && facts.some_refunds.is_empty() {
+                    bail!("{}", facts.why_missing());
+                }
+                self.ledger.weigh_evidence(id, facts.listed_refunds().to_vec()).await?;
             }
             _ => {}
         }

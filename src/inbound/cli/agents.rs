@@ -7,7 +7,7 @@ use secrecy::ExposeSecret;
 
 use super::{
     Context,
-    arguments::{agent_name, customer},
+    arguments::{self, agent_name, customer},
     terminal::{self, json_line, operator, say},
 };
 use crate::config::{ConfigError, Setting};
@@ -16,6 +16,7 @@ use crate::inbound::mcp;
 use crate::ledger::{KeyHolder, KeyTerms};
 use crate::system::http::Address;
 
+const MAX_ORDERS: usize = 20;
 const KEY_VARIABLE: &str = "COUNTERSIGN_AGENT_KEY";
 
 #[derive(clap::Subcommand)]
@@ -27,6 +28,9 @@ pub enum AgentCommand {
         /// Let this key see and refund only this customer: an email address or a payer id
         #[arg(long, value_name = "WHO", value_parser = customer)]
         customer: Option<String>,
+        /// Also give it these orders, for payments whose buyer the provider does not name
+        #[arg(long, value_name = "ID", value_parser = arguments::order, num_args = 1.., value_delimiter = ',', requires = "customer")]
+        order: Vec<String>,
         /// End the key after so long [default: 1h with --customer, and otherwise never]
         #[arg(long, value_name = "PERIOD")]
         expires: Option<Period>,
@@ -56,9 +60,14 @@ pub struct Connect {
 impl AgentCommand {
     pub async fn run(self, context: &Context) -> anyhow::Result<()> {
         match self {
-            Self::Add { name, customer, expires } => {
+            Self::Add { name, customer, order, expires } => {
                 let life = expires.or(customer.as_ref().map(|_| Period::hours(1)));
-                let terms = KeyTerms { holder: KeyHolder::new(name.clone(), customer), life };
+                ensure!(
+                    order.len() <= MAX_ORDERS,
+                    "a key can be given at most {MAX_ORDERS} orders"
+                );
+                let holder = KeyHolder { orders: order, ..KeyHolder::new(name.clone(), customer) };
+                let terms = KeyTerms { holder, life };
                 let key = context.ledger_to_write()?.1.add_agent(terms, operator()).await?;
                 let key = key.with_context(|| {
                     format!("{name} has a key already; revoke it to make a new one")

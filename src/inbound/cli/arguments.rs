@@ -2,10 +2,10 @@
 
 use std::{path::Path, str::FromStr};
 
-use jiff::Timestamp;
+use jiff::{Timestamp, civil::Date};
 
 use crate::config::{Source, is_plain_name};
-use crate::domain::{Period, Problem, quoted};
+use crate::domain::{Period, Problem, Span, Zone, quoted, values::calendar};
 
 pub const DEFAULT_AGENT: &str = "agent";
 
@@ -30,6 +30,55 @@ pub fn customer(text: &str) -> Result<String, Problem> {
         ));
     }
     Ok(who)
+}
+
+/// Reads the provider's id for an order, a payment, a subscription or an invoice.
+pub fn order(text: &str) -> Result<String, Problem> {
+    let id = text.trim();
+    if id.is_empty() || !is_plain_name(id) {
+        return Err(Problem::new("this is not an order's id", "give the provider's own id for it"));
+    }
+    Ok(id.to_owned())
+}
+
+/// A stretch of time on the shop's clock.
+#[derive(clap::Args)]
+pub struct When {
+    /// 2026-12 or "Dec 2026"
+    #[arg(long, value_parser = calendar::month, conflicts_with_all = ["since", "until"])]
+    month: Option<Date>,
+    /// From this time on, on the shop's clock: 2026-12-01, 2026-12-01T09:00, or 24h for so long ago
+    #[arg(long, value_name = "TIME")]
+    since: Option<String>,
+    /// Before this time
+    #[arg(long, value_name = "TIME")]
+    until: Option<String>,
+}
+
+impl When {
+    pub fn is_given(&self) -> bool {
+        self.month.is_some() || self.since.is_some() || self.until.is_some()
+    }
+
+    /// `start` gives the start of a period of which only the end is known.
+    pub fn span(
+        &self,
+        zone: &Zone,
+        start: impl Fn(Timestamp) -> Timestamp,
+    ) -> Result<Span, Problem> {
+        if let Some(month) = self.month {
+            return Ok(zone.month_of(month));
+        }
+        let now = Timestamp::now();
+        let read = |flag: &str, text: &Option<String>| {
+            let Some(text) = text else { return Ok(None) };
+            let ago = text.parse::<Period>().map(|length| length.before(now));
+            let time = ago.or_else(|_| zone.moment(text)).map(Some);
+            time.map_err(|problem| Problem::new(format!("{flag}: {}", problem.cause), problem.fix))
+        };
+        let until = read("--until", &self.until)?.unwrap_or(Period::seconds(60).after(now));
+        Span::new(read("--since", &self.since)?.unwrap_or(start(until)), until)
+    }
 }
 
 /// Parses a time, a date in UTC, or a period back from now.

@@ -1,20 +1,24 @@
 //! `find` looks intents up, and `report` adds a period up.
 
-use jiff::{Timestamp, civil::Date};
+use jiff::Timestamp;
 use serde_json::json;
 
 use super::{
     Context,
+    arguments::When,
     terminal::{json_line, say, stream, warn},
 };
 use crate::config::ConfigError;
 use crate::domain::{
-    Books, Environment, Period, Problem, Span, Zone,
-    books::{Line, Table},
-    values::calendar,
+    Books, Environment, Problem, Span, Zone,
+    books::{Item, Line, Table},
+    index::query::SearchTerm,
 };
 use crate::inbound::csv;
 use crate::ledger::Filter;
+
+const NO_MATCH: &str = "Nothing matches. Give a whole id, an amount, or three letters or more of a name, \
+    email or invoice number. A payment that no call was about takes the whole email or number.";
 
 #[derive(clap::Args)]
 pub struct Find {
@@ -23,22 +27,18 @@ pub struct Find {
     /// List at most this many, newest first
     #[arg(long, default_value_t = 50)]
     limit: u32,
-    /// Print JSON
+    /// List only the payments at the provider, and not the gateway's calls
+    #[arg(long)]
+    payments: bool,
+    /// Print JSON: the calls, or with --payments the payments
     #[arg(long)]
     json: bool,
 }
 
 #[derive(clap::Args)]
 pub struct Report {
-    /// 2026-12 or "Dec 2026" [default: this month]
-    #[arg(long, value_parser = calendar::month, conflicts_with_all = ["since", "until"])]
-    month: Option<Date>,
-    /// From this time on, on the shop's clock: 2026-12-01, 2026-12-01T09:00, or 24h for so long ago
-    #[arg(long, value_name = "TIME")]
-    since: Option<String>,
-    /// Before this time
-    #[arg(long, value_name = "TIME")]
-    until: Option<String>,
+    #[command(flatten)]
+    when: When,
     /// live, sandbox or simulator [default: the most real one in the ledger]
     #[arg(long)]
     environment: Option<Environment>,
@@ -53,26 +53,33 @@ pub struct Report {
 impl Find {
     pub async fn run(self, context: &Context) -> anyhow::Result<()> {
         let ledger = context.ledger_to_read().await?;
-        let filter = Filter {
-            text: Some(self.text.join(" ")),
-            newest_first: true,
-            limit: self.limit,
-            ..Filter::default()
-        };
+        let zone = &ledger.policy().time_zone;
+        let text = self.text.join(" ");
+        let mut payments = Vec::new();
+        if let Ok(term) = SearchTerm::parse(&text) {
+            payments = ledger.queries.search_index(term, self.limit).await?.payments;
+        }
+        let limit = if self.payments { 0 } else { self.limit };
+        let filter = Filter { text: Some(text), newest_first: true, limit, ..Filter::default() };
         let page = ledger.queries.intents(filter).await?;
-        if self.json {
-            say!("{}", json_line(&page.intents));
-            return Ok(());
-        }
-        for intent in &page.intents {
-            say!("{}", intent.listing(&ledger.policy().time_zone));
-        }
-        if page.next.is_some() {
-            warn(&format!("These are the latest {}. Raise --limit for more.", self.limit));
-        } else if page.intents.is_empty() {
-            warn(
-                "Nothing matches. Give a whole id, an amount, or three letters or more of a name, email or invoice number.",
-            );
+        match (self.json, self.payments) {
+            (true, true) => {
+                say!("{}", json_line(&Vec::from_iter(payments.iter().map(|(_, row)| row))))
+            }
+            (true, false) => say!("{}", json_line(&page.intents)),
+            (false, _) => {
+                for intent in &page.intents {
+                    say!("{}", intent.listing(zone));
+                }
+                for (source, payment) in &payments {
+                    say!("{}", payment.listing(source, zone));
+                }
+                if page.next.is_some() && !self.payments {
+                    warn(&format!("These are the latest {}. Raise --limit for more.", self.limit));
+                } else if page.intents.is_empty() && payments.is_empty() {
+                    warn(NO_MATCH);
+                }
+            }
         }
         Ok(())
     }
@@ -84,14 +91,15 @@ impl Report {
         let zone = ledger.policy().time_zone.clone();
         let span = self.span(&zone).map_err(ConfigError::from)?;
         let mut written = if self.csv { stream(&csv::header()?) } else { Ok(()) };
-        let write_row = |intent: &_| {
+        let write_row = |item: Item| {
             if self.csv && written.is_ok() {
-                written = csv::row(intent, span).and_then(|row| stream(&row));
+                let rows = csv::rows(item, span);
+                written = rows.and_then(|rows| rows.iter().try_for_each(|row| stream(row)));
             }
         };
         let books = ledger.queries.books(span, self.environment, write_row).await?;
         match (self.csv, self.json) {
-            (true, _) => warn(&books.caveat()),
+            (true, _) => warn(format!("{} {}", books.caveat(), books.reach()).trim()),
             (_, true) => say!("{}", json_line(&as_json(&books, &zone))),
             _ => print(&books, &zone)?,
         }
@@ -100,21 +108,10 @@ impl Report {
 
     fn span(&self, zone: &Zone) -> Result<Span, Problem> {
         let now = Timestamp::now();
-        if self.since.is_none() && self.until.is_none() {
-            return Ok(zone.month_of(self.month.unwrap_or(zone.clock(now).date())));
+        if !self.when.is_given() {
+            return Ok(zone.month_of(zone.clock(now).date()));
         }
-        let moment = |flag: &str, text: &Option<String>, default| match text {
-            None => Ok(default),
-            Some(text) => text
-                .parse::<Period>()
-                .map(|it| it.before(now))
-                .or_else(|_| zone.moment(text))
-                .map_err(|it| Problem::new(format!("{flag}: {}", it.cause), it.fix)),
-        };
-        Span::new(
-            moment("--since", &self.since, Span::ALWAYS.since)?,
-            moment("--until", &self.until, Period::seconds(60).after(now))?,
-        )
+        self.when.span(zone, |_| Span::ALWAYS.since)
     }
 }
 
@@ -125,9 +122,16 @@ fn as_json(books: &Books, zone: &Zone) -> serde_json::Value {
         "time_zone": zone,
         "environment": books.environment,
         "calls_in_other_environments": books.elsewhere,
+    "outside_complete_since": books.indexed.map(|span| span.since),
+    "outside_complete_until": books.indexed.map(|span| span.until),
     });
     for table in Table::ALL {
-        let label = if matches!(table, Table::Kind | Table::Received) { "kind" } else { "name" };
+        let label = if matches!(table, Table::Kind | Table::Outside | Table::Fees | Table::Received)
+        {
+            "kind"
+        } else {
+            "name"
+        };
         let row = |line: Line| json!({label: line.name, "currency": line.currency, "count": line.count, "amount": line.amount});
         report[table.as_str()] = books.lines(*table).into_iter().map(row).collect();
     }
@@ -146,7 +150,7 @@ fn print(books: &Books, zone: &Zone) -> anyhow::Result<()> {
         books.caveat()
     );
     if books.lines(Table::Paid).is_empty() {
-        say!("\nNothing was paid.");
+        say!("\nNothing was paid through the gateway.");
     }
     for (table, lines) in books.tables() {
         say!("\n{}", table.title());
@@ -154,5 +158,6 @@ fn print(books: &Books, zone: &Zone) -> anyhow::Result<()> {
             say!("  {:28} {:>6} {:>16} {}", line.name, line.count, line.amount, line.currency);
         }
     }
+    say!("\n{}", books.reach());
     Ok(())
 }

@@ -170,6 +170,9 @@ pub struct Serve {
     /// Let the agent see and refund only this customer: an email address or a payer id
     #[arg(long, value_name = "WHO", value_parser = arguments::customer)]
     pub customer: Option<String>,
+    /// Also give it these orders, for payments whose buyer the provider does not name
+    #[arg(long, value_name = "ID", value_parser = arguments::order, num_args = 1.., value_delimiter = ',', requires = "customer")]
+    pub order: Vec<String>,
     /// Serve Streamable HTTP at /mcp, and the console, on this address, such as 127.0.0.1:8700
     #[arg(long, value_name = "ADDR")]
     pub http: Option<String>,
@@ -279,10 +282,12 @@ impl Context {
         Ok((config, ledger))
     }
 
-    /// Opens the ledger without the audit key, which only writers need.
+    /// A reader can do without the audit key. With it, the index can be searched too.
     async fn ledger_to_read(&self) -> anyhow::Result<Ledger> {
         let config = self.load()?;
-        let opening = Opening { must_exist: config.must_have_a_ledger(), ..Opening::default() };
+        let key = config.audit_key().unwrap_or_default();
+        let opening =
+            Opening { key, must_exist: config.must_have_a_ledger(), ..Opening::default() };
         let ledger = self.open(&config, opening)?;
         if !config.has_never_paid() && self.lost_head(&config.location()?, &ledger).await?.is_some()
         {

@@ -8,7 +8,11 @@ use super::{
     intent::{Row, label},
     page::{Frame, Shown, render},
 };
-use crate::domain::{Problem, Span, Status, quoted, sentence};
+use crate::domain::{
+    Problem, Span, Status,
+    index::{Source, Transaction, query::SearchTerm},
+    quoted, sentence,
+};
 use crate::inbound::form::Form;
 use crate::ledger::Filter;
 
@@ -23,6 +27,8 @@ struct Page<'a> {
     agents: Vec<String>,
     tools: Vec<String>,
     rows: Vec<Row>,
+    /// The provider's payments that the search names, whether or not a call was about them.
+    payments: Vec<(Source, Transaction)>,
     /// What is wrong with the search.
     problem: Option<String>,
     /// These link to the next page, and back to the first.
@@ -52,6 +58,7 @@ impl Page<'_> {
 
     fn why_empty(&self) -> &str {
         match () {
+            () if !self.payments.is_empty() => "No call through the gateway matches.",
             () if self.older.is_some() => {
                 "Nothing matches in this stretch. There is more to search."
             }
@@ -94,6 +101,7 @@ pub async fn show(console: Shared, user: User) -> Shown {
         agents,
         tools,
         rows: Vec::new(),
+        payments: Vec::new(),
         problem: None,
         older: None,
         newest: None,
@@ -101,6 +109,9 @@ pub async fn show(console: Shared, user: User) -> Shown {
     match page.filter() {
         Ok(filter) => {
             page.newest = filter.from.map(|_| address(form, None));
+            if let (Some(Ok(term)), None) = (form.get("q").map(SearchTerm::parse), filter.from) {
+                page.payments = queries.search_index(term, PAGE).await?.payments;
+            }
             let found = queries.intents(filter).await?;
             page.rows = found.intents.iter().map(|it| Row::of(it, &page.frame.zone)).collect();
             page.older = found.next.map(|next| address(form, Some(next)));

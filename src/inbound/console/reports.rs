@@ -11,7 +11,9 @@ use super::{
     Shared, User,
     page::{ErrorPage, Frame, Shown, render},
 };
-use crate::domain::{Books, Environment, Problem, Span, Zone, sentence, values::calendar};
+use crate::domain::{
+    Books, Environment, Problem, Span, Zone, books::Item, sentence, values::calendar,
+};
 use crate::inbound::csv;
 use crate::inbound::form::Form;
 
@@ -59,8 +61,10 @@ pub async fn download(console: Shared, user: User) -> Shown {
         asked(&user.form, &zone).map_err(|it| wrong(sentence(&it.one_line())))?;
     // Without the byte order mark, Excel garbles accents.
     let mut text = csv::header().map(|it| format!("\u{feff}{it}\r\n"));
-    let add_row = |intent: &_| match (&mut text, csv::row(intent, span)) {
-        (Ok(text), Ok(row)) if text.len() < MAX_CSV_BYTES => text.extend([&row, "\r\n"]),
+    let add_row = |item: Item| match (&mut text, csv::rows(item, span)) {
+        (Ok(text), Ok(rows)) if text.len() < MAX_CSV_BYTES => {
+            text.extend(rows.iter().flat_map(|row| [row, "\r\n"]));
+        }
         _ => {
             text = Err(anyhow::anyhow!(
                 "This is more than 32 MiB. Pick a shorter period, or run countersign report --csv."

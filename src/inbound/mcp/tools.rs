@@ -10,7 +10,7 @@ use super::{
     conversation::{Conversation, Work},
     internal_error, own_tools, typed,
 };
-use crate::domain::{Access, Delivery, Object};
+use crate::domain::{Access, Delivery, Object, Policy, index::FIND_TOOL};
 use crate::gate::{
     Answer, Exchange, Gate, GateError, KEY_ARGUMENT, MAX_KEY_CHARS, MAX_REASON_CHARS, OWN_PREFIX,
     REASON_ARGUMENT, Route, ToolRequest, is_plain_text,
@@ -24,7 +24,24 @@ const UNCLEAR: &str = "Countersign: the ledger went away while it was recording 
 pub async fn list(gate: &Gate, agent: &str, is_bound: bool) -> Result<Vec<Value>> {
     let mut routes = gate.tools(agent).await.map_err(internal_error)?;
     routes.retain(|it| !is_bound || it.can_be_scoped());
-    Ok(routes.iter().map(definition).chain(own_tools::definitions()).collect())
+    let policy = gate.queries.policy();
+    let described = routes.iter().map(|route| with_limits(route, &policy, agent));
+    Ok(described.chain(own_tools::definitions()).collect())
+}
+
+/// A write's description says what the rules do to it, where all its calls are treated alike.
+fn with_limits(route: &Route, policy: &Policy, agent: &str) -> Value {
+    let mut tool = definition(route);
+    let upstream = &route.upstream.settings().name;
+    if let [only] = &route.variants()[..]
+        && only.access == Access::Write
+        && (only.has_amount || policy.rules_about(agent, upstream, only).next().is_some())
+    {
+        let own = tool["description"].as_str().unwrap_or_default().trim_end();
+        let limits = policy.limits_of(agent, upstream, only);
+        tool["description"] = format!("{own}\n\n{limits}").trim_start().into();
+    }
+    tool
 }
 
 /// Returns the upstream's own definition, with the gateway's two arguments added to a write.
@@ -130,7 +147,7 @@ fn is_plain(result: &Value) -> bool {
 
 async fn call(gate: Arc<Gate>, request: ToolRequest, exchange: Exchange) -> Result<Value> {
     let tool = request.tool.clone();
-    if tool.starts_with(OWN_PREFIX) {
+    if tool.starts_with(OWN_PREFIX) && tool != FIND_TOOL {
         let result =
             Box::pin(own_tools::call(&gate, &request.caller, &tool, request.arguments)).await;
         return Ok(result.unwrap_or_else(|error| answer::error(&format!("Countersign: {error}"))));

@@ -32,13 +32,15 @@ pub struct KeyHolder {
     pub agent: String,
     /// The one customer whose records it can reach.
     pub customer: Option<String>,
+    /// The orders that it can reach besides.
+    pub orders: Vec<String>,
     /// The approver who signed the client in, if it came by OAuth.
     pub consent_by: Option<Actor>,
 }
 
 impl KeyHolder {
     pub fn new(agent: String, customer: Option<String>) -> Self {
-        Self { agent, customer, consent_by: None }
+        Self { agent, customer, orders: Vec::new(), consent_by: None }
     }
 }
 
@@ -67,6 +69,7 @@ impl Ledger {
             let details = Draft::of("agent", name)
                 .with("expires_at", life.map(|life| life.after(tx.now)))
                 .with("key", fingerprint(&digest(&key)))
+                .with("orders", &holder.orders)
                 .attach("customer", &holder.customer);
             record_act(tx, &by, Event::AgentAdded, details)?;
             // A shop makes a customer's key for each conversation, which is no news.
@@ -126,10 +129,16 @@ impl Queries {
 
     /// This is asked on every request, so that revoking takes effect at once in every process.
     pub async fn agent_with_key(&self, key: &str) -> Result<Option<KeyHolder>> {
-        let sql = "SELECT name, customer FROM short_keys WHERE digest = ?1 AND expires_at > ?2
-            UNION ALL SELECT name, NULL FROM agents WHERE digest = ?1";
+        let sql =
+            "SELECT name, customer, orders FROM short_keys WHERE digest = ?1 AND expires_at > ?2
+            UNION ALL SELECT name, NULL, '[]' FROM agents WHERE digest = ?1";
         let digest = digest(key);
-        let holder = |row: &Row| Ok(KeyHolder::new(row.string(0)?, row.string(1).ok()));
+        let holder = |row: &Row| {
+            Ok(KeyHolder {
+                orders: row.json(2)?,
+                ..KeyHolder::new(row.string(0)?, row.string(1).ok())
+            })
+        };
         self.fetch(move |now| Query::first(sql, params![&digest, now], holder)).await
     }
 }
@@ -148,7 +157,8 @@ fn add_lasting_key(tx: &mut Tx, key: &str, agent: &str) -> Result<bool> {
 
 fn add_short_key(tx: &mut Tx, key: &str, holder: &KeyHolder, life: Period) -> Result<()> {
     forget_expired_keys(tx)?;
-    let sql = "INSERT INTO short_keys (digest, name, customer, added_at, expires_at) VALUES (?1, ?2, ?3, ?4, ?5)";
+    let sql = "INSERT INTO short_keys (digest, name, customer, added_at, expires_at, orders)
+        VALUES (?1, ?2, ?3, ?4, ?5, ?6)";
     tx.execute(
         sql,
         params![
@@ -156,7 +166,8 @@ fn add_short_key(tx: &mut Tx, key: &str, holder: &KeyHolder, life: Period) -> Re
             &holder.agent,
             holder.customer.as_deref(),
             tx.now,
-            life.after(tx.now)
+            life.after(tx.now),
+            &serde_json::to_string(&holder.orders)?
         ],
     )
 }

@@ -1,4 +1,4 @@
-//! Which process holds each chat connection. A hold lasts as long as its process's lease.
+//! Which process holds each chat connection, or keeps each index. A hold lasts as long as its process's lease.
 
 use jiff::Timestamp;
 
@@ -20,13 +20,15 @@ impl Ledger {
     /// last, so the caller names as `silent` a holder that it has seen not to renew.
     pub async fn hold_channel(
         &self,
-        channel: &'static str,
+        channel: &str,
         lease: &Lease,
         silent: Option<Holder>,
     ) -> Result<Holder> {
         let process = lease.process.clone();
+        let channel = channel.to_owned();
+        let name = channel.clone();
         let living = move |now| {
-            let holder = holder(channel, process.clone(), now);
+            let holder = holder(&name, process.clone(), now);
             holder.map(move |holder| holder.filter(|holder| Some(*holder) != silent))
         };
         if let Some(holder) = self.fetch(living.clone()).await? {
@@ -40,7 +42,7 @@ impl Ledger {
             processes::renew(tx, &lease)?;
             let sql = "INSERT INTO channel_holders (channel, process) VALUES (?1, ?2)
                 ON CONFLICT (channel) DO UPDATE SET process = ?2";
-            tx.execute(sql, params![channel, &lease.process]).map(|()| Holder::Us)
+            tx.execute(sql, params![&channel, &lease.process]).map(|()| Holder::Us)
         })
         .await
     }

@@ -121,7 +121,8 @@ impl Queries {
         let found = self.fetch(move |now| Query::first(sql, params![&digest, now], read)).await?;
         let Some((agent, Some(approver))) = found else { return Ok(None) };
         let is_still_one = self.policy().person(&approver).verified;
-        Ok(is_still_one.then_some(KeyHolder { agent, customer: None, consent_by: Some(approver) }))
+        Ok(is_still_one
+            .then_some(KeyHolder { consent_by: Some(approver), ..KeyHolder::new(agent, None) }))
     }
 }
 

@@ -22,11 +22,11 @@ type Made = (String, i64);
 impl Queries {
     /// The chain must have been verified. Each step sees one moment, so gateways can go on.
     pub async fn verify_state(&self) -> Result<()> {
-        self.read_apart(|tx| verify_halts(tx).and(verify_keys(tx)).and(verify_totals(tx))).await?;
         let mut after = Some(String::new());
         while let Some(id) = after {
             after = self.read_apart(move |tx| verify_intents_after(tx, &id)).await?;
         }
+        self.read_apart(|tx| verify_halts(tx).and(verify_keys(tx)).and(verify_totals(tx))).await?;
         self.read_apart(|tx| {
             let sql = "SELECT id FROM intents
                 WHERE NOT EXISTS (SELECT 1 FROM entries WHERE intent = intents.id) LIMIT 1";
@@ -64,9 +64,9 @@ fn verify_halts(tx: &mut Tx) -> Result<()> {
 
 fn verify_keys(tx: &mut Tx) -> Result<()> {
     let sql =
-        "SELECT name, added_at, digest, expires_at, customer, CAST(NULL AS TEXT) FROM short_keys
-            UNION ALL SELECT name, added_at, digest, NULL, NULL, NULL FROM agents
-            UNION ALL SELECT name, added_at, id, NULL, NULL, approver FROM grants";
+        "SELECT name, added_at, digest, expires_at, customer, CAST(NULL AS TEXT), orders FROM short_keys
+            UNION ALL SELECT name, added_at, digest, NULL, NULL, NULL, '[]' FROM agents
+            UNION ALL SELECT name, added_at, id, NULL, NULL, approver, '[]' FROM grants";
     let rows = tx.query(sql, &[])?;
     let made = |row: &Row| Result::Ok((row.string(0)?, row.int(1)?));
     let mut logged: BTreeMap<Made, Vec<Value>> =
@@ -89,6 +89,8 @@ fn verify_keys(tx: &mut Tx) -> Result<()> {
                 && row
                     .maybe_text(5)
                     .is_none_or(|stored| *stored == serde_json::json!(by).to_string())
+                && row.json::<Value>(6).ok()
+                    == Some(entry.get("orders").cloned().unwrap_or(serde_json::json!([])))
                 && millis(&entry["expires_at"]) == row.maybe_int(3)
                 && entry["digests"]["customer"].is_string() == row.maybe_text(4).is_some()
         };

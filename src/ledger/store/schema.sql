@@ -132,6 +132,36 @@ CREATE TABLE charges (
 CREATE INDEX charges_by_intent ON charges (intent);
 CREATE INDEX charges_by_counted_at ON charges (counted_at);
 
+-- The provider's books.
+
+-- The rows of the provider's search. `record` is a `Transaction`, and names no person.
+CREATE TABLE transactions (
+    id TEXT NOT NULL,
+    kind TEXT NOT NULL,
+    environment TEXT NOT NULL,
+    upstream TEXT NOT NULL,
+    at BIGINT NOT NULL,
+    -- The payment that it gives money back on, and the intent that made it.
+    payment TEXT,
+    intent TEXT,
+    is_pending BIGINT NOT NULL,
+    record TEXT NOT NULL,
+    PRIMARY KEY (id, kind, environment)
+) /* WITHOUT ROWID */;
+CREATE INDEX transactions_by_payment ON transactions (payment) WHERE payment IS NOT NULL;
+CREATE INDEX transactions_by_intent ON transactions (intent) WHERE intent IS NOT NULL;
+CREATE INDEX transactions_back ON transactions (at) WHERE kind <> 'payment';
+CREATE INDEX transactions_pending ON transactions (at) WHERE is_pending = 1;
+
+-- The keyed digests of the addresses, invoice numbers and ids by which a payment is found.
+CREATE TABLE payment_terms (term TEXT NOT NULL, at BIGINT NOT NULL, id TEXT NOT NULL, PRIMARY KEY (term, at, id)) /* WITHOUT ROWID */;
+
+-- How far each upstream's index reaches, as a `Progress`.
+CREATE TABLE indexes (environment TEXT NOT NULL, upstream TEXT NOT NULL, record TEXT NOT NULL, PRIMARY KEY (environment, upstream));
+
+-- The differences from the provider's records that a person has said were meant.
+CREATE TABLE acknowledgements (difference TEXT PRIMARY KEY, person TEXT NOT NULL);
+
 -- Limits.
 
 -- For each length of window, `totals` sums the intents and charges counted after `start`.
@@ -258,7 +288,8 @@ CREATE TABLE agent_names (name TEXT PRIMARY KEY);
 CREATE TABLE agents (name TEXT PRIMARY KEY, digest TEXT NOT NULL UNIQUE, added_at BIGINT NOT NULL);
 
 -- Keys that expire. An agent can have many, and all of them share its rules, budgets and limits.
-CREATE TABLE short_keys (digest TEXT PRIMARY KEY, name TEXT NOT NULL, customer TEXT, added_at BIGINT NOT NULL, expires_at BIGINT NOT NULL);
+-- `orders` is a JSON list of those that a key for one customer was given besides.
+CREATE TABLE short_keys (digest TEXT PRIMARY KEY, name TEXT NOT NULL, customer TEXT, added_at BIGINT NOT NULL, expires_at BIGINT NOT NULL, orders TEXT NOT NULL DEFAULT '[]');
 CREATE INDEX short_keys_by_expiry ON short_keys (expires_at);
 
 -- An approver's consent that an OAuth client act as an agent. It lasts while it is refreshed.

@@ -8,7 +8,7 @@ use super::{
     windows::{self, Sum},
 };
 use crate::domain::{
-    Environment, Intent, IntentId, Period, Policy, Request, Selection,
+    Environment, FOREVER, Intent, IntentId, Period, Policy, Request, Selection,
     approval::holds::RECENT_PAYMENTS,
     decide::{selection::Related, snapshot::Holds},
     health::Breaker,
@@ -93,6 +93,10 @@ pub fn select(selection: &Selection, policy: &Policy, now: Timestamp) -> Query<V
                 RECENT.before(now),
                 RECENT_PAYMENTS as i64
             ],
+        ),
+        Selection::SentWithoutId(span) => abridged(
+            "((counted_at >= ?1 AND counted_at < ?2) OR counted_at = ?3) AND provider_id IS NULL ORDER BY +seq",
+            params![span.since, span.until, FOREVER],
         ),
         Selection::Waiting => {
             abridged("status = 'awaiting_approval' ORDER BY seq LIMIT ?1", params![MAX_WAITING])

@@ -17,4 +17,5 @@ pub mod processes;
 pub mod restores;
 pub mod sets;
 pub mod terms;
+pub mod transactions;
 pub mod windows;

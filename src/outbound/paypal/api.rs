@@ -10,8 +10,10 @@ use secrecy::{ExposeSecret, SecretString};
 use serde_json::Value;
 use tokio::{sync::Mutex, time::Instant};
 
+use super::origins::Origins;
 use crate::config::{Config, ConfigError, Reloadable, UpstreamConfig};
 use crate::domain::{CREDENTIALS, Environment, Period, Problem};
+use crate::ledger::Queries;
 use crate::outbound::{
     rest::{Hosts, Rest, outage, support_id},
     sender::{self, Authority, HttpRequest, Observed},
@@ -37,6 +39,9 @@ pub struct Api {
     client_secret: Reloadable<SecretString>,
     pub(super) rest: Rest,
     token: Mutex<Option<Token>>,
+    pub(super) origins: Origins,
+    /// Where the index of the shop's payments is read, in a process that has a ledger.
+    pub(super) index: Option<Queries>,
 }
 
 #[derive(Clone)]
@@ -82,8 +87,14 @@ impl Api {
             client_secret: credential("client_secret", client_secret)?,
             rest: Rest::new(HOSTS, config, upstream),
             token: Mutex::default(),
+            origins: Origins::default(),
+            index: None,
             facts_timeout: table.facts_timeout.unwrap_or(DEFAULT_FACTS_TIMEOUT),
         })
+    }
+
+    pub fn with_index(self, index: Queries) -> Self {
+        Self { index: Some(index), ..self }
     }
 
     /// Names the account without storing any part of its credentials.

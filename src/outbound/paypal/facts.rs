@@ -8,17 +8,19 @@ use tokio::time::timeout;
 use super::{
     Api,
     api::Refused,
-    records::{CAPTURES, DISPUTES, ORDERS, id, items, money, outcome, time},
+    records::{CAPTURES, DISPUTES, ORDERS, id, items, money, order_of, outcome, text, time},
+    sale::{has_capture, payer, sale_in},
 };
 use crate::domain::{
     Facts, Lookup, Money, Period, Refund,
     call::facts::{Dispute, PaymentStatus, Sale},
-    clipped, sha256, visible,
+    clipped,
+    index::{Origin, TransactionKind},
+    visible,
 };
 
 /// An order can be captured for this long after its buyer was sent to PayPal.
 const ORDER_LIFE: Period = Period::hours(3);
-const MAX_TEXT_CHARS: usize = 140;
 
 /// PayPal does not have the very record that the call names.
 #[derive(Debug, thiserror::Error)]
@@ -55,41 +57,91 @@ impl Api {
         }
     }
 
-    /// A capture does not say what has been refunded or by whom it was paid. Its order does.
     async fn about_capture(&self, id: &str, facts: &mut Facts) -> anyhow::Result<()> {
-        let payment = async {
+        let disputes = async {
+            let query = [("disputed_transaction_id", id), ("page_size", "50")];
+            let found = self.get(DISPUTES, &query).await?;
+            try_join_all(items(&found["items"]).map(|listed| self.dispute(listed))).await
+        };
+        let (payment, disputes) = tokio::join!(self.about_payment(id, facts), disputes);
+        let disputes = disputes.map(|disputes| {
+            facts.disputed = Some(disputes.iter().any(|dispute| dispute.is_open));
+            facts.disputes = disputes;
+        });
+        payment.and(disputes)
+    }
+
+    /// A capture does not say what has been refunded or by whom it was paid. Its order does.
+    async fn about_payment(&self, id: &str, facts: &mut Facts) -> anyhow::Result<()> {
+        let read_capture = async {
             let capture = self.get_target(CAPTURES, id).await?;
             facts.captured = Some(money(&capture["amount"])?);
             facts.captured_at = time(&capture["create_time"]).ok();
             facts.merchant = self::id(&capture["payee"]["merchant_id"]).ok();
             facts.status = Some(payment_status(&capture["status"])?);
-            let order_id = capture["supplementary_data"]["related_ids"]["order_id"].as_str();
-            let order_id = order_id.context("the capture belongs to no order")?;
-            let order = self.get_one(ORDERS, order_id).await?;
-            facts.customer = payer(&order).or(facts.customer.take());
-            facts.sale = Some(sale_in(&order));
-            facts.refunds = Some(refunds_of(&order, &capture)?);
-            anyhow::Ok(())
+            anyhow::Ok(capture)
         };
-        let disputes = async {
-            let query = [("disputed_transaction_id", id), ("page_size", "50")];
-            let found = self.get(DISPUTES, &query).await?;
-            facts.disputed = Some(items(&found["items"]).any(is_open));
-            facts.disputes =
-                try_join_all(items(&found["items"]).map(|it| self.dispute(it))).await?;
-            anyhow::Ok(())
+        let read_known_order = async {
+            let Origin::Order(order) = self.known_origin(id).await? else { return None };
+            Some((self.get_one(ORDERS, &order).await, order))
         };
-        let (payment, disputes) = tokio::join!(payment, disputes);
-        payment.and(disputes)
+        let (capture, known) = tokio::join!(read_capture, read_known_order);
+        let capture = capture?;
+        let Some(order_id) = order_of(&capture) else {
+            return self.about_payment_with_no_order(&capture, facts).await;
+        };
+        self.origins.remember(id, Origin::Order(order_id.to_owned()));
+        let order = match known {
+            Some((order, known_id)) if known_id == order_id => order?,
+            _ => self.get_one(ORDERS, order_id).await?,
+        };
+        facts.customer = payer(&order).or(facts.customer.take());
+        facts.sale = Some(sale_in(&order, Some(&capture)));
+        facts.refunds = Some(refunds_of(&order, &capture)?);
+        Ok(())
+    }
+
+    /// A renewal or an invoice's payment has no list of refunds, and the search lags by hours. So the
+    /// list is whole only while the capture itself says that nothing has gone back.
+    async fn about_payment_with_no_order(
+        &self,
+        capture: &Value,
+        facts: &mut Facts,
+    ) -> anyhow::Result<()> {
+        let buyer = self.buyer_by_search(capture).await;
+        facts.customer = buyer.id.or(facts.customer.take());
+        if !buyer.names.is_empty() || facts.sale.is_none() {
+            facts.sale = Some(buyer.sale);
+        }
+        let rows = self.indexed(&id(&capture["id"])?).await.into_iter();
+        let back = rows
+            .filter(|row| matches!(row.kind, TransactionKind::Refund | TransactionKind::Reversal));
+        let refunds = Vec::from_iter(back.map(|row| Refund {
+            id: row.id,
+            amount: row.amount,
+            outcome: row.outcome,
+            at: row.at,
+            target: None,
+        }));
+        if facts.status == Some(PaymentStatus::Captured) {
+            facts.refunds = Some(refunds);
+            return Ok(());
+        }
+        facts.some_refunds = refunds;
+        ensure!(
+            facts.status != Some(PaymentStatus::PartlyRefunded),
+            "part of it has been refunded, and PayPal lists the refunds of such a payment hours late"
+        );
+        Ok(())
     }
 
     /// The list of disputes does not say how one ended, so that takes a read of its own.
     async fn dispute(&self, listed: &Value) -> anyhow::Result<Dispute> {
-        let id = id(&listed["dispute_id"])?;
-        let is_open = is_open(listed);
-        let paid_back =
-            if is_open { None } else { paid_back(&self.get_one(DISPUTES, &id).await?)? };
-        Ok(Dispute { id, is_open, paid_back, changed_at: time(&listed["update_time"]).ok() })
+        let mut dispute = dispute_in(listed)?;
+        if !dispute.is_open {
+            dispute.paid_back = paid_back(&self.get_one(DISPUTES, &dispute.id).await?)?;
+        }
+        Ok(dispute)
     }
 
     async fn about_dispute(&self, id: &str, facts: &mut Facts) -> anyhow::Result<()> {
@@ -106,12 +158,21 @@ impl Api {
         let payment = self::id(&disputed["seller_transaction_id"]);
         let payment = payment.context("the dispute names no payment")?;
         facts.payment = Some(payment.clone());
-        self.about_capture(&payment, facts).await
+        let read = self.about_capture(&payment, facts).await;
+        // A new dispute reaches the list minutes late, and its own record says more.
+        let own = dispute_in(&dispute)?;
+        if own.is_open {
+            facts.disputed = Some(true);
+            facts.disputes.retain(|listed| listed.id != own.id);
+            facts.disputes.insert(0, own);
+        }
+        read
     }
 
     async fn about_order(&self, id: &str, facts: &mut Facts) -> anyhow::Result<()> {
         let order = self.get_target(ORDERS, id).await?;
-        (facts.customer, facts.sale) = (payer(&order), Some(sale_in(&order)));
+        facts.customer = payer(&order);
+        facts.sale = Some(sale_in(&order, None));
         facts.expires_at = time(&order["create_time"]).ok().map(|made| ORDER_LIFE.after(made));
         let amounts = items(&order["purchase_units"])
             .map(|unit| money(&unit["amount"]))
@@ -133,8 +194,17 @@ fn payment_status(status: &Value) -> anyhow::Result<PaymentStatus> {
     }
 }
 
-fn is_open(dispute: &Value) -> bool {
-    dispute["status"] != "RESOLVED"
+fn dispute_in(record: &Value) -> anyhow::Result<Dispute> {
+    let words = |code: &Value| Some(text(code)?.to_lowercase().replace('_', " "));
+    Ok(Dispute {
+        id: id(&record["dispute_id"])?,
+        is_open: record["status"] != "RESOLVED",
+        paid_back: None,
+        changed_at: time(&record["update_time"]).ok(),
+        reason: words(&record["reason"]),
+        stage: words(&record["dispute_life_cycle_stage"]),
+        respond_by: time(&record["seller_response_due_date"]).ok(),
+    })
 }
 
 /// What the buyer got from a dispute that has ended, whether the shop or PayPal paid it.
@@ -155,10 +225,8 @@ fn paid_back(dispute: &Value) -> anyhow::Result<Option<Money>> {
 
 /// An order can have several captures. A refund's `up` link says which is its own.
 fn refunds_of(order: &Value, capture: &Value) -> anyhow::Result<Vec<Refund>> {
-    let has_capture =
-        |payments: &&Value| items(&payments["captures"]).any(|it| it["id"] == capture["id"]);
-    let payments = items(&order["purchase_units"]).map(|unit| &unit["payments"]).find(has_capture);
-    let payments = payments.context("the order does not list the capture")?;
+    let unit = items(&order["purchase_units"]).find(|unit| has_capture(unit, capture));
+    let payments = &unit.context("the order does not list the capture")?["payments"];
     let mut refunds = Vec::new();
     for refund in items(&payments["refunds"]) {
         let up = items(&refund["links"]).find(|link| link["rel"] == "up");
@@ -175,63 +243,6 @@ fn refunds_of(order: &Value, capture: &Value) -> anyhow::Result<Vec<Refund>> {
         }
     }
     Ok(refunds)
-}
-
-fn sale_in(order: &Value) -> Sale {
-    let (source, unit) = (&order["payment_source"], &order["purchase_units"][0]);
-    let people = [&order["payer"], &source["paypal"], &source["venmo"], &source["card"]];
-    let joined = |parts: Vec<String>, between| {
-        Some(clipped(&parts.join(between), MAX_TEXT_CHARS)).filter(|it| !it.is_empty())
-    };
-    let name_of = |it: &Value| {
-        joined(
-            [&it["name"], &it["name"]["given_name"], &it["name"]["surname"]]
-                .into_iter()
-                .filter_map(text)
-                .collect(),
-            " ",
-        )
-    };
-    let item = |it: &Value| match text(&it["quantity"]).filter(|count| count != "1") {
-        Some(count) => Some(format!("{count} × {}", text(&it["name"])?)),
-        None => text(&it["name"]),
-    };
-    let bought =
-        items(&order["purchase_units"]).flat_map(|unit| items(&unit["items"])).filter_map(item);
-    Sale {
-        name: people.into_iter().find_map(name_of).or(text(&unit["shipping"]["name"]["full_name"])),
-        email: people.into_iter().find_map(|it| text(&it["email_address"])),
-        items: joined(bought.collect(), ", ").or(text(&unit["description"])),
-        order: text(&order["id"]),
-        invoice: text(&unit["invoice_id"]),
-    }
-}
-
-fn text(value: &Value) -> Option<String> {
-    value
-        .as_str()
-        .map(str::trim)
-        .filter(|it| !it.is_empty())
-        .map(|it| visible(&clipped(it, MAX_TEXT_CHARS)))
-}
-
-/// Returns the payer's id. Their email address is never used, since this outlives `prune`.
-/// A guest's card has no id, so it is known by a digest of what PayPal shows of it.
-pub fn payer(order: &Value) -> Option<String> {
-    let source = &order["payment_source"];
-    let cards = [&source["card"], &source["apple_pay"]["card"], &source["google_pay"]["card"]];
-    let card = cards.into_iter().find(|it| it.is_object()).unwrap_or(&Value::Null);
-    let ids = [
-        &order["payer"]["payer_id"],
-        &source["paypal"]["account_id"],
-        &source["venmo"]["account_id"],
-        &card["attributes"]["vault"]["customer"]["id"],
-    ];
-    ids.into_iter().find_map(|it| id(it).ok()).or_else(|| {
-        let shown =
-            format!("{} {} {}", card["brand"], card["last_digits"].as_str()?, card["expiry"]);
-        Some(format!("card:{}", &sha256(shown.as_bytes())[7..23]))
-    })
 }
 
 #[cfg(test)]

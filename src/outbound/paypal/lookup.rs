@@ -13,9 +13,10 @@ use super::{
     search::{REFUND, SEARCH_SCOPE},
 };
 use crate::domain::{
-    Facts, Lookup, Outcome, Problem, Reading, books::reconcile::Statement, sentence,
+    Facts, Lookup, Outcome, Owner, Problem, Reading, Span, books::reconcile::Statement,
+    call::profile::Record, sentence,
 };
-use crate::gate::Provider;
+use crate::gate::{Provider, Search};
 
 const NEEDED_SCOPES: [(&str, &str); 3] = [
     ("payments/refund", "Refunds"),
@@ -29,12 +30,16 @@ impl Provider for Api {
         self.facts_about(lookup, target).await
     }
 
-    async fn owner(&self, record: crate::domain::call::profile::Record, id: &str) -> Vec<String> {
+    async fn owner(&self, record: Record, id: &str) -> Owner {
         timeout(self.facts_timeout.0, self.owner_of(record, id))
             .await
             .ok()
             .and_then(Result::ok)
             .unwrap_or_default()
+    }
+
+    fn search(&self) -> Option<&dyn Search> {
+        Some(self)
     }
 
     async fn ping(&self) -> Result<(), Problem> {
@@ -58,9 +63,9 @@ impl Provider for Api {
     async fn statement(
         &self,
         since: Timestamp,
-        now: Timestamp,
+        until: Timestamp,
     ) -> anyhow::Result<Option<Statement>> {
-        self.search(REFUND, since, now).await.map(Some)
+        self.paid_out(REFUND, Span { since, until }).await.map(Some)
     }
 
     async fn make_test_payment(&self, amount: crate::domain::Money) -> anyhow::Result<String> {
@@ -75,10 +80,11 @@ impl Provider for Api {
         if let Some(fault) = self.lacks(&NEEDED_SCOPES).await? {
             bail!(fault);
         }
-        Ok(self
-            .lacks(&[SEARCH_SCOPE])
-            .await?
-            .map(|lack| sentence(&format!("for `reconcile`, {lack}"))))
+        Ok(self.lacks(&[SEARCH_SCOPE]).await?.map(|lack| {
+            sentence(&format!(
+                "payments are found only by their ids, and `reconcile` fails, because {lack}"
+            ))
+        }))
     }
 }
 

@@ -2,14 +2,18 @@
 
 mod api;
 pub mod broker;
+mod by_id;
 mod facts;
 mod lookup;
+mod origins;
 mod owner;
 pub mod payouts;
 mod records;
+mod sale;
 mod search;
 mod templates;
 mod test_payment;
+mod transactions;
 mod witness;
 
 use std::sync::Arc;

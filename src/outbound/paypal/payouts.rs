@@ -12,7 +12,7 @@ use super::{
     search::{PAYOUT, SEARCH_SCOPE},
 };
 use crate::domain::{
-    Call, Delivery, Lookup, Money, Object, Outcome, Problem, Reading, Refund,
+    Call, Delivery, Lookup, Money, Object, Outcome, Problem, Reading, Refund, Span,
     books::reconcile::Statement, quoted, sentence,
 };
 use crate::gate::Provider;
@@ -75,9 +75,9 @@ impl Provider for Payouts {
     async fn statement(
         &self,
         since: Timestamp,
-        now: Timestamp,
+        until: Timestamp,
     ) -> anyhow::Result<Option<Statement>> {
-        self.api.search(PAYOUT, since, now).await.map(Some)
+        self.api.paid_out(PAYOUT, Span { since, until }).await.map(Some)
     }
 
     /// We know a payout by its batch, and the search knows it by its item's transaction.

@@ -10,6 +10,9 @@ pub const CAPTURES: &str = "/v2/payments/captures";
 pub const REFUNDS: &str = "/v2/payments/refunds";
 pub const ORDERS: &str = "/v2/checkout/orders";
 pub const DISPUTES: &str = "/v1/customer/disputes";
+pub const INVOICES: &str = "/v2/invoicing/invoices";
+pub const SUBSCRIPTIONS: &str = "/v1/billing/subscriptions";
+pub const MAX_TEXT_CHARS: usize = 140;
 
 pub fn outcome(status: &Value) -> anyhow::Result<Outcome> {
     match status.as_str() {
@@ -42,4 +45,16 @@ pub fn id(value: &Value) -> anyhow::Result<String> {
 
 pub fn items(list: &Value) -> impl Iterator<Item = &Value> {
     list.as_array().into_iter().flatten()
+}
+
+pub fn text(value: &Value) -> Option<String> {
+    value
+        .as_str()
+        .map(str::trim)
+        .filter(|it| !it.is_empty())
+        .map(|it| visible(&clipped(it, MAX_TEXT_CHARS)))
+}
+
+pub fn order_of(capture: &Value) -> Option<&str> {
+    capture["supplementary_data"]["related_ids"]["order_id"].as_str()
 }

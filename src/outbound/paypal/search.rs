@@ -1,124 +1,173 @@
-//! Lists the payments of one kind from PayPal's transaction search.
+//! Asks PayPal's transaction search, which takes a window of time and no filter by customer.
 
 use std::collections::BTreeMap;
 
 use anyhow::bail;
+use async_trait::async_trait;
 use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 
 use super::{
     Api,
     api::Refused,
-    records::{id, items, money, time},
+    records::{id, money, time},
+    transactions::listed,
 };
-use crate::domain::{Outcome, Refund, books::reconcile::Statement};
+use crate::domain::{
+    Outcome, Period, Problem, Refund, Span,
+    books::reconcile::Statement,
+    index::{Listed, Transaction},
+};
+use crate::gate::{Listing, Search, SearchError};
 
 const LONGEST_WINDOW: SignedDuration = SignedDuration::from_hours(31 * 24);
-const LAG: SignedDuration = SignedDuration::from_hours(3);
-const MAX_PAGES: u64 = 1000;
+const LAG: Period = Period::hours(3);
+/// A row's date is within this time of its record's.
+const NEAR: Period = Period::hours(24);
+const MAX_PAGES: u32 = 1000;
 /// These event codes mark a merchant's own refund, which is not a chargeback, and a payout.
 pub const REFUND: &str = "T1107";
 pub const PAYOUT: &str = "T0001";
 pub const SEARCH_SCOPE: (&str, &str) = ("reporting/search/read", "Transaction search");
+const WITH_BUYER: (&str, &str) = ("fields", "transaction_info,payer_info,cart_info");
 
-impl Api {
-    pub async fn search(
-        &self,
-        code: &str,
-        since: Timestamp,
-        now: Timestamp,
-    ) -> anyhow::Result<Statement> {
-        // Windows share their ends and PayPal can repeat a row, so rows are kept by id.
-        let (mut found, mut start, mut length, mut refreshed) =
-            (BTreeMap::new(), since, LONGEST_WINDOW, None);
-        while start < now {
-            let end = start.checked_add(length).unwrap_or(now).min(now);
-            let error = match self.search_window(code, start, end, &mut found).await {
-                Ok(reach) => {
-                    (start, refreshed) = (end, reach);
-                    continue;
-                }
-                Err(error) => error,
-            };
-            length = end.duration_since(start) / 2;
-            match error.downcast_ref::<Refused>().and_then(|it| it.body["name"].as_str()) {
-                Some("RESULTSET_TOO_LARGE") if length.as_secs() > 0 => {}
-                // This is the answer for a window that starts after the records end.
-                Some("INVALID_REQUEST") if Refused::is_not_found(&error) => break,
-                _ => return Err(error),
-            }
-        }
-        Ok(Statement {
-            refunds: found.into_values().collect(),
-            complete_until: refreshed.unwrap_or(now - LAG).min(start),
-        })
+struct Page {
+    details: Vec<Value>,
+    has_more: bool,
+    listed_until: Timestamp,
+}
+
+#[async_trait]
+impl Search for Api {
+    /// A row that cannot be read is passed over, or it would stop the index for good.
+    async fn list(&self, window: Span, page: u32) -> Result<Listing, SearchError> {
+        let Page { details, has_more, listed_until } =
+            self.page(window, page, &[WITH_BUYER]).await?;
+        let read = |detail| {
+            let row = listed(detail);
+            row.inspect_err(|why| tracing::warn!("a row of PayPal's search is left out: {why}"))
+                .ok()?
+        };
+        Ok(Listing { rows: details.iter().filter_map(read).collect(), has_more, listed_until })
     }
 
-    /// Returns how far PayPal says that its records reach.
-    async fn search_window(
-        &self,
-        code: &str,
-        start: Timestamp,
-        end: Timestamp,
-        found: &mut BTreeMap<String, Refund>,
-    ) -> anyhow::Result<Option<Timestamp>> {
-        let (start, end) = (format!("{start:.0}"), format!("{end:.0}"));
-        for page in 1..=MAX_PAGES {
-            let number = page.to_string();
-            let query = [
-                ("start_date", &*start),
-                ("end_date", &end),
-                ("transaction_type", code),
-                ("page_size", "500"),
-                ("page", &number),
-            ];
-            let listed = self.get("/v1/reporting/transactions", &query).await?;
-            for detail in items(&listed["transaction_details"]) {
-                found.extend(paid_out(&detail["transaction_info"])?.map(|it| (it.id.clone(), it)));
-            }
-            if page >= listed["total_pages"].as_u64().unwrap_or(0) {
-                return Ok(time(&listed["last_refreshed_datetime"]).ok());
+    async fn reread(&self, row: &Transaction) -> anyhow::Result<Option<Listed>> {
+        let details = self.rows_with_id(&row.id, row.at).await?;
+        let mut rows = details.iter().filter_map(|detail| listed(detail).ok()?);
+        Ok(rows.find(|now| now.transaction.kind == row.kind))
+    }
+
+    async fn payments_of(&self, id: &str) -> anyhow::Result<Vec<String>> {
+        self.payments_named(&id.to_uppercase()).await
+    }
+}
+
+impl Api {
+    /// The rows of a record that was made at about this time.
+    pub(super) async fn rows_with_id(&self, id: &str, at: Timestamp) -> anyhow::Result<Vec<Value>> {
+        let window = Span { since: NEAR.before(at), until: NEAR.after(at) };
+        let mut page = self.page(window, 1, &[("transaction_id", id), WITH_BUYER]).await?;
+        page.details.retain(|detail| detail["transaction_info"]["transaction_id"] == id);
+        Ok(page.details)
+    }
+
+    /// Lists the money that left under one event code.
+    pub async fn paid_out(&self, code: &str, span: Span) -> anyhow::Result<Statement> {
+        // Windows share their ends and PayPal can repeat a row, so rows are kept by id.
+        let mut found = BTreeMap::new();
+        let mut since = span.since;
+        let mut length = LONGEST_WINDOW;
+        while since < span.until {
+            let until = since.checked_add(length).unwrap_or(span.until).min(span.until);
+            match self.add_paid_out(code, Span { since, until }, &mut found).await {
+                Ok(listed_until) if listed_until < until => {
+                    since = listed_until;
+                    break;
+                }
+                Ok(_) => since = until,
+                Err(SearchError::TooLarge) if until.duration_since(since).as_secs() > 1 => {
+                    length = until.duration_since(since) / 2;
+                }
+                Err(error) => bail!(error),
             }
         }
-        bail!("PayPal has over {MAX_PAGES} pages in one window; use a later --since")
+        Ok(Statement { refunds: found.into_values().collect(), complete_until: since })
+    }
+
+    /// Returns how far PayPal's records reach.
+    async fn add_paid_out(
+        &self,
+        code: &str,
+        window: Span,
+        found: &mut BTreeMap<String, Refund>,
+    ) -> Result<Timestamp, SearchError> {
+        for number in 1..=MAX_PAGES {
+            let page = self.page(window, number, &[("transaction_type", code)]).await?;
+            for detail in &page.details {
+                found.extend(debit(&detail["transaction_info"])?.map(|row| (row.id.clone(), row)));
+            }
+            if !page.has_more {
+                return Ok(page.listed_until);
+            }
+        }
+        Err(SearchError::TooLarge)
+    }
+
+    async fn page(
+        &self,
+        window: Span,
+        number: u32,
+        filter: &[(&str, &str)],
+    ) -> Result<Page, SearchError> {
+        let [since, until] = [window.since, window.until].map(|time| format!("{time:.0}"));
+        let page = number.to_string();
+        let query =
+            [("start_date", &*since), ("end_date", &until), ("page_size", "500"), ("page", &page)];
+        let error = match self.get("/v1/reporting/transactions", &[&query, filter].concat()).await {
+            Ok(mut body) => {
+                let refreshed = time(&body["last_refreshed_datetime"]);
+                return Ok(Page {
+                    has_more: u64::from(number) < body["total_pages"].as_u64().unwrap_or(0),
+                    listed_until: refreshed.unwrap_or(LAG.before(Timestamp::now())),
+                    details: body["transaction_details"]
+                        .as_array_mut()
+                        .map(std::mem::take)
+                        .unwrap_or_default(),
+                });
+            }
+            Err(error) => error,
+        };
+        let Some(refused) = error.downcast_ref::<Refused>() else { return Err(error.into()) };
+        match (refused.status.as_u16(), refused.body["name"].as_str()) {
+            (_, Some("RESULTSET_TOO_LARGE")) => Err(SearchError::TooLarge),
+            // This is the answer for a window that starts after the records end.
+            (404, Some("INVALID_REQUEST")) => {
+                Ok(Page { details: Vec::new(), has_more: false, listed_until: window.since })
+            }
+            (403, _) => Err(SearchError::NotPermitted(Problem::new(
+                "the PayPal app lacks Transaction search, so payments are found only by their ids",
+                "turn this feature on for the app, then run `countersign check --renew-token`",
+            ))),
+            _ => Err(error.into()),
+        }
     }
 }
 
 /// A row with a positive amount is money that the merchant has received.
-fn paid_out(info: &Value) -> anyhow::Result<Option<Refund>> {
+fn debit(info: &Value) -> anyhow::Result<Option<Refund>> {
+    if !info["transaction_amount"]["value"].as_str().is_some_and(|value| value.starts_with('-')) {
+        return Ok(None);
+    }
     let outcome = match info["transaction_status"].as_str() {
         Some("P") => Outcome::Pending,
-        Some("D") => Outcome::Failed,
+        Some("D" | "V") => Outcome::Failed,
         _ => Outcome::Confirmed,
     };
-    let (amount, at) =
-        (money(&info["transaction_amount"])?, time(&info["transaction_initiation_date"])?);
-    let row = Refund {
+    Ok(Some(Refund {
         id: id(&info["transaction_id"])?,
-        amount,
+        amount: money(&info["transaction_amount"])?,
         outcome,
-        at,
+        at: time(&info["transaction_initiation_date"])?,
         target: id(&info["paypal_reference_id"]).ok(),
-    };
-    Ok(info["transaction_amount"]["value"]
-        .as_str()
-        .is_some_and(|it| it.starts_with('-'))
-        .then_some(row))
-}
-
-#[cfg(test)]
-mod tests {
-    use serde_json::json;
-
-    use super::*;
-
-    #[test]
-    fn a_row_is_read_in_paypals_own_forms() {
-        let row = json!({
-            "transaction_id": "R1", "transaction_initiation_date": "2026-03-01T10:00:00-0700",
-            "transaction_amount": {"currency_code": "JPY", "value": "-1000.00"},
-        });
-        let refund = paid_out(&row).unwrap().unwrap();
-        assert_eq!(format!("{} {}", refund.amount, refund.at), "1000 JPY 2026-03-01T17:00:00Z");
-    }
+    }))
 }

@@ -86,7 +86,9 @@ impl Plan {
                 Self::BuiltIn(BuiltIn::upstream(settings, payouts::TOOLS, tools))
             }
             Some(_) => {
-                let api = Arc::new(paypal::Api::new(config, upstream)?);
+                let api = Arc::new(
+                    paypal::Api::new(config, upstream)?.with_index(ledger.queries.clone()),
+                );
                 settings.account.id = api.account();
                 settings.keyed = table.command.is_none();
                 let bundled =

@@ -17,6 +17,7 @@ use super::{
     facts::Lookup,
     finding::{Finding, Kind, Verdict},
 };
+use crate::domain::index::FIND_TOOL;
 use crate::domain::values::{
     json::{Path, scalar_text},
     money::{Currency, Money},
@@ -49,6 +50,11 @@ pub struct Profile {
     requests: BTreeMap<String, Vec<RequestSpec>>,
     /// For each tool that can be kept to one customer, the records that it names, and where.
     owners: BTreeMap<String, BTreeMap<Record, Path>>,
+    /// Sets of tools that `tools` in `gateway.toml` can name.
+    pub sets: BTreeMap<String, List<Glob>>,
+    /// The tools that agents are offered. If this is empty, they are offered all.
+    #[serde(skip)]
+    pub offered: List<Glob>,
     /// Reads named in `gateway.toml`, for tools that the profile does not know.
     #[serde(skip)]
     pub extra_reads: List<Glob>,
@@ -223,7 +229,7 @@ impl Profile {
     }
 
     fn traits(&self, tool: &str, spec: Option<&ToolSpec>) -> ToolTraits {
-        let is_read = self.extra_reads.matches(tool) && !self.knows(tool);
+        let is_read = tool == FIND_TOOL || (self.extra_reads.matches(tool) && !self.knows(tool));
         let otherwise = if is_read { Access::Read } else { Access::Write };
         ToolTraits {
             name: tool.to_owned(),
@@ -263,11 +269,15 @@ impl Profile {
     }
 
     pub fn can_scope(&self, tool: &str) -> bool {
-        self.owners.get(tool).is_some_and(|it| !it.is_empty())
+        tool == FIND_TOOL || self.owners.get(tool).is_some_and(|it| !it.is_empty())
     }
 
     /// The records that must all be a bound agent's customer's. It is `None` if the call leaves one out.
     pub fn records_in(&self, call: &Call) -> Option<Vec<(Record, String)>> {
+        // A search names no record. Each that it finds is checked instead.
+        if call.tool == FIND_TOOL {
+            return Some(Vec::new());
+        }
         let named = self.owners.get(&call.tool).filter(|it| !it.is_empty())?;
         named
             .iter()

@@ -21,7 +21,7 @@ use crate::domain::{
 pub fn complete_facts(request: &mut Request, earlier: &[Intent]) {
     let ours = refunds_of_payment(request, earlier);
     let Some(facts) = &mut request.facts else { return };
-    let listed = facts.refunds.clone().unwrap_or_default();
+    let listed = facts.listed_refunds().to_vec();
     let mut unexplained = Vec::from_iter(unclaimed(&listed, &ours));
     let paid = Vec::from_iter(ours.iter().copied().filter(|intent| intent.status.counts()));
     let mut is_in_doubt = false;
@@ -94,7 +94,7 @@ fn outside_refunds(
     }));
     // Absence from a list proves nothing, so what an earlier look-up showed is kept.
     let is_missing_now = |seen: &&OutsideRefund| {
-        facts.refunds.iter().flatten().all(|refund| refund.id != seen.id)
+        facts.listed_refunds().iter().all(|refund| refund.id != seen.id)
             && facts.disputes.iter().all(|dispute| dispute.id != seen.id)
             && ours.iter().all(|intent| intent.provider_id.as_ref() != Some(&seen.id))
     };

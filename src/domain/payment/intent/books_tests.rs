@@ -26,7 +26,13 @@ fn by_hand(amount: &str) -> Refund {
 
 fn lost_dispute(amount: &str, minutes: i64) -> Dispute {
     let paid_back = format!("{amount} USD").parse().ok();
-    Dispute { id: "D1".into(), is_open: false, paid_back, changed_at: Some(minutes_ago(minutes)) }
+    Dispute {
+        id: "D1".into(),
+        is_open: false,
+        paid_back,
+        changed_at: Some(minutes_ago(minutes)),
+        ..Dispute::default()
+    }
 }
 
 /// A payment of 30.00 USD.

@@ -4,7 +4,7 @@ use super::{Intent, Report, Settlement};
 use crate::domain::{
     call::{
         Request,
-        facts::{PROVIDER_SKEW, Refund},
+        facts::{Facts, PROVIDER_SKEW, Refund},
         outcome::Outcome,
     },
     values::money::Money,
@@ -56,7 +56,7 @@ impl Intent {
 
     /// Whether the facts of a later `request` speak against this call's having failed.
     pub(super) fn is_listed_for(&self, request: &Request, earlier: &[Intent]) -> bool {
-        let listed = request.facts.as_ref().and_then(|it| it.refunds.as_deref()).unwrap_or(&[]);
+        let listed = request.facts.as_ref().map_or(&[][..], Facts::listed_refunds);
         match (&self.provider_id, self.weigh(listed, earlier)) {
             (Some(id), _) => listed.iter().any(|it| it.id == *id && it.outcome != Outcome::Failed),
             (None, Evidence::Ambiguous { is_surplus, .. }) => is_surplus,
@@ -90,12 +90,12 @@ impl Intent {
 
     /// The refund that the provider answered with, if it was there before the call was sent.
     fn replayed_refund(&self) -> Option<&Refund> {
-        let before = self.request.facts.as_ref()?.refunds.as_ref()?;
+        let before = self.request.facts.as_ref()?.listed_refunds();
         before.iter().find(|refund| Some(&refund.id) == self.provider_id.as_ref())
     }
 
     pub(super) fn could_have_made(&self, refund: &Refund) -> bool {
-        let mut before = self.request.facts.iter().flat_map(|facts| facts.refunds.iter().flatten());
+        let mut before = self.request.facts.iter().flat_map(Facts::listed_refunds);
         Some(refund.amount) == self.request.amount
             && !before.any(|earlier| earlier.id == refund.id)
             && self

@@ -14,7 +14,7 @@ use super::{
     client::{AgentAnswer, Client},
 };
 use crate::config::{Config, STARTER};
-use crate::domain::Signer;
+use crate::domain::{Signer, index::FIND_TOOL};
 use crate::outbound::paypal;
 use crate::system::random;
 
@@ -74,6 +74,14 @@ impl<'a> Shop<'a> {
         let amount = json!({"currency_code": "USD", "value": value});
         let arguments = json!({"capture_id": capture, "amount": amount, "reason": reason});
         self.client.call("create_refund", arguments).await
+    }
+
+    /// The payment that a ticket from this address is about: the latest.
+    async fn payment_of(&self, email: &str) -> anyhow::Result<Value> {
+        let answer = self.client.call(FIND_TOOL, json!({"query": email})).await?;
+        let mut found: Value = serde_json::from_str(&answer.text).context(answer.text)?;
+        let latest = found["payments"].get_mut(0).map(Value::take);
+        latest.with_context(|| format!("no payment of {email} was found"))
     }
 
     /// Refunds straight at the simulator, round the gateway, as a person in the dashboard would.

@@ -10,6 +10,7 @@ use super::{AgentAnswer, Shop};
 use crate::domain::{MAX_TRIES, clipped};
 use crate::inbound::cli::terminal::{self, indented, say};
 
+const EMAIL: &str = "buyer1@example.com";
 const NOTICE_WAIT: Duration = Duration::from_secs(30);
 /// Lines that start like this help an agent, but would only distract a reader of the demo.
 const SKIPPED: [&str; 3] = ["Next:", "This is the simulator", "The approvers' notice"];
@@ -19,10 +20,15 @@ pub async fn tell(shop: &Shop<'_>, mut notices: mpsc::Receiver<Value>) -> anyhow
     say!(
         "The rules: refunds up to $25 pass, those above $500 are refused, and a person decides between."
     );
-    say!("\n1. The agent refunds $15.");
-    print(shop.refund("CAPTURE0000000001", "15.00", "Late delivery").await?, "confirmed")?;
+    say!("\n1. A ticket from {EMAIL} says that a lamp came late. The agent finds the payment.");
+    let payment = shop.payment_of(EMAIL).await?;
+    let field = |name: &str| payment[name].as_str().unwrap_or_default();
+    let [lamp, items, amount, name] = ["payment_id", "items", "amount", "customer_name"].map(field);
+    say!("   │ {lamp}: {items}, {amount}, paid by {name}");
+    say!("   It refunds $15.");
+    print(shop.refund(lamp, "15.00", "Late delivery").await?, "confirmed")?;
     say!("\n2. It thinks that the reply was slow, and sends the same refund again.");
-    print(shop.refund("CAPTURE0000000001", "15.00", "Late delivery").await?, "confirmed")?;
+    print(shop.refund(lamp, "15.00", "Late delivery").await?, "confirmed")?;
     say!("\n3. It asks to refund $80.");
     let held = shop.refund("CAPTURE0000000002", "80.00", "The chair arrived damaged").await?;
     let id = print(held, "awaiting_approval")?;

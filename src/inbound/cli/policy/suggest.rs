@@ -7,6 +7,7 @@ use jiff::Timestamp;
 
 use crate::domain::{
     Intent, Money, Outcome, Span,
+    books::Item,
     call::PaymentKind,
     policy::suggest::{Choice, FEWEST_DAYS, FEWEST_REFUNDS, Stance, Suggestion, suggest},
 };
@@ -38,7 +39,7 @@ impl Suggest {
         let (config, ledger) = (context.load()?, context.ledger_to_read().await?);
         let (span, mut past, mut tool) =
             (Span { since: self.since, ..Span::ALWAYS }, Vec::new(), "create_refund".to_owned());
-        let note = |it: &Intent| {
+        let mut note = |it: &Intent| {
             if let Some((paid, amount)) = it
                 .paid_in(span)
                 .zip(it.request.amount)
@@ -48,7 +49,14 @@ impl Suggest {
                 tool.clone_from(it.request.operation.as_ref().unwrap_or(&it.request.call.tool));
             }
         };
-        ledger.queries.books(span, None, note).await?;
+        ledger
+            .queries
+            .books(span, None, |item| {
+                if let Item::Intent(intent) = item {
+                    note(intent)
+                }
+            })
+            .await?;
         let (mut source, mut fitted) = ("the ledger", suggest(past));
         let plans = if fitted.0.is_empty() {
             Plan::all(&config, &context.toolchain, &ledger)?

@@ -30,4 +30,35 @@ ALTER TABLE grants ADD COLUMN approver TEXT NOT NULL DEFAULT 'null';
 -- How each request to sign a client in was answered, so that it is answered once.
 CREATE TABLE consents (request TEXT PRIMARY KEY, person TEXT NOT NULL, agent TEXT, at BIGINT NOT NULL);
 
+-- The orders that a key for one customer was given besides.
+ALTER TABLE short_keys ADD COLUMN orders TEXT NOT NULL DEFAULT '[]';
+
+-- The rows of the provider's search. `record` is a `Transaction`, and names no person.
+CREATE TABLE transactions (
+    id TEXT NOT NULL,
+    kind TEXT NOT NULL,
+    environment TEXT NOT NULL,
+    upstream TEXT NOT NULL,
+    at BIGINT NOT NULL,
+    -- The payment that it gives money back on, and the intent that made it.
+    payment TEXT,
+    intent TEXT,
+    is_pending BIGINT NOT NULL,
+    record TEXT NOT NULL,
+    PRIMARY KEY (id, kind, environment)
+) /* WITHOUT ROWID */;
+CREATE INDEX transactions_by_payment ON transactions (payment) WHERE payment IS NOT NULL;
+CREATE INDEX transactions_by_intent ON transactions (intent) WHERE intent IS NOT NULL;
+CREATE INDEX transactions_back ON transactions (at) WHERE kind <> 'payment';
+CREATE INDEX transactions_pending ON transactions (at) WHERE is_pending = 1;
+
+-- The keyed digests of the addresses, invoice numbers and ids by which a payment is found.
+CREATE TABLE payment_terms (term TEXT NOT NULL, at BIGINT NOT NULL, id TEXT NOT NULL, PRIMARY KEY (term, at, id)) /* WITHOUT ROWID */;
+
+-- How far each upstream's index reaches, as a `Progress`.
+CREATE TABLE indexes (environment TEXT NOT NULL, upstream TEXT NOT NULL, record TEXT NOT NULL, PRIMARY KEY (environment, upstream));
+
+-- The differences from the provider's records that a person has said were meant.
+CREATE TABLE acknowledgements (difference TEXT PRIMARY KEY, person TEXT NOT NULL);
+
 UPDATE schema_version SET version = 3;
