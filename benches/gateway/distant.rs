@@ -95,48 +95,38 @@ async fn many_refunds(distance: &Distance) {
 pub async fn provider() {
     let mut shop = Shop::with("").await;
     let mut sales = Vec::new();
-    for n in 0..64 {
-        sales.push(shop.paypal.sell(&format!("buyer-{n}"), "20.00 USD").await);
+    for n in 0..72 {
+        // The provider's search lists only the older ones yet, so only those are indexed.
+        let sale = json!({"payer": format!("buyer-{n}"), "amount": "20.00 USD", "days_ago": n % 3});
+        sales.push(
+            shop.paypal.control(reqwest::Method::POST, "orders", sale).await["capture"].take(),
+        );
     }
     let distance = Distance::to(&shop.paypal.url, PROVIDER_AWAY).await;
     shop.paypal.url = distance.url.clone();
     shop.configure(shipped_policy());
     let gated = Agent::start(shop.command(&["serve"]).env("COUNTERSIGN_LOG", "error")).await;
-    let (direct, token) = (shop.unguarded_agent().await, shop.paypal.token().await);
-    let (mut times, client) = (Vec::new(), &shop.paypal.client);
-    let get = async |path: String| -> Value {
-        client
-            .get(format!("{}/v2/{path}", distance.url))
-            .bearer_auth(&token)
-            .send()
-            .await
-            .unwrap()
-            .json()
-            .await
-            .unwrap()
-    };
-    for pair in sales.chunks(2) {
+    let direct = shop.unguarded_agent().await;
+    shop.until_indexed().await;
+    let time = async |agent: &Agent, capture: &Value| {
         let began = Instant::now();
-        assert_eq!(direct.refund(&pair[0], "1.00").await.json()["status"], "COMPLETED");
-        let without = began.elapsed();
-        // Only the capture names the order, and only the order lists the refunds and the customer.
-        let order = &get(format!("payments/captures/{}", pair[1])).await["supplementary_data"]["related_ids"]
-            ["order_id"];
-        get(format!("checkout/orders/{}", order.as_str().unwrap())).await;
-        let look_ups = began.elapsed() - without;
-        gated.refund(&pair[1], "1.00").await.is("confirmed");
-        times.push(
-            [without, look_ups, began.elapsed() - without - look_ups]
-                .map(|it| it.as_secs_f64() * 1e3),
+        assert_eq!(
+            agent.refund(capture.as_str().unwrap(), "1.00").await.json()["status"],
+            "COMPLETED"
         );
+        began.elapsed().as_secs_f64() * 1e3
+    };
+    let mut times = Vec::new();
+    for three in sales.chunks(3) {
+        times.push([
+            time(&gated, &three[0]).await,
+            time(&gated, &three[1]).await,
+            time(&direct, &three[2]).await,
+        ]);
     }
-    let [without, look_ups, with] = [0, 1, 2].map(|n| median(times.iter().map(|it| it[n])));
+    let [unseen, indexed, without] = [0, 1, 2].map(|n| median(times.iter().map(|turn| turn[n])));
     println!(
-        "A refund: {without:.1} ms with no gateway, and {with:.1} ms through it. The two look-ups in sequence: {look_ups:.1} ms"
+        "A refund: {without:.1} ms with no gateway. Through it, {indexed:.1} ms if the payment is indexed, and {unseen:.1} ms if not"
     );
-    at_most(
-        "A refund against no gateway: ms more than its look-ups",
-        10.0,
-        with - without - look_ups,
-    );
+    at_most("A refund of an indexed payment, against no gateway", 2.2, indexed / without);
 }

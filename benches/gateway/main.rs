@@ -11,6 +11,7 @@
 mod client;
 mod distant;
 mod echo;
+mod index;
 mod limits;
 mod rig;
 mod scale;
@@ -20,8 +21,8 @@ mod speed;
 mod support;
 mod targets;
 
-const PARTS: [&str; 8] =
-    ["database", "provider", "proxies", "sync", "memory", "start", "limits", "scale"];
+const PARTS: [&str; 9] =
+    ["database", "provider", "proxies", "sync", "memory", "start", "limits", "index", "scale"];
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() {
@@ -43,6 +44,7 @@ async fn main() {
             "memory" => speed::memory().await,
             "start" => speed::start().await,
             "limits" => limits::run().await,
+            "index" => index::run().await,
             _ => scale::run().await,
         }
     }

@@ -53,13 +53,7 @@ async fn malformed_calls_are_refused_even_where_everything_is_allowed() {
         "did you mean",
     );
 
-    assert!(
-        shop.paypal
-            .records("requests")
-            .await
-            .iter()
-            .all(|request| request["path"] == "/v1/oauth2/token")
-    );
+    assert_eq!(shop.paypal.asked().await, Vec::<Value>::new());
     shop.run(&["verify-log"]).await.ok();
 }
 

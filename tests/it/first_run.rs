@@ -42,7 +42,7 @@ async fn the_official_sdk_client_works_as_init_printed_it() {
         approve
     );
     let seen = seen.ok().json();
-    assert_eq!(seen["tools"], 36);
+    assert_eq!(seen["tools"], 37);
     assert_eq!(seen["held"]["_meta"]["countersign/intent"]["status"], "awaiting_approval");
     assert_eq!(seen["done"]["_meta"]["countersign/intent"]["simulated"], true);
     assert_has(seen["done"]["content"][0]["text"].to_string(), "COMPLETED");

@@ -66,4 +66,6 @@ mod set_up;
 mod shown;
 mod storage;
 mod tampering;
+mod tickets;
 mod upstreams;
+mod whole_books;

@@ -11,7 +11,7 @@ use tokio::{
 use crate::{formats, operations::until_readiness, support::*};
 
 /// What both stores must do alike. These tests were chosen to reach each part of the ledger.
-const CONTRACT: [&str; 39] = [
+const CONTRACT: [&str; 41] = [
     "tampering::",
     "a_refund_by_hand_voids_a_yes",
     "after_the_documented_restore",
@@ -49,6 +49,8 @@ const CONTRACT: [&str; 39] = [
     "reconcile_compares_both_ways_across_pages_and_windows",
     "twenty_calls_across_two_processes_make_one_refund",
     "retention::",
+    "whole_books::",
+    "each_shape_of_payment_is_refunded_from_the_words_of_its_ticket",
     "a_locked_ledger",
     "a_changed_or_new_tool_goes_to_a_person_until_it_is_pinned",
 ];

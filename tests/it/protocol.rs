@@ -40,6 +40,9 @@ fn comparable(mut result: Value) -> Value {
         tools.retain(|tool| !tool["name"].as_str().unwrap().starts_with("countersign_"));
         for tool in tools {
             tool.as_object_mut().unwrap().remove("execution");
+            let own =
+                tool["description"].as_str().map(|text| text.split("The shop's limits").next());
+            tool["description"] = own.flatten().map(str::trim).into();
             if let Some(hints) = tool["annotations"].as_object_mut() {
                 hints.retain(|name, value| name != "readOnlyHint" || *value != true);
             }

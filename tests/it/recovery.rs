@@ -157,13 +157,12 @@ async fn a_pending_refund_is_followed_and_a_failed_one_frees_its_budget() {
 async fn a_held_read_that_gets_no_answer_can_be_made_again() {
     let shop = Shop::with("[[rules]]\ntool = \"list_products\"\naction = \"ask\"").await;
     let agent = shop.agent().await;
-    shop.paypal.inject("GET *", json!("lose_reply"), 1).await;
+    shop.paypal.inject("GET /v1/catalogs/*", json!("lose_reply"), 1).await;
     let id = agent.call("list_products", json!({})).await.held().id;
     shop.approve(&id).await.ok();
     agent.until_status(&id, "failed").await;
     assert_ne!(agent.call("list_products", json!({})).await.held().id, id);
-    let received = shop.paypal.records("requests").await;
-    assert_eq!(received.iter().filter(|it| it["method"] == "GET").count(), 1);
+    assert_eq!(shop.paypal.asked().await.len(), 1);
 }
 
 #[tokio::test]

@@ -46,7 +46,7 @@ impl World<'_> {
             claim.since = since;
             format!("the dispute over {capture} ends, and pays back {paid_back:?}")
         } else {
-            let dispute = Dispute { id, is_open: true, paid_back: None, changed_at };
+            let dispute = Dispute { id, is_open: true, changed_at, ..Dispute::default() };
             books.claims.push(Claim { capture: capture.clone(), dispute, since });
             format!("a dispute over {capture} is opened")
         };

@@ -171,6 +171,13 @@ impl Agent {
         self.call("create_refund", refund(capture, value)).await
     }
 
+    /// The payments that a search finds.
+    pub async fn find(&self, query: &str) -> Vec<Value> {
+        let found = self.call("countersign_find_payments", json!({"query": query})).await;
+        let payments = found.result["structuredContent"]["payments"].as_array();
+        payments.unwrap_or_else(|| panic!("{}", found.text)).clone()
+    }
+
     pub async fn begin_refund(&self, arguments: Value) -> oneshot::Receiver<Value> {
         self.send("tools/call", json!({"name": "create_refund", "arguments": arguments})).await
     }

@@ -310,6 +310,17 @@ impl Shop {
             .ok();
     }
 
+    /// Waits until the index has reached back all the way.
+    pub async fn until_indexed(&self) {
+        until("the index is whole", async || {
+            let report = self.run(&["report", "--json"]).await.ok().json();
+            let since: jiff::Timestamp =
+                report["outside_complete_since"].as_str()?.parse().unwrap();
+            (jiff::Timestamp::now().duration_since(since).as_hours() >= 180 * 24).then_some(())
+        })
+        .await;
+    }
+
     pub async fn show(&self, id: &str) -> Value {
         self.run(&["show", id, "--json"]).await.ok().json()
     }

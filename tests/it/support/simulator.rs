@@ -61,6 +61,14 @@ impl Simulator {
         self.control(Method::POST, "release", json!({})).await;
     }
 
+    /// Every request that a call has caused, which leaves out tokens and the index's searches.
+    pub async fn asked(&self) -> Vec<Value> {
+        let mut requests = self.records("requests").await;
+        let background = ["/v1/oauth2/token", "/v1/reporting/transactions"];
+        requests.retain(|request| background.iter().all(|path| request["path"] != *path));
+        requests
+    }
+
     /// Every write that arrived, whatever came of it.
     pub async fn writes(&self) -> Vec<Value> {
         let mut requests = self.records("requests").await;
