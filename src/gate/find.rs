@@ -171,7 +171,7 @@ impl Gate {
         }
         let indexed = self.queries.search_index(term.clone(), MAX_PAYMENTS as u32 + 1).await?;
         let own = indexed.payments.into_iter().filter(|(of, _)| *of == source);
-        for id in found.into_iter().chain(own.map(|(_, payment)| payment.id)) {
+        for id in found.into_iter().chain(own.map(|(_, row)| row.payment.unwrap_or(row.id))) {
             if !ids.contains(&id) {
                 ids.push(id);
             }

@@ -22,7 +22,7 @@ const MAX_CALLS_ON_A_PAYMENT: i64 = 200;
 
 /// What the index has for a term.
 pub struct Indexed {
-    /// The latest first.
+    /// The latest first, and then any refund or chargeback that has the term as its id.
     pub payments: Vec<(Source, Transaction)>,
     /// The indexes that could be searched, which are those under this process's audit key.
     pub searched: Vec<(Source, Progress)>,
@@ -86,7 +86,10 @@ impl Queries {
     pub async fn search_index(&self, term: SearchTerm, limit: u32) -> Result<Indexed> {
         self.read(move |tx| {
             let by_term = transactions::with_term(&term.digest(tx.key), limit.into());
-            let (payments, mut searched) = tx.get(by_term.and(transactions::progress()))?;
+            let by_id = transactions::going_back(&term.as_str().replace('\0', "").to_uppercase());
+            let ((mut payments, others), mut searched) =
+                tx.get(by_term.and(by_id).and(transactions::progress()))?;
+            payments.extend(others);
             let key = key_name(tx);
             searched.retain(|(_, progress)| progress.made_with.starts_with(&key));
             Ok(Indexed { payments, searched })

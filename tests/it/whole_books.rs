@@ -85,6 +85,10 @@ async fn the_report_equals_the_providers_books_to_the_cent() {
     assert_eq!(told.matches("30.00 EUR refund").count(), 1);
     shop.run(&["verify-log"]).await.ok();
 
+    let by_hand = refunds[1]["id"].as_str().unwrap();
+    shop.run(&["find", by_hand]).await.ok().says("7.07 USD");
+    assert_eq!(agent.find(by_hand).await[0]["payment_id"], refunds[1]["parent"]);
+
     let _console = console(&shop).await;
     let browser = Browser::sign_in(shop.run(&["console", "--link"]).await.ok().out.trim()).await;
     assert_has(browser.get("reports").await.1, "75.00 USD");
@@ -122,6 +126,7 @@ async fn an_acknowledged_difference_stops_failing_and_another_still_does() {
     shop.run(&["reconcile"]).await.exits(1).says(id);
     shop.run(&["reconcile", "--until", "1d"]).await.ok();
     shop.run(&["reconcile", "--month", "2020-01"]).await.ok();
+    shop.run(&["reconcile", "--month", "2099-01"]).await.exits(2);
     shop.run(&["reconcile", "--acknowledge", "NO-SUCH-ID"]).await.exits(1);
     shop.run(&["reconcile", "--acknowledge", &id.to_lowercase(), "--note", "Goodwill"]).await.ok();
     let csv = shop.run(&["reconcile", "--csv"]).await.ok().out;

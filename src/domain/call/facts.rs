@@ -235,7 +235,12 @@ impl Facts {
             who.map(|who| format!("Customer {who}")),
             items.map(|items| format!("Bought {items}{order}")),
             self.captured.map(|amount| format!("{payment} {amount}{}", age.unwrap_or_default())),
-            self.at_stake.map(|amount| format!("At stake {amount}")),
+            self.at_stake.map(|amount| match self.payment {
+                Some(_) => {
+                    format!("At stake {amount}, which accepting the claim pays to the buyer")
+                }
+                None => format!("At stake {amount}"),
+            }),
         ];
         let rest = [
             has_recent.then(|| {

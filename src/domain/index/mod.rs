@@ -50,14 +50,18 @@ pub struct Transaction {
 impl Transaction {
     /// One line for a list of what a search has found.
     pub fn listing(&self, source: &Source, zone: &Zone) -> String {
-        let origin = self.origin.as_ref().map(|origin| format!(", for {}", origin.id()));
-        let Self { id, amount, .. } = self;
-        let at = &zone.show(self.at)[..16];
+        let Self { id, kind, amount, .. } = self;
+        let about = self.about().map(|id| format!(", for {id}")).unwrap_or_default();
         format!(
-            "{id}  {at}  payment  {amount} at {}{}",
-            source.upstream,
-            origin.unwrap_or_default()
+            "{id}  {}  {kind}  {amount} at {}{about}",
+            &zone.show(self.at)[..16],
+            source.upstream
         )
+    }
+
+    /// What a payment was made for, or the payment that money went back on.
+    pub fn about(&self) -> Option<&str> {
+        self.origin.as_ref().map(Origin::id).or(self.payment.as_deref())
     }
 }
 

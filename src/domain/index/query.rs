@@ -15,7 +15,9 @@ pub struct SearchTerm(String);
 impl SearchTerm {
     /// Reads a value as a customer has typed it. Anything that could match many people is refused.
     pub fn parse(typed: &str) -> Result<Self, Problem> {
-        let term = Self::of(typed);
+        // This is how a ticket names its sender.
+        let sender = typed.trim().strip_suffix('>').and_then(|line| line.split_once('<'));
+        let term = Self::of(sender.map_or(typed, |(_, address)| address));
         let is_partial_address = term.0.split_once('@').is_some_and(|(person, host)| {
             person.is_empty() || !host.trim_matches('.').contains('.') || host.contains('@')
         });
@@ -61,6 +63,7 @@ mod tests {
         let cases = [
             (" Ana@Example.COM ", Some("ana@example.com")),
             ("<mailto:ana@example.com>.", Some("ana@example.com")),
+            ("Ana Souza <Ana@example.com>", Some("ana@example.com")),
             ("# INV 1001", Some("inv1001")),
             ("7", Some("7")),
             ("  ", None),

@@ -28,7 +28,7 @@ pub enum AgentCommand {
         /// Let this key see and refund only this customer: an email address or a payer id
         #[arg(long, value_name = "WHO", value_parser = customer)]
         customer: Option<String>,
-        /// Also give it these orders, for payments whose buyer the provider does not name
+        /// Also give it these orders, by the provider's ids and not your own numbers, for payments whose buyer the provider does not name
         #[arg(long, value_name = "ID", value_parser = arguments::order, num_args = 1.., value_delimiter = ',', requires = "customer")]
         order: Vec<String>,
         /// End the key after so long [default: 1h with --customer, and otherwise never]

@@ -1,12 +1,14 @@
 //! `reconcile` compares the ledger's payments with each provider's records.
 
 use anyhow::{Context as _, ensure};
+use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::{
     Context,
     arguments::When,
     terminal::{json_line, operator, say},
+    usage_error,
 };
 use crate::config::ConfigError;
 use crate::domain::{
@@ -59,6 +61,10 @@ impl Reconcile {
         let (config, ledger) = context.ledger_to_write()?;
         let span = self.when.span(&config.policy.time_zone, |until| USUAL_LENGTH.before(until));
         let span = span.map_err(ConfigError::from)?;
+        ensure!(
+            span.since < Timestamp::now(),
+            usage_error("this period has not begun", "check its year")
+        );
         let plans = Plan::all(&config, &context.toolchain, &ledger)?;
         let mut reports = Vec::new();
         let mut faults = Vec::new();
@@ -108,7 +114,7 @@ impl Reconcile {
             reports.iter().flat_map(differences).find(|(difference, _)| difference.has_id(id));
         let (difference, by) = found.with_context(|| {
             format!(
-                "no difference has the id {}; for an older one, add --month or --since",
+                "no difference has the id {}; only refunds and payouts are compared, and an older one needs --month or --since",
                 quoted(id)
             )
         })?;

@@ -1,13 +1,14 @@
 //! The index of the provider's rows, the terms by which payments are found, and how far it reaches.
 
 use jiff::Timestamp;
+use serde::de::DeserializeOwned;
 
 use crate::domain::{
     Environment, IntentId, Outcome, Span,
     books::Movement,
     index::{Source, Transaction, TransactionKind, progress::Progress},
 };
-use crate::ledger::store::{Query, Result, Tx, params};
+use crate::ledger::store::{Query, Result, Row, Tx, params};
 
 pub fn exists(environment: Environment, id: &str, kind: TransactionKind) -> Query<bool> {
     let sql = "SELECT 1 FROM transactions WHERE id = ?1 AND kind = ?2 AND environment = ?3";
@@ -31,9 +32,17 @@ pub fn with_term(digest: &str, limit: i64) -> Query<Vec<(Source, Transaction)>> 
     let sql = "SELECT environment, upstream, record
         FROM (SELECT id AS found FROM payment_terms WHERE term = ?1 ORDER BY at DESC LIMIT ?2) AS latest
         CROSS JOIN transactions WHERE id = found AND kind = 'payment' ORDER BY at DESC";
-    Query::each(sql, params![digest, limit], |row| {
-        Ok((Source { environment: row.parse(0)?, upstream: row.string(1)? }, row.json(2)?))
-    })
+    Query::each(sql, params![digest, limit], with_source)
+}
+
+/// The refunds, chargebacks and other rows that have this id and are not payments.
+pub fn going_back(id: &str) -> Query<Vec<(Source, Transaction)>> {
+    let sql = "SELECT environment, upstream, record FROM transactions WHERE id = ?1 AND kind <> 'payment'";
+    Query::each(sql, params![id], with_source)
+}
+
+fn with_source<T: DeserializeOwned>(row: &Row) -> Result<(Source, T)> {
+    Ok((Source { environment: row.parse(0)?, upstream: row.string(1)? }, row.json(2)?))
 }
 
 /// The rows that gave money back and are still pending, from this time on.
@@ -97,9 +106,7 @@ pub fn insert_term(tx: &mut Tx, digest: &str, payment: &Transaction) -> Result<(
 }
 
 pub fn progress() -> Query<Vec<(Source, Progress)>> {
-    Query::each("SELECT environment, upstream, record FROM indexes", &[], |row| {
-        Ok((Source { environment: row.parse(0)?, upstream: row.string(1)? }, row.json(2)?))
-    })
+    Query::each("SELECT environment, upstream, record FROM indexes", &[], with_source)
 }
 
 pub fn save_progress(tx: &mut Tx, source: &Source, progress: &Progress) -> Result<()> {

@@ -165,6 +165,8 @@ impl Api {
             facts.disputed = Some(true);
             facts.disputes.retain(|listed| listed.id != own.id);
             facts.disputes.insert(0, own);
+        } else if facts.disputes.iter().all(|listed| listed.id != own.id) {
+            facts.disputes.push(Dispute { paid_back: paid_back(&dispute)?, ..own });
         }
         read
     }

@@ -141,9 +141,11 @@ impl Api {
         match (refused.status.as_u16(), refused.body["name"].as_str()) {
             (_, Some("RESULTSET_TOO_LARGE")) => Err(SearchError::TooLarge),
             // This is the answer for a window that starts after the records end.
-            (404, Some("INVALID_REQUEST")) => {
-                Ok(Page { details: Vec::new(), has_more: false, listed_until: window.since })
-            }
+            (404, Some("INVALID_REQUEST")) => Ok(Page {
+                details: Vec::new(),
+                has_more: false,
+                listed_until: window.since.min(LAG.before(Timestamp::now())),
+            }),
             (403, _) => Err(SearchError::NotPermitted(Problem::new(
                 "the PayPal app lacks Transaction search, so payments are found only by their ids",
                 "turn this feature on for the app, then run `countersign check --renew-token`",
