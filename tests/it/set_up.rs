@@ -190,3 +190,50 @@ async fn the_selftest_fails_at_the_step_that_is_broken_and_never_runs_live() {
         .is("refused");
     assert_eq!(shop.paypal.writes().await.len(), sent);
 }
+
+#[tokio::test]
+async fn codex_gemini_and_vs_code_each_get_an_entry_in_their_own_form() {
+    let shop = at_home().await;
+    let codex = "# mine\nmodel = 'o'\n\n[mcp_servers.files]\ncommand = 'fs'\n\n[mcp_servers.pay]\ncommand = 'npx'\n\
+        args = ['@paypal/mcp']\n[mcp_servers.pay.env]\nTOKEN = 'A21-secret'\n";
+    let gemini = r#"{"mcpServers": {"files": {"command": "fs"}, "pay": {"httpUrl": "https://mcp.paypal.com/mcp"}}}"#;
+    let code = format!(r#"{{"servers": {{"files": {{"command": "fs"}}, "pay": {PAYPAL}}}}}"#);
+    let settings =
+        if cfg!(target_os = "macos") { "Library/Application Support" } else { ".config" };
+    let clients = [
+        ("codex", ".codex/config.toml", codex, "mcp_servers", ("required", json!(true))),
+        ("gemini", ".gemini/settings.json", gemini, "mcpServers", ("trust", json!(true))),
+        (
+            "vscode",
+            &format!("{settings}/Code/User/mcp.json"),
+            &code,
+            "servers",
+            ("type", json!("stdio")),
+        ),
+    ];
+    for (client, file, old, list, (key, setting)) in clients {
+        let file = format!("home/{file}");
+        fs::create_dir_all(shop.path(&file).parent().unwrap()).unwrap();
+        shop.write(&file, old);
+        let ran = shop.run(&["init", "--client", client]).await.ok();
+        let new = shop.read(&file);
+        assert_lacks(format!("{new}{}", ran.out), "A21-secret");
+        let read: Value = toml::from_str(&new).or_else(|_| serde_json::from_str(&new)).unwrap();
+        let [files, ours] = Vec::from_iter(read[list].as_object().unwrap().values())[..] else {
+            panic!("{new}")
+        };
+        assert_eq!((files, &ours[key]), (&json!({"command": "fs"}), &setting));
+        let mut gateway = tokio::process::Command::new(ours["command"].as_str().unwrap());
+        gateway.args(ours["args"].as_array().unwrap().iter().map(|it| it.as_str().unwrap()));
+        let agent = Agent::start(
+            gateway.env("COUNTERSIGN_STATE_DIR", shop.path("state")).kill_on_drop(true),
+        )
+        .await;
+        assert!(agent.tools().await.iter().any(|tool| tool["name"] == "create_refund"));
+        shop.run(&["init", "--client", client]).await.ok();
+        assert_eq!(shop.read(&file), new);
+    }
+    assert!(shop.read("home/.codex/config.toml").starts_with("# mine\nmodel = 'o'\n"));
+    shop.write("home/.codex/config.toml", "token = A21-secret");
+    assert_lacks(shop.run(&["init", "--client", "codex"]).await.exits(1).err, "A21-secret");
+}

@@ -1,17 +1,15 @@
-//! Puts the gateway into the text of a client's configuration, and keeps the rest byte for byte.
+//! Puts the gateway into the text of a client's JSON configuration, and keeps the rest byte for byte.
 
 use anyhow::{Context, ensure};
 use jsonc_parser::{
     ParseOptions,
     cst::{CstInputValue, CstObject, CstObjectProp, CstRootNode},
 };
-use serde::Serialize;
-use serde_json::{Value, json};
+use serde_json::Value;
 
+use super::entry::{Edit, Server, free_name, is_for_shop};
 use crate::domain::quoted;
 
-pub const NO_SHELL: &str = "--no-shell";
-const PAYPAL_HOSTS: [&str; 2] = ["mcp.paypal.com", "mcp.sandbox.paypal.com"];
 /// What the clients themselves cannot read is not guessed at.
 const COMMENTS_ONLY: ParseOptions = ParseOptions {
     allow_comments: true,
@@ -26,28 +24,29 @@ const COMMENTS_ONLY: ParseOptions = ParseOptions {
     allow_extended_string_escapes: false,
 };
 
-#[derive(Serialize)]
-pub struct Server {
-    pub command: String,
-    pub args: Vec<String>,
+/// How one client keeps its servers.
+#[derive(Clone, Copy)]
+pub struct Layout {
+    pub list: &'static str,
+    /// The key that it needs beside the command. One that a person has set is kept.
+    pub setting: Option<(&'static str, Setting)>,
 }
 
-#[derive(Default)]
-pub struct Edit {
-    pub text: String,
-    /// These name entries and never quote them, since PayPal's holds a token.
-    pub changes: Vec<String>,
-    pub warnings: Vec<String>,
+#[derive(Clone, Copy)]
+pub enum Setting {
+    On,
+    Text(&'static str),
 }
 
 /// Takes every PayPal server out. `server` goes in, unless the file is one that only adds to another.
-pub fn edit(text: &str, server: Option<&Server>) -> anyhow::Result<Edit> {
+pub fn edit(text: &str, server: Option<&Server>, layout: Layout) -> anyhow::Result<Edit> {
+    let list = layout.list;
     let body = text.trim_start_matches('\u{feff}');
     let root = CstRootNode::parse(body, &COMMENTS_ONLY).context("it is not valid JSON")?;
     let top = root.object_value_or_create().context("it does not hold a JSON object")?;
     let (mut edit, mut freed) = (Edit::default(), None);
     let has_ours = |server| {
-        entries(&top).is_ok_and(|all| all.iter().any(|it| is_for_shop(&value_of(it), server)))
+        entries(&top, list).is_ok_and(|all| all.iter().any(|it| is_for_shop(&value_of(it), server)))
     };
     let needs_place = server.is_some_and(|it| !has_ours(it));
     // Claude Code also keeps servers for each project.
@@ -57,112 +56,77 @@ pub fn edit(text: &str, server: Option<&Server>) -> anyhow::Result<Edit> {
         .chain(projects.iter().filter_map(CstObjectProp::object_value))
         .enumerate()
     {
-        for entry in entries(&holder)? {
+        for entry in entries(&holder, list)? {
             let (name, value) =
                 (quoted(&entry.decoded_name().unwrap_or_default()), value_of(&entry));
-            if is_paypals(&value) {
-                edit.changes.push(format!("- {name}, which is PayPal's own server"));
-                if needs_place && depth == 0 && freed.is_none() {
-                    entry.set_value(CstInputValue::Object(Vec::new()));
-                    freed = Some(entry);
-                } else {
-                    entry.remove();
-                }
-            } else if is_gateway(&value) {
-                let is_another = server.is_some_and(|it| !is_for_shop(&value, it));
-                edit.warnings.extend(
-                    is_another
-                        .then(|| format!("{name} is another Countersign gateway, and is kept.")),
-                );
-            } else if format!("{name}{value}").to_lowercase().contains("paypal") {
-                edit.warnings.push(format!("{name} is kept, but mentions PayPal. If it can pay, remove it: it goes round the gateway."));
+            if !edit.takes_out(&name, &value, server) {
+                continue;
+            }
+            if needs_place && depth == 0 && freed.is_none() {
+                entry.set_value(CstInputValue::Object(Vec::new()));
+                freed = Some(entry);
+            } else {
+                entry.remove();
             }
         }
     }
     if let Some(server) = server {
-        let servers =
-            top.object_value_or_create("mcpServers").context("its mcpServers is not an object")?;
-        edit.changes.extend(place(server, &servers, freed));
+        let servers = top
+            .object_value_or_create(list)
+            .with_context(|| format!("its {list} is not an object"))?;
+        edit.changes.extend(place(server, &servers, freed, layout));
     }
     edit.text = format!("{}{root}", &text[..text.len() - body.len()]);
     Ok(edit)
 }
 
-/// An entry for the same shop keeps its name, its other keys and its other arguments. Only its
-/// paths are brought up to date.
-fn place(server: &Server, servers: &CstObject, freed: Option<CstObjectProp>) -> Option<String> {
+/// An entry for the same shop keeps its name and its other keys.
+fn place(
+    server: &Server,
+    servers: &CstObject,
+    freed: Option<CstObjectProp>,
+    layout: Layout,
+) -> Option<String> {
     let ours = servers.properties().into_iter().find(|it| is_for_shop(&value_of(it), server));
     let old = ours.as_ref().map(value_of).unwrap_or_default();
-    let mut args: Vec<String> =
-        serde_json::from_value(old["args"].clone()).unwrap_or(server.args.clone());
-    for pair in server.args.chunks_exact(2).filter(|pair| pair[0].starts_with("--")) {
-        let value = args.iter().position(|it| *it == pair[0]).and_then(|at| args.get_mut(at + 1));
-        value.into_iter().for_each(|it| it.clone_from(&pair[1]));
-    }
-    let says_no_shell = |args: &[String]| args.iter().any(|it| it == NO_SHELL);
-    if says_no_shell(&server.args) && !says_no_shell(&args) && args.iter().any(|it| it == "serve") {
-        args.push(NO_SHELL.to_owned());
+    let mut new = server.in_place_of(&old);
+    match layout.setting.filter(|(key, _)| old[key].is_null()) {
+        Some((key, Setting::On)) => new[key] = true.into(),
+        Some((key, Setting::Text(text))) => new[key] = text.into(),
+        None => {}
     }
     let entry = ours.or(freed).unwrap_or_else(|| {
-        let numbered = (2..).map(|n| format!("countersign-{n}"));
-        let mut names = ["paypal", "countersign"].map(str::to_owned).into_iter().chain(numbered);
         servers.append(
-            &names.find(|it| servers.get(it).is_none()).unwrap_or_default(),
+            &free_name(|name| servers.get(name).is_none()),
             CstInputValue::Object(Vec::new()),
         )
     });
-    let new = json!({"command": server.command, "args": args});
-    let fields = [("command", CstInputValue::from(&server.command)), ("args", args.into())];
     let (object, mut change) = (entry.object_value_or_set(), None);
-    for (name, value) in fields.into_iter().filter(|(name, _)| old[name] != new[name]) {
-        match object.get(name) {
-            Some(field) => field.set_value(value),
-            None => drop(object.append(name, value)),
+    for (key, value) in new.as_object()?.iter().filter(|(key, value)| old[key] != **value) {
+        match object.get(key) {
+            Some(field) => field.set_value(input(value)),
+            None => drop(object.append(key, input(value))),
         }
         change = Some(format!("+ {}: {new}", quoted(&entry.decoded_name()?)));
     }
     change
 }
 
-fn entries(holder: &CstObject) -> anyhow::Result<Vec<CstObjectProp>> {
-    let lists = holder
-        .properties()
-        .into_iter()
-        .filter(|it| it.decoded_name().as_deref() == Some("mcpServers"));
-    ensure!(lists.count() <= 1, "it has mcpServers twice");
-    Ok(holder.object_value("mcpServers").map(|it| it.properties()).unwrap_or_default())
+fn input(value: &Value) -> CstInputValue {
+    match value {
+        Value::Bool(flag) => CstInputValue::Bool(*flag),
+        Value::Array(items) => CstInputValue::Array(items.iter().map(input).collect()),
+        text => text.as_str().unwrap_or_default().into(),
+    }
+}
+
+fn entries(holder: &CstObject, list: &str) -> anyhow::Result<Vec<CstObjectProp>> {
+    let lists =
+        holder.properties().into_iter().filter(|it| it.decoded_name().as_deref() == Some(list));
+    ensure!(lists.count() <= 1, "it has {list} twice");
+    Ok(holder.object_value(list).map(|it| it.properties()).unwrap_or_default())
 }
 
 fn value_of(entry: &CstObjectProp) -> Value {
     entry.value().and_then(|it| it.to_serde_value()).unwrap_or_default()
-}
-
-fn args_of(entry: &Value) -> impl Iterator<Item = &str> {
-    entry["args"].as_array().into_iter().flatten().filter_map(Value::as_str)
-}
-
-fn program_of(entry: &Value) -> &str {
-    entry["command"].as_str().and_then(|it| it.rsplit('/').next()).unwrap_or_default()
-}
-
-fn is_gateway(entry: &Value) -> bool {
-    program_of(entry) == "countersign"
-}
-
-fn is_for_shop(entry: &Value, server: &Server) -> bool {
-    is_gateway(entry) && server.args.iter().take(2).all(|word| args_of(entry).any(|it| it == word))
-}
-
-/// Whether it runs PayPal's package, or leads to PayPal's hosted server. A mere mention does neither.
-fn is_paypals(entry: &Value) -> bool {
-    let leads_there = |word: &str| {
-        let is_package = word == "@paypal/mcp" || word.starts_with("@paypal/mcp@");
-        let is_script = word.contains("/@paypal/mcp/") && word.ends_with("js");
-        is_package
-            || is_script
-            || url::Url::parse(word)
-                .is_ok_and(|it| it.host_str().is_some_and(|host| PAYPAL_HOSTS.contains(&host)))
-    };
-    let words = args_of(entry).chain(entry["command"].as_str()).chain(entry["url"].as_str());
-    program_of(entry) == "paypal-mcp" || words.flat_map(str::split_whitespace).any(leads_there)
 }

@@ -9,7 +9,11 @@ use std::{
 use anyhow::{Context, ensure};
 use tempfile::{Builder, NamedTempFile};
 
-use super::client_file::{Edit, Server, edit};
+use super::{
+    client_file::{self, Layout, Setting},
+    codex_file,
+    entry::{Edit, Server},
+};
 use crate::inbound::cli::terminal::{say, warn};
 
 /// Claude Code keeps its history in the same file.
@@ -19,7 +23,10 @@ const MAX_FILE_BYTES: u64 = 64 << 20;
 pub enum ClientName {
     ClaudeDesktop,
     ClaudeCode,
+    Codex,
     Cursor,
+    Gemini,
+    Vscode,
 }
 
 impl ClientName {
@@ -32,7 +39,7 @@ impl ClientName {
         for (path, server) in [(own, Some(server))].into_iter().chain(project.map(|it| (it, None)))
         {
             let planned =
-                read(&path).and_then(|old| edit(old.as_deref().unwrap_or_default(), server));
+                read(&path).and_then(|old| self.edit(old.as_deref().unwrap_or_default(), server));
             let fix =
                 "mend it and run this again, or paste the lines above in place of PayPal's server";
             edits.push((
@@ -73,17 +80,45 @@ impl ClientName {
         Ok(())
     }
 
+    fn edit(self, text: &str, server: Option<&Server>) -> anyhow::Result<Edit> {
+        let layout = match self {
+            Self::Codex => return codex_file::edit(text, server),
+            // The gateway asks a person where its rules say so. Unattended, Gemini would offer no write.
+            Self::Gemini => Layout { list: "mcpServers", setting: Some(("trust", Setting::On)) },
+            Self::Vscode => {
+                Layout { list: "servers", setting: Some(("type", Setting::Text("stdio"))) }
+            }
+            Self::ClaudeDesktop | Self::ClaudeCode | Self::Cursor => {
+                Layout { list: "mcpServers", setting: None }
+            }
+        };
+        client_file::edit(text, server, layout)
+    }
+
     /// The user's own file, and that of the project in the current folder.
     fn files(self) -> Option<(PathBuf, Option<PathBuf>)> {
         let here = |name| std::path::absolute(name).ok();
+        let chosen =
+            |variable| std::env::var_os(variable).filter(|it| !it.is_empty()).map(PathBuf::from);
         Some(match self {
             Self::ClaudeDesktop => {
                 (dirs::config_dir()?.join("Claude/claude_desktop_config.json"), None)
             }
             Self::ClaudeCode => {
-                let chosen = std::env::var_os("CLAUDE_CONFIG_DIR").filter(|it| !it.is_empty());
-                let folder = chosen.map(PathBuf::from).or_else(dirs::home_dir)?;
+                let folder = chosen("CLAUDE_CONFIG_DIR").or_else(dirs::home_dir)?;
                 (folder.join(".claude.json"), here(".mcp.json"))
+            }
+            Self::Codex => {
+                let folder =
+                    chosen("CODEX_HOME").or_else(|| Some(dirs::home_dir()?.join(".codex")))?;
+                (folder.join("config.toml"), here(".codex/config.toml"))
+            }
+            Self::Gemini => {
+                let home = chosen("GEMINI_CLI_HOME").or_else(dirs::home_dir)?;
+                (home.join(".gemini/settings.json"), here(".gemini/settings.json"))
+            }
+            Self::Vscode => {
+                (dirs::config_dir()?.join("Code/User/mcp.json"), here(".vscode/mcp.json"))
             }
             Self::Cursor => (dirs::home_dir()?.join(".cursor/mcp.json"), here(".cursor/mcp.json")),
         })

@@ -2,7 +2,9 @@
 
 mod client_file;
 mod clients;
+mod codex_file;
 mod currencies;
+mod entry;
 mod questions;
 
 use std::{
@@ -15,8 +17,8 @@ use anyhow::Context as _;
 use serde_json::json;
 
 use self::{
-    client_file::{NO_SHELL, Server},
     clients::ClientName,
+    entry::{NO_SHELL, Server},
 };
 use super::{
     Context,
