@@ -82,6 +82,7 @@ async fn run(command: Command, context: &Context) -> anyhow::Result<()> {
         Command::Show(show) => show.run(context).await,
         Command::Approve(approve) => approve.run(context).await,
         Command::Deny(deny) => deny.run(context).await,
+        Command::AskAgain(ask) => ask.run(context).await,
         Command::Resolve(resolve) => resolve.run(context).await,
         Command::Log(log) => log.run(context).await,
         Command::VerifyLog(verify) => verify.run(context).await,

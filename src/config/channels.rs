@@ -30,6 +30,8 @@ pub struct ChatTable {
     pub bot_token: Option<Secret>,
     pub app_token: Option<Secret>,
     pub channel: Option<ChatId>,
+    /// Checkpoints go here, and not in a thread of `channel`.
+    pub checkpoint_channel: Option<ChatId>,
     pub webhook_url: Option<Secret>,
     pub api_url: Option<Address>,
     #[serde(default)]
@@ -86,7 +88,13 @@ impl ChatTable {
     }
 
     pub fn channels(&self) -> BTreeSet<&str> {
-        self.routes.iter().map(|it| &it.channel).chain(&self.channel).map(|it| &*it.0).collect()
+        self.routes
+            .iter()
+            .map(|it| &it.channel)
+            .chain(&self.channel)
+            .chain(&self.checkpoint_channel)
+            .map(|it| &*it.0)
+            .collect()
     }
 
     fn fault(&self, service: Service, approvers: &[Approver]) -> Option<(&'static str, Problem)> {
@@ -99,6 +107,7 @@ impl ChatTable {
             let has_bot_keys = self.bot_token.is_some()
                 || self.app_token.is_some()
                 || self.channel.is_some()
+                || self.checkpoint_channel.is_some()
                 || !self.routes.is_empty();
             let fix = "keep webhook_url alone for notices only, or remove it to use the bot";
             return fault("webhook_url", "this table sets up both a webhook and a bot", fix)

@@ -28,7 +28,7 @@ pub use self::{
 };
 use crate::domain::{
     ApprovalSettings, Approver, Budget, Inventory, Limits, Lint, Payee, Policy, Problem, Rule,
-    Verdict, Zone, oauth, values::calendar::TimeOfDay,
+    Verdict, Zone, oauth, policy::TaskSettings, values::calendar::TimeOfDay,
 };
 use crate::system::http::Address;
 
@@ -49,6 +49,7 @@ struct File {
     budgets: Vec<Budget>,
     limits: Limits,
     approval: ApprovalSettings,
+    tasks: TaskSettings,
     approvers: Vec<Approver>,
     payees: Vec<Payee>,
     channels: ChannelTables,
@@ -143,6 +144,7 @@ impl Config {
             time_zone: file.time_zone,
             has_events: file.events.is_some(),
             approval: file.approval,
+            tasks: file.tasks,
             channels: file.channels.names(),
             bots: file.channels.bots(),
             approvers: file.approvers,

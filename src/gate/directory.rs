@@ -49,7 +49,15 @@ pub struct Directory {
 
 impl Directory {
     pub fn build(upstreams: &[Arc<dyn Upstream>], policy: Arc<Policy>) -> Self {
-        let catalogs: Vec<_> = upstreams.iter().map(|upstream| upstream.catalog()).collect();
+        Self::of(upstreams, upstreams.iter().map(|upstream| upstream.catalog()).collect(), policy)
+    }
+
+    /// `catalogs` has one place for each upstream.
+    pub fn of(
+        upstreams: &[Arc<dyn Upstream>],
+        catalogs: Vec<Option<Arc<Catalog>>>,
+        policy: Arc<Policy>,
+    ) -> Self {
         let mismatch = lint(upstreams, &catalogs, &policy).err().map(ConfigMismatch::Rule);
         let mut directory = Self {
             catalogs: catalogs.clone(),
@@ -73,8 +81,10 @@ impl Directory {
 
     /// One search serves all upstreams. The rules meet it as a read of the first that has one.
     fn add_search(&mut self, upstreams: &[Arc<dyn Upstream>]) {
-        let mut listed = upstreams.iter().filter(|upstream| upstream.catalog().is_some());
-        let first = listed.find_map(|upstream| Some((upstream, find::tool_of(upstream.as_ref())?)));
+        let mut listed =
+            upstreams.iter().zip(&self.catalogs).filter(|(_, catalog)| catalog.is_some());
+        let first =
+            listed.find_map(|(upstream, _)| Some((upstream, find::tool_of(upstream.as_ref())?)));
         if let Some((upstream, tool)) = first {
             let name = tool.name.clone();
             self.by_name.insert(name.clone(), self.routes.len());

@@ -5,11 +5,12 @@ use serde_json::{Value, json};
 use super::{Route, Upstream, find};
 use crate::domain::{
     Access, Call, Facts, Finding, Inspection, Intent, Object, Profile, Request,
-    call::finding::Kind, index::FIND_TOOL,
+    call::finding::Kind, index::FIND_TOOL, visible,
 };
 
 pub const KEY_ARGUMENT: &str = "idempotency_key";
 pub const REASON_ARGUMENT: &str = "reason";
+pub const REFERENCE_ARGUMENT: &str = "reference";
 pub const MAX_KEY_CHARS: usize = 255;
 pub const MAX_REASON_CHARS: usize = 2000;
 
@@ -66,6 +67,7 @@ pub fn arriving(agent: &str, route: &Route, mut arguments: Object, input: Object
     };
     let (key, reason) =
         (take(KEY_ARGUMENT, MAX_KEY_CHARS), take(REASON_ARGUMENT, MAX_REASON_CHARS));
+    let reference = take(REFERENCE_ARGUMENT, MAX_KEY_CHARS);
     let mut call = Call { input, ..Call::new(&settings.name, &route.tool.name, arguments.into()) };
     // A write's arguments are never converted, since one of them may be an amount.
     if settings.profile.access(&call) == Access::Read
@@ -79,8 +81,8 @@ pub fn arriving(agent: &str, route: &Route, mut arguments: Object, input: Object
         Object::new()
     });
     let mut request = Request::new(agent, call, settings.account.clone());
-    (request.idempotency_key, request.reason) =
-        (key.map(|key| crate::domain::values::text::visible(&key)), reason);
+    (request.idempotency_key, request.reason) = (key.as_deref().map(visible), reason);
+    request.reference = reference.as_deref().map(visible);
     let mut inspection = examine(request, route.upstream.as_ref(), flaws);
     if inspection.request.access == Access::Write {
         inspection.findings.extend(lacks);
@@ -109,8 +111,17 @@ fn demands(profile: &Profile, needs_key: bool, tool: &str, argument: &str) -> bo
 
 /// Examines a stored call again, under today's schema, profile and credentials.
 pub fn stored(intent: &Intent, upstream: &dyn Upstream) -> Inspection {
-    let Request { agent, call, idempotency_key, reason, original, bound_to, consent_by, .. } =
-        intent.request.clone();
+    let Request {
+        agent,
+        call,
+        idempotency_key,
+        reason,
+        reference,
+        original,
+        bound_to,
+        consent_by,
+        ..
+    } = intent.request.clone();
     let account = upstream.settings().account.clone();
     let flaw = match resolve(&call, upstream) {
         Ok(resolved) if resolved == call.resolved => None,
@@ -122,6 +133,7 @@ pub fn stored(intent: &Intent, upstream: &dyn Upstream) -> Inspection {
         Request {
             idempotency_key,
             reason,
+            reference,
             original,
             bound_to,
             consent_by,

@@ -27,6 +27,7 @@ use std::{
 };
 
 use jiff::Timestamp;
+use serde_json::Value;
 use tokio::{
     sync::watch,
     time::{Instant, timeout, timeout_at},
@@ -41,7 +42,7 @@ pub use self::{
         Exchange, LogLevel, Message, PROTOCOL_META, Relayed, UpstreamEvent, is_plain_text,
         is_stateless_revision,
     },
-    inspect::{KEY_ARGUMENT, MAX_KEY_CHARS, MAX_REASON_CHARS, REASON_ARGUMENT},
+    inspect::{KEY_ARGUMENT, MAX_KEY_CHARS, MAX_REASON_CHARS, REASON_ARGUMENT, REFERENCE_ARGUMENT},
     listener::Listener,
     metrics::{Labels, Metrics},
     monitor::Monitor,
@@ -56,7 +57,8 @@ pub use self::{
     workers::outbox::deliver_due,
 };
 use crate::domain::{
-    CheckpointSigner, Claimant, Draft, IntentId, Lease, Period, Problem, Ruling, clipped, quoted,
+    Call, CheckpointSigner, Claimant, Draft, IntentId, Lease, Period, Problem, Ruling, clipped,
+    quoted,
 };
 use crate::ledger::{self, Ledger, Queries};
 use crate::system::random;
@@ -199,6 +201,12 @@ impl Gate {
         self.ledger.cancel(id).await
     }
 
+    /// Whether the output schema of a call's tool allows this structured content.
+    pub fn may_return(&self, call: &Call, structured: &Value) -> bool {
+        let catalog = self.upstream(&call.upstream).and_then(|upstream| upstream.catalog());
+        catalog.is_none_or(|it| it.tool(&call.tool).is_none_or(|tool| tool.may_return(structured)))
+    }
+
     pub fn upstream(&self, name: &str) -> Option<&Arc<dyn Upstream>> {
         self.upstreams.iter().find(|it| it.settings().name == name)
     }
@@ -209,7 +217,10 @@ impl Gate {
 
     /// The tools that an agent is shown.
     pub async fn tools(&self, agent: &str) -> Result<Vec<Route>, GateError> {
-        let directory = self.settled_directory().await;
+        let directory = match self.remembered_directory().await {
+            Some(remembered) => Arc::new(remembered),
+            None => self.settled_directory().await,
+        };
         let policy = self.ledger.policy();
         let is_offered = |route: &&Route| {
             !route.variants().iter().all(|variant| {
@@ -232,6 +243,26 @@ impl Gate {
             offering.retain(|upstream| upstream.health() < Health::Hung);
         }
         offering
+    }
+
+    /// While upstreams are on their first start, this has the tools that they last listed. It serves
+    /// only lists: a call waits for its upstream, and meets the definition that it has then.
+    async fn remembered_directory(&self) -> Option<Directory> {
+        if !self.upstreams.iter().any(is_on_first_start) {
+            return None;
+        }
+        let mut catalogs = Vec::new();
+        for upstream in &self.upstreams {
+            catalogs.push(match is_on_first_start(upstream) {
+                true => {
+                    let tools = self.queries.listing(&upstream.settings().name).await.ok()??;
+                    Some(Arc::new(Catalog::new(tools, Value::Null, None)))
+                }
+                false => upstream.catalog(),
+            });
+        }
+        let directory = Directory::of(&self.upstreams, catalogs, self.ledger.policy());
+        directory.mismatch.is_none().then_some(directory)
     }
 
     /// Waits for one upstream to start, and then briefly, and only once, for the others.
@@ -293,10 +324,8 @@ impl Gate {
         enough: impl Fn(&Directory) -> bool,
     ) -> Arc<Directory> {
         let (deadline, mut changes) = (Instant::now() + limit, self.changes.subscribe());
-        let on_first_start =
-            |it: &Arc<dyn Upstream>| it.health() == Health::Starting && it.catalog().is_none();
         loop {
-            let starting = self.upstreams.iter().any(on_first_start);
+            let starting = self.upstreams.iter().any(is_on_first_start);
             let directory = self.directory();
             if !starting
                 || enough(&directory)
@@ -318,6 +347,10 @@ impl Gate {
     pub fn in_background(&self, work: impl Future<Output = ()> + Send + 'static) {
         tokio::spawn(self.stopped.clone().run_until_cancelled_owned(work));
     }
+}
+
+fn is_on_first_start(upstream: &Arc<dyn Upstream>) -> bool {
+    upstream.health() == Health::Starting && upstream.catalog().is_none()
 }
 
 fn fitting(directory: &Directory) -> Result<(), GateError> {

@@ -14,7 +14,7 @@ use tokio::{
 };
 
 use super::{Provider, UpstreamSettings};
-use crate::domain::{Intent, IntentId, Period, Status};
+use crate::domain::{Actor, Facts, Intent, IntentId, Period, Request, Ruling, Status};
 use crate::ledger::{self, Decisions, Ledger, Queries};
 
 /// A page or a command waits this long. What is not done by then goes on in the background.
@@ -80,20 +80,35 @@ impl Refresher {
         }
     }
 
+    /// Has an expired call asked again, with the facts as they are now.
+    pub async fn ask_again(&self, id: IntentId, by: Actor) -> ledger::Result<Ruling> {
+        let mut facts = None;
+        // A stranger must not be able to make the gateway call the provider.
+        if self.queries.policy().may_decide(&by, None).is_ok()
+            && let Some(intent) = self.queries.intent(&id).await?
+            && intent.status() == Status::Expired
+        {
+            facts = self.facts_about(&intent.request).await;
+        }
+        self.decisions.ask_again(id, by, facts).await
+    }
+
     async fn look_up(&self, intent: Intent) -> ledger::Result<()> {
-        let request = &intent.request;
-        let serves = |(settings, _): &&(UpstreamSettings, _)| {
-            settings.name == request.call.upstream && settings.account == request.account
-        };
-        if let Some((settings, provider)) = self.providers.iter().find(serves)
-            && let Some(lookup) = settings.profile.lookup(&request.call)
-            && let Some(target) = &request.target
-            && intent.status() == Status::AwaitingApproval
-            && let facts = provider.facts(lookup, target).await
+        if intent.status() == Status::AwaitingApproval
+            && let Some(facts) = self.facts_about(&intent.request).await
             && facts.gap.is_none()
         {
             self.decisions.take_fresh_facts(intent.id, facts).await?;
         }
         Ok(())
+    }
+
+    async fn facts_about(&self, request: &Request) -> Option<Facts> {
+        let serves = |(settings, _): &&(UpstreamSettings, _)| {
+            settings.name == request.call.upstream && settings.account == request.account
+        };
+        let (settings, provider) = self.providers.iter().find(serves)?;
+        let lookup = settings.profile.lookup(&request.call)?;
+        Some(provider.facts(lookup, request.target.as_ref()?).await)
     }
 }

@@ -9,7 +9,7 @@ use super::{
     handles::{Alerts, Cards, Decisions, Ledger, Queries},
     run::decide,
     store::{Mode, Result},
-    tables::intents,
+    tables::{intents, presences},
 };
 use crate::domain::{
     Account, Actor, Approve, Approved, Authorization, Charge, Code, Deny, Draft, Event, Facts,
@@ -20,6 +20,8 @@ use crate::domain::{
         end::{Cancel, DenyCall, Resolve},
         fresh_facts::TakeFreshFacts,
         halt::{ClearBreaker, ImposeHalt, Resume},
+        person::Presence,
+        presence::{ComeBack, GoAway, GreetApprovers},
         request_set::RequestSet,
         set::{MAX_MEMBERS, outline},
         vouch::TurnAway,
@@ -27,12 +29,14 @@ use crate::domain::{
     cards::commands::{Authorize, BookCharge, CardId, CloseCard},
     notices::{announce::RaiseAlert, bursts::ListBurst},
     payment::{
-        admit::{DryRun, Explain, LookAhead, Outlook},
+        admit::{DryRun, Explain, LookAhead, Name, Outlook},
+        ask_again::AskAgain,
         recovery::{AlertIfStalled, EndResend, WeighEvidence},
         room::{AdmitRelayed, LogUnrouted},
         sweep::Sweep,
     },
 };
+use crate::system::random;
 
 impl Ledger {
     pub async fn outlook(&self, request: &Request) -> Result<Outlook> {
@@ -69,6 +73,13 @@ impl Ledger {
         self.run(Mode::Durable, Sweep).await
     }
 
+    pub async fn greet_approvers(&self) -> Result<()> {
+        if self.policy().bots.is_empty() {
+            return Ok(());
+        }
+        self.run(Mode::Write, GreetApprovers).await
+    }
+
     pub async fn alert_if_stalled(&self, id: IntentId, can_be_followed: bool) -> Result<()> {
         self.run(Mode::Write, AlertIfStalled { id, can_be_followed }).await
     }
@@ -86,6 +97,14 @@ impl Queries {
     /// Decides for an operator, without acting or logging. The request comes back priced.
     pub async fn explain(&self, inspection: Inspection) -> Result<(Request, Preview)> {
         self.run(Mode::Read, Explain(inspection)).await
+    }
+
+    /// The approvers who are away now.
+    pub async fn those_away(&self) -> Result<Vec<Presence>> {
+        let away = |now| {
+            presences::all().map(move |all| all.into_iter().filter(|it| it.is_away(now)).collect())
+        };
+        self.fetch(away).await
     }
 
     /// The oldest calls of a burst that still wait, as many as one set can have.
@@ -137,6 +156,19 @@ impl Decisions {
         note: Option<String>,
     ) -> Result<Ruling> {
         self.run(Mode::Durable, Resolve { id: id.clone(), outcome, by, code, note }).await
+    }
+
+    pub async fn ask_again(&self, id: IntentId, by: Actor, facts: Option<Facts>) -> Result<Ruling> {
+        self.run(Mode::Durable, AskAgain { id, by, facts, name: Name::Random(random::bytes()) })
+            .await
+    }
+
+    pub async fn go_away(&self, by: Actor, until: Option<String>) -> Result<Ruling<String>> {
+        self.run(Mode::Durable, GoAway { by, until }).await
+    }
+
+    pub async fn come_back(&self, by: Actor) -> Result<Ruling<String>> {
+        self.run(Mode::Durable, ComeBack(by)).await
     }
 
     pub async fn turn_away(&self, by: Actor, about: Option<Intent>, why: NotAllowed) -> Result<()> {

@@ -58,7 +58,11 @@ impl Ledger {
         self.write_durably(move |tx| {
             outbox::delete(tx, &outgoing.id)?;
             if let Some(message) = &receipt.message {
-                chat_cards::insert(tx, followed(&outgoing), channel, message)?;
+                let key = followed(&outgoing, channel);
+                if matches!(outgoing.notice, Notice::Checkpoint { .. }) {
+                    chat_cards::delete(tx, &key)?;
+                }
+                chat_cards::insert(tx, &key, channel, message)?;
             }
             let Some(intent) = &outgoing.intent else { return Ok(()) };
             tell(tx, |decider| {
@@ -109,7 +113,7 @@ fn take(tx: &mut Tx, queued: Queued) -> Result<OutgoingNotice> {
     let compose = Compose { id, channel: channel.clone(), about, notice };
     let ((mut outgoing, asking), _) = consult(tx, &compose)?;
     outgoing.attempt = attempts.saturating_add(1);
-    outgoing.messages = tx.get(chat_cards::on_channel(followed(&outgoing), &channel))?;
+    outgoing.messages = tx.get(chat_cards::on_channel(&followed(&outgoing, &channel), &channel))?;
     if let Some(Asking { question, shown }) = asking {
         let code = Code::from_random(random::bytes());
         let shown = serde_json::to_string(&shown)?;
@@ -121,10 +125,11 @@ fn take(tx: &mut Tx, queued: Queued) -> Result<OutgoingNotice> {
     Ok(outgoing)
 }
 
-/// What a notice's chat messages are kept under: its intent, its set or its burst.
-fn followed(outgoing: &OutgoingNotice) -> &str {
+/// What a notice's chat messages are kept under: its intent, its set, its burst or the checkpoints.
+fn followed(outgoing: &OutgoingNotice, channel: &str) -> String {
     match &outgoing.notice {
-        Notice::Batch { key } | Notice::Burst { key } => key,
-        _ => outbox::subject(outgoing.intent.as_ref().map(|intent| &intent.id)),
+        Notice::Batch { key } | Notice::Burst { key } => key.clone(),
+        Notice::Checkpoint { .. } => format!("checkpoints on {channel}"),
+        _ => outbox::subject(outgoing.intent.as_ref().map(|intent| &intent.id)).to_owned(),
     }
 }

@@ -7,8 +7,8 @@ use jiff::Timestamp;
 use super::{
     store::{Query, Result, Rows, Statement, Tx},
     tables::{
-        accounts, call_counts, chat_cards, codes, entries, floods, halts, intents, pins, restores,
-        sets, terms, transactions, windows,
+        accounts, call_counts, chat_cards, codes, entries, floods, halts, intents, pins, presences,
+        restores, sets, terms, transactions, windows,
     },
 };
 use crate::domain::{Need, Policy, decide::snapshot::Found};
@@ -76,6 +76,7 @@ fn query(need: &Need, policy: &Policy, now: Timestamp) -> Option<Query<Found>> {
         Need::Halts => halts::all().map(Found::Halts),
         Need::Breakers => intents::breakers(policy, now).map(Found::Breakers),
         Need::AgentNames => halts::agent_names().map(Found::Names),
+        Need::Presences => presences::all().map(Found::Presences),
         Need::Accounts => accounts::all().map(Found::Accounts),
         Need::LastRestore => restores::latest().map(Found::Time),
         Need::Pin { upstream, tool } => pins::accepted_digest(upstream, tool).map(Found::Pin),

@@ -5,7 +5,7 @@ use super::{
     store::{Result, Tx},
     tables::{
         accounts, call_counts, charges, chat_cards, codes, daily, floods, halts, intents, keys,
-        outbox, processes, restores, sets, transactions,
+        outbox, presences, processes, restores, sets, transactions,
     },
 };
 use crate::domain::{Draft, Effect, Event, IntentId, Need, decide::snapshot::Found};
@@ -60,6 +60,8 @@ fn store(tx: &mut Tx, effect: Effect) -> Result<()> {
         Effect::OpenSet { key, members } => sets::open(tx, &key, &members),
         Effect::CloseSet(key) => sets::close(tx, &key),
         Effect::ForgetSets(before) => sets::delete_before(tx, before),
+        Effect::SavePresence(presence) => presences::save(tx, &presence),
+        Effect::ForgetPresence(name) => presences::delete(tx, &name),
         Effect::SaveHalt(halt) => halts::save(tx, &halt),
         Effect::LiftHalt(agent) => halts::delete(tx, agent.as_deref()),
         Effect::ClearBreaker { agent, since } => intents::clear_breaker(tx, &agent, since),

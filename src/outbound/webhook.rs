@@ -94,10 +94,12 @@ fn payload(outgoing: &OutgoingNotice) -> String {
         Notice::Approval => ("approval_requested", None),
         Notice::Batch { .. } => ("batch_requested", None),
         Notice::Resolution | Notice::Unknown => ("resolution_requested", None),
-        Notice::Update | Notice::Burst { .. } | Notice::Overflow { .. } => ("intent_updated", None),
+        Notice::Update | Notice::Expired | Notice::Burst { .. } | Notice::Overflow { .. } => {
+            ("intent_updated", None)
+        }
         Notice::Resumption { .. } => ("resume_requested", None),
         Notice::BreakerClearing { .. } => ("clear_breaker_requested", None),
-        Notice::News { text } => ("news", Some(text)),
+        Notice::News { text } | Notice::Briefing { text, .. } => ("news", Some(text)),
         Notice::Checkpoint { text } => ("checkpoint", Some(text)),
         Notice::Reminder => ("reminder", None),
         Notice::Alert { text } => ("alert", Some(text)),
@@ -137,6 +139,7 @@ fn payload(outgoing: &OutgoingNotice) -> String {
         "hash": request.map(|it| &it.hash),
         "amount": request.map(|it| it.amount),
         "target": request.map(|it| &it.target),
+        "reference": request.map(|it| &it.reference),
         "reason": request.map(|it| &it.reason),
     })
     .to_string()

@@ -10,6 +10,7 @@ pub mod halt;
 pub mod holds;
 pub mod objection;
 pub mod person;
+pub mod presence;
 mod recheck;
 mod refresh;
 pub mod request_set;

@@ -63,3 +63,16 @@ pub struct Approval {
     /// The digest of the approving process's policy.
     pub policy: String,
 }
+
+/// An approver of whom the ledger has heard.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Presence {
+    pub name: String,
+    pub away_until: Option<Timestamp>,
+}
+
+impl Presence {
+    pub fn is_away(&self, now: Timestamp) -> bool {
+        self.away_until.is_some_and(|until| now < until)
+    }
+}

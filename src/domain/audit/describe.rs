@@ -34,6 +34,7 @@ pub fn particulars(entry: &Value) -> String {
         ("lowered_from", "from"),
         ("batch", "in the set"),
         ("tries_left", "tries left:"),
+        ("away_until", "until"),
         ("before", "calls that ended before"),
     ];
     parts.extend(

@@ -74,6 +74,8 @@ kinds! {
     PaidOnTarget = ("paid_twin", "paid:"),
     /// A fact has got worse since people were last asked.
     Changed = ("facts", "changed:"),
+    /// The same call has expired, and a person has had it asked again.
+    AskedAgain = ("asked_again", "asked_again"),
     /// A yes does not hold in the process that would send the call.
     Grant = ("grant", "grant"),
 }

@@ -179,6 +179,9 @@ pub struct Request {
     pub idempotency_key: Option<String>,
     /// The agent's own words for the approver.
     pub reason: Option<String>,
+    /// The agent's own name for the ticket that the call is for.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reference: Option<String>,
     /// What the agent asked for, if a person has lowered the amount since.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub original: Option<Original>,
@@ -226,6 +229,7 @@ impl Request {
             facts: None,
             idempotency_key: None,
             reason: None,
+            reference: None,
             original: None,
             bound_to: None,
             consent_by: None,

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use regex::Regex;
 use serde_json::Value;
 
-use crate::domain::values::json::{canonical, scalar_text};
+use crate::domain::values::json::{Object, canonical, scalar_text};
 
 /// A date, with or without a time and a zone, or the seconds or milliseconds since 1970.
 static TIME: LazyLock<Regex> = LazyLock::new(|| {
@@ -23,7 +23,7 @@ pub struct Pin {
 impl Pin {
     pub fn of(tool: &str, definition: &Value) -> Self {
         let mut steady = definition.clone();
-        blank_moving_defaults(&mut steady);
+        with_moving_defaults(&mut steady, &|schema| schema["default"] = "(a time)".into());
         let definition = canonical(&steady);
         Self {
             tool: tool.to_owned(),
@@ -33,17 +33,22 @@ impl Pin {
     }
 }
 
+/// A definition as it can be offered later, when the time in a default would be stale.
+pub fn without_moving_defaults(definition: &Value) -> Value {
+    let mut steady = definition.clone();
+    with_moving_defaults(&mut steady, &|schema| drop(schema.shift_remove("default")));
+    steady
+}
+
 /// Some servers give the current time as an argument's default.
-fn blank_moving_defaults(value: &mut Value) {
+fn with_moving_defaults(value: &mut Value, change: &impl Fn(&mut Object)) {
     match value {
-        Value::Array(items) => items.iter_mut().for_each(blank_moving_defaults),
+        Value::Array(items) => items.iter_mut().for_each(|item| with_moving_defaults(item, change)),
         Value::Object(fields) => {
-            let is_time =
-                |default: &&mut Value| scalar_text(default).is_some_and(|it| TIME.is_match(&it));
-            if let Some(default) = fields.get_mut("default").filter(is_time) {
-                *default = "(a time)".into();
+            if fields.get("default").and_then(scalar_text).is_some_and(|it| TIME.is_match(&it)) {
+                change(fields);
             }
-            fields.values_mut().for_each(blank_moving_defaults);
+            fields.values_mut().for_each(|field| with_moving_defaults(field, change));
         }
         _ => {}
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 
 use crate::domain::{
-    approval::code::Question,
+    approval::{code::Question, person::Presence},
     audit::{Draft, Event},
     call::{account::Account, finding::Verdict},
     index::{Source, Transaction},
@@ -99,6 +99,10 @@ pub enum Effect {
     CloseSet(String),
     /// Forgets the sets that were shown before this time, with their codes.
     ForgetSets(Timestamp),
+
+    SavePresence(Presence),
+    /// The approver of this name has left the policy.
+    ForgetPresence(String),
 
     SaveHalt(Halt),
     /// Lifts the halt on this agent, or the one on all.

@@ -32,6 +32,8 @@ pub enum Need {
     Halts,
     Breakers,
     AgentNames,
+    /// The approvers of whom the ledger has heard, and who of them is away.
+    Presences,
     Accounts,
     /// When the ledger was last found to be an old copy.
     LastRestore,

@@ -12,7 +12,10 @@ use super::{
     selection::Selection,
 };
 use crate::domain::{
-    approval::code::{Codes, Question},
+    approval::{
+        code::{Codes, Question},
+        person::Presence,
+    },
     call::account::{Environment, Merchants},
     health::Breaker,
     payment::{
@@ -38,6 +41,7 @@ pub enum Found {
     Halts(Vec<Halt>),
     Breakers(Vec<Breaker>),
     Names(Vec<String>),
+    Presences(Vec<Presence>),
     Accounts(Merchants),
     Time(Option<Timestamp>),
     /// It is empty for a new tool, and `None` for an upstream that has never been seen.
@@ -172,6 +176,10 @@ impl Snapshot {
         Ok(found!(self, Need::Codes(question.clone()), Codes))
     }
 
+    pub fn presences(&self) -> Decided<&[Presence]> {
+        Ok(found!(self, Need::Presences, Presences))
+    }
+
     pub fn set(&self, key: &str) -> Decided<Option<&Set>> {
         Ok(found!(self, Need::Set(key.to_owned()), Set).as_ref())
     }
@@ -204,6 +212,7 @@ impl Snapshot {
                 self.forget(&Need::Set(key.clone()));
             }
             Effect::SaveHalt(_) | Effect::LiftHalt(_) => self.forget(&Need::Halts),
+            Effect::SavePresence(_) | Effect::ForgetPresence(_) => self.forget(&Need::Presences),
             Effect::RenewLease(_) => self.forget(&Need::Intents(Selection::Overdue)),
             Effect::SaveCharges(_)
             | Effect::SaveTransaction { .. }

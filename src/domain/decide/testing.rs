@@ -67,6 +67,7 @@ fn find(need: &Need, intents: &[Intent], policy: &Policy) -> Found {
         Need::Halts => Found::Halts(Vec::new()),
         Need::Breakers => Found::Breakers(Vec::new()),
         Need::AgentNames => Found::Names(Vec::new()),
+        Need::Presences => Found::Presences(Vec::new()),
         Need::Accounts => Found::Accounts(Merchants::default()),
         Need::LastRestore => Found::Time(None),
         Need::Pin { .. } => Found::Pin(None),

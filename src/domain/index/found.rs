@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::domain::{
-    call::{Request, facts::Facts},
+    call::{Request, facts::Facts, finding::Kind},
     payment::intent::{Intent, Status, complete_facts},
     values::json::without_blanks,
 };
@@ -24,7 +24,18 @@ pub fn describe(search: &Request, id: &str, facts: Facts, calls: &[Intent]) -> V
             "paid_back": dispute.paid_back,
         })
     });
-    let calls = calls.iter().map(|intent| describe_call(search, intent));
+    // A claim that the gateway has accepted is among its calls.
+    let is_ours = |id: &str| {
+        calls.iter().any(|it| it.status().counts() && it.request.target.as_deref() == Some(id))
+    };
+    let outside = Vec::from_iter(facts.outside.iter().filter(|refund| !is_ours(&refund.id)));
+    // A call from the conversation of someone else says nothing of this payment.
+    let is_foreign =
+        |it: &Intent| it.findings.iter().any(|finding| finding.kind() == Kind::Foreign);
+    let calls = calls
+        .iter()
+        .filter(|intent| !is_foreign(intent))
+        .map(|intent| describe_call(search, intent));
     let mut payment = without_blanks(json!({
         "payment_id": id,
         "status": facts.status,
@@ -38,7 +49,7 @@ pub fn describe(search: &Request, id: &str, facts: Facts, calls: &[Intent]) -> V
         "refunded": facts.refunded,
         "left": facts.left(),
         "left_at_most": facts.most_left().filter(|_| facts.left().is_none()),
-        "refunded_outside_the_gateway": facts.outside,
+        "refunded_outside_the_gateway": outside,
         "could_not_be_read": facts.gap,
     }));
     payment["disputes"] = disputes.map(without_blanks).collect();
@@ -59,6 +70,7 @@ fn describe_call(search: &Request, intent: &Intent) -> Value {
         "lowered_from": request.original.as_ref().map(|asked| asked.amount),
         "at": intent.created_at,
         "provider_id": intent.provider_id.as_ref().filter(|_| intent.status() != Status::Failed),
+        "reference": request.reference.as_ref().filter(|_| is_own),
         "note": intent.note,
     })
 }

@@ -1,6 +1,6 @@
 //! Which change of an intent tells whom.
 
-use super::{EVENTS, Notice, announce, bursts};
+use super::{Notice, announce, bursts, events};
 use crate::domain::{
     approval::{code::Question, holds},
     call::Access,
@@ -15,8 +15,7 @@ const ALERT_AFTER_TRIES: u32 = 5;
 
 /// Tells the people who need to know that an intent has left the status `before`.
 pub fn tell_of(decider: &mut Decider, intent: &Intent, before: Status) -> Decided<()> {
-    let status = intent.status();
-    let was_held = intent.round > 0;
+    let was_held = intent.was_held();
     if before != Status::Submitted && (was_held || !before.is_waiting()) {
         close_questions(decider, intent);
     }
@@ -25,10 +24,7 @@ pub fn tell_of(decider: &mut Decider, intent: &Intent, before: Status) -> Decide
     {
         decider.push(Effect::Wake);
     }
-    let is_outcome = status.is_final() || matches!(status, Status::Pending | Status::Unknown);
-    if decider.policy.has_events && is_outcome && intent.request.access == Access::Write {
-        announce::queue(decider, EVENTS, Some(&intent.id), &Notice::outcome_of(intent));
-    }
+    events::tell_of(decider, intent);
     tell_of_arrival(decider, intent, before)?;
     if !before.is_waiting() {
         holds::refresh_those_on_target_of(decider, intent)?;
@@ -66,7 +62,12 @@ fn tell_of_arrival(decider: &mut Decider, intent: &Intent, before: Status) -> De
             announce::alert(decider, intent, text);
         }
         Status::Approved if failed_tries > 1 => {}
-        _ if intent.round > 0 => announce::to_all(decider, id, &Notice::Update),
+        // An edit rings no phone. The channels that cannot edit get the update as a new message.
+        Status::Expired => {
+            announce::to_all(decider, id, &Notice::Update);
+            announce::to_bots(decider, id, &Notice::Expired);
+        }
+        _ if intent.was_held() => announce::to_all(decider, id, &Notice::Update),
         _ if before == Status::Unknown => announce::to_bots(decider, id, &Notice::Update),
         _ => {}
     }

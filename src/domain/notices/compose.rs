@@ -2,7 +2,7 @@
 
 use super::{Notice, OutgoingNotice, bursts::ListBurst};
 use crate::domain::{
-    approval::{code::Question, request_set},
+    approval::{code::Question, person::Service, presence, request_set},
     decide::{Command, decider::Decider, need::Decided},
     payment::{intent::Shown, intent_id::IntentId},
     wording::set_card::SetCard,
@@ -45,16 +45,31 @@ impl Command for Compose {
             }
             _ => {}
         }
-        let members = outgoing.members.iter();
-        let largest = members.max_by_key(|member| member.request.amount.map(|sum| sum.minor()));
-        if let Ok(service) = self.channel.parse()
-            && let Some(intent) = outgoing.intent.as_ref().or(largest)
-        {
-            let is_wide = self.notice == Notice::Reminder;
-            outgoing.mentions = decider.policy.to_mention(service, intent, is_wide);
+        if let Ok(service) = self.channel.parse() {
+            outgoing.mentions = mentions(decider, service, &outgoing)?;
         }
         let request = outgoing.intent.as_ref().map(|intent| &intent.request);
         outgoing.link = request.and_then(|request| decider.policy.link(request));
         Ok((outgoing, question.map(|question| Asking { question, shown })))
     }
+}
+
+fn mentions(
+    decider: &Decider,
+    service: Service,
+    outgoing: &OutgoingNotice,
+) -> Decided<Vec<String>> {
+    if let Notice::Briefing { approvers, .. } = &outgoing.notice {
+        let named = decider.policy.approvers.iter().filter(|it| approvers.contains(&it.name));
+        return Ok(named.filter_map(|it| Some(it.id_on(service)?.0.clone())).collect());
+    }
+    let members = outgoing.members.iter();
+    let largest = members.max_by_key(|member| member.request.amount.map(|sum| sum.minor()));
+    let Some(intent) = outgoing.intent.as_ref().or(largest) else { return Ok(Vec::new()) };
+    let wider = match outgoing.notice {
+        Notice::Reminder => intent.reminders,
+        Notice::Expired => u32::MAX,
+        _ => 0,
+    };
+    Ok(decider.policy.to_mention(service, intent, wider, &presence::those_away(decider)?))
 }

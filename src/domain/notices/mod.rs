@@ -4,13 +4,17 @@ pub mod announce;
 pub mod bursts;
 pub mod changes;
 pub mod compose;
+mod events;
 
 use serde::{Deserialize, Serialize};
 
 use crate::domain::{
     approval::code::{Code, Question},
     health::Part,
-    payment::{intent::Intent, intent_id::IntentId},
+    payment::{
+        intent::{Intent, Status},
+        intent_id::IntentId,
+    },
     wording::set_card::SetCard,
 };
 
@@ -40,6 +44,10 @@ pub enum Notice {
     Update,
     /// An intent has waited a long time.
     Reminder,
+    /// An intent's time has run out before it could run.
+    Expired,
+    /// Tells some approvers, by name, what waits for them.
+    Briefing { approvers: Vec<String>, text: String },
     /// One part of what did not fit on an intent's message.
     Overflow { part: usize },
     /// Something needs a person's attention.
@@ -48,7 +56,7 @@ pub enum Notice {
     Checkpoint { text: String },
     /// The figures of a day that has ended.
     Digest { text: String },
-    /// How a write has ended. `body` is fixed when that happens, so every attempt sends the same.
+    /// A write is held, or has ended. `body` is fixed when that happens, so every attempt sends the same.
     Outcome { body: String },
 }
 
@@ -89,20 +97,6 @@ impl Notice {
 
     pub fn fault_in(part: &Part) -> Self {
         Self::Alert { text: part.to_string() }
-    }
-
-    pub fn outcome_of(intent: &Intent) -> Self {
-        let (request, sale) = (&intent.request, intent.sale());
-        let body = serde_json::json!({
-            "event": "outcome", "id": intent.id, "status": intent.status(), "at": intent.changed_at,
-            "kind": intent.payment_kind(), "amount": request.amount,
-            "lowered_from": request.original.as_ref().map(|it| it.amount), "provider_id": intent.provider_id,
-            "target": request.target, "order": sale.order, "invoice": sale.invoice, "customer": request.customer(),
-            "agent": request.agent, "upstream": request.call.upstream, "environment": request.account.environment,
-            "tool": request.call.tool, "hash": request.hash, "idempotency_key": request.idempotency_key,
-            "approved_by": Vec::from_iter(intent.approvals.iter().map(|it| &it.by.name)),
-        });
-        Self::Outcome { body: body.to_string() }
     }
 
     pub fn return_of(title: &str) -> Self {
@@ -159,8 +153,12 @@ impl OutgoingNotice {
         }
     }
 
-    /// The terminal command that uses this notice's code.
+    /// The terminal command that uses this notice's code, or that has an expired call asked again.
     pub fn command(&self) -> Option<String> {
+        if let (Notice::Update, Some(intent)) = (&self.notice, &self.intent) {
+            let has_expired = intent.status() == Status::Expired;
+            return has_expired.then(|| format!("countersign ask-again {}", intent.id));
+        }
         let words = match (&self.notice, &self.intent) {
             (Notice::Approval, Some(intent)) => format!("approve {}", intent.id),
             (Notice::Batch { .. }, _) => self

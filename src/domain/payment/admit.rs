@@ -76,48 +76,52 @@ impl Command for Admit {
         if request.access == Access::Read && decision.verdict != Verdict::Ask {
             return Ok(log_read(decider, request, decision));
         }
-        self.make_intent(decider, request, decision)
-    }
-}
-
-impl Admit {
-    fn make_intent(
-        &self,
-        decider: &mut Decider,
-        request: Request,
-        decision: Decision,
-    ) -> Decided<Admitted> {
-        let details = Draft::of_call(&request.call)
-            .with("account", &request.account.id)
-            .attach("idempotency_key", &request.idempotency_key)
-            .attach("reason", &request.reason)
-            .attach("customer", &request.bound_to)
-            .attach("facts", &request.facts);
-        if let Some(amount) = request.amount
-            && request.payment_kind() != PaymentKind::Received
-        {
-            let account = request.account.clone();
-            decider.push(Effect::CountArrival { account, amount, verdict: decision.verdict });
-        }
-        let id = match &self.name {
-            Name::Random(random) => IntentId::new(decider.now, *random),
-            Name::Given(id) => id.clone(),
-        };
-        decider.push(Effect::Begin(id.clone()));
-        let expires_at = decider.policy.expiry(&request, decider.now);
-        let mut intent = Intent::new(id, request, decider.now, expires_at);
-        let clearance = claim::carry_out(decider, &mut intent, decision, &self.claimant, details)?;
-        if let Some(key) = intent.request.idempotency_key.clone().filter(|_| intent.takes_its_key())
-        {
-            let agent = intent.request.agent.clone();
-            decider.push(Effect::RememberKey { agent, key, intent: intent.id.clone() });
-        }
+        let (intent, clearance) =
+            make_intent(decider, request, decision, &self.name, Some(&self.claimant))?;
         Ok(clearance.map_or(Admitted::Stopped(intent), Admitted::Claimed))
     }
 }
 
+pub(super) fn make_intent(
+    decider: &mut Decider,
+    request: Request,
+    decision: Decision,
+    name: &Name,
+    claimant: Option<&Claimant>,
+) -> Decided<(Intent, Option<Clearance>)> {
+    let details = Draft::of_call(&request.call)
+        .with("account", &request.account.id)
+        .attach("idempotency_key", &request.idempotency_key)
+        .attach("reason", &request.reason)
+        .attach("reference", &request.reference)
+        .attach("customer", &request.bound_to)
+        .attach("facts", &request.facts);
+    if let Some(amount) = request.amount
+        && request.payment_kind() != PaymentKind::Received
+    {
+        let account = request.account.clone();
+        decider.push(Effect::CountArrival { account, amount, verdict: decision.verdict });
+    }
+    let id = match name {
+        Name::Random(random) => IntentId::new(decider.now, *random),
+        Name::Given(id) => id.clone(),
+    };
+    decider.push(Effect::Begin(id.clone()));
+    let expires_at = decider.policy.expiry(&request, decider.now);
+    let mut intent = Intent::new(id, request, decider.now, expires_at);
+    let clearance = claim::carry_out(decider, &mut intent, decision, claimant, details)?;
+    if let Some(key) = intent.request.idempotency_key.clone().filter(|_| intent.takes_its_key()) {
+        let agent = intent.request.agent.clone();
+        decider.push(Effect::RememberKey { agent, key, intent: intent.id.clone() });
+    }
+    Ok((intent, clearance))
+}
+
 /// Decides on a call, and does nothing about it. The request comes back priced.
-fn preview(decider: &mut Decider, inspection: &Inspection) -> Decided<(Request, Preview)> {
+pub(super) fn preview(
+    decider: &mut Decider,
+    inspection: &Inspection,
+) -> Decided<(Request, Preview)> {
     let Inspection { request, findings } = inspection;
     let (policy, now) = (decider.policy, decider.now);
     let is_foreign = findings.iter().any(|finding| finding.kind() == Kind::Foreign);

@@ -89,7 +89,7 @@ impl Command for ClaimApproved {
         if decision.verdict != Verdict::Refuse {
             intent.request = request;
         }
-        carry_out(decider, &mut intent, decision, &self.claimant, details)
+        carry_out(decider, &mut intent, decision, Some(&self.claimant), details)
     }
 }
 
@@ -142,22 +142,25 @@ pub(super) fn needs(request: &Request, claimant: &Claimant) -> Vec<Need> {
     Vec::from_iter(family.map(|family| Need::Intents(Selection::LastToTakeKey(family))))
 }
 
-/// Claims, holds or refuses a call, whether it has just arrived or has been approved.
+/// Claims, holds or refuses a call, whether it has just arrived or has been approved. With no
+/// claimant, a call that would pass is held.
 pub(super) fn carry_out(
     decider: &mut Decider,
     intent: &mut Intent,
     decision: Decision,
-    claimant: &Claimant,
+    claimant: Option<&Claimant>,
     details: Draft,
 ) -> Decided<Option<Clearance>> {
     let details = details.attach("findings", &decision.findings);
     intent.findings = decision.findings;
-    let step = match decision.verdict {
-        Verdict::Allow => return claim(decider, intent, claimant, details).map(Some),
-        Verdict::Refuse => Step::Refuse,
-        Verdict::Ask => {
+    let step = match (decision.verdict, claimant) {
+        (Verdict::Allow, Some(claimant)) => {
+            return claim(decider, intent, claimant, details).map(Some);
+        }
+        (Verdict::Refuse, _) => Step::Refuse,
+        (Verdict::Ask | Verdict::Allow, _) => {
             holds::add_facts_for_people(decider, intent)?;
-            Step::Hold { remind_at: decider.policy.approval.remind_after.after(decider.now) }
+            Step::Hold { remind_at: decider.policy.next_reminder(0, decider.now) }
         }
     };
     change::take(decider, intent, step, details)?;

@@ -4,6 +4,7 @@
 //! on statuses, repeats and proof that those three apply.
 
 pub mod admit;
+pub mod ask_again;
 pub mod change;
 pub mod claim;
 pub mod flood;

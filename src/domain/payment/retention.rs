@@ -37,7 +37,8 @@ impl Intent {
 
     /// Erases what may be personal, and keeps what repeats, budgets and finance rest on.
     pub fn prune(&mut self) {
-        let Request { call, facts, reason, original, bound_to, .. } = &mut self.request;
+        let Request { call, facts, reason, reference, original, bound_to, .. } = &mut self.request;
+        *reference = None;
         *bound_to = bound_to.take().map(|_| ERASED_CUSTOMER.to_owned());
         *call = Call::new(&call.upstream, &call.tool, Value::Null);
         original.iter_mut().for_each(|it| it.call = call.clone());

@@ -44,7 +44,9 @@ impl Command for Sweep {
             } else if intent.is_overdue(decider.now) {
                 change::take(decider, &mut intent, Step::Expire, Draft::default())?;
             } else {
-                intent.remind_at = None;
+                intent.reminders = intent.reminders.saturating_add(1);
+                intent.remind_at =
+                    Some(decider.policy.next_reminder(intent.reminders, decider.now));
                 decider.save(&intent);
                 bursts::remind_of(decider, &intent)?;
             }

@@ -14,6 +14,7 @@ use crate::domain::{
     values::parse::Period,
 };
 
+const LONGEST_SILENCE: Period = Period::hours(24);
 const SHORTEST_HOLD: Period = Period::seconds(15 * 60);
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -35,7 +36,8 @@ pub struct ApprovalSettings {
 impl Default for ApprovalSettings {
     fn default() -> Self {
         Self {
-            expires: Period::hours(24),
+            // A call from Friday evening still waits on the Tuesday after a long weekend.
+            expires: Period::hours(96),
             remind_after: Period::hours(1),
             recheck: true,
             one_click: false,
@@ -54,6 +56,13 @@ impl Policy {
         let theirs =
             request.facts.as_ref().and_then(|facts| facts.expires_at).unwrap_or(Timestamp::MAX);
         self.approval.expires.after(now).min(theirs.max(SHORTEST_HOLD.after(now)))
+    }
+
+    /// When people next hear of a call that has had so many reminders. The gap doubles, up to a day.
+    pub fn next_reminder(&self, reminders: u32, now: Timestamp) -> Timestamp {
+        let first = self.approval.remind_after;
+        let gap = Period(first.0.saturating_mul(1 << reminders.min(20)));
+        gap.min(LONGEST_SILENCE.max(first)).after(now)
     }
 
     /// A person's yes to the intent's call as it stands, under this policy.

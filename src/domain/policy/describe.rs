@@ -68,7 +68,11 @@ impl Policy {
                 approver.up_to.as_ref().map_or("any amount".to_owned(), ToString::to_string);
             format!("{} ({}) approves up to {limit}", approver.name, ids.join(", "))
         });
-        let tables = [("limits", json!(self.limits)), ("approval", json!(self.approval))];
+        let tables = [
+            ("limits", json!(self.limits)),
+            ("approval", json!(self.approval)),
+            ("tasks", json!(self.tasks)),
+        ];
         let settings = tables.iter().flat_map(|(table, keys)| {
             let set = keys.as_object().into_iter().flatten().filter(|(_, value)| !value.is_null());
             set.map(move |(key, value)| format!("{table}.{key} = {value}"))

@@ -17,6 +17,25 @@ use crate::domain::{
     },
 };
 
+impl Approver {
+    /// Their limit in the intent's currency, if their yes is of use to it.
+    pub fn reach_for(&self, intent: &Intent) -> Option<i64> {
+        if intent.status().is_waiting()
+            && intent.approvals.iter().any(|yes| yes.by.name == self.name)
+        {
+            return None;
+        }
+        match (intent.request.amount, &self.up_to) {
+            (Some(amount), Some(limit)) => limit
+                .in_currency(amount.currency())
+                .filter(|it| amount.is_within(*it))
+                .map(Money::minor),
+            (None, Some(_)) => Some(0),
+            (_, None) => Some(i64::MAX),
+        }
+    }
+}
+
 impl Policy {
     pub fn can_lower(&self, request: &Request) -> bool {
         request.can_state_amount
@@ -62,33 +81,34 @@ impl Policy {
         Ok(lowered)
     }
 
-    /// The ids of the approvers who can decide on an intent, the lowest limit first. Unless
-    /// `is_wide`, it stops at the first limit that gives enough people.
-    pub fn to_mention(&self, service: Service, intent: &Intent, is_wide: bool) -> Vec<String> {
-        let reach = |approver: &Approver| match (intent.request.amount, &approver.up_to) {
-            (Some(amount), Some(limit)) => limit
-                .in_currency(amount.currency())
-                .filter(|it| amount.is_within(*it))
-                .map(Money::minor),
-            (None, Some(_)) => Some(0),
-            (_, None) => Some(i64::MAX),
-        };
-        let is_free = |it: &&Approver| {
-            !intent.status().is_waiting()
-                || intent.approvals.iter().all(|yes| yes.by.name != it.name)
-        };
+    /// The ids of the approvers who can decide on an intent, the lowest limit first. It stops at the
+    /// first limit that gives enough people, and goes `wider` by so many further limits. Those who are
+    /// `away` are passed over, unless the others are too few.
+    pub fn to_mention(
+        &self,
+        service: Service,
+        intent: &Intent,
+        wider: u32,
+        away: &[String],
+    ) -> Vec<String> {
         let able = self
             .approvers
             .iter()
-            .filter(is_free)
-            .filter_map(|it| Some((reach(it)?, it.id_on(service)?.0.clone())));
+            .filter_map(|it| Some((it.reach_for(intent)?, it.id_on(service)?, &it.name)));
         let mut able = Vec::from_iter(able);
-        able.sort_by_key(|(reach, _)| *reach);
+        able.sort_by_key(|(reach, ..)| *reach);
         let last_needed =
             people_needed(&intent.findings).saturating_sub(intent.approvals.len() + 1);
-        let enough =
-            able.get(last_needed).filter(|_| !is_wide).map_or(i64::MAX, |(reach, _)| *reach);
-        able.into_iter().filter(|(reach, _)| *reach <= enough).map(|(_, id)| id).collect()
+        if able.iter().filter(|(.., name)| !away.contains(name)).count() > last_needed {
+            able.retain(|(.., name)| !away.contains(name));
+        }
+        let mut limits = Vec::from_iter(able.iter().skip(last_needed).map(|(reach, ..)| *reach));
+        limits.dedup();
+        let enough = limits.get(wider as usize).copied().unwrap_or(i64::MAX);
+        able.into_iter()
+            .filter(|(reach, ..)| *reach <= enough)
+            .map(|(_, id, _)| id.0.clone())
+            .collect()
     }
 
     /// What the calls of one burst have in common: the agent, the tool, and the people and the
@@ -144,20 +164,25 @@ mod tests {
             ("UEUR1", "up_to = '900 EUR'"),
         ];
         let policy = Policy { approvers: people.map(approver).into(), ..Policy::default() };
+        // The amount, whether it needs two, the number of reminders, who is away, and who is called.
         let cases = [
-            ("50 USD", false, false, "ULOW1"),
-            ("50 USD", false, true, "ULOW1 UMID1 UALL1"),
-            ("51 USD", false, false, "UMID1"),
-            ("51 USD", true, false, "UMID1 UALL1"),
-            ("301 USD", false, true, "UALL1"),
+            ("50 USD", false, 0, "", "ULOW1"),
+            ("50 USD", false, 1, "", "ULOW1 UMID1"),
+            ("50 USD", false, 2, "", "ULOW1 UMID1 UALL1"),
+            ("50 USD", false, 0, "ULOW1", "UMID1"),
+            ("50 USD", false, 9, "UMID1", "ULOW1 UALL1"),
+            ("51 USD", false, 0, "", "UMID1"),
+            ("51 USD", true, 0, "", "UMID1 UALL1"),
+            ("51 USD", true, 0, "UMID1", "UMID1 UALL1"),
+            ("301 USD", false, 1, "UALL1", "UALL1"),
         ];
-        for (amount, needs_two, is_wide, expected) in cases {
+        for (amount, needs_two, wider, away, expected) in cases {
             let mut held = intent(1, refund("a", None), Status::AwaitingApproval, 1);
             held.request.amount = amount.parse().ok();
             held.findings
                 .extend(needs_two.then(|| Finding::new(Verdict::Ask, Kind::TwoPeople, "")));
             assert_eq!(
-                policy.to_mention(Service::Slack, &held, is_wide).join(" "),
+                policy.to_mention(Service::Slack, &held, wider, &[away.to_owned()]).join(" "),
                 expected,
                 "{amount}"
             );

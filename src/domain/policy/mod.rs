@@ -15,6 +15,7 @@ mod safeguards;
 mod scope;
 mod selftest;
 pub mod suggest;
+mod tasks;
 #[cfg(test)]
 mod tests;
 
@@ -36,6 +37,7 @@ pub use self::{
     rule::Rule,
     safeguards::{Limits, Trip},
     selftest::SELFTEST_AGENT,
+    tasks::TaskSettings,
 };
 use crate::domain::{
     approval::person::Service,
@@ -77,6 +79,7 @@ pub struct Policy {
     #[serde(skip)]
     pub has_events: bool,
     pub approval: ApprovalSettings,
+    pub tasks: TaskSettings,
     /// The names of the channels that are set up.
     pub channels: Vec<String>,
     /// The channels on which approvers can act.

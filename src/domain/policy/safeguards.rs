@@ -88,9 +88,7 @@ impl Limits {
         let limit = i64::from(self.held_per_agent?.0);
         let History { held, cancelled, .. } = history;
         let message = if *held >= limit {
-            format!(
-                "this agent already has {held} calls waiting for a person; cancel some, or wait"
-            )
+            format!("this agent already has {held} calls waiting for a person, which is its limit")
         } else if held + cancelled >= 2 * limit {
             format!("this agent has cancelled {cancelled} held calls within the hour; wait")
         } else {
@@ -108,6 +106,12 @@ pub fn input_finding(request: &Request) -> Option<Finding> {
 
 pub fn fact_findings(request: &Request) -> Vec<Finding> {
     let Some(facts) = &request.facts else { return Vec::new() };
+    let is_target =
+        |id: &str| request.target.as_deref().is_some_and(|it| it.eq_ignore_ascii_case(id));
+    if facts.disputes.iter().any(|dispute| is_target(&dispute.id) && !dispute.is_open) {
+        let message = "this dispute has been closed, so there is no claim to accept";
+        return vec![Finding::new(Verdict::Refuse, Kind::NotPayable, message)];
+    }
     // A dispute can be settled whatever is left of its payment.
     if facts.payment.is_none()
         && let Some(refusal) =

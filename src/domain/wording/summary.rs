@@ -53,6 +53,11 @@ impl Intent {
         }
     }
 
+    /// The reply to whoever has had an expired call asked again as this one.
+    pub fn as_asked_again(&self) -> String {
+        format!("{} is now {}. {}", self.request.headline(), self.id, self.standing())
+    }
+
     pub fn has_run(&self) -> bool {
         matches!(self.status(), Status::Confirmed | Status::Pending)
     }

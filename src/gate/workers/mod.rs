@@ -16,7 +16,7 @@ use tokio::{
 };
 
 use super::{Exchange, Gate, Health, Upstream, UpstreamSettings, inspect};
-use crate::domain::Period;
+use crate::domain::{Period, call::pin::without_moving_defaults};
 use crate::ledger;
 
 const PAUSE_AFTER_ERROR: Duration = Duration::from_secs(1);
@@ -43,6 +43,12 @@ impl Gate {
         self.in_background(self.clone().look_for_work());
         self.repeat("renew the lease", Pause::For(self.lease.length.0 / 4), Self::renew_lease);
         self.repeat("sweep", self.until_due(), |gate| async move { gate.ledger.sweep().await });
+        // An edit of the policy counts as a change too.
+        self.repeat(
+            "greet new approvers",
+            Pause::UntilDue(self.changes.subscribe()),
+            |gate| async move { gate.ledger.greet_approvers().await },
+        );
         for upstream in self.upstreams.clone() {
             let slots = Arc::new(Semaphore::new(APPROVED_IN_FLIGHT as usize));
             self.in_background(self.clone().keep_index(upstream.clone()));
@@ -105,13 +111,19 @@ impl Gate {
         self.in_background(repeat_forever(what, pause, move || step(gate.clone())));
     }
 
-    /// Holds each new list of tools against its pins, before any call is decided under it.
+    /// Holds each new list of tools against its pins, before any call is decided under it. The list
+    /// is then kept for the next start.
     pub async fn observe_tools(&self, upstream: &dyn Upstream) -> ledger::Result<()> {
-        let Some(catalog) = upstream.catalog().filter(|_| upstream.settings().pins) else {
-            return Ok(());
+        let Some(catalog) = upstream.catalog() else { return Ok(()) };
+        let UpstreamSettings { name, pins, .. } = upstream.settings();
+        let observe = async || {
+            if *pins {
+                let pins = catalog.tools.iter().map(|tool| tool.pin.clone()).collect();
+                self.ledger.observe_tools(name, pins).await?;
+            }
+            let tools = catalog.tools.iter().map(|tool| without_moving_defaults(&tool.definition));
+            self.ledger.keep_listing(name, tools.collect()).await
         };
-        let pins = || catalog.tools.iter().map(|tool| tool.pin.clone()).collect();
-        let observe = || self.ledger.observe_tools(&upstream.settings().name, pins());
         catalog.observed.get_or_try_init(observe).await.map(drop)
     }
 

@@ -5,7 +5,8 @@ use crate::domain::{Assent, Code, IntentId, Outcome, set_key};
 use crate::outbound::chat::{Button, Verb};
 
 const USAGE: &str = "pending, find TEXT, approve ID… CODE [--amount 40], deny ID… [--suspicious] NOTE, \
-    resolve ID confirmed|failed CODE, console, halt [AGENT], resume [AGENT] or clear-breaker AGENT";
+    resolve ID confirmed|failed CODE, ask-again ID, away [UNTIL], back, console, \
+    halt [AGENT], resume [AGENT] or clear-breaker AGENT";
 /// Phones turn the two dashes before a flag into one long one.
 const DASHES: [char; 3] = ['-', '–', '—'];
 
@@ -46,6 +47,11 @@ pub enum Command {
         card: String,
         note: String,
     },
+    AskAgain(IntentId),
+    Away {
+        until: Option<String>,
+    },
+    Back,
     Pending,
     Find(String),
     Console,
@@ -79,6 +85,7 @@ impl Command {
             (Verb::Deny | Verb::Suspect, Ok(id)) => {
                 Command::Deny { ids: vec![id], note: text, is_suspicious: verb == Verb::Suspect }
             }
+            (Verb::AskAgain, Ok(id)) => Command::AskAgain(id),
             (Verb::Paid, Ok(id)) => Command::Resolve { id, outcome: Outcome::Confirmed, code },
             (Verb::Unpaid, Ok(id)) => Command::Resolve { id, outcome: Outcome::Failed, code },
         }
@@ -110,6 +117,9 @@ impl Command {
                 Self::Find(words.iter().map(|it| without_link(it)).collect::<Vec<_>>().join(" "))
             }
             ("console", _) if words.is_empty() => Self::Console,
+            ("ask-again", [id]) => Self::AskAgain(id.clone()),
+            ("away", _) => Self::Away { until: Some(words.join(" ")).filter(|it| !it.is_empty()) },
+            ("back", _) if words.is_empty() => Self::Back,
             ("halt", _) => Self::Halt { agent: agent_in(words)? },
             ("resume", _) => Self::Resume { agent: agent_in(words)? },
             ("clear-breaker", _) => Self::ClearBreaker { agent: agent_in(words)?? },

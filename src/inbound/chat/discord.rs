@@ -201,7 +201,7 @@ fn typed(command: &CommandData) -> Option<Command> {
     let option = |name: &str| Some(&options.iter().find(|option| option.name == name)?.value);
     let mut words = vec![subcommand.name.as_str()];
     // Discord sends the options in the order in which they were filled in.
-    for name in ["id", "outcome", "code", "agent", "text", "amount", "suspicious"] {
+    for name in ["id", "outcome", "code", "agent", "text", "until", "amount", "suspicious"] {
         match (name, option(name)) {
             ("code", Some(value)) => words.extend(["--code", value.as_str()?]),
             ("amount", Some(value)) => words.extend(["--amount", value.as_str()?]),

@@ -97,7 +97,7 @@ impl InteractionHandler {
     pub async fn click(&self, user: &str, button: Button) -> Opening {
         let (actor, policy) = (Actor::Chat(self.service, user.to_owned()), self.queries.policy());
         let takes_text = button.verb.is_denial() || policy.needs_code(&actor);
-        if button.verb == Verb::Review {
+        if matches!(button.verb, Verb::Review | Verb::AskAgain) {
             return Opening::Command(Command::submitted(button, Typed::default()));
         }
         let why = match timeout(LOOKUP_LIMIT, self.restate(actor, &button)).await {
@@ -186,6 +186,13 @@ impl InteractionHandler {
             Command::ClearBreaker { agent } => {
                 self.decisions.clear_breaker(agent, by, None).await.map(said)
             }
+            Command::AskAgain(id) => self
+                .refresher
+                .ask_again(id, by)
+                .await
+                .map(|ruling| said(ruling.map(|it| it.as_asked_again()))),
+            Command::Away { until } => self.decisions.go_away(by, until).await.map(said),
+            Command::Back => self.decisions.come_back(by).await.map(said),
             Command::Pending | Command::Find(_)
                 if let Err(why) = self.queries.policy().may_decide(&by, None) =>
             {
@@ -196,23 +203,24 @@ impl InteractionHandler {
             }
             Command::Pending => self.pending().await,
             Command::Find(text) => self.find(text).await,
-            Command::Console => {
-                let console_user = Actor::Console(self.service, user.to_owned());
-                match self.decisions.sign_in_link(by, Some(console_user)).await {
-                    Ok(Ok(link)) => {
-                        let text = format!(
-                            "This link signs in as you, once, within {LINK_LIFE}. Do not pass it on."
-                        );
-                        return Reply { text, link: Some(link) };
-                    }
-                    Ok(Err(objection)) => Ok(said(Err(objection))),
-                    Err(error) => Err(error),
-                }
-            }
+            Command::Console => match self.console_link(user).await {
+                Ok(Ok(reply)) => return reply,
+                Ok(Err(objection)) => Ok(said(Err(objection))),
+                Err(error) => Err(error),
+            },
             Command::Reply(text) => Ok(text),
         };
         let reply = reply.unwrap_or_else(|error| format!("Nothing was decided: {error}."));
         Reply { text: clipped(&inert(&reply), 1900), link: None }
+    }
+
+    async fn console_link(&self, user: &str) -> ledger::Result<Ruling<Reply>> {
+        let by = Actor::Chat(self.service, user.to_owned());
+        let in_console = Actor::Console(self.service, user.to_owned());
+        let text =
+            format!("This link signs in as you, once, within {LINK_LIFE}. Do not pass it on.");
+        let link = self.decisions.sign_in_link(by, Some(in_console)).await?;
+        Ok(link.map(|link| Reply { text, link: Some(link) }))
     }
 
     async fn approve(&self, id: &IntentId, approve: Approve) -> ledger::Result<String> {

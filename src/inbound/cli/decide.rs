@@ -23,6 +23,7 @@ use crate::outbound::channels;
 
 /// A command waits this long to report whether its code was sent.
 const LINGER: Duration = Duration::from_secs(5);
+use crate::outbound::plans::Plan;
 
 #[derive(clap::Args)]
 pub struct Approve {
@@ -47,6 +48,11 @@ pub struct Deny {
     /// A note, which the agent gets
     #[arg(long, value_name = "TEXT")]
     reason: Option<String>,
+}
+
+#[derive(clap::Args)]
+pub struct AskAgain {
+    id: IntentId,
 }
 
 #[derive(clap::Args)]
@@ -231,6 +237,20 @@ impl Deny {
         let intent =
             accepted(&config, &ledger, Some(id), ledger.decisions.deny(id, deny).await?).await?;
         say!("Denied {}: {}. {}", intent.id, intent.request.headline(), intent.effect());
+        Ok(())
+    }
+}
+
+impl AskAgain {
+    pub async fn run(self, context: &Context) -> anyhow::Result<()> {
+        let (config, ledger) = context.ledger_to_write()?;
+        // Without the provider's credentials it is still asked, and its card says that facts are missing.
+        let plans = Plan::all(&config, &context.toolchain, &ledger).unwrap_or_default();
+        let ruling =
+            Plan::refresher(&plans, &ledger).ask_again(self.id.clone(), operator()).await?;
+        let intent = accepted(&config, &ledger, Some(&self.id), ruling).await?;
+        ensure!(intent.status() == Status::AwaitingApproval, "{}", intent.as_asked_again());
+        say!("{}", intent.as_asked_again());
         Ok(())
     }
 }

@@ -121,6 +121,8 @@ pub enum Command {
     Approve(decide::Approve),
     /// Deny a held call
     Deny(decide::Deny),
+    /// Have a call that expired put to the approvers again
+    AskAgain(decide::AskAgain),
     /// Say what became of a call whose outcome is unknown
     Resolve(decide::Resolve),
     /// Stop writes at once, in every gateway on this ledger
@@ -170,7 +172,7 @@ pub struct Serve {
     /// Let the agent see and refund only this customer: an email address or a payer id
     #[arg(long, value_name = "WHO", value_parser = arguments::customer)]
     pub customer: Option<String>,
-    /// Also give it these orders, for payments whose buyer the provider does not name
+    /// Also give it these orders, by the provider's ids and not your own numbers, for payments whose buyer the provider does not name
     #[arg(long, value_name = "ID", value_parser = arguments::order, num_args = 1.., value_delimiter = ',', requires = "customer")]
     pub order: Vec<String>,
     /// Serve Streamable HTTP at /mcp, and the console, on this address, such as 127.0.0.1:8700

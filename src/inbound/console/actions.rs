@@ -68,6 +68,22 @@ pub async fn resolve(console: Shared, user: User, Path(id): Path<String>) -> Sho
         .to(&user)
 }
 
+pub async fn ask_again(console: Shared, user: User, Path(id): Path<String>) -> Shown {
+    let id = parse_id(&id)?;
+    let ruling = console.refresher.ask_again(id.clone(), user.decider()?).await?;
+    let shown = ruling.as_ref().map_or(id, |asked| asked.id.clone());
+    Reply::of(format!("/console/intents/{shown}"), ruling).to(&user)
+}
+
+pub async fn go_away(console: Shared, user: User) -> Shown {
+    let ruling = console.decisions.go_away(user.decider()?, user.form.owned("until")).await?;
+    Reply::of(OVERVIEW.to_owned(), ruling).to(&user)
+}
+
+pub async fn come_back(console: Shared, user: User) -> Shown {
+    Reply::of(OVERVIEW.to_owned(), console.decisions.come_back(user.decider()?).await?).to(&user)
+}
+
 /// If the form has no code, the ledger sends one that is bound to exactly this set.
 pub async fn approve_set(console: Shared, user: User) -> Shown {
     let (by, ids) = (user.decider()?, user.form.ids("id"));

@@ -83,6 +83,7 @@ impl Page<'_> {
             since,
             until,
             bound_to: None,
+            target: None,
             newest_first: true,
             limit: PAGE,
             from: form.get("from").and_then(|from| from.parse().ok()),

@@ -28,6 +28,10 @@ struct Page {
     budgets: Vec<Meter>,
     cards: Vec<CardSums>,
     agents: Vec<String>,
+    /// These are the named approvers, and until when each is away.
+    approvers: Vec<(String, Option<String>)>,
+    /// This is `None` for someone who is not one of them.
+    is_away: Option<bool>,
     head: Head,
     signed: Option<(Checkpoint, String)>,
     days: i64,
@@ -64,7 +68,17 @@ pub async fn show(console: Shared, user: User) -> Shown {
         ..=MAX_CALLS_SUMMED => Some(queries.books(zone.days(date, date), None, |_| {}).await?),
         _ => None,
     };
+    let (policy, away) = (queries.policy(), queries.those_away().await?);
+    let away_until =
+        |name: &str| away.iter().find(|it| it.name == name)?.away_until.map(|at| zone.show(at));
+    let own = user.decider().ok().map(|actor| policy.person(&actor)).filter(|it| it.verified);
     render(&Page {
+        approvers: policy
+            .approvers
+            .iter()
+            .map(|it| (it.name.clone(), away_until(&it.name)))
+            .collect(),
+        is_away: own.map(|person| away_until(&person.name).is_some()),
         today,
         oldest_hold: frame.backlog.oldest_hold.map(age),
         waits: waits.last().map(|slowest| {

@@ -2,13 +2,11 @@
 
 use serde_json::{Value, json};
 
+use super::client::Client;
 use crate::domain::{
     Access, Finding, Intent, Reading, Status, call::finding::Kind, decisive, visible,
 };
-use crate::gate::IntentView;
-
-/// Some frameworks give up on a call after five seconds.
-pub const ADVISED_WAIT_SECONDS: u64 = 4;
+use crate::gate::{Gate, IntentView};
 
 /// Builds an error result of the gateway's own. It has no `structuredContent`, which clients
 /// would check against the tool's output schema.
@@ -36,21 +34,29 @@ pub fn refusal(access: Access, findings: &[Finding]) -> Value {
     result
 }
 
-/// Answers a write. A first, plain success is the upstream's own result with only `_meta` added.
-/// `fits` says whether the tool's output schema allows some structured content.
-pub fn about_call(view: &IntentView, fits: impl Fn(&Value) -> bool) -> Value {
+/// Answers a write. A first success that has moved no money is the upstream's own result, with only
+/// `_meta` added.
+pub fn about_call(gate: &Gate, view: &IntentView, client: Client) -> Value {
     let intent = &view.intent;
     if let Some(question) = intent.question().filter(|_| intent.ended_by.is_none()) {
         return with_intent(question.clone(), view);
     }
-    let is_plain = intent.status() == Status::Confirmed && !view.replayed && intent.note.is_none();
-    let mut result = shape(view, !is_plain);
-    // A client that shows only the structured part must not take a replay for a second success.
-    if view.replayed
+    let is_plain = intent.status() == Status::Confirmed
+        && !view.replayed
+        && intent.note.is_none()
+        && !intent.request.moves_money;
+    let text = explanation(view, client);
+    let mut result = shape(view, &text, !is_plain);
+    // A client that shows only the structured part must not take a replay for a second success, or a
+    // lowered payment for a whole one.
+    if (view.replayed || intent.request.original.is_some())
         && let Some(structured) = result.get_mut("structuredContent")
     {
-        mark(structured, view);
-        if !structured.is_object() || !fits(structured) {
+        let mut marked = structured.clone();
+        mark(&mut marked, view, &text);
+        if marked.is_object() && gate.may_return(&intent.request.call, &marked) {
+            *structured = marked;
+        } else if view.replayed {
             make_error(&mut result);
         }
     }
@@ -58,18 +64,31 @@ pub fn about_call(view: &IntentView, fits: impl Fn(&Value) -> bool) -> Value {
 }
 
 /// Some frameworks end a run at a tool's second error in a row, which polling would soon reach.
-pub fn about_status(view: &IntentView) -> Value {
-    let mut result = shape(view, true);
-    result.get_mut("structuredContent").into_iter().for_each(|it| mark(it, view));
+pub fn about_status(view: &IntentView, client: Client) -> Value {
+    let text = explanation(view, client);
+    let mut result = shape(view, &text, true);
+    result.get_mut("structuredContent").into_iter().for_each(|it| mark(it, view, &text));
     if !view.intent.status().is_final() {
         result["isError"] = false.into();
     }
     result
 }
 
-fn mark(structured: &mut Value, view: &IntentView) {
+/// The status of a call that still waits for a person, in one line. Its agent has had the reasons.
+pub fn still_waiting(view: &IntentView, client: Client, is_enough: bool) -> Value {
+    let next = match is_enough {
+        true => "Stop checking. Tell the user that a person will decide, and that it then runs by \
+                 itself. Check again when they come back."
+            .to_owned(),
+        false => format!("Check again with wait_seconds {}.", client.wait_seconds),
+    };
+    let late = undelivered(view).map(|line| format!(" {line}")).unwrap_or_default();
+    with_intent(success(&format!("Countersign: Still awaiting_approval.{late} {next}")), view)
+}
+
+fn mark(structured: &mut Value, view: &IntentView, text: &str) {
     if let Value::Object(fields) = structured {
-        let (status, text) = (view.intent.status(), explanation(view));
+        let status = view.intent.status();
         fields.insert(
             "countersign".to_owned(),
             json!({"status": status, "replayed": view.replayed, "text": text}),
@@ -83,13 +102,12 @@ fn make_error(result: &mut Value) {
     result.as_object_mut().map(|fields| fields.remove("structuredContent"));
 }
 
-fn shape(view: &IntentView, explain: bool) -> Value {
+fn shape(view: &IntentView, text: &str, explain: bool) -> Value {
     let intent = &view.intent;
-    let text = explanation(view);
     // Once a person has resolved the call, the upstream's result is out of date.
     let result =
         intent.result.clone().filter(|it| intent.ended_by.is_none() && it["content"].is_array());
-    let Some(mut result) = result else { return with_intent(error(&text), view) };
+    let Some(mut result) = result else { return with_intent(error(text), view) };
     if let Some(content) = result["content"].as_array_mut().filter(|_| explain) {
         content.push(json!({"type": "text", "text": text}));
     }
@@ -99,7 +117,7 @@ fn shape(view: &IntentView, explain: bool) -> Value {
     with_intent(result, view)
 }
 
-fn with_intent(mut result: Value, IntentView { intent, replayed, .. }: &IntentView) -> Value {
+pub fn with_intent(mut result: Value, IntentView { intent, replayed, .. }: &IntentView) -> Value {
     result["_meta"]["countersign/intent"] = json!({
         "id": intent.id,
         "status": intent.status(),
@@ -115,10 +133,23 @@ fn with_intent(mut result: Value, IntentView { intent, replayed, .. }: &IntentVi
     result
 }
 
-fn explanation(view: &IntentView) -> String {
-    let IntentView { intent, replayed, undelivered, is_halted, reading } = view;
+fn undelivered(IntentView { undelivered, .. }: &IntentView) -> Option<String> {
+    let channels = Vec::from_iter(undelivered.iter().map(|it| &*it.channel)).join(", ");
+    let state = match undelivered.iter().any(|it| it.last_error.is_some()) {
+        true => "sending it has failed, and is being retried",
+        false => "it is on its way",
+    };
+    let line = format!("The approvers' notice is not delivered yet ({channels}): {state}.");
+    (!undelivered.is_empty()).then_some(line)
+}
+
+fn explanation(view: &IntentView, client: Client) -> String {
+    let IntentView { intent, replayed, is_halted, reading, .. } = view;
     let (id, status) = (&intent.id, intent.status());
     let mut lines = vec![format!("Countersign: {} (id {id}, status {status}).", intent.summary())];
+    lines.extend(
+        intent.request.amount.filter(|_| intent.has_run()).map(|sum| format!("Amount: {sum}.")),
+    );
     if matches!(status, Status::Refused | Status::AwaitingApproval) {
         lines.push(format!("Why:{}", reasons(&intent.findings)));
     }
@@ -132,16 +163,7 @@ fn explanation(view: &IntentView) -> String {
     if intent.request.is_simulated() {
         lines.push("This is the simulator, so no money is real.".to_owned());
     }
-    if !undelivered.is_empty() {
-        let channels = undelivered.iter().map(|it| &*it.channel).collect::<Vec<_>>().join(", ");
-        let is_failing = undelivered.iter().any(|it| it.last_error.is_some());
-        let state = if is_failing {
-            "sending it has failed, and is being retried"
-        } else {
-            "it is on its way"
-        };
-        lines.push(format!("The approvers' notice is not delivered yet ({channels}): {state}."));
-    }
+    lines.extend(undelivered(view));
     if *is_halted {
         lines.push("Writes are halted, so it waits until they are resumed.".to_owned());
     }
@@ -154,24 +176,25 @@ fn explanation(view: &IntentView) -> String {
         let advice = "To make a real second payment, call again with a new idempotency_key; a person may have to approve it.";
         lines.push(advice.to_owned());
     }
-    lines.extend(next_step(intent, reading.as_ref()).map(|step| format!("Next: {step}")));
+    lines.extend(next_step(intent, reading.as_ref(), client).map(|step| format!("Next: {step}")));
     lines.join("\n")
 }
 
-fn next_step(intent: &Intent, reading: Option<&Reading>) -> Option<String> {
+fn next_step(intent: &Intent, reading: Option<&Reading>, client: Client) -> Option<String> {
     if let Some(advice) = reading.and_then(|it| it.advice.clone()) {
         return Some(advice);
     }
     let check = format!(
-        "call countersign_status with id \"{}\" and wait_seconds {ADVISED_WAIT_SECONDS}",
-        intent.id
+        "call countersign_status with id \"{}\" and wait_seconds {}",
+        intent.id, client.wait_seconds
     );
     let has = |kind| intent.findings.iter().any(|it| it.kind() == kind);
     Some(match intent.status() {
         Status::Confirmed => return None,
         Status::AwaitingApproval => format!(
-            "do not send it again, or split it up. If a person approves it before {:.0}, the gateway \
-             runs it for you. Tell the user that it awaits approval, and {check} for the result.",
+            "do not send it again, and do not split it into smaller calls. If a person approves it \
+             before {:.0}, the gateway runs it for you. \
+             Tell the user that it awaits approval, and {check} for the result.",
             intent.expires_at
         ),
         Status::Approved | Status::Submitted | Status::Pending => format!("do not send it again; {check}."),
@@ -181,8 +204,9 @@ fn next_step(intent: &Intent, reading: Option<&Reading>) -> Option<String> {
         ),
         Status::Refused if decisive(&intent.findings).all(|it| it.kind() == Kind::Halt) => "tell the user. It can be sent again once a person has resumed writes.".to_owned(),
         Status::Refused if has(Kind::KeyPaid) => "do not send it again in any form, since that could pay twice. Tell the user.".to_owned(),
+        Status::Refused if has(Kind::TooManyHeld) => "tell the user that it cannot be taken yet, and send it again later. Leave the calls that wait as they are.".to_owned(),
         Status::Refused => "if the call is malformed, correct it. If a limit stopped it, do not split it up; tell the user.".to_owned(),
-        Status::Denied => "do not try it again, or in another form. Tell the user.".to_owned(),
+        Status::Denied => "do not try it again in any form. Tell the user.".to_owned(),
         Status::Failed if intent.ended_by.is_some() => "if it is still wanted, call again; a person will have to approve it.".to_owned(),
         Status::Failed if intent.provider_id.is_some() || reading.is_some_and(|it| !it.is_transient) => {
             "the provider turned it down, so the same call would fail again. If it was wrong, correct it; \

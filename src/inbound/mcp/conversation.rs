@@ -21,7 +21,7 @@ use tokio::{
 };
 use tokio_util::sync::DropGuard;
 
-use super::{Result, Server, internal_error};
+use super::{Result, Server, client::Client, internal_error};
 use crate::domain::{Object, values::json::typed};
 use crate::gate::{Exchange, LogLevel, Message, PROTOCOL_META, Slot, Slots, UpstreamEvent};
 use crate::inbound::lock;
@@ -71,6 +71,7 @@ pub struct Conversation {
     pub meta: Object,
     /// What [`relayable`] makes of the agent's capabilities.
     pub capabilities: Value,
+    pub client: Client,
     pub is_stateless: bool,
     pub log_level: LogLevel,
     pub peer: Peer<RoleServer>,

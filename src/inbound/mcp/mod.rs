@@ -3,29 +3,33 @@
 mod accept;
 mod answer;
 pub mod bridge;
+mod client;
 mod conversation;
 pub mod http;
 mod memory;
 mod own_tools;
+mod polls;
 mod relay;
 mod request_locks;
+mod revision;
 mod screen;
 mod session;
 mod session_limit;
 mod stdio;
+mod tasks;
 mod tools;
 
 use std::{sync::Arc, time::Duration};
 
 use rmcp::{
     ServiceExt,
-    model::{ErrorData, Implementation, ServerConfig},
+    model::{ErrorData, Implementation, ServerConfig, TASKS_EXTENSION_ID},
 };
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use tokio::sync::broadcast;
 
-use self::{conversation::Parking, session::Session, stdio::Stdio};
+use self::{conversation::Parking, polls::Polls, session::Session, stdio::Stdio};
 use crate::gate::{Gate, Message};
 use crate::ledger::KeyHolder;
 
@@ -34,10 +38,10 @@ const LAST_WRITE: Duration = Duration::from_secs(5);
 const INSTRUCTIONS: &str = "\
 These tools run behind Countersign, which passes a write, holds it for a person, or refuses it.
 - Give each write an idempotency_key of your own, and reuse that key on every retry of it.
-- Give a short reason. The person who approves it reads that.
+- Give a short reason, which the person who approves it reads, and your ticket's id as reference.
 - Always state the amount of a refund.
-- A held call is not a failure. Do not send it again or split it up: once it is approved, the \
-gateway runs it. Follow it with countersign_status.
+- A held call is not a failure. Do not send it again, and do not split it into smaller calls: once \
+it is approved, the gateway runs it. Its answer says how to follow it.
 - After a time-out or an error, check countersign_status or countersign_list before any retry.
 - Only the status confirmed means that it is done. You cannot approve a call, and must never ask \
 anyone for an approval code.";
@@ -50,6 +54,7 @@ pub struct Server {
     announcements: broadcast::Sender<Message>,
     has_one_agent: bool,
     parking: Parking,
+    polls: Polls,
 }
 
 impl Server {
@@ -58,7 +63,13 @@ impl Server {
         announcements: broadcast::Sender<Message>,
         has_one_agent: bool,
     ) -> Arc<Self> {
-        Arc::new(Self { gate, announcements, has_one_agent, parking: Parking::default() })
+        Arc::new(Self {
+            gate,
+            announcements,
+            has_one_agent,
+            parking: Parking::default(),
+            polls: Polls::default(),
+        })
     }
 
     /// Serves one agent until it closes our input.
@@ -75,7 +86,8 @@ impl Server {
     /// Clients ask for this before the upstreams have started, so it offers every capability that
     /// one might have. Built-in providers are known to have only tools.
     fn info(&self) -> ServerConfig {
-        let mut capabilities = json!({"tools": {"listChanged": true}});
+        let mut capabilities =
+            json!({"tools": {"listChanged": true}, "extensions": {TASKS_EXTENSION_ID: {}}});
         if self.gate.upstreams.iter().any(|upstream| upstream.provider().is_none()) {
             capabilities["resources"] = json!({"subscribe": true, "listChanged": true});
             capabilities["prompts"] = json!({"listChanged": true});

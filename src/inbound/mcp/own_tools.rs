@@ -1,14 +1,19 @@
 //! Implements the four tools that the gateway adds. None of them can approve anything.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::time::{Instant, timeout_at};
 
-use super::answer::{self, ADVISED_WAIT_SECONDS, error, reasons, success};
+use super::{
+    answer::{self, error, reasons, success},
+    client::{Client, LONGEST_WAIT_SECONDS},
+    polls::Polls,
+};
 use crate::domain::{
-    Intent, IntentId, Object, Preview, Verdict, clipped, values::json::whole_number, visible,
+    Intent, IntentId, Object, Preview, Status, Verdict, clipped, values::json::whole_number,
+    visible,
 };
 use crate::gate::{
     Gate, GateError, ToolRequest,
@@ -16,7 +21,6 @@ use crate::gate::{
 };
 use crate::ledger::{Filter, KeyHolder};
 
-const LONGEST_WAIT_SECONDS: u64 = 50;
 const LISTED: u32 = 50;
 
 type ToolResult = Result<Value, GateError>;
@@ -34,7 +38,7 @@ pub fn definitions() -> Vec<Value> {
     let wait = json!({
         "type": "integer",
         "minimum": 0,
-        "description": format!("How long to wait for it to end. Use {ADVISED_WAIT_SECONDS}, or up to {LONGEST_WAIT_SECONDS} if your own time-out is longer."),
+        "description": format!("How long to wait for it to end. Use the number that the call's answer gave. The most is {LONGEST_WAIT_SECONDS}."),
     });
     vec![
         tool(
@@ -50,7 +54,10 @@ pub fn definitions() -> Vec<Value> {
             "Lists your latest write calls with their ids, statuses and idempotency keys. If a call timed \
              out or you lost its id, look here before any retry: it may already have paid.",
             true,
-            json!({}),
+            json!({
+                "payment": {"type": "string", "description": "Only the calls on this payment or other record, by its id."},
+                "status": {"type": "string", "enum": Status::ALL},
+            }),
             &[],
         ),
         tool(
@@ -79,46 +86,88 @@ enum OwnCall {
     #[serde(rename = "countersign_status")]
     Status { id: IntentId, wait_seconds: Option<u64> },
     #[serde(rename = "countersign_list")]
-    List {},
+    List { payment: Option<String>, status: Option<Status> },
     #[serde(rename = "countersign_cancel")]
     Cancel { id: IntentId },
     #[serde(rename = "countersign_check")]
     Check { tool: String, arguments: Option<Object> },
 }
 
-pub async fn call(
-    gate: &Arc<Gate>,
-    holder: &KeyHolder,
-    name: &str,
-    mut arguments: Object,
-) -> ToolResult {
-    let slot = gate.take_own_tool_slot(&holder.agent)?;
-    drop_ignored(&mut arguments, &CLIENT_ARGUMENTS, |_| false);
-    if let Some(wait) = arguments.get_mut("wait_seconds")
-        && let Some(seconds) = whole_number(wait)
-    {
-        *wait = seconds.into();
+/// One call of one of these tools.
+pub struct OwnTools<'a> {
+    pub gate: &'a Gate,
+    pub polls: &'a Polls,
+    pub holder: &'a KeyHolder,
+    pub client: Client,
+}
+
+impl OwnTools<'_> {
+    pub async fn call(self, name: &str, mut arguments: Object) -> ToolResult {
+        let Self { gate, holder, .. } = self;
+        let slot = gate.take_own_tool_slot(&holder.agent)?;
+        drop_ignored(&mut arguments, &CLIENT_ARGUMENTS, |_| false);
+        if let Some(wait) = arguments.get_mut("wait_seconds")
+            && let Some(seconds) = whole_number(wait)
+        {
+            *wait = seconds.into();
+        }
+        // Parse from text with the name first, so that serde need not buffer the arguments' numbers.
+        let text =
+            format!(r#"{{"name":{},"arguments":{}}}"#, json!(name), Value::Object(arguments));
+        match serde_json::from_str(&text) {
+            Ok(OwnCall::Status { id, wait_seconds }) => {
+                // If no waiting slot is free, answer at once, so that waits never block other calls.
+                let waiting = wait_seconds
+                    .and_then(|seconds| Some((seconds, gate.take_waiting_slot(&holder.agent)?)));
+                let (seconds, _slot) = waiting.unwrap_or((0, slot));
+                self.status(&id, seconds).await
+            }
+            Ok(OwnCall::List { payment, status }) => list(gate, holder, payment, status).await,
+            Ok(OwnCall::Cancel { id }) => self.cancel(&id).await,
+            Ok(OwnCall::Check { tool, arguments }) => {
+                check(gate, holder, tool, arguments.unwrap_or_default()).await
+            }
+            Err(why) => {
+                let why = why.to_string().replace("\nhelp: ", "; ");
+                let why = why.split(" at line ").next().unwrap_or_default();
+                Ok(error(&format!("Countersign: {}", visible(&clipped(why, 300)))))
+            }
+        }
     }
-    // Parse from text with the name first, so that serde need not buffer the arguments' numbers.
-    let text = format!(r#"{{"name":{},"arguments":{}}}"#, json!(name), Value::Object(arguments));
-    match serde_json::from_str(&text) {
-        Ok(OwnCall::Status { id, wait_seconds }) => {
-            // If no waiting slot is free, answer at once, so that waits never block other calls.
-            let waiting = wait_seconds
-                .and_then(|seconds| Some((seconds, gate.take_waiting_slot(&holder.agent)?)));
-            let (seconds, _slot) = waiting.unwrap_or((0, slot));
-            status(gate, holder, &id, seconds).await
+
+    async fn status(&self, id: &IntentId, wait_seconds: u64) -> ToolResult {
+        let Self { gate, polls, holder, client } = *self;
+        let deadline = Instant::now() + Duration::from_secs(wait_seconds.min(LONGEST_WAIT_SECONDS));
+        if holder.customer.is_some() && own(gate, holder, id).await?.is_none() {
+            return Ok(not_yours(id));
         }
-        Ok(OwnCall::List {}) => list(gate, holder).await,
-        Ok(OwnCall::Cancel { id }) => cancel(gate, holder, &id).await,
-        Ok(OwnCall::Check { tool, arguments }) => {
-            check(gate, holder, tool, arguments.unwrap_or_default()).await
+        let mut news = gate.queries.news();
+        // Only the status is polled, since an intent can be large.
+        while Instant::now() < deadline
+            && gate.queries.status(id, &holder.agent).await?.is_some_and(|it| !it.is_final())
+        {
+            let _ = timeout_at(deadline, news.next()).await;
         }
-        Err(why) => {
-            let why = why.to_string().replace("\nhelp: ", "; ");
-            let why = why.split(" at line ").next().unwrap_or_default();
-            Ok(error(&format!("Countersign: {}", visible(&clipped(why, 300)))))
+        let Some(intent) = own(gate, holder, id).await? else { return Ok(not_yours(id)) };
+        let view = gate.view(intent, false).await;
+        Ok(match view.intent.status() {
+            Status::AwaitingApproval => answer::still_waiting(&view, client, polls.is_enough(id)),
+            _ => answer::about_status(&view, client),
+        })
+    }
+
+    async fn cancel(&self, id: &IntentId) -> ToolResult {
+        if own(self.gate, self.holder, id).await?.is_none() {
+            return Ok(not_yours(id));
         }
+        let ruling = self.gate.cancel(id).await?;
+        let mut result = self.status(id, 0).await?;
+        result["isError"] = ruling.is_err().into();
+        if let (Err(objection), Some(content)) = (ruling, result["content"].as_array_mut()) {
+            let text = format!("It was not cancelled; {objection}.");
+            content.insert(0, json!({"type": "text", "text": text}));
+        }
+        Ok(result)
     }
 }
 
@@ -128,7 +177,11 @@ fn can_see(holder: &KeyHolder, intent: &Intent) -> bool {
 }
 
 /// An intent of another agent, or of another customer's conversation, looks the same as none at all.
-async fn own(gate: &Gate, holder: &KeyHolder, id: &IntentId) -> Result<Option<Intent>, GateError> {
+pub async fn own(
+    gate: &Gate,
+    holder: &KeyHolder,
+    id: &IntentId,
+) -> Result<Option<Intent>, GateError> {
     Ok(gate.queries.intent(id).await?.filter(|intent| can_see(holder, intent)))
 }
 
@@ -136,25 +189,22 @@ fn not_yours(id: &IntentId) -> Value {
     error(&format!("Countersign: you have no intent {id}. Use countersign_list to see yours."))
 }
 
-async fn status(gate: &Gate, holder: &KeyHolder, id: &IntentId, wait_seconds: u64) -> ToolResult {
-    let deadline = Instant::now() + Duration::from_secs(wait_seconds.min(LONGEST_WAIT_SECONDS));
-    if holder.customer.is_some() && own(gate, holder, id).await?.is_none() {
-        return Ok(not_yours(id));
-    }
-    let mut news = gate.queries.news();
-    // Only the status is polled, since an intent can be large.
-    while Instant::now() < deadline
-        && gate.queries.status(id, &holder.agent).await?.is_some_and(|it| !it.is_final())
-    {
-        let _ = timeout_at(deadline, news.next()).await;
-    }
-    let Some(intent) = own(gate, holder, id).await? else { return Ok(not_yours(id)) };
-    Ok(answer::about_status(&gate.view(intent, false).await))
-}
-
-async fn list(gate: &Gate, holder: &KeyHolder) -> ToolResult {
-    let (agent, bound_to) = (Some(holder.agent.clone()), holder.customer.clone());
-    let filter = Filter { agent, bound_to, newest_first: true, limit: LISTED, ..Filter::default() };
+async fn list(
+    gate: &Gate,
+    holder: &KeyHolder,
+    payment: Option<String>,
+    status: Option<Status>,
+) -> ToolResult {
+    let target = payment.map(|id| clipped(id.trim(), 300).replace('\0', "").to_uppercase());
+    let filter = Filter {
+        target: target.filter(|id| !id.is_empty()),
+        statuses: Vec::from_iter(status),
+        agent: Some(holder.agent.clone()),
+        bound_to: holder.customer.clone(),
+        newest_first: true,
+        limit: LISTED,
+        ..Filter::default()
+    };
     let row = |intent: &Intent| {
         let request = &intent.request;
         json!({
@@ -164,6 +214,7 @@ async fn list(gate: &Gate, holder: &KeyHolder) -> ToolResult {
             "target": request.target,
             "amount": request.amount,
             "idempotency_key": request.idempotency_key,
+            "reference": request.reference,
             "created_at": intent.created_at,
             "simulated": request.is_simulated(),
         })
@@ -178,20 +229,6 @@ async fn list(gate: &Gate, holder: &KeyHolder) -> ToolResult {
         .map(row)
         .collect();
     Ok(success(&json!({"intents": rows}).to_string()))
-}
-
-async fn cancel(gate: &Gate, holder: &KeyHolder, id: &IntentId) -> ToolResult {
-    if own(gate, holder, id).await?.is_none() {
-        return Ok(not_yours(id));
-    }
-    let ruling = gate.cancel(id).await?;
-    let mut result = status(gate, holder, id, 0).await?;
-    result["isError"] = ruling.is_err().into();
-    if let (Err(objection), Some(content)) = (ruling, result["content"].as_array_mut()) {
-        let text = format!("It was not cancelled; {objection}.");
-        content.insert(0, json!({"type": "text", "text": text}));
-    }
-    Ok(result)
 }
 
 async fn check(gate: &Gate, holder: &KeyHolder, tool: String, arguments: Object) -> ToolResult {

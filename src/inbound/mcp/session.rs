@@ -18,10 +18,11 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::{
     Result, Server,
+    client::Client,
     conversation::{Conversation, Work, level_name, relayable},
     internal_error,
     relay::Relay,
-    tools, typed,
+    tasks, tools, typed,
 };
 use crate::domain::Object;
 use crate::gate::{LogLevel, Message, Relayed, is_stateless_revision};
@@ -95,6 +96,7 @@ impl Session {
             caller: self.id.clone(),
             meta: context.meta.0.0.clone(),
             capabilities: relayable(context.client_capabilities().as_ref()),
+            client: Client::of(context),
             is_stateless,
             log_level,
             peer: context.peer.clone(),
@@ -267,7 +269,27 @@ impl ServerHandler for Session {
         let conversation = self.conversation(tools::subject(&tool), &context)?;
         let calling = tools::converse(&conversation, &tool, &arguments, without_input(call).1);
         let result = until_cancelled(&context, calling).await?;
+        if result["resultType"] == "task" {
+            return typed(&result).map(CallToolResponse::Task);
+        }
         either(&result, CallToolResponse::Complete, CallToolResponse::InputRequired)
+    }
+
+    async fn get_task(&self, params: GetTaskParams, context: Context) -> Result<GetTaskResult> {
+        let (gate, holder) = (&self.watcher.server.gate, self.holder(&context)?);
+        let task = Box::pin(tasks::get(gate, &holder, Client::of(&context), &params.task_id));
+        task.await.map(GetTaskResult::new)
+    }
+
+    /// A task never asks for input, so whatever comes with this is ignored.
+    async fn update_task(&self, params: UpdateTaskParams, context: Context) -> Result<()> {
+        let (gate, holder) = (&self.watcher.server.gate, self.holder(&context)?);
+        Box::pin(tasks::find(gate, &holder, &params.task_id)).await.map(drop)
+    }
+
+    async fn cancel_task(&self, params: CancelTaskParams, context: Context) -> Result<()> {
+        let (gate, holder) = (&self.watcher.server.gate, self.holder(&context)?);
+        Box::pin(tasks::cancel(gate, &holder, &params.task_id)).await
     }
 
     async fn list_resources(&self, page: Page, context: Context) -> Result<ListResourcesResult> {

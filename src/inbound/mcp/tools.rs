@@ -2,18 +2,22 @@
 
 use std::sync::Arc;
 
-use rmcp::model::{CallToolResult, ErrorCode, ErrorData, InputRequiredResult};
+use rmcp::model::{ErrorCode, ErrorData};
 use serde_json::{Value, json};
 
 use super::{
-    Result, answer,
+    Result, Server, answer,
+    client::Client,
     conversation::{Conversation, Work},
-    internal_error, own_tools, typed,
+    internal_error,
+    own_tools::{self, OwnTools},
+    revision::for_revision,
+    tasks,
 };
 use crate::domain::{Access, Delivery, Object, Policy, index::FIND_TOOL};
 use crate::gate::{
     Answer, Exchange, Gate, GateError, KEY_ARGUMENT, MAX_KEY_CHARS, MAX_REASON_CHARS, OWN_PREFIX,
-    REASON_ARGUMENT, Route, ToolRequest, is_plain_text,
+    REASON_ARGUMENT, REFERENCE_ARGUMENT, Route, ToolRequest,
 };
 use crate::ledger::LedgerError;
 
@@ -44,7 +48,7 @@ fn with_limits(route: &Route, policy: &Policy, agent: &str) -> Value {
     tool
 }
 
-/// Returns the upstream's own definition, with the gateway's two arguments added to a write.
+/// Returns the upstream's own definition, with the gateway's own arguments added to a write.
 pub fn definition(route: &Route) -> Value {
     let mut tool = route.tool.definition.clone();
     tool["name"] = route.name.as_str().into();
@@ -67,6 +71,11 @@ pub fn definition(route: &Route) -> Value {
             REASON_ARGUMENT,
             MAX_REASON_CHARS,
             "Why you are doing this, for the person who may have to approve it.",
+        ),
+        (
+            REFERENCE_ARGUMENT,
+            MAX_KEY_CHARS,
+            "The ticket that this is for, which the shop's help desk is told.",
         ),
     ];
     let schema = &mut tool["inputSchema"];
@@ -106,60 +115,35 @@ pub async fn converse(
             arguments: arguments.clone(),
             input,
         };
-        Box::pin(call(conversation.server.gate.clone(), request, exchange))
+        Box::pin(call(conversation.server.clone(), conversation.client, request, exchange))
     };
-    for_revision(conversation.run(input, start).await?, conversation.is_stateless)
+    let result = conversation.run(input, start).await?;
+    if result["resultType"] == "task" {
+        return Ok(result);
+    }
+    for_revision(result, conversation.is_stateless)
 }
 
-fn for_revision(mut result: Value, is_stateless: bool) -> Result<Value> {
-    if result["resultType"] == "input_required" {
-        return Ok(json!(typed::<InputRequiredResult>(&result)?));
-    }
-    // rmcp's type leaves out what a strict client would refuse, such as `"isError": null`.
-    if !is_plain(&result) {
-        result = json!(typed::<CallToolResult>(&result)?);
-    }
-    if is_stateless {
-        result["resultType"] = "complete".into();
-    } else if let Some(fields) = result.as_object_mut() {
-        fields.shift_remove("resultType");
-        // Older revisions take only an object there, so anything else is dropped or becomes the text.
-        if fields.get("structuredContent").is_some_and(|it| !it.is_object())
-            && let Some(other) = fields.shift_remove("structuredContent")
-            && fields["content"].get(0).is_none()
-            && !other.is_null()
-        {
-            fields["content"] = json!([{"type": "text", "text": other.to_string()}]);
-        }
-    }
-    Ok(result)
-}
-
-fn is_plain(result: &Value) -> bool {
-    let is_usual = |(name, value): (&String, &Value)| match name.as_str() {
-        "content" => value.as_array().is_some_and(|blocks| blocks.iter().all(is_plain_text)),
-        "isError" => value.is_boolean(),
-        "structuredContent" | "_meta" => value.is_object(),
-        _ => name == "resultType" && value == "complete",
-    };
-    result.as_object().is_some_and(|it| it.contains_key("content") && it.iter().all(is_usual))
-}
-
-async fn call(gate: Arc<Gate>, request: ToolRequest, exchange: Exchange) -> Result<Value> {
+async fn call(
+    server: Arc<Server>,
+    client: Client,
+    request: ToolRequest,
+    exchange: Exchange,
+) -> Result<Value> {
+    let gate = &server.gate;
     let tool = request.tool.clone();
     if tool.starts_with(OWN_PREFIX) && tool != FIND_TOOL {
-        let result =
-            Box::pin(own_tools::call(&gate, &request.caller, &tool, request.arguments)).await;
+        let result = Box::pin(
+            OwnTools { gate, polls: &server.polls, holder: &request.caller, client }
+                .call(&tool, request.arguments),
+        )
+        .await;
         return Ok(result.unwrap_or_else(|error| answer::error(&format!("Countersign: {error}"))));
     }
 
     match gate.call(request, exchange).await {
-        Ok(Answer::Intent(view)) => {
-            let fits = |structured: &Value| {
-                gate.directory().route(&tool).is_none_or(|it| it.tool.may_return(structured))
-            };
-            Ok(answer::about_call(&view, fits))
-        }
+        Ok(Answer::Intent(view)) => Ok(tasks::created(gate, client, &view)
+            .unwrap_or_else(|| answer::about_call(gate, &view, client))),
         Ok(Answer::Read { delivery, failed, simulated }) => {
             read_result(delivery, failed, simulated)
         }
@@ -179,6 +163,12 @@ fn not_sent(cause: &str) -> Value {
 fn read_result(delivery: Delivery, failed: bool, simulated: bool) -> Result<Value> {
     match delivery {
         Delivery::Answered(mut result) | Delivery::Witnessed { mut result, .. } => {
+            // An upstream's own tasks are not relayed, so none may pass for one of the gateway's.
+            if result["resultType"] == "task" {
+                return Err(internal_error(
+                    "the upstream answered with a task, which was not asked for",
+                ));
+            }
             if failed {
                 result["isError"] = true.into();
             }

@@ -7,7 +7,7 @@ use crate::domain::{Actor, Draft, Event, Notice, Pin, quoted};
 use crate::ledger::{
     Ledger, Queries, Result,
     admin::acts::{announce, record_act},
-    store::{Row, params},
+    store::{Query, Row, params},
     tables::pins,
 };
 
@@ -48,6 +48,14 @@ impl Ledger {
         .await
     }
 
+    /// Keeps the tools that an upstream has listed, for the next start.
+    pub async fn keep_listing(&self, upstream: &str, tools: Vec<Value>) -> Result<()> {
+        let (upstream, tools) = (upstream.to_owned(), Value::from(tools).to_string());
+        let sql = "INSERT INTO listings (upstream, tools) VALUES (?1, ?2)
+            ON CONFLICT (upstream) DO UPDATE SET tools = ?2 WHERE listings.tools <> ?2";
+        self.write(move |tx| tx.execute(sql, params![&upstream, &tools])).await
+    }
+
     /// Accepts exactly the definition that was shown. It returns false if that has changed since.
     pub async fn accept_drift(&self, drift: Drift, by: Actor) -> Result<bool> {
         self.write_durably(move |tx| {
@@ -70,6 +78,13 @@ impl Ledger {
 }
 
 impl Queries {
+    /// The tools that this upstream last listed, in any gateway.
+    pub async fn listing(&self, upstream: &str) -> Result<Option<Vec<Value>>> {
+        let sql = "SELECT tools FROM listings WHERE upstream = ?1";
+        let query = Query::first(sql, params![upstream], |row| row.json(0));
+        self.fetch(|_| query).await
+    }
+
     pub async fn drifts(&self) -> Result<Vec<Drift>> {
         self.read(|tx| {
             let sql = "SELECT upstream, tool, pinned, seen, seen_digest FROM pins

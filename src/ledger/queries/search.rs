@@ -25,6 +25,8 @@ const MAX_TOOL_NAMES: usize = 200;
 pub struct Filter {
     /// Any id, an order, an invoice, part of a customer's name or email, or an amount.
     pub text: Option<String>,
+    /// The record that the calls are on, in upper case.
+    pub target: Option<String>,
     pub statuses: Vec<Status>,
     pub agent: Option<String>,
     pub tool: Option<String>,
@@ -137,6 +139,7 @@ fn conditions<'a>(
     let mut clauses = Vec::from_iter(filter.text.as_ref().map(|_| FOUND_BY.to_owned()));
     let mut values = Vec::from_iter(searched.iter().map(|it| Param::from(it.as_deref())));
     for (clause, value) in [
+        ("target = ?", &filter.target),
         ("agent = ?", &filter.agent),
         ("tool = ?", &filter.tool),
         ("bound_to = ?", &filter.bound_to),
@@ -149,7 +152,7 @@ fn conditions<'a>(
     if !filter.statuses.is_empty() {
         let words: Vec<_> = filter.statuses.iter().map(|status| format!("'{status}'")).collect();
         clauses.insert(
-            usize::from(filter.text.is_some()),
+            usize::from(filter.text.is_some() || filter.target.is_some()),
             format!("status IN ({})", words.join(", ")),
         );
     }

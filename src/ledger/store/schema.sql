@@ -257,6 +257,12 @@ CREATE TABLE last_edit (notice TEXT NOT NULL, at BIGINT NOT NULL);
 -- The days whose digest has been queued, such as 2026-12-01.
 CREATE TABLE digests (day TEXT PRIMARY KEY);
 
+-- The approvers of whom the ledger has heard, and until when each is away.
+CREATE TABLE presences (name TEXT PRIMARY KEY, away_until BIGINT);
+
+-- The tools that each upstream last listed, which agents are offered while it starts.
+CREATE TABLE listings (upstream TEXT PRIMARY KEY, tools TEXT NOT NULL);
+
 -- Processes.
 
 -- The gateways that are alive, the upstreams that each can send to, and the health of its parts.

@@ -13,6 +13,7 @@ pub mod intents;
 pub mod keys;
 pub mod outbox;
 pub mod pins;
+pub mod presences;
 pub mod processes;
 pub mod restores;
 pub mod sets;

@@ -12,6 +12,7 @@ keywords! {
         Suspect = "suspect",
         Paid = "paid",
         Unpaid = "unpaid",
+        AskAgain = "ask_again",
         /// Makes a set of a burst's calls.
         Review = "review",
         ApproveSet = "approve_set",
@@ -38,6 +39,7 @@ impl Verb {
             Self::Suspect => "Deny as suspicious",
             Self::Paid => "It was paid",
             Self::Unpaid => "It was not paid",
+            Self::AskAgain => "Ask again",
             Self::Review => "Review them all",
             Self::ApproveSet => "Approve all",
             Self::DenySet => "Deny all",

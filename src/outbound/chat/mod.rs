@@ -41,6 +41,16 @@ pub trait Chat: Send + Sync {
         reply_to: Option<&str>,
     ) -> Result<Option<String>, Undeliverable>;
 
+    /// Posts out of the channel's sight, under one of its messages. It is false if that cannot be done.
+    async fn post_in_thread(
+        &self,
+        _message: &ApprovalMessage,
+        _channel: &str,
+        _under: &str,
+    ) -> Result<bool, Undeliverable> {
+        Ok(false)
+    }
+
     /// A message that can never be edited again counts as edited.
     async fn edit(&self, _handle: &str, _message: &ApprovalMessage) -> Result<(), Undeliverable> {
         Ok(())
@@ -112,6 +122,29 @@ impl ChatChannel {
         Ok(Receipt { message: posted, then })
     }
 
+    /// Checkpoints have a channel of their own, or else go in the thread of an earlier one. This
+    /// returns the message that the next ones are to go under, if that is a new one.
+    async fn checkpoint(
+        &self,
+        text: &str,
+        earlier: Option<&String>,
+    ) -> Result<Option<String>, Undeliverable> {
+        let message = ApprovalMessage::checkpoint(text);
+        if let Some(own) = &self.table.checkpoint_channel {
+            return self
+                .paced(POST_GAP, self.chat.post(&message, &own.0, None))
+                .await
+                .map(|_| None);
+        }
+        let channel = self.table.channel_for(None);
+        if let Some(earlier) = earlier
+            && self.paced(POST_GAP, self.chat.post_in_thread(&message, channel, earlier)).await?
+        {
+            return Ok(None);
+        }
+        self.post(&message, None).await
+    }
+
     async fn update(&self, messages: &[String], intent: &Intent) -> Result<(), Undeliverable> {
         if !self.chat.is_bot() && !intent.status().is_waiting() {
             self.post(&ApprovalMessage::following(intent), None).await?;
@@ -119,7 +152,7 @@ impl ChatChannel {
         // While the intent needs a person, the newest message holds the code and is left alone.
         let skipped = usize::from(intent.status() == Status::AwaitingApproval);
         if intent.status() == Status::Unknown && self.chat.is_bot() {
-            let first = messages.first().filter(|_| intent.round > 0).map(std::slice::from_ref);
+            let first = messages.first().filter(|_| intent.was_held()).map(std::slice::from_ref);
             if let Some(first) = first {
                 self.keep_current(&ApprovalMessage::following(intent), first).await?;
             }
@@ -171,8 +204,11 @@ impl Channel for ChatChannel {
                     receipt.then.extend((!is_last).then_some(Notice::Overflow { part: part + 1 }));
                 }
             }
+            (Notice::Expired, Some(intent)) => {
+                drop(self.post(&ApprovalMessage::expired(outgoing, intent), None).await?)
+            }
             (Notice::Checkpoint { text }, _) => {
-                drop(self.post(&ApprovalMessage::checkpoint(text), None).await?)
+                receipt.message = self.checkpoint(text, latest).await?
             }
             _ => drop(self.post(&ApprovalMessage::announcing(outgoing), latest).await?),
         }

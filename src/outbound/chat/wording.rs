@@ -53,6 +53,9 @@ impl ApprovalMessage {
         let approved = intent.approvers().map(|names| format!("Approved by {names}."));
         let lines = [approved, intent.lowering(), Some(intent.standing())];
         message.add("Status", Vec::from_iter(lines.into_iter().flatten()).join(" "));
+        let again = (intent.status() == Status::Expired)
+            .then(|| format!("countersign ask-again {}", intent.id));
+        message.add("To have it asked again", again);
         message.add("Note", intent.note.as_deref().map(visible));
         message.add_call(intent);
         message.without_overflow()
@@ -117,6 +120,16 @@ impl ApprovalMessage {
         message.without_overflow()
     }
 
+    pub fn expired(outgoing: &OutgoingNotice, intent: &Intent) -> Self {
+        let mut message = Self::titled(intent, "Expired: ").calling(outgoing);
+        let text = "Its time ran out, and nothing was paid. If the customer is still waiting for it, \
+            have it asked again. That brings a new card, and pays nothing by itself.";
+        message.add("What happened", text.to_owned());
+        message.offer([Verb::AskAgain], intent.id.as_str(), "0");
+        message.add("Id and hash", identity(intent));
+        message
+    }
+
     pub fn checkpoint(text: &str) -> Self {
         let mut message = Self { title: "Audit checkpoint".to_owned(), ..Self::default() };
         message
@@ -131,6 +144,7 @@ impl ApprovalMessage {
         let (prefix, text) = match &outgoing.notice {
             Notice::Alert { text } => ("ALERT: ", text.as_str()),
             Notice::News { text } => ("News: ", text.as_str()),
+            Notice::Briefing { text, .. } => ("Waiting for you: ", text.as_str()),
             Notice::Digest { text } => ("Daily digest: ", text.as_str()),
             Notice::Resumption { .. } => ("Lift the halt? ", request.as_str()),
             Notice::BreakerClearing { .. } => ("Clear the breaker? ", request.as_str()),

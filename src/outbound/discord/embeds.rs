@@ -137,6 +137,7 @@ pub fn command() -> CreateCommand {
     let amount = text("amount", "Pay only this much", false);
     let note = text("note", "A note for the agent", false);
     let outcome = text("outcome", "confirmed or failed", true);
+    let until = text("until", "The day on which you are back, or a length such as 3d", false);
     let description = "Also trip the agent's breaker";
     let suspicious =
         CreateCommandOption::new(CommandOptionType::Boolean, "suspicious", description);
@@ -150,6 +151,9 @@ pub fn command() -> CreateCommand {
             subcommand("pending", "List the calls that wait for a decision", &[]),
             subcommand("approve", "Approve held calls", &[&id, &code, &amount]),
             subcommand("deny", "Deny held calls", &[&id, &note, &suspicious]),
+            subcommand("ask-again", "Have a call that expired asked again", &[&id]),
+            subcommand("away", "Be passed over while others can decide", &[&until]),
+            subcommand("back", "Be called again, and hear what waits", &[]),
             subcommand("resolve", "Say what became of a call", &[&id, &outcome, &code]),
         ],
     )

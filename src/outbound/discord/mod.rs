@@ -16,7 +16,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 use serenity::all::{
     ApplicationId, CreateAttachment, CreateInteractionResponse, CreateInteractionResponseMessage,
-    CreateMessage, Interaction, MessageReference,
+    CreateMessage, CreateThread, Interaction, MessageReference,
 };
 
 pub use self::embeds::{AMOUNT, INPUT};
@@ -31,6 +31,10 @@ use crate::system::http::Address;
 
 /// The channel or the message is gone, or is another app's, so the same edit would fail for ever.
 const LASTING_EDIT_ERRORS: [&str; 3] = ["error 10003", "error 10008", "error 50005"];
+/// The message is gone, the thread is locked, or the bot may not use threads.
+const LASTING_THREAD_ERRORS: [&str; 5] =
+    ["error 10003", "error 10008", "error 50001", "error 50013", "error 160005"];
+const HAS_A_THREAD: &str = "error 160004";
 const OVERFLOW_FILE: &str = "in-full.txt";
 const CANNOT_REPLY: &str = "error 160002";
 
@@ -158,6 +162,29 @@ impl Chat for Bot {
             .into());
         }
         Ok(Some(handle))
+    }
+
+    /// A thread is a channel that has the id of the message that it was started from.
+    async fn post_in_thread(
+        &self,
+        message: &ApprovalMessage,
+        channel: &str,
+        under: &str,
+    ) -> Result<bool, Undeliverable> {
+        let Some(thread) = under.strip_prefix(&format!("/channels/{channel}/messages/")) else {
+            return Ok(false);
+        };
+        let start = self.request(Method::POST, &format!("{under}/threads")).await?;
+        let posted = match exchange(start.json(&CreateThread::new(&message.title))).await {
+            Err(failure) if !failure.cause.contains(HAS_A_THREAD) => Err(failure),
+            _ => self.post(message, thread, None).await,
+        };
+        match posted {
+            Err(failure) if LASTING_THREAD_ERRORS.iter().any(|it| failure.cause.contains(it)) => {
+                Ok(false)
+            }
+            posted => posted.map(|_| true),
+        }
     }
 
     async fn edit(&self, handle: &str, message: &ApprovalMessage) -> Result<(), Undeliverable> {

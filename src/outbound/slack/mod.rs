@@ -143,6 +143,18 @@ impl Chat for Bot {
         Ok(Some(format!("{} {}", posted.channel, posted.ts)))
     }
 
+    async fn post_in_thread(
+        &self,
+        message: &ApprovalMessage,
+        channel: &str,
+        under: &str,
+    ) -> Result<bool, Undeliverable> {
+        if under.split(' ').next() != Some(channel) {
+            return Ok(false);
+        }
+        self.post(message, channel, Some(under)).await.map(|_| true)
+    }
+
     async fn edit(&self, handle: &str, message: &ApprovalMessage) -> Result<(), Undeliverable> {
         let (channel, ts) = handle.split_once(' ').unwrap_or_default();
         let request =

@@ -26,6 +26,9 @@ pub struct OutcomeRule {
     /// Where the provider's id for what it made is. A group `(?<id>…)` in a pattern also gives it.
     id: Option<Path>,
     note: Option<String>,
+    /// Where the provider says why. The first of these that is there is added to the note.
+    #[serde(default)]
+    cause: Vec<Path>,
     /// What the agent is told to do next, in place of the usual advice.
     advice: Option<String>,
     /// The result says that the child's token is no longer good.
@@ -130,11 +133,15 @@ pub(super) fn first_reading<'a>(
         Some(path) => path.text(view).map(Into::into),
         None => rule.when.iter().find_map(in_pattern),
     };
+    let cause =
+        rule.cause.iter().find_map(|path| path.text(view)).map(|it| visible(&clipped(&it, 200)));
+    let note =
+        rule.note.iter().cloned().chain(cause).reduce(|note, cause| format!("{note}: {cause}"));
     Some(Reading {
         outcome: rule.is,
         provider_id: provider_id.map(|id| visible(&clipped(&id, 255))),
         amount: None,
-        note: rule.note.clone(),
+        note,
         advice: rule.advice.clone(),
         renew_token: rule.renew_token,
         is_transient: rule.transient,

@@ -59,8 +59,10 @@ pub struct Intent {
     pub created_at: Timestamp,
     pub expires_at: Timestamp,
     pub changed_at: Timestamp,
-    /// When approvers are to be reminded of it, if they have not been.
+    /// When approvers are to be reminded of it next, and how often they have been.
     pub remind_at: Option<Timestamp>,
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub reminders: u32,
     pub claim: Option<Claim>,
     /// It is set at the first claim, if the upstream passes one on.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -90,6 +92,10 @@ pub struct Intent {
     /// This copy is from a list, and lacks its long arguments.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_abridged: bool,
+}
+
+fn is_zero(count: &u32) -> bool {
+    *count == 0
 }
 
 /// One process's right to send the call.
@@ -125,6 +131,7 @@ impl Intent {
             expires_at,
             changed_at: now,
             remind_at: None,
+            reminders: 0,
             claim: None,
             provider_key: None,
             amount_sent: None,
@@ -184,6 +191,10 @@ impl Intent {
     /// The upstream's request for input, if that was its answer.
     pub fn question(&self) -> Option<&Value> {
         self.result.as_ref().filter(|result| result["resultType"] == "input_required")
+    }
+
+    pub fn was_held(&self) -> bool {
+        self.round > 0
     }
 
     pub fn is_overdue(&self, now: Timestamp) -> bool {

@@ -95,6 +95,7 @@ impl Intent {
             Step::Hold { remind_at } => {
                 self.round += 1;
                 self.remind_at = Some(remind_at);
+                self.reminders = 0;
                 self.approvals.clear();
             }
             Step::Deny(remark) | Step::Declare(_, remark) => {

@@ -61,4 +61,10 @@ CREATE TABLE indexes (environment TEXT NOT NULL, upstream TEXT NOT NULL, record 
 -- The differences from the provider's records that a person has said were meant.
 CREATE TABLE acknowledgements (difference TEXT PRIMARY KEY, person TEXT NOT NULL);
 
+-- The approvers of whom the ledger has heard, and until when each is away.
+CREATE TABLE presences (name TEXT PRIMARY KEY, away_until BIGINT);
+
+-- The tools that each upstream last listed, which agents are offered while it starts.
+CREATE TABLE listings (upstream TEXT PRIMARY KEY, tools TEXT NOT NULL);
+
 UPDATE schema_version SET version = 3;
