@@ -13,6 +13,7 @@ mod distant;
 mod echo;
 mod index;
 mod limits;
+mod model;
 mod rig;
 mod scale;
 mod speed;
@@ -21,8 +22,10 @@ mod speed;
 mod support;
 mod targets;
 
-const PARTS: [&str; 9] =
-    ["database", "provider", "proxies", "sync", "memory", "start", "limits", "index", "scale"];
+const PARTS: [&str; 11] = [
+    "database", "provider", "proxies", "sync", "memory", "start", "tools", "hold", "limits",
+    "index", "scale",
+];
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() {
@@ -43,6 +46,8 @@ async fn main() {
             "sync" => speed::with_a_slow_disk().await,
             "memory" => speed::memory().await,
             "start" => speed::start().await,
+            "tools" => model::start_to_tools().await,
+            "hold" => model::a_long_hold().await,
             "limits" => limits::run().await,
             "index" => index::run().await,
             _ => scale::run().await,

@@ -131,8 +131,10 @@ async fn a_budget_exceeded_since_the_hold_asks_again() {
     let held = agent.refund(CHAIR, "80.00").await.held();
     agent.refund(LAMP, "25.00").await.is("confirmed");
     shop.approve(&held.id).await;
-    shop.inbox.nth("approval_requested", &held.id, 1).await;
-    agent.status(&held.id).await.held().says("over the budget");
+    let again = shop.inbox.nth("approval_requested", &held.id, 1).await;
+    let is_over = |it: &Value| it["source"] == "budget" && it["verdict"] == "ask";
+    assert!(again["findings"].as_array().unwrap().iter().any(is_over));
+    agent.status(&held.id).await.held();
     assert_eq!(shop.paypal.refunds().await, ["25.00"]);
 }
 

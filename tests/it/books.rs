@@ -227,9 +227,10 @@ async fn every_outcome_reaches_the_shop_and_a_dead_receiver_delays_nothing() {
     for (id, status) in ids.iter().zip(["confirmed", "confirmed", "refused"]) {
         assert_eq!(receiver.nth("outcome", id, 0).await["status"], status);
     }
+    assert_eq!(receiver.nth("held", &ids[1], 0).await["email"], "buyer2@example.com");
     let all = receiver.all();
     assert!(
-        all.len() == 3
+        all.len() == 4
             && all
                 .iter()
                 .all(|it| it.headers.contains_key("webhook-signature")

@@ -81,7 +81,7 @@ impl Browser {
         answer(self.bare(Method::GET, path).header("cookie", &self.cookie)).await
     }
 
-    async fn post(&self, path: &str, field: (&str, &str)) -> (u16, String) {
+    pub async fn post(&self, path: &str, field: (&str, &str)) -> (u16, String) {
         answer(
             self.bare(Method::POST, path)
                 .header("cookie", &self.cookie)

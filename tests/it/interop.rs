@@ -31,7 +31,7 @@ async fn a_flawed_tool_or_keyword_costs_only_itself() {
     let properties = tools[0]["inputSchema"]["properties"].as_object().unwrap();
     assert_eq!(
         Vec::from_iter(properties.keys()),
-        ["to", "amount", "note", "idempotency_key", "reason"]
+        ["to", "amount", "note", "idempotency_key", "reason", "reference"]
     );
 
     agent.call("transfer", json!({"to": "zoë.b", "amount": 1})).await.is("confirmed");

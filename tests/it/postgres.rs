@@ -11,7 +11,7 @@ use tokio::{
 use crate::{formats, operations::until_readiness, support::*};
 
 /// What both stores must do alike. These tests were chosen to reach each part of the ledger.
-const CONTRACT: [&str; 41] = [
+const CONTRACT: [&str; 44] = [
     "tampering::",
     "a_refund_by_hand_voids_a_yes",
     "after_the_documented_restore",
@@ -49,6 +49,9 @@ const CONTRACT: [&str; 41] = [
     "reconcile_compares_both_ways_across_pages_and_windows",
     "twenty_calls_across_two_processes_make_one_refund",
     "retention::",
+    "unanswered::slack::",
+    "tools_are_listed_while_the_child_starts",
+    "a_first_success_states_its_amount",
     "whole_books::",
     "each_shape_of_payment_is_refunded_from_the_words_of_its_ticket",
     "a_locked_ledger",

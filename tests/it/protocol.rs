@@ -50,8 +50,14 @@ fn comparable(mut result: Value) -> Value {
                 name != "annotations" || value.as_object().is_some_and(|it| !it.is_empty())
             });
             let properties = tool["inputSchema"]["properties"].as_object_mut();
-            properties.map(|it| (it.remove("idempotency_key"), it.remove("reason")));
+            properties
+                .map(|it| ["idempotency_key", "reason", "reference"].map(|name| it.remove(name)));
         }
+    }
+    if let Some(blocks) = result.get_mut("content").and_then(Value::as_array_mut) {
+        blocks.retain(|block| {
+            !block["text"].as_str().is_some_and(|it| it.starts_with("Countersign: Done"))
+        });
     }
     let fields = result.as_object_mut().unwrap();
     fields.retain(|name, value| {

@@ -26,7 +26,7 @@ async fn a_locked_ledger_stops_writes_and_keeps_an_answer_for_later() {
 async fn a_full_disk_stops_writes_and_loses_nothing() {
     let shop = Shop::with(BANDS).await;
     // A limit on file size fails writes as a full disk does, and takes no privileges.
-    let limited = ["sh", "-c", "trap '' XFSZ; ulimit -f 1500; exec \"$@\" 2>/dev/null", "sh"];
+    let limited = ["sh", "-c", "trap '' XFSZ; ulimit -f 2500; exec \"$@\" 2>/dev/null", "sh"];
     let agent = Agent::start(&mut shop.command_under(&limited, &["serve"])).await;
     let mut sent = 0;
     loop {

@@ -54,7 +54,7 @@ async fn each_shape_of_payment_is_refunded_from_the_words_of_its_ticket() {
 #[tokio::test]
 async fn an_agent_for_one_customer_gets_that_customers_payments_and_no_others() {
     let shop = Shop::with(shipped_policy()).await;
-    let _keeper = shop.agent().await;
+    let keeper = shop.agent().await;
     shop.until_indexed().await;
     let customers: [(_, &[_], &[_]); 4] = [
         ("buyer3@example.com", &[], &[DESK, INVOICE]),
@@ -76,6 +76,7 @@ async fn an_agent_for_one_customer_gets_that_customers_payments_and_no_others() 
         }
         agent.refund(LAMP, "2.00").await.is("refused");
     }
+    assert_eq!(keeper.find(LAMP).await[0]["calls"], json!([]));
     assert_eq!(shop.paypal.refunds().await.len(), 5);
 }
 
@@ -215,6 +216,17 @@ async fn a_claim_is_shown_with_its_particulars_and_meets_the_shipped_cap() {
     }
     accept("PP-D-2001").await.is("refused");
     assert!(shop.paypal.writes().await.is_empty());
+
+    shop.approve(&held.id).await.ok();
+    agent.until_status(&held.id, "confirmed").await;
+    let payment = &agent.find("CAPTURE0000000009").await[0];
+    assert_eq!(
+        (&payment["left"], &payment["refunded_outside_the_gateway"]),
+        (&json!("0.00 USD"), &Value::Null)
+    );
+    shop.paypal.control(Method::POST, "disputes/PP-D-1002/lose", json!({})).await;
+    accept("PP-D-1002").await.is("refused");
+    assert_eq!(shop.paypal.writes().await.len(), 1);
 }
 
 #[tokio::test]

@@ -72,12 +72,26 @@ pub struct WebClient {
     url: String,
     key: String,
     session: Option<String>,
+    /// What a stateless client says of itself.
+    pub name: &'static str,
+    capabilities: Value,
 }
 
 impl WebClient {
     /// A client of 2026-07-28, which has no session.
     pub fn stateless(url: &str, key: &str) -> Self {
-        Self { client: http(), url: url.to_owned(), key: key.to_owned(), session: None }
+        Self {
+            client: http(),
+            url: url.to_owned(),
+            key: key.to_owned(),
+            session: None,
+            name: "test",
+            capabilities: json!({"elicitation": {}}),
+        }
+    }
+
+    pub fn with_tasks(self) -> Self {
+        Self { capabilities: json!({"extensions": {"io.modelcontextprotocol/tasks": {}}}), ..self }
     }
 
     pub async fn open_session(url: &str, key: &str, revision: &str) -> Self {
@@ -127,15 +141,23 @@ impl WebClient {
         if self.session.is_none() {
             params["_meta"]["io.modelcontextprotocol/protocolVersion"] = "2026-07-28".into();
             params["_meta"]["io.modelcontextprotocol/clientCapabilities"] =
-                json!({"elicitation": {}});
+                self.capabilities.clone();
+            params["_meta"]["io.modelcontextprotocol/clientInfo"] =
+                json!({"name": self.name, "version": "0"});
             request =
                 request.header("mcp-protocol-version", "2026-07-28").header("mcp-method", method);
             request = params["name"]
                 .as_str()
+                .or(params["taskId"].as_str())
                 .into_iter()
                 .fold(request, |request, name| request.header("mcp-name", name));
         }
         request.json(&json!({"jsonrpc": "2.0", "id": 1, "method": method, "params": params}))
+    }
+
+    pub async fn respond_to(&self, method: &str, params: Value) -> Value {
+        let body = self.request(method, params).send().await.unwrap().text().await.unwrap();
+        messages_in(&body).pop().unwrap_or_else(|| panic!("{body}"))
     }
 
     /// The messages that answer a tool call. The last is its response.

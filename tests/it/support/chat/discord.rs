@@ -109,6 +109,16 @@ async fn api(Shared(chat): Shared<Chat>, request: Request) -> Response {
         ("POST", ["channels", channel @ (CHANNEL | FINANCE), "messages"]) => {
             post_message(&mut state, with(body, "channel", *channel), file)
         }
+        ("POST", ["channels", CHANNEL, "messages", id, "threads"]) => {
+            state.require_length(&body["name"], 100, "a thread's name");
+            match state.threads.insert((*id).to_owned()) {
+                true => Ok(json!({"id": id, "type": 11})),
+                false => Err("160004"),
+            }
+        }
+        ("POST", ["channels", thread, "messages"]) if state.threads.contains(*thread) => {
+            post_message(&mut state, with(body, "channel", *thread), file)
+        }
         ("PATCH", ["channels", ..]) if state.lacks == "its old messages" => Err("50005"),
         ("PATCH", ["channels", channel @ (CHANNEL | FINANCE), "messages", id]) => {
             let body = with(body, "channel", *channel);
@@ -158,7 +168,7 @@ fn failure(error: &str) -> Response {
         }
         status @ ..600 => (status as u16, 0),
         code @ 10000..20000 => (404, code),
-        code @ 40060 => (400, code),
+        code @ (40060 | 160_004) => (400, code),
         code => (403, code),
     };
     (StatusCode::from_u16(status).unwrap(), as_json(json!({"code": code, "message": "refused"})))

@@ -116,6 +116,8 @@ pub struct State {
     pub heartbeats: usize,
     pub resumes: usize,
     pub ignores_heartbeats: bool,
+    /// The messages from which a thread has been started on Discord.
+    threads: std::collections::HashSet<String>,
     sockets: Vec<mpsc::Sender<Value>>,
     interactions: HashMap<String, Interaction>,
     last_event: Value,
