@@ -129,6 +129,15 @@ async fn serve(options: Serve, context: &Context) -> anyhow::Result<()> {
         })
         .await;
     };
+    serve_http(&address.clone(), options, context, config).await
+}
+
+async fn serve_http(
+    address: &str,
+    options: Serve,
+    context: &Context,
+    config: Config,
+) -> anyhow::Result<()> {
     let fix = "add --agent, or make a key for each customer with `countersign agent add NAME --customer WHO`";
     anyhow::ensure!(
         options.agent.is_some() || options.customer.is_none(),
@@ -199,7 +208,7 @@ async fn run_gateway(
     agent: Option<String>,
     front: impl AsyncFnOnce(Arc<mcp::Server>, Arc<Gate>, &Ledger, &Config) -> anyhow::Result<()>,
 ) -> anyhow::Result<()> {
-    let mut signals = Signals::listen()?;
+    let signals = Signals::listen()?;
     config.check_for_live()?;
     let (key, checkpoint_signer) = (config.audit_key()?, config.checkpoint_signer()?);
     context.demand_kept_head(&config)?;
@@ -250,7 +259,16 @@ async fn run_gateway(
 
     gate.in_background(logging::report_dropped_lines());
     let server = mcp::Server::new(gate.clone(), children.announcements.clone(), has_one_agent);
-    let mut front = pin!(front(server, gate.clone(), &ledger, &config));
+    until_stopped(front(server, gate.clone(), &ledger, &config), &gate, children, signals).await
+}
+
+async fn until_stopped(
+    front: impl Future<Output = anyhow::Result<()>>,
+    gate: &Gate,
+    children: Children,
+    mut signals: Signals,
+) -> anyhow::Result<()> {
+    let mut front = pin!(front);
     let stop = async {
         gate.close().await;
         children.stop().await;

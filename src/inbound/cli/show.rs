@@ -60,41 +60,7 @@ impl Pending {
             say!("{halt}. {}.", halt.effect());
         }
         for (waiting, intent) in &rows {
-            let Intent { id, request, created_at, .. } = intent;
-            let target =
-                request.target.as_ref().map(|target| format!(" on {target}")).unwrap_or_default();
-            say!("{id}  {}  {}{target}", intent.status(), intent.title());
-            say!(
-                "    from {} at {created_at:.0}, {}",
-                intent.origin(),
-                request.account.environment
-            );
-            match intent.status() {
-                Status::AwaitingApproval => {
-                    let facts = request.facts.iter().flat_map(|it| it.lines(now));
-                    let words = request
-                        .reason
-                        .iter()
-                        .map(|it| format!("The agent's own words, unverified: {}", visible(it)));
-                    let lines = Vec::from_iter(
-                        facts
-                            .chain(intent.lowering())
-                            .chain([format!("Held: {}", intent.why())])
-                            .chain(words),
-                    );
-                    say!("{}", indented(&lines.join("\n"), 4));
-                }
-                Status::Unknown | Status::Pending => say!(
-                    "    check it at the provider, then: countersign resolve {id} confirmed|failed"
-                ),
-                _ if let Some(why) = &intent.note => {
-                    say!("    it is being tried again: {}", visible(why))
-                }
-                _ => say!("    it runs as soon as a gateway for its merchant claims it"),
-            }
-            if let Some(evidence) = &intent.recovery.evidence {
-                say!("    {evidence}");
-            }
+            print_waiting(intent, now)?;
             if !waiting.is_empty() {
                 say!("    {}", undelivered(waiting));
             }
@@ -106,6 +72,40 @@ impl Pending {
         }
         Ok(())
     }
+}
+
+fn print_waiting(intent: &Intent, now: jiff::Timestamp) -> anyhow::Result<()> {
+    let Intent { id, request, created_at, .. } = intent;
+    let target = request.target.as_ref().map(|target| format!(" on {target}")).unwrap_or_default();
+    say!("{id}  {}  {}{target}", intent.status(), intent.title());
+    say!("    from {} at {created_at:.0}, {}", intent.origin(), request.account.environment);
+    match intent.status() {
+        Status::AwaitingApproval => {
+            let facts = request.facts.iter().flat_map(|it| it.lines(now));
+            let words = request
+                .reason
+                .iter()
+                .map(|it| format!("The agent's own words, unverified: {}", visible(it)));
+            let lines = Vec::from_iter(
+                facts
+                    .chain(intent.lowering())
+                    .chain([format!("Held: {}", intent.why())])
+                    .chain(words),
+            );
+            say!("{}", indented(&lines.join("\n"), 4));
+        }
+        Status::Unknown | Status::Pending => {
+            say!("    check it at the provider, then: countersign resolve {id} confirmed|failed")
+        }
+        _ if let Some(why) = &intent.note => {
+            say!("    it is being tried again: {}", visible(why))
+        }
+        _ => say!("    it runs as soon as a gateway for its merchant claims it"),
+    }
+    if let Some(evidence) = &intent.recovery.evidence {
+        say!("    {evidence}");
+    }
+    Ok(())
 }
 
 impl Show {

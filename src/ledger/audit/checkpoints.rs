@@ -43,7 +43,7 @@ impl Ledger {
         if self.read(is_needless).await? {
             return Ok(None);
         }
-        let mut verifier = match self.read(|tx| last_kept(tx)).await? {
+        let mut verifier = match self.read(last_kept).await? {
             Some(Kept { checkpoint, tree })
                 if checkpoint.key == key && checkpoint.covers(&tree) =>
             {

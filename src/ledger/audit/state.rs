@@ -85,10 +85,9 @@ fn verify_keys(tx: &mut Tx) -> Result<()> {
         let key = fingerprint(row.text(2)?);
         let is_its_entry = |entry: &Value| {
             let by = Person::deserialize(&entry["by"]).ok().map(|person| person.actor());
+            let by = serde_json::json!(by).to_string();
             entry["key"].as_str().is_none_or(|named| named == key)
-                && row
-                    .maybe_text(5)
-                    .is_none_or(|stored| *stored == serde_json::json!(by).to_string())
+                && row.maybe_text(5).is_none_or(|stored| stored == by)
                 && row.json::<Value>(6).ok()
                     == Some(entry.get("orders").cloned().unwrap_or(serde_json::json!([])))
                 && millis(&entry["expires_at"]) == row.maybe_int(3)
