@@ -10,6 +10,7 @@ pub mod health;
 pub mod index;
 pub mod notices;
 pub mod oauth;
+pub mod passkey;
 pub mod payment;
 pub mod policy;
 pub mod values;
