@@ -44,6 +44,7 @@ struct File {
     store: StoreTable,
     audit: AuditTable,
     http: HttpTable,
+    oidc: Option<OidcTable>,
     upstreams: BTreeMap<String, upstream::UpstreamTable>,
     rules: Vec<Rule>,
     budgets: Vec<Budget>,
@@ -59,6 +60,21 @@ struct File {
 #[serde(deny_unknown_fields)]
 pub struct DigestTable {
     pub at: TimeOfDay,
+}
+
+/// The identity provider through which approvers sign in to the console.
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct OidcTable {
+    pub issuer: Address,
+    pub client_id: String,
+    /// A public client has none, and rests on PKCE alone.
+    pub client_secret: Option<Secret>,
+    /// The claim that lists a person's groups, if it is not `groups`.
+    pub groups_claim: Option<String>,
+    /// Scopes that the provider wants before it names the groups.
+    #[serde(default)]
+    pub scopes: Vec<String>,
 }
 
 /// How the gateway is reached over HTTP, besides on loopback.
@@ -105,6 +121,7 @@ pub struct Config {
     pub store: StoreTable,
     pub audit: AuditTable,
     pub http: HttpTable,
+    pub oidc: Option<OidcTable>,
     pub upstreams: Vec<UpstreamConfig>,
     pub channels: ChannelTables,
     pub events: Option<WebhookTable>,
@@ -148,6 +165,8 @@ impl Config {
             channels: file.channels.names(),
             bots: file.channels.bots(),
             approvers: file.approvers,
+            origin: file.http.url.as_ref().map(|it| it.url().origin().ascii_serialization()),
+            issuer: file.oidc.as_ref().map(|table| table.issuer.to_string()),
             payees: file.payees,
             routes: file
                 .channels
@@ -162,8 +181,20 @@ impl Config {
         };
         let policy = Arc::new(policy.recorded());
         let (store, audit, channels) = (file.store, file.audit, file.channels);
-        let (http, events, digest) = (file.http, file.events, file.digest);
-        Ok(Self { source, folder, store, audit, http, upstreams, channels, events, digest, policy })
+        let (http, oidc, events, digest) = (file.http, file.oidc, file.events, file.digest);
+        Ok(Self {
+            source,
+            folder,
+            store,
+            audit,
+            http,
+            oidc,
+            upstreams,
+            channels,
+            events,
+            digest,
+            policy,
+        })
     }
 
     /// Reads the setting at `keys`.
@@ -208,11 +239,14 @@ impl Config {
     /// Returns the edited policy with the running upstreams and channels. Otherwise an edit could
     /// switch codes off, and silence its own announcement.
     pub fn policy_after_edit(&self, edited: &Self) -> Policy {
-        let Policy { channels, bots, upstreams, profiles, routes, has_events, .. } =
-            Policy::clone(&self.policy);
+        let Policy {
+            channels, bots, origin, issuer, upstreams, profiles, routes, has_events, ..
+        } = Policy::clone(&self.policy);
         Policy {
             channels,
             bots,
+            origin,
+            issuer,
             upstreams,
             profiles,
             routes,
@@ -235,6 +269,7 @@ impl Config {
         let tables = [
             ("store", self.store != edited.store),
             ("http", self.http != edited.http),
+            ("oidc", self.oidc != edited.oidc),
             ("audit", self.audit != edited.audit),
             ("upstreams", upstreams(self) != upstreams(edited)),
             ("channels", self.channels != edited.channels),
@@ -273,6 +308,13 @@ impl Config {
                 "give it a host name of its own, as in \"https://countersign.example.com\"",
             );
             return Err(self.source.error_at(&["http", "url"], &problem));
+        }
+        if self.oidc.is_some() && self.http.url.is_none() {
+            let problem = Problem::new(
+                "the provider must be told where to send people back to",
+                "set url under [http] to the console's address, and register URL/console/oidc there",
+            );
+            return Err(self.source.error_at(&["oidc"], &problem));
         }
         self.validate_store()?;
         self.channels.validate(&self.policy.approvers, &self.source)?;

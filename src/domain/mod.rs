@@ -36,7 +36,7 @@ pub use self::{
         Access, Call, Inspection, Request,
         account::{Account, CREDENTIALS, Environment, Merchants},
         facts::{Facts, Lookup, Refund},
-        finding::{Decision, Finding, Verdict, decisive},
+        finding::{Decision, Finding, Verdict, decisive, needs_passkey},
         outcome::{Delivery, Outcome},
         owner::Owner,
         pin::Pin,

@@ -9,25 +9,28 @@ use super::{
     handles::{Alerts, Cards, Decisions, Ledger, Queries},
     run::decide,
     store::{Mode, Result},
-    tables::{intents, presences},
+    tables::{challenges, intents, presences},
 };
 use crate::domain::{
-    Account, Actor, Approve, Approved, Authorization, Charge, Code, Deny, Draft, Event, Facts,
-    Finding, Inspection, Intent, IntentId, NotAllowed, Outcome, Preview, Question, Refund, Request,
-    Response, Ruling, SetCard,
+    Account, Actor, Approve, Approved, Assent, Authorization, Charge, Code, Deny, Draft, Event,
+    Facts, Finding, Inspection, Intent, IntentId, NotAllowed, Objection, Outcome, Preview,
+    Question, Refund, Request, Response, Ruling, SetCard,
     approval::{
         approve::ApproveCalls,
         end::{Cancel, DenyCall, Resolve},
+        enrol::Enrol,
         fresh_facts::TakeFreshFacts,
         halt::{ClearBreaker, ImposeHalt, Resume},
         person::Presence,
         presence::{ComeBack, GoAway, GreetApprovers},
         request_set::RequestSet,
         set::{MAX_MEMBERS, outline},
+        sign::{Invitation, MakeChallenge, TakeSignature},
         vouch::TurnAway,
     },
     cards::commands::{Authorize, BookCharge, CardId, CloseCard},
     notices::{announce::RaiseAlert, bursts::ListBurst},
+    passkey::Fingerprint,
     payment::{
         admit::{DryRun, Explain, LookAhead, Name, Outlook},
         ask_again::AskAgain,
@@ -155,7 +158,25 @@ impl Decisions {
         code: Option<Code>,
         note: Option<String>,
     ) -> Result<Ruling> {
-        self.run(Mode::Durable, Resolve { id: id.clone(), outcome, by, code, note }).await
+        let assent = code.map_or(Assent::None, Assent::Code);
+        self.run(Mode::Durable, Resolve { id: id.clone(), outcome, by, assent, note }).await
+    }
+
+    pub async fn enrol(&self, command: Enrol) -> Result<Ruling<Fingerprint>> {
+        self.run(Mode::Durable, command).await
+    }
+
+    pub async fn make_challenge(&self, command: MakeChallenge) -> Result<Ruling<Invitation>> {
+        self.run(Mode::Write, command).await
+    }
+
+    pub async fn take_signature(&self, command: TakeSignature) -> Result<Ruling<Approved>> {
+        // Anyone can send a guess, so a wrong one must not take the lock.
+        let query = challenges::with_nonce(&command.nonce);
+        if self.fetch(|_| query).await?.is_none() {
+            return Ok(Err(Objection::ChallengeGone));
+        }
+        self.run(Mode::Durable, command).await
     }
 
     pub async fn ask_again(&self, id: IntentId, by: Actor, facts: Option<Facts>) -> Result<Ruling> {

@@ -66,7 +66,7 @@ impl Ledger {
             }
             let Some(intent) = &outgoing.intent else { return Ok(()) };
             tell(tx, |decider| {
-                if outgoing.code.is_some() {
+                if outgoing.code.is_some() || outgoing.sign_url.is_some() {
                     let details = Draft::of("channel", channel)
                         .attach("shown", &intent.findings)
                         .attach("facts", &intent.request.facts);
@@ -119,8 +119,7 @@ fn take(tx: &mut Tx, queued: Queued) -> Result<OutgoingNotice> {
         let shown = serde_json::to_string(&shown)?;
         let sent = SentCode::new(&code, &question, random::token(), &channel, shown);
         codes::insert(tx, &question, &sent)?;
-        outgoing.code = Some(code);
-        outgoing.card = sent.card();
+        outgoing.ask(&question, code, sent.card(), tx.policy);
     }
     Ok(outgoing)
 }

@@ -7,8 +7,8 @@ use jiff::Timestamp;
 use super::{
     store::{Query, Result, Rows, Statement, Tx},
     tables::{
-        accounts, call_counts, chat_cards, codes, entries, floods, halts, intents, pins, presences,
-        restores, sets, terms, transactions, windows,
+        accounts, call_counts, challenges, chat_cards, codes, entries, floods, halts, intents,
+        passkeys, pins, presences, restores, sets, terms, transactions, windows,
     },
 };
 use crate::domain::{Need, Policy, decide::snapshot::Found};
@@ -82,6 +82,8 @@ fn query(need: &Need, policy: &Policy, now: Timestamp) -> Option<Query<Found>> {
         Need::Pin { upstream, tool } => pins::accepted_digest(upstream, tool).map(Found::Pin),
         Need::KnownTerm(term) => terms::is_known(term).map(Found::Exists),
         Need::Codes(question) => codes::of(question).map(Found::Codes),
+        Need::Challenge(nonce) => challenges::with_nonce(nonce).map(Found::Challenge),
+        Need::Passkeys => passkeys::all().map(Found::Passkeys),
         Need::Set(key) => sets::with_key(key).map(Found::Set),
         Need::Booked { environment, id, kind } => {
             transactions::exists(*environment, id, *kind).map(Found::Exists)

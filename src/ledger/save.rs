@@ -4,8 +4,8 @@ use super::{
     load::load,
     store::{Result, Tx},
     tables::{
-        accounts, call_counts, charges, chat_cards, codes, daily, floods, halts, intents, keys,
-        outbox, presences, processes, restores, sets, transactions,
+        accounts, call_counts, challenges, charges, chat_cards, codes, daily, floods, halts,
+        intents, keys, outbox, passkeys, presences, processes, restores, sets, transactions,
     },
 };
 use crate::domain::{Draft, Effect, Event, IntentId, Need, decide::snapshot::Found};
@@ -60,6 +60,10 @@ fn store(tx: &mut Tx, effect: Effect) -> Result<()> {
         Effect::OpenSet { key, members } => sets::open(tx, &key, &members),
         Effect::CloseSet(key) => sets::close(tx, &key),
         Effect::ForgetSets(before) => sets::delete_before(tx, before),
+        Effect::SaveChallenge(challenge) => challenges::insert(tx, &challenge),
+        Effect::SpendChallenge(nonce) => challenges::delete(tx, &nonce),
+        Effect::SavePasskey(passkey) => passkeys::insert(tx, &passkey),
+        Effect::ForgetPasskey(key) => passkeys::delete(tx, &key),
         Effect::SavePresence(presence) => presences::save(tx, &presence),
         Effect::ForgetPresence(name) => presences::delete(tx, &name),
         Effect::SaveHalt(halt) => halts::save(tx, &halt),

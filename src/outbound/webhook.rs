@@ -62,7 +62,7 @@ impl Channel for Webhook {
         }
         // A receiver drops an id that it has seen, and each attempt at a question has a new code.
         let id = match outgoing.attempt {
-            attempt @ 2.. if outgoing.code.is_some() => format!("{}-{attempt}", outgoing.id),
+            attempt @ 2.. if !outgoing.card.is_empty() => format!("{}-{attempt}", outgoing.id),
             _ => outgoing.id.clone(),
         };
         let body = payload(outgoing);
@@ -118,6 +118,7 @@ fn payload(outgoing: &OutgoingNotice) -> String {
         "text": text,
         "code": outgoing.code.as_ref().map(Code::reveal),
         "command": outgoing.command(),
+        "sign_url": outgoing.sign_url,
         "id": intent.map(|it| &it.id),
         "ids": Vec::from_iter(outgoing.members.iter().map(|it| &it.id)),
         "left_out": outgoing.set.as_ref().map(|set| &set.left_out),

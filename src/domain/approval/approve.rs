@@ -1,8 +1,9 @@
 //! The one procedure for approving, whichever edge a yes comes from. One call is a set of one.
 
 use super::{
+    challenge::Signature,
     code::{Code, Codes, MAX_TRIES, Question},
-    grant::Yes,
+    grant::{Yes, signed_for},
     objection::{Objection, Ruling},
     person::Actor,
     vouch::{demand_approver, demand_code, turn_away},
@@ -16,12 +17,13 @@ use crate::domain::{
         need::{Decided, Need},
     },
     notices::{Notice, announce, bursts},
+    passkey::Decision,
     payment::{
         change,
         intent::{Intent, Remark, Shown, Status, Step},
         intent_id::IntentId,
     },
-    policy::{Policy, people_needed},
+    policy::{Policy, demand_passkey, people_needed},
 };
 
 /// Adds one person's yes to the call, or to each call of the set, that the question is about.
@@ -43,6 +45,8 @@ pub enum Assent {
     Click(String),
     /// They answered a prompt on a terminal, which displayed this.
     Prompt(Vec<Shown>),
+    /// Their device has signed what a page displayed.
+    Signature(Box<Signature>),
 }
 
 #[derive(Debug, Default)]
@@ -90,11 +94,7 @@ impl Command for ApproveCalls {
             },
             _ => return Ok(Err(Objection::NoSuchSet)),
         };
-        snapshot.require(ids.iter().flat_map(Need::to_change).collect())?;
-        let mut members = Vec::new();
-        for id in &ids {
-            members.extend(change::current(decider, id)?);
-        }
+        let members = change::all_current(decider, &ids)?;
         approve(decider, command, &members, snapshot.codes(question)?)
     }
 }
@@ -114,7 +114,7 @@ pub(super) fn approve(
     let mut result = Approved::default();
     let mut candidates = Vec::new();
     for waiting in members {
-        match as_approved_by(decider, command, waiting) {
+        match as_approved_by(decider, &command.by, command.amount.as_deref(), waiting) {
             Ok(lowered) => candidates.push(Candidate { waiting, lowered }),
             Err(why) => result.left_out.push((waiting.id.clone(), why)),
         }
@@ -138,13 +138,23 @@ pub(super) fn approve(
         }
     }
     for (waiting, lowered, shown) in &covered {
-        let is_beside =
-            |other: &&Intent| other.id != waiting.id && other.is_on_target_of(&waiting.request);
-        let others = covered.iter().map(|(other, ..)| *other);
-        let with = others.filter(is_beside).map(|other| other.id.clone()).collect();
+        let with = beside(waiting, covered.iter().map(|(other, ..)| *other));
         let yes = Yes::new(&command.by, lowered, shown, with, code_from.clone(), decider);
+        let mut details = yes.details();
+        if let Assent::Signature(signature) = &command.assent {
+            match signed_for(decider.policy, signature, Decision::Approve, lowered) {
+                Ok(signed) => details = details.with("passkey", signed),
+                Err(why) => {
+                    result.left_out.push((waiting.id.clone(), why));
+                    continue;
+                }
+            }
+        }
+        if let Question::ApproveSet(key) = &codes.question {
+            details = details.with("batch", key);
+        }
         log_lowering(decider, &command.by, waiting, lowered);
-        result.intents.push(add_yes(decider, lowered.clone(), yes, &codes.question)?);
+        result.intents.push(add_yes(decider, lowered.clone(), yes, details)?);
     }
     // A set's code stays good for someone else if this person could approve nothing with it.
     if let Question::ApproveSet(key) = &codes.question
@@ -152,24 +162,40 @@ pub(super) fn approve(
     {
         decider.push(Effect::VoidCodes(codes.question.clone()));
         decider.push(Effect::CloseSet(key.clone()));
-        announce::to_bots(decider, None, &Notice::Batch { key: key.clone() });
+        // A set that was signed in the console has no card to rewrite.
+        if !codes.sent.is_empty() {
+            announce::to_bots(decider, None, &Notice::Batch { key: key.clone() });
+        }
     }
     Ok(Ok(result))
 }
 
-fn as_approved_by(decider: &mut Decider, command: &Approve, waiting: &Intent) -> Ruling {
+/// The call as this person's yes would leave it, if they may give one.
+pub(super) fn as_approved_by(
+    decider: &mut Decider,
+    by: &Actor,
+    amount: Option<&str>,
+    waiting: &Intent,
+) -> Ruling {
     if waiting.status() != Status::AwaitingApproval {
         return Err(Objection::wrong_status(waiting));
     }
     let policy = decider.policy;
-    let intent = match &command.amount {
+    let intent = match amount {
         Some(typed) => policy.lowered(waiting, typed, decider.now).map_err(Objection::BadAmount)?,
         None => waiting.clone(),
     };
-    match policy.may_approve(&command.by, &intent) {
+    // Typing a lower amount is no way round the passkey.
+    match demand_passkey(by, &waiting.findings).and(policy.may_approve(by, &intent)) {
         Ok(()) => Ok(intent),
-        Err(why) => Err(turn_away(decider, &command.by, Some(waiting), why)),
+        Err(why) => Err(turn_away(decider, by, Some(waiting), why)),
     }
+}
+
+/// The other calls of a set that are on this one's target.
+pub(super) fn beside<'a>(intent: &Intent, set: impl Iterator<Item = &'a Intent>) -> Vec<IntentId> {
+    let others = set.filter(|it| it.id != intent.id && it.is_on_target_of(&intent.request));
+    others.map(|other| other.id.clone()).collect()
 }
 
 /// Returns what the person was shown, and the channel that carried their code if they gave one.
@@ -182,6 +208,7 @@ fn check_assent(
     let needs_code = decider.policy.needs_code(&command.by);
     let code = match &command.assent {
         Assent::Code(code) => Some(code),
+        Assent::Signature(it) => return Ok((it.challenge().shown.clone(), None)),
         Assent::Prompt(shown) if !needs_code => return Ok((shown.clone(), None)),
         Assent::Click(card) if !needs_code && let Some(shown) = codes.shown_on(card) => {
             return Ok((shown, None));
@@ -204,21 +231,13 @@ fn log_lowering(decider: &mut Decider, by: &Actor, waiting: &Intent, lowered: &I
     if lowered.request.hash != waiting.request.hash {
         let details = Draft::of_call(&lowered.request.call)
             .with("replaces", &waiting.request.hash)
-            .with("lowered_from", waiting.request.amount);
+            .with("lowered_from", waiting.request.amount)
+            .attach("findings", decider.policy.amount_findings(&lowered.request, decider.now));
         decider.record_act(by, Some(lowered), Event::Lowered, details);
     }
 }
 
-fn add_yes(
-    decider: &mut Decider,
-    mut intent: Intent,
-    yes: Yes,
-    question: &Question,
-) -> Decided<Intent> {
-    let details = match question {
-        Question::ApproveSet(key) => yes.details().with("batch", key),
-        _ => yes.details(),
-    };
+fn add_yes(decider: &mut Decider, mut intent: Intent, yes: Yes, details: Draft) -> Decided<Intent> {
     intent.approvals.push(yes.approval);
     if intent.approvals.len() >= people_needed(&intent.findings) {
         change::take(decider, &mut intent, Step::Approve, details)?;

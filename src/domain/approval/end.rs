@@ -1,7 +1,9 @@
 //! How a person, or the agent itself, ends a call without its being sent: deny, resolve and cancel.
 
 use super::{
-    code::{Code, Question},
+    approve::Assent,
+    code::Question,
+    grant::signed_for,
     objection::{Objection, Ruling},
     person::Actor,
     vouch::{demand_code, turn_away},
@@ -14,12 +16,13 @@ use crate::domain::{
         decider::Decider,
         need::{Decided, Need},
     },
+    passkey::Decision,
     payment::{
         change,
         intent::{Intent, Remark, Step},
         intent_id::IntentId,
     },
-    policy::{NotAllowed, Policy},
+    policy::{NotAllowed, Policy, demand_passkey},
     values::text::clipped,
 };
 
@@ -53,7 +56,7 @@ impl Command for DenyCall {
             Err(objection) => return Ok(Err(objection)),
         };
         intent.looks_like_attack = *is_suspicious;
-        end_by(decider, intent, Step::Deny, by, note.as_deref()).map(Ok)
+        end_by(decider, intent, Step::Deny, by, note.as_deref(), Draft::default()).map(Ok)
     }
 }
 
@@ -62,7 +65,7 @@ pub struct Resolve {
     pub id: IntentId,
     pub outcome: Outcome,
     pub by: Actor,
-    pub code: Option<Code>,
+    pub assent: Assent,
     pub note: Option<String>,
 }
 
@@ -74,7 +77,7 @@ impl Command for Resolve {
     }
 
     fn decide(&self, decider: &mut Decider) -> Decided<Ruling> {
-        let Self { id, outcome, by, code, note } = self;
+        let Self { id, outcome, by, note, .. } = self;
         let intent = change::current(decider, id)?;
         if let Err(why) = self.may_resolve(decider.policy, intent.as_ref()) {
             return Ok(Err(turn_away(decider, by, intent.as_ref(), why)));
@@ -87,22 +90,47 @@ impl Command for Resolve {
         if *outcome == Outcome::Failed && intent.is_being_resent(decider.now) {
             return Ok(Err(Objection::BeingResent));
         }
-        if self.needs_code(decider.policy) {
-            let codes = decider.snapshot.codes(&Question::Resolve(id.clone()))?;
-            if let Err(objection) = demand_code(decider, codes, code.as_ref(), by, Some(&intent)) {
-                return Ok(Err(objection));
-            }
+        match self.check_assent(decider, &intent)? {
+            Ok(proof) => end_by(decider, intent, step, by, note.as_deref(), proof).map(Ok),
+            Err(objection) => Ok(Err(objection)),
         }
-        end_by(decider, intent, step, by, note.as_deref()).map(Ok)
     }
 }
 
 impl Resolve {
+    /// Returns what the entry keeps of the person's proof.
+    fn check_assent(&self, decider: &mut Decider, intent: &Intent) -> Decided<Ruling<Draft>> {
+        let code = match &self.assent {
+            Assent::Signature(signature) => {
+                let decision = if self.outcome == Outcome::Failed {
+                    Decision::Failed
+                } else {
+                    Decision::Confirmed
+                };
+                let shown = signature.challenge().shown.first();
+                return Ok(signed_for(decider.policy, signature, decision, intent).map(|signed| {
+                    Draft::of("passkey", signed)
+                        .with("account", &intent.request.account.id)
+                        .attach("shown", shown.map(|it| &it.findings))
+                        .attach("facts", shown.map(|it| &it.facts))
+                }));
+            }
+            _ if !self.needs_code(decider.policy) => return Ok(Ok(Draft::default())),
+            Assent::Code(code) => Some(code),
+            _ => None,
+        };
+        let codes = decider.snapshot.codes(&Question::Resolve(self.id.clone()))?;
+        Ok(demand_code(decider, codes, code, &self.by, Some(intent)).map(|_| Draft::default()))
+    }
+
     /// A configuration with no channel must not be a way round the code for live money.
     fn may_resolve(&self, policy: &Policy, intent: Option<&Intent>) -> Result<(), NotAllowed> {
         let is_live = intent.is_some_and(|intent| intent.request.is_live());
         if self.outcome == Outcome::Failed && is_live && policy.channels.is_empty() {
             return Err(NotAllowed::LiveNeedsChannel);
+        }
+        if let Some(intent) = intent.filter(|_| self.outcome == Outcome::Failed) {
+            demand_passkey(&self.by, &intent.findings)?;
         }
         policy.may_decide(&self.by, intent.and_then(|intent| intent.request.amount))
     }
@@ -148,11 +176,13 @@ fn end_by(
     step: impl FnOnce(Remark) -> Step,
     by: &Actor,
     note: Option<&str>,
+    proof: Draft,
 ) -> Decided<Intent> {
     let by = decider.policy.person(by);
     let note = note.filter(|note| !note.trim().is_empty());
     let note = note.map(|note| clipped(note, MAX_NOTE_CHARS));
-    let details = Draft::of("by", &by)
+    let details = proof
+        .with("by", &by)
         .with("suspicious", intent.looks_like_attack.then_some(true))
         .attach("note", &note);
     change::take(decider, &mut intent, step(Remark { by: Some(by.name), note }), details)?;

@@ -1,18 +1,25 @@
 //! A grant: the yeses that let a held call be sent. It is written into the keyed log, and read back
 //! from there and never from the intent's row.
 
+use jiff::Timestamp;
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 
-use super::person::{Actor, Approval};
+use super::{
+    challenge::Signature,
+    objection::{Objection, Ruling},
+    person::{Actor, Approval},
+};
 use crate::domain::{
     audit::{Draft, Event},
     call::{Request, account::Account, facts::Facts, finding::Finding},
     decide::decider::Decider,
+    passkey::{Decision, STATEMENT_FORMAT, Signed, Statement, shown_digest},
     payment::{
         intent::{Intent, Shown, Status},
         intent_id::IntentId,
     },
+    policy::Policy,
     values::money::Money,
 };
 
@@ -31,12 +38,19 @@ pub(super) struct Yes {
     pub facts: Option<Facts>,
     /// The other calls on the same target that were approved with it.
     pub with: Vec<IntentId>,
+    /// What the approver's passkey signed, if its entry has a signature that verifies.
+    pub statement: Option<Statement>,
 }
 
 impl Grant {
     /// `trail` is what the chain proves about the intent whose row holds `request`.
     pub fn in_log(trail: &[Value], request: &Request) -> Self {
         let is_approved = status_after(trail) == Some(Status::Approved);
+        if is_approved { Self::latest(trail, request) } else { Self::default() }
+    }
+
+    /// The yeses since people were last asked, whatever has become of the call.
+    pub fn latest(trail: &[Value], request: &Request) -> Self {
         let is_question = |entry: &&Value| {
             Event::Became(Status::AwaitingApproval).is(entry) || Event::Lowered.is(entry)
         };
@@ -45,11 +59,16 @@ impl Grant {
         };
         let answers = trail.iter().rev().take_while(|entry| !is_question(entry)).filter(is_yes);
         let yeses: Option<Vec<_>> = answers.map(|entry| Yes::read(entry, request)).collect();
-        Self(yeses.filter(|_| is_approved).into_iter().flatten().rev().collect())
+        Self(yeses.into_iter().flatten().rev().collect())
     }
 
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
+    }
+
+    /// Whether it has a yes, and each is signed for this very call.
+    pub fn is_signed(&self, policy: &Policy, request: &Request, now: Timestamp) -> bool {
+        !self.is_empty() && self.0.iter().all(|yes| yes.is_signed(policy, request, now))
     }
 
     pub fn approvals(&self) -> Vec<Approval> {
@@ -75,7 +94,18 @@ impl Yes {
             findings: shown.findings.clone(),
             facts: shown.facts.clone(),
             with,
+            statement: None,
         }
+    }
+
+    /// Whether a passkey that the policy still lists signed it, for this call and this console.
+    pub fn is_signed(&self, policy: &Policy, request: &Request, now: Timestamp) -> bool {
+        self.statement.as_ref().is_some_and(|statement| {
+            policy.person(&self.approval.by.actor()).verified
+                && statement.call == request.call.hash()
+                && policy.origin.as_ref() == Some(&statement.origin)
+                && now <= statement.valid_until
+        })
     }
 
     /// What its entry says, beside the fields that every entry about a call has.
@@ -105,7 +135,58 @@ impl Yes {
             findings: read(attached("shown")).unwrap_or_default(),
             facts: read(attached("facts")),
             with: read(&entry["with"]).unwrap_or_default(),
+            statement: Signed::in_entry(entry).ok().flatten().map(|(statement, _)| statement),
         })
+    }
+}
+
+/// What an approver's passkey signs about one call.
+pub(super) fn statement(
+    policy: &Policy,
+    approver: &str,
+    decision: Decision,
+    intent: &Intent,
+    shown: &Shown,
+    with: &[IntentId],
+    expires_at: Timestamp,
+) -> Statement {
+    let request = &intent.request;
+    Statement {
+        format: STATEMENT_FORMAT.to_owned(),
+        decision,
+        origin: policy.origin.clone().unwrap_or_default(),
+        approver: approver.to_owned(),
+        intent: intent.id.to_string(),
+        call: request.hash.clone(),
+        amount: request.amount,
+        target: request.target.clone(),
+        environment: request.account.environment.to_string(),
+        account: request.account.id.clone(),
+        shown: shown_digest(&json!(shown.findings), &json!(shown.facts)),
+        with: with.iter().map(IntentId::to_string).collect(),
+        policy: policy.digest.clone(),
+        expires_at,
+        valid_until: intent.expires_at,
+    }
+}
+
+/// The signature for the log, if what was signed is this decision on the call as it now stands.
+pub(super) fn signed_for(
+    policy: &Policy,
+    signature: &Signature,
+    decision: Decision,
+    intent: &Intent,
+) -> Ruling<Signed> {
+    let challenge = signature.challenge();
+    let shown = challenge.shown.iter().find(|shown| shown.intent == intent.id);
+    let ((signed, for_the_log), shown) =
+        signature.about(&intent.id).zip(shown).ok_or(Objection::NotSigned)?;
+    let due =
+        statement(policy, &challenge.approver, decision, intent, shown, &[], signed.expires_at);
+    if *signed == (Statement { with: signed.with.clone(), ..due }) {
+        Ok(for_the_log)
+    } else {
+        Err(Objection::Stale("The call or the policy is no longer what you signed. ".to_owned()))
     }
 }
 

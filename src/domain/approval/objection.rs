@@ -2,6 +2,7 @@
 
 use super::set::MAX_MEMBERS;
 use crate::domain::{
+    passkey::Flaw,
     payment::intent::{Intent, Status},
     policy::NotAllowed,
     values::{
@@ -11,6 +12,7 @@ use crate::domain::{
 };
 
 const LISTED_AGENTS: usize = 10;
+const LAST_TRY: &str = ". One more wrong code voids them all, and denies a call that waits alone";
 
 /// Why an action was not taken. The attempt itself may still have been recorded.
 #[derive(Debug, thiserror::Error)]
@@ -62,7 +64,20 @@ pub enum Objection {
     SetSize,
     #[error("this needs a one-time code")]
     CodeSent,
-    #[error("that code is wrong; tries left: {0}")]
+    #[error("no channel is set up, so no code can be sent; use a passkey, or set up a channel")]
+    NoChannel,
+    #[error("nothing was changed, because {0}; try again")]
+    Signature(#[from] Flaw),
+    #[error("this request to sign has been answered already, or has run out; try again")]
+    ChallengeGone,
+    #[error(
+        "gateway.toml lists no such passkey for this approver; make one on the console's Access page, \
+         and have it added"
+    )]
+    NoPasskey,
+    #[error("you may not approve it, so your signature did not cover it")]
+    NotSigned,
+    #[error("that code is wrong; tries left: {0}{warning}", warning = if *.0 == 1 { LAST_TRY } else { "" })]
     WrongCode(u32),
     #[error("that code is wrong, and it was the last try; every code sent for this is now void")]
     OutOfTries,

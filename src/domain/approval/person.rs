@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::domain::values::parse::keywords;
+use crate::domain::{passkey::Fingerprint, values::parse::keywords};
 
 keywords! {
     /// A chat service, which vouches for who its users are.
@@ -22,28 +22,51 @@ pub enum Actor {
     Chat(Service, String),
     /// They signed in to the console by a link that they got in chat.
     Console(Service, String),
+    /// They signed in to the console through the shop's identity provider.
+    Sso(SsoUser),
+    /// They signed with this passkey, for the approver of this name.
+    Passkey(String, Fingerprint),
+}
+
+/// Someone whom the identity provider has vouched for. Issuer and subject say who they are.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SsoUser {
+    pub issuer: String,
+    pub subject: String,
+    /// What the provider calls them. It is only for reading.
+    pub label: String,
+    /// Those of their groups that the policy named when they signed in.
+    pub groups: Vec<String>,
 }
 
 /// Someone who acted, as the log names them.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Person {
     pub name: String,
-    /// `terminal`, or a chat service's name.
+    /// `terminal`, `oidc`, `passkey`, or a chat service's name.
     pub via: String,
-    /// Their id on that service.
+    /// Their id on that service, or their passkey's fingerprint.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub id: Option<String>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub in_console: bool,
-    /// Whether a chat service vouched that they are this approver.
+    /// Whether a service or a passkey vouched that they are this approver.
     pub verified: bool,
     /// Their limit at the time.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub up_to: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sso: Option<SsoUser>,
 }
 
 impl Person {
     pub fn actor(&self) -> Actor {
+        if let Some(user) = &self.sso {
+            return Actor::Sso(user.clone());
+        }
+        if let ("passkey", Some(Ok(key))) = (&*self.via, self.id.as_deref().map(str::parse)) {
+            return Actor::Passkey(self.name.clone(), key);
+        }
         match (self.via.parse(), &self.id) {
             (Ok(service), Some(id)) if self.in_console => Actor::Console(service, id.clone()),
             (Ok(service), Some(id)) => Actor::Chat(service, id.clone()),

@@ -1,16 +1,17 @@
 //! Decides whether an approved call may be sent now. A yes covers what was shown, so anything that
 //! has got worse since voids it.
 
-use std::collections::BTreeSet;
-
 use jiff::Timestamp;
 
-use super::grant::{Grant, Yes};
+use super::{
+    grant::{Grant, Yes},
+    person::Actor,
+};
 use crate::domain::{
     call::{
         Request,
         account::{Identity, Merchants},
-        finding::{Decision, Finding, Kind, Verdict},
+        finding::{Decision, Finding, Kind, Verdict, needs_passkey},
     },
     payment::intent::{Intent, Repeat, changes_in_facts, complete_facts},
     policy::{History, Policy, people_needed},
@@ -38,8 +39,7 @@ impl Policy {
         }
         let changes = grant.0.iter().map(|yes| yes.changes(request, &history.earlier));
         let changes = changes.max_by_key(Vec::len).unwrap_or_default();
-        let people = people_needed(&findings);
-        let fault = self.fault_in_grant(grant, request, &history.merchants, people);
+        let fault = self.fault_in_grant(grant, request, &history.merchants, &findings, now);
         findings.extend(changes.into_iter().chain(fault));
         let standing = findings.iter().filter(|it| it.is_new || it.verdict == Verdict::Refuse);
         let verdict = standing.map(|finding| finding.verdict).max().unwrap_or(Verdict::Allow);
@@ -67,7 +67,8 @@ impl Policy {
         Grant(yeses): &Grant,
         request: &Request,
         merchants: &Merchants,
-        people: usize,
+        findings: &[Finding],
+        now: Timestamp,
     ) -> Option<Finding> {
         let fault = |verdict, why: &str| {
             Some(Finding { is_new: true, ..Finding::new(verdict, Kind::Grant, why) })
@@ -96,18 +97,33 @@ impl Policy {
         if request.amount != last.amount {
             return Some(change_of_amount(last.amount, request.amount));
         }
-        let is_good = |yes: &&Yes| {
-            let actor = yes.approval.by.actor();
-            let code_from = yes.approval.code_from.as_ref();
-            (code_from.is_some_and(|it| self.channels.contains(it)) || !self.needs_code(&actor))
-                && self.may_be_one_of(people, &actor, request).is_ok()
-        };
-        let name = |yes: &Yes| self.person(&yes.approval.by.actor()).name;
-        if BTreeSet::from_iter(yeses.iter().filter(is_good).map(name)).len() < people {
-            let why = "the earlier approval lacked the code, or the approvers, that this gateway requires";
+        if !self.has_enough_people(yeses, request, findings, now) {
+            let why = "the earlier approval lacked the code, the passkey or the approvers that this gateway requires";
             return fault(Verdict::Ask, why);
         }
         None
+    }
+
+    fn has_enough_people(
+        &self,
+        yeses: &[Yes],
+        request: &Request,
+        findings: &[Finding],
+        now: Timestamp,
+    ) -> bool {
+        let people = people_needed(findings);
+        let good = |yes: &Yes| {
+            let actor = yes.approval.by.actor();
+            let has_code = yes.approval.code_from.iter().any(|it| self.channels.contains(it));
+            let is_proved = match actor {
+                Actor::Passkey(..) => yes.is_signed(self, request, now),
+                _ => !needs_passkey(findings) && (has_code || !self.needs_code(&actor)),
+            };
+            (is_proved && self.may_be_one_of(people, &actor, request).is_ok()).then_some(actor)
+        };
+        let actors = Vec::from_iter(yeses.iter().filter_map(good));
+        let has_partner = |one: &Actor| actors.iter().any(|other| self.are_two(one, other).is_ok());
+        actors.iter().any(|actor| people == 1 || has_partner(actor))
     }
 
     /// Whether a limit that nobody may approve past, or an approver's own, rests on the amount.

@@ -23,6 +23,9 @@ pub fn demand_code<'a>(
     about: Option<&Intent>,
 ) -> Ruling<&'a SentCode> {
     let question = &codes.question;
+    if decider.policy.channels.is_empty() && code.is_none() {
+        return Err(Objection::NoChannel);
+    }
     let Some(code) = code else {
         decider.record_act(by, about, Event::CodeRequested, Draft::default());
         announce::to_all(decider, about.map(|intent| &intent.id), &Notice::asking(question));

@@ -12,6 +12,7 @@ use super::{
     erasures::Erasures,
     grants::Grants,
     line::{Line, Link},
+    signatures::{Signatures, Tally},
     tree::Subtree,
 };
 use crate::domain::{
@@ -57,6 +58,7 @@ pub struct Proven {
     pub erased: u64,
     /// For one intent: whether its entries reach an end.
     pub has_ended: bool,
+    pub passkeys: Tally,
 }
 
 pub struct BundleVerifier {
@@ -74,6 +76,7 @@ pub struct BundleVerifier {
     neighbour: Option<Link>,
     erasures: Erasures,
     grants: Grants,
+    signatures: Signatures,
     entries: u64,
 }
 
@@ -99,6 +102,7 @@ impl BundleVerifier {
             neighbour: None,
             erasures: Erasures::default(),
             grants: Grants::default(),
+            signatures: Signatures::new(trust.passkeys.clone()),
             entries: 0,
         })
     }
@@ -158,6 +162,7 @@ impl BundleVerifier {
             entries: *entries,
             erased: erasures.count,
             has_ended: *has_ended,
+            passkeys: self.signatures.tally.clone(),
         })
     }
 
@@ -195,9 +200,8 @@ impl BundleVerifier {
             }
         };
         // An entry at the edge of a period comes without its past.
-        self.grants
-            .see(body)
-            .or_else(|why| if self.header.about.is_edge(seq) { Ok(()) } else { Err(why) })?;
+        let granted = self.grants.see(body).map_err(str::to_owned).and(self.signatures.see(line));
+        granted.or_else(|why| if self.header.about.is_edge(seq) { Ok(()) } else { Err(why) })?;
         if is_subject {
             self.named_policies.insert(policy.to_owned());
         }

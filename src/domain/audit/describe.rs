@@ -27,11 +27,13 @@ pub fn particulars(entry: &Value) -> String {
             notes.into_iter().flatten().collect::<Vec<_>>().join(", ")
         ));
     }
+    let lowering = text_of(&entry["lowered_from"]).zip(text_of(&entry["amount"]));
+    parts.splice(0..0, lowering.map(|(from, to)| format!("from {from} to {to}")));
     let labelled = [
         ("code_from", "with a code from"),
         ("channel", "to"),
         ("provider_id", "as"),
-        ("lowered_from", "from"),
+        ("fingerprint", "as"),
         ("batch", "in the set"),
         ("tries_left", "tries left:"),
         ("away_until", "until"),

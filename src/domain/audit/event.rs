@@ -39,6 +39,7 @@ pub enum Event {
     Outside,
     PartDown,
     PartUp,
+    PasskeyMade,
     PeriodRequested,
     Pinned,
     Policy,

@@ -7,6 +7,7 @@ mod erasures;
 mod event;
 mod grants;
 mod line;
+mod signatures;
 mod trail;
 mod tree;
 mod verify;
@@ -23,6 +24,7 @@ pub use self::{
     checkpoint::{Checkpoint, CheckpointSigner, PublicKey, Signer},
     event::Event,
     line::Break,
+    signatures::Tally,
     trail::Trail,
     tree::{Subtree, Tree},
     verify::{Trust, Verified, Verifier},

@@ -5,8 +5,13 @@ use serde_json::Value;
 
 use super::{
     AuditKey, Break, Checkpoint, Entry, Event, GENESIS, Head, KEYED_PREFIX, Keys, PublicKey, Tree,
-    entry_hash, erasures::Erasures, grants::Grants, line::Line,
+    entry_hash,
+    erasures::Erasures,
+    grants::Grants,
+    line::Line,
+    signatures::{Signatures, Tally},
 };
+use crate::domain::passkey::Roster;
 
 /// These are the only fields of a checkpoint entry.
 const CHECKPOINT_FIELDS: [&str; 7] = ["at", "checkpoint", "event", "policy", "prev", "seq", "tree"];
@@ -21,6 +26,8 @@ pub struct Trust {
     pub checkpoint: Option<Checkpoint>,
     /// An entry's hash that was kept elsewhere, which the chain must still contain.
     pub head: Option<String>,
+    /// The only passkeys that may have signed.
+    pub passkeys: Option<Roster>,
 }
 
 impl From<Keys> for Trust {
@@ -58,6 +65,7 @@ pub struct Verified {
     pub anchor: Option<i64>,
     /// How many entries `prune` has erased the attachments of.
     pub erased: u64,
+    pub passkeys: Tally,
 }
 
 pub struct Verifier {
@@ -75,11 +83,13 @@ pub struct Verifier {
     pruned_through: i64,
     erasures: Erasures,
     grants: Grants,
+    signatures: Signatures,
 }
 
 impl Verifier {
     pub fn new(trust: Trust) -> Self {
         Self {
+            signatures: Signatures::new(trust.passkeys.clone()),
             trust,
             head: Head { seq: 0, hash: GENESIS.to_owned() },
             tree: Tree::default(),
@@ -96,7 +106,8 @@ impl Verifier {
 
     /// Goes on from a point that is already vouched for.
     pub fn resume(keys: Keys, head: Head, tree: Tree) -> Self {
-        Self { head, tree, grants: Grants::from_the_middle(), ..Self::new(keys.into()) }
+        let (grants, signatures) = (Grants::from_the_middle(), Signatures::from_the_middle());
+        Self { head, tree, grants, signatures, ..Self::new(keys.into()) }
     }
 
     pub fn head(&self) -> &Head {
@@ -134,6 +145,7 @@ impl Verifier {
             self.vouched += i64::from(is_bare && self.vouched == seq - 1);
         }
         self.grants.see(&line.body).map_err(|cause| Break::new(seq, cause))?;
+        self.signatures.see(&line).map_err(|cause| Break::new(seq, cause))?;
         self.erasures.see(&line.link(seq));
         self.pruned_through = self.pruned_through.max(line.prunes_through());
         if !self.trust.rests_on_signatures() {
@@ -213,6 +225,7 @@ impl Verifier {
             tree: self.tree,
             signed: self.signed,
             erased: self.erasures.count,
+            passkeys: self.signatures.tally,
         })
     }
 

@@ -36,6 +36,8 @@ kinds! {
     Rule = ("rule", ""),
     /// A rule asks for two different approvers.
     TwoPeople = ("two_people", ""),
+    /// A rule asks that each yes be signed with a passkey.
+    Passkey = ("passkey", ""),
     Budget = ("budget", ""),
     MoreThanIsLeft = ("facts", "left"),
     /// The provider has no such record, or the payment never arrived.
@@ -170,7 +172,8 @@ impl Finding {
     /// Whether many calls are held for this every day, so that one line can say it for all of them.
     pub fn is_routine(&self) -> bool {
         use Kind::*;
-        !self.is_new && matches!(self.kind(), Rule | Budget | Unmatched | TwoPeople | Breaker)
+        !self.is_new
+            && matches!(self.kind(), Rule | Budget | Unmatched | TwoPeople | Passkey | Breaker)
     }
 
     /// Whether it refuses a call before any rule or look-up is spent on it.
@@ -217,6 +220,11 @@ impl Decision {
 pub fn decisive(findings: &[Finding]) -> impl Iterator<Item = &Finding> {
     let strictest = findings.iter().map(|finding| finding.verdict).max();
     findings.iter().filter(move |finding| Some(finding.verdict) == strictest)
+}
+
+/// Whether only a signature can approve a call with these findings.
+pub fn needs_passkey(findings: &[Finding]) -> bool {
+    findings.iter().any(|it| it.kind() == Kind::Passkey && it.verdict == Verdict::Ask)
 }
 
 #[cfg(test)]

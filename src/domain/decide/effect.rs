@@ -5,11 +5,12 @@ use std::sync::Arc;
 use jiff::Timestamp;
 
 use crate::domain::{
-    approval::{code::Question, person::Presence},
+    approval::{challenge::Challenge, code::Question, person::Presence},
     audit::{Draft, Event},
     call::{account::Account, finding::Verdict},
     index::{Source, Transaction},
     notices::Notice,
+    passkey::{Bytes, Fingerprint, Passkey},
     payment::{flood::Flood, intent::Intent, intent_id::IntentId, lease::Lease},
     policy::Halt,
     values::money::Money,
@@ -99,6 +100,12 @@ pub enum Effect {
     CloseSet(String),
     /// Forgets the sets that were shown before this time, with their codes.
     ForgetSets(Timestamp),
+
+    SaveChallenge(Box<Challenge>),
+    /// The challenge that has this nonce has been answered, well or badly.
+    SpendChallenge(Bytes),
+    SavePasskey(Passkey),
+    ForgetPasskey(Fingerprint),
 
     SavePresence(Presence),
     /// The approver of this name has left the policy.

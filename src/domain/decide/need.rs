@@ -5,6 +5,7 @@ use crate::domain::{
     approval::code::Question,
     call::{Request, account::Environment},
     index::TransactionKind,
+    passkey::Bytes,
     payment::intent_id::IntentId,
     policy::{Budget, Per},
     values::parse::Period,
@@ -45,6 +46,10 @@ pub enum Need {
     /// Whether a confirmed call has had this `first_time` term.
     KnownTerm(String),
     Codes(Question),
+    /// The open request to sign that has this nonce.
+    Challenge(Bytes),
+    /// Every passkey that has been made, oldest first.
+    Passkeys,
     /// The members of the set that has this key.
     Set(String),
     /// Whether the burst that has this key has a message in chat.

@@ -13,11 +13,13 @@ use super::{
 };
 use crate::domain::{
     approval::{
+        challenge::Challenge,
         code::{Codes, Question},
         person::Presence,
     },
     call::account::{Environment, Merchants},
     health::Breaker,
+    passkey::{Bytes, Passkey},
     payment::{
         flood::Flood,
         intent::{Intent, Status},
@@ -48,6 +50,8 @@ pub enum Found {
     Pin(Option<String>),
     Exists(bool),
     Codes(Codes),
+    Challenge(Option<Box<Challenge>>),
+    Passkeys(Vec<Passkey>),
     Set(Option<Set>),
 }
 
@@ -176,6 +180,14 @@ impl Snapshot {
         Ok(found!(self, Need::Codes(question.clone()), Codes))
     }
 
+    pub fn challenge(&self, nonce: &Bytes) -> Decided<Option<&Challenge>> {
+        Ok(found!(self, Need::Challenge(nonce.clone()), Challenge).as_deref())
+    }
+
+    pub fn passkeys(&self) -> Decided<&[Passkey]> {
+        Ok(found!(self, Need::Passkeys, Passkeys))
+    }
+
     pub fn presences(&self) -> Decided<&[Presence]> {
         Ok(found!(self, Need::Presences, Presences))
     }
@@ -211,12 +223,15 @@ impl Snapshot {
             Effect::OpenSet { key, .. } | Effect::CloseSet(key) => {
                 self.forget(&Need::Set(key.clone()));
             }
+            Effect::SpendChallenge(nonce) => self.forget(&Need::Challenge(nonce.clone())),
+            Effect::SavePasskey(_) | Effect::ForgetPasskey(_) => self.forget(&Need::Passkeys),
             Effect::SaveHalt(_) | Effect::LiftHalt(_) => self.forget(&Need::Halts),
             Effect::SavePresence(_) | Effect::ForgetPresence(_) => self.forget(&Need::Presences),
             Effect::RenewLease(_) => self.forget(&Need::Intents(Selection::Overdue)),
             Effect::SaveCharges(_)
             | Effect::SaveTransaction { .. }
             | Effect::ForgetSets(_)
+            | Effect::SaveChallenge(_)
             | Effect::ClearBreaker { .. }
             | Effect::NoteRestore { .. } => self.found.clear(),
             Effect::Record { about: None, .. }

@@ -75,6 +75,8 @@ fn find(need: &Need, intents: &[Intent], policy: &Policy) -> Found {
         | Need::BurstMessage(_)
         | Need::Booked { .. }
         | Need::HasTransaction(_) => Found::Exists(false),
+        Need::Challenge(_) => Found::Challenge(None),
+        Need::Passkeys => Found::Passkeys(Vec::new()),
         Need::Set(_) => Found::Set(None),
         Need::Codes(question) => {
             Found::Codes(Codes { question: question.clone(), sent: Vec::new(), wrong_tries: 0 })

@@ -8,6 +8,7 @@ use super::{
     testing::{decide_on, decide_with},
 };
 use crate::domain::{
+    Assent,
     approval::{
         end::{Cancel, Resolve},
         halt::Resume,
@@ -84,7 +85,8 @@ fn what_lets_money_move_again_takes_a_code_wherever_one_can_be_had() {
         assert_eq!((&*word(&ruling), is_lifted), (resumed, resumed == "done"), "{by:?}");
 
         let id = unknown.id.clone();
-        let resolve = Resolve { id, outcome: Outcome::Failed, by, code: None, note: None };
+        let resolve =
+            Resolve { id, outcome: Outcome::Failed, by, assent: Assent::None, note: None };
         let (ruling, effects) = decide_on(&[unknown], &policy, |it| resolve.decide(it));
         let is_saved = effects.iter().any(|effect| matches!(effect, Effect::Save { .. }));
         assert_eq!((&*word(&ruling), is_saved), (resolved, resolved == "done"), "{channels:?}");

@@ -10,11 +10,13 @@ use serde::{Deserialize, Serialize};
 
 use crate::domain::{
     approval::code::{Code, Question},
+    call::finding::needs_passkey,
     health::Part,
     payment::{
         intent::{Intent, Status},
         intent_id::IntentId,
     },
+    policy::Policy,
     wording::set_card::SetCard,
 };
 
@@ -115,6 +117,8 @@ pub struct OutgoingNotice {
     pub code: Option<Code>,
     /// What the buttons beside the code carry. See `SentCode::card`.
     pub card: String,
+    /// The page on which its question can be signed, if anyone has a passkey.
+    pub sign_url: Option<String>,
     /// What the message of an open set must display.
     pub set: Option<SetCard>,
     /// This channel's messages for the intent, oldest first.
@@ -145,12 +149,36 @@ impl OutgoingNotice {
             intent: None,
             code: None,
             card: String::new(),
+            sign_url: None,
             set: None,
             messages: Vec::new(),
             members: Vec::new(),
             mentions: Vec::new(),
             link: None,
         }
+    }
+
+    /// Gives the notice its code, and the link that stands for the same message. A code that could
+    /// approve nothing is left out.
+    pub fn ask(&mut self, question: &Question, code: Code, card: String, policy: &Policy) {
+        let subject = match question {
+            Question::Approve(id) | Question::Resolve(id) => Some(id.as_str()),
+            Question::ApproveSet(key) => Some(key.as_str()),
+            Question::Resume(_) | Question::ClearBreaker(_) => None,
+        };
+        let origin = policy.origin.as_ref().filter(|_| policy.signers().next().is_some());
+        self.sign_url =
+            origin.zip(subject).map(|(origin, it)| format!("{origin}/console/sign/{it}/{card}"));
+        let is_signed_only = |intent: &Intent| needs_passkey(&intent.findings);
+        let is_useless = match question {
+            Question::Approve(_) => self.intent.iter().any(is_signed_only),
+            Question::ApproveSet(_) => {
+                self.set.iter().flat_map(|it| &it.members).all(is_signed_only)
+            }
+            _ => false,
+        };
+        self.code = (!is_useless).then_some(code);
+        self.card = card;
     }
 
     /// The terminal command that uses this notice's code, or that has an expired call asked again.

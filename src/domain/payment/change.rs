@@ -8,7 +8,7 @@ use crate::domain::{
     audit::{Draft, Event},
     decide::{
         decider::Decider,
-        need::{Decided, Undecided},
+        need::{Decided, Need, Undecided},
     },
     notices::changes,
 };
@@ -35,4 +35,14 @@ pub fn current(decider: &mut Decider, id: &IntentId) -> Decided<Option<Intent>> 
         take(decider, &mut intent, Step::Expire, Draft::default())?;
     }
     Ok(Some(intent))
+}
+
+/// The same for several, in one round trip. An id that names none is passed over.
+pub fn all_current(decider: &mut Decider, ids: &[IntentId]) -> Decided<Vec<Intent>> {
+    decider.snapshot.require(ids.iter().flat_map(Need::to_change).collect())?;
+    let mut intents = Vec::new();
+    for id in ids {
+        intents.extend(current(decider, id)?);
+    }
+    Ok(intents)
 }

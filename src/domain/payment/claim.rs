@@ -116,9 +116,20 @@ impl Command for Resend {
         let Some(last_chance) = intent.resend_deadline(&self.account, decider.now) else {
             return Ok(None);
         };
-        let Some(key) = resend_key(decider.snapshot.trail(&self.id)?, &intent) else {
+        let (policy, trail) = (decider.policy, decider.snapshot.trail(&self.id)?);
+        let Some(key) = resend_key(trail, &intent) else {
             return Ok(None);
         };
+        // Whoever has the audit key could make up a first attempt, but not a signature.
+        if policy.may_need_passkey(&intent.request)
+            && !Grant::latest(trail, &intent.request).is_signed(
+                policy,
+                &intent.request,
+                decider.now,
+            )
+        {
+            return Ok(None);
+        }
         let valid_until = renew_lease(decider, &self.claimant).min(last_chance);
         let deadline = self.claimant.timeout.after(valid_until);
         intent.recovery.resends += 1;

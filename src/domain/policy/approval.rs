@@ -8,7 +8,7 @@ use crate::domain::{
     approval::person::{Actor, Approval, Person},
     call::{
         Request,
-        finding::{Finding, Kind, Verdict},
+        finding::{Finding, Kind, Verdict, needs_passkey},
     },
     payment::intent::Intent,
     values::parse::Period,
@@ -82,22 +82,24 @@ impl Policy {
         }
     }
 
+    /// Whether a decision that is not signed takes a one-time code from this person.
     pub fn needs_code(&self, actor: &Actor) -> bool {
         match actor {
             Actor::Terminal(_) => !self.channels.is_empty(),
             Actor::Chat(..) => !self.approval.one_click,
-            Actor::Console(..) => true,
+            Actor::Console(..) | Actor::Sso(_) | Actor::Passkey(..) => true,
         }
     }
 
     /// Whether someone may add their yes to an intent.
     pub fn may_approve(&self, actor: &Actor, intent: &Intent) -> Result<(), NotAllowed> {
+        demand_passkey(actor, &intent.findings)?;
         self.may_be_one_of(people_needed(&intent.findings), actor, &intent.request)?;
         let name = self.person(actor).name;
         if intent.approvals.iter().any(|earlier| earlier.by.name == name) {
             return Err(NotAllowed::SamePerson);
         }
-        Ok(())
+        intent.approvals.iter().try_for_each(|earlier| self.are_two(&earlier.by.actor(), actor))
     }
 
     pub fn may_be_one_of(
@@ -124,4 +126,12 @@ pub fn people_needed(findings: &[Finding]) -> usize {
     1 + usize::from(
         findings.iter().any(|it| it.kind() == Kind::TwoPeople && it.verdict == Verdict::Ask),
     )
+}
+
+/// Turns away anyone but a signer, if these findings ask for a passkey.
+pub fn demand_passkey(actor: &Actor, findings: &[Finding]) -> Result<(), NotAllowed> {
+    if needs_passkey(findings) && !matches!(actor, Actor::Passkey(..)) {
+        return Err(NotAllowed::NeedsPasskey);
+    }
+    Ok(())
 }

@@ -6,14 +6,15 @@ use serde::{Deserialize, Serialize};
 
 use super::Policy;
 use crate::domain::{
-    approval::person::{Actor, Person, Service},
+    approval::person::{Actor, Person, Service, SsoUser},
     call::{
         Request,
         finding::{Finding, Kind, Verdict},
     },
+    passkey::Fingerprint,
     values::{
         money::{Currency, Limit, Money},
-        parse::serde_as_text,
+        parse::{List, serde_as_text},
         problem::Problem,
         text::quoted,
     },
@@ -25,10 +26,29 @@ pub struct Approver {
     pub name: String,
     slack: Option<ChatId>,
     discord: Option<ChatId>,
+    /// Their subject at the identity provider.
+    pub oidc: Option<String>,
+    /// The entry stands for everyone in this group at the identity provider.
+    pub oidc_group: Option<String>,
+    #[serde(default)]
+    pub passkeys: List<Fingerprint>,
     pub up_to: Option<Limit>,
 }
 
 impl Approver {
+    /// Whether the entry has anything that belongs to one person.
+    pub fn is_named(&self) -> bool {
+        self.slack.is_some()
+            || self.discord.is_some()
+            || self.oidc.is_some()
+            || !self.passkeys.is_empty()
+    }
+
+    /// How many people the entry can be counted as, where two are needed.
+    pub fn headcount(&self) -> usize {
+        if self.oidc_group.is_some() { 2 } else { 1 }
+    }
+
     pub fn id_on(&self, service: Service) -> Option<&ChatId> {
         match service {
             Service::Slack => self.slack.as_ref(),
@@ -93,24 +113,67 @@ pub enum NotAllowed {
     TerminalNotOneOfTwo,
     #[error("you have approved this already; it now needs a second person")]
     SamePerson,
+    #[error(
+        "nothing shows that you are not the first approver, since one of you is known only by a group; \
+         someone else must approve"
+    )]
+    MaybeSamePerson,
+    #[error(
+        "this amount needs a passkey, and no code, click or terminal will do; open the link on its card, \
+         or the call in the console"
+    )]
+    NeedsPasskey,
 }
 
 impl Policy {
     pub fn person(&self, actor: &Actor) -> Person {
-        let (name, via, id) = match actor {
+        let (unlisted, via, id) = match actor {
             Actor::Terminal(user) => (user.as_str(), "terminal", None),
             Actor::Chat(service, id) | Actor::Console(service, id) => {
                 ("an unlisted user", service.as_str(), Some(id.clone()))
             }
+            Actor::Sso(user) => (user.label.as_str(), "oidc", Some(user.subject.clone())),
+            Actor::Passkey(name, key) => (name.as_str(), "passkey", Some(key.to_string())),
         };
         let approver = self.approver(actor);
+        let name = match approver {
+            Some(group) if group.oidc_group.is_some() => format!("{unlisted} ({})", group.name),
+            Some(approver) => approver.name.clone(),
+            None => unlisted.to_owned(),
+        };
         Person {
-            name: approver.map_or(name, |it| &it.name).to_owned(),
+            name,
             via: via.to_owned(),
             id,
-            in_console: matches!(actor, Actor::Console(..)),
+            in_console: matches!(actor, Actor::Console(..) | Actor::Sso(_)),
             verified: approver.is_some(),
             up_to: approver.and_then(|it| it.up_to.as_ref()).map(Limit::to_string),
+            sso: if let Actor::Sso(user) = actor { Some(user.clone()) } else { None },
+        }
+    }
+
+    /// Whether the entry gives anyone a way to decide.
+    pub fn can_act(&self, approver: &Approver) -> bool {
+        self.bots.iter().any(|bot| approver.id_on(*bot).is_some())
+            || approver.oidc.is_some()
+            || approver.oidc_group.is_some()
+            || !approver.passkeys.is_empty()
+    }
+
+    /// Checks that these are surely two people. Someone who is known only by a group could also be
+    /// any named approver whose own subject is not listed.
+    pub fn are_two(&self, one: &Actor, other: &Actor) -> Result<(), NotAllowed> {
+        let subject = |actor: &Actor| match actor {
+            Actor::Sso(user) => Some(user.subject.clone()),
+            _ => self.approver(actor)?.oidc.clone(),
+        };
+        let is_member = |actor| self.approver(actor).is_some_and(|it| it.oidc_group.is_some());
+        match (subject(one), subject(other)) {
+            (Some(one), Some(other)) if one == other => Err(NotAllowed::SamePerson),
+            (Some(_), Some(_)) => Ok(()),
+            _ if is_member(one) || is_member(other) => Err(NotAllowed::MaybeSamePerson),
+            _ if self.person(one).name == self.person(other).name => Err(NotAllowed::SamePerson),
+            _ => Ok(()),
         }
     }
 
@@ -140,8 +203,22 @@ impl Policy {
     }
 
     fn approver(&self, actor: &Actor) -> Option<&Approver> {
-        let (Actor::Chat(service, id) | Actor::Console(service, id)) = actor else { return None };
-        let has_id = |approver: &&Approver| approver.id_on(*service).is_some_and(|it| it.0 == *id);
-        self.approvers.iter().find(has_id).filter(|_| self.bots.contains(service))
+        match actor {
+            Actor::Terminal(_) => None,
+            Actor::Chat(service, id) | Actor::Console(service, id) => {
+                let has_id = |it: &&Approver| it.id_on(*service).is_some_and(|it| it.0 == *id);
+                self.approvers.iter().find(has_id).filter(|_| self.bots.contains(service))
+            }
+            Actor::Sso(user) => self.approver_by_sso(user),
+            Actor::Passkey(name, key) => self.owner_of(key).filter(|owner| owner.name == *name),
+        }
+    }
+
+    /// A person's own entry comes before any group's, and then the first group that they are in.
+    fn approver_by_sso(&self, user: &SsoUser) -> Option<&Approver> {
+        let own = self.approvers.iter().find(|it| it.oidc.as_ref() == Some(&user.subject));
+        let has_them = |it: &&Approver| it.oidc_group.iter().any(|it| user.groups.contains(it));
+        own.or_else(|| self.approvers.iter().find(has_them))
+            .filter(|_| self.issuer.as_ref() == Some(&user.issuer))
     }
 }

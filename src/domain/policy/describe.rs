@@ -60,14 +60,20 @@ impl Policy {
         let budgets =
             self.budgets.iter().map(|budget| format!("{} {}", budget.scope(), budget.describe()));
         let approvers = self.approvers.iter().map(|approver| {
-            let ids: Vec<_> = Service::ALL
-                .iter()
-                .filter_map(|service| Some(approver.id_on(*service)?.0.as_str()))
-                .collect();
+            let in_chat = Service::ALL.iter().filter_map(|it| Some(approver.id_on(*it)?.0.clone()));
+            let ids = Vec::from_iter(
+                in_chat
+                    .chain(approver.oidc.clone())
+                    .chain(approver.oidc_group.iter().map(|group| format!("everyone in {group}"))),
+            );
             let limit =
                 approver.up_to.as_ref().map_or("any amount".to_owned(), ToString::to_string);
             format!("{} ({}) approves up to {limit}", approver.name, ids.join(", "))
         });
+        let passkeys = self.approvers.iter().flat_map(|approver| {
+            approver.passkeys.iter().map(|key| format!("{} signs with {key}", approver.name))
+        });
+        let approvers = approvers.chain(passkeys);
         let tables = [
             ("limits", json!(self.limits)),
             ("approval", json!(self.approval)),
@@ -98,6 +104,7 @@ impl Rule {
             (self.lookalikes == Some(Verdict::Allow)).then(|| "may be repeated".to_owned()),
             (self.disputed == Some(Verdict::Allow)).then(|| "even if disputed".to_owned()),
             self.two_people_above.as_ref().map(|limit| format!("needs two people above {limit}")),
+            self.passkey_above.as_ref().map(|limit| format!("needs a passkey above {limit}")),
             self.refuse_above.as_ref().map(|limit| format!("refused above {limit}")),
         ];
         let fates = parts.into_iter().flatten().collect::<Vec<_>>().join("; ");

@@ -4,9 +4,8 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use super::{Budget, Counts, Lint, Policy, Rule};
+use super::{Approver, Budget, Counts, Lint, Policy, Rule};
 use crate::domain::{
-    approval::person::Service,
     call::{Access, PaymentKind, finding::Verdict, profile::ToolTraits},
     values::{
         money::{Currency, Limit, Money},
@@ -113,14 +112,14 @@ impl Policy {
 
     fn approvers_fault(&self, way: &Way, currency: Currency) -> Option<Lint> {
         let needs_two = way.rules.iter().any(|(_, rule)| rule.two_people_above.is_some());
-        if self.bots.is_empty() || (self.approval.terminal && !needs_two) {
+        if !needs_two && (self.bots.is_empty() || self.approval.terminal) {
             return None;
         }
         let able = self.approvers.iter().filter(|approver| {
-            self.bots.iter().any(|bot: &Service| approver.id_on(*bot).is_some())
+            self.can_act(approver)
                 && approver.up_to.iter().all(|limit| limit.in_currency(currency).is_some())
         });
-        let who = match able.count() {
+        let who = match able.map(Approver::headcount).sum::<usize>() {
             0 => "nobody can",
             1 if needs_two => "no two people can",
             _ => return None,
@@ -152,18 +151,6 @@ impl Policy {
             Way { name: tool.operation.as_deref().unwrap_or(&tool.name), rules, budgets, can_pass }
         };
         tools.iter().filter(pays_out).map(way).collect()
-    }
-}
-
-impl Rule {
-    /// Each of its limits, with its key.
-    fn limits(&self) -> impl Iterator<Item = (&'static str, &Limit)> {
-        let limits = [
-            ("allow_up_to", &self.allow_up_to),
-            ("refuse_above", &self.refuse_above),
-            ("two_people_above", &self.two_people_above),
-        ];
-        limits.into_iter().filter_map(|(key, limit)| Some((key, limit.as_ref()?)))
     }
 }
 

@@ -2,12 +2,12 @@
 
 use jiff::Timestamp;
 
-use super::{Approver, Policy, people_needed};
+use super::{Approver, Policy, condition::Circumstances, people_needed};
 use crate::domain::{
     approval::person::Service,
     call::{
         Original, Request,
-        finding::{Finding, Kind, Verdict},
+        finding::{Finding, Kind, Verdict, needs_passkey},
     },
     payment::intent::Intent,
     values::{
@@ -22,6 +22,12 @@ impl Approver {
     pub fn reach_for(&self, intent: &Intent) -> Option<i64> {
         if intent.status().is_waiting()
             && intent.approvals.iter().any(|yes| yes.by.name == self.name)
+        {
+            return None;
+        }
+        if intent.status().is_waiting()
+            && needs_passkey(&intent.findings)
+            && self.passkeys.is_empty()
         {
             return None;
         }
@@ -76,9 +82,19 @@ impl Policy {
             ..request.clone()
         };
         (lowered.round, lowered.approvals) = (intent.round + 1, Vec::new());
-        let needs_two = people_needed(&self.rule_findings(&lowered.request, &[], now)) > 1;
-        lowered.findings.retain(|it| needs_two || it.kind() != Kind::TwoPeople);
+        let found = self.rule_findings(&lowered.request, &[], now);
+        let is_demand = |kind| matches!(kind, Kind::TwoPeople | Kind::Passkey);
+        let still_asks =
+            |kind| found.iter().any(|it| it.kind() == kind && it.verdict == Verdict::Ask);
+        lowered.findings.retain(|it| !is_demand(it.kind()) || still_asks(it.kind()));
         Ok(lowered)
+    }
+
+    /// What the rules without a condition say of a call's amount.
+    pub fn amount_findings(&self, request: &Request, now: Timestamp) -> Vec<Finding> {
+        let at = Circumstances { now, zone: &self.time_zone, known: &[] };
+        let rules = self.rules.iter().filter(|it| it.when.is_none() && it.applies_to(request));
+        rules.flat_map(|rule| rule.findings(request, at)).collect()
     }
 
     /// The ids of the approvers who can decide on an intent, the lowest limit first. It stops at the
@@ -124,7 +140,8 @@ impl Policy {
         let exceeded = limits
             .filter(|it: &&Limit| amount.is_some_and(|amount| it.is_exceeded_by(amount)))
             .count();
-        let people = (people_needed(&intent.findings), intent.approvals.len(), exceeded);
+        let demands = (people_needed(&intent.findings), needs_passkey(&intent.findings));
+        let people = (demands, intent.approvals.len(), exceeded);
         let shared = serde_json::json!([
             agent,
             call.upstream,

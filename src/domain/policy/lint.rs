@@ -70,16 +70,41 @@ impl Policy {
                 .map_or(Ok(()), |problem| Err(at("payees", index)(("name", problem))))?;
         }
         for (index, approver) in self.approvers.iter().enumerate() {
-            lint_approver(approver, &self.approvers[..index]).map_err(at("approvers", index))?;
+            let earlier = &self.approvers[..index];
+            lint_approver(approver, earlier)
+                .and(self.lint_sign_on(approver, earlier))
+                .map_err(at("approvers", index))?;
+        }
+        Ok(())
+    }
+
+    fn lint_sign_on(&self, approver: &Approver, earlier: &[Approver]) -> Checked {
+        let (key, value) = match (&approver.oidc, &approver.oidc_group) {
+            (_, Some(_)) if approver.is_named() => {
+                let fix = "give each person who has an id or a passkey an entry of their own";
+                return wrong("oidc_group", "this entry is both a group and one person", fix);
+            }
+            (Some(subject), _) => ("oidc", subject),
+            (_, Some(group)) => ("oidc_group", group),
+            (None, None) => return Ok(()),
+        };
+        let is_same =
+            |it: &Approver| (&it.oidc, &it.oidc_group) == (&approver.oidc, &approver.oidc_group);
+        if value.trim().is_empty() || earlier.iter().any(is_same) {
+            return wrong(key, "this is blank, or another approver has it", "list each once");
+        }
+        if self.issuer.is_none() {
+            let fix = "add [oidc] with issuer, client_id and client_secret";
+            return wrong(key, "single sign-on is not set up", fix);
         }
         Ok(())
     }
 
     fn lint_pair(&self, rule: &Rule) -> Checked {
-        let can_act =
-            |approver: &&Approver| self.bots.iter().any(|bot| approver.id_on(*bot).is_some());
-        if rule.two_people_above.is_some() && self.approvers.iter().filter(can_act).count() < 2 {
-            let fix = "set up a Slack or Discord bot, and list two [[approvers]] on it";
+        let able = self.approvers.iter().filter(|approver| self.can_act(approver));
+        if rule.two_people_above.is_some() && able.map(Approver::headcount).sum::<usize>() < 2 {
+            let fix =
+                "list two [[approvers]] who can act: through a bot, single sign-on or a passkey";
             return wrong("two_people_above", "there are not two people who could approve", fix);
         }
         Ok(())
@@ -118,14 +143,8 @@ fn lint_rule(rule: &Rule, inventories: &[Index]) -> Checked {
             );
         }
     }
-    let key = match (&rule.allow_up_to, &rule.refuse_above) {
-        (Some(_), _) => "allow_up_to",
-        (_, Some(_)) => "refuse_above",
-        _ => "two_people_above",
-    };
-    let mut needs = Vec::from_iter(
-        rule.has_amounts().then(|| an_amount(key, "use action for this tool instead")),
-    );
+    let needs_amount = |(key, _)| an_amount(key, "use action for this tool instead");
+    let mut needs = Vec::from_iter(rule.limits().next().map(needs_amount));
     for (key, exception) in [("lookalikes", rule.lookalikes), ("disputed", rule.disputed)] {
         if exception.is_some_and(|verdict| verdict == Verdict::Refuse || rule.when.is_some()) {
             let cause = format!("{key} is \"allow\" or \"ask\", with no condition");
@@ -198,12 +217,17 @@ fn lint_approver(approver: &Approver, earlier: &[Approver]) -> Checked {
             return wrong(service.as_str(), format!("{id} is not the id of a user"), fix);
         }
     }
-    if Service::ALL.iter().all(|service| approver.id_on(*service).is_none()) {
+    if earlier.iter().any(|it| it.passkeys.iter().any(|key| approver.passkeys.contains(key))) {
         return wrong(
-            "name",
-            "this approver has no id",
-            "add slack = \"U0123456789\" or discord = \"123456789\"",
+            "passkeys",
+            "another approver has this passkey",
+            "list it under its owner alone",
         );
+    }
+    if !approver.is_named() && approver.oidc_group.is_none() {
+        let fix =
+            "add slack = \"U0123456789\", discord = \"123456789\" or oidc = \"their subject\"";
+        return wrong("name", "this approver has no id", fix);
     }
     Ok(())
 }

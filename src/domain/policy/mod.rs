@@ -9,6 +9,7 @@ mod exposure;
 mod history;
 mod holding;
 mod lint;
+mod passkeys;
 mod payee;
 mod rule;
 mod safeguards;
@@ -26,7 +27,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 pub use self::{
-    approval::{ApprovalSettings, people_needed},
+    approval::{ApprovalSettings, demand_passkey, people_needed},
     approver::{Approver, ChatId, NotAllowed},
     budget::{Budget, BudgetScope, Counts, Per, Usage},
     condition::Condition,
@@ -85,6 +86,10 @@ pub struct Policy {
     /// The channels on which approvers can act.
     pub bots: Vec<Service>,
     pub approvers: Vec<Approver>,
+    /// The address at which people reach the console, if `gateway.toml` names one.
+    pub origin: Option<String>,
+    /// The identity provider whose users can sign in.
+    pub issuer: Option<String>,
     pub payees: Vec<Payee>,
     /// The upstreams that refuse a write which no rule matches.
     pub strict_upstreams: Vec<String>,

@@ -5,7 +5,6 @@ use serde::{Deserialize, Serialize};
 use super::{
     Condition,
     condition::Circumstances,
-    people_needed,
     scope::{Label, Scope},
 };
 use crate::domain::{
@@ -32,6 +31,8 @@ pub struct Rule {
     pub allow_up_to: Option<Limit>,
     pub refuse_above: Option<Limit>,
     pub two_people_above: Option<Limit>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub passkey_above: Option<Limit>,
     /// `allow` lets a call that moves no money be made again without a person.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub lookalikes: Option<Verdict>,
@@ -48,7 +49,18 @@ impl Rule {
     }
 
     pub fn has_amounts(&self) -> bool {
-        self.allow_up_to.is_some() || self.refuse_above.is_some() || self.two_people_above.is_some()
+        self.limits().next().is_some()
+    }
+
+    /// Each of its limits, with its key.
+    pub fn limits(&self) -> impl Iterator<Item = (&'static str, &Limit)> {
+        let limits = [
+            ("allow_up_to", &self.allow_up_to),
+            ("refuse_above", &self.refuse_above),
+            ("two_people_above", &self.two_people_above),
+            ("passkey_above", &self.passkey_above),
+        ];
+        limits.into_iter().filter_map(|(key, limit)| Some((key, limit.as_ref()?)))
     }
 
     /// An amount rule whose glob also takes in tools without amounts says nothing about those.
@@ -70,11 +82,13 @@ impl Rule {
                 self.verdicts(request).into_iter().map(because).collect()
             }
             Ok(None) => Vec::new(),
-            // The condition may hold, so it takes as many approvers as if it did.
-            Err(why) if people_needed(&self.verdicts(request)) > 1 => {
-                vec![for_two(self.label.unsure(&why))]
+            // The condition may hold, so approving takes all that it would if it did.
+            Err(why) => {
+                let unsure = self.label.unsure(&why);
+                let demands = self.demands(request).filter(|it| it.verdict == Verdict::Ask);
+                let findings = Vec::from_iter(demands.map(|it| as_kind(it.kind(), unsure.clone())));
+                if findings.is_empty() { vec![unsure] } else { findings }
             }
-            Err(why) => vec![self.label.unsure(&why)],
         }
     }
 
@@ -95,12 +109,21 @@ impl Rule {
         let bands = bands.into_iter().filter_map(|(limit, over, meaning)| {
             Some(self.band(request, limit.as_ref()?, over, meaning))
         });
-        let pair = self.two_people_above.as_ref().map(|limit| {
-            for_two(self.band(request, limit, Verdict::Ask, "that one approver may grant alone"))
-        });
-        let mut findings: Vec<Finding> = action.into_iter().chain(bands).chain(pair).collect();
+        let mut findings =
+            Vec::from_iter(action.into_iter().chain(bands).chain(self.demands(request)));
         findings.dedup_by(|a, b| (a.kind(), &a.message) == (b.kind(), &b.message));
         findings
+    }
+
+    /// What it asks of those who approve.
+    fn demands(&self, request: &Request) -> impl Iterator<Item = Finding> {
+        let demands = [
+            (&self.two_people_above, Kind::TwoPeople, "that one approver may grant alone"),
+            (&self.passkey_above, Kind::Passkey, "that may be approved without a passkey"),
+        ];
+        demands.into_iter().filter_map(move |(limit, kind, meaning)| {
+            Some(as_kind(kind, self.band(request, limit.as_ref()?, Verdict::Ask, meaning)))
+        })
     }
 
     fn band(&self, request: &Request, limit: &Limit, over: Verdict, meaning: &str) -> Finding {
@@ -117,7 +140,7 @@ impl Rule {
     }
 }
 
-fn for_two(mut finding: Finding) -> Finding {
-    finding.concern.kind = Kind::TwoPeople;
+fn as_kind(kind: Kind, mut finding: Finding) -> Finding {
+    finding.concern.kind = kind;
     finding
 }

@@ -4,7 +4,7 @@ use anyhow::{Context as _, bail, ensure};
 use serde_json::{Value, json};
 
 use super::{
-    log_file::{Lines, Outcome, erasures},
+    log_file::{Lines, Outcome, erasures, signatures},
     progress::Progress,
     show, usage_error,
 };
@@ -37,17 +37,19 @@ pub fn verify(header: &Value, lines: &mut Lines, trust: &Trust) -> anyhow::Resul
         progress.reach(verifier.next_seq());
     }
     let proven = verifier.finish()?;
-    let Proven { header: Header { checkpoint, about, .. }, entries, erased, has_ended } = &proven;
+    let Proven { header: Header { checkpoint, about, .. }, entries, erased, has_ended, passkeys } =
+        &proven;
     let json = json!({
         "ok": true, "about": about, "checkpoint": checkpoint, "entries": entries, "erased": erased,
         "has_ended": id.map(|_| has_ended), "story": story,
-        "story_is_cut": story.len() > MAX_PRINTED,
+        "passkeys": passkeys, "story_is_cut": story.len() > MAX_PRINTED,
     });
     Ok(Outcome { text: describe(&proven, &story), json })
 }
 
 fn describe(proven: &Proven, story: &[Value]) -> String {
-    let Proven { header: Header { checkpoint, about, .. }, entries, erased, has_ended } = proven;
+    let Proven { header: Header { checkpoint, about, .. }, entries, erased, has_ended, passkeys } =
+        proven;
     let subject = match about {
         Subject::Intent(id) => format!(
             "It is about {id}{}. Only a period's bundle can rule out later entries about it.",
@@ -63,6 +65,7 @@ fn describe(proven: &Proven, story: &[Value]) -> String {
     );
     let mut lines = vec![signature, subject];
     lines.extend(erasures(*erased));
+    lines.extend(signatures(passkeys));
     if let Some(first) = story.first() {
         lines.push(format!("\n{}\n\n{}", show::call_in(first), show::history(story)));
     }

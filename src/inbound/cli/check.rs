@@ -15,7 +15,7 @@ use super::{
 use crate::config::{Config, ConfigError};
 use crate::domain::{
     Access, CheckpointSigner, Exposure, Offered, Part, PartKind, Period, Policy, Problem,
-    ToolTraits, quoted,
+    ToolTraits, passkey::Passkey, quoted,
 };
 use crate::gate::{Channel, ConfigMismatch, Directory, Health, Monitor, Route};
 use crate::outbound::{channels, mcp::Children, plans::Plan};
@@ -78,7 +78,8 @@ impl Report {
             Vec::from_iter(wanted.map(|(upstream, tool, _)| Offered { upstream, tool }))
         };
         self.exposure = config.policy.exposure(agent, &offered(true));
-        let faults = config.policy.currency_faults(agent, &offered(false));
+        let mut faults = config.policy.currency_faults(agent, &offered(false));
+        faults.extend(config.policy.passkey_faults());
         self.faults.extend(faults.iter().map(|fault| config.locate(fault).0));
     }
 
@@ -120,6 +121,7 @@ impl Check {
             let list = if halt.cause.is_some() { &mut report.faults } else { &mut report.notes };
             list.push(format!("{halt}."));
         }
+        report.faults.extend(unknown_passkeys(&config.policy, &ledger.queries.passkeys().await?));
         let monitor = Monitor::default();
         monitor.report(PartKind::Configuration, "", Ok(()));
         ledger.probe().await?;
@@ -158,6 +160,19 @@ impl Check {
         }
         Ok(())
     }
+}
+
+/// A fingerprint alone verifies nothing, so one whose key the ledger lacks is of no use.
+fn unknown_passkeys(policy: &Policy, known: &[Passkey]) -> Vec<String> {
+    let listed =
+        policy.approvers.iter().flat_map(|it| it.passkeys.iter().map(move |key| (it, key)));
+    let unknown = listed.filter(|(_, key)| known.iter().all(|it| it.fingerprint() != **key));
+    let fix = "check it against the console's Access page, or have them make a new one there";
+    unknown
+        .map(|(approver, key)| {
+            format!("{}'s passkey {key} was not made on this ledger; {fix}", approver.name)
+        })
+        .collect()
 }
 
 async fn try_channel(channel: Arc<dyn Channel>) -> anyhow::Result<Option<String>> {
@@ -229,8 +244,8 @@ fn notes(config: &Config, has_key: bool, signing: Option<CheckpointSigner>) -> V
         [] => "There is no channel, so `approve` asks on the terminal. Live needs one.".to_owned(),
         channels => format!("Approvers are reached through: {}.", channels.join(", ")),
     });
-    if config.http.oauth && config.policy.bots.is_empty() {
-        notes.push("No client can sign in by OAuth yet: consent takes a named approver, and so a Slack or Discord bot.".to_owned());
+    if config.http.oauth && config.policy.bots.is_empty() && config.oidc.is_none() {
+        notes.push("No client can sign in by OAuth yet: consent takes a named approver, and so a chat bot or [oidc].".to_owned());
     }
     let is_bundled = |it: &&crate::config::UpstreamConfig| {
         it.profile.provider.as_deref() == Some("paypal") && it.table.command.is_none()

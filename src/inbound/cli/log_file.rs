@@ -9,7 +9,7 @@ use std::{
 use anyhow::{Context as _, ensure};
 use serde_json::Value;
 
-use crate::domain::{Break, values::json};
+use crate::domain::{Break, audit::Tally, values::json, visible};
 
 const MAX_LINE_BYTES: u64 = 128 << 20;
 
@@ -23,6 +23,27 @@ pub fn erasures(count: u64) -> Option<String> {
     (count > 0).then(|| {
         format!("The attachments of {count} are gone, as a `prune` that the log records allows.")
     })
+}
+
+/// Says which keys signed, and how much was paid without one. It claims nothing about who held them.
+pub fn signatures(tally: &Tally) -> Option<String> {
+    if tally.signatures == 0 && !tally.has_roster {
+        return None;
+    }
+    let mut lines = vec![format!("Decisions that a passkey signed: {}.", tally.signatures)];
+    for (name, keys) in &tally.signers {
+        lines.extend(keys.iter().map(|key| format!("  {key} signed as {}", visible(name))));
+    }
+    lines.push(match tally.has_roster {
+        true => "Each of these keys is in the list that you gave.".to_owned(),
+        false => "NOT CHECKED: whose keys these are. Give --passkeys, with fingerprints that you got by another way.".to_owned(),
+    });
+    let largest = Vec::from_iter(tally.largest_unsigned.values().map(ToString::to_string));
+    lines.extend(
+        (!largest.is_empty())
+            .then(|| format!("The most that was sent with no signature: {}.", largest.join(", "))),
+    );
+    Some(lines.join("\n"))
 }
 
 /// Reads a file that has one JSON value on each line.

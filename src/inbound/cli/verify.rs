@@ -9,12 +9,14 @@ use super::{
     Context,
     arguments::text_or_file,
     bundle,
-    log_file::{Lines, Outcome, erasures},
+    log_file::{Lines, Outcome, erasures, signatures},
     progress::Progress,
     terminal::{json_line, say},
 };
-use crate::config::audit_key_from_environment;
-use crate::domain::{Break, Checkpoint, Keys, PublicKey, Trust, Verified, Verifier};
+use crate::config::{Source, audit_key_from_environment};
+use crate::domain::{
+    Break, Checkpoint, Keys, Problem, PublicKey, Trust, Verified, Verifier, passkey::Roster,
+};
 use crate::ledger::Ledger;
 
 #[derive(clap::Args)]
@@ -30,9 +32,16 @@ pub struct VerifyLog {
     /// A head printed earlier. The chain must still contain it, which shows that its tail was not cut
     #[arg(long, value_name = "HASH")]
     head: Option<String>,
+    /// A file of names and passkeys' fingerprints, got by another way. No other key may have signed
+    #[arg(long, value_name = "FILE", value_parser = roster)]
+    passkeys: Option<Roster>,
     /// Print JSON
     #[arg(long)]
     json: bool,
+}
+
+fn roster(path: &str) -> Result<Roster, Problem> {
+    Source::read(path.as_ref())?.text.parse()
 }
 
 impl VerifyLog {
@@ -53,8 +62,8 @@ impl VerifyLog {
     }
 
     async fn verify(self, context: &Context) -> anyhow::Result<Outcome> {
-        let Self { file, public_key: public_keys, checkpoint, head, .. } = self;
-        let mut trust = Trust { keys: Keys::default(), public_keys, checkpoint, head };
+        let Self { file, public_key: public_keys, checkpoint, head, passkeys, .. } = self;
+        let mut trust = Trust { keys: Keys::default(), public_keys, checkpoint, head, passkeys };
         let mut lines = file.as_deref().map(Lines::open).transpose()?;
         let first = lines.as_mut().map(|lines| lines.next(1)).transpose()?.flatten();
         let header = first.as_ref().filter(|line| line.get("bundle").is_some());
@@ -79,7 +88,7 @@ impl VerifyLog {
 }
 
 fn outcome(verified: &Verified, has_key: bool) -> Outcome {
-    let Verified { head, signed, erased, unchecked, anchor, .. } = verified;
+    let Verified { head, signed, erased, unchecked, anchor, passkeys, .. } = verified;
     let keyed = head.is_keyed();
     // Only a head that was checked is worth keeping for later.
     let sure = signed.as_ref().filter(|_| !has_key).map_or(head, |checkpoint| &checkpoint.head);
@@ -99,6 +108,7 @@ fn outcome(verified: &Verified, has_key: bool) -> Outcome {
         signed.as_ref().map(signature),
         (*unchecked > 0).then(|| format!("NOT CHECKED: {unchecked} {rest}.")),
         erasures(*erased),
+        signatures(passkeys),
         Some(tail),
         Some(format!("Head: {}", sure.hash)),
     ];
@@ -108,6 +118,7 @@ fn outcome(verified: &Verified, has_key: bool) -> Outcome {
         json: json!({
             "ok": true, "entries": head.seq, "head": sure.hash, "not_cut_through": anchor,
             "keyed": keyed, "signed": signed, "unchecked": unchecked, "erased": erased,
+            "passkeys": passkeys,
         }),
     }
 }

@@ -2,11 +2,11 @@
 
 use jiff::Timestamp;
 
-use crate::domain::{Account, Halt, Intent, IntentId, Question, Shown, Status};
+use crate::domain::{Account, Halt, Intent, IntentId, Question, Shown, Status, passkey::Passkey};
 use crate::ledger::{
     handles::Queries,
     store::{Query, Result, params},
-    tables::{accounts, codes, halts, intents},
+    tables::{accounts, codes, halts, intents, passkeys},
 };
 
 impl Queries {
@@ -32,6 +32,10 @@ impl Queries {
     pub async fn shown_on(&self, question: &Question, card: &str) -> Result<Option<Vec<Shown>>> {
         let query = codes::of(question);
         Ok(self.fetch(|_| query).await?.shown_on(card))
+    }
+
+    pub async fn passkeys(&self) -> Result<Vec<Passkey>> {
+        self.fetch(|_| passkeys::all()).await
     }
 
     pub async fn agent_names(&self) -> Result<Vec<String>> {

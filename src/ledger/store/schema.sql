@@ -260,6 +260,12 @@ CREATE TABLE digests (day TEXT PRIMARY KEY);
 -- The approvers of whom the ledger has heard, and until when each is away.
 CREATE TABLE presences (name TEXT PRIMARY KEY, away_until BIGINT);
 
+-- The public keys of the passkeys that were made in the console. Only the policy makes one count.
+CREATE TABLE passkeys (fingerprint TEXT PRIMARY KEY, credential TEXT NOT NULL, public_key TEXT NOT NULL, made_by TEXT NOT NULL, made_at BIGINT NOT NULL);
+
+-- The requests to sign that are open. `record` is a `Challenge`, and `subject` the first call in it.
+CREATE TABLE challenges (nonce TEXT PRIMARY KEY, subject TEXT NOT NULL, expires_at BIGINT NOT NULL, record TEXT NOT NULL);
+
 -- The tools that each upstream last listed, which agents are offered while it starts.
 CREATE TABLE listings (upstream TEXT PRIMARY KEY, tools TEXT NOT NULL);
 

@@ -2,6 +2,7 @@
 
 pub mod accounts;
 pub mod call_counts;
+pub mod challenges;
 pub mod charges;
 pub mod chat_cards;
 pub mod codes;
@@ -12,6 +13,7 @@ pub mod halts;
 pub mod intents;
 pub mod keys;
 pub mod outbox;
+pub mod passkeys;
 pub mod pins;
 pub mod presences;
 pub mod processes;

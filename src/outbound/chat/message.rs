@@ -19,6 +19,8 @@ const CUT: &str = "\n… CUT SHORT HERE. The console and countersign show have t
 const CONTINUED: &str =
     "\n… CUT SHORT HERE. The whole text comes with this card, in its thread or a file.";
 
+pub const SIGN_LABEL: &str = "Decide with a passkey";
+
 #[derive(Clone, Debug, Default)]
 pub struct ApprovalMessage {
     pub title: String,
@@ -26,6 +28,8 @@ pub struct ApprovalMessage {
     pub buttons: Vec<Button>,
     /// How many of the fields stand above the buttons.
     pub above_buttons: usize,
+    /// The page on which a passkey can answer the message's question.
+    pub sign_url: Option<String>,
     /// The provider's own page about the call.
     pub link: Option<String>,
     /// Ids and hashes, in small print. None of it is outside text.

@@ -15,7 +15,7 @@ use tokio::{
 
 pub use self::{
     button::{Button, Verb},
-    message::{ApprovalMessage, Dialog, Field, PART_UNITS, Reply, fits},
+    message::{ApprovalMessage, Dialog, Field, PART_UNITS, Reply, SIGN_LABEL, fits},
 };
 use crate::config::{ChatTable, Config, ConfigError, Reloadable, Secret};
 use crate::domain::{Intent, Notice, OutgoingNotice, Receipt, Service, Status};
@@ -192,7 +192,7 @@ impl Channel for ChatChannel {
             }
             (Notice::Batch { key }, _) => {
                 // A new code comes in a new message, and a decision rewrites the last one.
-                let handles = if outgoing.code.is_some() { &[][..] } else { &outgoing.messages };
+                let handles = if outgoing.set.is_some() { &[][..] } else { &outgoing.messages };
                 receipt.message = self
                     .keep_current(&ApprovalMessage::set(outgoing, key, self.chat.is_bot()), handles)
                     .await?;

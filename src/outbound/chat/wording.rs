@@ -6,12 +6,13 @@ use super::{
 };
 use crate::domain::{
     Environment, Intent, Notice, OutgoingNotice, Status, approval::set::outline, clipped, inert,
-    people_needed, sentence, visible, wording::set_card::member_line,
+    needs_passkey, people_needed, sentence, visible, wording::set_card::member_line,
 };
 
 const NEWS_CHARS: usize = 340;
 const BURST_LINES: usize = 8;
 const CODE: &str = "One-time code (copy it first)";
+const TO_APPROVE: &str = "To approve";
 const RUN: &str = "To approve, run this with its one-time code";
 
 impl ApprovalMessage {
@@ -19,7 +20,11 @@ impl ApprovalMessage {
     pub fn asking(outgoing: &OutgoingNotice, intent: &Intent, has_buttons: bool) -> Self {
         let mut message = Self::titled(intent, "").calling(outgoing);
         message.add_case(intent);
-        if has_buttons {
+        if needs_passkey(&intent.findings) {
+            message.add(TO_APPROVE, how_to_sign(outgoing));
+            let verbs = [Verb::Deny, Verb::Suspect].into_iter().filter(|_| has_buttons);
+            message.offer(verbs, intent.id.as_str(), &outgoing.card);
+        } else if has_buttons {
             message.add(CODE, outgoing.code.as_ref().map(|code| code.reveal()));
             let can_lower = intent.request.can_state_amount && intent.request.amount.is_some();
             let verbs = [Verb::Approve, Verb::Lower, Verb::Deny, Verb::Suspect].into_iter();
@@ -30,9 +35,10 @@ impl ApprovalMessage {
             );
         } else if people_needed(&intent.findings) > 1 {
             message.add(
-                "To approve",
-                "Use the bot's card: a terminal cannot be one of two.".to_owned(),
+                TO_APPROVE,
+                "Use the bot's card or the console: a terminal cannot be one of two.".to_owned(),
             );
+            message.add(CODE, outgoing.code.as_ref().map(|code| code.reveal()));
         } else {
             message.add(RUN, outgoing.command());
         }
@@ -65,14 +71,16 @@ impl ApprovalMessage {
         let mut message = Self::titled(intent, "ALERT: ").calling(outgoing);
         message.add("The outcome is unknown", intent.doubts().join("\n"));
         message.add(CODE, outgoing.code.as_ref().map(|code| code.reveal()));
-        message.offer([Verb::Paid, Verb::Unpaid], intent.id.as_str(), &outgoing.card);
+        let verbs = [Verb::Paid, Verb::Unpaid].into_iter();
+        let takes_code = |verb: &Verb| *verb == Verb::Paid || !needs_passkey(&intent.findings);
+        message.offer(verbs.filter(takes_code), intent.id.as_str(), &outgoing.card);
         message.add("Id and hash", identity(intent));
         Self { link: outgoing.link.clone(), ..message.without_overflow() }
     }
 
     /// Lists every member, since one code approves them all.
     pub fn set(outgoing: &OutgoingNotice, key: &str, has_buttons: bool) -> Self {
-        let Some((code, set)) = outgoing.code.as_ref().zip(outgoing.set.as_ref()) else {
+        let Some(set) = &outgoing.set else {
             let mut message = Self::about_many("DECIDED: ", &outgoing.members);
             let status = match outgoing.members.iter().find_map(Intent::approvers) {
                 Some(names) => format!(
@@ -86,12 +94,18 @@ impl ApprovalMessage {
         let mut message = Self::about_many("Approve ", &set.members).calling(outgoing);
         message.add_list("Why they are held", set.shared_lines.iter().cloned());
         message.add_list("Read these first", set.warning_lines.iter().cloned());
-        if has_buttons {
-            message.add(CODE, code.reveal());
-            message.offer([Verb::ApproveSet, Verb::DenySet], key, &outgoing.card);
-        } else {
-            message.add("One-time code, for the command that asked for it", code.reveal());
+        if set.members.iter().any(|member| needs_passkey(&member.findings)) {
+            message.add("To approve them all", how_to_sign(outgoing));
         }
+        let label =
+            if has_buttons { CODE } else { "One-time code, for the command that asked for it" };
+        message.add(label, outgoing.code.as_ref().map(|code| code.reveal()));
+        let is_offered = |verb: &Verb| has_buttons && (verb.is_denial() || outgoing.code.is_some());
+        message.offer(
+            [Verb::ApproveSet, Verb::DenySet].into_iter().filter(is_offered),
+            key,
+            &outgoing.card,
+        );
         let left_out = set.left_out_line().map(|line| clipped(&line, NEWS_CHARS));
         message.add(&format!("Left out: {}", set.left_out.len()), left_out);
         let label =
@@ -223,7 +237,8 @@ impl ApprovalMessage {
     }
 
     fn calling(self, outgoing: &OutgoingNotice) -> Self {
-        Self { mentions: outgoing.mentions.clone(), needs_attention: true, ..self }
+        let (mentions, sign_url) = (outgoing.mentions.clone(), outgoing.sign_url.clone());
+        Self { mentions, sign_url, needs_attention: true, ..self }
     }
 
     fn add_case(&mut self, intent: &Intent) {
@@ -255,6 +270,14 @@ impl ApprovalMessage {
             request.call.upstream
         ));
     }
+}
+
+fn how_to_sign(outgoing: &OutgoingNotice) -> String {
+    match outgoing.sign_url {
+        Some(_) => "This takes a passkey. Open the link, read, and confirm.",
+        None => "This takes a passkey, and gateway.toml lists none that works. The command countersign check says what is missing.",
+    }
+    .to_owned()
 }
 
 fn warning(intent: &Intent) -> &'static str {

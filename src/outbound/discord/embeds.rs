@@ -9,7 +9,7 @@ use serenity::all::{
 };
 
 use crate::domain::clipped;
-use crate::outbound::chat::{ApprovalMessage, Button, Dialog, Field, Reply, Verb};
+use crate::outbound::chat::{ApprovalMessage, Button, Dialog, Field, Reply, SIGN_LABEL, Verb};
 
 /// The ids of a dialog's real inputs.
 pub const INPUT: &str = "typed";
@@ -72,7 +72,10 @@ fn buttons(message: &ApprovalMessage) -> Vec<CreateActionRow> {
     let link = |url| CreateButton::new_link(url).label("Open it at the provider");
     let all =
         Vec::from_iter(message.buttons.iter().map(button).chain(message.link.iter().map(link)));
-    if all.is_empty() { Vec::new() } else { vec![CreateActionRow::Buttons(all)] }
+    let sign = Vec::from_iter(
+        message.sign_url.iter().map(|url| CreateButton::new_link(url).label(SIGN_LABEL)),
+    );
+    [sign, all].into_iter().filter(|row| !row.is_empty()).map(CreateActionRow::Buttons).collect()
 }
 
 /// The text of the fields that do not fit, and of those that were cut short.

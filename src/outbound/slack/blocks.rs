@@ -4,7 +4,7 @@ use secrecy::ExposeSecret;
 use slack_morphism::prelude::*;
 
 use crate::outbound::chat::{
-    ApprovalMessage, Button, Dialog, Field, PART_UNITS, Reply, Verb, fits,
+    ApprovalMessage, Button, Dialog, Field, PART_UNITS, Reply, SIGN_LABEL, Verb, fits,
 };
 
 /// The ids of a dialog's inputs, and of their blocks.
@@ -16,6 +16,8 @@ pub fn message(message: &ApprovalMessage) -> SlackMessageContent {
     let (above, below) = message.fields.split_at(message.above_buttons);
     let mut blocks = vec![header(message)];
     blocks.extend(sections(above));
+    // A link works from a webhook too, where a button would report a fault.
+    blocks.extend(message.sign_url.iter().map(|url| link_block(url, SIGN_LABEL)));
     if !message.buttons.is_empty() {
         blocks.push(SlackActionsBlock::new(message.buttons.iter().map(button).collect()).into());
     }
@@ -37,12 +39,7 @@ pub fn message(message: &ApprovalMessage) -> SlackMessageContent {
 
 pub fn reply(Reply { text, link }: &Reply) -> SlackMessageContent {
     let mut blocks = vec![section(text)];
-    if let Some(link) = link {
-        let link = SlackRichTextLink::new(link.expose_secret().into())
-            .with_text("Open the console".into());
-        let line = SlackRichTextSection::new(vec![SlackRichTextInlineElement::Link(link)]);
-        blocks.push(SlackRichTextBlock::new(vec![SlackRichTextElement::Section(line)]).into());
-    }
+    blocks.extend(link.iter().map(|url| link_block(url.expose_secret(), "Open the console")));
     content("", "Countersign replied", blocks)
 }
 
@@ -70,6 +67,12 @@ pub fn dialog(Dialog { button, call, takes_text }: &Dialog, channel: &SlackChann
         .with_close(plain("Back").into())
         .with_private_metadata(format!("{button}:{channel}"));
     SlackView::Modal(modal)
+}
+
+fn link_block(url: &str, label: &str) -> SlackBlock {
+    let link = SlackRichTextLink::new(url.into()).with_text(label.into());
+    let line = SlackRichTextSection::new(vec![SlackRichTextInlineElement::Link(link)]);
+    SlackRichTextBlock::new(vec![SlackRichTextElement::Section(line)]).into()
 }
 
 fn header(message: &ApprovalMessage) -> SlackBlock {

@@ -28,7 +28,7 @@ pub use self::{
     records::Evidence,
     repeat::{Repeat, classify, look_alikes, paid_on_target, words_of_people},
     schedule::Recovery,
-    shown::{Shown, changes_in_facts},
+    shown::{Shown, changes_in_facts, version_of},
     status::Status,
     step::{Remark, Step},
 };

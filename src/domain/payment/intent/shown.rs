@@ -9,7 +9,7 @@ use crate::domain::{
         finding::{Finding, Kind, Verdict},
     },
     payment::intent_id::IntentId,
-    values::money::Money,
+    values::{digest::sha256, money::Money},
 };
 
 /// What one message or prompt displayed about one call. A yes covers this and no more.
@@ -39,6 +39,12 @@ impl Shown {
     pub fn is_current(&self, intent: &Intent) -> bool {
         self.intent == intent.id && self.round == intent.round && self.call == intent.request.hash
     }
+}
+
+/// Names the questions that are being asked about these calls. It changes when any of them does.
+pub fn version_of(intents: &[Intent]) -> String {
+    let question = |it: &Intent| format!("{} {} {}\n", it.id, it.round, it.request.hash);
+    sha256(String::from_iter(intents.iter().map(question)).as_bytes())
 }
 
 impl Finding {
