@@ -8,7 +8,7 @@ use url::{Host, Url};
 use crate::domain::values::text::{clipped, visible};
 
 const ID_PREFIX: &str = "csc_";
-/// An id travels in addresses and in a cookie.
+/// An id travels in addresses.
 const MAX_ID_BYTES: usize = 1800;
 const MAX_NAME_CHARS: usize = 80;
 /// A browser would run or open these itself.

@@ -124,7 +124,7 @@ impl Gate {
 
     async fn examine(&self, request: ToolRequest) -> Result<(Inspection, Route), GateError> {
         let ToolRequest { caller, tool, arguments, input } = request;
-        let KeyHolder { agent, customer, orders, consent_by } = caller;
+        let KeyHolder { agent, customer, orders, consent_by, .. } = caller;
         let offered = |route: Route| match customer.is_none() || route.can_be_scoped() {
             true => Ok(route),
             false => Err(GateError::NoSuchTool(format!(

@@ -196,6 +196,12 @@ impl Gate {
         }
     }
 
+    /// No request waits for this, and one that fails is made again by the next.
+    pub fn note_use(&self, key: String) {
+        let ledger = self.ledger.clone();
+        self.in_background(async move { drop(ledger.note_use(key).await) });
+    }
+
     /// The caller has checked that the intent is this agent's own.
     pub async fn cancel(&self, id: &IntentId) -> ledger::Result<Ruling> {
         self.ledger.cancel(id).await

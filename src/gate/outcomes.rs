@@ -43,7 +43,12 @@ pub async fn batch_report(
     let ids = Vec::from_iter(ruling.intents.iter().map(|intent| intent.id.clone()));
     let intents = until_run(queries, &ids).await?;
     let mut lines = set::results(&intents);
-    lines.extend(ruling.left_out.iter().map(|(id, why)| format!("{id} was left out: {why}.")));
+    let others =
+        queries.these(&Vec::from_iter(ruling.left_out.iter().map(|(id, _)| id.clone()))).await?;
+    for (id, why) in &ruling.left_out {
+        let title = others.iter().find(|it| it.id == *id).map(|it| format!("{}, ", it.title()));
+        lines.push(format!("{}{id} was left out: {why}.", title.unwrap_or_default()));
+    }
     let is_whole = lines.len() == 1;
     Ok((lines, is_whole))
 }

@@ -21,6 +21,7 @@ use crate::ledger::{self, Decisions, Ledger, Queries};
 pub const REFRESH_WAIT: Duration = Duration::from_secs(3);
 /// A page that stays open has its facts renewed this often.
 const OLD: Period = Period::seconds(5 * 60);
+const SALE_SOUGHT_FOR: Period = Period::hours(7 * 24);
 const MAX_ROUNDS_AT_ONCE: usize = 16;
 const LOOK_UPS_PER_ROUND: usize = 4;
 
@@ -91,6 +92,18 @@ impl Refresher {
             facts = self.facts_about(&intent.request).await;
         }
         self.decisions.ask_again(id, by, facts).await
+    }
+
+    /// Gives the calls that were decided while the provider was down their customer and invoice.
+    pub async fn fill_in_sales(&self) -> ledger::Result<()> {
+        let is_recent = |it: &Intent| Timestamp::now() < SALE_SOUGHT_FOR.after(it.changed_at);
+        for intent in self.queries.lacking_their_sale().await?.into_iter().filter(is_recent) {
+            let facts = self.facts_about(&intent.request).await;
+            if let Some(facts) = facts.filter(|it| it.gap.is_none() || it.sale.is_some()) {
+                self.decisions.fill_in_sale(intent.id, facts).await?;
+            }
+        }
+        Ok(())
     }
 
     async fn look_up(&self, intent: Intent) -> ledger::Result<()> {

@@ -3,7 +3,7 @@
 use axum::body::{Body, to_bytes};
 use tokio::time::timeout;
 
-use crate::domain::{Code, IntentId, Problem, values::calendar};
+use crate::domain::{Code, IntentId, Problem, passkey::Bytes, values::calendar};
 use crate::inbound::wire::SENDING_TIME;
 
 const MAX_FORM_BYTES: usize = 16 << 10;
@@ -41,6 +41,10 @@ impl Form {
 
     pub fn code(&self) -> Option<Code> {
         self.get("code").map(Code::from_typed)
+    }
+
+    pub fn bytes(&self, name: &str) -> Option<Bytes> {
+        self.get(name)?.parse().ok()
     }
 
     /// Ids come as several fields, or as one with commas.

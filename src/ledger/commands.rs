@@ -34,6 +34,7 @@ use crate::domain::{
     payment::{
         admit::{DryRun, Explain, LookAhead, Name, Outlook},
         ask_again::AskAgain,
+        late_sale::FillInSale,
         recovery::{AlertIfStalled, EndResend, WeighEvidence},
         room::{AdmitRelayed, LogUnrouted},
         sweep::Sweep,
@@ -198,6 +199,10 @@ impl Decisions {
 
     pub async fn take_fresh_facts(&self, id: IntentId, facts: Facts) -> Result<()> {
         self.run(Mode::Write, TakeFreshFacts { id, facts }).await
+    }
+
+    pub async fn fill_in_sale(&self, id: IntentId, facts: Facts) -> Result<()> {
+        self.run(Mode::Write, FillInSale { id, facts }).await
     }
 
     pub async fn halt(&self, agent: Option<String>, by: Actor) -> Result<Ruling<String>> {

@@ -21,7 +21,7 @@ use std::sync::Arc;
 use self::store::Db;
 pub use self::{
     admin::{
-        agents::{KeyHolder, KeyTerms},
+        agents::{AgentRecord, KeyHolder, KeyTerms},
         channel_leases::Holder,
         console_sessions::{ConsoleUser, LINK_LIFE, SESSION_LIFE},
         copy::{MoveOptions, back_up, move_ledger},
@@ -38,6 +38,7 @@ pub use self::{
     run::Admission,
     scratch::{ScratchDecision, ScratchLedger},
     store::{KeptHead, LedgerError, Location, Opening, Result, Server, WriterThread, open_shared},
+    tables::codes::OpenCodes,
 };
 use crate::domain::Policy;
 

@@ -7,6 +7,7 @@ pub mod discord;
 pub mod endpoint;
 pub mod lithic;
 pub mod mcp;
+pub mod oidc;
 pub mod paypal;
 pub mod plans;
 pub mod rest;

@@ -38,6 +38,8 @@ pub enum Objection {
     NotTripped(String),
     #[error("nothing was changed, because {0}")]
     Answered(String),
+    #[error("no agent named {0} has a key or a sign-in")]
+    NoAccess(String),
     #[error("an agent named {0} is in use already")]
     NameInUse(String),
     #[error(
@@ -48,7 +50,7 @@ pub enum Objection {
         "no console is running; start one with `countersign console` or `countersign serve --http`"
     )]
     NoConsole,
-    #[error("too many sign-in links are unused; try again in ten minutes")]
+    #[error("too many sessions and sign-in links are open; try again in ten minutes")]
     TooManyLinks,
     #[error(transparent)]
     NotAllowed(#[from] NotAllowed),
@@ -102,9 +104,9 @@ impl Objection {
     }
 
     pub fn wrong_status(intent: &Intent) -> Self {
-        let approvers = intent.approvers().map(|names| format!(" (approved by {names})"));
+        let approvers = intent.approved_by().map(|names| format!(" (approved by {names})"));
         let mut standing = intent.summary() + &approvers.unwrap_or_default();
-        if let Some(amount) = intent.request.amount.filter(|_| !intent.approvals.is_empty()) {
+        if let Some(amount) = intent.request.amount.filter(|_| intent.approved_by().is_some()) {
             let part = if intent.request.original.is_some() { "a lowered" } else { "the full" };
             standing += &format!(", for {part} {amount}");
         }

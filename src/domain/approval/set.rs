@@ -39,7 +39,7 @@ pub fn outline(intents: &[Intent]) -> String {
 /// Says how many of a set have run, and names each of the others.
 pub fn results(intents: &[Intent]) -> Vec<String> {
     let (ran, others): (Vec<_>, Vec<_>) = intents.iter().cloned().partition(Intent::has_run);
-    let line = |it: &Intent| format!("{} {}: {}", it.id, it.request.headline(), it.standing());
+    let line = |it: &Intent| format!("{} {}: {}", it.id, it.title(), it.standing());
     std::iter::once(format!("Carried out: {}.", outline(&ran)))
         .chain(others.iter().map(line))
         .collect()

@@ -132,6 +132,12 @@ impl Part {
 
     /// The cause, what it does to calls, and the fix, as sentences. It is empty for a part that is well.
     pub fn explanation(&self) -> String {
+        let fix = if self.fix.is_empty() { String::new() } else { sentence(&self.fix) };
+        format!("{} {fix}", self.consequence()).trim().to_owned()
+    }
+
+    /// The same without the fix, for people who do not run the gateway.
+    pub fn consequence(&self) -> String {
         let effect = match self.kind {
             _ if !self.is_faulty() => "",
             PartKind::Gateway => "approved calls and notices wait",
@@ -146,7 +152,7 @@ impl Part {
             PartKind::Breaker => "this agent's writes go to a person",
             PartKind::Configuration | PartKind::Halt => "",
         };
-        let clauses = [&self.cause, effect, &self.fix].into_iter().filter(|it| !it.is_empty());
+        let clauses = [&self.cause, effect].into_iter().filter(|it| !it.is_empty());
         Vec::from_iter(clauses.map(sentence)).join(" ")
     }
 }

@@ -25,7 +25,8 @@ pub fn tell_of(decider: &mut Decider, intent: &Intent) {
 fn body(event: &str, intent: &Intent) -> String {
     let request = &intent.request;
     let sale = intent.sale();
-    let approved_by = Vec::from_iter(intent.approvals.iter().map(|yes| &yes.by.name));
+    let yeses = intent.approvals.iter().filter(|_| intent.approved_by().is_some());
+    let approved_by = Vec::from_iter(yeses.map(|yes| &yes.by.name));
     // A note is a person's if a person has ended the call, and otherwise the provider's or our own.
     let cause = match intent.status() {
         _ if intent.ended_by.is_some() => None,

@@ -11,6 +11,7 @@ pub mod flood;
 pub mod history;
 pub mod intent;
 pub mod intent_id;
+pub mod late_sale;
 pub mod lease;
 pub mod recovery;
 pub mod rehearsal;

@@ -7,13 +7,19 @@ use serde_json::Value;
 use super::intent::Intent;
 use crate::domain::{
     call::{Request, facts::Sale},
-    values::{digest::sha256, json::scalar_text, money::Money},
+    values::{
+        digest::sha256,
+        json::scalar_text,
+        money::{Currency, Money},
+    },
 };
 
 /// Terms and queries are both cut to this length.
 pub const MAX_TERM_CHARS: usize = 32;
 /// A shorter query finds only the start of a name.
 const SHORTEST_PART: usize = 3;
+/// Further words of a search are not looked at.
+const MAX_WORDS: usize = 8;
 const MAX_INDEXED_CHARS: usize = 128;
 /// Further arguments of a call never become known, so a rule about one always asks.
 const MAX_KNOWN_VALUES: usize = 64;
@@ -47,12 +53,36 @@ fn amount_term(decimal: &str) -> String {
     format!("{}.{}", whole.trim_start_matches('0'), fraction.trim_end_matches('0'))
 }
 
-/// What was typed into a search, as a text term and as an exact term.
-pub fn of_query(typed: &str) -> (Option<String>, String) {
+/// What one piece of a search can match.
+#[derive(Debug, PartialEq)]
+pub struct Sought {
+    /// The starts of text terms. German writes `ü` as `ue` too, so there can be several.
+    pub starts: BTreeSet<String>,
+    pub exact: String,
+}
+
+/// Whether it is a number with at most a currency beside it, and not a name or a reference.
+fn is_amount(typed: &str) -> bool {
+    let letters = String::from_iter(typed.chars().filter(|c| c.is_alphabetic()));
     let number = typed.trim_matches(|c: char| !c.is_ascii_digit());
-    let is_amount = !number.is_empty()
-        && typed.chars().filter(|c| c.is_alphabetic()).count() <= 3
-        && number.chars().all(|c| c.is_ascii_digit() || ".,' ".contains(c));
+    let is_currency = letters.parse::<Currency>().is_ok() && !typed.contains(['-', '#', '/']);
+    !number.is_empty()
+        && (letters.is_empty() || is_currency)
+        && number.chars().all(|c| c.is_ascii_digit() || ".,' ".contains(c))
+}
+
+/// The words of a search that must all fit, if it has several and is not one amount.
+pub fn words_of(typed: &str) -> Vec<&str> {
+    let has_text = |word: &&str| word.contains(char::is_alphanumeric);
+    let mut words = Vec::from_iter(typed.split_whitespace().filter(has_text));
+    let is_code = |word: &str| word.parse::<Currency>().is_ok() && word == word.to_uppercase();
+    words.retain(|word| !is_code(word));
+    words.truncate(MAX_WORDS);
+    if is_amount(typed) || words.len() < 2 { Vec::new() } else { words }
+}
+
+pub fn of_query(typed: &str) -> Sought {
+    let (number, is_amount) = (typed.trim_matches(|c: char| !c.is_ascii_digit()), is_amount(typed));
     let digits = |text: &str| text.replace(|c: char| !c.is_ascii_digit(), "");
     let exact = match number.rsplit_once(['.', ',']) {
         _ if !is_amount => cut(&folded(typed)),
@@ -65,10 +95,16 @@ pub fn of_query(typed: &str) -> (Option<String>, String) {
     let is_only_amount =
         is_amount && !typed.chars().any(char::is_alphabetic) && typed.trim() != digits(typed);
     let is_reference = typed.contains(['-', '#', '/']);
-    (
-        Some(cut(&folded(typed))).filter(|it| !it.is_empty() && (!is_only_amount || is_reference)),
-        exact,
-    )
+    let respell = |from: [&str; 3], to: [&str; 3]| {
+        from.into_iter()
+            .zip(to)
+            .fold(typed.to_lowercase(), |text, (from, to)| text.replace(from, to))
+    };
+    let (umlauts, pairs) = (["ä", "ö", "ü"], ["ae", "oe", "ue"]);
+    let spellings = [typed.to_owned(), respell(umlauts, pairs), respell(pairs, umlauts)];
+    let starts = spellings.iter().map(|text| cut(&folded(text)));
+    let starts = starts.filter(|it| !it.is_empty() && (!is_only_amount || is_reference)).collect();
+    Sought { starts, exact }
 }
 
 impl Intent {

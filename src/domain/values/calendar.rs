@@ -137,6 +137,22 @@ pub fn month(text: &str) -> Result<Date, Problem> {
     })
 }
 
+/// Also reads `this month`, `last month`, and a month's name, which is the latest that has begun.
+pub fn month_seen_from(today: Date, text: &str) -> Result<Date, Problem> {
+    let first = today.first_of_month();
+    match Vec::from_iter(text.to_lowercase().split_whitespace())[..] {
+        ["this", "month"] => Ok(first),
+        ["last", "month"] => Ok(first.yesterday().unwrap_or(first).first_of_month()),
+        [name] if name.chars().all(char::is_alphabetic) => {
+            let mut months = [today.year(), today.year() - 1]
+                .into_iter()
+                .map(|year| month(&format!("{name} {year}")));
+            months.find_map(|it| it.ok().filter(|it| *it <= today)).map_or_else(|| month(text), Ok)
+        }
+        _ => month(text),
+    }
+}
+
 /// A time of day, such as `9:00`.
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
 pub struct TimeOfDay(pub Time);

@@ -55,8 +55,8 @@ pub fn quoted(text: &str) -> String {
 /// One of our own clauses, with a capital and a full stop.
 pub fn sentence(clause: &str) -> String {
     let clause = clause.trim_end_matches('.');
-    // An intent's id keeps its spelling.
-    if clause.starts_with("cs_") {
+    // An intent's id, or a tool's name, keeps its spelling.
+    if clause.split(' ').next().is_some_and(|word| word.contains('_')) {
         return format!("{clause}.");
     }
     let mut letters = clause.chars();

@@ -7,6 +7,7 @@ use crate::domain::{
         finding::{Finding, Kind, decisive},
     },
     payment::intent::{Intent, Status},
+    policy::people_needed,
     values::text::{clipped, sentence, visible},
 };
 
@@ -153,6 +154,13 @@ impl Intent {
         let denied_at = (self.status() == Status::Denied).then_some(self.changed_at);
         let decided_at = self.approvals.last().map(|approval| approval.at).or(denied_at)?;
         Some((decided_at.as_millisecond() - self.created_at.as_millisecond()).max(0))
+    }
+
+    /// Who approved it. A first yes of two, or a yes that a denial overtook, has approved nothing.
+    pub fn approved_by(&self) -> Option<String> {
+        let is_whole = self.approvals.len() >= people_needed(&self.findings);
+        let stands = !matches!(self.status(), Status::AwaitingApproval | Status::Denied);
+        self.approvers().filter(|_| stands && (is_whole || self.claim.is_some()))
     }
 
     /// Who has said yes, if anyone has.

@@ -23,6 +23,7 @@ const PAUSE_AFTER_ERROR: Duration = Duration::from_secs(1);
 /// How many approved calls one upstream is sent at once.
 const APPROVED_IN_FLIGHT: u32 = 8;
 
+const SALES_PAUSE: Duration = Duration::from_secs(5 * 60);
 const UPKEEP: Duration = Duration::from_secs(1);
 /// An approval made under another policy may come from an edit that this process is about to see.
 const RELOAD_GRACE: Period = Period::seconds(2);
@@ -43,6 +44,9 @@ impl Gate {
         self.in_background(self.clone().look_for_work());
         self.repeat("renew the lease", Pause::For(self.lease.length.0 / 4), Self::renew_lease);
         self.repeat("sweep", self.until_due(), |gate| async move { gate.ledger.sweep().await });
+        self.repeat("fill in sales", Pause::For(SALES_PAUSE), |gate| async move {
+            gate.refresher.fill_in_sales().await
+        });
         // An edit of the policy counts as a change too.
         self.repeat(
             "greet new approvers",

@@ -5,7 +5,7 @@ use crate::domain::{Assent, Code, IntentId, Outcome, set_key};
 use crate::outbound::chat::{Button, Verb};
 
 const USAGE: &str = "pending, find TEXT, approve ID… CODE [--amount 40], deny ID… [--suspicious] NOTE, \
-    resolve ID confirmed|failed CODE, ask-again ID, away [UNTIL], back, console, \
+    resolve ID confirmed|failed CODE, ask-again ID, away [UNTIL], back, console, agents, revoke AGENT, \
     halt [AGENT], resume [AGENT] or clear-breaker AGENT";
 /// Phones turn the two dashes before a flag into one long one.
 const DASHES: [char; 3] = ['-', '–', '—'];
@@ -55,6 +55,10 @@ pub enum Command {
     Pending,
     Find(String),
     Console,
+    Agents,
+    Revoke {
+        agent: String,
+    },
     Halt {
         agent: Option<String>,
     },
@@ -117,6 +121,8 @@ impl Command {
                 Self::Find(words.iter().map(|it| without_link(it)).collect::<Vec<_>>().join(" "))
             }
             ("console", _) if words.is_empty() => Self::Console,
+            ("agents", _) if words.is_empty() => Self::Agents,
+            ("revoke", _) => Self::Revoke { agent: agent_in(words)?? },
             ("ask-again", [id]) => Self::AskAgain(id.clone()),
             ("away", _) => Self::Away { until: Some(words.join(" ")).filter(|it| !it.is_empty()) },
             ("back", _) if words.is_empty() => Self::Back,

@@ -15,7 +15,7 @@ use crate::domain::{
     Service, Status, approval::set, clipped, inert, sentence,
 };
 use crate::gate::{Monitor, REFRESH_WAIT, Refresher, batch_report};
-use crate::ledger::{self, Decisions, Filter, LINK_LIFE, Queries};
+use crate::ledger::{self, AgentRecord, Decisions, Filter, LINK_LIFE, Queries};
 use crate::outbound::chat::{ApprovalMessage, Button, Dialog, Reply, Verb};
 
 /// A dialog must open within 3 s of its click, the trip to the service included.
@@ -193,7 +193,8 @@ impl InteractionHandler {
                 .map(|ruling| said(ruling.map(|it| it.as_asked_again()))),
             Command::Away { until } => self.decisions.go_away(by, until).await.map(said),
             Command::Back => self.decisions.come_back(by).await.map(said),
-            Command::Pending | Command::Find(_)
+            Command::Revoke { agent } => self.decisions.revoke_agent(agent, by).await.map(said),
+            Command::Pending | Command::Find(_) | Command::Agents
                 if let Err(why) = self.queries.policy().may_decide(&by, None) =>
             {
                 self.decisions
@@ -202,6 +203,7 @@ impl InteractionHandler {
                     .map(|()| sentence(&why.to_string()))
             }
             Command::Pending => self.pending().await,
+            Command::Agents => self.agents().await,
             Command::Find(text) => self.find(text).await,
             Command::Console => match self.console_link(user).await {
                 Ok(Ok(reply)) => return reply,
@@ -293,6 +295,27 @@ impl InteractionHandler {
             page.next.map(|_| format!("These are the latest {LISTED}. The console has the rest.")),
         );
         Ok(if lines.is_empty() { "Nothing matches.".to_owned() } else { lines.join("\n") })
+    }
+
+    /// Each agent gets a line, about its latest key or sign-in.
+    async fn agents(&self) -> ledger::Result<String> {
+        let (keys, zone) = (self.queries.agents().await?, self.queries.policy().time_zone.clone());
+        let line = |keys: &[AgentRecord]| {
+            let (latest, older) = keys.split_last()?;
+            let more = if older.is_empty() {
+                String::new()
+            } else {
+                format!(" (and {} more)", older.len())
+            };
+            Some(format!("{}: {}{more}", latest.name, latest.describe(&zone)))
+        };
+        let lines =
+            Vec::from_iter(keys.chunk_by(|one, other| one.name == other.name).filter_map(line));
+        Ok(if lines.is_empty() {
+            "No agent has a key or a sign-in.".to_owned()
+        } else {
+            lines.join("\n")
+        })
     }
 
     async fn pending(&self) -> ledger::Result<String> {

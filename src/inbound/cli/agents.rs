@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context as _, ensure};
+use anyhow::{Context as _, anyhow, ensure};
 use secrecy::ExposeSecret;
 
 use super::{
@@ -11,7 +11,7 @@ use super::{
     terminal::{self, json_line, operator, say},
 };
 use crate::config::{ConfigError, Setting};
-use crate::domain::{Period, visible};
+use crate::domain::Period;
 use crate::inbound::mcp;
 use crate::ledger::{KeyHolder, KeyTerms};
 use crate::system::http::Address;
@@ -81,29 +81,19 @@ impl AgentCommand {
                 say!("{}", json_line(&context.ledger_to_read().await?.queries.agents().await?))
             }
             Self::List { json: false } => {
-                for agent in context.ledger_to_read().await?.queries.agents().await? {
-                    let terms = [
-                        agent.customer.map(|it| format!(", for {}", visible(&it))),
-                        agent.expires_at.map(|at| format!(", until {at:.0}")),
-                        agent.client.map(|it| format!(", signed in by {it}")),
-                    ];
-                    say!(
-                        "{:24} added {:.0}{}",
-                        agent.name,
-                        agent.added_at,
-                        String::from_iter(terms.into_iter().flatten())
-                    );
+                let queries = context.ledger_to_read().await?.queries;
+                for agent in queries.agents().await? {
+                    say!("{:24} {}", agent.name, agent.describe(&queries.policy().time_zone));
                 }
             }
             Self::Revoke { name } => {
                 let (_, ledger) = context.ledger_to_stop().await?;
-                let existed = ledger.revoke_agent(name.clone(), operator()).await?;
-                ensure!(
-                    existed,
-                    "no agent named {name} has a key; `countersign agent list` shows those that do"
-                );
+                let ruling = ledger.decisions.revoke_agent(name, operator()).await?;
                 say!(
-                    "Revoked {name}'s key. Its held calls still wait: deny them, or run `countersign halt --agent {name}`."
+                    "{}",
+                    ruling.map_err(|why| anyhow!(
+                        "{why}; `countersign agent list` shows those that do"
+                    ))?
                 );
             }
         }

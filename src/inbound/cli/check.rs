@@ -18,7 +18,7 @@ use crate::domain::{
     ToolTraits, passkey::Passkey, quoted,
 };
 use crate::gate::{Channel, ConfigMismatch, Directory, Health, Monitor, Route};
-use crate::outbound::{channels, mcp::Children, plans::Plan};
+use crate::outbound::{channels, mcp::Children, oidc::IdentityProvider, plans::Plan};
 
 const CHANNEL_CHECK: Duration = Duration::from_secs(30);
 
@@ -60,6 +60,18 @@ impl Report {
         self.faults.extend(problem.iter().map(|it| format!("{owner} {name}: {}", it.cause)));
         self.notes.extend(outcome.unwrap_or_default());
         monitor.report(kind, name, problem.map_or(Ok(()), Err));
+    }
+
+    async fn try_sign_on(&mut self, config: &Config) -> Result<(), ConfigError> {
+        let Some(provider) = IdentityProvider::configured(config)? else { return Ok(()) };
+        match provider.check().await {
+            Ok(()) => self.notes.push(
+                "The identity provider answers. Only a sign-in tries the client's secret."
+                    .to_owned(),
+            ),
+            Err(error) => self.faults.push(format!("single sign-on: {error:#}")),
+        }
+        Ok(())
     }
 
     /// Money in a sandbox is left out once any upstream is live.
@@ -122,6 +134,7 @@ impl Check {
             list.push(format!("{halt}."));
         }
         report.faults.extend(unknown_passkeys(&config.policy, &ledger.queries.passkeys().await?));
+        report.try_sign_on(&config).await?;
         let monitor = Monitor::default();
         monitor.report(PartKind::Configuration, "", Ok(()));
         ledger.probe().await?;

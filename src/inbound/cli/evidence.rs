@@ -16,15 +16,19 @@ use super::{
 };
 use crate::domain::{
     BUNDLE_FORMAT, BundleVerifier, Checkpoint, Draft, Entry, Event, Header, IntentId, Subject,
-    Tree, Trust,
+    Tree, Trust, quoted,
 };
+use crate::inbound::console::evidence_page;
 use crate::ledger::{Ledger, LedgerError};
 
 #[derive(clap::Args)]
 pub struct Evidence {
-    /// The intent that the bundle is about
+    /// The intent that the bundle is about, or the provider's id for the refund that it made
     #[arg(required_unless_present = "since", conflicts_with_all = ["since", "until"])]
-    id: Option<IntentId>,
+    id: Option<String>,
+    /// Write one page that a person can read and print, with the bundle inside it
+    #[arg(long, conflicts_with = "since")]
+    html: bool,
     /// Or the start of a period: 2026-12-01, 2026-12-01T09:00Z, or 24h for so long ago
     #[arg(long, value_name = "TIME", value_parser = moment)]
     since: Option<Timestamp>,
@@ -70,19 +74,35 @@ impl Evidence {
                 (ledger, checkpoint)
             }
         };
-        let (about, wanted) = self.survey(&ledger, &checkpoint).await?;
-        write(&ledger, Header { bundle: BUNDLE_FORMAT, checkpoint, about }, &wanted).await
+        let id = match &self.id {
+            Some(typed) => Some(intent_named(&ledger, typed).await?),
+            None => None,
+        };
+        let (about, wanted) = self.survey(&ledger, id.as_ref(), &checkpoint).await?;
+        let header = Header { bundle: BUNDLE_FORMAT, checkpoint, about };
+        let Some(id) = id.filter(|_| self.html) else {
+            return write(&ledger, &header, &wanted, |line| stream(&json_line(line))).await;
+        };
+        let (mut lines, mut story) = (Vec::new(), Vec::new());
+        let keep = |line: &Value| {
+            lines.push(json_line(line));
+            story.extend((line["intent"] == id.as_str()).then(|| line.clone()));
+            Ok(())
+        };
+        write(&ledger, &header, &wanted, keep).await?;
+        stream(&evidence_page(&header, &story, &lines, &ledger.policy().time_zone)?)
     }
 
     async fn survey(
         &self,
         ledger: &Ledger,
+        id: Option<&IntentId>,
         checkpoint: &Checkpoint,
     ) -> anyhow::Result<(Subject, Wanted)> {
         let since = self.since.unwrap_or(Timestamp::MIN);
         let until = self.until.unwrap_or(Timestamp::MAX);
         let (mut wanted, mut range, size) = (Wanted::default(), None, checkpoint.head.seq);
-        let mut entries = ledger.queries.entries(self.id.as_ref());
+        let mut entries = ledger.queries.entries(id);
         let mut progress = Progress::new("Entries searched", Some(size));
         while let Some(entry) = entries.next().await?.filter(|entry| entry.seq <= size) {
             progress.reach(entry.seq);
@@ -101,7 +121,7 @@ impl Evidence {
             }
         }
         let covered = format!("the checkpoint covers the log up to {:.0}", checkpoint.at);
-        let about = match (&self.id, range) {
+        let about = match (id, range) {
             (Some(id), None) => {
                 bail!("no entry is about {id}; check the id, and note that {covered}")
             }
@@ -113,19 +133,41 @@ impl Evidence {
                 Subject::Period { since, until: until.min(checkpoint.at), first, last }
             }
         };
-        wanted.intents.extend(self.id.as_ref().map(IntentId::to_string));
+        wanted.intents.extend(id.map(IntentId::to_string));
         Ok((about, wanted))
     }
 }
 
+async fn intent_named(ledger: &Ledger, typed: &str) -> anyhow::Result<IntentId> {
+    if let Ok(id) = typed.parse() {
+        return Ok(id);
+    }
+    let found = ledger.queries.with_provider_id(typed.trim()).await?;
+    match &Vec::from_iter(found.iter().map(|intent| intent.id.as_str()))[..] {
+        [] => bail!(
+            "{} is neither an intent's id, nor the provider's id for a payment that the gateway made; `countersign find` searches more widely",
+            quoted(typed)
+        ),
+        [_] => Ok(found[0].id.clone()),
+        ids => {
+            bail!("the provider gave that id to several calls; name one of them: {}", ids.join(" "))
+        }
+    }
+}
+
 /// Verifies each line as it goes, so that a bundle which would not verify ends in an error.
-async fn write(ledger: &Ledger, header: Header, wanted: &Wanted) -> anyhow::Result<()> {
+async fn write(
+    ledger: &Ledger,
+    header: &Header,
+    wanted: &Wanted,
+    mut out: impl FnMut(&Value) -> anyhow::Result<()>,
+) -> anyhow::Result<()> {
     let size = header.checkpoint.head.seq;
     let trust = Trust { public_keys: vec![header.checkpoint.key], ..Trust::default() };
     let mut verifier = BundleVerifier::new(header.clone(), &trust)?;
-    stream(&json_line(&header))?;
+    out(&json!(header))?;
     let mut emit = |line: Value| {
-        stream(&json_line(&line))?;
+        out(&line)?;
         anyhow::Ok(verifier.push(line)?)
     };
     let (mut entries, mut omitted) = (ledger.queries.entries(None), Tree::default());

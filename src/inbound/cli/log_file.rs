@@ -12,6 +12,10 @@ use serde_json::Value;
 use crate::domain::{Break, audit::Tally, values::json, visible};
 
 const MAX_LINE_BYTES: u64 = 128 << 20;
+/// A page of evidence has its bundle between these lines, before anything else.
+const PAGE_START: [&[u8]; 2] =
+    [b"<!doctype html>", br#"<script type="application/jsonl" id="bundle">"#];
+const PAGE_REST: &[u8] = b"</script>";
 
 /// This reports a successful verification, as text for people and as JSON for programs.
 pub struct Outcome {
@@ -63,11 +67,14 @@ impl Lines {
     /// Reads the next value. An error names `seq` as the entry at which the chain breaks.
     pub fn next(&mut self, seq: i64) -> anyhow::Result<Option<Value>> {
         let mut line = Vec::new();
-        while line.trim_ascii().is_empty() {
+        while line.trim_ascii().is_empty() || PAGE_START.contains(&line.trim_ascii()) {
             line.clear();
             if (&mut self.0).take(MAX_LINE_BYTES).read_until(b'\n', &mut line)? == 0 {
                 return Ok(None);
             }
+        }
+        if line.trim_ascii() == PAGE_REST {
+            return Ok(None);
         }
         ensure!(
             !line.starts_with(b"SQLite format 3\0"),

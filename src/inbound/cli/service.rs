@@ -36,7 +36,7 @@ pub fn console_on(
     config: &Config,
     refresher: Refresher,
     monitor: Monitor,
-) -> std::io::Result<Console> {
+) -> anyhow::Result<Console> {
     let address = listener.local_addr()?;
     Ok(Console::new(
         ledger.queries.clone(),
@@ -44,8 +44,8 @@ pub fn console_on(
         refresher,
         monitor,
         address,
-        &config.http,
-    ))
+        config,
+    )?)
 }
 
 pub struct Signals(Vec<Signal>);

@@ -140,7 +140,8 @@ pub fn outline(intent: &Intent) -> String {
     let erased = "its arguments, findings and result were erased";
     let rows = [
         ("Status", Some(format!("{}. {}. {}", intent.status(), intent.summary(), intent.effect()))),
-        ("Approved", intent.approvers().map(|names| format!("by {names}"))),
+        ("Approved", intent.approved_by().map(|names| format!("by {names}"))),
+        ("One yes", intent.approvers().filter(|_| intent.approved_by().is_none())),
         ("Lowered", intent.lowering()),
         ("Note", intent.note.clone()),
         ("Card", intent.card.as_ref().map(|card| card.describe())),

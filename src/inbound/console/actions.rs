@@ -4,7 +4,7 @@ use axum::{extract::Path, http::StatusCode};
 
 use super::{
     Shared, User,
-    intent::parse_id,
+    intent_page::parse_id,
     page::{ErrorPage, Shown},
     queue,
     reply::Reply,

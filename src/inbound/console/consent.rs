@@ -5,7 +5,7 @@ use std::sync::Arc;
 use askama::Template;
 use axum::{
     extract::RawQuery,
-    http::{StatusCode, header::SET_COOKIE},
+    http::StatusCode,
     response::{IntoResponse, Redirect},
 };
 use secrecy::ExposeSecret;
@@ -13,7 +13,6 @@ use url::Url;
 
 use super::{
     Console, Shared, User,
-    guard::WAY_BACK_COOKIE,
     page::{ErrorPage, Shown, render},
 };
 use crate::config::is_plain_name;
@@ -33,7 +32,7 @@ const CARRIED: [&str; 7] = [
     "state",
     "resource",
 ];
-/// A browser keeps no longer cookie than about this.
+/// The request is carried on in an address and in a form.
 const MAX_QUERY_BYTES: usize = 3900;
 
 /// A request whose client is known, and lists its redirect.
@@ -73,12 +72,7 @@ pub async fn arrive(console: Shared, RawQuery(query): RawQuery) -> Shown {
     if let Err(error) = request.check() {
         return Ok(Redirect::to(&request.refusal(error)).into_response());
     }
-    let way_back = console.short_cookie(WAY_BACK_COOKIE, &request.query(), 600);
-    Ok((
-        [(SET_COOKIE, way_back)],
-        render(&Page { request: &request, user: None, name_in_use: None })?,
-    )
-        .into_response())
+    render(&Page { request: &request, user: None, name_in_use: None })
 }
 
 pub async fn ask(console: Shared, user: User) -> Shown {
@@ -102,7 +96,7 @@ pub async fn answer(console: Shared, user: User) -> Shown {
     let request = console.authorization(Form::parse(form.value("request").as_bytes())).await?;
     let binding = match request.check() {
         Ok(binding) => binding,
-        Err(error) => return leave(&console, request.refusal(error)),
+        Err(error) => return render(&Leaving { address: request.refusal(error) }),
     };
     let agent = form.get("allow").map(|_| form.value("agent").to_owned());
     if agent
@@ -132,15 +126,7 @@ pub async fn answer(console: Shared, user: User) -> Shown {
             return Err(ErrorPage::new(status, sentence(&why.to_string())));
         }
     };
-    leave(&console, address)
-}
-
-fn leave(console: &Console, address: String) -> Shown {
-    Ok((
-        [(SET_COOKIE, console.short_cookie(WAY_BACK_COOKIE, "", 0))],
-        render(&Leaving { address })?,
-    )
-        .into_response())
+    render(&Leaving { address })
 }
 
 impl Console {

@@ -20,8 +20,6 @@ use crate::inbound::{form::Form, wire::header};
 use crate::ledger::{ConsoleUser, SESSION_LIFE};
 
 const COOKIE: &str = "countersign_session";
-/// Holds the request of the client that someone was about to consent to, while they sign in.
-pub const WAY_BACK_COOKIE: &str = "countersign_consent";
 const HEADERS: [(&str, &str); 6] = [
     (
         "content-security-policy",
@@ -37,7 +35,7 @@ const HEADERS: [(&str, &str); 6] = [
 
 impl SignedIn {
     pub fn decider(&self) -> Result<Actor, ErrorPage> {
-        let why = "You are signed in to read only. Approvers get their link with /countersign console in chat.";
+        let why = "You are signed in to read only. Approvers sign in as themselves, from chat or by single sign-on.";
         self.actor.clone().ok_or(ErrorPage::new(StatusCode::FORBIDDEN, why))
     }
 }
@@ -49,8 +47,10 @@ pub async fn read_form(body: Body) -> Result<Form, ErrorPage> {
 
 pub async fn every_request(console: Shared, request: Request, next: Next) -> Response {
     // A client may open these pages in a popup, which must stay tied to its opener.
-    let is_consent =
-        matches!(request.uri().path(), "/oauth/authorize" | "/authorize" | "/console/consent");
+    let is_consent = matches!(
+        request.uri().path(),
+        "/oauth/authorize" | "/authorize" | "/console/consent" | "/console/enter" | "/console/oidc"
+    );
     let mut response = if console.hosts.admit(request.headers()) {
         next.run(request).await
     } else {
@@ -69,11 +69,19 @@ pub async fn every_request(console: Shared, request: Request, next: Next) -> Res
 /// Requires a session, and parses the form: the query of a GET, or the body of a POST.
 pub async fn signed_in(console: Shared, request: Request, next: Next) -> Shown {
     let (mut head, body) = request.into_parts();
-    console.demand_same_origin(&head.headers)?;
-    let session = cookie_in(&head.headers, COOKIE).ok_or_else(ErrorPage::signed_out)?.to_owned();
-    let ConsoleUser { actor } =
-        console.decisions.console_user(&session).await?.ok_or_else(ErrorPage::signed_out)?;
     let is_change = head.method == Method::POST;
+    let signed_out = || {
+        let page = console.signed_out("You are signed out.");
+        if is_change { page } else { page.waiting() }
+    };
+    // A link from another site gets the page that asks again from here.
+    let is_link = !is_change && header(&head.headers, "sec-fetch-mode") == Some("navigate");
+    console
+        .demand_same_origin(&head.headers)
+        .map_err(|it| if is_link { signed_out() } else { it })?;
+    let session = cookie_in(&head.headers, COOKIE).ok_or_else(signed_out)?.to_owned();
+    let ConsoleUser { actor } =
+        console.decisions.console_user(&session).await?.ok_or_else(signed_out)?;
     let form = if is_change {
         read_form(body).await?
     } else {
@@ -112,13 +120,19 @@ impl Console {
     pub(super) fn cookie(&self, session: Option<&str>) -> String {
         let (value, seconds) =
             session.map_or(("", 0), |session| (session, SESSION_LIFE.0.as_secs()));
-        self.short_cookie(COOKIE, value, seconds)
+        self.cookie_named(COOKIE, value, seconds, "Strict")
     }
 
-    pub(super) fn short_cookie(&self, name: &str, value: &str, seconds: u64) -> String {
+    pub(super) fn cookie_named(
+        &self,
+        name: &str,
+        value: &str,
+        seconds: u64,
+        same_site: &str,
+    ) -> String {
         let secure = if self.url.starts_with("https:") { "; Secure" } else { "" };
         format!(
-            "{name}={value}; Path=/console; Max-Age={seconds}; HttpOnly; SameSite=Strict{secure}"
+            "{name}={value}; Path=/console; Max-Age={seconds}; HttpOnly; SameSite={same_site}{secure}"
         )
     }
 }

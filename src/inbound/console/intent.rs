@@ -1,24 +1,17 @@
-//! Shows one intent as a row in a list, as a panel to decide on, and as a timeline.
+//! Shows one intent as a row in a list, and as a panel to read or decide on.
 
-use askama::Template;
-use axum::{extract::Path, http::StatusCode};
 use jiff::Timestamp;
-use serde::Deserialize;
-use serde_json::Value;
 
 use super::{
-    Shared, User,
-    page::{ErrorPage, Frame, Shown, age, render},
+    page::{age, on_the_page},
     user::SignedIn,
 };
 use crate::domain::{
-    Environment, Facts, Halt, Intent, IntentId, Policy, Status, Verdict, Zone,
-    audit::describe::{facts_of, findings_of, particulars, short_policy, text_of},
-    clipped, people_needed, pretty_json, sentence, visible,
+    Environment, Facts, Halt, Intent, IntentId, MAX_TRIES, NotAllowed, Policy, Question, Status,
+    Zone, call::finding::Kind, clipped, needs_passkey, people_needed, pretty_json, sentence,
+    visible,
 };
-use crate::ledger::LedgerError;
-
-const MAX_STEPS: usize = 200;
+use crate::ledger::OpenCodes;
 
 /// Templates escape only markup, so text from an agent also goes through `visible` here.
 pub struct Row {
@@ -31,6 +24,7 @@ pub struct Row {
     pub party: Option<String>,
     pub items: Option<String>,
     pub order: Option<String>,
+    pub invoice: Option<String>,
     pub agent: String,
     pub received: String,
     pub approvers: Option<String>,
@@ -53,8 +47,9 @@ impl Row {
             items: intent.sale().items,
             agent: request.agent.clone(),
             order: intent.sale().order,
+            invoice: intent.sale().invoice,
             received: zone.show(intent.created_at),
-            approvers: intent.approvers(),
+            approvers: intent.approved_by(),
             test_environment: Some(request.account.environment)
                 .filter(|it| *it != Environment::Live),
             summary: format!("{}. {}", intent.summary(), intent.effect()),
@@ -83,7 +78,13 @@ pub struct IntentPanel {
     pub doubts: Vec<String>,
     pub link: Option<String>,
     pub agents_words: Option<String>,
+    /// What is out of the ordinary, in a word or two each.
+    pub flags: Vec<&'static str>,
     pub needs_two: bool,
+    pub needs_passkey: bool,
+    pub has_code: bool,
+    pub is_last_try: bool,
+    pub can_sign: bool,
     pub can_approve: bool,
     pub can_lower: bool,
     pub can_deny: bool,
@@ -93,142 +94,150 @@ pub struct IntentPanel {
 }
 
 impl IntentPanel {
-    /// The arguments of an abridged intent are left to its own page.
-    pub fn of(intent: &Intent, user: &SignedIn, policy: &Policy, halts: &[Halt]) -> Self {
-        let (contents, is_too_long) = (intent.request.call.contents(), intent.is_abridged);
-        let (request, status) = (&intent.request, intent.status());
-        let is_held = status == Status::AwaitingApproval;
-        let actor = user.actor.as_ref();
-        let fitness = actor.filter(|_| is_held).map(|actor| policy.may_approve(actor, intent));
-        let card = intent.card.as_ref().map(|card| card.describe());
-        let details = [
-            ("Approved by", intent.approvers()),
-            ("Provider’s id", intent.provider_id.clone()),
-            ("Card", card),
-            ("Note", intent.note.clone()),
-            ("Evidence", intent.recovery.evidence.clone()),
-            ("Agent", Some(format!("{}, through {}", intent.origin(), request.call.upstream))),
-            (
-                "Expires",
-                status.is_waiting().then(|| {
-                    format!("{} {}", policy.time_zone.show(intent.expires_at), policy.time_zone)
-                }),
-            ),
-            ("Key", request.idempotency_key.clone()),
-            ("Hash", Some(request.hash.chars().take(19).collect())),
-        ];
-        let details =
-            details.into_iter().filter_map(|(name, value)| Some((name, visible(&value?))));
-        let standing = match status {
-            Status::AwaitingApproval if intent.round == 1 && intent.approvals.is_empty() => None,
-            Status::Approved if halts.iter().any(|it| it.covers(&request.agent)) => {
-                Some("Approved. It waits for the halt to end.".to_owned())
-            }
-            _ => {
-                Some(intent.lowering().map(|it| it + " ").unwrap_or_default() + &intent.standing())
-            }
-        };
-        let may_decide =
-            |amount| actor.is_some_and(|actor| policy.may_decide(actor, amount).is_ok());
-        let (row, is_unknown) = (Row::of(intent, &policy.time_zone), status == Status::Unknown);
+    /// With no forms. The arguments of an abridged intent are left to its own page.
+    pub fn to_read(intent: &Intent, policy: &Policy, halts: &[Halt]) -> Self {
+        let (request, zone) = (&intent.request, &policy.time_zone);
+        let is_held = intent.status() == Status::AwaitingApproval;
+        let doubts = if intent.status() == Status::Unknown { intent.doubts() } else { Vec::new() };
+        let row = Row::of(intent, zone);
         Self {
-            standing,
+            standing: standing(intent, halts).map(|text| on_the_page(&text, zone)),
             name: row.amount.clone().unwrap_or(row.tool.clone()),
             row,
             age: age(intent.created_at),
-            details: details.collect(),
-            arguments: (!intent.is_pruned && !is_too_long).then(|| pretty_json(&contents)),
-            is_too_long,
-            facts: fact_lines(request.facts.as_ref(), intent.changed_at),
-            why: if is_held { intent.why() } else { String::new() },
-            doubts: if is_unknown { intent.doubts() } else { Vec::new() },
+            details: details(intent, zone),
+            arguments: (!intent.is_pruned && !intent.is_abridged)
+                .then(|| pretty_json(&request.call.contents())),
+            is_too_long: intent.is_abridged,
+            facts: fact_lines(request.facts.as_ref(), intent.changed_at, zone),
+            why: if is_held { on_the_page(&intent.why(), zone) } else { String::new() },
+            doubts: doubts.iter().map(|line| on_the_page(line, zone)).collect(),
             link: policy.link(request),
             agents_words: request.reason.as_deref().map(visible),
+            flags: if is_held { flags(intent) } else { Vec::new() },
             needs_two: is_held && people_needed(&intent.findings) > 1,
-            can_approve: matches!(fitness, Some(Ok(()))) && !is_too_long,
-            can_lower: is_held && may_decide(None) && policy.can_lower(request) && !is_too_long,
-            can_deny: status.is_waiting() && may_decide(None),
-            can_resolve: is_unknown && may_decide(request.amount),
-            bar: fitness.and_then(Result::err).map(|why| sentence(&why.to_string())),
+            needs_passkey: needs_passkey(&intent.findings),
+            has_code: false,
+            is_last_try: false,
+            can_sign: false,
+            can_approve: false,
+            can_lower: false,
+            can_deny: false,
+            can_resolve: false,
+            bar: None,
         }
+    }
+
+    /// With the forms that this person can use. `codes` has the wrong tries of each open question.
+    pub fn to_decide(
+        intent: &Intent,
+        user: &SignedIn,
+        policy: &Policy,
+        halts: &[Halt],
+        codes: &OpenCodes,
+    ) -> Self {
+        let panel = Self::to_read(intent, policy, halts);
+        let Some(actor) = &user.actor else { return panel };
+        let (request, status) = (&intent.request, intent.status());
+        let (is_held, is_unknown) = (status == Status::AwaitingApproval, status == Status::Unknown);
+        let question = if is_held {
+            Question::Approve(intent.id.clone())
+        } else {
+            Question::Resolve(intent.id.clone())
+        };
+        let wrong_tries = codes.get(&question.to_string());
+        let (name, fitness) = (policy.person(actor).name, policy.may_approve(actor, intent));
+        let has_passkey = policy.signers().any(|approver| approver.name == name);
+        let bar = match &fitness {
+            Err(NotAllowed::NeedsPasskey) if has_passkey => None,
+            Err(NotAllowed::NeedsPasskey) => {
+                Some("This amount needs a passkey, and you have none that counts. Make one under Access.".to_owned())
+            }
+            Err(why) => Some(sentence(&why.to_string())),
+            Ok(()) => None,
+        };
+        let is_readable = is_held && !panel.is_too_long;
+        Self {
+            has_code: wrong_tries.is_some(),
+            is_last_try: wrong_tries == Some(&(MAX_TRIES - 1)),
+            can_sign: has_passkey && (is_held || is_unknown),
+            can_approve: is_readable && fitness.is_ok(),
+            can_lower: is_readable && policy.can_lower(request) && !panel.needs_passkey,
+            can_deny: status.is_waiting(),
+            can_resolve: is_unknown && policy.may_decide(actor, request.amount).is_ok(),
+            bar: bar.filter(|_| is_held),
+            ..panel
+        }
+    }
+
+    pub fn takes_code(&self) -> bool {
+        self.can_approve || self.can_lower || self.can_resolve
+    }
+
+    /// Whether it can be ticked for a set.
+    pub fn can_pick(&self) -> bool {
+        self.can_approve || (self.can_sign && self.row.status == Status::AwaitingApproval)
     }
 
     pub fn address(&self) -> String {
         format!("/console/intents/{}", self.row.id)
     }
-
-    pub fn without_forms(self) -> Self {
-        Self { can_approve: false, can_lower: false, can_deny: false, can_resolve: false, ..self }
-    }
 }
 
-fn fact_lines(facts: Option<&Facts>, at: Timestamp) -> Vec<String> {
-    facts.iter().flat_map(|facts| facts.lines(at)).map(|line| visible(&line)).collect()
-}
-
-struct Step {
-    seq: String,
-    at: String,
-    event: String,
-    particulars: String,
-    policy: String,
-    facts: Vec<String>,
-    findings: Vec<(Verdict, String)>,
-}
-
-impl Step {
-    fn of(entry: &Value, zone: &Zone) -> Self {
-        let at = Timestamp::deserialize(&entry["at"]).unwrap_or_default();
-        Self {
-            seq: text_of(&entry["seq"]).unwrap_or_default(),
-            at: zone.show(at),
-            event: text_of(&entry["event"]).unwrap_or_default(),
-            particulars: particulars(entry),
-            policy: short_policy(entry),
-            facts: fact_lines(facts_of(entry).as_ref(), at),
-            findings: findings_of(entry)
-                .iter()
-                .map(|it| (it.verdict, visible(&it.message)))
-                .collect(),
+fn standing(intent: &Intent, halts: &[Halt]) -> Option<String> {
+    let cause = match intent.status() {
+        Status::AwaitingApproval if intent.round == 1 && intent.approvals.is_empty() => {
+            return None;
         }
-    }
+        Status::Approved if halts.iter().any(|it| it.covers(&intent.request.agent)) => {
+            return Some("Approved. It waits for the halt to end.".to_owned());
+        }
+        Status::Failed | Status::Approved => {
+            intent.note.as_deref().map(|note| sentence(&visible(note)))
+        }
+        _ => None,
+    };
+    let parts = [intent.lowering(), Some(intent.standing()), cause];
+    Some(Vec::from_iter(parts.into_iter().flatten()).join(" "))
 }
 
-#[derive(Template)]
-#[template(path = "intent.html")]
-struct Page {
-    frame: Frame,
-    panel: IntentPanel,
-    steps: Vec<Step>,
-    is_cut: bool,
-    result: Option<String>,
+fn details(intent: &Intent, zone: &Zone) -> Vec<(&'static str, String)> {
+    let request = &intent.request;
+    let expiry = format!("{} {zone}", zone.show(intent.expires_at));
+    let details = [
+        (
+            if intent.approved_by().is_some() { "Approved by" } else { "A yes from" },
+            intent.approvers(),
+        ),
+        ("Invoice", intent.sale().invoice),
+        ("Provider’s id", intent.provider_id.clone()),
+        ("Card", intent.card.as_ref().map(|card| card.describe())),
+        ("Note", intent.note.clone()),
+        ("Evidence", intent.recovery.evidence.as_ref().map(|it| on_the_page(it, zone))),
+        ("Agent", Some(format!("{}, through {}", intent.origin(), request.call.upstream))),
+        ("Expires", intent.status().is_waiting().then_some(expiry)),
+        ("Key", request.idempotency_key.clone()),
+        ("Hash", Some(request.hash.chars().take(19).collect())),
+    ];
+    details.into_iter().filter_map(|(name, value)| Some((name, visible(&value?)))).collect()
 }
 
-pub fn parse_id(id: &str) -> Result<IntentId, ErrorPage> {
-    id.parse().map_err(|_| not_found())
+fn flags(intent: &Intent) -> Vec<&'static str> {
+    let has = |kinds: &[Kind]| intent.reasons().iter().any(|it| kinds.contains(&it.kind()));
+    let look_alikes =
+        [Kind::HeldLookAlike, Kind::PaidLookAlike, Kind::OutsideLookAlike, Kind::FailedLookAlike];
+    let facts = intent.request.facts.as_ref();
+    let flags = [
+        ("disputed", facts.is_some_and(Facts::is_disputed)),
+        ("look-alike", has(&look_alikes)),
+        ("refunded by hand", facts.is_some_and(|it| !it.outside.is_empty())),
+        ("two people", has(&[Kind::TwoPeople])),
+        ("passkey", has(&[Kind::Passkey])),
+    ];
+    flags.into_iter().filter(|(_, is_set)| *is_set).map(|(flag, _)| flag).collect()
 }
 
-fn not_found() -> ErrorPage {
-    ErrorPage::new(StatusCode::NOT_FOUND, "There is no such intent.")
-}
-
-pub async fn show(console: Shared, user: User, Path(id): Path<String>) -> Shown {
-    let id = &parse_id(&id)?;
-    let load = || async { Ok(Vec::from_iter(console.queries.intent(id).await?)) };
-    let intent = console.with_fresh_facts(&user, load).await?.pop().ok_or_else(not_found)?;
-    let (mut entries, mut steps) = (console.queries.entries(Some(id)), Vec::new());
-    while let Some(entry) = entries.next().await?.filter(|_| steps.len() <= MAX_STEPS) {
-        steps.push(Step::of(
-            &entry.to_json().map_err(LedgerError::from)?,
-            &console.queries.policy().time_zone,
-        ));
-    }
-    let frame = console.frame(&user, "History", format!("/console/intents/{id}")).await?;
-    render(&Page {
-        panel: IntentPanel::of(&intent, &user, &console.queries.policy(), &frame.halts),
-        frame,
-        is_cut: steps.len() > MAX_STEPS,
-        steps,
-        result: intent.result.as_ref().map(pretty_json),
-    })
+pub fn fact_lines(facts: Option<&Facts>, at: Timestamp, zone: &Zone) -> Vec<String> {
+    let lines = facts.iter().flat_map(|facts| facts.lines(at)).collect::<Vec<_>>();
+    lines.iter().map(|line| on_the_page(&visible(line), zone)).collect()
 }

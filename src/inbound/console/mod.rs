@@ -1,23 +1,26 @@
 //! Serves the web console. Its decisions go to the ledger in the same way as those from chat.
 
+mod access;
 mod actions;
 mod chart;
 mod consent;
+mod evidence;
 mod guard;
 mod history;
 mod intent;
+mod intent_page;
 mod overview;
 mod page;
 mod queue;
 mod reply;
 mod reports;
+mod sign;
 mod sign_in;
+mod sso;
+mod timeline;
 mod user;
 
-use std::{
-    net::SocketAddr,
-    sync::{Arc, Mutex},
-};
+use std::{net::SocketAddr, sync::Arc};
 
 use axum::{
     Extension, Router,
@@ -28,9 +31,12 @@ use axum::{
     routing::{get, post},
 };
 
-pub use self::page::Post;
+pub use self::{
+    evidence::evidence_page,
+    page::{Demo, Post},
+};
 use self::{page::ErrorPage, user::SignedIn};
-use crate::config::HttpTable;
+use crate::config::{Config, ConfigError};
 use crate::domain::{Intent, Period, Status};
 use crate::gate::{Monitor, REFRESH_WAIT, Refresher};
 use crate::inbound::{
@@ -38,13 +44,19 @@ use crate::inbound::{
     wire::Hosts,
 };
 use crate::ledger::{self, Decisions, Queries};
+use crate::outbound::oidc::IdentityProvider;
 
 /// Sign-in links point to a console for this long after it last announced itself.
 const OFFERED_FOR: Period = Period::seconds(15);
-const ASSETS: [(&str, &str, &str); 4] = [
-    ("/console/update.js", "text/javascript; charset=utf-8", include_str!("assets/update.js")),
-    ("/console/console.css", "text/css; charset=utf-8", include_str!("assets/console.css")),
-    ("/console/live.js", "text/javascript; charset=utf-8", include_str!("assets/live.js")),
+const SCRIPT: &str = "text/javascript; charset=utf-8";
+const STYLE: &str = include_str!("assets/console.css");
+const ASSETS: [(&str, &str, &str); 7] = [
+    ("/console/live.js", SCRIPT, include_str!("assets/live.js")),
+    ("/console/passkey.js", SCRIPT, include_str!("assets/passkey.js")),
+    ("/console/post.js", SCRIPT, include_str!("assets/post.js")),
+    ("/console/return.js", SCRIPT, include_str!("assets/return.js")),
+    ("/console/update.js", SCRIPT, include_str!("assets/update.js")),
+    ("/console/console.css", "text/css; charset=utf-8", STYLE),
     ("/console/icon.svg", "image/svg+xml", include_str!("assets/icon.svg")),
 ];
 
@@ -62,8 +74,9 @@ pub struct Console {
     hosts: Hosts,
     /// This is `None` unless `oauth` is on.
     issuer: Option<Arc<Issuer>>,
+    identity_provider: Option<IdentityProvider>,
     /// The demo shows its mock chat beside every page.
-    pub pane: Option<Arc<Mutex<Vec<Post>>>>,
+    pub demo: Option<Demo>,
 }
 
 impl Console {
@@ -73,12 +86,23 @@ impl Console {
         refresher: Refresher,
         monitor: Monitor,
         listening: SocketAddr,
-        table: &HttpTable,
-    ) -> Self {
+        config: &Config,
+    ) -> Result<Self, ConfigError> {
+        let (table, identity_provider) = (&config.http, IdentityProvider::configured(config)?);
         let (url, hosts) = (table.origin(listening), Hosts::new(listening, table));
         let issuer = Issuer::new(url.clone(), table.oauth_hosts.clone(), decisions.clone());
         let issuer = table.oauth.then(|| issuer.into());
-        Self { queries, decisions, refresher, monitor, url, hosts, issuer, pane: None }
+        Ok(Self {
+            queries,
+            decisions,
+            refresher,
+            monitor,
+            url,
+            hosts,
+            issuer,
+            identity_provider,
+            demo: None,
+        })
     }
 
     /// Loads the calls of a page. One that a person has just opened waits for fresh facts, and the
@@ -126,11 +150,16 @@ fn routes(console: Arc<Console>) -> Router {
         .route("/console/report.csv", get(reports::download))
         .route("/console/status", get(page::status))
         .route("/console/overview", get(overview::show))
-        .route("/console/intents/{id}", get(intent::show))
+        .route("/console/intents/{id}", get(intent_page::show))
         .route("/console/intents/{id}/approve", post(actions::approve))
         .route("/console/intents/{id}/deny", post(actions::deny))
         .route("/console/intents/{id}/resolve", post(actions::resolve))
         .route("/console/intents/{id}/ask-again", post(actions::ask_again))
+        .route("/console/sign", get(sign::show).post(sign::begin))
+        .route("/console/access", get(access::show))
+        .route("/console/passkeys", post(access::enrol))
+        .route("/console/revoke", post(access::revoke))
+        .route("/console/session", get(async || "You are signed in."))
         .route("/console/away", post(actions::go_away))
         .route("/console/back", post(actions::come_back))
         .route("/console/set", get(queue::show_set))
@@ -142,8 +171,10 @@ fn routes(console: Arc<Console>) -> Router {
         .route("/console/sign-out", post(sign_in::leave))
         .route("/console/consent", get(consent::ask).post(consent::answer))
         .route_layer(from_fn_with_state(console.clone(), guard::signed_in));
-    let mut public =
-        Router::new().route("/console/sign-in", get(sign_in::offer).post(sign_in::enter));
+    let mut public = Router::new()
+        .route("/console/sign-in", get(sign_in::offer).post(sign_in::enter))
+        .merge(sign::public_routes())
+        .merge(sso::routes());
     if let Some(issuer) = console.issuer.clone() {
         public = public
             .merge(oauth::routes(issuer))

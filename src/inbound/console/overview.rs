@@ -43,8 +43,9 @@ struct Meter {
     terms: String,
     used: String,
     limit: String,
-    /// What is left, and when more is freed.
     left: String,
+    /// When more is freed.
+    frees: String,
     percent: i64,
 }
 
@@ -97,8 +98,11 @@ pub async fn show(console: Shared, user: User) -> Shown {
     })
 }
 
-fn meter(BudgetUse { budget, scope, holder, usage, frees_at }: &BudgetUse, zone: &Zone) -> Meter {
-    let currency = scope.as_ref().and_then(|scope| scope.currency);
+fn meter(
+    BudgetUse { budget, scope, currency, holder, usage, frees_at }: &BudgetUse,
+    zone: &Zone,
+) -> Meter {
+    let currency = *currency;
     let (used, limit, whole) = match &budget.amount {
         None => (
             usage.calls.to_string(),
@@ -122,19 +126,17 @@ fn meter(BudgetUse { budget, scope, holder, usage, frees_at }: &BudgetUse, zone:
     ];
     let percent = budget.measure(*usage).saturating_mul(100).checked_div(whole.unwrap_or(0));
     let left =
-        whole.map(|whole| (whole - budget.measure(*usage)).max(0)).map(|left| {
-            match currency.filter(|_| budget.amount.is_some()) {
-                Some(currency) => format!("{} left", Money::at_least_zero(left, currency)),
-                None => format!("{left} left"),
-            }
+        whole.map(|whole| (whole - budget.measure(*usage)).max(0)).map(|left| match currency {
+            Some(currency) => format!("{} left", Money::at_least_zero(left, currency)),
+            None => format!("{left} left"),
         });
     let frees =
         frees_at.map(|at| format!(", and more from {}", &zone.show(at)[..16])).unwrap_or_default();
-    let unit =
-        currency.filter(|_| budget.amount.is_some()).map(|it| format!("{it} ")).unwrap_or_default();
+    let unit = currency.map(|it| format!("{it} ")).unwrap_or_default();
     Meter {
         scope: format!("{unit}{}", budget.span()),
-        left: left.unwrap_or("All of it is left".to_owned()) + &frees,
+        left: left.unwrap_or("All of it is left".to_owned()),
+        frees,
         terms: notes.into_iter().flatten().collect::<Vec<_>>().join(" · "),
         percent: percent.unwrap_or(0),
         used,

@@ -1,14 +1,17 @@
 //! Provides what all pages share: the frame, the error page, and the formats for times.
 
+use std::sync::{Arc, LazyLock, Mutex};
+
 use askama::Template;
 use axum::{
     http::StatusCode,
     response::{Html, IntoResponse, Response},
 };
 use jiff::Timestamp;
+use regex::{Captures, Regex};
 
 use super::{Console, Shared, User, user::SignedIn};
-use crate::domain::{Halt, Part, PartKind, Zone, sentence, visible};
+use crate::domain::{Actor, Halt, Part, PartKind, Period, Zone, sentence, visible};
 use crate::inbound::lock;
 use crate::ledger::{self, LedgerError, overview::Backlog};
 
@@ -26,15 +29,28 @@ pub fn render(page: &impl Template) -> Shown {
 pub struct ErrorPage {
     status: StatusCode,
     text: String,
+    /// The label of the link that signs in, where one does.
+    way_in: Option<&'static str>,
+    /// The page goes on by itself once the browser has a session.
+    is_waiting: bool,
 }
 
 impl ErrorPage {
     pub fn new(status: StatusCode, text: impl Into<String>) -> Self {
-        Self { status, text: text.into() }
+        Self { status, text: text.into(), way_in: None, is_waiting: false }
     }
 
-    pub fn signed_out() -> Self {
-        Self::new(StatusCode::UNAUTHORIZED, "You are signed out.")
+    /// The page that stands in for another until the browser has a session.
+    pub fn waiting(self) -> Self {
+        Self { is_waiting: true, ..self }
+    }
+}
+
+impl Console {
+    pub(super) fn signed_out(&self, text: &str) -> ErrorPage {
+        let by_sso = self.identity_provider.as_ref().map(|_| "Sign in with single sign-on");
+        let way_in = self.demo.as_ref().map(|_| "Go back into the demo").or(by_sso);
+        ErrorPage { way_in, ..ErrorPage::new(StatusCode::UNAUTHORIZED, text) }
     }
 }
 
@@ -65,6 +81,12 @@ pub struct Post {
     pub code: Option<String>,
 }
 
+/// What the console needs in order to run as the demo.
+pub struct Demo {
+    pub posts: Arc<Mutex<Vec<Post>>>,
+    pub visitor: Actor,
+}
+
 pub struct Frame {
     pub section: &'static str,
     /// The page refreshes itself from this address.
@@ -90,6 +112,17 @@ impl Frame {
 
     pub fn since(&self, part: &Part) -> String {
         format!("{} {}", self.zone.show(part.since), self.zone)
+    }
+
+    pub fn worded(&self, text: impl ToString) -> String {
+        on_the_page(&text.to_string(), &self.zone).replace('`', "")
+    }
+
+    /// All that is wrong, in one line.
+    pub fn headline(&self) -> String {
+        let halts = self.halts.iter().map(|halt| format!("{} are halted", halt.subject()));
+        let faults = self.faults().map(|part| format!("{}: {}", part.title(), part.state));
+        Vec::from_iter(halts.chain(faults)).join(" · ")
     }
 
     /// Halts have banners of their own.
@@ -135,7 +168,7 @@ impl Console {
         let queries = &self.queries;
         let (backlog, halts, parts) =
             tokio::try_join!(queries.backlog(), queries.halts(), self.monitor.all_parts(queries))?;
-        let pane = self.pane.as_ref().map(|pane| lock(pane).iter().rev().cloned().collect());
+        let pane = self.demo.as_ref().map(|demo| lock(&demo.posts).iter().rev().cloned().collect());
         Ok(Frame {
             section,
             live,
@@ -153,6 +186,33 @@ impl Console {
     }
 }
 
+/// The core words things for logs and terminals too. On a page, its times are on the shop's clock.
+pub fn on_the_page(text: &str, zone: &Zone) -> String {
+    static TIME: LazyLock<Regex> = LazyLock::new(|| {
+        let forms =
+            r"[0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9:.]{8,18}Z|([0-9]{1,2} [A-Z][a-z]{2} [0-9:]{5}) UTC";
+        Regex::new(forms).expect("the pattern is valid")
+    });
+    let local = |found: &Captures| match found.get(1) {
+        None => found[0].parse().ok().map(|at| zone.show(at)),
+        Some(short) => {
+            latest_at(short.as_str()).map(|at| zone.clock(at).strftime("%-d %b %H:%M").to_string())
+        }
+    };
+    TIME.replace_all(text, |found: &Captures| local(found).unwrap_or(found[0].to_owned()))
+        .into_owned()
+}
+
+/// The latest moment that has this day and time in UTC, since facts are worded with no year.
+fn latest_at(day_and_time: &str) -> Option<Timestamp> {
+    let tomorrow = Period::hours(24).after(Timestamp::now());
+    let in_year = |year: i16| {
+        Timestamp::strptime("%Y %d %b %H:%M %z", format!("{year} {day_and_time} +0000")).ok()
+    };
+    let year = Zone::default().clock(tomorrow).year();
+    [year, year - 1].into_iter().filter_map(in_year).find(|at| *at <= tomorrow)
+}
+
 /// Formats a length of time in its largest one or two units.
 pub fn span(seconds: i64) -> String {
     match seconds.max(0) {
@@ -165,4 +225,21 @@ pub fn span(seconds: i64) -> String {
 
 pub fn age(since: Timestamp) -> String {
     span(Timestamp::now().duration_since(since).as_secs())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_time_in_a_text_is_put_on_the_shops_clock() {
+        let cases = [
+            ("halted at 2026-12-31T18:31:51Z, by a", "halted at 2027-01-01 03:31:51, by a"),
+            ("As of 3 Mar 18:34 UTC, plus", "As of 4 Mar 03:34, plus"),
+            ("on 45 Mar 18:34 UTC", "on 45 Mar 18:34 UTC"),
+        ];
+        for (text, expected) in cases {
+            assert_eq!(on_the_page(text, &"Asia/Tokyo".parse().unwrap()), expected);
+        }
+    }
 }

@@ -11,6 +11,7 @@ use super::{
 use crate::domain::{
     Intent, IntentId, Status,
     approval::set::{MAX_MEMBERS, outline},
+    needs_passkey,
 };
 use crate::ledger::{self, Filter};
 
@@ -23,6 +24,8 @@ struct Page {
     unknown: Vec<IntentPanel>,
     /// Those that wait, and those that were decided while the page was open.
     held: Vec<IntentPanel>,
+    /// Those that were ticked before a review.
+    picked: Vec<IntentId>,
 }
 
 #[derive(Template)]
@@ -32,11 +35,19 @@ struct SetPage {
     members: Vec<IntentPanel>,
     /// The count, total and largest of the members that still wait.
     waiting: Option<String>,
+    can_sign: bool,
+    /// Whether a code could approve any of them.
+    takes_code: bool,
 }
 
 impl SetPage {
     fn ids(&self) -> String {
-        Vec::from_iter(self.members.iter().map(|it| it.row.id.as_str())).join(",")
+        self.ids_without("")
+    }
+
+    fn ids_without(&self, id: &str) -> String {
+        let ids = self.members.iter().map(|it| it.row.id.as_str());
+        Vec::from_iter(ids.filter(|other| *other != id)).join(",")
     }
 }
 
@@ -58,22 +69,35 @@ pub async fn show(console: Shared, user: User) -> Shown {
         console.frame(&user, "Queue", "/console/queue".to_owned()).await?,
         console.queries.policy(),
     );
+    let codes = console.queries.open_codes().await?;
     let panels = |intents: &[Intent]| {
-        intents.iter().map(|it| IntentPanel::of(it, &user, &policy, &frame.halts)).collect()
+        intents
+            .iter()
+            .map(|it| IntentPanel::to_decide(it, &user, &policy, &frame.halts, &codes))
+            .collect()
     };
-    render(&Page { unknown: panels(&unknown), held: panels(&held), frame })
+    render(&Page {
+        unknown: panels(&unknown),
+        held: panels(&held),
+        picked: user.form.ids("picked"),
+        frame,
+    })
 }
 
 pub async fn show_set(console: Shared, user: User) -> Shown {
     let (ids, policy) = (user.form.ids("id"), console.queries.policy());
     let frame = console.frame(&user, "Queue", set_address(&ids)).await?;
     let mut intents = console.with_fresh_facts(&user, || console.queries.these(&ids)).await?;
-    let members = intents
-        .iter()
-        .map(|it| IntentPanel::of(it, &user, &policy, &frame.halts).without_forms())
-        .collect();
+    let members =
+        intents.iter().map(|it| IntentPanel::to_read(it, &policy, &frame.halts)).collect();
     intents.retain(|it| it.status() == Status::AwaitingApproval);
-    render(&SetPage { frame, members, waiting: (!intents.is_empty()).then(|| outline(&intents)) })
+    render(&SetPage {
+        can_sign: policy.signers().any(|approver| approver.name == frame.name),
+        takes_code: intents.iter().any(|it| !needs_passkey(&it.findings)),
+        waiting: (!intents.is_empty()).then(|| outline(&intents)),
+        frame,
+        members,
+    })
 }
 
 pub fn set_address(ids: &[IntentId]) -> String {

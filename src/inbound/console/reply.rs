@@ -17,17 +17,20 @@ pub struct Reply {
     message: Option<(StatusCode, String)>,
 }
 
+pub fn refusal(objection: Objection) -> (StatusCode, String) {
+    match objection {
+        Objection::CodeSent => (
+            StatusCode::ACCEPTED,
+            "A fresh code is on its way to the approvers' channels.".to_owned(),
+        ),
+        Objection::NotAllowed(why) => (StatusCode::FORBIDDEN, sentence(&why.to_string())),
+        objection => (StatusCode::CONFLICT, sentence(&objection.to_string()).replace('`', "")),
+    }
+}
+
 impl Reply {
     pub fn of<T>(page: String, ruling: Ruling<T>) -> Self {
-        let message = ruling.err().map(|objection| match objection {
-            Objection::CodeSent => (
-                StatusCode::ACCEPTED,
-                "A fresh code is on its way to the approvers' channels.".to_owned(),
-            ),
-            Objection::NotAllowed(why) => (StatusCode::FORBIDDEN, sentence(&why.to_string())),
-            objection => (StatusCode::CONFLICT, sentence(&objection.to_string())),
-        });
-        Self { page, message }
+        Self { page, message: ruling.err().map(refusal) }
     }
 
     pub fn report(page: String, lines: &[String]) -> Self {

@@ -28,12 +28,15 @@ struct Page<'a> {
     books: Result<Books, String>,
 }
 
-/// From and To, which includes its day, count before the month.
+/// To includes its day. The page empties the dates when a month is typed, and the month when a date is.
 fn asked(form: &Form, zone: &Zone) -> Result<(Span, Option<Environment>), Problem> {
     let (today, environment) =
         (zone.clock(Timestamp::now()).date(), form.get("environment").map(str::parse).transpose()?);
     let span = match (form.date("since")?, form.date("until")?) {
-        (None, None) => zone.month_of(form.get("month").map_or(Ok(today), calendar::month)?),
+        _ if let Some(month) = form.get("month") => {
+            zone.month_of(calendar::month_seen_from(today, month)?)
+        }
+        (None, None) => zone.month_of(today),
         (first, last) => zone
             .days(first.unwrap_or(last.unwrap_or(today).first_of_month()), last.unwrap_or(today)),
     };

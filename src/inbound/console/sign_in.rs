@@ -3,15 +3,15 @@
 use askama::Template;
 use axum::{
     extract::{RawQuery, Request},
-    http::{StatusCode, header::SET_COOKIE},
+    http::header::SET_COOKIE,
     response::{IntoResponse, Redirect},
 };
 use secrecy::ExposeSecret;
 
 use super::{
     Shared, User,
-    guard::{WAY_BACK_COOKIE, cookie_in, read_form},
-    page::{ErrorPage, Shown, render},
+    guard::read_form,
+    page::{Shown, render},
 };
 use crate::inbound::form::Form;
 use crate::system::random;
@@ -25,28 +25,25 @@ struct SignIn<'a> {
 }
 
 /// Chat services and mail scanners fetch links, so fetching one does not spend it.
-pub async fn offer(RawQuery(query): RawQuery) -> Shown {
+pub async fn offer(console: Shared, RawQuery(query): RawQuery) -> Shown {
     let form = Form::parse(query.unwrap_or_default().as_bytes());
     render(&SignIn {
-        token: form.get("token").ok_or_else(ErrorPage::signed_out)?,
+        token: form.get("token").ok_or_else(|| console.signed_out("This link is not whole."))?,
         visit: random::token(),
     })
 }
 
 pub async fn enter(console: Shared, request: Request) -> Shown {
     console.demand_same_origin(request.headers())?;
-    let consent = cookie_in(request.headers(), WAY_BACK_COOKIE).filter(|it| !it.is_empty());
-    let next =
-        consent.map_or("/console/queue".to_owned(), |query| format!("/console/consent?{query}"));
     let form = read_form(request.into_body()).await?;
     let session = console
         .decisions
         .sign_in(form.value("token"), &form.owned("visit").unwrap_or_else(random::token))
         .await?;
     let why = "This link has been used, or has expired.";
-    let session = session.ok_or(ErrorPage::new(StatusCode::UNAUTHORIZED, why))?;
+    let session = session.ok_or_else(|| console.signed_out(why))?;
     let cookie = console.cookie(Some(session.expose_secret()));
-    Ok(([(SET_COOKIE, cookie)], Redirect::to(&next)).into_response())
+    Ok(([(SET_COOKIE, cookie)], Redirect::to("/console/queue")).into_response())
 }
 
 pub async fn leave(console: Shared, user: User) -> Shown {

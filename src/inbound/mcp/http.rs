@@ -32,12 +32,12 @@ use super::{
     session::Session,
     session_limit::SessionLimit,
 };
-use crate::gate::Slots;
+use crate::gate::{Gate, Slots};
 use crate::inbound::lock;
 use crate::inbound::wire::{
     self, Hosts, MAX_BODY_BYTES, Refusal, Response, ResponseBody, SENDING_TIME, bearer, holding,
 };
-use crate::ledger::{self, KeyHolder, Queries, TOKEN_PREFIX};
+use crate::ledger::{self, KeyHolder, TOKEN_PREFIX};
 
 /// An agent can be sending this many bodies of over `SMALL_BODY_BYTES` at a time.
 const LARGE_UPLOADS: usize = 4;
@@ -63,17 +63,22 @@ pub struct Front {
 /// Finds the agent that a key or an OAuth token stands for.
 #[derive(Clone)]
 struct Keys {
-    queries: Queries,
+    gate: Arc<Gate>,
     /// The gateway's public address, if clients can sign in to it.
     issuer: Option<Arc<str>>,
 }
 
 impl Keys {
     async fn holder(&self, key: &str) -> ledger::Result<Option<KeyHolder>> {
-        match self.issuer.as_ref().filter(|_| key.starts_with(TOKEN_PREFIX)) {
-            Some(issuer) => self.queries.agent_with_token(key, &format!("{issuer}/mcp")).await,
-            None => self.queries.agent_with_key(key).await,
+        let queries = &self.gate.queries;
+        let mut holder = match self.issuer.as_ref().filter(|_| key.starts_with(TOKEN_PREFIX)) {
+            Some(issuer) => queries.agent_with_token(key, &format!("{issuer}/mcp")).await?,
+            None => queries.agent_with_key(key).await?,
+        };
+        if let Some(key) = holder.as_mut().and_then(|holder| holder.unnoted.take()) {
+            self.gate.note_use(key);
         }
+        Ok(holder)
     }
 }
 
@@ -101,7 +106,7 @@ impl Front {
             .with_json_response(true)
             .with_max_request_body_bytes(MAX_BODY_BYTES);
         Self {
-            keys: Keys { queries: server.gate.queries.clone(), issuer: issuer.map(Into::into) },
+            keys: Keys { gate: server.gate.clone(), issuer: issuer.map(Into::into) },
             server,
             agent,
             config,

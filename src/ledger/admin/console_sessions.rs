@@ -2,7 +2,7 @@
 
 use secrecy::SecretString;
 
-use crate::domain::{Actor, Draft, Event, Objection, Period, Ruling};
+use crate::domain::{Actor, Draft, Event, Objection, Period, Ruling, approval::person::SsoUser};
 use crate::ledger::{
     Decisions, Result,
     admin::acts::{demand_approver, record_act},
@@ -48,8 +48,7 @@ impl Decisions {
             let Some(console) = tx.query_one(sql, params![tx.now])? else {
                 return Ok(Err(Objection::NoConsole));
             };
-            tx.execute("DELETE FROM visits WHERE expires_at <= ?1", params![tx.now])?;
-            if tx.query_int("SELECT COUNT(*) FROM visits", &[])? >= Some(MAX_SESSIONS) {
+            if !has_room(tx)? {
                 return Ok(Err(Objection::TooManyLinks));
             }
             let token = hex::encode(random::bytes::<32>());
@@ -84,6 +83,28 @@ impl Decisions {
         .await
     }
 
+    /// Returns a session, if the policy makes this person an approver. Only the groups that it names are kept.
+    pub async fn sign_in_by_sso(&self, mut user: SsoUser) -> Result<Ruling<SecretString>> {
+        let policy = self.policy();
+        user.groups.retain(|group| {
+            policy.approvers.iter().any(|it| it.oidc_group.as_ref() == Some(group))
+        });
+        let actor = Actor::Sso(user);
+        self.write_durably(move |tx| {
+            if let Err(objection) = demand_approver(tx, &actor)? {
+                return Ok(Err(objection));
+            }
+            if !has_room(tx)? {
+                return Ok(Err(Objection::TooManyLinks));
+            }
+            let session = hex::encode(random::bytes::<32>());
+            record_act(tx, &actor, Event::ConsoleSignedIn, Draft::of("read_only", false))?;
+            start_session(tx, SESSION, &session, Some(&actor), SESSION_LIFE)?;
+            Ok(Ok(session.into()))
+        })
+        .await
+    }
+
     pub async fn console_user(&self, session: &str) -> Result<Option<ConsoleUser>> {
         self.find_session(digest(SESSION, session)).await
     }
@@ -99,6 +120,11 @@ impl Decisions {
     async fn find_session(&self, digest: String) -> Result<Option<ConsoleUser>> {
         self.read(move |tx| console_user(tx, &digest)).await
     }
+}
+
+fn has_room(tx: &mut Tx) -> Result<bool> {
+    tx.execute("DELETE FROM visits WHERE expires_at <= ?1", params![tx.now])?;
+    Ok(tx.query_int("SELECT COUNT(*) FROM visits", &[])? < Some(MAX_SESSIONS))
 }
 
 fn start_session(

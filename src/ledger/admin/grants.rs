@@ -8,7 +8,10 @@ use crate::domain::{
 };
 use crate::ledger::{
     Decisions, KeyHolder, Queries, Result,
-    admin::acts::{announce, record_act},
+    admin::{
+        acts::{announce, record_act},
+        agents::USE_NOTED_EVERY,
+    },
     run::decide,
     store::{Query, Row, Tx, params},
     tables::halts,
@@ -114,15 +117,18 @@ impl Decisions {
 
 impl Queries {
     pub async fn agent_with_token(&self, token: &str, resource: &str) -> Result<Option<KeyHolder>> {
-        let sql = "SELECT name, approver FROM grant_secrets JOIN grants ON id = grant_id
+        let sql = "SELECT name, approver, CASE WHEN COALESCE(used_at, 0) < ?3 THEN id END
+            FROM grant_secrets JOIN grants ON id = grant_id
             WHERE digest = ?1 AND grant_secrets.expires_at > ?2";
         let digest = access_digest(token, resource);
-        let read = |row: &Row| Ok((row.string(0)?, row.json::<Actor>(1).ok()));
-        let found = self.fetch(move |now| Query::first(sql, params![&digest, now], read)).await?;
-        let Some((agent, Some(approver))) = found else { return Ok(None) };
-        let is_still_one = self.policy().person(&approver).verified;
-        Ok(is_still_one
-            .then_some(KeyHolder { consent_by: Some(approver), ..KeyHolder::new(agent, None) }))
+        let read = |row: &Row| {
+            let holder = KeyHolder::new(row.string(0)?, None);
+            Ok(KeyHolder { consent_by: row.json(1).ok(), unnoted: row.string(2).ok(), ..holder })
+        };
+        let query =
+            move |now| Query::first(sql, params![&digest, now, USE_NOTED_EVERY.before(now)], read);
+        let is_still_one = |approver: &Actor| self.policy().person(approver).verified;
+        Ok(self.fetch(query).await?.filter(|holder| holder.consent_by.iter().any(is_still_one)))
     }
 }
 
@@ -163,7 +169,7 @@ fn earlier_answer(tx: &mut Tx, consent: &Consent) -> Result<Option<Ruling<Option
             "{person} has refused this request; start again from the client"
         ))),
         (Some(agent), _) => Err(Objection::Answered(format!(
-            "{person} has allowed this client as agent {agent}; `countersign agent revoke {agent}` ends that"
+            "{person} has allowed this client as agent {agent}; revoke it on the Access page to end that"
         ))),
     }))
 }

@@ -10,7 +10,7 @@ use crate::ledger::{
     handles::Ledger,
     run::decide,
     store::{Mode, Result},
-    tables::{accounts, call_counts, halts, processes, windows},
+    tables::{accounts, call_counts, challenges, halts, processes, windows},
 };
 
 impl Ledger {
@@ -42,6 +42,7 @@ impl Ledger {
             processes::renew(tx, &lease)?;
             forget_expired_keys(tx)?;
             call_counts::delete_old(tx)?;
+            challenges::delete_expired(tx)?;
             windows::move_all(tx)
         })
         .await

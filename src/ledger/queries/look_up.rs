@@ -34,6 +34,26 @@ impl Queries {
         Ok(self.fetch(|_| query).await?.shown_on(card))
     }
 
+    pub async fn open_codes(&self) -> Result<codes::OpenCodes> {
+        self.read_apart(|tx| tx.get(codes::open())).await
+    }
+
+    /// The calls that the provider has answered with this id, in any letter case.
+    pub async fn with_provider_id(&self, id: &str) -> Result<Vec<Intent>> {
+        let clause = "provider_id IN (?1, UPPER(?1), LOWER(?1)) ORDER BY seq LIMIT 16";
+        let query = intents::abridged(clause, params![id]);
+        self.fetch(|_| query).await
+    }
+
+    /// Those of the latest calls that a person decided on whose sale could not be read then.
+    pub async fn lacking_their_sale(&self) -> Result<Vec<Intent>> {
+        let clause = "customer IS NULL AND seq IN (
+            SELECT seq FROM intents WHERE waited IS NOT NULL ORDER BY seq DESC LIMIT 200)";
+        let mut found = self.fetch(|_| intents::abridged(clause, &[])).await?;
+        found.retain(Intent::lacks_its_sale);
+        Ok(found)
+    }
+
     pub async fn passkeys(&self) -> Result<Vec<Passkey>> {
         self.fetch(|_| passkeys::all()).await
     }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 
 use crate::domain::{
-    Budget, BudgetScope, Environment, Intent, Money, Per, Usage, Verdict,
+    Budget, BudgetScope, Currency, Environment, Intent, Money, Per, Usage, Verdict,
     decide::need::{Payees, Window},
 };
 use crate::ledger::{
@@ -40,6 +40,8 @@ pub struct Day {
 pub struct BudgetUse {
     pub budget: Budget,
     pub scope: Option<BudgetScope>,
+    /// It is `None` for a budget that counts calls.
+    pub currency: Option<Currency>,
     /// The agent, target or customer that it is kept for.
     pub holder: Option<String>,
     pub usage: Usage,
@@ -47,8 +49,8 @@ pub struct BudgetUse {
     pub frees_at: Option<Timestamp>,
 }
 
-/// What a budget's window holds, and when the oldest of it was counted.
-type Spending = (Vec<(BudgetScope, Usage)>, i64);
+/// What a budget's window holds, and when the oldest of it was counted in each scope.
+type Spending = (Vec<(BudgetScope, Usage)>, Vec<(BudgetScope, i64)>);
 
 /// What needs attention now.
 pub struct Backlog {
@@ -138,13 +140,21 @@ fn budget_uses(tx: &mut Tx) -> Result<Vec<BudgetUse>> {
                 {
                     let holder =
                         holder.clone().or((budget.per == Per::Agent).then(|| scope.agent.clone()));
-                    let frees_at =
-                        Timestamp::from_millisecond(oldest).ok().map(|it| budget.window.after(it));
+                    let counts = |it: &BudgetScope| {
+                        let one = [(it.clone(), Usage { minor: 1, calls: 1 })];
+                        budget.measure(budget.usage(&one, scope, &merchants)) > 0
+                    };
+                    let oldest =
+                        oldest.iter().filter(|(it, _)| counts(it)).map(|(_, at)| *at).min();
+                    let frees_at = oldest
+                        .and_then(|at| Timestamp::from_millisecond(at).ok())
+                        .map(|it| budget.window.after(it));
                     fullest.insert(
                         key,
                         BudgetUse {
                             budget: budget.clone(),
                             scope: Some(scope.clone()),
+                            currency: budget.amount.as_ref().and(scope.currency),
                             holder,
                             usage,
                             frees_at,
@@ -153,16 +163,19 @@ fn budget_uses(tx: &mut Tx) -> Result<Vec<BudgetUse>> {
                 }
             }
         }
-        if fullest.is_empty() {
-            uses.push(BudgetUse {
-                budget: budget.clone(),
-                scope: None,
-                holder: None,
-                usage: Usage::default(),
-                frees_at: None,
-            });
-        }
+        let named =
+            budget.amount.iter().flat_map(|limit| limit.amounts()).map(|it| Some(it.currency()));
+        let mut unused = Vec::from_iter(named.chain(budget.amount.is_none().then_some(None)));
+        unused.retain(|currency| fullest.values().all(|it| it.currency != *currency));
         uses.extend(fullest.into_values());
+        uses.extend(unused.into_iter().map(|currency| BudgetUse {
+            budget: budget.clone(),
+            scope: None,
+            currency,
+            holder: None,
+            usage: Usage::default(),
+            frees_at: None,
+        }));
     }
     Ok(uses)
 }
@@ -188,25 +201,20 @@ fn spending_by_holder(tx: &mut Tx, budget: &Budget) -> Result<BTreeMap<Option<St
     for row in tx.query(&sql, params![budget.window.before(tx.now)])? {
         let (scope, holder): (BudgetScope, _) = (row.json(0)?, row.string(1).ok());
         if budget.is_fed_by(&scope) && holder.is_some() {
-            let (spending, oldest): &mut Spending =
-                holders.entry(holder).or_insert((Vec::new(), i64::MAX));
+            let (spending, oldest): &mut Spending = holders.entry(holder).or_default();
+            oldest.push((scope.clone(), row.int(4)?));
             spending.push((scope, Usage { calls: row.int(2)?, minor: row.int(3)? }));
-            *oldest = row.int(4)?.min(*oldest);
         }
     }
     Ok(holders)
 }
 
-/// When the oldest payment in a budget's window was counted, if it is near the window's start.
-fn oldest_counted(tx: &mut Tx, budget: &Budget) -> Result<i64> {
+/// When the oldest payments in a budget's window were counted.
+fn oldest_counted(tx: &mut Tx, budget: &Budget) -> Result<Vec<(BudgetScope, i64)>> {
     let sql = "SELECT pool, counted_at FROM intents WHERE counted_at > ?1
         UNION ALL SELECT pool, counted_at FROM charges WHERE counted_at > ?1 ORDER BY 2 LIMIT 256";
-    for row in tx.query(sql, params![budget.window.before(tx.now)])? {
-        if budget.is_fed_by(&row.json(0)?) {
-            return row.int(1);
-        }
-    }
-    Ok(i64::MAX)
+    let rows = tx.query(sql, params![budget.window.before(tx.now)])?;
+    rows.iter().map(|row| Ok((row.json(0)?, row.int(1)?))).collect()
 }
 
 fn counts(tx: &mut Tx, sql: &str) -> Result<Vec<(String, i64)>> {

@@ -11,13 +11,6 @@ use crate::ledger::{
 
 /// The most that a page looks at, when no one index covers its filter.
 const MAX_CANDIDATES: i64 = 2000;
-/// The text as it was typed, the first and the last text term that it starts, and its exact term.
-const FOUND_BY: &str = "seq IN (SELECT seq FROM intents WHERE id = LOWER(?4)
-    UNION ALL SELECT seq FROM intents WHERE target = UPPER(?4)
-    UNION ALL SELECT seq FROM intents WHERE provider_id IN (?4, UPPER(?4), LOWER(?4))
-    UNION ALL SELECT seq FROM intents WHERE customer IN (?4, UPPER(?4), LOWER(?4))
-    UNION ALL SELECT seq FROM terms WHERE field = 0 AND term >= ?5 AND term <= ?6
-    UNION ALL SELECT seq FROM terms WHERE field = 1 AND term = ?7)";
 const MAX_TOOL_NAMES: usize = 200;
 
 /// Which intents to list. Each field that is set narrows the list.
@@ -79,8 +72,9 @@ fn page(tx: &mut Tx, filter: &Filter) -> Result<Page> {
         Some(from) => low = low.max(from),
         None => {}
     }
-    let searched = filter.text.as_deref().map(searched).unwrap_or_default();
-    let (clauses, values) = conditions(filter, &searched);
+    let mut searched = Vec::new();
+    let found_by = filter.text.as_deref().map(|text| found_by(text, &mut searched));
+    let (clauses, values) = conditions(filter, found_by, &searched);
     let order = if filter.newest_first { "DESC" } else { "ASC" };
     let select = |columns: &str, clauses: &[String], rest: &str| {
         let clauses: String = clauses.iter().map(|clause| format!(" AND {clause}")).collect();
@@ -123,21 +117,52 @@ pub fn first_intent_from(tx: &mut Tx, time: Timestamp) -> Result<i64> {
     })
 }
 
-/// The values for `FOUND_BY`.
-fn searched(typed: &str) -> Vec<Option<String>> {
+/// The condition that the whole text fits, or else each of its words. It adds its values.
+fn found_by(typed: &str, values: &mut Vec<String>) -> String {
     let typed = typed.trim().replace('\0', "");
-    let (start, exact) = terms::of_query(&typed);
-    let end = start.as_ref().map(|it| it.clone() + &"z".repeat(terms::MAX_TERM_CHARS));
-    vec![Some(typed), start, end, Some(exact)]
+    let mut ways = vec![fitting(&typed, values)];
+    let words = terms::words_of(&typed).into_iter();
+    let words = Vec::from_iter(
+        words.map(|word| format!("SELECT seq FROM ({}) AS word", fitting(word, values))),
+    );
+    if !words.is_empty() {
+        ways.push(format!("SELECT seq FROM ({}) AS words", words.join(" INTERSECT ")));
+    }
+    format!("seq IN ({})", ways.join(" UNION ALL "))
+}
+
+/// Selects the intents that have this text as an id, as an amount or in a name.
+fn fitting(text: &str, values: &mut Vec<String>) -> String {
+    let mut bind = |value: String| {
+        values.push(value);
+        format!("?{}", values.len() + 3)
+    };
+    let terms::Sought { starts, exact } = terms::of_query(text);
+    let (id, exact) = (bind(text.to_owned()), bind(exact));
+    let mut sql = format!(
+        "SELECT seq FROM intents WHERE id = LOWER({id})
+        UNION ALL SELECT seq FROM intents WHERE target = UPPER({id})
+        UNION ALL SELECT seq FROM intents WHERE provider_id IN ({id}, UPPER({id}), LOWER({id}))
+        UNION ALL SELECT seq FROM intents WHERE customer IN ({id}, UPPER({id}), LOWER({id}))
+        UNION ALL SELECT seq FROM terms WHERE field = 1 AND term = {exact}"
+    );
+    for start in starts {
+        let (last, first) = (bind(start.clone() + &"z".repeat(terms::MAX_TERM_CHARS)), bind(start));
+        sql += &format!(
+            " UNION ALL SELECT seq FROM terms WHERE field = 0 AND term >= {first} AND term <= {last}"
+        );
+    }
+    sql
 }
 
 /// The filter as SQL conditions and their values, whose parameters are numbered from 4.
 fn conditions<'a>(
     filter: &'a Filter,
-    searched: &'a [Option<String>],
+    found_by: Option<String>,
+    searched: &'a [String],
 ) -> (Vec<String>, Vec<Param<'a>>) {
-    let mut clauses = Vec::from_iter(filter.text.as_ref().map(|_| FOUND_BY.to_owned()));
-    let mut values = Vec::from_iter(searched.iter().map(|it| Param::from(it.as_deref())));
+    let mut clauses = Vec::from_iter(found_by);
+    let mut values = Vec::from_iter(searched.iter().map(Param::from));
     for (clause, value) in [
         ("target = ?", &filter.target),
         ("agent = ?", &filter.agent),

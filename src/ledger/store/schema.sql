@@ -297,11 +297,11 @@ CREATE TABLE probe (padding TEXT NOT NULL);
 CREATE TABLE agent_names (name TEXT PRIMARY KEY);
 
 -- Keys that last until they are revoked.
-CREATE TABLE agents (name TEXT PRIMARY KEY, digest TEXT NOT NULL UNIQUE, added_at BIGINT NOT NULL);
+CREATE TABLE agents (name TEXT PRIMARY KEY, digest TEXT NOT NULL UNIQUE, added_at BIGINT NOT NULL, added_by TEXT, used_at BIGINT);
 
 -- Keys that expire. An agent can have many, and all of them share its rules, budgets and limits.
 -- `orders` is a JSON list of those that a key for one customer was given besides.
-CREATE TABLE short_keys (digest TEXT PRIMARY KEY, name TEXT NOT NULL, customer TEXT, added_at BIGINT NOT NULL, expires_at BIGINT NOT NULL, orders TEXT NOT NULL DEFAULT '[]');
+CREATE TABLE short_keys (digest TEXT PRIMARY KEY, name TEXT NOT NULL, customer TEXT, added_at BIGINT NOT NULL, expires_at BIGINT NOT NULL, orders TEXT NOT NULL DEFAULT '[]', added_by TEXT, used_at BIGINT);
 CREATE INDEX short_keys_by_expiry ON short_keys (expires_at);
 
 -- An approver's consent that an OAuth client act as an agent. It lasts while it is refreshed.
@@ -312,7 +312,8 @@ CREATE TABLE grants (
     added_at BIGINT NOT NULL,
     expires_at BIGINT NOT NULL,
     -- The approver who gave the consent, as an `Actor`. It ends with them.
-    approver TEXT NOT NULL DEFAULT 'null'
+    approver TEXT NOT NULL DEFAULT 'null',
+    used_at BIGINT
 );
 
 -- The codes and tokens of each grant. A spent one is kept, since its return shows a theft.

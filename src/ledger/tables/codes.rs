@@ -1,5 +1,7 @@
 //! One-time codes, as salted digests with what was shown beside each, and the count of wrong tries.
 
+use std::collections::HashMap;
+
 use crate::domain::{Codes, Question, SentCode};
 use crate::ledger::store::{Query, Result, Row, Tx, params};
 
@@ -26,6 +28,16 @@ pub fn of(question: &Question) -> Query<Codes> {
         let wrong_tries = u32::try_from(tries.unwrap_or(0)).unwrap_or(u32::MAX);
         Codes { question, sent, wrong_tries }
     })
+}
+
+/// The questions that have a code out, each with its count of wrong tries.
+pub type OpenCodes = HashMap<String, u32>;
+
+pub fn open() -> Query<OpenCodes> {
+    let sql = "SELECT DISTINCT codes.decision, COALESCE(tries, 0) FROM codes
+        LEFT JOIN wrong_codes ON wrong_codes.decision = codes.decision WHERE spent = 0";
+    let read = |row: &Row| Ok((row.string(0)?, u32::try_from(row.int(1)?).unwrap_or(u32::MAX)));
+    Query::each(sql, &[], read).map(HashMap::from_iter)
 }
 
 pub fn insert(tx: &mut Tx, question: &Question, code: &SentCode) -> Result<()> {

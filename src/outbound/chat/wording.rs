@@ -56,7 +56,7 @@ impl ApprovalMessage {
         }
         let status = intent.status().as_str().to_uppercase().replace('_', " ");
         let mut message = Self::titled(intent, &format!("{status}: "));
-        let approved = intent.approvers().map(|names| format!("Approved by {names}."));
+        let approved = intent.approved_by().map(|names| format!("Approved by {names}."));
         let lines = [approved, intent.lowering(), Some(intent.standing())];
         message.add("Status", Vec::from_iter(lines.into_iter().flatten()).join(" "));
         let again = (intent.status() == Status::Expired)

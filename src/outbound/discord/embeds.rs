@@ -150,6 +150,12 @@ pub fn command() -> CreateCommand {
             subcommand("resume", "Lift a halt", &[&agent]),
             subcommand("clear-breaker", "Let an agent pay by the rules again", &[&tripped]),
             subcommand("console", "Get a link that signs you in to the web console", &[]),
+            subcommand("agents", "List the agents that have a key or a sign-in", &[]),
+            subcommand(
+                "revoke",
+                "End an agent's keys and sign-ins",
+                &[&text("agent", "The agent's name", true)],
+            ),
             subcommand("find", "Find calls", &[&query]),
             subcommand("pending", "List the calls that wait for a decision", &[]),
             subcommand("approve", "Approve held calls", &[&id, &code, &amount]),

@@ -12,6 +12,7 @@ use tokio::{net::TcpListener, sync::mpsc};
 use super::{
     Context,
     client::{AgentAnswer, Client},
+    service::listen,
 };
 use crate::config::{Config, STARTER};
 use crate::domain::{Signer, index::FIND_TOOL};
@@ -32,11 +33,14 @@ impl Demo {
     pub async fn run(self, context: &Context) -> anyhow::Result<()> {
         let state = tempfile::tempdir()?;
         let context = &context.with_state_in(state.path());
-        let (shop, notices) = Shop::open(context).await?;
-        let result = if self.web {
-            web::run(&shop, notices, &self.http).await
-        } else {
-            story::tell(&shop, notices).await
+        let listener = if self.web { Some(listen(&self.http, false).await?) } else { None };
+        // Passkeys work on `localhost`, and not on an IP address.
+        let address = listener.as_ref().map(TcpListener::local_addr).transpose()?;
+        let http = address.map(|it| format!("[http]\nurl = \"http://localhost:{}\"", it.port()));
+        let (shop, notices) = Shop::open(context, &http.unwrap_or_default()).await?;
+        let result = match listener {
+            Some(listener) => web::run(&shop, notices, listener).await,
+            None => story::tell(&shop, notices).await,
         };
         shop.client.close().await.and(result)
     }
@@ -51,14 +55,17 @@ struct Shop<'a> {
 
 impl<'a> Shop<'a> {
     /// Starts the gateway and the agent. The receiver gets the notices that are sent to approvers.
-    async fn open(context: &'a Context) -> anyhow::Result<(Self, mpsc::Receiver<Value>)> {
+    async fn open(
+        context: &'a Context,
+        http: &str,
+    ) -> anyhow::Result<(Self, mpsc::Receiver<Value>)> {
         context.toolchain.install(&paypal::PACKAGE).await?;
         let folder = tempfile::tempdir()?;
         let (url, notices) = listen_for_notices().await?;
         let keys = "[audit]\nkey = { file = \"audit.key\" }\nsigning_key = { file = \"signing.key\" }\ncheckpoint_every = \"1m\"";
         std::fs::write(folder.path().join("audit.key"), random::token())?;
         std::fs::write(folder.path().join("signing.key"), Signer::secret_text(random::bytes()))?;
-        let config = format!("{STARTER}\n{keys}\n[channels.webhook]\nurl = \"{url}\"\n");
+        let config = format!("{STARTER}\n{keys}\n{http}\n[channels.webhook]\nurl = \"{url}\"\n");
         let path = folder.path().join("gateway.toml");
         std::fs::write(&path, config)?;
         let client = Client::start(context, path, &["--agent", "support-agent"]).await?;

@@ -1,11 +1,10 @@
 // Keeps a page current, and sends its forms without leaving it.
+import { PATIENCE_MS, post } from "./post.js";
 import { rows, update } from "./update.js";
 
 const PAUSE_MS = 2000;
-const PATIENCE_MS = 30000;
 /** So many rows are asked about by id, which keeps the address short. */
 const MAX_KEPT = 400;
-const OFFLINE = "The console cannot be reached. What you typed is kept. Check the row before you try again.";
 
 const live = document.querySelector("main")?.dataset.live;
 let latest = 0;
@@ -16,26 +15,12 @@ async function refresh() {
   address.searchParams.set("poll", "1");
   if (document.getElementById("held")) address.searchParams.set("keep", rows().slice(-MAX_KEPT).map((row) => row.id).join());
   const response = await fetch(address, { signal: AbortSignal.timeout(PATIENCE_MS / 3) }).catch(() => null);
-  if (response?.status === 401) return location.assign(live);
+  if (response?.status === 401) return location.replace(location.pathname + location.search);
   const html = response?.ok ? await response.text().catch(() => null) : null;
   if (number !== latest) return;
   if (html) update(new DOMParser().parseFromString(html, "text/html"));
   document.getElementById("stale")?.toggleAttribute("hidden", Boolean(html));
   countSelected();
-}
-
-/**
- * Returns the console's message, which is empty if the form has simply worked.
- * @param {HTMLFormElement} form
- * @param {HTMLElement | null} button
- * @returns {Promise<string>}
- */
-async function send(form, button) {
-  const body = new URLSearchParams([...new FormData(form, button)].map(([name, value]) => [name, String(value)]));
-  const response = await fetch(form.action, { method: "POST", body, redirect: "manual", signal: AbortSignal.timeout(PATIENCE_MS) });
-  const text = await response.text();
-  if (!response.headers.get("content-type")?.includes("html")) return text;
-  return new DOMParser().parseFromString(text, "text/html").querySelector("h1")?.textContent ?? OFFLINE;
 }
 
 /** @param {HTMLElement} decided */
@@ -61,8 +46,16 @@ function countSelected() {
   document.querySelector("[data-select]")?.replaceChildren(count > 0 ? "Select none" : "Select all");
 }
 
-/** A form that is on its way ignores a second tap. @type {WeakSet<HTMLFormElement>} */
-const sending = new WeakSet();
+/** How often the person has touched the page, and where last. Scrolling counts as touching nothing. */
+let touches = 0;
+/** @type {Node | null} */
+let lastTouched = null;
+for (const kind of ["pointerdown", "keydown", "wheel", "touchmove"]) {
+  document.addEventListener(kind, ({ target }) => {
+    touches++;
+    lastTouched = target instanceof Node && kind.endsWith("down") ? target : null;
+  }, { passive: true });
+}
 
 document.addEventListener("submit", async (event) => {
   const form = event.target;
@@ -70,17 +63,27 @@ document.addEventListener("submit", async (event) => {
   const [output, row] = [form.closest("[data-answers]")?.querySelector("output"), rows().find((it) => it.contains(form))];
   if (!output) return;
   event.preventDefault();
-  if (sending.has(form)) return;
-  sending.add(form);
-  output.value = "";
-  const message = await send(form, event.submitter).catch(() => OFFLINE);
-  if (!message) form.reset();
+  // A form that is on its way ignores a second tap.
+  if (form.ariaBusy) return;
+  [form.ariaBusy, output.value] = ["true", ""];
+  const touchesBefore = touches;
+  const { text } = await post(form.action, new FormData(form, event.submitter));
+  if (!text) form.reset();
   await refresh();
-  sending.delete(form);
-  output.value = message;
+  [form.ariaBusy, output.value] = [null, text];
+  // Someone who has moved on meanwhile keeps their place and their focus.
+  if (touches !== touchesBefore && !row?.contains(lastTouched)) return;
   row?.style.removeProperty("height");
-  if (message) output.scrollIntoView({ block: "nearest" });
+  if (text) output.scrollIntoView({ block: "nearest" });
   else if (row) openNext(row);
+});
+
+// Of a month and a pair of dates, the last one typed counts.
+document.addEventListener("input", ({ target }) => {
+  if (!(target instanceof HTMLInputElement) || !target.form?.querySelector("[name=month]")) return;
+  for (const other of target.form.querySelectorAll("input")) {
+    if ((other.name === "month") !== (target.name === "month")) other.value = "";
+  }
 });
 
 // The one button that approves always names the amount that it would pay.

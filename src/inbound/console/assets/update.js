@@ -2,7 +2,7 @@
 // is lost, and no row moves on the screen.
 
 /** These attributes are set by the person, or by this script. */
-const OWN_ATTRIBUTES = ["open", "style"];
+const OWN_ATTRIBUTES = ["open", "style", "aria-busy"];
 
 /**
  * @param {Node} node

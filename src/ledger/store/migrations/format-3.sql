@@ -33,6 +33,13 @@ CREATE TABLE consents (request TEXT PRIMARY KEY, person TEXT NOT NULL, agent TEX
 -- The orders that a key for one customer was given besides.
 ALTER TABLE short_keys ADD COLUMN orders TEXT NOT NULL DEFAULT '[]';
 
+-- Who made each key, and when each key or sign-in was last used, to the minute.
+ALTER TABLE agents ADD COLUMN added_by TEXT;
+ALTER TABLE agents ADD COLUMN used_at BIGINT;
+ALTER TABLE short_keys ADD COLUMN added_by TEXT;
+ALTER TABLE short_keys ADD COLUMN used_at BIGINT;
+ALTER TABLE grants ADD COLUMN used_at BIGINT;
+
 -- The rows of the provider's search. `record` is a `Transaction`, and names no person.
 CREATE TABLE transactions (
     id TEXT NOT NULL,
