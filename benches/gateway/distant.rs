@@ -27,7 +27,7 @@ async fn one_refund(distance: &Distance) {
     let (mut shop, chat) = (Shop::with("").await, Chat::start(Kind::Slack).await);
     shop.use_postgres(&distance.url).await;
     (shop.channels, shop.env, shop.lease) = (chat.bot_table(), Chat::tokens(), "15s");
-    let policy = shipped_policy().replace("[approval]", "[approval]\nterminal = true");
+    let policy = format!("{}\n[approval]\nterminal = true", shipped_policy());
     shop.configure(&format!("{policy}\n[[approvers]]\nname = \"lead\"\nslack = \"U{LEAD}\""));
     let key = shop.add_agent("support").await;
     let gateway = Listening::start(

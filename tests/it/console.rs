@@ -1,18 +1,14 @@
 //! The console shows and changes things only for whoever is signed in, within their limits.
 
-use std::process::Stdio;
-
 use reqwest::{Method, RequestBuilder};
-use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 
 use crate::{
     chat::{held, on_both},
+    desk::BUSY_DAY,
     support::*,
 };
 
-const MARKUP: &str = "'><img src=x onerror=alert(1)></pre><script>alert(2)</script>&amp;";
-
-on_both!(an_approvers_link_carries_their_limit);
+on_both!(an_approvers_link_carries_their_limit, an_approver_sees_who_has_access_and_revokes_it);
 
 pub struct Browser {
     client: reqwest::Client,
@@ -23,11 +19,6 @@ pub struct Browser {
 
 pub fn link_in(text: &str) -> String {
     find("(http://[^\\s>]+token=[0-9a-f]+)", text)
-}
-
-fn find(pattern: &str, text: &str) -> String {
-    regex::Regex::new(pattern).unwrap().captures(text).unwrap_or_else(|| panic!("{text}"))[1]
-        .to_owned()
 }
 
 async fn answer(request: RequestBuilder) -> (u16, String) {
@@ -82,10 +73,14 @@ impl Browser {
     }
 
     pub async fn post(&self, path: &str, field: (&str, &str)) -> (u16, String) {
+        self.post_all(path, &[field]).await
+    }
+
+    pub async fn post_all(&self, path: &str, fields: &[(&str, &str)]) -> (u16, String) {
         answer(
             self.bare(Method::POST, path)
                 .header("cookie", &self.cookie)
-                .form(&[("csrf", &*self.csrf), field]),
+                .form(&[&[("csrf", &*self.csrf)], fields].concat()),
         )
         .await
     }
@@ -155,7 +150,7 @@ async fn every_route_refuses_the_signed_out_other_sites_and_agents() {
         .filter(|route| &route[1] != "sign-in");
     let mut routes: Vec<_> =
         routes.map(|route| (route[1].replace("{id}", &id), &route[2] == "post")).collect();
-    routes.push(("consent".to_owned(), true));
+    routes.extend(["consent", "sign"].map(|path| (path.to_owned(), true)));
     routes.sort_by_key(|(path, _)| path == "sign-out");
     assert!(routes.len() >= 9);
     for (path, is_change) in routes {
@@ -216,8 +211,140 @@ async fn the_overview_of_a_very_busy_day_reads_totals_and_not_each_call() {
     shop.sql("UPDATE intents SET record = 'unreadable', counted = 0").await;
     let (status, page) = reader.get("overview").await;
     assert_eq!(status, 200);
-    assert_has(&page, "88.00 USD left, and more from");
+    assert_has(&page, "88.00 USD left</strong>, and more from");
     assert_has(&page, "more than 10,000 calls");
+}
+
+#[tokio::test]
+async fn a_search_takes_words_in_any_order_and_all_must_fit() {
+    let shop = Shop::with(BUSY_DAY).await;
+    let agent = shop.agent().await;
+    let sales = [
+        ("Maria", "García", "INV-0030", "8.50"),
+        ("Jörg", "Müller", "INV-0031", "30.00"),
+        ("Wei", "Mueller", "A-7", "9.00"),
+    ];
+    let mut ids = Vec::new();
+    for (number, (given, family, invoice, amount)) in sales.into_iter().enumerate() {
+        let capture = shop.paypal.sell(&format!("PAYER{number}"), "50.00 USD").await;
+        let name_it = |sale: &mut Value| {
+            sale["payer"]["name"] = json!({"given_name": given, "surname": family});
+            sale["purchase_units"][0]["invoice_id"] = invoice.into();
+        };
+        let sold = shop
+            .paypal
+            .records("captures")
+            .await
+            .into_iter()
+            .find(|it| it["id"] == capture)
+            .unwrap();
+        shop.paypal.edit("orders", sold["parent"].as_str().unwrap(), name_it).await;
+        ids.push(agent.refund(&capture, amount).await.held().id);
+    }
+    let console = console(&shop).await;
+    let browser = Browser::sign_in(&console.url).await;
+    let cases: [(&str, &[usize]); 9] = [
+        ("INV-0030", &[0]),
+        ("Garcia Maria", &[0]),
+        ("garcia 8.50", &[0]),
+        ("8,50 USD  GARCIA", &[0]),
+        ("wei 8.50", &[]),
+        ("maria mueller", &[]),
+        ("Mueller", &[1, 2]),
+        ("Müller", &[1, 2]),
+        ("30 usd", &[1]),
+    ];
+    for (query, expected) in cases {
+        let page = browser.get(&format!("history?q={query}")).await.1;
+        let found = Vec::from_iter((0..ids.len()).filter(|number| page.contains(&ids[*number])));
+        assert_eq!(found, expected, "{query}");
+    }
+    assert_has(browser.get("history?q=garcia").await.1, "INV-0030");
+}
+
+#[tokio::test]
+async fn a_refund_that_was_paid_while_the_facts_were_down_gets_its_sale_later() {
+    let shop = Shop::with(BANDS).await;
+    shop.paypal.inject("GET /v2/payments/captures/*", json!({"reject": 500}), 1000).await;
+    let agent = shop.agent().await;
+    let id = agent.refund(CHAIR, "80.00").await.held().id;
+    shop.approve(&id).await.ok();
+    assert!(shop.until_status(&id, "confirmed").await["request"]["facts"]["sale"].is_null());
+    agent.disconnect().await;
+    shop.paypal.control(Method::DELETE, "records/faults", Value::Null).await;
+    let _worker = shop.worker();
+    until("it has its customer", async || {
+        shop.show(&id).await["request"]["facts"]["sale"]["email"].as_str().map(drop)
+    })
+    .await;
+    assert_eq!(shop.paypal.refunds().await, ["80.00"]);
+    shop.run(&["verify-log"]).await.ok();
+}
+
+#[tokio::test]
+async fn one_yes_of_two_that_was_denied_is_no_approval() {
+    let (chat, shop, _agent, id, card) =
+        held(Kind::Slack, &format!("{BANDS}two_people_above = \"30 USD\"")).await;
+    chat.approve(LEAD, &card).await;
+    chat.command(BOSS, &format!("deny {id}")).await;
+    let console = console(&shop).await;
+    assert_lacks(Browser::sign_in(&console.url).await.get("history").await.1, "support-lead");
+    assert_lacks(shop.run(&["log", "--csv"]).await.ok().out, "support-lead");
+    assert!(shop.paypal.writes().await.is_empty());
+}
+
+#[tokio::test]
+async fn each_currency_of_a_budget_has_its_own_line_and_months_are_read_as_people_say_them() {
+    let policy =
+        "[[rules]]\ntool = \"create_refund\"\nallow_up_to = [\"25 USD\", \"25 EUR\", \"25 GBP\"]";
+    let shop = Shop::with(policy).await;
+    let (agent, console) = tokio::join!(shop.agent(), console(&shop));
+    agent.refund(CHAIR, "12.00").await.is("confirmed");
+    shop.sql("UPDATE intents SET counted_at = counted_at - 7200000").await;
+    let capture = shop.paypal.sell("PAYER", "50.00 EUR").await;
+    let euros = json!({"capture_id": capture, "amount": {"currency_code": "EUR", "value": "5.00"}});
+    agent.call("create_refund", euros).await.is("confirmed");
+    let reader = Browser::sign_in(&console.url).await;
+    let page = reader.get("overview").await.1;
+    let frees = ["88.00 USD", "95.00 EUR"]
+        .map(|left| find(&format!("{left} left</strong>, and more from ([^<]+)"), &page));
+    assert!(frees[0] < frees[1], "{frees:?}");
+    assert_has(page, "100.00 GBP left");
+
+    let name = jiff::Timestamp::now().strftime("%B").to_string();
+    for month in ["This month", &name, "this+MONTH&since=2020-01-01&until=2020-01-02"] {
+        assert_has(reader.get(&format!("reports?month={month}")).await.1, "12.00 USD");
+    }
+    assert_lacks(reader.get("reports?month=last+month").await.1, "12.00 USD");
+    assert_eq!(reader.get("reports?month=Smarch").await.0, 400);
+}
+
+async fn an_approver_sees_who_has_access_and_revokes_it(kind: Kind) {
+    let chat = Chat::start(kind).await;
+    let shop = crate::chat::shop_with(&[&chat], BANDS).await;
+    let keys = [shop.add_agent("billing").await, shop.add_agent("support").await];
+    let gateway = shop.serve_http(&[]).await;
+    let [billing, support] = keys.map(|key| WebClient::stateless(&gateway.url, &key));
+    support.call("create_refund", refund(LAMP, "5.00")).await.is("confirmed");
+    let used = until("the use is noted", async || {
+        let agents = shop.run(&["agent", "list", "--json"]).await.ok().json();
+        agents[1]["used_at"].is_string().then_some(agents)
+    })
+    .await;
+    assert_eq!([&used[0]["used_at"], &used[0]["added_by"]], [&Value::Null, &json!("operator")]);
+    let lead = Browser::sign_in(&link_in(&chat.command(LEAD, "console").await)).await;
+    assert_has(lead.get("access").await.1, "last used");
+    assert_has(chat.command(LEAD, "agents").await, "billing");
+    for command in ["agents", "revoke billing"] {
+        assert_has(chat.command(STRANGER, command).await, "you are not one");
+    }
+    assert_eq!(billing.status_code().await, 200);
+    chat.command(LEAD, "revoke billing").await;
+    assert_eq!(lead.post("revoke", ("agent", "support")).await.0, 200);
+    assert_eq!(lead.post("revoke", ("agent", "support")).await.0, 409);
+    assert_eq!([billing.status_code().await, support.status_code().await], [401, 401]);
+    assert_eq!(shop.until_logged("agent_revoked").await["by"]["name"], "support-lead");
+    assert_eq!(shop.paypal.refunds().await, ["5.00"]);
 }
 
 #[tokio::test]
@@ -290,111 +417,4 @@ async fn the_overview_keeps_holds_and_captures_apart_and_names_faults() {
     ] {
         assert_has(&page, part);
     }
-}
-
-#[tokio::test]
-#[ignore = "needs Chromium"]
-async fn in_chromium_an_approver_signs_in_approves_denies_and_searches() {
-    let (chat, shop, agent, id, card) = held(Kind::Slack, shipped_policy()).await;
-    agent.refund(LAMP, "15.00").await.is("confirmed");
-    let _console = console(&shop).await;
-    let link = link_in(&chat.command(LEAD, "console").await);
-    let mut browser = node("browser.js");
-    browser
-        .args(["approve", &link, &id, &card.code().unwrap(), CHAIR])
-        .stdin(Stdio::piped())
-        .stdout(Stdio::piped());
-    let mut browser = browser.spawn().unwrap();
-
-    // A call that arrives while the code is being typed appears, and the typing is not lost.
-    let said = BufReader::new(browser.stdout.take().unwrap()).lines().next_line().await.unwrap();
-    assert_eq!(said.as_deref(), Some("typing"));
-    let second = agent.refund(DESK, "90.00").await.held().id;
-    browser.stdin.take().unwrap().write_all(format!("{second}\n").as_bytes()).await.unwrap();
-    assert!(browser.wait().await.unwrap().success());
-    assert_eq!(shop.paypal.refunds().await, ["15.00", "80.00"]);
-    agent.status(&second).await.is("denied").says("Ask for a photo");
-    assert_eq!(shop.events("resumed").await.len(), 1);
-}
-
-#[tokio::test]
-#[ignore = "needs Chromium"]
-async fn in_chromium_halts_and_faults_follow_on_every_page() {
-    let (chat, shop, agent, id, card) = held(Kind::Slack, BANDS).await;
-    let _console = console(&shop).await;
-    shop.add_agent("Billing-Bot").await;
-    let link = link_in(&chat.command(LEAD, "console").await);
-    let mut browser = node("browser.js");
-    let mut browser = browser
-        .args(["halts", &link])
-        .stdin(Stdio::piped())
-        .stdout(Stdio::piped())
-        .spawn()
-        .unwrap();
-    let mut lines = BufReader::new(browser.stdout.take().unwrap()).lines();
-    let mut agent = Some(agent);
-    while let Some(step) = lines.next_line().await.unwrap() {
-        match &*step {
-            "approve" => assert_has(chat.approve(LEAD, &card).await, "You approved"),
-            "stop" => {
-                shop.until_status(&id, "confirmed").await;
-                agent.take().unwrap().disconnect().await;
-            }
-            command => drop(chat.command(BOSS, command).await),
-        }
-        browser.stdin.as_mut().unwrap().write_all(b"done\n").await.unwrap();
-    }
-    assert!(browser.wait().await.unwrap().success());
-    let halted = Vec::from_iter(shop.events("halted").await.iter().map(|it| it["agent"].clone()));
-    assert_eq!(json!(halted), json!(["billing-bot", "Billing-Bot", "support", null]));
-    assert_eq!(shop.paypal.refunds().await, ["80.00"]);
-}
-
-#[tokio::test]
-#[ignore = "needs Chromium"]
-async fn in_chromium_markup_from_an_agent_shows_as_text() {
-    let shop = Shop::with("[[rules]]\ntool = \"create_product\"\naction = \"allow\"\n[[budgets]]\nper = \"target\"\nwindow = \"24h\"\ncalls = 5\ntool = \"create_refund\"").await;
-    let agent = shop.agent().await;
-    let everywhere = ["note_to_payer", "reason", "idempotency_key"]
-        .iter()
-        .fold(refund(CHAIR, "80.00"), |call, name| with(call, name, MARKUP));
-    let held = agent.call("create_refund", everywhere).await.held().id;
-    let refused = agent
-        .call("create_refund", with(refund(MARKUP, "1.00"), MARKUP, MARKUP))
-        .await
-        .is("refused")
-        .id;
-    let echoed = agent
-        .call("create_product", json!({"name": MARKUP, "type": "SERVICE"}))
-        .await
-        .is("confirmed")
-        .id;
-    let denied = agent.refund(DESK, "80.00").await.held().id;
-    shop.run(&["deny", &denied, "--reason", MARKUP]).await.ok();
-    let console = console(&shop).await;
-
-    let search: String = url::form_urlencoded::byte_serialize(MARKUP.as_bytes()).collect();
-    let pages = [held, refused, echoed, denied].map(|id| format!("intents/{id}"));
-    let mut browser = node("browser.js");
-    browser
-        .args(["markup", &console.url, MARKUP, "queue", &format!("history?q={search}")])
-        .args(pages);
-    Ran::of(&mut browser).await.ok();
-    let sent = shop.paypal.writes().await;
-    assert_eq!(Vec::from_iter(sent.iter().map(|write| &write["body"]["name"])), [MARKUP]);
-}
-
-#[tokio::test]
-#[ignore = "needs Chromium"]
-async fn in_chromium_a_visitor_plays_the_demo_through() {
-    let folder = tempfile::tempdir().unwrap();
-    let mut demo =
-        Listening::start(countersign(folder.path()).args(["demo", "--web"]).stderr(Stdio::null()))
-            .await;
-    Ran::of(node("browser.js").args(["demo", &demo.url]))
-        .await
-        .ok()
-        .says("denied denied denied refused confirmed confirmed");
-    signal(demo.process.id().unwrap(), "INT");
-    assert!(demo.process.wait().await.unwrap().success());
 }

@@ -1,9 +1,5 @@
 //! The queue in Chromium, on a phone and on a busy day.
 
-use std::process::Stdio;
-
-use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
-
 use crate::{
     chat::shop_with,
     console::link_in,
@@ -15,36 +11,36 @@ use crate::{
 async fn play(story: &str, held: usize, policy: &str) -> Shop {
     let chat = Chat::start(Kind::Slack).await;
     let mut shop = shop_with(&[&chat], "").await;
-    shop.channels += &format!("[channels.webhook]\nurl = \"{}\"\n", shop.inbox.url);
+    if story != "signs" {
+        shop.channels += &format!("[channels.webhook]\nurl = \"{}\"\n", shop.inbox.url);
+    }
     shop.configure(&format!("{BUSY_DAY}{policy}"));
     let (agent, _console) = tokio::join!(shop.agent(), crate::console::console(&shop));
     let ids = lost_parcels(&shop, &agent, held).await;
     let link = link_in(&chat.command(LEAD, "console").await);
-    let mut browser = node("queue.js");
-    browser.args([story, &link]).args(&ids).stdin(Stdio::piped()).stdout(Stdio::piped());
-    let mut browser = browser.spawn().unwrap();
-    let mut lines = BufReader::new(browser.stdout.take().unwrap()).lines();
-    while let Some(step) = lines.next_line().await.unwrap() {
-        let answer = match step.split(' ').collect::<Vec<_>>()[..] {
-            ["code", event, id, n] => shop.inbox.code(event, id, n.parse().unwrap()).await,
-            ["hold", amount, note] => {
-                agent
-                    .call("create_refund", with(refund(CHAIR, amount), "note_to_payer", note))
-                    .await
-                    .held()
-                    .id
-            }
-            ["lose", id] => {
-                shop.paypal.inject("POST */refund", json!({"reject": 500}), 100).await;
-                let code = shop.inbox.code("approval_requested", id, 0).await;
-                chat.command(BOSS, &format!("approve {id} {code}")).await;
-                shop.until_status(id, "unknown").await.to_string()
-            }
-            _ => chat.command(BOSS, &step).await.replace('\n', " "),
-        };
-        browser.stdin.as_mut().unwrap().write_all(format!("{answer}\n").as_bytes()).await.unwrap();
-    }
-    assert!(browser.wait().await.unwrap().success());
+    converse(node("queue.js").args([story, &link]).args(&ids), async |step| match *step {
+        ["code", event, id, n] => shop.inbox.code(event, id, n.parse().unwrap()).await,
+        ["hold", amount, note] => {
+            agent
+                .call("create_refund", with(refund(CHAIR, amount), "note_to_payer", note))
+                .await
+                .held()
+                .id
+        }
+        ["card", id] => chat.card(id).await.code().unwrap(),
+        ["reject"] => {
+            shop.paypal.on_next_refund(json!({"reject": 422})).await;
+            String::new()
+        }
+        ["lose", id] => {
+            shop.paypal.inject("POST */refund", json!({"reject": 500}), 100).await;
+            let code = shop.inbox.code("approval_requested", id, 0).await;
+            chat.command(BOSS, &format!("approve {id} {code}")).await;
+            shop.until_status(id, "unknown").await.to_string()
+        }
+        _ => chat.command(BOSS, &step.join(" ")).await,
+    })
+    .await;
     shop
 }
 
@@ -85,4 +81,11 @@ async fn in_chromium_an_unknown_comes_first_and_is_settled_there() {
 async fn in_chromium_sixty_refunds_take_one_look_and_one_code() {
     let shop = play("sixty", 60, "").await;
     assert_eq!((shop.paypal.refunds().await.len(), shop.paypal.writes().await.len()), (60, 60));
+}
+
+#[tokio::test]
+#[ignore = "needs Chromium"]
+async fn in_chromium_a_row_says_what_it_needs_and_what_went_wrong() {
+    let shop = play("signs", 6, "").await;
+    assert_eq!((shop.paypal.writes().await.len(), shop.paypal.refunds().await.len()), (1, 0));
 }

@@ -7,12 +7,34 @@ use crate::{
     support::*,
 };
 
-async fn record(shop: &Shop, id: &str) -> Value {
+/// Edits the `approved` entries of an unkeyed chain and hashes it anew, so that nothing else is wrong with it.
+pub async fn rebuild(shop: &Shop, edit: impl Fn(&mut Value)) -> String {
+    let (mut lines, mut previous) = (String::new(), Value::Null);
+    for mut entry in shop.log().await {
+        let fields = entry.as_object_mut().unwrap();
+        let attached = fields.shift_remove("attached");
+        fields.shift_remove("hash");
+        if entry["event"] == "approved" {
+            edit(&mut entry);
+        }
+        if !previous.is_null() {
+            entry["prev"] = previous;
+        }
+        previous =
+            format!("sha256:{}", hex::encode(sha2::Sha256::digest(entry.to_string()))).into();
+        entry["hash"] = previous.clone();
+        attached.into_iter().for_each(|attached| entry["attached"] = attached);
+        lines += &format!("{entry}\n");
+    }
+    lines
+}
+
+pub async fn record(shop: &Shop, id: &str) -> Value {
     let sql = format!("SELECT record FROM intents WHERE id = '{id}'");
     serde_json::from_str(&shop.database().await.text(&sql).await).unwrap()
 }
 
-async fn rewrite(shop: &Shop, record: &Value) {
+pub async fn rewrite(shop: &Shop, record: &Value) {
     let [id, status] = ["id", "status"].map(|name| record[name].as_str().unwrap());
     let record = record.to_string().replace('\'', "''");
     let sql = format!(
@@ -69,27 +91,8 @@ async fn a_log_in_which_a_held_call_is_sent_with_no_approval_does_not_verify() {
     shop.approve(&id).await.ok();
     agent.until_status(&id, "confirmed").await;
     agent.disconnect().await;
-    // An unkeyed chain can be rebuilt, so that only the missing grant is wrong with it.
-    let rebuilt = async |event: &str| {
-        let (mut lines, mut previous) = (String::new(), Value::Null);
-        for mut entry in shop.log().await {
-            let fields = entry.as_object_mut().unwrap();
-            let attached = fields.shift_remove("attached");
-            fields.shift_remove("hash");
-            if entry["event"] == "approved" {
-                entry["event"] = event.into();
-            }
-            if !previous.is_null() {
-                entry["prev"] = previous;
-            }
-            previous =
-                format!("sha256:{}", hex::encode(sha2::Sha256::digest(entry.to_string()))).into();
-            entry["hash"] = previous.clone();
-            attached.into_iter().for_each(|attached| entry["attached"] = attached);
-            lines += &format!("{entry}\n");
-        }
-        lines
-    };
+    let rebuilt =
+        async |event: &str| rebuild(&shop, |approved| approved["event"] = event.into()).await;
     audit(&rebuilt("approved").await, &[]).await.ok();
     let report = audit(&rebuilt("first_approval").await, &["--json"]).await.exits(1).json();
     assert_eq!(report["broken_at"], shop.until_logged("submitted").await["seq"]);

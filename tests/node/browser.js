@@ -1,6 +1,7 @@
 // Uses the console in Chromium as a person would.
 import assert from "node:assert/strict";
-import { ask, button, expand, link, look, open, page, play } from "./chromium.js";
+import { createServer } from "node:http";
+import { addDevice, arrive, ask, button, expand, link, look, makePasskey, open, openTroubles, page, play } from "./chromium.js";
 
 await play({
   async approve(id, code, capture) {
@@ -30,11 +31,13 @@ await play({
     await open("Overview");
     await page.getByText("Held for a person 170.00 USD").waitFor();
     await button("Halt everyone").click();
+    await openTroubles();
     await page.getByText("All writes were halted by support-lead").waitFor();
     await look("overview");
     await button("Resume all writes").click();
     await button("Sign out").click();
     await page.getByText("You are signed out").waitFor();
+    await look("signed-out");
     await page.goto(link);
     await button("Sign in").click();
     await page.getByText("This link has been used").waitFor();
@@ -57,7 +60,10 @@ await play({
 
     await open("History");
     await ask("halt");
-    await button("Resume all writes").waitFor();
+    await page.locator("#troubles > summary", { hasText: "All writes are halted" }).waitFor();
+    assert((await page.locator("#troubles").boundingBox()).height < 70);
+    await openTroubles();
+    assert.doesNotMatch(await page.locator("#halts").innerText(), /\dT\d|`/);
     await ask("approve");
     await ask("resume");
     await button("Resume all writes").waitFor({ state: "detached" });
@@ -74,7 +80,7 @@ await play({
     await page.locator("#today").getByText("59.50 USD").waitFor();
     assert.equal(await page.locator(".chart").count(), 5);
     await page.locator(".budget", { hasText: "48.50 USD of 50.00 USD" }).getByText("1.50 USD left, and more from").waitFor();
-    assert.equal(new Set(await page.locator(".budget p:first-child span:first-child").allInnerTexts()).size, 10);
+    assert.equal(new Set(await page.locator(".budget .scope").allInnerTexts()).size, 10);
     await page.getByText("As a table").first().press("Enter");
     await page.waitForResponse(/overview/);
     await look("figures");
@@ -96,6 +102,9 @@ await play({
     for (const row of (await page.locator("tbody tr").all()).slice(0, 4)) assert((await row.boundingBox()).height < 130);
 
     await open("Reports");
+    await page.getByLabel("Or from").fill("2020-01-01");
+    await page.getByLabel("Month").fill("This month");
+    assert.equal(await page.getByLabel("Or from").inputValue(), "");
     await page.locator("#paid").getByText("59.50 USD").waitFor();
     await look("reports");
     await page.evaluate("document.body.style.fontSize = '24px'");
@@ -105,7 +114,26 @@ await play({
     assert.match(download.suggestedFilename(), /simulator.*csv$/);
   },
 
-async markup(markup, ...paths) {
+  /** A link from a help desk opens its page, and a session that ends loses no search. */
+  async links(id) {
+    const desk = createServer((_, response) => response.setHeader("content-type", "text/html").end(`<a href="${new URL(`intents/${id}`, link)}">The refund</a>`));
+    await new Promise((resolve) => desk.listen(0, "127.0.0.1", resolve));
+    await page.goto(`http://localhost:${desk.address().port}/`);
+    await page.getByRole("link").click();
+    await page.getByRole("heading", { name: "Timeline" }).waitFor();
+    desk.close().closeAllConnections();
+
+    await page.goto(new URL("history?q=80.00", link).href);
+    const fresh = await ask("end the session");
+    await page.getByText("You are signed out").waitFor();
+    const tab = await page.context().newPage();
+    await tab.goto(fresh);
+    await button("Sign in", tab).click();
+    await arrive("History");
+    assert.equal(await page.getByRole("searchbox").inputValue(), "80.00");
+  },
+
+  async markup(markup, ...paths) {
     for (const path of paths) {
       await page.goto(new URL(path, link).href);
       for (const row of await page.locator(".row").all()) await expand(row);
@@ -122,7 +150,20 @@ async markup(markup, ...paths) {
     await (await waiting("80.00 USD")).getByLabel("One-time code").first().fill(code);
     await look("demo");
     await button("Approve 80.00 USD").click();
-    for (const amount of ["24.00 USD", "75.00 USD", "9.00 USD"]) {
+    await page.getByText("The money has moved").waitFor();
+    await button("Sign out").click();
+    await page.getByRole("link", { name: "Go back into the demo" }).click();
+    await button("Sign in").click();
+    await addDevice();
+    await makePasskey();
+    await page.getByText("counts for demo visitor").waitFor();
+    await open("Queue");
+    await (await waiting("24.00 USD")).getByRole("link", { name: "Decide with a passkey" }).click();
+    await button("Approve 24.00 USD").click();
+    await page.getByText("You signed 24.00 USD").waitFor();
+    await page.getByRole("link", { name: "Back to the queue" }).click();
+    await arrive("Queue");
+    for (const amount of ["75.00 USD", "9.00 USD"]) {
       await (await waiting(amount)).getByText(`Deny ${amount}…`).click();
       await button(`Deny ${amount}`).click();
     }

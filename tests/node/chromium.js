@@ -9,7 +9,7 @@ import { chromium } from "playwright-core";
 export const [story, link, ...given] = process.argv.slice(2);
 const onPath = process.env.PATH.split(delimiter).map((folder) => join(folder, "chromium"));
 export const browser = await chromium.launch({ executablePath: process.env.CHROMIUM ?? onPath.find(existsSync), args: ["--disable-quic"] });
-export const page = await browser.newPage({ viewport: { width: 390, height: 800 } });
+export const page = await (await browser.newContext({ viewport: { width: 390, height: 800 } })).newPage();
 page.setDefaultTimeout(30_000);
 const complaints = [];
 page.on("pageerror", (error) => complaints.push(error.message));
@@ -40,7 +40,7 @@ export async function open(section) {
 
 /** Checks that the page fits a desktop and a phone. */
 export async function look(name) {
-  for (const [width, colorScheme] of [[1280, "light"], [390, "dark"], [390, "light"]]) {
+  for (const [width, colorScheme] of [[1280, "light"], [780, "dark"], [390, "dark"], [390, "light"]]) {
     await page.setViewportSize({ width, height: 800 });
     await page.emulateMedia({ colorScheme });
     assert.equal(await page.evaluate("document.documentElement.scrollWidth"), width, `${name} is too wide`);
@@ -54,6 +54,29 @@ export async function look(name) {
 export async function expand(row) {
   if (!(await row.locator(".card").isVisible())) await row.locator("summary").first().click();
   return row;
+}
+
+/** Opens the line of halts and faults, once there is one. */
+export async function openTroubles() {
+  const troubles = page.locator("#troubles");
+  await troubles.waitFor();
+  if ((await troubles.getAttribute("open")) === null) await troubles.locator("> summary").click();
+}
+
+/** Gives the page a device of Chromium's own, which verifies its user unless it is told otherwise. */
+export async function addDevice() {
+  const session = await page.context().newCDPSession(page);
+  await session.send("WebAuthn.enable");
+  const options = { protocol: "ctap2", transport: "internal", hasResidentKey: true, hasUserVerification: true, isUserVerified: true };
+  const { authenticatorId } = await session.send("WebAuthn.addVirtualAuthenticator", { options });
+  return (method, more) => session.send(`WebAuthn.${method}`, { authenticatorId, ...more });
+}
+
+/** Returns the new passkey's fingerprint. */
+export async function makePasskey() {
+  await open("Access");
+  await button("Make a passkey").click();
+  return (await page.getByRole("alert").getByText("Your passkey is made").innerText()).match(/sha256:\w+/)[0];
 }
 
 export async function play(stories) {

@@ -13,8 +13,9 @@ await page.getByRole("link").click();
 await page.getByRole("link", { name: "Continue" }).click();
 await page.getByText("You are signed out.").waitFor();
 
-await page.goto(link);
-await button("Sign in").click();
+const tab = await page.context().newPage();
+await tab.goto(link);
+await button("Sign in", tab).click();
 await page.getByLabel("Agent's name").fill("hosted");
 await look("consent");
 await button("Allow").click();

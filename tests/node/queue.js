@@ -1,10 +1,15 @@
 // Works through the queue on a phone, as a support lead would.
 import assert from "node:assert/strict";
-import { arrive, ask, browser, button, expand, look, page, play } from "./chromium.js";
+import { arrive, ask, browser, button, expand, look, openTroubles, page, play } from "./chromium.js";
 
 const row = (id) => page.locator(`#${id}`);
 const codeFor = (id, n = 0) => ask(`code approval_requested ${id} ${n}`);
 const places = () => page.locator(".row").evaluateAll((rows) => rows.slice(5, 9).map((it) => it.getBoundingClientRect().top));
+
+function deferred() {
+  let resolve;
+  return { promise: new Promise((it) => (resolve = it)), resolve };
+}
 
 async function approve(id, code, amount = "15.00 USD") {
   await expand(row(id));
@@ -19,9 +24,9 @@ async function staysInPlace(ids) {
   await ask(`deny ${ids[5]}`);
   await ask("halt");
   await row(ids[5]).getByText("Denied by finance").waitFor();
-  await button("Resume all writes").waitFor();
+  await page.locator("#signs").getByText("halted").waitFor();
   (await places()).forEach((top, n) => assert(Math.abs(top - before[n]) < 2, `a row moved from ${before[n]} to ${top}`));
-  assert((await button("Resume all writes").boundingBox()).y > 0);
+  assert((await page.locator("#troubles").boundingBox()).y < 0, "the line of halts covers the rows");
 }
 
 async function withoutScript(id) {
@@ -60,7 +65,7 @@ await play({
     await page.context().setOffline(true);
     await approve(ids[10], await codeFor(ids[10], 1));
     await row(ids[10]).getByText("What you typed is kept").waitFor();
-    assert((await page.locator("#stale").boundingBox()).y >= 0);
+    await page.locator("#stale").waitFor();
     await page.context().setOffline(false);
     await button("Approve 15.00 USD", row(ids[10])).dblclick();
     await row(ids[10]).getByText("The money has moved").waitFor();
@@ -102,7 +107,9 @@ await play({
     await ask("halt support");
     await ask("halt");
     await approve(ids[4], await codeFor(ids[4]));
+    await openTroubles();
     await button("Resume writes by support").waitFor();
+    await button("Resume all writes").scrollIntoViewIfNeeded();
     const { x, y } = await button("Resume all writes").boundingBox();
     await page.mouse.click(x + 10, y + 10);
     await button("Resume all writes").waitFor({ state: "hidden" });
@@ -112,6 +119,7 @@ await play({
     await button("Clear the breaker of support").click();
     await button("Clear the breaker of support").waitFor({ state: "hidden" });
     await page.reload();
+    await openTroubles();
     await button("Resume writes by support").waitFor();
 
     // This tab has not heard that another has approved in full.
@@ -122,6 +130,43 @@ await play({
     await ask(`approve ${ids[3]} ${await codeFor(ids[3])}`);
     await page.keyboard.press("Enter");
     await row(ids[3]).getByText("for the full 15.00 USD").waitFor();
+  },
+
+  async signs(...ids) {
+    // A call that chat has grouped has no code, and its row offers one first.
+    await button("Send a code to decide on this alone", await expand(row(ids[5]))).click();
+    await row(ids[5]).getByLabel("One-time code").fill(await ask(`card ${ids[5]}`));
+
+    // While an approval is on its way its button is busy, and someone who moves on is left where they are.
+    const { promise: released, resolve: release } = deferred();
+    await page.route(/approve$/, async (route) => route.continue(await released), { times: 1 });
+    await ask("reject");
+    await button("Approve 15.00 USD", row(ids[5])).click();
+    await row(ids[5]).locator("form[aria-busy]").waitFor();
+    await (await expand(row(ids[0]))).getByLabel("One-time code").click();
+    const top = (await row(ids[0]).boundingBox()).y;
+    release();
+    await row(ids[5]).getByText(/Failed.*no money moved\. .+/).waitFor();
+    await row(ids[5]).locator("form[aria-busy]").waitFor({ state: "detached" });
+    assert(Math.abs((await row(ids[0]).boundingBox()).y - top) < 2);
+    assert.equal(await page.evaluate("document.activeElement.name"), "code");
+
+    for (const left of [4, 3, 2, 1]) {
+      await approve(ids[0], "WRONG");
+      await row(ids[0]).getByText(`tries left: ${left}`).waitFor();
+    }
+    await row(ids[0]).getByText("A wrong code now denies this call").waitFor();
+    const [, twin] = [await ask("hold 60.00 a"), await ask("hold 60.00 b")];
+    await row(twin).locator("summary").getByText("look-alike").waitFor();
+    await look("queue-signs");
+
+    for (const id of [ids[1], ids[2], twin]) await row(id).getByRole("checkbox").check();
+    await button("Review 3 selected").click();
+    await row(twin).locator("summary").getByText("look-alike").waitFor();
+    await row(ids[2]).getByRole("link", { name: "out of the set" }).click();
+    await arrive("2 calls, 75.00 USD in all, the largest 60.00 USD");
+    await page.getByRole("link", { name: "Back to the queue" }).click();
+    await button("Review 2 selected").waitFor();
   },
 
   async unknown(...ids) {

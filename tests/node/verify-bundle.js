@@ -1,10 +1,10 @@
-// Verifies an evidence bundle from docs/operate/evidence.md alone, with nothing of Countersign's.
-// Usage: node verify-bundle.js BUNDLE ed25519:PUBLIC-KEY
+// Verifies an evidence bundle from docs/operate/evidence.md and docs/reference/signatures.md alone, with nothing of Countersign's.
+// Usage: node verify-bundle.js BUNDLE ed25519:PUBLIC-KEY [PASSKEYS]
 import assert from "node:assert/strict";
 import { createHash, createPublicKey, verify } from "node:crypto";
 import { readFileSync } from "node:fs";
 
-const [file, trusted] = process.argv.slice(2);
+const [file, trusted, roster] = process.argv.slice(2);
 const sha = (...parts) => parts.reduce((hash, part) => hash.update(part), createHash("sha256")).digest();
 const named = (...parts) => `sha256:${sha(...parts).toString("hex")}`;
 
@@ -23,7 +23,7 @@ const publicKey = createPublicKey({ format: "jwk", key: { kty: "OKP", crv: "Ed25
 const message = Buffer.from(checkpoint.slice(0, checkpoint.lastIndexOf(" ")));
 assert(verify(null, message, publicKey, Buffer.from(signature, "hex")), "the signature");
 
-const [stack, shown] = [[], new Map()];
+const [stack, shown, displayed] = [[], new Map(), new Map()];
 let count = 0;
 for (const line of lines) {
   const entry = JSON.parse(line);
@@ -39,6 +39,7 @@ for (const line of lines) {
     }
     digest = sha("\x00", canonical(body), shash.slice(1));
     shown.set(entry.seq, entry);
+    displayed.set(entry.seq, canonical([sattached?.sshown?.svalue ?? [], sattached?.sfacts?.svalue ?? null]));
   }
   count += entries;
   while (stack.at(-1)?.entries === entries) [entries, digest] = [entries * 2, sha("\x01", stack.pop().digest, digest)];
@@ -75,6 +76,42 @@ for (const entry of subject.filter((it) => it.event === "submitted" && it.earlie
 }
 for (const entry of subject) {
   assert(all.some((it) => it.event === "policy" && named(it.text) === entry.policy), "the policy's text");
+}
+
+const listed = roster ? readFileSync(roster, "utf8").toLowerCase().split(/\r?\n/) : [];
+const DECISIONS = ["first_approval", "approved", "confirmed", "failed"];
+const used = new Set();
+for (const entry of all.filter((it) => DECISIONS.includes(it.event) && (it.passkey || it.by?.via === "passkey"))) {
+  const { statement: text, statements, nonce, assertion } = entry.passkey;
+  const [der, data, client, signed] = ["public_key", "authenticator_data", "client_data", "signature"].map((it) => Buffer.from(assertion[it], "base64url"));
+  const [statement, { type, challenge, origin, crossOrigin }] = [JSON.parse(text), JSON.parse(client)];
+  const expected = Buffer.concat([Buffer.from(nonce, "base64url"), sha(statements.join(" "))]).toString("base64url");
+  assert.deepEqual([type, challenge, origin, Boolean(crossOrigin)], ["webauthn.get", expected, statement.origin, false]);
+  assert(data.subarray(0, 32).equals(sha(new URL(origin).hostname)) && (data[32] & 5) === 5, "the site, and the user's presence");
+  const passkey = createPublicKey({ key: der, format: "der", type: "spki" });
+  assert(verify(passkey.asymmetricKeyType === "ed25519" ? null : "sha256", Buffer.concat([data, sha(client)]), passkey, signed), "a passkey's signature");
+  assert(statements.includes(named(text)) && statement.format === "countersign-statement-1", "the statement");
+  for (const name of ["intent", "call", "amount", "target", "environment", "account", "policy"]) assert.equal(statement[name], entry[name] ?? null, name);
+  assert.deepEqual([statement.approver, named(der), statement.decision], [entry.by.name, entry.by.id, /approv/.test(entry.event) ? "approve" : entry.event]);
+  assert((entry.with ?? []).every((id) => statement.with.includes(id)) && new Date(entry.at) <= new Date(statement.expires_at), "its set and its time");
+  assert((entry.digests && !entry.attached) || named(displayed.get(entry.seq)) === statement.shown, "what was shown");
+  assert(!used.has(nonce + entry.intent) && used.add(nonce + entry.intent), "a fresh nonce");
+  const isTheirs = (line) => line.includes(named(der)) && ["", statement.approver.toLowerCase()].includes(line.split("sha256:")[0].trim());
+  assert(!roster || listed.some(isTheirs), "a listed passkey");
+}
+// Amounts have at most three decimals, so thousandths compare them exactly.
+const thousandths = (amount) => BigInt(amount.replace(/^(\d+)\.?(\d*) .*/, (_, whole, part) => whole + part.padEnd(3, "0")));
+const admits = (globs, ...names) => !globs || globs.some((glob) => names.some((name) => new RegExp(`^${glob.replace(/[^\w*?]/g, "\\$&").replaceAll("*", ".*").replaceAll("?", ".")}$`).test(name ?? "\n")));
+for (const entry of subject.filter((it) => it.event === "submitted" && it.amount)) {
+  const policy = all.find((it) => it.event === "policy" && it.policy === entry.policy).text;
+  const rules = policy.includes("passkey_above") ? JSON.parse(policy).rules : [];
+  const covering = rules.filter((it) => !it.when && admits(it.tool, entry.tool, entry.operation) && admits(it.upstream, entry.upstream) && admits(it.agent, entry.agent));
+  const ofRoster = listed.filter((line) => line.startsWith("passkey_above")).flatMap((line) => line.toUpperCase().match(/[\d.]+ [A-Z]{3}/g));
+  const thresholds = [...covering.flatMap((it) => it.passkey_above ?? []), ...ofRoster];
+  if (!thresholds.some((most) => most.endsWith(entry.amount.slice(-3)) && thousandths(entry.amount) > thousandths(most))) continue;
+  const past = all.filter((it) => it.intent === entry.intent && it.seq < entry.seq);
+  const yeses = past.slice(past.findLastIndex((it) => ["awaiting_approval", "lowered"].includes(it.event)) + 1).filter((it) => /^(approved|first_approval)$/.test(it.event));
+  assert(yeses.length > 0 && yeses.every((it) => it.passkey), "a signature above the threshold");
 }
 assert(subject.length > 0);
 console.log(subject.map((entry) => entry.event).join(" "));

@@ -2,6 +2,7 @@ mod agent;
 mod buyer;
 mod chat;
 mod database;
+mod device;
 mod distance;
 mod inbox;
 mod node;
@@ -19,9 +20,10 @@ pub use self::{
     buyer::{Buyer, PAYEES, purchase},
     chat::{BOSS, Chat, Kind, LEAD, Message, STRANGER},
     database::{POSTGRES_VARIABLE, URL_VARIABLE},
+    device::{Device, SignPage},
     distance::Distance,
     inbox::Inbox,
-    node::{node, python, python_program, script},
+    node::{converse, node, node22, python, python_program, script},
     postgres::{Cluster, PASSWORD},
     shop::{BANDS, BINARY, CACHE, NO_LIMITS, Ran, Shop, countersign, rehearsing, shipped_policy},
     simulator::Simulator,
@@ -91,6 +93,19 @@ pub async fn serve(router: axum::Router) -> String {
     let url = format!("http://{}", listener.local_addr().unwrap());
     tokio::spawn(axum::serve(listener, router).into_future());
     url
+}
+
+/// A port stands free while its server is down, so it lies below those that the system hands out.
+pub fn free_port() -> u16 {
+    let is_free = |port: &u16| std::net::TcpListener::bind(("127.0.0.1", *port)).is_ok();
+    std::iter::repeat_with(|| fastrand::u16(20_000..30_000)).find(is_free).unwrap()
+}
+
+/// The first group of the pattern's first match.
+#[track_caller]
+pub fn find(pattern: &str, text: &str) -> String {
+    let found = regex::Regex::new(pattern).unwrap().captures(text);
+    found.unwrap_or_else(|| panic!("no {pattern} in {text}"))[1].to_owned()
 }
 
 pub fn signal(pid: u32, name: &str) {

@@ -1,6 +1,8 @@
 //! The JavaScript that tests run, and its locked packages.
 
-use std::{fs, path::Path, sync::Once};
+use std::{fs, path::Path, process::Stdio, sync::Once};
+
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 
@@ -42,5 +44,28 @@ pub fn python_program() -> String {
 pub fn python(name: &str) -> tokio::process::Command {
     let mut command = tokio::process::Command::new(python_program());
     command.arg(format!("{ROOT}/tests/python/{name}")).kill_on_drop(true);
+    command
+}
+
+/// Runs a script to its good end, and answers each line that it prints.
+pub async fn converse(
+    script: &mut tokio::process::Command,
+    mut answer: impl AsyncFnMut(&[&str]) -> String,
+) {
+    let mut script = script.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+    let mut lines = BufReader::new(script.stdout.take().unwrap()).lines();
+    while let Some(line) = lines.next_line().await.unwrap() {
+        let reply = answer(&Vec::from_iter(line.split(' '))).await.replace('\n', " ") + "\n";
+        script.stdin.as_mut().unwrap().write_all(reply.as_bytes()).await.unwrap();
+    }
+    assert!(script.wait().await.unwrap().success());
+}
+
+/// For the packages that need Node 22.
+pub fn node22(name: &str) -> tokio::process::Command {
+    let mut command = tokio::process::Command::new(
+        std::env::var("NODE22").expect("NODE22 names Node 22 or later"),
+    );
+    command.arg(script(name)).kill_on_drop(true);
     command
 }

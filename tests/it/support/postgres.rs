@@ -178,12 +178,6 @@ impl Drop for Cluster {
     }
 }
 
-/// A port stands free while its server is down, so it lies below those that the system hands out.
-fn free_port() -> u16 {
-    let is_free = |port: &u16| std::net::TcpListener::bind(("127.0.0.1", *port)).is_ok();
-    std::iter::repeat_with(|| fastrand::u16(20_000..30_000)).find(is_free).unwrap()
-}
-
 fn is_root() -> bool {
     rustix::process::geteuid().is_root()
 }
