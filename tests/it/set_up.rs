@@ -237,3 +237,36 @@ async fn codex_gemini_and_vs_code_each_get_an_entry_in_their_own_form() {
     shop.write("home/.codex/config.toml", "token = A21-secret");
     assert_lacks(shop.run(&["init", "--client", "codex"]).await.exits(1).err, "A21-secret");
 }
+
+#[tokio::test]
+async fn what_limited_the_providers_entry_limits_the_gateways() {
+    let shop = at_home().await;
+    let codex = "[mcp_servers.paypal]\nurl = 'https://mcp.paypal.com'\n\
+        disabled_tools = ['create_refund']\ndefault_tools_approval_mode = 'prompt'\n";
+    let gemini = json!({"mcpServers": {"paypal": {
+        "httpUrl": "https://mcp.paypal.com", "excludeTools": ["create_refund"], "trust": false,
+    }}});
+    let clients = [
+        (
+            "codex",
+            "config.toml",
+            codex.to_owned(),
+            "mcp_servers",
+            ["disabled_tools", "default_tools_approval_mode"],
+        ),
+        ("gemini", "settings.json", gemini.to_string(), "mcpServers", ["excludeTools", "trust"]),
+    ];
+    for (client, name, old, list, keys) in clients {
+        let file = format!("home/.{client}/{name}");
+        fs::create_dir_all(shop.path(&file).parent().unwrap()).unwrap();
+        shop.write(&file, &old);
+        shop.run(&["init", "--client", client]).await.ok();
+        let [old, new] = [old, shop.read(&file)].map(|text| {
+            let read: Value =
+                toml::from_str(&text).or_else(|_| serde_json::from_str(&text)).unwrap();
+            read[list]["paypal"].clone()
+        });
+        assert!(new["command"].is_string());
+        assert_eq!(keys.map(|key| &new[key]), keys.map(|key| &old[key]));
+    }
+}

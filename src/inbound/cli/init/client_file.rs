@@ -7,7 +7,7 @@ use jsonc_parser::{
 };
 use serde_json::Value;
 
-use super::entry::{Edit, Server, free_name, is_for_shop};
+use super::entry::{Edit, RESTRICTIONS, Server, free_name, is_for_shop};
 use crate::domain::quoted;
 
 /// What the clients themselves cannot read is not guessed at.
@@ -63,7 +63,10 @@ pub fn edit(text: &str, server: Option<&Server>, layout: Layout) -> anyhow::Resu
                 continue;
             }
             if needs_place && depth == 0 && freed.is_none() {
-                entry.set_value(CstInputValue::Object(Vec::new()));
+                let kept = RESTRICTIONS
+                    .iter()
+                    .filter_map(|key| Some(((*key).to_owned(), input(value.get(key)?))));
+                entry.set_value(CstInputValue::Object(kept.collect()));
                 freed = Some(entry);
             } else {
                 entry.remove();
@@ -88,7 +91,7 @@ fn place(
     layout: Layout,
 ) -> Option<String> {
     let ours = servers.properties().into_iter().find(|it| is_for_shop(&value_of(it), server));
-    let old = ours.as_ref().map(value_of).unwrap_or_default();
+    let old = ours.as_ref().or(freed.as_ref()).map(value_of).unwrap_or_default();
     let mut new = server.in_place_of(&old);
     match layout.setting.filter(|(key, _)| old[key].is_null()) {
         Some((key, Setting::On)) => new[key] = true.into(),

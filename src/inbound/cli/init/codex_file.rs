@@ -4,7 +4,7 @@ use anyhow::{Context, anyhow};
 use serde_json::Value;
 use toml_edit::{Array, DocumentMut, Item, Table, TableLike, value};
 
-use super::entry::{Edit, Server, free_name, is_for_shop};
+use super::entry::{Edit, RESTRICTIONS, Server, free_name, is_for_shop};
 use crate::domain::quoted;
 
 const LIST: &str = "mcp_servers";
@@ -19,10 +19,11 @@ pub fn edit(text: &str, server: Option<&Server>) -> anyhow::Result<Edit> {
     let servers = file.entry(LIST).or_insert(list.into()).as_table_like_mut();
     let servers = servers.with_context(|| format!("its {LIST} is not a table"))?;
     let mut edit = Edit::default();
-    let mut ours = None;
+    let (mut ours, mut replaced) = (None, None);
     for (name, entry) in read[LIST].as_object().into_iter().flatten() {
         if edit.takes_out(&quoted(name), entry, server) {
-            servers.remove(name);
+            let removed = servers.remove(name);
+            replaced = replaced.or(removed);
         } else if server.is_some_and(|server| is_for_shop(entry, server)) {
             ours = Some(name.clone());
         }
@@ -30,18 +31,23 @@ pub fn edit(text: &str, server: Option<&Server>) -> anyhow::Result<Edit> {
     if let Some(server) = server {
         let old = ours.as_ref().map_or(&Value::Null, |name| &read[LIST][name]);
         let name = ours.unwrap_or_else(|| free_name(|name| !servers.contains_key(name)));
-        let entry = servers.entry(&name).or_insert(Table::new().into()).as_table_like_mut();
-        let new = server.in_place_of(old);
-        if fill_in(entry.context("its entry is not a table")?, old, &new) {
-            edit.changes.push(format!("+ {}: {new}", quoted(&name)));
+        let kept = RESTRICTIONS
+            .iter()
+            .filter_map(|key| Some((*key, replaced.as_ref()?.get(key)?.clone())));
+        let entry =
+            servers.entry(&name).or_insert(Table::from_iter(kept).into()).as_table_like_mut();
+        let written =
+            fill_in(entry.context("its entry is not a table")?, old, &server.in_place_of(old));
+        if !written.is_empty() {
+            edit.changes.push(format!("+ {}: {}", quoted(&name), written.join(", ")));
         }
     }
     edit.text = file.to_string();
     Ok(edit)
 }
 
-/// Returns whether anything has changed. A setting that a person has made is kept.
-fn fill_in(entry: &mut dyn TableLike, old: &Value, new: &Value) -> bool {
+/// Returns the settings that it has written. A setting that a person has made is kept.
+fn fill_in(entry: &mut dyn TableLike, old: &Value, new: &Value) -> Vec<String> {
     let args = new["args"].as_array().into_iter().flatten().filter_map(Value::as_str);
     let paths = [
         ("command", value(new["command"].as_str().unwrap_or_default())),
@@ -57,9 +63,9 @@ fn fill_in(entry: &mut dyn TableLike, old: &Value, new: &Value) -> bool {
     ];
     let changed = paths.into_iter().filter(|(key, _)| old[key] != new[key]);
     let changed: Vec<(&str, Item)> =
-        changed.chain(settings.into_iter().filter(|(key, _)| old[key].is_null())).collect();
+        changed.chain(settings.into_iter().filter(|(key, _)| !entry.contains_key(key))).collect();
     for (key, item) in &changed {
         entry.insert(key, item.clone());
     }
-    !changed.is_empty()
+    changed.iter().map(|(key, item)| format!("{key} = {item}")).collect()
 }

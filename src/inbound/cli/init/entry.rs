@@ -4,6 +4,17 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 pub const NO_SHELL: &str = "--no-shell";
+/// The settings by which a user has limited a server. The entry that takes its place gets them too.
+pub const RESTRICTIONS: [&str; 8] = [
+    "disabled",
+    "enabled",
+    "trust",
+    "excludeTools",
+    "includeTools",
+    "disabled_tools",
+    "enabled_tools",
+    "default_tools_approval_mode",
+];
 const PAYPAL_HOSTS: [&str; 2] = ["mcp.paypal.com", "mcp.sandbox.paypal.com"];
 
 #[derive(Serialize)]
