@@ -155,7 +155,8 @@ async fn a_call_that_its_agent_has_made_again_is_not_asked_again() {
     // Even a call that the rules would now let pass waits for a yes.
     shop.configure(&BANDS.replace("25.00", "100.00"));
     shop.run(&["ask-again", &expired]).await.ok();
-    agent.call("create_refund", &call).await.held();
+    let successor = agent.call("create_refund", &call).await.held().id;
+    assert_lacks(agent.status(&expired).await.says(&successor).text, "safe to call again");
     assert!(shop.paypal.writes().await.is_empty());
 }
 

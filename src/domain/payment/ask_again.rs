@@ -40,7 +40,7 @@ impl Command for AskAgain {
         if let Err(why) = decider.policy.may_decide(&self.by, None) {
             return Ok(Err(turn_away(decider, &self.by, expired.as_ref(), why)));
         }
-        let expired = match expired {
+        let mut expired = match expired {
             None => return Ok(Err(Objection::NotFound)),
             Some(intent) if intent.status() != Status::Expired => {
                 return Ok(Err(Objection::wrong_status(&intent)));
@@ -67,6 +67,8 @@ impl Command for AskAgain {
                 let (intent, _) = admit::make_intent(decider, request, decision, &self.name, None)?;
                 let details = Draft::of("note", format!("as {}", intent.id));
                 decider.record_act(&self.by, Some(&expired), Event::AskedAgain, details);
+                expired.successor = Some(intent.id.clone());
+                decider.save(&expired);
                 Ok(Ok(intent))
             }
         }

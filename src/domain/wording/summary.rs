@@ -22,7 +22,10 @@ impl Intent {
             Status::Refused => "Refused".to_owned(),
             Status::AwaitingApproval => "Waiting for a person's approval".to_owned(),
             Status::Denied => format!("Denied{by}"),
-            Status::Expired => "Expired before it could run".to_owned(),
+            Status::Expired => match &self.successor {
+                Some(next) => format!("Expired, and then asked again as {next}"),
+                None => "Expired before it could run".to_owned(),
+            },
             Status::Cancelled => "Cancelled by the agent".to_owned(),
             Status::Approved if self.recovery.postponed > 0 => {
                 "Approved, and to be tried again shortly".to_owned()
@@ -184,6 +187,7 @@ impl Intent {
             (Status::Pending, true) => "The money is on its way.",
             (status, true) if status.counts() => "Money may have moved.",
             (status, false) if status.counts() => "The call may have been carried out.",
+            _ if self.successor.is_some() => "The call that took its place says what came of it.",
             _ => "Nothing was carried out, and no money moved.",
         }
     }

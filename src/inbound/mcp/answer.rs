@@ -186,7 +186,8 @@ fn next_step(intent: &Intent, reading: Option<&Reading>, client: Client) -> Opti
     }
     let check = format!(
         "call countersign_status with id \"{}\" and wait_seconds {}",
-        intent.id, client.wait_seconds
+        intent.successor.as_ref().unwrap_or(&intent.id),
+        client.wait_seconds
     );
     let has = |kind| intent.findings.iter().any(|it| it.kind() == kind);
     Some(match intent.status() {
@@ -207,6 +208,7 @@ fn next_step(intent: &Intent, reading: Option<&Reading>, client: Client) -> Opti
         Status::Refused if has(Kind::TooManyHeld) => "tell the user that it cannot be taken yet, and send it again later. Leave the calls that wait as they are.".to_owned(),
         Status::Refused => "if the call is malformed, correct it. If a limit stopped it, do not split it up; tell the user.".to_owned(),
         Status::Denied => "do not try it again in any form. Tell the user.".to_owned(),
+        Status::Expired if intent.successor.is_some() => format!("do not send it again; {check}."),
         Status::Failed if intent.ended_by.is_some() => "if it is still wanted, call again; a person will have to approve it.".to_owned(),
         Status::Failed if intent.provider_id.is_some() || reading.is_some_and(|it| !it.is_transient) => {
             "the provider turned it down, so the same call would fail again. If it was wrong, correct it; \

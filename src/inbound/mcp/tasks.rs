@@ -62,7 +62,7 @@ fn task(view: &IntentView) -> Task {
     let intent = &view.intent;
     let advice = match intent.status() {
         status if status.is_waiting() => " Do not send it again.",
-        status if status.counts() => " It has been sent, so it can no longer be cancelled.",
+        status if !status.is_final() => " It has been sent, so it can no longer be cancelled.",
         _ => "",
     };
     let [created, changed] = [intent.created_at, intent.changed_at].map(|at| format!("{at:.3}"));

@@ -76,6 +76,9 @@ pub struct Intent {
     /// That person's words, or the gateway's, on why it has this status.
     pub note: Option<String>,
     pub provider_id: Option<String>,
+    /// The intent that took its place, when a person had it asked again after it had expired.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub successor: Option<IntentId>,
     /// The payment card that it opened.
     pub card: Option<VirtualCard>,
     /// The upstream's tool result, as it came.
@@ -139,6 +142,7 @@ impl Intent {
             ended_by: None,
             note: None,
             provider_id: None,
+            successor: None,
             card: None,
             result: None,
             is_suspect: false,
