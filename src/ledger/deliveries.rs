@@ -67,9 +67,12 @@ impl Ledger {
             let Some(intent) = &outgoing.intent else { return Ok(()) };
             tell(tx, |decider| {
                 if outgoing.code.is_some() || outgoing.sign_url.is_some() {
-                    let details = Draft::of("channel", channel)
+                    let mut details = Draft::of("channel", channel)
                         .attach("shown", &intent.findings)
                         .attach("facts", &intent.request.facts);
+                    if outgoing.code.is_none() {
+                        details = details.with("note", "a link to sign it, with no code");
+                    }
                     decider.record(Some(intent), Event::CodeSent, details);
                 }
                 for notice in &receipt.then {

@@ -122,6 +122,7 @@ fn payload(outgoing: &OutgoingNotice) -> String {
         "id": intent.map(|it| &it.id),
         "ids": Vec::from_iter(outgoing.members.iter().map(|it| &it.id)),
         "left_out": outgoing.set.as_ref().map(|set| &set.left_out),
+        "needs_passkey": outgoing.set.as_ref().map(|set| set.needing_a_passkey()),
         "lowered_from": request.and_then(|it| Some(it.original.as_ref()?.amount)),
         "link": outgoing.link,
         "status": intent.map(|it| it.status()),

@@ -334,7 +334,7 @@ async fn a_yes_from_someone_whose_limit_has_since_been_cut_asks_again() {
     shop.channels = shop.channels.replace("300.00", "50.00");
     shop.configure(BANDS);
     let _worker = shop.worker();
-    chat.message(&[&id, "lacked the code, or the approvers", "One-time code"]).await;
+    chat.message(&[&id, "lacked the code", "One-time code"]).await;
     assert!(shop.paypal.writes().await.is_empty());
 }
 

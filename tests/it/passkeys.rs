@@ -280,7 +280,12 @@ async fn the_auditor_checks_a_page_of_evidence_against_their_own_fingerprints() 
             .await
             .exits(code);
     }
-    audit(&page, &["--public-key", &desk.key]).await.ok().says("NOT CHECKED: whose keys");
+    let sent = shop.show(&id).await["request"]["hash"].as_str().unwrap().to_owned();
+    audit(&page, &["--public-key", &desk.key])
+        .await
+        .ok()
+        .says("NOT CHECKED: whose keys")
+        .says(&sent);
     assert_eq!(shop.paypal.refunds().await, ["120.00"]);
 }
 
@@ -374,4 +379,31 @@ async fn check_names_what_keeps_passkeys_from_working() {
     }
     shop.configure("[[approvers]]\nname = \"lead\"\npasskeys = [\"sha256:1234\"]");
     shop.run(&["check"]).await.exits(2).says("64 hex digits");
+}
+
+#[tokio::test]
+async fn a_key_in_another_approvers_entry_signs_as_nobody() {
+    let desk = Desk::open(Kind::Slack, "", false).await;
+    let misplaced = desk.enrol(LEAD, "finance").await;
+    desk.shop.run(&["check"]).await.exits(1).says(&misplaced.fingerprint);
+    desk.enrol(LEAD, "support-lead").await;
+    let (id, card) = desk.hold(DESK, "250.00").await;
+    assert_ne!(SignPage::on(&card).await.sign(&misplaced, "finance", &[]).await.0, 200);
+    assert_eq!(desk.shop.show(&id).await["status"], "awaiting_approval");
+}
+
+#[tokio::test]
+async fn an_unsigned_payment_fails_a_list_that_leaves_out_its_currency() {
+    let desk = Desk::open(Kind::Slack, "", true).await;
+    let id = desk.agent.call("create_refund", refund(CHAIR, "20.00")).await.is("confirmed").id;
+    let (shop, roster) = (&desk.shop, desk.shop.path("roster.txt"));
+    let (roster, bundle) = (roster.to_str().unwrap(), shop.run(&["evidence", &id]).await.ok().out);
+    shop.write("bundle.jsonl", &bundle);
+    for (limit, code) in [("20 USD", 0), ("19 USD", 1), ("20 EUR", 1)] {
+        shop.write("roster.txt", format!("{}\npasskey_above {limit}", Device::new().fingerprint));
+        audit(&bundle, &["--public-key", &desk.key, "--passkeys", roster]).await.exits(code);
+        let mut independent = node("verify-bundle.js");
+        independent.arg(shop.path("bundle.jsonl")).args([&desk.key, roster]);
+        Ran::of(&mut independent).await.exits(code);
+    }
 }

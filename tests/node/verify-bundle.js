@@ -108,7 +108,9 @@ for (const entry of subject.filter((it) => it.event === "submitted" && it.amount
   const covering = rules.filter((it) => !it.when && admits(it.tool, entry.tool, entry.operation) && admits(it.upstream, entry.upstream) && admits(it.agent, entry.agent));
   const ofRoster = listed.filter((line) => line.startsWith("passkey_above")).flatMap((line) => line.toUpperCase().match(/[\d.]+ [A-Z]{3}/g));
   const thresholds = [...covering.flatMap((it) => it.passkey_above ?? []), ...ofRoster];
-  if (!thresholds.some((most) => most.endsWith(entry.amount.slice(-3)) && thousandths(entry.amount) > thousandths(most))) continue;
+  const isItsCurrency = (most) => most.endsWith(entry.amount.slice(-3));
+  const isLeftOut = ofRoster.length > 0 && !ofRoster.some(isItsCurrency);
+  if (!isLeftOut && !thresholds.some((most) => isItsCurrency(most) && thousandths(entry.amount) > thousandths(most))) continue;
   const past = all.filter((it) => it.intent === entry.intent && it.seq < entry.seq);
   const yeses = past.slice(past.findLastIndex((it) => ["awaiting_approval", "lowered"].includes(it.event)) + 1).filter((it) => /^(approved|first_approval)$/.test(it.event));
   assert(yeses.length > 0 && yeses.every((it) => it.passkey), "a signature above the threshold");

@@ -73,7 +73,7 @@ pub enum Objection {
     #[error("this request to sign has been answered already, or has run out; try again")]
     ChallengeGone,
     #[error(
-        "gateway.toml lists no such passkey for this approver; make one on the console's Access page, \
+        "this approver has no such passkey in gateway.toml; make one on the console's Access page, \
          and have it added"
     )]
     NoPasskey,

@@ -210,7 +210,7 @@ fn carry_out(
 /// Those that the policy lists for this approver, and whose public keys the ledger has.
 fn passkeys_of<'a>(decider: &Decider<'a>, approver: &str) -> Decided<Vec<&'a Passkey>> {
     let is_theirs = |passkey: &&Passkey| {
-        decider.policy.owner_of(&passkey.fingerprint()).is_some_and(|owner| owner.name == approver)
+        decider.policy.signer_with(passkey).is_some_and(|owner| owner.name == approver)
     };
     Ok(decider.snapshot.passkeys()?.iter().filter(is_theirs).collect())
 }

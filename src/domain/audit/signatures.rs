@@ -124,7 +124,14 @@ impl Signatures {
             rules.filter(|rule| rule.scope().covers(text("upstream"), names, text("agent")));
         let of_policy =
             covering.flat_map(|rule| &rule.passkey_above).flat_map(|limit| limit.amounts());
-        let of_roster = self.roster.iter().flat_map(|roster| &roster.passkey_above);
+        let of_roster = self.roster.as_ref().map_or(&[][..], |roster| &roster.passkey_above);
+        let currency = amount.currency();
+        if !of_roster.is_empty() && of_roster.iter().all(|most| most.currency() != currency) {
+            return Err(format!(
+                "it sends {amount} with no passkey's signature, and the passkey_above in --passkeys \
+                 has no amount in {currency}; add one"
+            ));
+        }
         let is_exceeded =
             |most: &&Money| most.currency() == amount.currency() && !amount.is_within(**most);
         if let Some(most) = of_policy.chain(of_roster).find(is_exceeded) {

@@ -172,9 +172,7 @@ impl OutgoingNotice {
         let is_signed_only = |intent: &Intent| needs_passkey(&intent.findings);
         let is_useless = match question {
             Question::Approve(_) => self.intent.iter().any(is_signed_only),
-            Question::ApproveSet(_) => {
-                self.set.iter().flat_map(|it| &it.members).all(is_signed_only)
-            }
+            Question::ApproveSet(_) => !self.set.iter().any(SetCard::takes_a_code),
             _ => false,
         };
         self.code = (!is_useless).then_some(code);

@@ -34,7 +34,7 @@ impl Roster {
         let is_key = |word: &&str| word.starts_with("sha256:") || word.len() == 64;
         let (keys, name): (Vec<_>, Vec<_>) = plain.split_whitespace().partition(is_key);
         if keys.is_empty() {
-            let fix = "write a name and a fingerprint, as in: support-lead sha256:…";
+            let fix = "write a name and a fingerprint, as in \"support-lead sha256:…\", or passkey_above and amounts";
             return Err(Problem::new("it has no fingerprint", fix));
         }
         let name = name.join(" ").trim_end_matches(':').to_owned();

@@ -68,7 +68,8 @@ impl Policy {
             );
             let limit =
                 approver.up_to.as_ref().map_or("any amount".to_owned(), ToString::to_string);
-            format!("{} ({}) approves up to {limit}", approver.name, ids.join(", "))
+            let ids = if ids.is_empty() { String::new() } else { format!(" ({})", ids.join(", ")) };
+            format!("{}{ids} approves up to {limit}", approver.name)
         });
         let passkeys = self.approvers.iter().flat_map(|approver| {
             approver.passkeys.iter().map(|key| format!("{} signs with {key}", approver.name))

@@ -3,7 +3,7 @@
 use super::{Approver, Lint, Policy, Rule, SELFTEST_AGENT};
 use crate::domain::{
     call::Request,
-    passkey::{Fingerprint, Origin},
+    passkey::{Fingerprint, Origin, Passkey},
     values::{money::Money, problem::Problem},
 };
 
@@ -24,6 +24,14 @@ impl Policy {
 
     pub fn owner_of(&self, key: &Fingerprint) -> Option<&Approver> {
         self.signers().find(|approver| approver.passkeys.contains(key))
+    }
+
+    /// The approver as whom a passkey signs. One that another approver has made was pasted into the
+    /// wrong entry, and signs as nobody.
+    pub fn signer_with(&self, passkey: &Passkey) -> Option<&Approver> {
+        let owner = self.owner_of(&passkey.fingerprint())?;
+        let is_its_maker = |it: &Approver| it.name == passkey.made_by && it.oidc_group.is_none();
+        (is_its_maker(owner) || !self.approvers.iter().any(is_its_maker)).then_some(owner)
     }
 
     /// Whether a stored call may be one that needs a signature. It believes only the call's own

@@ -4,7 +4,11 @@
 use serde_json::Value;
 
 use crate::domain::{
-    call::{Request, facts::Facts, finding::Finding},
+    call::{
+        Request,
+        facts::Facts,
+        finding::{Finding, needs_passkey},
+    },
     payment::{
         intent::{Intent, Shown, Status},
         intent_id::IntentId,
@@ -21,6 +25,7 @@ use crate::domain::{
 const MAX_LINE_UNITS: usize = 700;
 const MAX_WARNING_UNITS: usize = 3000;
 const MAX_TOTAL_UNITS: usize = 9000;
+const NOT_BY_CODE: &str = "It needs a passkey, so the code does not approve it.";
 const NOTHING_ELSE: &str =
     "Unless a call's own lines say so, nothing has gone back on its payment, and none is disputed.";
 
@@ -50,9 +55,10 @@ impl SetCard {
         if waiting.iter().all(|intent| intent.request.facts.is_some()) {
             card.shared_lines.push(NOTHING_ELSE.to_owned());
         }
+        let has_a_code = waiting.iter().any(|intent| !needs_passkey(&intent.findings));
         for intent in &waiting {
             let shown = shown_in_set(intent, &waiting);
-            if !intent.is_abridged && card.add_lines(intent, &shown, &common) {
+            if !intent.is_abridged && card.add_lines(intent, &shown, &common, has_a_code) {
                 card.members.push((*intent).clone());
                 card.shown.push(shown);
             } else {
@@ -60,6 +66,16 @@ impl SetCard {
             }
         }
         card
+    }
+
+    pub fn takes_a_code(&self) -> bool {
+        self.members.len() > self.needing_a_passkey().len()
+    }
+
+    /// The members that a signature approves, and a code does not.
+    pub fn needing_a_passkey(&self) -> Vec<&IntentId> {
+        let members = self.members.iter().filter(|member| needs_passkey(&member.findings));
+        members.map(|member| &member.id).collect()
     }
 
     pub fn lines(&self) -> Vec<String> {
@@ -75,7 +91,14 @@ impl SetCard {
     }
 
     /// Adds all of a member's lines, or none if they do not fit.
-    fn add_lines(&mut self, intent: &Intent, shown: &Shown, common: &[String]) -> bool {
+    fn add_lines(
+        &mut self,
+        intent: &Intent,
+        shown: &Shown,
+        common: &[String],
+        has_a_code: bool,
+    ) -> bool {
+        let is_beyond_the_code = has_a_code && needs_passkey(&intent.findings);
         let text = |finding: &Finding| sentence(&visible(&finding.message));
         let (routine, warnings): (Vec<_>, Vec<_>) =
             shown.findings.iter().partition(|finding| finding.is_routine());
@@ -85,6 +108,7 @@ impl SetCard {
         let own = warnings
             .into_iter()
             .map(text)
+            .chain(is_beyond_the_code.then(|| NOT_BY_CODE.to_owned()))
             .chain(intent.lowering())
             .chain(shown.facts.iter().flat_map(fact_lines))
             .chain(

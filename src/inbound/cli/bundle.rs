@@ -8,7 +8,9 @@ use super::{
     progress::Progress,
     show, usage_error,
 };
-use crate::domain::{BUNDLE_FORMAT, BundleVerifier, Header, Proven, Subject, Trust};
+use crate::domain::{
+    BUNDLE_FORMAT, BundleVerifier, Header, Proven, Subject, Trust, audit::describe::text_of,
+};
 
 /// An intent's entries beyond about this many are verified but not printed, to bound memory.
 const MAX_PRINTED: usize = 1000;
@@ -44,7 +46,21 @@ pub fn verify(header: &Value, lines: &mut Lines, trust: &Trust) -> anyhow::Resul
         "has_ended": id.map(|_| has_ended), "story": story,
         "passkeys": passkeys, "story_is_cut": story.len() > MAX_PRINTED,
     });
-    Ok(Outcome { text: describe(&proven, &story), json })
+    let mut text = describe(&proven, &story);
+    if lines.is_page {
+        text += "\n\nThis checked the bundle inside the page, and not the page's own text. Compare the two.";
+    }
+    Ok(Outcome { text, json })
+}
+
+/// What was sent, if that is not what the agent asked for.
+fn lowered_call(asked: &Value, story: &[Value]) -> Option<String> {
+    let sent =
+        story.iter().rfind(|it| it["event"] == "submitted" && it["call"] != asked["call"])?;
+    let [amount, hash] = ["amount", "call"].map(|name| text_of(&sent[name]).unwrap_or_default());
+    Some(format!(
+        "\nSent in its place, as a person lowered it\n  amount       {amount}\n  call         {hash}"
+    ))
 }
 
 fn describe(proven: &Proven, story: &[Value]) -> String {
@@ -67,7 +83,9 @@ fn describe(proven: &Proven, story: &[Value]) -> String {
     lines.extend(erasures(*erased));
     lines.extend(signatures(passkeys));
     if let Some(first) = story.first() {
-        lines.push(format!("\n{}\n\n{}", show::call_in(first), show::history(story)));
+        lines.push(format!("\n{}", show::call_in(first)));
+        lines.extend(lowered_call(first, story));
+        lines.push(format!("\n{}", show::history(story)));
     }
     if story.len() > MAX_PRINTED {
         lines.push("The bundle may have more entries about it than are printed here.".to_owned());

@@ -15,7 +15,9 @@ use super::{
 use crate::config::{Config, ConfigError};
 use crate::domain::{
     Access, CheckpointSigner, Exposure, Offered, Part, PartKind, Period, Policy, Problem,
-    ToolTraits, passkey::Passkey, quoted,
+    ToolTraits,
+    passkey::{Fingerprint, Passkey},
+    quoted,
 };
 use crate::gate::{Channel, ConfigMismatch, Directory, Health, Monitor, Route};
 use crate::outbound::{channels, mcp::Children, oidc::IdentityProvider, plans::Plan};
@@ -133,7 +135,7 @@ impl Check {
             let list = if halt.cause.is_some() { &mut report.faults } else { &mut report.notes };
             list.push(format!("{halt}."));
         }
-        report.faults.extend(unknown_passkeys(&config.policy, &ledger.queries.passkeys().await?));
+        report.faults.extend(unusable_passkeys(&config.policy, &ledger.queries.passkeys().await?));
         report.try_sign_on(&config).await?;
         let monitor = Monitor::default();
         monitor.report(PartKind::Configuration, "", Ok(()));
@@ -176,16 +178,21 @@ impl Check {
 }
 
 /// A fingerprint alone verifies nothing, so one whose key the ledger lacks is of no use.
-fn unknown_passkeys(policy: &Policy, known: &[Passkey]) -> Vec<String> {
-    let listed =
-        policy.approvers.iter().flat_map(|it| it.passkeys.iter().map(move |key| (it, key)));
-    let unknown = listed.filter(|(_, key)| known.iter().all(|it| it.fingerprint() != **key));
-    let fix = "check it against the console's Access page, or have them make a new one there";
-    unknown
-        .map(|(approver, key)| {
-            format!("{}'s passkey {key} was not made on this ledger; {fix}", approver.name)
-        })
-        .collect()
+fn unusable_passkeys(policy: &Policy, known: &[Passkey]) -> Vec<String> {
+    let listed = policy.signers().flat_map(|it| it.passkeys.iter().map(move |key| (&it.name, key)));
+    let fault = |(name, key): (&String, &Fingerprint)| {
+        let why = match known.iter().find(|it| it.fingerprint() == *key) {
+            Some(passkey) if policy.signer_with(passkey).is_some() => return None,
+            Some(passkey) => {
+                format!("was made by {}; move it to their entry", quoted(&passkey.made_by))
+            }
+            None => "was not made on this ledger; check it against the console's Access page, or \
+                     have them make a new one there"
+                .to_owned(),
+        };
+        Some(format!("{name}'s passkey {key} {why}"))
+    };
+    listed.filter_map(fault).collect()
 }
 
 async fn try_channel(channel: Arc<dyn Channel>) -> anyhow::Result<Option<String>> {
@@ -257,6 +264,13 @@ fn notes(config: &Config, has_key: bool, signing: Option<CheckpointSigner>) -> V
         [] => "There is no channel, so `approve` asks on the terminal. Live needs one.".to_owned(),
         channels => format!("Approvers are reached through: {}.", channels.join(", ")),
     });
+    let by_address =
+        config.policy.approvers.iter().filter(|it| it.oidc.iter().any(|it| it.contains('@')));
+    notes.extend(by_address.map(|approver| format!(
+        "{}'s oidc looks like an email address, and is matched only against the identity provider's subject. \
+         The sign-in page shows the line to use.",
+        approver.name
+    )));
     if config.http.oauth && config.policy.bots.is_empty() && config.oidc.is_none() {
         notes.push("No client can sign in by OAuth yet: consent takes a named approver, and so a chat bot or [oidc].".to_owned());
     }

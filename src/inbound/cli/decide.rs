@@ -19,11 +19,10 @@ use crate::domain::{
 };
 use crate::gate::{REFRESH_WAIT, batch_report, deliver_due, until_run};
 use crate::ledger::{Ledger, LedgerError};
-use crate::outbound::channels;
+use crate::outbound::{channels, plans::Plan};
 
 /// A command waits this long to report whether its code was sent.
 const LINGER: Duration = Duration::from_secs(5);
-use crate::outbound::plans::Plan;
 
 #[derive(clap::Args)]
 pub struct Approve {
@@ -205,6 +204,10 @@ async fn approve_set(
         None => {
             let card = ledger.decisions.request_set(ids, operator()).await??;
             say!("{}\nThe set has {}.", card.lines().join("\n"), set::outline(&card.members));
+            ensure!(
+                card.takes_a_code(),
+                "each of these needs a passkey, so no code was sent; sign them from their card, or in the console"
+            );
             if config.policy.needs_code(&operator()) {
                 return accepted(config, ledger, None, Err(Objection::CodeSent)).await;
             }
@@ -275,7 +278,7 @@ impl Resolve {
 
 async fn confirm_on_terminal(intent: &Intent) -> anyhow::Result<()> {
     if intent.status() != Status::AwaitingApproval {
-        bail!("{}: {}", intent.id, Objection::wrong_status(intent));
+        bail!("{}", about(Some(&intent.id), &Objection::wrong_status(intent)));
     }
     confirm(&format!("{}\n\nApprove exactly this call?", show::outline(intent))).await
 }
@@ -304,9 +307,17 @@ async fn accepted<T>(
             let sent = send_code(config, ledger, id).await?;
             bail!("this needs a one-time code. {sent} Run the command again with --code.")
         }
-        Err(objection) => {
-            bail!("{}{objection}", id.map(|id| format!("{id}: ")).unwrap_or_default())
+        Err(objection) => bail!("{}", about(id, &objection)),
+    }
+}
+
+fn about(id: Option<&IntentId>, objection: &Objection) -> String {
+    match (id, objection) {
+        (Some(id), Objection::WrongStatus(Status::Expired, _)) => {
+            format!("{id}: {objection}\nhelp: `countersign ask-again {id}` asks it afresh")
         }
+        (Some(id), _) => format!("{id}: {objection}"),
+        (None, _) => objection.to_string(),
     }
 }
 

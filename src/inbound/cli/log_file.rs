@@ -51,7 +51,11 @@ pub fn signatures(tally: &Tally) -> Option<String> {
 }
 
 /// Reads a file that has one JSON value on each line.
-pub struct Lines(Box<dyn BufRead + Send>);
+pub struct Lines {
+    reader: Box<dyn BufRead + Send>,
+    /// The file has begun as a page of evidence does.
+    pub is_page: bool,
+}
 
 impl Lines {
     pub fn open(path: &Path) -> anyhow::Result<Self> {
@@ -61,15 +65,16 @@ impl Lines {
             .strip_bom(true)
             .utf8_passthru(true)
             .build(file);
-        Ok(Self(Box::new(BufReader::new(decoded))))
+        Ok(Self { reader: Box::new(BufReader::new(decoded)), is_page: false })
     }
 
     /// Reads the next value. An error names `seq` as the entry at which the chain breaks.
     pub fn next(&mut self, seq: i64) -> anyhow::Result<Option<Value>> {
         let mut line = Vec::new();
         while line.trim_ascii().is_empty() || PAGE_START.contains(&line.trim_ascii()) {
+            self.is_page |= !line.trim_ascii().is_empty();
             line.clear();
-            if (&mut self.0).take(MAX_LINE_BYTES).read_until(b'\n', &mut line)? == 0 {
+            if (&mut self.reader).take(MAX_LINE_BYTES).read_until(b'\n', &mut line)? == 0 {
                 return Ok(None);
             }
         }

@@ -44,7 +44,7 @@ pub async fn show(console: Shared, user: User) -> Shown {
     let frame = console.frame(&user, "Access", PAGE.to_owned());
     let (frame, passkeys, keys) = tokio::try_join!(frame, queries.passkeys(), queries.agents())?;
     let passkeys = passkeys.iter().rev().map(|passkey| PasskeyRow {
-        owner: policy.owner_of(&passkey.fingerprint()).map(|approver| approver.name.clone()),
+        owner: policy.signer_with(passkey).map(|approver| approver.name.clone()),
         fingerprint: passkey.fingerprint(),
         made_by: visible(&passkey.made_by),
         made_at: policy.time_zone.show(passkey.made_at),
@@ -66,12 +66,21 @@ pub async fn show(console: Shared, user: User) -> Shown {
 pub async fn enrol(console: Shared, user: User) -> Shown {
     let [credential, public_key] =
         ["credential", "public_key"].map(|it| user.form.bytes(it).unwrap_or_default());
-    let made =
-        console.decisions.enrol(Enrol { by: user.decider()?, credential, public_key }).await?;
+    let (by, policy) = (user.decider()?, console.queries.policy());
+    let name = policy.person(&by).name;
+    let made = console.decisions.enrol(Enrol { by, credential, public_key }).await?;
+    let entry = policy.approvers.iter().find(|it| it.name == name && it.oidc_group.is_none());
+    let place = match entry {
+        Some(_) => "your entry in gateway.toml",
+        None => "an [[approvers]] entry of your own in gateway.toml, which you do not have yet",
+    };
     let next = |key| {
+        // The line replaces the one that is there, so it must keep the earlier keys.
+        let earlier = entry.iter().flat_map(|it| it.passkeys.iter()).filter(|it| **it != key);
+        let keys = Vec::from_iter(earlier.chain([&key]).map(|it| format!("\"{it}\""))).join(", ");
         format!(
-            "Your passkey is made. It counts once this line is in your entry in gateway.toml, so pass it to \
-             whoever keeps that file:\npasskeys = [\"{key}\"]"
+            "Your passkey is made. It counts once this line is in {place}, so pass it to \
+             whoever keeps that file:\npasskeys = [{keys}]"
         )
     };
     Ok(made.map(next).map_err(refusal).into_response())

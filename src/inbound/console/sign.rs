@@ -154,7 +154,8 @@ impl Console {
                 }
             }
         }
-        let why = "This has been decided, or has a newer card. Its card in chat says which.";
+        let why = "This link is cut short, or its card has been answered or replaced. The call may still \
+                   wait, so use its latest card in chat, or the console's queue.";
         Err(ErrorPage::new(StatusCode::GONE, why))
     }
 

@@ -45,7 +45,8 @@ async fn finish(console: Shared, RawQuery(query): RawQuery, headers: HeaderMap) 
     let form = Form::parse(query.unwrap_or_default().as_bytes());
     let state = form.value("state");
     let kept = cookie_in(&headers, &cookie_name(state)).and_then(|it| it.split_once('.'));
-    let why = "This sign-in was not started in this browser, or took more than ten minutes.";
+    let why = "This sign-in was not started in this browser and at this address, or took more than \
+               ten minutes. Start it again from this page.";
     let (nonce, verifier) = kept.ok_or_else(|| console.signed_out(why))?;
     let Some(code) = form.get("code") else {
         let said = quoted(form.get("error_description").unwrap_or(form.value("error")));
