@@ -71,6 +71,7 @@ impl Config {
             upstream.environment() == Environment::Simulator
                 && upstream.profile.provider.is_some()
                 && upstream.table.api_url.is_none()
+                && upstream.table.url.is_none()
         };
         !self.upstreams.is_empty()
             && self.upstreams.iter().all(is_built_in)

@@ -23,7 +23,8 @@ const BUILT_IN_PROFILES: &[(&str, &str)] = &[
     ("square", include_str!("../../upstreams/square/profile.toml")),
     ("stripe", include_str!("../../upstreams/stripe/profile.toml")),
 ];
-const PROVIDERS: &[&str] = &["paypal", "paypal-payouts", "lithic"];
+const PROVIDERS: &[&str] = &["paypal", "paypal-payouts", "lithic", "stripe"];
+const STRIPE_SERVER: &str = "https://mcp.stripe.com";
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -48,7 +49,7 @@ pub struct UpstreamTable {
     pub bearer_token: Option<Secret>,
     pub pins: Option<bool>,
     pub confine: Option<bool>,
-    currency: Option<Currency>,
+    pub currency: Option<Currency>,
     /// Tells two accounts apart on an upstream whose credentials the gateway does not hold.
     pub account: Option<String>,
     pub timeout: Option<Period>,
@@ -89,17 +90,35 @@ impl UpstreamConfig {
         profile.extra_reads = table.reads.clone();
         profile.currency = table.currency;
         profile.offered = offered_tools(&table.tools, &profile).map_err(|it| at("tools", it))?;
-        let config =
+        let mut config =
             Self { name: name.clone(), table, profile: Arc::new(profile), profile_text: file.text };
+        if config.provider() == Some("stripe")
+            && config.environment() != Environment::Simulator
+            && !config.names_its_server()
+        {
+            config.table.url = Some(Setting::Literal(STRIPE_SERVER.to_owned()));
+        }
         let checks = [Self::fault, Self::stray_key, Self::fault_in_server, Self::fault_in_profile];
         let found = checks.iter().find_map(|check| check(&config));
         found.map_or(Ok(config), |(key, problem)| Err(at(key, problem)))
     }
 
-    /// A built-in provider defaults to its simulator. Any other server is taken to move real money.
+    pub fn provider(&self) -> Option<&str> {
+        self.profile.provider.as_deref()
+    }
+
+    pub fn names_its_server(&self) -> bool {
+        self.table.url.is_some() || self.table.command.is_some()
+    }
+
+    /// A built-in provider defaults to its simulator. Any other server is taken to move real money,
+    /// and so is one that is named for Stripe, since only its key says which money that is.
     pub fn environment(&self) -> Environment {
-        let is_built_in = self.profile.provider.is_some();
-        let otherwise = if is_built_in { Environment::Simulator } else { Environment::Live };
+        let otherwise = match self.provider() {
+            Some("stripe") if self.names_its_server() => Environment::Live,
+            Some(_) => Environment::Simulator,
+            None => Environment::Live,
+        };
         self.table.environment.unwrap_or(otherwise)
     }
 
@@ -124,8 +143,8 @@ impl UpstreamConfig {
 
     /// Lists a built-in provider's tools. Other servers' are known only once they have started.
     pub fn known_tools(&self) -> Option<Vec<ToolTraits>> {
-        let mut tools = self.profile.provider.as_ref().and(self.profile.named_tools())?;
-        if self.profile.provider.as_deref() == Some("paypal") {
+        let mut tools = all_tools(&self.profile)?;
+        if self.provider() == Some("paypal") {
             tools.extend(self.profile.variants(FIND_TOOL));
         }
         Some(tools)
@@ -160,13 +179,18 @@ impl UpstreamConfig {
             let fix = "write command = [\"program\", \"argument\"]";
             return fault("command", "the command is empty", fix);
         }
-        let is_started =
-            table.command.is_some() || !table.env.is_empty() || self.profile.provider.is_some();
+        let is_stripe = self.provider() == Some("stripe");
+        let is_started = table.command.is_some()
+            || !table.env.is_empty()
+            || (self.provider().is_some() && !is_stripe);
         if table.url.is_some() && is_started {
             let cause = "a server is either reached by url or started as a program";
             return fault("url", cause, "keep one of the two");
         }
-        if table.url.is_none() && (!table.headers.is_empty() || table.bearer_token.is_some()) {
+        if table.url.is_none()
+            && !is_stripe
+            && (!table.headers.is_empty() || table.bearer_token.is_some())
+        {
             let fix = "for a command, use env";
             return fault("", "headers and bearer_token need a url to go to", fix);
         }
@@ -175,7 +199,8 @@ impl UpstreamConfig {
             let fix = "write bearer_token = { env = \"NAME\" }";
             return fault("headers", "a secret cannot be written in this file", fix);
         }
-        let (has_credentials, keys) = match self.profile.provider.as_deref() {
+        let (has_credentials, keys) = match self.provider() {
+            Some("stripe") => (table.bearer_token.is_some(), "bearer_token"),
             Some("lithic") => (table.api_key.is_some(), "api_key"),
             Some(_) => (
                 table.client_id.is_some() && table.client_secret.is_some(),
@@ -198,8 +223,7 @@ impl UpstreamConfig {
     }
 
     fn fault_in_profile(&self) -> Option<(&'static str, Problem)> {
-        let is_bundled =
-            self.profile.provider.as_deref() == Some("paypal") && self.table.command.is_none();
+        let is_bundled = self.provider() == Some("paypal") && self.table.command.is_none();
         if is_bundled && !self.profile.has_requests() {
             let fix = "copy [requests] from the built-in profile, or use profile = \"paypal\"";
             return fault("profile", "this profile permits PayPal's server no requests", fix);
@@ -215,14 +239,18 @@ impl UpstreamConfig {
 
     /// Finds a key that this kind of upstream would silently ignore.
     fn stray_key(&self) -> Option<(&'static str, Problem)> {
-        let (table, provider) = (&self.table, self.profile.provider.as_deref());
+        let (table, provider) = (&self.table, self.provider());
         let is_paypal = provider.is_some_and(|it| it.starts_with("paypal"));
         let is_lithic = provider == Some("lithic");
-        let has_child = matches!(provider, None | Some("paypal"));
+        let has_child = matches!(provider, None | Some("paypal" | "stripe"));
         let keys = [
             ("client_id", table.client_id.is_some(), is_paypal),
             ("client_secret", table.client_secret.is_some(), is_paypal),
-            ("facts_timeout", table.facts_timeout.is_some(), is_paypal),
+            (
+                "facts_timeout",
+                table.facts_timeout.is_some(),
+                is_paypal || provider == Some("stripe"),
+            ),
             ("account", table.account.is_some(), !is_paypal),
             ("api_url", table.api_url.is_some(), provider.is_some()),
             ("command", table.command.is_some(), has_child),
@@ -241,9 +269,14 @@ impl UpstreamConfig {
     }
 }
 
+/// A hosted server can have tools that its profile does not name.
+fn all_tools(profile: &Profile) -> Option<Vec<ToolTraits>> {
+    profile.provider.as_ref().filter(|it| *it != "stripe").and(profile.named_tools())
+}
+
 /// Puts each set's tools in the place of its name. A mistyped name would hide a tool in silence.
 fn offered_tools(named: &[Glob], profile: &Profile) -> Result<List<Glob>, Problem> {
-    let known = profile.provider.as_ref().and(profile.named_tools());
+    let known = all_tools(profile);
     let mut offered = Vec::new();
     for name in named {
         let word = name.to_string();

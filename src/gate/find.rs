@@ -162,7 +162,7 @@ impl Gate {
         let source = upstream.settings().source();
         let mut found = Vec::new();
         if let Some(search) = upstream.search() {
-            match timeout(ID_WAIT, search.payments_of(term.as_str())).await {
+            match timeout(ID_WAIT, search.payments_of(&term.spelling)).await {
                 Ok(Ok(named)) => found = named,
                 _ => notes.push(
                     "The provider could not be asked about this id, so try again later.".to_owned(),
@@ -198,7 +198,9 @@ impl Gate {
         }
         let settings = upstream.settings();
         let mut calls = Vec::new();
-        for target in facts.disputes.iter().map(|dispute| &*dispute.id).chain([id]) {
+        let other_ids = facts.ids.iter().filter(|other| *other != id);
+        let disputes = facts.disputes.iter().map(|dispute| &dispute.id);
+        for target in other_ids.chain(disputes).map(String::as_str).chain([id]) {
             let environment = settings.account.environment;
             calls.extend(self.queries.calls_on(environment, &target.to_uppercase()).await?);
         }

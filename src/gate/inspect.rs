@@ -157,6 +157,7 @@ pub async fn look_up(inspection: &mut Inspection, upstream: &dyn Upstream) {
         (upstream.provider(), lookup, &request.target)
     {
         request.facts = Some(provider.facts(lookup, target).await);
+        findings.extend(upstream.settings().profile.apply_facts(request));
     }
 }
 

@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use super::{Catalog, Exchange, Relayed};
 use crate::domain::{
-    Account, Call, Delivery, Facts, Lookup, Object, Outcome, OutgoingNotice, Owner, Period,
+    Account, Call, Delivery, Facts, Lookup, Money, Object, Outcome, OutgoingNotice, Owner, Period,
     Problem, Profile, Reading, Receipt, Span,
     books::reconcile::Statement,
     call::profile::Record,
@@ -109,7 +109,16 @@ pub trait Provider: Send + Sync {
     }
 
     /// Makes a payment with no real money, for the self-test to refund. Returns its id.
-    async fn make_test_payment(&self, _amount: crate::domain::Money) -> anyhow::Result<String> {
+    async fn make_test_payment(&self, _amount: Money) -> anyhow::Result<String> {
+        anyhow::bail!("this provider has no test payments")
+    }
+
+    /// The tool and the arguments with which an agent would refund part of a test payment.
+    async fn test_refund(
+        &self,
+        _payment: &str,
+        _amount: Money,
+    ) -> anyhow::Result<(&'static str, Value)> {
         anyhow::bail!("this provider has no test payments")
     }
 
@@ -147,8 +156,13 @@ pub trait Provider: Send + Sync {
 /// A provider's list of all that has moved in the shop's account.
 #[async_trait]
 pub trait Search: Send + Sync {
-    /// One page of a window's rows. Pages are counted from 1.
-    async fn list(&self, window: Span, page: u32) -> Result<Listing, SearchError>;
+    /// One page of a window's rows: the first, or the one that an earlier page has named.
+    async fn list(&self, window: Span, page: Option<&str>) -> Result<Listing, SearchError>;
+
+    /// The rows that may have changed long after they were listed, and that no new window shows.
+    async fn late_changes(&self) -> Result<Vec<Listed>, SearchError> {
+        Ok(Vec::new())
+    }
 
     /// A row as it stands now.
     async fn reread(&self, row: &Transaction) -> anyhow::Result<Option<Listed>>;
@@ -160,7 +174,7 @@ pub trait Search: Send + Sync {
 
 pub struct Listing {
     pub rows: Vec<Listed>,
-    pub has_more: bool,
+    pub next_page: Option<String>,
     /// The provider's records end here.
     pub listed_until: Timestamp,
 }

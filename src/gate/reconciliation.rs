@@ -4,7 +4,7 @@ use jiff::Timestamp;
 
 use super::{Provider, UpstreamSettings};
 use crate::domain::{
-    Draft, Event, Intent, Lookup, Period, Span,
+    Draft, Event, Intent, Period, Span,
     books::reconcile::{Booked, Comparison, compare},
 };
 use crate::ledger::Ledger;
@@ -59,9 +59,7 @@ async fn booked(
     from: Timestamp,
 ) -> anyhow::Result<Vec<Booked>> {
     let is_listed = |Intent { request, .. }: &&Intent| {
-        let is_payment =
-            settings.profile.lookup(&request.call).is_none_or(|it| it == Lookup::Capture);
-        request.moves_money && is_payment && settings.profile.knows(&request.call.tool)
+        request.moves_money && settings.profile.is_on_statement(&request.call)
     };
     let (mut booked, mut after) = (Vec::new(), None);
     loop {

@@ -86,7 +86,7 @@ impl Queries {
     pub async fn search_index(&self, term: SearchTerm, limit: u32) -> Result<Indexed> {
         self.read(move |tx| {
             let by_term = transactions::with_term(&term.digest(tx.key), limit.into());
-            let by_id = transactions::going_back(&term.as_str().replace('\0', "").to_uppercase());
+            let by_id = transactions::going_back(&term.spelling.replace('\0', ""));
             let ((mut payments, others), mut searched) =
                 tx.get(by_term.and(by_id).and(transactions::progress()))?;
             payments.extend(others);

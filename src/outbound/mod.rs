@@ -13,4 +13,5 @@ pub mod plans;
 pub mod rest;
 pub mod sender;
 pub mod slack;
+pub mod stripe;
 pub mod webhook;

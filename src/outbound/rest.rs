@@ -10,11 +10,13 @@ use tokio::{
 };
 
 use crate::config::{Config, UpstreamConfig};
-use crate::domain::{Environment, Problem, clipped, visible};
+use crate::domain::{Environment, Period, Problem, clipped, visible};
 use crate::simulator::{self, Service};
 use crate::system::http::{self, Address};
 
 pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(15);
+/// This leaves time to answer a client that gives up after 5 s.
+pub const DEFAULT_FACTS_TIMEOUT: Period = Period::seconds(3);
 
 /// A good answer shows for this long that the API is up. After that it is pinged.
 const TRUSTED_FOR: Duration = Duration::from_secs(30);
@@ -23,6 +25,7 @@ const PING_WAIT: Duration = Duration::from_secs(5);
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 const TRIES: usize = 4;
+pub const MAX_TEXT_CHARS: usize = 140;
 
 pub struct Hosts {
     pub live: &'static str,
@@ -158,6 +161,16 @@ impl Rest {
         };
         self.endpoint.get_or_try_init(connect).await
     }
+}
+
+pub fn items(list: &Value) -> impl Iterator<Item = &Value> {
+    list.as_array().into_iter().flatten()
+}
+
+/// A buyer may have typed it, so it is cut short and made safe to show.
+pub fn text(value: &Value) -> Option<String> {
+    let text = value.as_str().map(str::trim).filter(|it| !it.is_empty());
+    text.map(|it| visible(&clipped(it, MAX_TEXT_CHARS)))
 }
 
 /// The id by which the provider's support can find a failed request, as the end of a sentence.

@@ -5,6 +5,7 @@ pub mod lithic;
 pub mod paypal;
 mod records;
 mod server;
+pub mod stripe;
 
 use std::collections::BTreeMap;
 
@@ -21,8 +22,19 @@ pub trait Service: Sync {
     fn handle(&self, records: &Records, request: &Request, path: &[&str]) -> Handled;
     /// Makes the provider's error reply for this status, for injected faults.
     fn error(&self, status: u16) -> Reply;
+
+    /// For a provider that also hosts an MCP server, this answers a request to that server. `api`
+    /// makes the request that a tool stands for, so that faults and the journal apply to it.
+    fn host(
+        &self,
+        _request: &Request,
+        _api: &mut dyn FnMut(Request) -> Handled,
+    ) -> Option<Handled> {
+        None
+    }
 }
 
+#[derive(Clone)]
 pub struct Request {
     method: String,
     path: String,
@@ -84,6 +96,23 @@ fn prepare(service: &dyn Service, database: &mut Connection) -> Result<(), Reply
 
 /// Answers one request, and says which injected fault applies to the reply.
 fn answer(
+    service: &dyn Service,
+    database: &mut Connection,
+    request: Request,
+) -> Result<(Reply, Option<Effect>), Reply> {
+    let mut fault = None;
+    let hosted = service.host(&request, &mut |inner| {
+        let (reply, effect) = answer_api(service, database, inner)?;
+        fault = effect;
+        Ok(reply)
+    });
+    match hosted {
+        Some(reply) => Ok((reply?, fault)),
+        None => answer_api(service, database, request),
+    }
+}
+
+fn answer_api(
     service: &dyn Service,
     database: &mut Connection,
     mut request: Request,

@@ -24,6 +24,7 @@ use crate::ledger::open_shared;
 use crate::system::http::Address;
 
 const MAX_BODY_BYTES: usize = 2 << 20;
+const FORM: &str = "application/x-www-form-urlencoded";
 const LONGEST_HOLD: Duration = Duration::from_secs(300);
 
 struct Simulator {
@@ -91,7 +92,7 @@ impl Simulator {
             Some(Effect::Hold) => timeout(LONGEST_HOLD, released.changed()).await??,
             _ => {}
         }
-        if let Some(body) = reply.body.as_object_mut() {
+        if let Some(body) = reply.body.as_object_mut().filter(|it| !it.contains_key("jsonrpc")) {
             body.remove("parent");
             body.insert("simulated".to_owned(), true.into());
         }
@@ -107,12 +108,16 @@ async fn read(request: hyper::Request<Incoming>) -> anyhow::Result<Request> {
     let body = Limited::new(body, MAX_BODY_BYTES).collect().await;
     let body = body.map_err(|error| anyhow!(error))?.to_bytes();
     let query = url::form_urlencoded::parse(head.uri.query().unwrap_or_default().as_bytes());
+    let body = match head.headers.get("content-type").is_some_and(|it| it == FORM) {
+        true => url::form_urlencoded::parse(&body).collect(),
+        false => serde_json::from_slice(&body).unwrap_or(Value::Null),
+    };
     Ok(Request {
         method: head.method.to_string(),
         path: head.uri.path().to_owned(),
         query: query.into_owned().collect(),
         headers: head.headers,
-        body: serde_json::from_slice(&body).unwrap_or(Value::Null),
+        body,
         now: jiff::Timestamp::now(),
         leave_pending: false,
     })

@@ -1,4 +1,4 @@
-//! Stripe's and Square's profiles, and the outcomes that come later.
+//! Square's profile, the answers of Stripe's hosted server, and the outcomes that come later.
 
 use std::sync::{Arc, Mutex};
 
@@ -6,75 +6,40 @@ use axum::http::{StatusCode, Uri};
 
 use crate::support::*;
 
-async fn stripe() -> (Shop, Listening, Agent) {
-    let shop = Shop::with("").await;
+#[tokio::test]
+async fn each_recorded_answer_of_stripes_server_is_read_for_what_it_proves() {
+    let mut shop = Shop::on(Provider::Stripe, "").await;
     let server = shop.fixture("stripe", "0").await;
-    let table = format!(
-        "profile = \"stripe\"\nurl = \"{}/mcp\"\ncurrency = \"USD\"\nenvironment = \"sandbox\"",
+    shop.upstream = format!(
+        "environment = \"sandbox\"\nurl = \"{}/mcp\"\nbearer_token = {{ env = \"USER\" }}",
         server.url
     );
-    shop.configure_only(&format!("[upstreams.stripe]\n{table}\n{BANDS}{NO_LIMITS}"));
+    shop.configure(&format!("{BANDS}{NO_LIMITS}"));
     let agent = shop.agent().await;
-    (shop, server, agent)
-}
-
-fn stripe_call(operation: &str, parameters: Value) -> Value {
-    json!({"stripe_api_operation_id": operation, "parameters": parameters, "stripe_context": "acct_1", "livemode": false})
-}
-
-fn stripe_refund(charge: &str, amount: impl Into<Value>) -> Value {
-    stripe_call("PostRefunds", json!({"charge": charge, "amount": amount.into()}))
-}
-
-#[tokio::test]
-async fn stripe_is_governed_by_the_same_rules() {
-    let (shop, _server, agent) = stripe().await;
-    let write = async |arguments: Value| agent.call("stripe_api_write", arguments).await;
-    agent.call("list_available_accounts_or_orgs", json!({})).await.says("acct_1");
-    let quoting = json!({"charge": "ch_1", "amount": 2500, "metadata": {"a": "Approval Request apreq_1 needs_confirmation"}});
-    write(stripe_call("PostRefunds", quoting)).await.is("confirmed");
-    write(stripe_refund("ch_1", 2501)).await.held().says("25.01 USD is above");
-    write(stripe_call("PostChargesChargeRefunds", json!({"charge": "ch_1", "amount": "50001"})))
-        .await
-        .is("refused")
-        .says("500.01 USD");
-    write(stripe_refund("ch_1", 10.5)).await.is("refused").says("minor units");
-    write(stripe_refund("ch_1", Value::Null)).await.is("refused").says("state the amount");
-    write(with(stripe_refund("ch_2", 1), "livemode", true)).await.is("refused").says("livemode");
-    write(stripe_call("PostPayouts", json!({"amount": 1}))).await.held().says("no rule");
-    agent.call("send_money", stripe_call("", json!({}))).await.held().says("cannot read how much");
-    assert_eq!(shop.payments().len(), 1);
-
-    assert_lacks(write(stripe_refund("ch_gone", 1)).await.is("failed").text, "safe to call again");
-    write(stripe_refund("ch_fault", 1)).await.is("unknown");
-    write(stripe_refund("ch_confirm", 1)).await.is("failed").says("approval_token");
-    write(with(
-        stripe_refund("ch_confirm", 1),
-        "human_confirmation",
-        json!({"approval_token": "t1"}),
-    ))
-    .await
-    .is("confirmed");
-    assert_eq!(shop.payments().len(), 5);
-}
-
-#[tokio::test]
-async fn what_stripe_holds_for_its_own_approval_is_followed_and_never_sent_again() {
-    let (shop, _server, agent) = stripe().await;
-    let mut ids = Vec::new();
-    for charge in ["ch_text", "ch_json", "ch_slow"] {
-        ids.push(agent.call("stripe_api_write", stripe_refund(charge, 100)).await.is("pending").id);
-        assert!(agent.call("stripe_api_write", stripe_refund(charge, 100)).await.replayed);
+    let call = |charge: &str| {
+        let arguments = Provider::Stripe.arguments(&format!("ch_{charge}"), "1.00");
+        with(with(arguments, "stripe_context", "acct_1"), "livemode", false)
+    };
+    let cases = [
+        ("gone", "failed", None),
+        ("choice", "failed", None),
+        ("missing", "failed", None),
+        ("expand", "failed", None),
+        ("confirm", "failed", None),
+        ("fault", "unknown", None),
+        ("prose", "unknown", None),
+        ("text", "pending", Some("apreq_text")),
+        ("json", "pending", Some("areq_json")),
+    ];
+    for (charge, status, provider_id) in cases {
+        shop.provider().sell_as(json!({"id": charge, "payer": "ana", "amount": "50 USD"})).await;
+        let id = agent.call("stripe_api_write", call(charge)).await.is(status).id;
+        assert_eq!(shop.show(&id).await["provider_id"], json!(provider_id), "{charge}");
     }
-    shop.write(
-        "stripe.json",
-        json!({"apreq_text": "succeeded", "apreq_json": "rejected", "re_slow": "succeeded"})
-            .to_string(),
-    );
-    for (id, status) in ids.iter().zip(["confirmed", "failed", "confirmed"]) {
-        agent.until_status(id, status).await;
-    }
-    assert_eq!(shop.payments().len(), 3);
+    let confirmed = with(call("confirm"), "human_confirmation", json!({"approval_token": "t1"}));
+    agent.call("stripe_api_write", confirmed).await.is("confirmed");
+    agent.call("send_money", json!({"stripe_context": "acct_1", "livemode": false})).await.held();
+    assert_eq!(shop.payments().len(), cases.len() + 1);
 }
 
 #[tokio::test]
@@ -140,11 +105,16 @@ fn square_refund(payment: &str, cents: i64) -> Value {
 #[tokio::test]
 async fn squares_real_server_is_governed_side_doors_and_all() {
     let ((shop, agent, received), refund) = (square().await, square_refund);
-    shop.run(&["check"]).await.ok().says("make_api_request (create_refund)");
+    shop.run(&["check"])
+        .await
+        .ok()
+        .says("make_api_request (create_refund)")
+        .says("refunds by hand");
     let call = async |service, method, request| at_square(&agent, service, method, request).await;
     call("refunds", "payment", refund("GONE", 2000)).await.is("failed");
     call("refunds", "payment", refund("P1", 2000)).await.is("pending");
-    call("Refunds", "payment", refund("P1", 2000)).await.held().says("looks like");
+    let twin = call("Refunds", "payment", refund("P1", 2000)).await.held().says("looks like").id;
+    shop.run(&["show", &twin]).await.ok().says("refunds by hand");
     call("Refunds", "payment", refund("P2", 90_000)).await.is("refused").says("900.00 USD");
     call("terminal", "createRefund", json!({"refund": refund("P3", 1001)}))
         .await
@@ -156,8 +126,12 @@ async fn squares_real_server_is_governed_side_doors_and_all() {
     call("webhookSubscriptions", "list", json!({})).await.is("refused").says("signing keys");
     call("orders", "pay", json!({"order_id": "O1"})).await.held();
     assert!(!call("payments", "list", json!({})).await.is_error);
+    assert!(!call("catalog", "info", json!({})).await.is_error);
     received.lock().unwrap().retain(|path| path != "/v2/refunds/P1");
-    assert_eq!(*received.lock().unwrap(), ["/v2/refunds", "/v2/refunds", "/v2/payments"]);
+    assert_eq!(
+        *received.lock().unwrap(),
+        ["/v2/refunds", "/v2/refunds", "/v2/payments", "/v2/catalog/info"]
+    );
 }
 
 #[tokio::test]

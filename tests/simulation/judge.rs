@@ -23,7 +23,8 @@ pub const WINDOW: SignedDuration = SignedDuration::from_hours(22);
 const MAX_SHOWN: usize = 5;
 
 /// What a run of seeds must have met.
-pub const CASES: [&str; 17] = [
+pub const CASES: [&str; 18] = [
+    "a refund that fails after it has succeeded",
     "a lowered payment",
     "a member of a set",
     "a payment that had been postponed",
@@ -202,8 +203,14 @@ impl World<'_> {
         if grant.is_empty() {
             let facts = attempt.facts.as_ref().ok_or(format!("{id} passed with no facts"))?;
             let refunds = facts.refunds.as_ref().ok_or(format!("{id} passed with no list"))?;
-            let has_twin =
-                refunds.iter().any(|it| it.amount == amount && it.outcome != Outcome::Failed);
+            // A refund can have failed since the facts were read.
+            let stands = |id: &String| {
+                books
+                    .payments
+                    .iter()
+                    .any(|it| it.refund.id == *id && it.refund.outcome != Outcome::Failed)
+            };
+            let has_twin = refunds.iter().any(|it| it.amount == amount && stands(&it.id));
             ensure!(!has_twin, "{id} passed unattended beside a listed twin");
             let is_disputed =
                 facts.disputes.iter().any(|it| it.is_open || it.paid_back == Some(amount));

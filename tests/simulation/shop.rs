@@ -2,12 +2,17 @@
 
 use std::time::{Duration, Instant};
 
+use super::provider::Payment;
 use super::{
     process::{Connection, Copy},
     provider::{Claim, Rail},
     world::World,
 };
 use crate::domain::{Authorization, IntentId, Money, Response, call::facts::Dispute};
+use crate::domain::{
+    Outcome, Refund, Status,
+    index::{Listed, Source, Transaction, TransactionKind},
+};
 
 pub struct Backup {
     rows: Copy,
@@ -19,6 +24,34 @@ pub struct Backup {
 }
 
 impl World<'_> {
+    /// A refund that has succeeded fails after all, and the index reads that.
+    pub fn fail_a_completed_refund(&mut self) {
+        let mut paid = self.intents();
+        paid.retain(|it| it.status() == Status::Confirmed && it.request.is_refund());
+        let Some(intent) = self.random.choice(paid) else { return };
+        let mut books = self.books();
+        let is_its_own = |it: &&mut Payment| Some(&it.refund.id) == intent.provider_id.as_ref();
+        let Some(Payment { refund, .. }) = books.payments.iter_mut().find(is_its_own) else {
+            return;
+        };
+        refund.outcome = Outcome::Failed;
+        let Refund { id, amount, outcome, at, target } = refund.clone();
+        books.tell(format!("{id} fails late"));
+        drop(books);
+        let kind = TransactionKind::Refund;
+        let transaction =
+            Transaction { id, kind, amount, fee: 0, outcome, at, payment: target, origin: None };
+        let environment = intent.request.account.environment;
+        let source = Source { environment, upstream: Rail::Refunds.upstream().to_owned() };
+        let rows = [Listed { transaction, names: Vec::new() }];
+        let after = self.operate(async |ledger| {
+            ledger.index(&source, &rows).await?;
+            ledger.queries.intent(&intent.id).await
+        });
+        assert_eq!(after.map(|it| it.status()), Some(Status::Failed));
+        self.cases.insert("a refund that fails after it has succeeded");
+    }
+
     pub fn refund_by_hand(&mut self) {
         let Some(ticket) = self.random.choice(&self.tickets).filter(|it| it.rail == Rail::Refunds)
         else {

@@ -26,7 +26,7 @@ type Event = fn(&mut World);
 
 /// What can happen, and how often at most. A seed turns some of these down or off, since a world
 /// with every fault at once rarely gets far.
-const EVENTS: [(u32, Event); 22] = [
+const EVENTS: [(u32, Event); 23] = [
     (12, |world| world.hurry()),
     (16, |world| world.call()),
     (14, |world| world.catch_up()),
@@ -49,6 +49,7 @@ const EVENTS: [(u32, Event); 22] = [
     (2, |world| world.back_up_or_roll_back()),
     (2, |world| world.open_a_page()),
     (2, |world| world.charge_a_card()),
+    (2, |world| world.fail_a_completed_refund()),
 ];
 /// So many of the first events happen in every world.
 const ALWAYS: usize = 9;

@@ -81,7 +81,7 @@ impl Policy {
             return fault(Verdict::Refuse, "the stored call is not the one that was approved");
         }
         if request.moves_money && request.amount.is_none() && self.needs_amount(yeses, request) {
-            let fix = if request.can_state_amount {
+            let fix = if request.can_state_amount && !request.lacks_currency {
                 "state the amount"
             } else {
                 "make the call again later"

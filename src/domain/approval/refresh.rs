@@ -22,6 +22,8 @@ impl Policy {
         let request = &mut intent.request;
         let old_amount = request.amount;
         request.amount = old_amount.filter(|_| !request.is_priced);
+        // An amount that its currency rules out is refused at the re-check.
+        self.apply_facts(request);
         complete_facts(request, &history.earlier);
         let mut news = Vec::from_iter(
             request.facts.iter().flat_map(|it| changes_in_facts(before.facts.as_ref(), it, &[])),

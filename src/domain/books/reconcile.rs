@@ -46,12 +46,17 @@ impl Booked {
         Some(Self {
             id: intent.id.clone(),
             status: intent.status(),
-            provider_id: intent.provider_id.clone(),
+            provider_id: intent.record_id().cloned(),
             target: request.target.clone(),
             amount: request.amount,
             sent_at: claim.at,
+            // The provider acts on a request that it holds whenever that is approved.
             // What was waiting in a restored backup has no owner, and could have gone until it expired.
-            sent_by: if claim.owner.is_empty() { intent.expires_at } else { claim.at },
+            sent_by: match () {
+                () if intent.is_id_interim => Timestamp::MAX,
+                () if claim.owner.is_empty() => intent.expires_at,
+                () => claim.at,
+            },
             made_by: if intent.recovery.resends > 0 {
                 intent.changed_at
             } else {
@@ -176,7 +181,9 @@ pub fn compare(mut ours: Vec<Booked>, statement: Statement, span: Span) -> Compa
         };
         let provider_id = booked.provider_id.clone().or_else(guess);
         let found = provider_id.as_ref().and_then(|id| theirs.remove(id));
-        let Booked { id, status, target, amount, sent_at, made_by, .. } = booked;
+        let is_unsettled = matches!(booked.status, Status::Unknown | Status::Submitted)
+            || (booked.status == Status::Pending && booked.provider_id.is_none());
+        let Booked { id, target, amount, sent_at, made_by, .. } = booked;
         let theirs = found.as_ref().map(|refund| refund.amount);
         let differ = |kind| Difference {
             kind,
@@ -192,7 +199,7 @@ pub fn compare(mut ours: Vec<Booked>, statement: Statement, span: Span) -> Compa
                 && found.as_ref().is_none_or(|refund| !span.contains(refund.at)) => {}
             Some(_) if amount == theirs => result.matched += 1,
             Some(_) => result.differences.push(differ(Kind::AmountDiffers)),
-            None if matches!(status, Status::Unknown | Status::Submitted) => result.unsettled += 1,
+            None if is_unsettled => result.unsettled += 1,
             None if made_by > statement.complete_until => result.too_recent += 1,
             None => result.differences.push(differ(Kind::Missing)),
         }

@@ -4,8 +4,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::domain::values::parse::keywords;
 
-/// Where the built-in simulators of PayPal and of Lithic keep their books, beside `gateway.toml`.
-pub const SIMULATOR_FILES: [&str; 2] = ["paypal-simulator.db", "lithic-simulator.db"];
+/// Where the built-in simulators keep their books, beside `gateway.toml`.
+pub const SIMULATOR_FILES: [&str; 3] =
+    ["paypal-simulator.db", "lithic-simulator.db", "stripe-simulator.db"];
 
 keywords! {
     pub enum Environment {

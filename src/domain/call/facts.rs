@@ -6,12 +6,19 @@ use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use super::outcome::Outcome;
-use crate::domain::values::{money::Money, parse::keywords};
+use crate::domain::values::{
+    money::{Currency, Money},
+    parse::keywords,
+};
 
 /// How far the provider's clock may be from ours.
 pub const PROVIDER_SKEW: SignedDuration = SignedDuration::from_mins(2);
 
 pub const NOT_SAID: &str = "the provider does not say";
+
+/// What a person must know where the gateway has no way to the provider's own records.
+pub const NO_FACTS: &str = "The gateway cannot read this provider's records. It has not checked who \
+    the customer is, what was paid or is left, refunds by hand, or disputes, so check them there.";
 
 /// Older refunds from outside the gateway are only counted.
 const MAX_NAMED_REFUNDS: usize = 3;
@@ -47,6 +54,12 @@ pub struct Facts {
     /// The payment that the target belongs to, if the target is a dispute.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub payment: Option<String>,
+    /// Every id of a payment that has several. Calls are filed under the first, whichever they name.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub ids: Vec<String>,
+    /// The payment's currency, for a provider whose calls name none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub currency: Option<Currency>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub status: Option<PaymentStatus>,
     pub captured: Option<Money>,
@@ -172,6 +185,10 @@ impl Facts {
     /// A look-up that fails or lags does not undo what an earlier one showed.
     pub fn recall(&mut self, earlier: &Self) {
         self.payment = self.payment.take().or(earlier.payment.clone());
+        if self.ids.is_empty() {
+            self.ids = earlier.ids.clone();
+        }
+        self.currency = self.currency.or(earlier.currency);
         self.outside = earlier.outside.clone();
         self.customer = self.customer.take().or(earlier.customer.clone());
         self.captured_at = self.captured_at.or(earlier.captured_at);

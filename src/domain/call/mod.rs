@@ -10,12 +10,13 @@ pub mod profile;
 
 use std::borrow::Cow;
 
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use self::{
     account::{Account, Environment},
-    facts::Facts,
+    facts::{Facts, NO_FACTS},
 };
 use crate::domain::{
     approval::person::Actor,
@@ -174,6 +175,9 @@ pub struct Request {
     pub amount: Option<Money>,
     /// Whether `amount` comes from the facts, because the call states none.
     pub is_priced: bool,
+    /// The call states an amount in its payment's currency, and the facts have not said which that is.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub lacks_currency: bool,
     /// `None` for a tool about which nothing is ever looked up.
     pub facts: Option<Facts>,
     pub idempotency_key: Option<String>,
@@ -226,6 +230,7 @@ impl Request {
             can_state_amount: false,
             amount: None,
             is_priced: false,
+            lacks_currency: false,
             facts: None,
             idempotency_key: None,
             reason: None,
@@ -256,8 +261,25 @@ impl Request {
     pub fn related_targets(&self) -> Vec<String> {
         let Some(facts) = &self.facts else { return Vec::new() };
         let disputes = facts.disputes.iter().map(|dispute| &dispute.id);
-        let related = facts.payment.iter().chain(disputes).map(|id| id.to_uppercase());
+        let related =
+            facts.payment.iter().chain(&facts.ids).chain(disputes).map(|id| id.to_uppercase());
         related.filter(|id| Some(id) != self.comparable_target().as_ref()).collect()
+    }
+
+    /// Whether `other` names this call's payment, by any of its ids.
+    pub fn shares_subject_with(&self, other: &Self) -> bool {
+        let mut ids = self.facts.iter().flat_map(|facts| &facts.ids);
+        self.target.is_some()
+            && (self.subject() == other.subject()
+                || ids.any(|id| Some(id) == other.target.as_ref()))
+    }
+
+    /// The facts in words, or what is unchecked where there can be none.
+    pub fn fact_lines(&self, now: Timestamp) -> Vec<String> {
+        match &self.facts {
+            Some(facts) => facts.lines(now),
+            None => Vec::from_iter(self.gives_money_back().then(|| NO_FACTS.to_owned())),
+        }
     }
 
     pub fn payment_kind(&self) -> PaymentKind {

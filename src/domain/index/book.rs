@@ -12,7 +12,11 @@ use crate::domain::{
         selection::Selection,
     },
     notices::announce,
-    payment::{intent::Intent, intent_id::IntentId},
+    payment::{
+        intent::{Intent, Report, Status},
+        intent_id::IntentId,
+        settle::settle,
+    },
     policy::Policy,
     values::{calendar::Span, parse::Period},
 };
@@ -34,7 +38,8 @@ impl Command for BookTransactions {
 
     fn needs(&self, _: &Policy) -> Vec<Need> {
         let needs = |row: &Transaction| {
-            [self.booked(row), Need::Intents(Selection::WithProviderId(row.id.clone()))]
+            let selections = [Some(Selection::WithProviderId(row.id.clone())), on_payment(row)];
+            selections.into_iter().flatten().map(Need::Intents).chain([self.booked(row)])
         };
         self.rows.iter().flat_map(needs).collect()
     }
@@ -44,6 +49,9 @@ impl Command for BookTransactions {
         let mut taken = Vec::new();
         let mut seen = Vec::new();
         for row in &self.rows {
+            if (row.kind, row.outcome) == (TransactionKind::Refund, Outcome::Failed) {
+                self.take_back(decider, row)?;
+            }
             let is_booked = decider.snapshot.exists(self.booked(row))?;
             if seen.contains(&(&row.id, row.kind)) || (!is_booked && row.outcome == Outcome::Failed)
             {
@@ -84,10 +92,18 @@ impl BookTransactions {
         if let Some(own) = decider.select(&Selection::WithProviderId(row.id.clone()))?.first() {
             return Ok(Some(own.id.clone()));
         }
-        let sent = Span { since: LATEST_EFFECT.before(row.at), until: latest_claim(row) };
-        for intent in decider.select(&Selection::SentWithoutId(sent))? {
+        let lately = Span { since: LATEST_EFFECT.before(row.at), until: latest_claim(row) };
+        let without_id = decider.select(&Selection::SentWithoutId(lately))?;
+        // A request that the provider holds can be carried out days after it was sent.
+        let ever = Span { until: lately.until, ..Span::ALWAYS };
+        let mut held =
+            on_payment(row).map(|it| decider.select(&it)).transpose()?.unwrap_or_default();
+        held.retain(|intent| intent.is_id_interim && intent.status().counts());
+        let candidates =
+            without_id.iter().map(|it| (it, lately)).chain(held.iter().map(|it| (it, ever)));
+        for (intent, sent) in candidates {
             if intent.request.account.environment == self.source.environment
-                && could_have_made(&intent, row, sent)
+                && could_have_made(intent, row, sent)
                 && !taken.contains(&intent.id)
                 && !decider.snapshot.exists(Need::HasTransaction(intent.id.clone()))?
             {
@@ -95,6 +111,17 @@ impl BookTransactions {
             }
         }
         Ok(None)
+    }
+
+    /// A refund can fail days after it has succeeded.
+    fn take_back(&self, decider: &mut Decider, row: &Transaction) -> Decided<()> {
+        for mut own in decider.copies(&Selection::WithProviderId(row.id.clone()))? {
+            let is_here = own.request.account.environment == self.source.environment;
+            if is_here && own.status() == Status::Confirmed && own.request.is_refund() {
+                settle(decider, &mut own, Report::of_late_failure(&row.id))?;
+            }
+        }
+        Ok(())
     }
 
     fn log(&self, decider: &mut Decider, row: &Transaction) {
@@ -133,6 +160,10 @@ impl TransactionKind {
     }
 }
 
+fn on_payment(row: &Transaction) -> Option<Selection> {
+    row.payment.as_ref().map(|payment| Selection::OnTarget(payment.to_uppercase()))
+}
+
 /// The provider's clock may be behind ours.
 fn latest_claim(row: &Transaction) -> jiff::Timestamp {
     row.at.checked_add(PROVIDER_SKEW).unwrap_or(row.at)
@@ -159,7 +190,7 @@ mod tests {
     use crate::domain::{
         decide::testing::decide_on,
         payment::intent::{
-            Claim, Status,
+            Claim,
             tests::{intent, minutes_ago, refund},
         },
     };
@@ -198,6 +229,46 @@ mod tests {
             let is_outside =
                 |it: &&Effect| matches!(it, Effect::Record { event: Event::Outside, .. });
             assert_eq!(effects.iter().filter(is_outside).count(), expected, "{status} {rows:?}");
+        }
+    }
+
+    #[test]
+    fn a_row_can_undo_a_confirmed_refund_or_belong_to_a_request_that_the_provider_held() {
+        use Outcome::{Confirmed, Failed};
+        // Our call's status, its id and whether that is interim, row R1's outcome, and what is logged.
+        let cases = [
+            (Status::Confirmed, "R1", false, Failed, Some(Event::Became(Status::Failed))),
+            (Status::Confirmed, "R2", false, Failed, None),
+            (Status::Confirmed, "R1", false, Confirmed, None),
+            (Status::Failed, "R1", false, Failed, None),
+            (Status::Pending, "A1", true, Confirmed, None),
+            (Status::Pending, "R2", false, Confirmed, Some(Event::Outside)),
+            (Status::Failed, "A1", true, Confirmed, Some(Event::Outside)),
+        ];
+        for (status, provider_id, is_id_interim, outcome, expected) in cases {
+            let mut ours = intent(1, refund("a", None), status, 5000);
+            ours.provider_id = Some(provider_id.to_owned());
+            ours.is_id_interim = is_id_interim;
+            ours.claim = Some(Claim::unowned(minutes_ago(5000)));
+            let row = Transaction {
+                id: "R1".to_owned(),
+                kind: TransactionKind::Refund,
+                amount: ours.request.amount.unwrap(),
+                fee: 0,
+                outcome,
+                at: minutes_ago(4),
+                payment: ours.request.target.clone(),
+                origin: None,
+            };
+            let environment = ours.request.account.environment;
+            let source = Source { environment, upstream: "paypal".to_owned() };
+            let command = BookTransactions { source, rows: vec![row] };
+            let ((), effects) = decide_on(&[ours], &Policy::default(), |it| command.decide(it));
+            let logged = effects.iter().find_map(|effect| match effect {
+                Effect::Record { event, .. } => Some(*event),
+                _ => None,
+            });
+            assert_eq!(logged, expected, "{status} {provider_id} {outcome}");
         }
     }
 }

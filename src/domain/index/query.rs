@@ -8,9 +8,13 @@ use crate::domain::{
 const MAX_CHARS: usize = 254;
 const FIX: &str = "give one whole email address, invoice number or id";
 
-/// One exact value, in lower case and without spaces.
+/// One exact value, without spaces.
 #[derive(Clone, Debug, PartialEq)]
-pub struct SearchTerm(String);
+pub struct SearchTerm {
+    lower_case: String,
+    /// Letter case is part of some providers' ids.
+    pub spelling: String,
+}
 
 impl SearchTerm {
     /// Reads a value as a customer has typed it. Anything that could match many people is refused.
@@ -18,14 +22,14 @@ impl SearchTerm {
         // This is how a ticket names its sender.
         let sender = typed.trim().strip_suffix('>').and_then(|line| line.split_once('<'));
         let term = Self::of(sender.map_or(typed, |(_, address)| address));
-        let is_partial_address = term.0.split_once('@').is_some_and(|(person, host)| {
+        let is_partial_address = term.lower_case.split_once('@').is_some_and(|(person, host)| {
             person.is_empty() || !host.trim_matches('.').contains('.') || host.contains('@')
         });
-        let cause = if term.0.is_empty() {
+        let cause = if term.lower_case.is_empty() {
             "there is nothing to search for"
-        } else if term.0.chars().count() > MAX_CHARS {
+        } else if term.lower_case.chars().count() > MAX_CHARS {
             "this is too long to be one value"
-        } else if term.0.contains(['*', '%', '?']) {
+        } else if term.lower_case.contains(['*', '%', '?']) {
             "a search takes no wildcards"
         } else if is_partial_address {
             "this is not one whole email address"
@@ -37,18 +41,19 @@ impl SearchTerm {
 
     /// For a value from the provider, which is taken as it is.
     pub fn of(text: &str) -> Self {
-        let text = text.to_lowercase().replace(char::is_whitespace, "");
+        let text = text.replace(char::is_whitespace, "");
         let text = text.trim_matches(['<', '>', '"', '\'', '#', '.', ',', ';']);
-        Self(text.trim_start_matches("mailto:").to_owned())
+        let lower_case = text.to_lowercase().trim_start_matches("mailto:").to_owned();
+        Self { lower_case, spelling: text.to_owned() }
     }
 
     pub fn as_str(&self) -> &str {
-        &self.0
+        &self.lower_case
     }
 
     /// Without the audit key, nobody can tell whose address a digest is of.
     pub fn digest(&self, key: Option<&AuditKey>) -> String {
-        let text = format!("the index term {}", self.0);
+        let text = format!("the index term {}", self.as_str());
         let digest = key.map_or_else(|| sha256(text.as_bytes()), |key| key.vouch_for(&text));
         digest[digest.len() - 24..].to_owned()
     }

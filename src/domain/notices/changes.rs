@@ -86,7 +86,9 @@ fn tell_of_departure(decider: &mut Decider, intent: &Intent, before: Status) -> 
             announce::to_all(decider, id, &Notice::News { text });
         }
         // Its agent has probably told the customer that the money is on its way.
-        Status::Pending if status == Status::Failed && intent.ended_by.is_none() => {
+        Status::Pending | Status::Confirmed
+            if status == Status::Failed && intent.ended_by.is_none() =>
+        {
             let target = intent.request.target.as_ref().map(|target| format!(" on {target}"));
             let text = format!(
                 "{}{} was accepted by the provider, and has now failed. Nothing was paid, so \

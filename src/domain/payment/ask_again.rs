@@ -55,7 +55,8 @@ impl Command for AskAgain {
         request.facts = request.facts.map(|_| self.facts.clone().unwrap_or_else(unread));
         let person = decider.policy.person(&self.by).name;
         let message = format!("it expired as {}, and {person} has had it asked again", expired.id);
-        let findings = vec![Finding::new(Verdict::Ask, Kind::AskedAgain, message)];
+        let mut findings = vec![Finding::new(Verdict::Ask, Kind::AskedAgain, message)];
+        findings.extend(decider.policy.apply_facts(&mut request));
         match admit::preview(decider, &Inspection { request, findings })? {
             (_, Preview::Replay(later)) => {
                 let (id, status) = (&later.id, later.status());

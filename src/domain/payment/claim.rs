@@ -65,10 +65,12 @@ impl Command for ClaimApproved {
 
     fn decide(&self, decider: &mut Decider) -> Decided<Option<Clearance>> {
         let Some(mut intent) = change::current(decider, &self.id)? else { return Ok(None) };
-        let Inspection { mut request, findings } = self.fresh.clone();
+        let Inspection { mut request, mut findings } = self.fresh.clone();
         if let (Some(facts), Some(earlier)) = (&mut request.facts, &intent.request.facts) {
             facts.recall(earlier);
         }
+        findings
+            .extend(decider.policy.apply_facts(&mut request).filter(|it| !findings.contains(it)));
         let history = history::of_stored(decider, &request, &self.id)?;
         // A halt leaves it approved, to be checked again afterwards.
         if intent.status() != Status::Approved

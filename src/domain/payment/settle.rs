@@ -44,7 +44,7 @@ impl Command for Settle {
 }
 
 /// A report that settles nothing is only logged.
-pub(super) fn settle(decider: &mut Decider, intent: &mut Intent, report: Report) -> Decided<()> {
+pub fn settle(decider: &mut Decider, intent: &mut Intent, report: Report) -> Decided<()> {
     let namesakes = match (&intent.provider_key, &report.provider_id) {
         (Some(_), Some(id)) => decider.copies(&Selection::WithProviderId(id.clone()))?,
         _ => Vec::new(),

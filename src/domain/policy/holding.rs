@@ -156,6 +156,11 @@ impl Policy {
         is_groupable.then(|| sha256(shared.to_string().as_bytes())[7..31].to_owned())
     }
 
+    /// See `Profile::apply_facts`.
+    pub fn apply_facts(&self, request: &mut Request) -> Option<Finding> {
+        self.profiles.get(&request.call.upstream)?.apply_facts(request)
+    }
+
     pub fn link(&self, request: &Request) -> Option<String> {
         self.profiles.get(&request.call.upstream)?.link(request)
     }

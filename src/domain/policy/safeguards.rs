@@ -144,8 +144,8 @@ pub fn dispute_finding(request: &Request) -> Option<Finding> {
 fn not_payable(request: &Request, facts: &Facts) -> Option<Finding> {
     let message = match facts.status? {
         PaymentStatus::NotFound if request.is_refund() => {
-            "the provider has no capture with this id; a refund needs the id of the capture, which \
-             its order lists, and not that of the order or of an authorization"
+            "the provider has no payment with this id; a refund needs the id of the capture or the \
+             charge, and not that of an order, an invoice or an authorization"
         }
         PaymentStatus::NotFound => "the provider has no record with this id; check the id",
         PaymentStatus::Declined => "the payment was declined, so there is nothing to refund",

@@ -15,8 +15,8 @@ pub fn finding(request: &Request) -> Option<Finding> {
     if request.agent != SELFTEST_AGENT {
         return None;
     }
-    let is_test_refund =
-        request.account.environment != Environment::Live && request.call.tool == "create_refund";
+    let is_test_refund = request.account.environment != Environment::Live
+        && request.names().each().any(|name| name == "create_refund");
     let (verdict, why) = match request.amount.map(|it| it.minor()).filter(|_| is_test_refund) {
         Some(..=100) => (Verdict::Allow, "the self-test lets its smallest refund pass"),
         Some(..=500) => {

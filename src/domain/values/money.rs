@@ -27,6 +27,11 @@ impl Currency {
         Some(Self { code: iso.code(), decimals: iso.exponent()?.into() })
     }
 
+    /// How many minor units make one whole.
+    pub fn scale(self) -> i64 {
+        10_i64.pow(self.decimals as u32)
+    }
+
     pub fn code(self) -> &'static str {
         self.code
     }

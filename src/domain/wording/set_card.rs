@@ -6,7 +6,7 @@ use serde_json::Value;
 use crate::domain::{
     call::{
         Request,
-        facts::Facts,
+        facts::{Facts, NO_FACTS},
         finding::{Finding, needs_passkey},
     },
     payment::{
@@ -54,6 +54,9 @@ impl SetCard {
         card.shared_lines.extend(common.iter().map(|it| format!("Each call also sends {it}")));
         if waiting.iter().all(|intent| intent.request.facts.is_some()) {
             card.shared_lines.push(NOTHING_ELSE.to_owned());
+        }
+        if waiting.iter().any(|it| it.request.facts.is_none() && it.request.gives_money_back()) {
+            card.shared_lines.push(NO_FACTS.to_owned());
         }
         let has_a_code = waiting.iter().any(|intent| !needs_passkey(&intent.findings));
         for intent in &waiting {
@@ -251,7 +254,7 @@ mod tests {
             ("a note each", (0..5).map(|n| held(n, &format!("For {n}"), None)).collect(), 5),
             ("a long note", vec![held(1, &"x".repeat(700), None), held(2, "", None)], 1),
             ("one warning", vec![held(1, "", None), held(2, "", warning(2))], 2),
-            ("too many warnings", (0..100).map(|n| held(n, "", warning(n))).collect(), 10),
+            ("too many warnings", (0..100).map(|n| held(n, "", warning(n))).collect(), 9),
         ];
         for (case, intents, members) in cases {
             let card = SetCard::of(&intents);

@@ -7,7 +7,7 @@ use tokio::time::{Instant, sleep};
 
 use crate::domain::{
     Environment, PartKind, Period, Problem, Span, State,
-    index::{Source, progress::Progress},
+    index::{Listed, Source, progress::Progress},
 };
 use crate::gate::{Gate, Search, SearchError, Upstream};
 use crate::ledger::{Holder, LedgerError};
@@ -42,6 +42,14 @@ fn interval(environment: Environment) -> Duration {
     })
 }
 
+/// How often it is asked what has changed in older ones.
+fn review_interval(environment: Environment) -> Duration {
+    match environment {
+        Environment::Simulator => interval(environment),
+        Environment::Sandbox | Environment::Live => Duration::from_secs(3600),
+    }
+}
+
 impl Gate {
     pub(super) async fn keep_index(self: Arc<Self>, upstream: Arc<dyn Upstream>) {
         let Some(search) = upstream.search() else { return };
@@ -49,6 +57,7 @@ impl Gate {
         let every = interval(settings.account.environment);
         let mut pause_after_error = FIRST_PAUSE_AFTER_ERROR;
         let mut last_success = Timestamp::now();
+        let mut next_review = Instant::now();
         loop {
             let name = format!("index {} {}", settings.account.environment, settings.name);
             if !matches!(self.ledger.hold_channel(&name, &self.lease, None).await, Ok(Holder::Us)) {
@@ -56,7 +65,15 @@ impl Gate {
                 sleep(self.lease.length.0.min(every)).await;
                 continue;
             }
-            match self.bring_up_to_date(upstream.as_ref(), search).await {
+            let round = async {
+                self.bring_up_to_date(upstream.as_ref(), search).await?;
+                if next_review <= Instant::now() {
+                    self.store_rows(&settings.source(), &search.late_changes().await?).await?;
+                    next_review = Instant::now() + review_interval(settings.account.environment);
+                }
+                Ok(())
+            };
+            match round.await {
                 Ok(()) => {
                     last_success = Timestamp::now();
                     pause_after_error = FIRST_PAUSE_AFTER_ERROR;
@@ -97,6 +114,15 @@ impl Gate {
         }
     }
 
+    async fn store_rows(&self, source: &Source, rows: &[Listed]) -> Result<(), SearchError> {
+        for rows in rows.chunks(ROWS_AT_ONCE) {
+            let began = Instant::now();
+            self.ledger.index(source, rows).await?;
+            sleep(began.elapsed() * REST).await;
+        }
+        Ok(())
+    }
+
     /// Payments go on without the index, so a failure is a warning at most.
     fn report_index_failure(&self, upstream: &str, error: SearchError, last_success: Timestamp) {
         let (state, problem) = match error {
@@ -133,18 +159,16 @@ impl Indexer<'_> {
     /// Returns false if the window is too large. The next one is then shorter.
     async fn read(&mut self, window: Span) -> Result<bool, SearchError> {
         let mut listed_until = window.until;
-        for page in 1..=MAX_PAGES {
-            let listing = match self.search.list(window, page).await {
+        let mut page = None;
+        for _ in 0..MAX_PAGES {
+            let listing = match self.search.list(window, page.as_deref()).await {
                 Err(SearchError::TooLarge) if self.progress.shorten(window) => return Ok(false),
                 listing => listing?,
             };
             listed_until = listed_until.min(listing.listed_until);
-            for rows in listing.rows.chunks(ROWS_AT_ONCE) {
-                let began = Instant::now();
-                self.gate.ledger.index(&self.source, rows).await?;
-                sleep(began.elapsed() * REST).await;
-            }
-            if !listing.has_more {
+            self.gate.store_rows(&self.source, &listing.rows).await?;
+            page = listing.next_page;
+            if page.is_none() {
                 self.progress.advance(window, listed_until, Timestamp::now());
                 self.gate
                     .ledger

@@ -275,7 +275,7 @@ fn notes(config: &Config, has_key: bool, signing: Option<CheckpointSigner>) -> V
         notes.push("No client can sign in by OAuth yet: consent takes a named approver, and so a chat bot or [oidc].".to_owned());
     }
     let is_bundled = |it: &&crate::config::UpstreamConfig| {
-        it.profile.provider.as_deref() == Some("paypal") && it.table.command.is_none()
+        it.provider() == Some("paypal") && it.table.command.is_none()
     };
     for upstream in config.upstreams.iter().filter(is_bundled) {
         let confinement = match upstream.table.confine {
@@ -284,8 +284,16 @@ fn notes(config: &Config, has_key: bool, signing: Option<CheckpointSigner>) -> V
         };
         notes.push(format!("{}'s server holds no token. {confinement}", upstream.name));
     }
-    let built_in = config.upstreams.iter().filter(|it| it.profile.provider.is_some());
-    for upstream in built_in.filter(|it| it.table.command.is_some()) {
+    for upstream in config.upstreams.iter().filter(|it| it.provider().is_none()) {
+        notes.push(format!(
+            "The gateway cannot read {}'s own records. So it cannot see refunds by hand, disputes, what is left of a payment, \
+             or one payment under two ids, and it cannot search or reconcile them. A rule or budget on the customer, age, share or \
+             dispute sends each call to a person. A lost answer stays unknown until a person resolves it.",
+            upstream.name
+        ));
+    }
+    let on_paypal = config.upstreams.iter().filter(|it| it.provider() == Some("paypal"));
+    for upstream in on_paypal.filter(|it| it.table.command.is_some()) {
         notes.push(format!(
             "{} runs your own command, which holds the token and is not confined, and the provider gets no idempotency key. It reaches the simulator \
              or api_url only if it reads PAYPAL_API_URL, which PayPal's stock command does not.",

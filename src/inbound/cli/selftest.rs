@@ -3,7 +3,6 @@
 use std::{collections::BTreeSet, time::Duration};
 
 use anyhow::{Context as _, anyhow, bail, ensure};
-use serde_json::json;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::{
@@ -27,7 +26,10 @@ const PAUSE: Duration = Duration::from_millis(500);
 
 #[derive(clap::Args)]
 pub struct Selftest {
-    /// Refund this sandbox capture, of 20.00 USD or more, and make no test payment
+    /// Test this upstream [default: the first that is not live]
+    #[arg(long, value_name = "NAME")]
+    upstream: Option<String>,
+    /// Refund this sandbox payment, of 20.00 USD or more, and make no test payment
     #[arg(long, value_name = "ID")]
     capture: Option<String>,
     /// How long to wait for the approval
@@ -39,7 +41,8 @@ struct Trial<'a> {
     client: &'a Client<'a>,
     ledger: &'a Ledger,
     provider: &'a dyn Provider,
-    tool: String,
+    /// What comes before the names of the upstream's tools.
+    prefix: &'a str,
     capture: String,
     /// This makes the idempotency keys of each run new.
     run: String,
@@ -50,10 +53,11 @@ impl Selftest {
     pub async fn run(self, context: &Context) -> anyhow::Result<()> {
         let config = context.load()?;
         let is_for_tests = |it: &&crate::config::UpstreamConfig| {
-            it.profile.provider.as_deref() == Some("paypal")
+            matches!(it.provider(), Some("paypal" | "stripe"))
+                && self.upstream.iter().all(|name| name.trim() == it.name)
                 && it.environment() != Environment::Live
         };
-        let fix = "run it on a gateway.toml whose PayPal upstream has environment = \"sandbox\" or \"simulator\"";
+        let fix = "run it on a gateway.toml whose PayPal or Stripe upstream has environment = \"sandbox\" or \"simulator\"";
         let upstream = config
             .upstreams
             .iter()
@@ -74,9 +78,11 @@ impl Selftest {
             .filter_map(Plan::provider)
             .find(|(it, _)| it.name == upstream.name)
             .context("it has no provider")?;
-        step("PayPal takes the credentials", "", provider.check()).await?;
-        step("PayPal's server is installed", "", context.toolchain.install(&paypal::PACKAGE))
-            .await?;
+        step("The provider takes the credentials", "", provider.check()).await?;
+        if upstream.provider() == Some("paypal") {
+            let installing = context.toolchain.install(&paypal::PACKAGE);
+            step("PayPal's server is installed", "", installing).await?;
+        }
         let capture = self.payment(provider).await?;
         let starting = Client::start(context, config.source.path.clone(), &["--selftest"]);
         let client = step(
@@ -85,14 +91,13 @@ impl Selftest {
             starting,
         )
         .await?;
-        let (tool, run) = (format!("{}create_refund", upstream.table.prefix), random::token());
         let result = Trial {
             client: &client,
             ledger: &ledger,
             provider,
-            tool,
+            prefix: &upstream.table.prefix,
             capture,
-            run,
+            run: random::token(),
             wait: self.wait,
         }
         .run()
@@ -105,7 +110,7 @@ impl Selftest {
     /// Returns the id of the capture to refund.
     async fn payment(&self, provider: &dyn Provider) -> anyhow::Result<String> {
         let Some(capture) = self.capture.as_deref().map(str::trim) else {
-            let fix = "turn on card payments for the sandbox app, or name a sandbox payment of your own with --capture";
+            let fix = "let these credentials make card payments, or name a sandbox payment of your own with --capture";
             return step(
                 "A test payment of 20.00 USD is made",
                 fix,
@@ -115,7 +120,7 @@ impl Selftest {
         };
         let facts = provider.facts(Lookup::Capture, capture).await;
         let found = async { facts.captured.with_context(|| facts.why_missing().to_owned()) };
-        step("PayPal has the capture", "give the id of a capture in this app's account", found)
+        step("The provider has the payment", "give the id of a payment in this account", found)
             .await?;
         Ok(capture.to_owned())
     }
@@ -149,7 +154,7 @@ impl Trial<'_> {
         })
         .await?;
         step(
-            "PayPal lists exactly the ledger's two refunds",
+            "The provider lists exactly the ledger's two refunds",
             "run `countersign reconcile`",
             self.compare([first, second]),
         )
@@ -162,13 +167,11 @@ impl Trial<'_> {
     }
 
     async fn refund(&self, value: &str) -> anyhow::Result<AgentAnswer> {
-        let arguments = json!({
-            "capture_id": self.capture,
-            "amount": {"currency_code": "USD", "value": value},
-            "reason": "Countersign's self-test",
-            "idempotency_key": format!("{}-{value}", self.run),
-        });
-        self.client.call(&self.tool, arguments).await
+        let amount = format!("{value} USD").parse()?;
+        let (tool, mut arguments) = self.provider.test_refund(&self.capture, amount).await?;
+        arguments["reason"] = "Countersign's self-test".into();
+        arguments["idempotency_key"] = format!("{}-{value}", self.run).into();
+        self.client.call(&format!("{}{tool}", self.prefix), arguments).await
     }
 
     async fn have_approved(&self, held: AgentAnswer) -> anyhow::Result<IntentId> {
@@ -242,7 +245,7 @@ impl Trial<'_> {
             }
             ensure!(
                 Instant::now() < deadline,
-                "the ledger has {ours:?}, and PayPal {theirs:?} {}",
+                "the ledger has {ours:?}, and the provider {theirs:?} {}",
                 facts.gap.unwrap_or_default()
             );
             sleep(PAUSE).await;

@@ -81,7 +81,7 @@ fn print_waiting(intent: &Intent, now: jiff::Timestamp) -> anyhow::Result<()> {
     say!("    from {} at {created_at:.0}, {}", intent.origin(), request.account.environment);
     match intent.status() {
         Status::AwaitingApproval => {
-            let facts = request.facts.iter().flat_map(|it| it.lines(now));
+            let facts = request.fact_lines(now).into_iter();
             let words = request
                 .reason
                 .iter()
@@ -166,8 +166,9 @@ pub fn outline(intent: &Intent) -> String {
         return lines.join("\n");
     }
     lines.push(format!("\nArguments\n{}", indented(&pretty_json(&request.call.contents()), 2)));
-    if let Some(facts) = &request.facts {
-        lines.push(format!("\nFacts\n{}", indented(&facts.lines(intent.created_at).join("\n"), 2)));
+    let facts = request.fact_lines(intent.created_at);
+    if !facts.is_empty() {
+        lines.push(format!("\nFacts\n{}", indented(&facts.join("\n"), 2)));
     }
     lines.push(format!("\nFindings\n{}", findings(&intent.findings)));
     if let Some(reason) = &request.reason {

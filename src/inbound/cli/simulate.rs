@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::{Context, service::Signals, show, terminal::say};
 use crate::domain::{Environment, IntentId, Money};
-use crate::simulator::{self, Service, lithic, paypal};
+use crate::simulator::{self, Service, lithic, paypal, stripe};
 use crate::system::http::{self, Address};
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
@@ -16,6 +16,8 @@ const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 pub enum Simulate {
     /// Serve PayPal's API on loopback, and print its URL
     Paypal(Serving),
+    /// Serve Stripe's API, and its MCP server at /mcp, on loopback, and print its URL
+    Stripe(Serving),
     /// Serve Lithic's API on loopback, and print its URL
     Lithic(Serving),
     /// Charge a simulated card, as a merchant would
@@ -53,6 +55,7 @@ impl Simulate {
     pub async fn run(self, context: &Context) -> anyhow::Result<()> {
         let (service, file, serving): (&'static dyn Service, _, _) = match self {
             Self::Paypal(serving) => (&paypal::PayPal, paypal::FILE, serving),
+            Self::Stripe(serving) => (&stripe::Stripe, stripe::FILE, serving),
             Self::Lithic(serving) => (&lithic::Lithic, lithic::FILE, serving),
             Self::Swipe(swipe) => return swipe.run(context).await,
         };

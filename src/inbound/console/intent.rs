@@ -1,7 +1,5 @@
 //! Shows one intent as a row in a list, and as a panel to read or decide on.
 
-use jiff::Timestamp;
-
 use super::{
     page::{age, on_the_page},
     user::SignedIn,
@@ -109,7 +107,7 @@ impl IntentPanel {
             arguments: (!intent.is_pruned && !intent.is_abridged)
                 .then(|| pretty_json(&request.call.contents())),
             is_too_long: intent.is_abridged,
-            facts: fact_lines(request.facts.as_ref(), intent.changed_at, zone),
+            facts: fact_lines(&request.fact_lines(intent.changed_at), zone),
             why: if is_held { on_the_page(&intent.why(), zone) } else { String::new() },
             doubts: doubts.iter().map(|line| on_the_page(line, zone)).collect(),
             link: policy.link(request),
@@ -237,7 +235,6 @@ fn flags(intent: &Intent) -> Vec<&'static str> {
     flags.into_iter().filter(|(_, is_set)| *is_set).map(|(flag, _)| flag).collect()
 }
 
-pub fn fact_lines(facts: Option<&Facts>, at: Timestamp, zone: &Zone) -> Vec<String> {
-    let lines = facts.iter().flat_map(|facts| facts.lines(at)).collect::<Vec<_>>();
+pub fn fact_lines(lines: &[String], zone: &Zone) -> Vec<String> {
     lines.iter().map(|line| on_the_page(&visible(line), zone)).collect()
 }

@@ -40,7 +40,7 @@ fn step(entry: &Value, earlier: &Value, zone: &Zone) -> Step {
         event: text_of(&entry["event"]).unwrap_or_default(),
         particulars: on_the_page(&particulars(entry), zone),
         policy: short_policy(entry),
-        facts: fact_lines(facts_of(entry).as_ref(), at, zone),
+        facts: fact_lines(&facts_of(entry).unwrap_or_default().lines(at), zone),
         remark: lowered.map(|amount| format!("This yes is for {amount}, and no more.")),
         findings: findings
             .iter()

@@ -35,10 +35,10 @@ pub fn with_term(digest: &str, limit: i64) -> Query<Vec<(Source, Transaction)>> 
     Query::each(sql, params![digest, limit], with_source)
 }
 
-/// The refunds, chargebacks and other rows that have this id and are not payments.
+/// The refunds, chargebacks and other rows that have this id, as it is or in capitals, and are not payments.
 pub fn going_back(id: &str) -> Query<Vec<(Source, Transaction)>> {
-    let sql = "SELECT environment, upstream, record FROM transactions WHERE id = ?1 AND kind <> 'payment'";
-    Query::each(sql, params![id], with_source)
+    let sql = "SELECT environment, upstream, record FROM transactions WHERE id IN (?1, ?2) AND kind <> 'payment'";
+    Query::each(sql, params![id, &id.to_uppercase()], with_source)
 }
 
 fn with_source<T: DeserializeOwned>(row: &Row) -> Result<(Source, T)> {

@@ -199,9 +199,8 @@ impl ApprovalMessage {
     /// Repeats the call in a few lines, because a dialog hides the message behind it.
     pub fn restating(intent: &Intent) -> Self {
         let mut message = Self::titled(intent, "");
-        let facts = intent.request.facts.as_ref();
-        message
-            .add("What the provider says", facts.map(|it| it.lines(intent.changed_at).join("\n")));
+        let facts = intent.request.fact_lines(intent.changed_at).join("\n");
+        message.add("What the provider says", Some(facts).filter(|it| !it.is_empty()));
         message.add("Exact arguments", arguments(intent));
         message.add("Id and hash", identity(intent));
         message.without_overflow()
@@ -243,7 +242,7 @@ impl ApprovalMessage {
 
     fn add_case(&mut self, intent: &Intent) {
         self.add_list("WHAT HAS CHANGED since you were asked", intent.changes().into_iter());
-        let facts = intent.request.facts.iter().flat_map(|facts| facts.lines(intent.changed_at));
+        let facts = intent.request.fact_lines(intent.changed_at).into_iter();
         self.add_list("What the provider says", facts);
         let pair = (people_needed(&intent.findings) > 1).then(|| {
             let so_far = intent.approvers().map(|names| format!("Approved by {names}."));

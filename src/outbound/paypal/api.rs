@@ -15,7 +15,7 @@ use crate::config::{Config, ConfigError, Reloadable, UpstreamConfig};
 use crate::domain::{CREDENTIALS, Environment, Period, Problem};
 use crate::ledger::Queries;
 use crate::outbound::{
-    rest::{Hosts, Rest, outage, support_id},
+    rest::{DEFAULT_FACTS_TIMEOUT, Hosts, Rest, outage, support_id},
     sender::{self, Authority, HttpRequest, Observed},
 };
 use crate::simulator;
@@ -27,8 +27,6 @@ const HOSTS: Hosts = Hosts {
     simulator: &simulator::paypal::PayPal,
     simulator_file: simulator::paypal::FILE,
 };
-/// This leaves time to answer a client that gives up after 5 s.
-const DEFAULT_FACTS_TIMEOUT: Period = Period::seconds(3);
 const LONGEST_TOKEN_SECONDS: u64 = 24 * 3600;
 
 pub struct Api {

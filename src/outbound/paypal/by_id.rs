@@ -6,9 +6,10 @@ use serde_json::Value;
 use super::{
     Api,
     api::Refused,
-    records::{CAPTURES, INVOICES, ORDERS, SUBSCRIPTIONS, id, items, time},
+    records::{CAPTURES, INVOICES, ORDERS, SUBSCRIPTIONS, id, time},
 };
 use crate::domain::index::{Origin, Transaction, TransactionKind, progress::REACH};
+use crate::outbound::rest::items;
 
 impl Api {
     /// What a payment was for, if it has been found or indexed.

@@ -8,7 +8,7 @@ use tokio::time::timeout;
 use super::{
     Api,
     api::Refused,
-    records::{CAPTURES, DISPUTES, ORDERS, id, items, money, order_of, outcome, text, time},
+    records::{CAPTURES, DISPUTES, ORDERS, id, money, order_of, outcome, time},
     sale::{has_capture, payer, sale_in},
 };
 use crate::domain::{
@@ -18,6 +18,7 @@ use crate::domain::{
     index::{Origin, TransactionKind},
     visible,
 };
+use crate::outbound::rest::{items, text};
 
 /// An order can be captured for this long after its buyer was sent to PayPal.
 const ORDER_LIFE: Period = Period::hours(3);

@@ -3,20 +3,21 @@
 use anyhow::{bail, ensure};
 use async_trait::async_trait;
 use jiff::Timestamp;
-use serde_json::Value;
+use serde_json::{Value, json};
 use tokio::time::timeout;
 
 use super::{
     Api,
     api::Refused,
-    records::{CAPTURES, ORDERS, REFUNDS, items, money, outcome},
+    records::{CAPTURES, ORDERS, REFUNDS, money, outcome},
     search::{REFUND, SEARCH_SCOPE},
 };
 use crate::domain::{
-    Facts, Lookup, Outcome, Owner, Problem, Reading, Span, books::reconcile::Statement,
+    Facts, Lookup, Money, Outcome, Owner, Problem, Reading, Span, books::reconcile::Statement,
     call::profile::Record, sentence,
 };
 use crate::gate::{Provider, Search};
+use crate::outbound::rest::items;
 
 const NEEDED_SCOPES: [(&str, &str); 3] = [
     ("payments/refund", "Refunds"),
@@ -68,8 +69,17 @@ impl Provider for Api {
         self.paid_out(REFUND, Span { since, until }).await.map(Some)
     }
 
-    async fn make_test_payment(&self, amount: crate::domain::Money) -> anyhow::Result<String> {
+    async fn make_test_payment(&self, amount: Money) -> anyhow::Result<String> {
         self.pay_by_test_card(amount).await
+    }
+
+    async fn test_refund(
+        &self,
+        payment: &str,
+        amount: Money,
+    ) -> anyhow::Result<(&'static str, Value)> {
+        let amount = json!({"currency_code": amount.currency(), "value": amount.decimal()});
+        Ok(("create_refund", json!({"capture_id": payment, "amount": amount})))
     }
 
     async fn renew_token(&self) -> anyhow::Result<()> {

@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use super::{
     Api,
-    records::{CAPTURES, DISPUTES, ORDERS, REFUNDS, SUBSCRIPTIONS, id, items, order_of, time},
+    records::{CAPTURES, DISPUTES, ORDERS, REFUNDS, SUBSCRIPTIONS, id, order_of, time},
     sale::payer,
     transactions::{self, buyer_of, payer_id},
 };
@@ -14,6 +14,7 @@ use crate::domain::{
     call::{facts::Sale, profile::Record},
     index::Origin,
 };
+use crate::outbound::rest::items;
 
 /// Who made a payment whose order, if it has one, does not say.
 #[derive(Default)]

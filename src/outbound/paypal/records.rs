@@ -12,7 +12,6 @@ pub const ORDERS: &str = "/v2/checkout/orders";
 pub const DISPUTES: &str = "/v1/customer/disputes";
 pub const INVOICES: &str = "/v2/invoicing/invoices";
 pub const SUBSCRIPTIONS: &str = "/v1/billing/subscriptions";
-pub const MAX_TEXT_CHARS: usize = 140;
 
 pub fn outcome(status: &Value) -> anyhow::Result<Outcome> {
     match status.as_str() {
@@ -41,18 +40,6 @@ pub fn time(value: &Value) -> anyhow::Result<Timestamp> {
 
 pub fn id(value: &Value) -> anyhow::Result<String> {
     value.as_str().map(|id| visible(&clipped(id, 255))).context("PayPal gave a record with no id")
-}
-
-pub fn items(list: &Value) -> impl Iterator<Item = &Value> {
-    list.as_array().into_iter().flatten()
-}
-
-pub fn text(value: &Value) -> Option<String> {
-    value
-        .as_str()
-        .map(str::trim)
-        .filter(|it| !it.is_empty())
-        .map(|it| visible(&clipped(it, MAX_TEXT_CHARS)))
 }
 
 pub fn order_of(capture: &Value) -> Option<&str> {

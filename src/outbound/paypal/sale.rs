@@ -2,8 +2,9 @@
 
 use serde_json::Value;
 
-use super::records::{MAX_TEXT_CHARS, id, items, text};
+use super::records::id;
 use crate::domain::{call::facts::Sale, clipped, sha256};
+use crate::outbound::rest::{MAX_TEXT_CHARS, items, text};
 
 /// With a capture, this is about that capture's own unit of the order.
 pub fn sale_in(order: &Value, capture: Option<&Value>) -> Sale {

@@ -40,7 +40,8 @@ struct Page {
 #[async_trait]
 impl Search for Api {
     /// A row that cannot be read is passed over, or it would stop the index for good.
-    async fn list(&self, window: Span, page: u32) -> Result<Listing, SearchError> {
+    async fn list(&self, window: Span, page: Option<&str>) -> Result<Listing, SearchError> {
+        let page = page.and_then(|number| number.parse().ok()).unwrap_or(1);
         let Page { details, has_more, listed_until } =
             self.page(window, page, &[WITH_BUYER]).await?;
         let read = |detail| {
@@ -48,7 +49,8 @@ impl Search for Api {
             row.inspect_err(|why| tracing::warn!("a row of PayPal's search is left out: {why}"))
                 .ok()?
         };
-        Ok(Listing { rows: details.iter().filter_map(read).collect(), has_more, listed_until })
+        let next_page = has_more.then(|| (page + 1).to_string());
+        Ok(Listing { rows: details.iter().filter_map(read).collect(), next_page, listed_until })
     }
 
     async fn reread(&self, row: &Transaction) -> anyhow::Result<Option<Listed>> {

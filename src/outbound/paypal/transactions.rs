@@ -3,12 +3,13 @@
 use anyhow::Context;
 use serde_json::Value;
 
-use super::records::{id, items, money, text, time};
+use super::records::{id, money, time};
 use crate::domain::{
     Outcome,
     call::facts::Sale,
     index::{Listed, Origin, Transaction, TransactionKind},
 };
+use crate::outbound::rest::{items, text};
 
 /// A row can list many items, each with an invoice number.
 const MAX_NAMES: usize = 12;

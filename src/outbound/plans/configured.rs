@@ -136,7 +136,7 @@ impl Launcher for ConfiguredServer {
     }
 }
 
-fn header_value(scheme: &str, text: &str) -> Result<HeaderValue, Problem> {
+pub fn header_value(scheme: &str, text: &str) -> Result<HeaderValue, Problem> {
     let mut value =
         HeaderValue::from_str(&format!("{scheme}{text}")).map_err(|_| not_a_header())?;
     value.set_sensitive(true);

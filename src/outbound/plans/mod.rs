@@ -15,6 +15,7 @@ use crate::outbound::{
     built_in::BuiltIn,
     lithic,
     paypal::{self, payouts},
+    stripe,
 };
 
 const DEFAULT_TIMEOUT: Period = Period::seconds(30);
@@ -71,9 +72,17 @@ impl Plan {
         ledger: &Ledger,
     ) -> Result<Self, ConfigError> {
         let (table, mut settings) = (&upstream.table, settings(upstream));
-        let configured = ConfiguredServer::new(config, upstream, toolchain)?;
-        Ok(match upstream.profile.provider.as_deref() {
-            None => Self::Server { settings, provider: None, launcher: Arc::new(configured) },
+        let configured = || ConfiguredServer::new(config, upstream, toolchain);
+        Ok(match upstream.provider() {
+            None => Self::Server { settings, provider: None, launcher: Arc::new(configured()?) },
+            Some("stripe") => {
+                let api = Arc::new(stripe::Api::new(config, upstream)?);
+                let launcher: Arc<dyn Launcher> = match upstream.names_its_server() {
+                    true => Arc::new(configured()?),
+                    false => Arc::new(stripe::SimulatedServer(api.clone())),
+                };
+                Self::Server { settings, provider: Some(api), launcher }
+            }
             Some("lithic") => {
                 let cards = lithic::Lithic::new(config, upstream, ledger)?;
                 settings.account = cards.account.clone();
@@ -93,7 +102,11 @@ impl Plan {
                 settings.keyed = table.command.is_none();
                 let bundled =
                     settings.keyed.then(|| paypal::Bundled::new(upstream, &api, toolchain, ledger));
-                let launcher = Arc::new(paypal::Server { api: api.clone(), configured, bundled });
+                let launcher = Arc::new(paypal::Server {
+                    api: api.clone(),
+                    configured: configured()?,
+                    bundled,
+                });
                 Self::Server { settings, provider: Some(api), launcher }
             }
         })

@@ -7,6 +7,7 @@ mod distance;
 mod inbox;
 mod node;
 mod postgres;
+mod provider;
 mod shop;
 mod simulator;
 mod web;
@@ -25,6 +26,7 @@ pub use self::{
     inbox::Inbox,
     node::{converse, node, node22, python, python_program, script},
     postgres::{Cluster, PASSWORD},
+    provider::Provider,
     shop::{BANDS, BINARY, CACHE, NO_LIMITS, Ran, Shop, countersign, rehearsing, shipped_policy},
     simulator::Simulator,
     web::{Listening, WebClient, fixture_table, messages_in},

@@ -55,7 +55,7 @@ pub fn shipped_policy() -> &'static str {
 /// Puts each server that would count as live in the sandbox, unless its table names an environment.
 pub fn rehearsing(config: &str) -> String {
     let is_built_in = |table: &str| {
-        ["paypal", "lithic"].iter().any(|it| table.contains(&format!("profile = \"{it}")))
+        ["paypal", "lithic", "stripe"].iter().any(|it| table.contains(&format!("profile = \"{it}")))
     };
     let rehearse = |table: &str| match table.split_once("]\n") {
         Some((name, rest))
@@ -125,8 +125,10 @@ impl Ran {
 
 pub struct Shop {
     pub paypal: Simulator,
+    /// With this, the shop's upstream is Stripe and not PayPal.
+    stripe: Option<Simulator>,
     pub inbox: Inbox,
-    /// Lines for `[upstreams.paypal]`. Like `channels` and `env`, they apply from the next start.
+    /// Lines for the upstream's table. Like `channels` and `env`, they apply from the next start.
     pub upstream: String,
     pub channels: String,
     pub lease: &'static str,
@@ -141,6 +143,19 @@ impl Shop {
         Self::with_upstream("", policy).await
     }
 
+    pub async fn on(provider: Provider, policy: &str) -> Self {
+        let mut shop = Self::with("").await;
+        if provider == Provider::Stripe {
+            shop.stripe = Some(Simulator::start("stripe", shop.folder.path()).await);
+        }
+        shop.configure(policy);
+        shop
+    }
+
+    pub fn provider(&self) -> &Simulator {
+        self.stripe.as_ref().unwrap_or(&self.paypal)
+    }
+
     pub async fn with_upstream(upstream: &str, policy: &str) -> Self {
         let (folder, inbox) = (tempfile::tempdir().unwrap(), Inbox::start().await);
         let channels = format!("[channels.webhook]\nurl = \"{}\"\n", inbox.url);
@@ -148,6 +163,7 @@ impl Shop {
             (Simulator::start("paypal", folder.path()).await, upstream.to_owned());
         let mut shop = Self {
             paypal,
+            stripe: None,
             inbox,
             upstream,
             channels,
@@ -179,11 +195,12 @@ impl Shop {
     }
 
     pub fn configure(&self, policy: &str) {
-        let Self { paypal, upstream, channels, facts_timeout, .. } = self;
+        let Self { upstream, channels, facts_timeout, .. } = self;
+        let name = if self.stripe.is_some() { "stripe" } else { "paypal" };
         let head = format!(
-            "{}[upstreams.paypal]\nprofile = \"paypal\"\nfacts_timeout = \"{facts_timeout}\"\napi_url = \"{}\"",
+            "{}[upstreams.{name}]\nprofile = \"{name}\"\nfacts_timeout = \"{facts_timeout}\"\napi_url = \"{}\"",
             self.store_table(),
-            paypal.url
+            self.provider().url
         );
         self.write(
             "gateway.toml",
@@ -279,8 +296,11 @@ impl Shop {
         agent
     }
 
-    /// A client of PayPal's server itself, with no gateway.
+    /// A client of the provider's server itself, with no gateway.
     pub async fn unguarded_agent(&self) -> Agent {
+        if let Some(stripe) = &self.stripe {
+            return Agent::start(node("stripe-relay.js").arg(format!("{}/mcp", stripe.url))).await;
+        }
         let mut server = Command::new("node");
         server
             .arg(&*LAUNCHER)

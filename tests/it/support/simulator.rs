@@ -10,13 +10,19 @@ use super::*;
 pub struct Simulator {
     pub url: String,
     pub client: reqwest::Client,
+    is_stripe: bool,
     _process: Child,
 }
 
 impl Simulator {
     pub async fn start(provider: &str, folder: &Path) -> Self {
         let server = Listening::start(countersign(folder).args(["simulate", provider])).await;
-        Self { url: server.url, client: http(), _process: server.process }
+        Self {
+            url: server.url,
+            client: http(),
+            is_stripe: provider == "stripe",
+            _process: server.process,
+        }
     }
 
     pub async fn control(&self, method: Method, path: &str, body: Value) -> Value {
@@ -39,9 +45,44 @@ impl Simulator {
 
     /// Makes a sale, and returns its capture's id.
     pub async fn sell(&self, payer: &str, amount: &str) -> String {
-        let sale =
-            self.control(Method::POST, "orders", json!({"payer": payer, "amount": amount})).await;
-        sale["capture"].as_str().unwrap().to_owned()
+        self.sell_as(json!({"payer": payer, "amount": amount})).await
+    }
+
+    pub async fn sell_as(&self, sale: Value) -> String {
+        self.control(Method::POST, "orders", sale).await["capture"].as_str().unwrap().to_owned()
+    }
+
+    pub async fn open_dispute(&self, payment: &str) {
+        if self.is_stripe {
+            self.control(Method::POST, &format!("charges/{payment}/dispute"), json!({})).await;
+            return;
+        }
+        let amount = json!({"currency_code": "USD", "value": "1.00"});
+        let dispute = json!({"dispute_id": "PP-D-7", "parent": payment, "status": "OPEN", "dispute_amount": amount});
+        self.control(Method::PUT, "records/disputes/PP-D-7", dispute).await;
+    }
+
+    async fn latest_refund(&self) -> String {
+        self.records("refunds").await.last().unwrap()["id"].as_str().unwrap().to_owned()
+    }
+
+    pub async fn fail_latest_refund(&self) {
+        let id = self.latest_refund().await;
+        match self.is_stripe {
+            true => {
+                drop(self.control(Method::POST, &format!("refunds/{id}/failed"), json!({})).await)
+            }
+            false => self.edit("refunds", &id, |it| it["status"] = "FAILED".into()).await,
+        }
+    }
+
+    pub async fn age_latest_refund(&self, days: i64) {
+        let second = jiff::Timestamp::now().as_second() - days * 86_400;
+        let change = |refund: &mut Value| match self.is_stripe {
+            true => refund["created"] = second.into(),
+            false => refund["create_time"] = json!(jiff::Timestamp::from_second(second).unwrap()),
+        };
+        self.edit("refunds", &self.latest_refund().await, change).await;
     }
 
     pub async fn inject(&self, request: &str, effect: Value, times: u32) {
@@ -54,7 +95,7 @@ impl Simulator {
     }
 
     pub async fn on_next_refund(&self, effect: Value) {
-        self.inject("POST */refund", effect, 1).await;
+        self.inject("POST */refund*", effect, 1).await;
     }
 
     pub async fn release(&self) {
@@ -78,7 +119,7 @@ impl Simulator {
     }
 
     pub async fn until_writes(&self, count: usize) {
-        until("PayPal has the request", async || {
+        until("the provider has the request", async || {
             (self.writes().await.len() >= count).then_some(())
         })
         .await;
@@ -86,7 +127,10 @@ impl Simulator {
 
     /// The value of each refund that was made, oldest first.
     pub async fn refunds(&self) -> Vec<String> {
-        let value = |refund: &Value| refund["amount"]["value"].as_str().unwrap().to_owned();
+        let value = |refund: &Value| match self.is_stripe {
+            true => dollars(refund["amount"].as_i64().unwrap()),
+            false => refund["amount"]["value"].as_str().unwrap().to_owned(),
+        };
         self.records("refunds").await.iter().map(value).collect()
     }
 
@@ -101,6 +145,12 @@ impl Simulator {
 
     /// A colleague's refund in the provider's dashboard.
     pub async fn refund_by_hand(&self, capture: &str, value: &str) {
+        if self.is_stripe {
+            let request =
+                self.client.post(format!("{}/v1/refunds", self.url)).bearer_auth("sk_test_1");
+            let form = [("charge", capture), ("amount", &cents(value).to_string())];
+            return assert_eq!(request.form(&form).send().await.unwrap().status(), 200);
+        }
         assert_eq!(self.refund_directly(&refund(capture, value), None).await.0, 201);
     }
 

@@ -37,6 +37,10 @@ pub struct Profile {
     pub currencies: List<Currency>,
     /// Currencies in which the provider refuses decimals.
     whole_currencies: List<Currency>,
+    /// The decimals that the provider's minor units stand for, where they are not ISO's.
+    decimals: BTreeMap<String, u8>,
+    /// Currencies whose amounts in minor units must end in 0.
+    rounded_currencies: List<Currency>,
     /// The argument by which a call asks for real money, where one server has both kinds.
     live: Option<Path>,
     /// The variables by which the server's program is told its environment.
@@ -48,8 +52,8 @@ pub struct Profile {
     tools: Vec<ToolSpec>,
     /// For each tool, the requests that the broker lets through.
     requests: BTreeMap<String, Vec<RequestSpec>>,
-    /// For each tool that can be kept to one customer, the records that it names, and where.
-    owners: BTreeMap<String, BTreeMap<Record, Path>>,
+    /// For each tool or operation that can be kept to one customer, the records that it names, and where.
+    owners: BTreeMap<String, BTreeMap<Record, List<Path>>>,
     /// Sets of tools that `tools` in `gateway.toml` can name.
     pub sets: BTreeMap<String, List<Glob>>,
     /// The tools that agents are offered. If this is empty, they are offered all.
@@ -76,6 +80,8 @@ struct ToolSpec {
     refuse: Option<String>,
     /// Why these calls always go to a person.
     ask: Option<String>,
+    #[serde(default)]
+    ask_if: Vec<AskIf>,
     #[serde(default)]
     require: List<Required>,
     /// Arguments that must be absent.
@@ -106,6 +112,14 @@ struct ToolSpec {
     outcomes: Vec<OutcomeRule>,
     #[serde(default)]
     follow: Vec<FollowSpec>,
+}
+
+/// Arguments that send a call to a person, and why.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct AskIf {
+    when: BTreeMap<Path, Pattern>,
+    why: String,
 }
 
 keywords! {
@@ -189,17 +203,43 @@ impl Profile {
         flaws.extend(
             present.map(|path| format!("{path} could send the money elsewhere; leave it out")),
         );
+        flaws.extend(spec.unclear_target(arguments));
         let target = spec.target.iter().find_map(|path| path.text(arguments));
         request.target = target.map(|target| visible(&clipped(&target, MAX_TARGET_CHARS)));
         request.can_state_amount = spec.amount.is_some();
         request.moves_money = spec.moves_money();
-        match spec.amount.as_ref().map(|amount| amount.read(arguments, self)) {
-            Some(Ok(amount)) => request.amount = amount,
-            Some(Err(problem)) => flaws.push(problem.one_line()),
-            None => {}
+        let read = match &spec.amount {
+            Some(amount) if spec.lookup.is_some() && !amount.names_its_currency() => {
+                amount.is_stated(arguments).map(|is_stated| request.lacks_currency = is_stated)
+            }
+            Some(amount) => amount.read(arguments, self).map(|amount| request.amount = amount),
+            None => Ok(()),
+        };
+        flaws.extend(read.err().map(|problem| problem.one_line()));
+        let concern = spec.concern(arguments);
+        flaws
+            .into_iter()
+            .map(Finding::flaw)
+            .chain(concern)
+            .chain(self.apply_facts(request))
+            .collect()
+    }
+
+    /// Fills in what only the request's facts can tell: the id under which its payment is filed, and
+    /// an amount that is in that payment's currency. Returns what is wrong with such an amount.
+    pub fn apply_facts(&self, request: &mut Request) -> Option<Finding> {
+        let facts = request.facts.as_ref()?;
+        request.target = facts.ids.first().cloned().or(request.target.take());
+        let currency = facts.currency.filter(|_| request.lacks_currency)?;
+        let spec = self.spec(&request.call)?.amount.as_ref()?;
+        match spec.read_in(&request.call.arguments, currency, self) {
+            Ok(amount) => {
+                request.amount = amount;
+                request.lacks_currency = false;
+                None
+            }
+            Err(problem) => Some(Finding::flaw(problem.one_line())),
         }
-        let concern = spec.ask.clone().map(|why| Finding::new(Verdict::Ask, Kind::Profile, why));
-        flaws.into_iter().map(Finding::flaw).chain(concern).collect()
     }
 
     /// Real money must not be booked, or shown to an approver, as a sandbox's.
@@ -269,7 +309,12 @@ impl Profile {
     }
 
     pub fn can_scope(&self, tool: &str) -> bool {
-        tool == FIND_TOOL || self.owners.get(tool).is_some_and(|it| !it.is_empty())
+        tool == FIND_TOOL
+            || self.variants(tool).iter().any(|it| self.owners_for(it.names()).is_some())
+    }
+
+    fn owners_for(&self, names: Names) -> Option<&BTreeMap<Record, List<Path>>> {
+        names.each().find_map(|name| self.owners.get(name)).filter(|records| !records.is_empty())
     }
 
     /// The records that must all be a bound agent's customer's. It is `None` if the call leaves one out.
@@ -278,11 +323,18 @@ impl Profile {
         if call.tool == FIND_TOOL {
             return Some(Vec::new());
         }
-        let named = self.owners.get(&call.tool).filter(|it| !it.is_empty())?;
-        named
-            .iter()
-            .map(|(record, path)| Some((*record, path.text(&call.arguments)?.into())))
-            .collect()
+        let named = self.owners_for(self.traits(&call.tool, self.spec(call)).names())?;
+        let id_of = |paths: &List<Path>| paths.iter().find_map(|path| path.text(&call.arguments));
+        named.iter().map(|(record, paths)| Some((*record, id_of(paths)?.into()))).collect()
+    }
+
+    /// Whether the provider's list of refunds or payouts should have this call. Where refunds are
+    /// looked up, it has only those.
+    pub fn is_on_statement(&self, call: &Call) -> bool {
+        match self.lookup(call) {
+            Some(lookup) => lookup == Lookup::Capture,
+            None => self.knows(&call.tool) && self.tools.iter().all(|spec| spec.lookup.is_none()),
+        }
     }
 
     pub fn lookup(&self, call: &Call) -> Option<Lookup> {
@@ -321,6 +373,20 @@ impl ToolSpec {
         self.moves_money || self.amount.is_some() || self.lookup.is_some()
     }
 
+    fn concern(&self, arguments: &Value) -> Option<Finding> {
+        let fitting = self.ask_if.iter().filter(|it| all_match(&it.when, arguments));
+        let reasons = Vec::from_iter(self.ask.iter().chain(fitting.map(|it| &it.why)).cloned());
+        (!reasons.is_empty()).then(|| Finding::new(Verdict::Ask, Kind::Profile, reasons.join("; ")))
+    }
+
+    /// The facts must be those of the very payment that the provider will act on.
+    fn unclear_target(&self, arguments: &Value) -> Option<String> {
+        let named = self.target.iter().filter(|path| path.find(arguments).is_some()).count();
+        let paths = Vec::from_iter(self.target.iter().map(Path::to_string));
+        (self.lookup.is_some() && paths.len() > 1 && named != 1)
+            .then(|| format!("name the payment by exactly one of {}", paths.join(" and ")))
+    }
+
     fn failed_checks(&self, arguments: &Value) -> Vec<String> {
         let failure = |(path, pattern): (&Path, &Pattern)| {
             let value = path.find(arguments)?;
@@ -340,7 +406,10 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::domain::call::account::{Account, Environment};
+    use crate::domain::call::{
+        account::{Account, Environment},
+        facts::Facts,
+    };
 
     const PROFILE: &str = r#"
         whole_currencies = ["HUF"]
@@ -371,6 +440,39 @@ mod tests {
         let amount =
             |minor| classified(json!({"method": "pay", "minor": minor, "currency": "HUF"})).amount;
         assert_eq!((amount(2500), amount(2550)), ("25 HUF".parse().ok(), None));
+    }
+
+    #[test]
+    fn an_amount_waits_for_its_payments_currency_and_is_then_exact() {
+        let profile: Profile =
+            toml::from_str(include_str!("../../../../upstreams/stripe/profile.toml")).unwrap();
+        let cases = [
+            ("GBP", 2400, Some("24.00")),
+            ("JPY", 2400, Some("2400")),
+            ("ISK", 2400, Some("24")),
+            ("UGX", 2450, None),
+            ("HUF", 2450, Some("24.50")),
+            ("MGA", 2400, Some("2400.00")),
+            ("KWD", 2450, Some("2.450")),
+            ("KWD", 2451, None),
+            ("MGA", i64::MAX, None),
+        ];
+        for (code, units, expected) in cases {
+            let call = Call::new(
+                "stripe",
+                "create_refund",
+                json!({"payment_intent": "pi_1", "amount": units}),
+            );
+            let account = Account { environment: Environment::Live, id: String::new() };
+            let mut request = Request::new("agent", call, account);
+            assert!(profile.classify(&mut request).is_empty() && request.amount.is_none());
+            let ids = vec!["ch_1".to_owned(), "pi_1".to_owned()];
+            request.facts = Some(Facts { ids, currency: code.parse().ok(), ..Facts::default() });
+            assert_eq!(profile.apply_facts(&mut request).is_none(), expected.is_some());
+            assert_eq!(request.amount.map(Money::decimal).as_deref(), expected, "{units} {code}");
+            assert_eq!(request.target.as_deref(), Some("ch_1"));
+            assert!(request.amount.is_none_or(|amount| profile.units_of(amount) == Some(units)));
+        }
     }
 
     #[test]

@@ -25,6 +25,9 @@ pub struct OutcomeRule {
     is: Outcome,
     /// Where the provider's id for what it made is. A group `(?<id>…)` in a pattern also gives it.
     id: Option<Path>,
+    /// The id is that of a request, such as one for approval. The payment will get another.
+    #[serde(default)]
+    interim_id: bool,
     note: Option<String>,
     /// Where the provider says why. The first of these that is there is added to the note.
     #[serde(default)]
@@ -43,6 +46,7 @@ pub struct OutcomeRule {
 pub struct Reading {
     pub outcome: Outcome,
     pub provider_id: Option<String>,
+    pub is_id_interim: bool,
     /// What the provider says that it has moved.
     pub amount: Option<Money>,
     pub note: Option<String>,
@@ -56,6 +60,7 @@ impl Reading {
         Self {
             outcome,
             provider_id: None,
+            is_id_interim: false,
             amount: None,
             note,
             advice: None,
@@ -79,7 +84,7 @@ impl Profile {
         }
         let view = view();
         let reading = first_reading(self.outcomes.iter().chain(own), &view)?;
-        let amount = spec.and_then(|spec| spec.paid.as_ref()?.read(&view, self).ok()?);
+        let amount = spec.and_then(|spec| spec.paid.as_ref()?.read_result(&view, self));
         Some(Reading { amount, ..reading })
     }
 
@@ -140,6 +145,7 @@ pub(super) fn first_reading<'a>(
     Some(Reading {
         outcome: rule.is,
         provider_id: provider_id.map(|id| visible(&clipped(&id, 255))),
+        is_id_interim: rule.interim_id,
         amount: None,
         note,
         advice: rule.advice.clone(),

@@ -44,7 +44,7 @@ pub fn complete_facts(request: &mut Request, earlier: &[Intent]) {
     facts.outside = outside_refunds(facts, unexplained, &ours);
     amounts.extend(facts.outside.iter().map(|refund| Some(refund.amount)));
     add_up(facts, amounts);
-    if request.amount.is_none() {
+    if request.amount.is_none() && !request.lacks_currency {
         // If one of ours never acted, more is left than we think.
         let left = facts.left().filter(|_| !is_in_doubt);
         request.amount = facts.at_stake.or(left).or(facts.captured);
@@ -62,7 +62,7 @@ fn take_record_of<'a>(
     listed: &'a [Refund],
     unexplained: &mut Vec<&'a Refund>,
 ) -> Option<&'a Refund> {
-    match &intent.provider_id {
+    match intent.record_id() {
         Some(id) => listed.iter().find(|refund| refund.id == *id),
         None => {
             let place = unexplained.iter().position(|refund| intent.could_have_made(refund))?;

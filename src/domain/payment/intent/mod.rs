@@ -76,6 +76,9 @@ pub struct Intent {
     /// That person's words, or the gateway's, on why it has this status.
     pub note: Option<String>,
     pub provider_id: Option<String>,
+    /// That id is of a request which the provider holds, and not of the payment itself.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_id_interim: bool,
     /// The intent that took its place, when a person had it asked again after it had expired.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub successor: Option<IntentId>,
@@ -142,6 +145,7 @@ impl Intent {
             ended_by: None,
             note: None,
             provider_id: None,
+            is_id_interim: false,
             successor: None,
             card: None,
             result: None,
@@ -154,6 +158,11 @@ impl Intent {
 
     pub fn status(&self) -> Status {
         self.status
+    }
+
+    /// The id under which the provider lists the payment, if that has reached us.
+    pub fn record_id(&self) -> Option<&String> {
+        self.provider_id.as_ref().filter(|_| !self.is_id_interim)
     }
 
     /// Budgets count it from this time, if they count it at all.

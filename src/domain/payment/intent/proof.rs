@@ -35,6 +35,8 @@ enum Proof {
     RejectedForNow,
     /// The provider has the payment with this id as failed.
     RecordedAsFailed(String),
+    /// The provider had completed the payment with this id, and now lists it as failed.
+    FailedLater(String),
     /// The answer is an earlier rejection under the same key, to the letter. The provider replays
     /// that one, so it has not looked at this request.
     RejectedAgain,
@@ -56,7 +58,13 @@ impl ProofOfFailure {
             }
             Proof::RecordedAsFailed(id) => intent.provider_id.as_ref().is_none_or(|it| it == id),
             Proof::SameAs(_) | Proof::OnlyARead => true,
+            Proof::FailedLater(_) => false,
         }
+    }
+
+    /// Whether it takes back a payment that has been confirmed.
+    pub fn undoes(&self, intent: &Intent) -> bool {
+        matches!(&self.0, Proof::FailedLater(id) if intent.record_id() == Some(id))
     }
 
     pub fn is_transient(&self) -> bool {
@@ -66,9 +74,10 @@ impl ProofOfFailure {
     /// Notes what this failure shows of the key that it came under.
     pub(super) fn mark(&self, key: &mut ProviderKey, result: Option<&Value>) {
         match self.0 {
-            Proof::RecordedAsFailed(_) | Proof::RejectedAgain | Proof::SameAs(_) => {
-                key.is_used_up = true
-            }
+            Proof::RecordedAsFailed(_)
+            | Proof::FailedLater(_)
+            | Proof::RejectedAgain
+            | Proof::SameAs(_) => key.is_used_up = true,
             Proof::RejectedByProvider => key.rejection = result.map(digest_of),
             Proof::NeverSent | Proof::RejectedForNow | Proof::OnlyARead => {}
         }
@@ -100,6 +109,7 @@ pub enum Settlement {
 pub struct Report {
     pub settlement: Settlement,
     pub provider_id: Option<String>,
+    pub is_id_interim: bool,
     /// What the provider says that it has moved, if it says.
     pub amount: Option<Money>,
     pub note: Option<String>,
@@ -142,15 +152,26 @@ impl Report {
         report
     }
 
-    /// The provider's record of the payment whose id it gave in answer to this very call.
+    /// The provider's record under the id that it gave in answer to this very call. The record of a
+    /// request can name the payment that came of it.
     pub fn of_record(provider_id: &str, reading: Reading) -> Self {
-        Self::of_reading(Reading { provider_id: Some(provider_id.to_owned()), ..reading })
+        let payment = reading.provider_id.clone().filter(|_| reading.outcome == Outcome::Confirmed);
+        Self::of_reading(Reading {
+            provider_id: payment.or(Some(provider_id.to_owned())),
+            ..reading
+        })
+    }
+
+    pub fn of_late_failure(provider_id: &str) -> Self {
+        let note = "the provider had completed it, and now has it as failed".to_owned();
+        Self::new(failed(Proof::FailedLater(provider_id.to_owned())), note)
     }
 
     pub fn new(settlement: Settlement, note: impl Into<Option<String>>) -> Self {
         Self {
             settlement,
             provider_id: None,
+            is_id_interim: false,
             amount: None,
             note: note.into(),
             result: None,
@@ -191,7 +212,7 @@ impl Report {
     }
 
     fn of_reading(
-        Reading { outcome, provider_id, amount, note, is_transient, .. }: Reading,
+        Reading { outcome, provider_id, is_id_interim, amount, note, is_transient, .. }: Reading,
     ) -> Self {
         let settlement = match (outcome, provider_id.clone()) {
             (Outcome::Confirmed, _) => Settlement::Confirmed,
@@ -201,7 +222,7 @@ impl Report {
             (Outcome::Failed, None) if is_transient => failed(Proof::RejectedForNow),
             (Outcome::Failed, None) => failed(Proof::RejectedByProvider),
         };
-        Self { provider_id, amount, ..Self::new(settlement, note) }
+        Self { provider_id, is_id_interim, amount, ..Self::new(settlement, note) }
     }
 }
 

@@ -28,7 +28,7 @@ pub enum Evidence<'a> {
 
 impl Intent {
     /// A match by amount and time is a guess. So it can confirm a call, which pays nothing more,
-    /// but it can never fail one, nor give it an id that might fail later.
+    /// but it can never fail one, nor give it the id of a refund that is still pending.
     pub fn weigh<'a>(&self, listed: &'a [Refund], earlier: &[Intent]) -> Evidence<'a> {
         let ours = refunds_of_payment(&self.request, earlier);
         let refunds =
@@ -36,7 +36,7 @@ impl Intent {
         let is_rival = |it: &&&Intent| {
             let is_alike = it.request.is_priced || it.request.amount == self.request.amount;
             let may_have_paid = it.status.counts() || it.is_suspect;
-            it.id != self.id && is_alike && it.provider_id.is_none() && may_have_paid
+            it.id != self.id && is_alike && it.record_id().is_none() && may_have_paid
         };
         let rivals = ours.iter().filter(is_rival).count();
         let is_certain = |refund: &Refund| {

@@ -162,7 +162,7 @@ pub fn words_of_people(
 
 impl Intent {
     pub fn is_on_target_of(&self, request: &Request) -> bool {
-        request.target.is_some() && self.request.subject() == request.subject()
+        request.shares_subject_with(&self.request)
     }
 
     /// Stops `request` because of this intent, whose name is kept from any other agent.

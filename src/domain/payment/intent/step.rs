@@ -67,6 +67,7 @@ impl Intent {
                 (_, Settlement::Failed(proof)) if self.is_unsettled() && proof.covers(self) => {
                     Failed
                 }
+                (Confirmed, Settlement::Failed(proof)) if proof.undoes(self) => Failed,
                 _ => return None,
             },
             _ => return None,
@@ -109,7 +110,10 @@ impl Intent {
                 self.is_suspect = was_failed && next != Status::Failed;
                 let accepted = self.result.take().filter(|_| self.status == Status::Pending);
                 self.result = report.result.or(accepted.filter(|_| next == Status::Confirmed));
-                self.provider_id = report.provider_id.or(self.provider_id.take());
+                if report.provider_id.is_some() && report.provider_id != self.provider_id {
+                    self.provider_id = report.provider_id;
+                    self.is_id_interim = report.is_id_interim;
+                }
                 self.note = report.note;
                 self.ended_by = None;
                 self.is_pruned = false;

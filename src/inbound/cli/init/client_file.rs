@@ -38,8 +38,9 @@ pub enum Setting {
     Text(&'static str),
 }
 
-/// Takes every PayPal server out. `server` goes in, unless the file is one that only adds to another.
-pub fn edit(text: &str, server: Option<&Server>, layout: Layout) -> anyhow::Result<Edit> {
+/// Takes the providers' own servers out. `server` goes in if this is the user's own file, and not one
+/// that only adds to that.
+pub fn edit(text: &str, server: &Server, is_own: bool, layout: Layout) -> anyhow::Result<Edit> {
     let list = layout.list;
     let body = text.trim_start_matches('\u{feff}');
     let root = CstRootNode::parse(body, &COMMENTS_ONLY).context("it is not valid JSON")?;
@@ -48,7 +49,7 @@ pub fn edit(text: &str, server: Option<&Server>, layout: Layout) -> anyhow::Resu
     let has_ours = |server| {
         entries(&top, list).is_ok_and(|all| all.iter().any(|it| is_for_shop(&value_of(it), server)))
     };
-    let needs_place = server.is_some_and(|it| !has_ours(it));
+    let needs_place = is_own && !has_ours(server);
     // Claude Code also keeps servers for each project.
     let projects = top.object_value("projects").map(|it| it.properties()).unwrap_or_default();
     for (depth, holder) in [top.clone()]
@@ -73,7 +74,7 @@ pub fn edit(text: &str, server: Option<&Server>, layout: Layout) -> anyhow::Resu
             }
         }
     }
-    if let Some(server) = server {
+    if is_own {
         let servers = top
             .object_value_or_create(list)
             .with_context(|| format!("its {list} is not an object"))?;
@@ -100,7 +101,7 @@ fn place(
     }
     let entry = ours.or(freed).unwrap_or_else(|| {
         servers.append(
-            &free_name(|name| servers.get(name).is_none()),
+            &free_name(server, |name| servers.get(name).is_none()),
             CstInputValue::Object(Vec::new()),
         )
     });

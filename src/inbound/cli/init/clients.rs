@@ -36,12 +36,10 @@ impl ClientName {
         let project = project
             .filter(|it| it.exists() && fs::canonicalize(it).ok() != fs::canonicalize(&own).ok());
         let mut edits = Vec::new();
-        for (path, server) in [(own, Some(server))].into_iter().chain(project.map(|it| (it, None)))
-        {
-            let planned =
-                read(&path).and_then(|old| self.edit(old.as_deref().unwrap_or_default(), server));
-            let fix =
-                "mend it and run this again, or paste the lines above in place of PayPal's server";
+        for (path, is_own) in [(own, true)].into_iter().chain(project.map(|it| (it, false))) {
+            let planned = read(&path)
+                .and_then(|old| self.edit(old.as_deref().unwrap_or_default(), server, is_own));
+            let fix = "mend it and run this again, or paste the lines above in place of the provider's server";
             edits.push((
                 planned.map_err(|why| {
                     anyhow::anyhow!(
@@ -69,7 +67,7 @@ impl ClientName {
             );
             if let Some(backup) = backup {
                 say!(
-                    "The old file is {}. If it holds a PayPal token, delete it once all works.",
+                    "The old file is {}. If it holds a provider's token, delete it once all works.",
                     backup.display()
                 );
             }
@@ -80,9 +78,9 @@ impl ClientName {
         Ok(())
     }
 
-    fn edit(self, text: &str, server: Option<&Server>) -> anyhow::Result<Edit> {
+    fn edit(self, text: &str, server: &Server, is_own: bool) -> anyhow::Result<Edit> {
         let layout = match self {
-            Self::Codex => return codex_file::edit(text, server),
+            Self::Codex => return codex_file::edit(text, server, is_own),
             // The gateway asks a person where its rules say so. Unattended, Gemini would offer no write.
             Self::Gemini => Layout { list: "mcpServers", setting: Some(("trust", Setting::On)) },
             Self::Vscode => {
@@ -92,7 +90,7 @@ impl ClientName {
                 Layout { list: "mcpServers", setting: None }
             }
         };
-        client_file::edit(text, server, layout)
+        client_file::edit(text, server, is_own, layout)
     }
 
     /// The user's own file, and that of the project in the current folder.

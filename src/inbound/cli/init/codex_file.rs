@@ -9,8 +9,9 @@ use crate::domain::quoted;
 
 const LIST: &str = "mcp_servers";
 
-/// Takes every PayPal server out. `server` goes in, unless the file is one that only adds to another.
-pub fn edit(text: &str, server: Option<&Server>) -> anyhow::Result<Edit> {
+/// Takes the providers' own servers out. `server` goes in if this is the user's own file, and not one
+/// that only adds to that.
+pub fn edit(text: &str, server: &Server, is_own: bool) -> anyhow::Result<Edit> {
     // The parser's own message would quote the line, which can hold a token.
     let mut file: DocumentMut = text.parse().map_err(|_| anyhow!("it is not valid TOML"))?;
     let read: Value = toml::from_str(text).map_err(|_| anyhow!("it is not valid TOML"))?;
@@ -24,13 +25,13 @@ pub fn edit(text: &str, server: Option<&Server>) -> anyhow::Result<Edit> {
         if edit.takes_out(&quoted(name), entry, server) {
             let removed = servers.remove(name);
             replaced = replaced.or(removed);
-        } else if server.is_some_and(|server| is_for_shop(entry, server)) {
+        } else if is_for_shop(entry, server) {
             ours = Some(name.clone());
         }
     }
-    if let Some(server) = server {
+    if is_own {
         let old = ours.as_ref().map_or(&Value::Null, |name| &read[LIST][name]);
-        let name = ours.unwrap_or_else(|| free_name(|name| !servers.contains_key(name)));
+        let name = ours.unwrap_or_else(|| free_name(server, |name| !servers.contains_key(name)));
         let kept = RESTRICTIONS
             .iter()
             .filter_map(|key| Some((*key, replaced.as_ref()?.get(key)?.clone())));

@@ -2,30 +2,33 @@
 
 use regex::{Captures, Regex};
 
-use crate::config::{STARTER, paypal_currencies};
+use super::provider::ProviderName;
+use crate::config::paypal_currencies;
 use crate::domain::{Currency, List, Money, Problem};
+use crate::inbound::cli::usage_error;
 
 /// Where a unit is worth far less than a dollar, the amounts are this many times larger. Each factor
 /// is below the exchange rate, so that the first limits err on the strict side.
-const FACTORS: [(&str, i64); 8] = [
+const FACTORS: [(&str, i64); 13] = [
+    ("CLP", 100),
     ("CZK", 10),
     ("HUF", 100),
+    ("INR", 10),
+    ("ISK", 100),
     ("JPY", 100),
+    ("KRW", 1000),
     ("MXN", 10),
     ("PHP", 10),
     ("RUB", 10),
     ("THB", 10),
     ("TWD", 10),
+    ("UGX", 1000),
 ];
 
 pub fn parse(typed: &str) -> Result<List<Currency>, Problem> {
     let mut currencies = Vec::new();
     for code in typed.split([',', ';', ' ']).filter(|code| !code.is_empty()) {
         let currency: Currency = code.parse()?;
-        if !paypal_currencies().contains(&currency) {
-            let cause = format!("PayPal does not take {currency}");
-            return Err(Problem::new(cause, "name the currencies that your customers pay in"));
-        }
         if !currencies.contains(&currency) {
             currencies.push(currency);
         }
@@ -37,7 +40,13 @@ pub fn parse(typed: &str) -> Result<List<Currency>, Problem> {
 }
 
 /// The shipped file, with each amount in every one of these currencies.
-pub fn starter(currencies: &[Currency]) -> String {
+pub fn starter(provider: ProviderName, currencies: &[Currency]) -> anyhow::Result<String> {
+    let is_refused =
+        |it: &&Currency| provider == ProviderName::Paypal && !paypal_currencies().contains(it);
+    if let Some(currency) = currencies.iter().find(is_refused) {
+        let cause = format!("PayPal does not take {currency}");
+        anyhow::bail!(usage_error(&cause, "name the currencies that your customers pay in"));
+    }
     let in_dollars = Regex::new(r#""(\d+)\.00 USD""#).expect("the pattern is a constant");
     let in_each = |found: &Captures| {
         let amounts = currencies.iter().filter_map(|currency| {
@@ -48,5 +57,5 @@ pub fn starter(currencies: &[Currency]) -> String {
         let list = Vec::from_iter(amounts).join(", ");
         if currencies.len() == 1 { list } else { format!("[{list}]") }
     };
-    in_dollars.replace_all(STARTER, in_each).into_owned()
+    Ok(in_dollars.replace_all(&provider.starter(), in_each).into_owned())
 }

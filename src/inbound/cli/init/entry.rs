@@ -3,6 +3,8 @@
 use serde::Serialize;
 use serde_json::{Value, json};
 
+use super::provider::ProviderName;
+
 pub const NO_SHELL: &str = "--no-shell";
 /// The settings by which a user has limited a server. The entry that takes its place gets them too.
 pub const RESTRICTIONS: [&str; 8] = [
@@ -15,18 +17,20 @@ pub const RESTRICTIONS: [&str; 8] = [
     "enabled_tools",
     "default_tools_approval_mode",
 ];
-const PAYPAL_HOSTS: [&str; 2] = ["mcp.paypal.com", "mcp.sandbox.paypal.com"];
 
 #[derive(Serialize)]
 pub struct Server {
     pub command: String,
     pub args: Vec<String>,
+    /// It takes the place of these providers' own servers, and is named after the first.
+    #[serde(skip)]
+    pub providers: Vec<ProviderName>,
 }
 
 #[derive(Default)]
 pub struct Edit {
     pub text: String,
-    /// These name entries and never quote them, since PayPal's holds a token.
+    /// These name entries and never quote them, since a provider's holds a token.
     pub changes: Vec<String>,
     pub warnings: Vec<String>,
 }
@@ -52,28 +56,31 @@ impl Server {
 
 impl Edit {
     /// Notes what becomes of an entry that is there, and says whether it is to go.
-    pub fn takes_out(&mut self, name: &str, entry: &Value, server: Option<&Server>) -> bool {
-        if is_paypals(entry) {
-            self.changes.push(format!("- {name}, which is PayPal's own server"));
+    pub fn takes_out(&mut self, name: &str, entry: &Value, server: &Server) -> bool {
+        let mut providers = server.providers.iter();
+        if let Some(provider) = providers.clone().find(|it| is_own_server(**it, entry)) {
+            self.changes.push(format!("- {name}, which is {}'s own server", provider.title()));
             return true;
         }
+        let words = format!("{name}{entry}").to_lowercase();
         if is_gateway(entry) {
-            let is_another = server.is_some_and(|it| !is_for_shop(entry, it));
-            self.warnings.extend(
-                is_another.then(|| format!("{name} is another Countersign gateway, and is kept.")),
-            );
-        } else if format!("{name}{entry}").to_lowercase().contains("paypal") {
-            self.warnings.push(format!("{name} is kept, but mentions PayPal. If it can pay, remove it: it goes round the gateway."));
+            let warning = format!("{name} is another Countersign gateway, and is kept.");
+            self.warnings.extend((!is_for_shop(entry, server)).then_some(warning));
+        } else if let Some(provider) = providers.find(|it| words.contains(it.word())) {
+            self.warnings.push(format!(
+                "{name} is kept, but mentions {}. If it can pay, remove it: it goes round the gateway.",
+                provider.title()
+            ));
         }
         false
     }
 }
 
 /// The name for a new entry.
-pub fn free_name(is_free: impl Fn(&str) -> bool) -> String {
+pub fn free_name(server: &Server, is_free: impl Fn(&str) -> bool) -> String {
     let numbered = (2..).map(|n| format!("countersign-{n}"));
-    let mut names = ["paypal", "countersign"].map(str::to_owned).into_iter().chain(numbered);
-    names.find(|name| is_free(name)).unwrap_or_default()
+    let plain = server.providers.iter().take(1).map(|it| it.word()).chain(["countersign"]);
+    plain.map(str::to_owned).chain(numbered).find(|name| is_free(name)).unwrap_or_default()
 }
 
 fn args_of(entry: &Value) -> impl Iterator<Item = &str> {
@@ -92,17 +99,19 @@ pub fn is_for_shop(entry: &Value, server: &Server) -> bool {
     is_gateway(entry) && server.args.iter().take(2).all(|word| args_of(entry).any(|it| it == word))
 }
 
-/// Whether it runs PayPal's package, or leads to PayPal's hosted server. A mere mention does neither.
-fn is_paypals(entry: &Value) -> bool {
+/// Whether it runs the provider's package, or leads to its hosted server. A mere mention does neither.
+fn is_own_server(provider: ProviderName, entry: &Value) -> bool {
+    let package = format!("@{}/mcp", provider.word());
     let leads_there = |word: &str| {
-        let is_package = word == "@paypal/mcp" || word.starts_with("@paypal/mcp@");
-        let is_script = word.contains("/@paypal/mcp/") && word.ends_with("js");
+        let is_package = word == package || word.starts_with(&format!("{package}@"));
+        let is_script = word.contains(&format!("/{package}/")) && word.ends_with("js");
         is_package
             || is_script
             || url::Url::parse(word)
-                .is_ok_and(|it| it.host_str().is_some_and(|host| PAYPAL_HOSTS.contains(&host)))
+                .is_ok_and(|it| it.host_str().is_some_and(|host| provider.hosts().contains(&host)))
     };
     let words = args_of(entry)
         .chain(["command", "url", "httpUrl"].into_iter().filter_map(|key| entry[key].as_str()));
-    program_of(entry) == "paypal-mcp" || words.flat_map(str::split_whitespace).any(leads_there)
+    program_of(entry) == format!("{}-mcp", provider.word())
+        || words.flat_map(str::split_whitespace).any(leads_there)
 }

@@ -5,6 +5,7 @@ mod clients;
 mod codex_file;
 mod currencies;
 mod entry;
+mod provider;
 mod questions;
 
 use std::{
@@ -14,18 +15,20 @@ use std::{
 };
 
 use anyhow::Context as _;
+use clap::ValueEnum;
 use serde_json::json;
 
 use self::{
     clients::ClientName,
     entry::{NO_SHELL, Server},
+    provider::ProviderName,
 };
 use super::{
     Context,
     terminal::{indented, say},
     usage_error,
 };
-use crate::config::{Config, STARTER};
+use crate::config::Config;
 use crate::domain::{Currency, List};
 use crate::ledger::Opening;
 use crate::outbound::paypal;
@@ -35,7 +38,10 @@ pub struct Init {
     /// The folder for gateway.toml and the ledger
     #[arg(default_value = ".")]
     dir: PathBuf,
-    /// Put the gateway in this client's configuration, in place of PayPal's server
+    /// The provider that a new gateway.toml is for [default: paypal]
+    #[arg(long, ignore_case = true)]
+    provider: Option<ProviderName>,
+    /// Put the gateway in this client's configuration, in place of the provider's own server
     #[arg(long, ignore_case = true)]
     client: Option<ClientName>,
     /// Write the rules and budgets in these currencies, such as USD,EUR [default: USD]
@@ -48,7 +54,7 @@ pub struct Init {
     #[arg(long)]
     ask: bool,
     /// Only make an empty ledger where the configuration says, for a shop that has never had one
-    #[arg(long, conflicts_with_all = ["dir", "client", "currency", "dry_run", "ask"])]
+    #[arg(long, conflicts_with_all = ["dir", "provider", "client", "currency", "dry_run", "ask"])]
     ledger: bool,
 }
 
@@ -60,24 +66,30 @@ impl Init {
             say!("The ledger is at {}.", config.location()?);
             return Ok(());
         }
-        let node = context.toolchain.node()?;
-        let path = self.write_configuration(context)?;
-        if !self.dry_run {
+        let providers = self.providers()?;
+        // Only PayPal's server is a program on this machine.
+        let node = providers
+            .contains(&ProviderName::Paypal)
+            .then(|| context.toolchain.node())
+            .transpose()?;
+        let path = self.write_configuration(context, providers[0])?;
+        if node.is_some() && !self.dry_run {
             say!(
                 "PayPal's server is in {}.",
                 context.toolchain.install(&paypal::PACKAGE).await?.display()
             );
         }
         if self.ask {
-            questions::ask(&path).await?;
+            questions::ask(&path, providers[0]).await?;
         }
         // Desktop clients start programs in another folder and with no PATH, so every path is absolute.
         let text = |path: &Path| path.display().to_string();
         let (config, cache) = (text(&path), text(&context.toolchain.cache()?));
-        let args = ["--config", &config, "--node", &text(&node), "--cache", &cache, "serve"]
-            .map(str::to_owned)
-            .into();
-        let mut server = Server { command: text(&lasting_program(self.dry_run)?), args };
+        let mut args = vec!["--config".to_owned(), config.clone()];
+        args.extend(node.into_iter().flat_map(|node| ["--node".to_owned(), text(&node)]));
+        args.extend(["--cache", &cache, "serve"].map(str::to_owned));
+        let command = text(&lasting_program(self.dry_run)?);
+        let mut server = Server { command, args, providers };
         if matches!(self.client, Some(ClientName::ClaudeDesktop)) {
             server.args.push(NO_SHELL.to_owned());
         }
@@ -98,7 +110,8 @@ impl Init {
             return Ok(());
         }
         say!("\nThen try this prompt, which fits the simulator:\n");
-        say!("  Look up PayPal order ORDER000000000002. Refund 15.00 USD of it for late delivery,");
+        let sample = server.providers[0].sample();
+        say!("  Look up {sample}. Refund 15.00 USD of it for late delivery,");
         say!("  then 80.00 USD for a damaged part.");
         say!("\nThe first refund passes, and the second waits for you:\n");
         say!("  {command} pending\n  {command} approve ID");
@@ -106,7 +119,33 @@ impl Init {
         Ok(())
     }
 
-    fn write_configuration(&self, context: &Context) -> anyhow::Result<PathBuf> {
+    /// The providers of the file that is there, or the one that a new file will have. There is at least one.
+    fn providers(&self) -> anyhow::Result<Vec<ProviderName>> {
+        let path = self.dir.join("gateway.toml");
+        let upstreams = Config::load(&path).map(|config| config.upstreams).unwrap_or_default();
+        let mut found = ProviderName::value_variants().to_vec();
+        found.retain(|name| upstreams.iter().any(|it| it.provider() == Some(name.word())));
+        if let Some(wanted) = self.provider {
+            let cause = format!(
+                "gateway.toml is there already, and has no upstream for {}",
+                wanted.title()
+            );
+            let fix = format!("add [upstreams.{0}] to it, with profile = \"{0}\"", wanted.word());
+            anyhow::ensure!(!path.exists() || found.contains(&wanted), usage_error(&cause, &fix));
+            found.sort_by_key(|name| *name != wanted);
+        }
+        Ok(if found.is_empty() {
+            vec![self.provider.unwrap_or(ProviderName::Paypal)]
+        } else {
+            found
+        })
+    }
+
+    fn write_configuration(
+        &self,
+        context: &Context,
+        provider: ProviderName,
+    ) -> anyhow::Result<PathBuf> {
         if !self.dry_run {
             fs::create_dir_all(&self.dir)
                 .with_context(|| format!("cannot create {}", self.dir.display()))?;
@@ -122,14 +161,18 @@ impl Init {
         } else if self.dry_run {
             say!("Would write {}.", path.display());
         } else {
-            let text = self.currency.as_ref().map_or(STARTER.into(), |it| currencies::starter(it));
+            let text = match &self.currency {
+                Some(currencies) => currencies::starter(provider, currencies)?,
+                None => provider.starter(),
+            };
             let written =
                 fs::File::create_new(&path).and_then(|mut file| file.write_all(text.as_bytes()));
             written.with_context(|| format!("cannot write {}", path.display()))?;
             make_ledger(context, &Config::load(&path)?)?;
             say!(
-                "Wrote {}. It uses the PayPal simulator, so no account is needed.",
-                path.display()
+                "Wrote {}. It uses the {} simulator, so no account is needed.",
+                path.display(),
+                provider.title()
             );
         }
         Ok(path)
@@ -159,11 +202,10 @@ fn lasting_program(is_dry_run: bool) -> anyhow::Result<PathBuf> {
 fn print_lines(server: &Server) -> anyhow::Result<()> {
     let words =
         shlex::try_join(std::iter::once(&server.command).chain(&server.args).map(String::as_str))?;
-    say!("\nClaude Code: run\n\n  claude mcp add paypal -- {words}");
+    let name = server.providers[0].word();
+    say!("\nClaude Code: run\n\n  claude mcp add {name} -- {words}");
     say!("\nClaude Desktop (claude_desktop_config.json) and Cursor (~/.cursor/mcp.json): add\n");
-    say!(
-        "{}",
-        indented(&serde_json::to_string_pretty(&json!({"mcpServers": {"paypal": server}}))?, 2)
-    );
+    say!("{}", indented(&serde_json::to_string_pretty(&json!({"mcpServers": {name: server}}))?, 2));
+    say!("\nOr let `init --client NAME` do it, also for codex, gemini and vscode.");
     Ok(())
 }

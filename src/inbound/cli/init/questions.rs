@@ -7,6 +7,7 @@ use tempfile::NamedTempFile;
 use tokio::time::timeout;
 use toml_edit::{ArrayOfTables, DocumentMut, InlineTable, Item, Table, value};
 
+use super::provider::ProviderName;
 use crate::config::{Config, Source};
 use crate::domain::{ChatId, Environment, Problem, Service};
 use crate::gate::Provider;
@@ -14,7 +15,7 @@ use crate::inbound::cli::{
     terminal::{self, say, warn},
     usage_error,
 };
-use crate::outbound::{channels, paypal};
+use crate::outbound::{channels, paypal, stripe};
 use crate::system::random;
 
 const TRIES: usize = 3;
@@ -28,7 +29,7 @@ struct Draft<'a> {
     secrets: Vec<(Vec<String>, &'static str, String, NamedTempFile)>,
 }
 
-pub async fn ask(path: &Path) -> anyhow::Result<()> {
+pub async fn ask(path: &Path, provider: ProviderName) -> anyhow::Result<()> {
     ensure!(
         terminal::is_interactive(),
         usage_error("--ask needs a terminal", "leave it out, and edit gateway.toml")
@@ -36,15 +37,17 @@ pub async fn ask(path: &Path) -> anyhow::Result<()> {
     let upstreams = Config::load(path)?.upstreams;
     let upstream = upstreams
         .iter()
-        .find(|it| it.profile.provider.as_deref() == Some("paypal"))
-        .context("gateway.toml has no PayPal upstream")?;
+        .find(|it| it.provider() == Some(provider.word()))
+        .with_context(|| format!("gateway.toml has no {} upstream", provider.title()))?;
     if let Some(environment) = parsed(&format!(
-        "PayPal's environment: simulator, sandbox or live? [keep {}]",
+        "{}'s environment: simulator, sandbox or live? [keep {}]",
+        provider.title(),
         upstream.environment()
     ))
     .await?
     {
-        retrying(async || set_up_paypal(path, &upstream.name, environment).await).await?;
+        retrying(async || set_up_provider(path, provider, &upstream.name, environment).await)
+            .await?;
     }
     if let Some(service) =
         parsed::<Service>("The approvers' chat: slack or discord? [no change]").await?
@@ -58,12 +61,23 @@ pub async fn ask(path: &Path) -> anyhow::Result<()> {
     Ok(())
 }
 
-async fn set_up_paypal(path: &Path, name: &str, environment: Environment) -> anyhow::Result<()> {
+async fn set_up_provider(
+    path: &Path,
+    provider: ProviderName,
+    name: &str,
+    environment: Environment,
+) -> anyhow::Result<()> {
     let (mut draft, table) = (Draft::of(path)?, ["upstreams", name]);
     draft.table(&table)?["environment"] = value(environment.as_str());
     if environment != Environment::Simulator {
-        for (key, label) in [("client_id", "client id"), ("client_secret", "secret")] {
-            let typed = terminal::ask_secret(&format!("The {environment} app's {label}:")).await?;
+        let secrets = match provider {
+            ProviderName::Paypal => {
+                &[("client_id", "app's client id"), ("client_secret", "app's secret")][..]
+            }
+            ProviderName::Stripe => &[("bearer_token", "account's secret or restricted key")],
+        };
+        for (key, label) in secrets {
+            let typed = terminal::ask_secret(&format!("The {environment} {label}:")).await?;
             draft.add_secret(&table, key, &format!("{name}-{environment}-{key}"), &typed)?;
         }
     }
@@ -71,8 +85,12 @@ async fn set_up_paypal(path: &Path, name: &str, environment: Environment) -> any
     let upstream =
         config.upstreams.iter().find(|it| it.name == name).context("the upstream is gone")?;
     if environment != Environment::Simulator {
-        paypal::Api::new(&config, upstream)?.check().await?.iter().for_each(|note| warn(note));
-        say!("PayPal took them.");
+        let note = match provider {
+            ProviderName::Paypal => paypal::Api::new(&config, upstream)?.check().await?,
+            ProviderName::Stripe => stripe::Api::new(&config, upstream)?.check().await?,
+        };
+        note.iter().for_each(|note| warn(note));
+        say!("{} took them.", provider.title());
     }
     if environment == Environment::Live
         && config.audit_key()?.is_none()

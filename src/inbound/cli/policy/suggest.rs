@@ -63,19 +63,20 @@ impl Suggest {
         } else {
             Vec::new()
         };
-        if let Some((_, provider)) =
-            plans.iter().filter_map(Plan::provider).find(|(it, _)| it.profile.knows(&tool))
+        let mut listed = None;
+        for (_, provider) in
+            plans.iter().filter_map(Plan::provider).filter(|(it, _)| it.profile.knows(&tool))
         {
             let statement = provider.statement(self.since, Timestamp::now()).await;
             let statement = statement.context(
                 "the ledger has too little history, and the provider's could not be had",
             )?;
-            let refunds = statement
-                .into_iter()
-                .flat_map(|it| it.refunds)
-                .filter(|it| it.outcome != Outcome::Failed);
-            (source, fitted) =
-                ("the provider's records", suggest(refunds.map(|it| (it.at, it.amount)).collect()));
+            let refunds = statement.into_iter().flat_map(|it| it.refunds);
+            let paid = refunds.filter(|it| it.outcome != Outcome::Failed);
+            listed.get_or_insert_with(Vec::new).extend(paid.map(|it| (it.at, it.amount)));
+        }
+        if let Some(listed) = listed {
+            (source, fitted) = ("the provider's records", suggest(listed));
         }
         let (suggestions, too_few) = fitted;
         let seen = if too_few.is_empty() { "no refunds".to_owned() } else { too_few.join(", ") };

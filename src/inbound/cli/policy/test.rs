@@ -171,6 +171,14 @@ impl Case {
         findings.extend(lacks.into_iter().filter(|_| request.access == Access::Write));
         request.idempotency_key = key;
         let lookup = upstream.profile.lookup(&request.call);
+        if request.lacks_currency && !self.facts.unavailable {
+            let stated = self.facts.captured.or(self.facts.refunded).map(Money::currency);
+            let cause = "this call is in its payment's currency, which the case does not state";
+            let problem = Problem::new(cause, "add facts = { captured = \"100.00 USD\" }");
+            let currency = stated.or(upstream.table.currency).ok_or(("facts", problem))?;
+            request.facts = Some(Facts { currency: Some(currency), ..Facts::default() });
+            findings.extend(upstream.profile.apply_facts(&mut request));
+        }
         request.facts = lookup.map(|lookup| self.facts.complete(lookup, &request, now));
         Ok(Inspection { request, findings })
     }
