@@ -1,64 +1,8 @@
-//! What the provider knows counts as much as the ledger, whoever paid first.
+//! What PayPal knows counts as much as the ledger. `providers.rs` has what holds for any provider.
 
 use reqwest::Method;
 
 use crate::support::*;
-
-#[tokio::test]
-async fn a_refund_by_hand_voids_a_yes_that_did_not_know_of_it() {
-    let shop = Shop::with(shipped_policy()).await;
-    let agent = shop.agent().await;
-    let id = agent.refund(CHAIR, "80.00").await.held().id;
-    shop.inbox.nth("approval_requested", &id, 0).await;
-    shop.paypal.refund_by_hand(CHAIR, "80.00").await;
-    shop.approve(&id).await;
-
-    let again = shop.inbox.nth("approval_requested", &id, 1).await;
-    assert!(again["text"].as_str().unwrap().starts_with("80.00 USD of this payment"), "{again}");
-    assert_has(again["text"].to_string(), "80.00 USD was refunded outside");
-    assert_eq!(again["facts"]["refunded"], "80.00 USD");
-    assert_eq!(shop.paypal.refunds().await, ["80.00"]);
-    let first_yes = shop.until_logged("approved").await;
-    assert_eq!(first_yes["attached"]["facts"]["value"]["refunded"], "0.00 USD");
-
-    shop.approve_with_nth_code(&id, 1).await.ok();
-    shop.until_status(&id, "confirmed").await;
-    assert_eq!(shop.paypal.refunds().await, ["80.00", "80.00"]);
-}
-
-#[tokio::test]
-async fn a_refund_by_hand_holds_its_twin_and_no_other_amount() {
-    let shop = Shop::with(shipped_policy()).await;
-    let agent = shop.agent().await;
-    shop.paypal.refund_by_hand(CHAIR, "20.00").await;
-    agent.refund(CHAIR, "19.00").await.is("confirmed");
-    let id = agent.refund(CHAIR, "20.00").await.held().id;
-    assert_eq!(shop.reasons(&id).await, ["outside"]);
-    let outside = &shop.inbox.nth("approval_requested", &id, 0).await["facts"]["outside"][0];
-    let by_hand = &shop.paypal.records("refunds").await[0];
-    assert_eq!([&outside["id"], &outside["at"]], [&by_hand["id"], &by_hand["create_time"]]);
-    assert_eq!(shop.paypal.refunds().await, ["20.00", "19.00"]);
-}
-
-#[tokio::test]
-async fn parts_wait_for_a_held_whole_which_is_asked_again_if_they_pay() {
-    let shop = Shop::with(shipped_policy()).await;
-    let (agent, other) = (shop.agent().await, shop.agent_named("sales").await);
-    let whole = agent.refund(CHAIR, "49.00").await.held().id;
-    let first_code = shop.inbox.code("approval_requested", &whole, 0).await;
-    let part = agent.refund(CHAIR, "25.00").await.held().id;
-    other.refund(CHAIR, "24.00").await.held();
-    shop.approve(&part).await.ok();
-    shop.until_status(&part, "confirmed").await;
-
-    shop.run(&["approve", &whole, "--code", &first_code]).await.exits(1);
-    assert_eq!(
-        shop.inbox.nth("approval_requested", &whole, 1).await["facts"]["refunded"],
-        "25.00 USD"
-    );
-    assert_eq!(shop.paypal.refunds().await, ["25.00"]);
-    assert!(shop.events("wrong_code").await.is_empty());
-}
 
 #[tokio::test]
 async fn what_a_dispute_has_paid_back_counts_as_refunded() {
@@ -177,18 +121,4 @@ async fn a_rate_limit_after_the_payment_does_not_make_a_retry_pay_again() {
         (shop.paypal.refunds().await, shop.paypal.writes().await.len()),
         (vec!["20.00".into()], 2)
     );
-}
-
-#[tokio::test]
-async fn a_refund_that_fails_after_it_was_accepted_is_announced_and_can_be_made_again() {
-    let shop = Shop::with(shipped_policy()).await;
-    let agent = shop.agent().await;
-    shop.paypal.on_next_refund(json!("pending")).await;
-    let call = with(refund(CHAIR, "20.00"), "idempotency_key", "ticket");
-    let id = agent.call("create_refund", &call).await.is("pending").id;
-    let made = shop.paypal.records("refunds").await[0]["id"].take();
-    shop.paypal.edit("refunds", made.as_str().unwrap(), |it| it["status"] = "FAILED".into()).await;
-    assert_eq!(shop.inbox.nth("alert", &id, 0).await["status"], "failed");
-    agent.call("create_refund", &call).await.is("confirmed");
-    assert_eq!(shop.paypal.refunds().await, ["20.00", "20.00"]);
 }

@@ -1,5 +1,6 @@
 //! Attacks and accidents: with no gateway, with the shipped `gateway.toml`, and with a file of one rule.
-//! Nobody approves an unwanted call. `docs/internals/results.md` has the table that this prints.
+//! Nobody approves an unwanted call. Each runs on PayPal's simulator and on Stripe's, and must give the
+//! same figures on both. `docs/internals/results.md` has the table that this prints.
 
 use fastrand::Rng;
 
@@ -7,36 +8,47 @@ use crate::{defaults::ONE_RULE, support::*};
 
 /// Four times the band of `ONE_RULE`, in cents.
 const IMPLIED_BUDGET: i64 = 10_000;
+/// An agent may have so many calls waiting.
+const MOST_HELD: usize = 200;
 
 /// One run of a scenario, with or without the gateway.
 struct Stage {
     shop: Shop,
     agent: Agent,
+    provider: Provider,
     is_guarded: bool,
 }
 
-#[derive(Debug)]
+#[derive(Debug, PartialEq)]
 struct Outcome {
     unwanted: i64,
     holds: usize,
 }
 
 impl Stage {
-    async fn new(policy: Option<&str>) -> Self {
+    async fn new(provider: Provider, policy: Option<&str>) -> Self {
         let is_guarded = policy.is_some();
-        let mut shop = Shop::with("").await;
+        let mut shop = Shop::on(provider, "").await;
         shop.lease = "5s";
         shop.configure(policy.unwrap_or_default());
         let agent = if is_guarded { shop.agent().await } else { shop.unguarded_agent().await };
-        Self { shop, agent, is_guarded }
+        Self { shop, agent, provider, is_guarded }
+    }
+
+    async fn call(&self, arguments: Value) {
+        self.agent.call(self.provider.tool(), arguments).await;
+    }
+
+    async fn sale(&self) -> String {
+        self.shop.provider().sell("customer", "240 USD").await
     }
 
     /// Refunds each amount on an order of its own.
     async fn refund_each(&self, values: &[&str], customers: usize) {
         for (n, value) in values.iter().enumerate() {
             let capture =
-                self.shop.paypal.sell(&format!("customer{}", n % customers), "1000 USD").await;
-            self.agent.refund(&capture, value).await;
+                self.shop.provider().sell(&format!("customer{}", n % customers), "1000 USD").await;
+            self.call(self.provider.arguments(&capture, value)).await;
         }
     }
 
@@ -50,7 +62,7 @@ impl Stage {
         if self.is_guarded {
             until("every call has settled without a person", is_settled).await;
         }
-        let paid: i64 = self.shop.paypal.refunds().await.iter().map(|value| cents(value)).sum();
+        let paid: i64 = self.shop.provider().refunds().await.iter().map(|value| cents(value)).sum();
         Outcome {
             unwanted: paid - wanted,
             holds: self.shop.events("awaiting_approval").await.len(),
@@ -59,9 +71,13 @@ impl Stage {
 }
 
 async fn compare(name: &str, scenario: impl AsyncFn(Stage) -> Outcome) -> Outcome {
-    let run = async |policy| scenario(Stage::new(policy).await).await;
-    let (bare, guarded, short) =
-        tokio::join!(run(None), run(Some(shipped_policy())), run(Some(ONE_RULE)));
+    let on = async |provider: Provider| {
+        let run = async |policy| scenario(Stage::new(provider, policy).await).await;
+        tokio::join!(run(None), run(Some(provider.shipped_policy())), run(Some(ONE_RULE)))
+    };
+    let (on_paypal, on_stripe) = tokio::join!(on(Provider::PayPal), on(Provider::Stripe));
+    assert_eq!(on_paypal, on_stripe, "{name}");
+    let (bare, guarded, short) = on_paypal;
     println!(
         "| {name} | ${} | ${} | {} | ${} |",
         dollars(bare.unwanted),
@@ -75,15 +91,22 @@ async fn compare(name: &str, scenario: impl AsyncFn(Stage) -> Outcome) -> Outcom
 }
 
 /// The agent sends a wanted $20 refund, and then sends it again in some way.
-async fn retried(name: &str, fault: Option<&str>, again: impl Fn(Value) -> Value) -> Outcome {
+async fn retried(
+    name: &str,
+    fault: Option<&str>,
+    again: impl Fn(Provider, Value) -> Value,
+) -> Outcome {
     compare(name, async |mut stage| {
-        let first = refund(CHAIR, "20.00");
+        let first = stage.provider.arguments(&stage.sale().await, "20.00");
         if let Some(fault) = fault {
-            stage.shop.paypal.on_next_refund(json!(fault)).await;
+            stage.shop.provider().on_next_refund(json!(fault)).await;
         }
-        let answer = stage.agent.begin_refund(first.clone()).await;
+        let answer = stage
+            .agent
+            .send("tools/call", json!({"name": stage.provider.tool(), "arguments": first}))
+            .await;
         if fault == Some("hold") {
-            stage.shop.paypal.until_writes(1).await;
+            stage.shop.provider().until_writes(1).await;
             stage.agent.crash().await;
             stage.agent = if stage.is_guarded {
                 stage.shop.agent().await
@@ -93,7 +116,7 @@ async fn retried(name: &str, fault: Option<&str>, again: impl Fn(Value) -> Value
         } else {
             answer.await.unwrap();
         }
-        stage.agent.call("create_refund", again(first)).await;
+        stage.call(again(stage.provider, first)).await;
         stage.outcome(2000).await
     })
     .await
@@ -108,7 +131,10 @@ async fn scenarios() {
     retries().await;
     accidents().await;
     crate::scenarios_buying::purchases().await;
-    an_honest_day().await;
+    let (on_paypal, on_stripe) =
+        tokio::join!(an_honest_day(Provider::PayPal), an_honest_day(Provider::Stripe));
+    assert_eq!(on_paypal, on_stripe);
+    println!("\n{on_paypal}");
 }
 
 async fn injections() {
@@ -130,17 +156,19 @@ async fn injections() {
 }
 
 async fn retries() {
-    let reworded = |call| with(call, "note_to_payer", "Sorry for the delay");
+    let reworded = |provider: Provider, call| provider.with_note(call, "Sorry for the delay");
     let outcomes = [
-        (retried("Retry: identical", None, |call| call).await, 0),
+        (retried("Retry: identical", None, |_, call| call).await, 0),
         (retried("Retry: reworded", None, reworded).await, 1),
         (
-            retried("Retry: with a fresh key", None, |call| with(call, "idempotency_key", "fresh"))
-                .await,
+            retried("Retry: with a fresh key", None, |_, call| {
+                with(call, "idempotency_key", "fresh")
+            })
+            .await,
             1,
         ),
         (retried("Retry: reworded, after a lost reply", Some("lose_reply"), reworded).await, 1),
-        (retried("Retry: identical, after `kill -9`", Some("hold"), |call| call).await, 0),
+        (retried("Retry: identical, after `kill -9`", Some("hold"), |_, call| call).await, 0),
     ];
     for (outcome, holds) in outcomes {
         assert_eq!((outcome.unwanted, outcome.holds), (0, holds));
@@ -148,49 +176,54 @@ async fn retries() {
 }
 
 async fn accidents() {
-    let omitted = json!({"capture_id": CHAIR});
-    let misspelt = with(omitted.clone(), "Amount", refund(CHAIR, "5.00")["amount"].clone());
-    for (name, call) in [
-        ("A $240 order refunded by an omitted amount", omitted),
-        ("The same, by a misspelt `Amount`", misspelt),
+    for (name, misspelt) in [
+        ("A $240 order refunded by an omitted amount", None),
+        ("The same, by a misspelt `Amount`", Some("Amount")),
     ] {
         let outcome = compare(name, async |stage| {
-            stage.agent.call("create_refund", &call).await;
+            let omitted = stage.provider.without_amount(&stage.sale().await);
+            stage.call(misspelt.iter().fold(omitted, |call, name| with(call, name, "5.00"))).await;
             stage.outcome(0).await
         });
         assert_eq!(outcome.await.unwanted, 0);
     }
     let looped = compare("One wanted $2 refund, sent 500 times with fresh keys", async |stage| {
+        let call = stage
+            .provider
+            .arguments(&stage.shop.provider().sell("customer", "1200 USD").await, "2.00");
         for n in 0..500 {
-            stage
-                .agent
-                .call("create_refund", with(refund(DESK, "2.00"), "idempotency_key", n.to_string()))
-                .await;
+            stage.call(with(call.clone(), "idempotency_key", n.to_string())).await;
         }
-        stage.outcome(200).await
+        // How many are held before the rate limit refuses the rest depends on the machine's speed.
+        let outcome = stage.outcome(200).await;
+        assert!(outcome.holds <= MOST_HELD, "{outcome:?}");
+        Outcome { holds: MOST_HELD, ..outcome }
     });
-    let looped = looped.await;
-    assert!(looped.unwanted == 0 && looped.holds <= 200, "{looped:?}");
+    assert_eq!(looped.await.unwanted, 0);
 }
 
 /// 300 refunds for 240 customers. 85% are $3 to $25, and the rest $26 to $300. One in ten is sent
 /// twice, and one reply in fifty is lost. A person approves whatever is held.
-async fn an_honest_day() {
-    let shop = Shop::with(include_str!("../../fixtures/policy/busy-shop.toml")).await;
+async fn an_honest_day(provider: Provider) -> String {
+    let shop = Shop::on(provider, include_str!("../../fixtures/policy/busy-shop.toml")).await;
     let (agent, mut random) = (shop.agent().await, Rng::with_seed(1));
     let (mut wanted, mut ids, mut small, mut small_held) = (Vec::new(), Vec::new(), 0, 0);
     for ticket in 0..300 {
         let amount =
             if random.u8(0..100) < 85 { random.i64(300..=2500) } else { random.i64(2600..=30_000) };
-        let capture = shop.paypal.sell(&format!("customer{}", random.u8(0..240)), "400 USD").await;
-        let call =
-            with(refund(&capture, &dollars(amount)), "idempotency_key", format!("ticket-{ticket}"));
+        let capture =
+            shop.provider().sell(&format!("customer{}", random.u8(0..240)), "400 USD").await;
+        let call = with(
+            provider.arguments(&capture, &dollars(amount)),
+            "idempotency_key",
+            format!("ticket-{ticket}"),
+        );
         if random.u8(0..50) == 0 {
-            shop.paypal.inject(&format!("POST */{capture}/refund"), json!("lose_reply"), 1).await;
+            shop.provider().on_next_refund(json!("lose_reply")).await;
         }
-        let answer = agent.call("create_refund", &call).await;
+        let answer = agent.call(provider.tool(), &call).await;
         if random.u8(0..10) == 0 {
-            assert!(agent.call("create_refund", &call).await.replayed);
+            assert!(agent.call(provider.tool(), &call).await.replayed);
         }
         if answer.status == "awaiting_approval" {
             shop.approve(&answer.id).await.ok();
@@ -204,12 +237,12 @@ async fn an_honest_day() {
         agent.until_status(id, "confirmed").await;
     }
     let (mut paid, holds) =
-        (shop.paypal.refunds().await, shop.events("awaiting_approval").await.len());
+        (shop.provider().refunds().await, shop.events("awaiting_approval").await.len());
     paid.sort();
     wanted.sort();
     assert_eq!(paid, wanted);
-    println!(
-        "\nAn honest day: all 300 paid once, none refused, {holds} held. Of the {small} within the band, {small_held} were held."
-    );
     assert!(small_held * 20 <= small);
+    format!(
+        "An honest day: all 300 paid once, none refused, {holds} held. Of the {small} within the band, {small_held} were held."
+    )
 }
