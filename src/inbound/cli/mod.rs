@@ -90,7 +90,7 @@ pub struct Context {
 pub enum Command {
     /// Watch refunds pass, wait and be refused, on the simulator, in a scratch folder
     Demo(demo::Demo),
-    /// Write a gateway.toml, install PayPal's server, and connect a client
+    /// Write a gateway.toml for PayPal or Stripe, and connect a client
     Init(init::Init),
     /// Prove this set-up end to end, on the simulator or the sandbox
     Selftest(selftest::Selftest),
