@@ -108,7 +108,9 @@ async fn read(request: hyper::Request<Incoming>) -> anyhow::Result<Request> {
     let body = Limited::new(body, MAX_BODY_BYTES).collect().await;
     let body = body.map_err(|error| anyhow!(error))?.to_bytes();
     let query = url::form_urlencoded::parse(head.uri.query().unwrap_or_default().as_bytes());
-    let body = match head.headers.get("content-type").is_some_and(|it| it == FORM) {
+    // `curl -d` labels JSON as a form too, and the simulator's own routes take only JSON.
+    let is_form = head.headers.get("content-type").is_some_and(|it| it == FORM);
+    let body = match is_form && !head.uri.path().starts_with("/simulator/") {
         true => url::form_urlencoded::parse(&body).collect(),
         false => serde_json::from_slice(&body).unwrap_or(Value::Null),
     };

@@ -127,7 +127,8 @@ async fn what_cannot_be_refunded_is_refused(provider: Provider) {
     let shop = Shop::on(provider, &format!("{BANDS}{NO_LIMITS}")).await;
     let (agent, payment) = (shop.agent().await, shop.provider().sell("ana", "30 USD").await);
     shop.provider().refund_by_hand(&payment, "15.00").await;
-    for (payment, reason) in [(&*payment, "left"), ("NOSUCHPAYMENT0001", "status")] {
+    let missing = format!("{}X", &payment[..payment.len() - 1]);
+    for (payment, reason) in [(&payment, "left"), (&missing, "status")] {
         let id = provider.refund(&agent, payment, "16.00").await.is("refused").id;
         assert!(shop.reasons(&id).await.contains(&reason.to_owned()), "{payment}");
     }
@@ -141,6 +142,7 @@ async fn a_lost_reply_is_settled_and_pays_once(provider: Provider) {
         let id = provider.refund(&agent, &payment, value).await.id;
         let made = shop.provider().records("refunds").await.pop().unwrap();
         assert_eq!(shop.until_status(&id, "confirmed").await["provider_id"], made["id"]);
+        assert!(!agent.status(&id).await.is_error);
     }
     assert_eq!(shop.provider().refunds().await, ["10.00", "11.00"]);
 }

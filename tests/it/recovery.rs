@@ -211,7 +211,7 @@ async fn reconcile_compares_both_ways_across_pages_and_windows() {
             .await
     };
     let made = shop.paypal.records("refunds").await;
-    put(with(made[0].clone(), "status", "FAILED")).await;
+    put(with(made[0].clone(), "create_time", "2020-01-01T00:00:00Z")).await;
     put(with(made[1].clone(), "amount", json!({"currency_code": "USD", "value": "20.00"}))).await;
     let days_ago = |days: i64| {
         (jiff::Timestamp::now() - jiff::SignedDuration::from_hours(24 * days)).to_string()

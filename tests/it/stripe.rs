@@ -153,6 +153,7 @@ async fn side_doors_are_refused_or_go_to_a_person() {
     let cases = [
         ("amount", json!(10.5), "refused"),
         ("amount", json!(-1), "refused"),
+        ("charge", json!("pi_lamp"), "refused"),
         ("amount", json!("50001"), "refused"),
         ("reason", json!("it was late"), "refused"),
         ("instructions_email", json!("a@example.com"), "refused"),
@@ -167,6 +168,7 @@ async fn side_doors_are_refused_or_go_to_a_person() {
             json!({"charge": shop.provider().sell("ana", "90 USD").await, "amount": 100});
         agent.call(WRITE, refunding(with(parameters, name, value))).await.is(status);
     }
+    agent.call(WRITE, with(Stripe.without_amount("ch_lamp"), "amount", 100)).await.is("refused");
     agent
         .call(WRITE, with(Stripe.arguments("ch_lamp", "1.00"), "livemode", true))
         .await
@@ -230,6 +232,10 @@ async fn every_end_of_stripes_own_approval_is_followed() {
         control(&shop, &format!("approvals/{}/{end}", request.as_str().unwrap())).await;
         let ended = shop.until_status(&id, status).await;
         let made = shop.provider().records("refunds").await.pop().unwrap();
+        assert_eq!(agent.status(&id).await.is_error, status == "failed");
+        if status == "confirmed" {
+            assert!(!Stripe.refund(&agent, &charge, "20.00").await.is_error);
+        }
         assert_eq!(
             &ended["provider_id"],
             if status == "confirmed" { &made["id"] } else { &request }
@@ -240,6 +246,20 @@ async fn every_end_of_stripes_own_approval_is_followed() {
         (vec![2000; 2], ends.len())
     );
     assert!(shop.events("outside").await.iter().all(|it| it["note"] != "refund"));
+}
+
+#[tokio::test]
+async fn what_is_left_is_not_known_while_stripe_holds_a_refund() {
+    let (shop, agent) = stripe(BANDS).await;
+    shop.provider().set("approval_rule", 1).await;
+    Stripe.refund(&agent, "ch_chair", "20.00").await.is("pending");
+    shop.provider().set("approval_rule", 0).await;
+    agent.call(WRITE, Stripe.without_amount("ch_chair")).await.is("refused");
+    assert_eq!(
+        shop.reasons(&Stripe.refund(&agent, "ch_chair", "5.00").await.held().id).await,
+        ["held"]
+    );
+    assert!(paid_units(&shop).await.is_empty());
 }
 
 #[tokio::test]

@@ -86,8 +86,10 @@ impl Policy {
             } else {
                 "make the call again later"
             };
+            let gap = request.facts.iter().flat_map(|facts| &facts.gap).next();
+            let gap = gap.map(|gap| format!(" ({gap})")).unwrap_or_default();
             let why =
-                format!("what it would take still cannot be had, so no limit can hold; {fix}");
+                format!("what it would take still cannot be had{gap}, so no limit can hold; {fix}");
             return fault(Verdict::Refuse, &why);
         }
         if merchants.compare(&last.account, &request.account) != Identity::Same {

@@ -32,7 +32,7 @@ impl Policy {
             news.push(change_of_amount(old_amount, request.amount));
         }
         let found = self.decide(request, Vec::new(), history, now).findings;
-        let warnings = found.into_iter().filter_map(as_warning);
+        let warnings = found.iter().cloned().filter_map(as_warning);
         news.extend(warnings.filter(|warning| !warning.is_among(&before.findings)));
         if news.is_empty() {
             return false;
@@ -41,7 +41,13 @@ impl Policy {
             old.kind() != Kind::Changed
                 && news.iter().all(|new| new.concern.key() != old.concern.key())
         });
-        intent.findings.iter_mut().for_each(|old| old.is_new = false);
+        intent.findings.retain(|old| !is_superseded(old, &news));
+        for old in &mut intent.findings {
+            old.is_new = false;
+            let fresh =
+                found.iter().find(|it| it.concern == old.concern && it.verdict == old.verdict);
+            old.message = fresh.unwrap_or(old).message.clone();
+        }
         intent.findings.extend(news);
         intent.round += 1;
         intent.approvals.clear();
@@ -58,4 +64,12 @@ fn as_warning(finding: Finding) -> Option<Finding> {
         _ => finding.verdict == Verdict::Ask,
     };
     is_warning.then_some(Finding { verdict: Verdict::Ask, is_new: true, ..finding })
+}
+
+/// A look-alike that was said to have failed has turned out to be paid.
+fn is_superseded(old: &Finding, news: &[Finding]) -> bool {
+    let has_paid = |new: &Finding| {
+        new.kind() == Kind::PaidLookAlike && new.concern.subject == old.concern.subject
+    };
+    old.kind() == Kind::FailedLookAlike && news.iter().any(has_paid)
 }

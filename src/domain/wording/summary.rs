@@ -32,6 +32,9 @@ impl Intent {
             }
             Status::Approved => "Approved, and about to run".to_owned(),
             Status::Submitted => "Sent, with no answer yet".to_owned(),
+            Status::Pending if self.is_id_interim => {
+                format!("Held by the provider{id}, for an approval of its own")
+            }
             Status::Pending => format!("Accepted by the provider{id}, but not finished"),
             Status::Confirmed if self.ended_by.is_some() => format!("Declared done{by}"),
             Status::Confirmed => format!("Done{id}"),
@@ -129,6 +132,7 @@ impl Intent {
         let target = request.target.as_ref().map(|it| format!(" on {it}")).unwrap_or_default();
         let may_settle =
             self.recovery.next_look.is_some() && (claim.keyed || request.facts.is_some());
+        let queue = if claim.keyed { "" } else { ", also among what waits for an approval there" };
         let lines = [
             Some(format!(
                 "it was sent at {:.0}, and nothing has proved success or failure",
@@ -145,7 +149,7 @@ impl Intent {
                 .to_owned(),
             ),
             Some(format!(
-                "at the provider, look for {}{target} made at about that time",
+                "at the provider, look for {}{target} made at about that time{queue}",
                 request.headline()
             )),
         ];
@@ -184,6 +188,9 @@ impl Intent {
             }
             (Status::Confirmed, true) => "The money has moved.",
             (Status::Confirmed, false) => "The call was carried out.",
+            _ if self.is_held_by_provider() => {
+                "No money has moved yet. It will if someone approves it there."
+            }
             (Status::Pending, true) => "The money is on its way.",
             (status, true) if status.counts() => "Money may have moved.",
             (status, false) if status.counts() => "The call may have been carried out.",

@@ -12,6 +12,7 @@ use super::{
     terminal::{operator, say},
     usage_error,
 };
+use crate::config::UpstreamConfig;
 use crate::domain::{
     Approve, Assent, Environment, IntentId, Lookup, Money, Outcome, Period, Shown, visible,
 };
@@ -52,10 +53,8 @@ struct Trial<'a> {
 impl Selftest {
     pub async fn run(self, context: &Context) -> anyhow::Result<()> {
         let config = context.load()?;
-        let is_for_tests = |it: &&crate::config::UpstreamConfig| {
-            matches!(it.provider(), Some("paypal" | "stripe"))
-                && self.upstream.iter().all(|name| name.trim() == it.name)
-                && it.environment() != Environment::Live
+        let is_for_tests = |it: &&UpstreamConfig| {
+            can_be_tested(it) && self.upstream.iter().all(|name| name.trim() == it.name)
         };
         let fix = "run it on a gateway.toml whose PayPal or Stripe upstream has environment = \"sandbox\" or \"simulator\"";
         let upstream = config
@@ -104,6 +103,14 @@ impl Selftest {
         .await;
         client.close().await.and(result)?;
         say!("The self-test passed. No budget or breaker has counted it.");
+        for other in
+            config.upstreams.iter().filter(|it| can_be_tested(it) && it.name != upstream.name)
+        {
+            say!(
+                "It has not tried {0}, which `countersign selftest --upstream {0}` does.",
+                other.name
+            );
+        }
         Ok(())
     }
 
@@ -251,6 +258,11 @@ impl Trial<'_> {
             sleep(PAUSE).await;
         }
     }
+}
+
+fn can_be_tested(upstream: &UpstreamConfig) -> bool {
+    matches!(upstream.provider(), Some("paypal" | "stripe"))
+        && upstream.environment() != Environment::Live
 }
 
 fn expect(answer: AgentAnswer, status: &str) -> anyhow::Result<AgentAnswer> {

@@ -47,6 +47,14 @@ pub fn about_call(gate: &Gate, view: &IntentView, client: Client) -> Value {
         && !intent.request.moves_money;
     let text = explanation(view, client);
     let mut result = shape(view, &text, !is_plain);
+    // A payment that was found in the provider's records has no result to replay. Only a tool that
+    // must return structured content cannot then be answered as a success.
+    if intent.status() == Status::Confirmed
+        && intent.result.is_none()
+        && gate.may_return(&intent.request.call, &Value::Null)
+    {
+        result["isError"] = false.into();
+    }
     // A client that shows only the structured part must not take a replay for a second success, or a
     // lowered payment for a whole one.
     if (view.replayed || intent.request.original.is_some())
@@ -68,7 +76,7 @@ pub fn about_status(view: &IntentView, client: Client) -> Value {
     let text = explanation(view, client);
     let mut result = shape(view, &text, true);
     result.get_mut("structuredContent").into_iter().for_each(|it| mark(it, view, &text));
-    if !view.intent.status().is_final() {
+    if !view.intent.status().is_final() || view.intent.has_run() {
         result["isError"] = false.into();
     }
     result

@@ -35,6 +35,9 @@ impl McpUpstream {
                     format!("{error:#}")
                 }
             };
+            if children.stop.is_cancelled() {
+                return;
+            }
             tracing::error!(upstream = self.settings.name, "the upstream is down: {fault}");
             if began.elapsed() > STEADY && matches!(self.state.borrow().phase, Phase::Ready(_)) {
                 backoff = Duration::ZERO;

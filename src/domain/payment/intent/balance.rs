@@ -28,8 +28,7 @@ pub fn complete_facts(request: &mut Request, earlier: &[Intent]) {
     let mut amounts = Vec::new();
     for intent in paid {
         let record = take_record_of(intent, &listed, &mut unexplained);
-        is_in_doubt |=
-            record.is_none() && matches!(intent.status, Status::Submitted | Status::Unknown);
+        is_in_doubt |= record.is_none() && intent.status != Status::Confirmed;
         amounts.extend(record.is_none().then_some(intent.request.amount));
         amounts.extend(record.filter(has_paid).map(|refund| Some(refund.amount)));
     }
@@ -45,7 +44,7 @@ pub fn complete_facts(request: &mut Request, earlier: &[Intent]) {
     amounts.extend(facts.outside.iter().map(|refund| Some(refund.amount)));
     add_up(facts, amounts);
     if request.amount.is_none() && !request.lacks_currency {
-        // If one of ours never acted, more is left than we think.
+        // If one of ours never acted, or has yet to, more is left than we think.
         let left = facts.left().filter(|_| !is_in_doubt);
         request.amount = facts.at_stake.or(left).or(facts.captured);
         request.is_priced = true;

@@ -165,6 +165,11 @@ impl Intent {
         self.provider_id.as_ref().filter(|_| !self.is_id_interim)
     }
 
+    /// The provider has taken the call, and waits for an approval of its own.
+    pub fn is_held_by_provider(&self) -> bool {
+        self.status == Status::Pending && self.is_id_interim
+    }
+
     /// Budgets count it from this time, if they count it at all.
     pub fn counted_at(&self) -> Option<i64> {
         let is_reserving = self.card.as_ref().is_some_and(VirtualCard::is_reserving);

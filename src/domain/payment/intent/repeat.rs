@@ -156,6 +156,11 @@ pub fn words_of_people(
         latest(Kind::HeldOnTarget, "is held", &|intent| {
             intent.status.is_waiting() && !intent.is_overdue(now)
         }),
+        latest(
+            Kind::HeldOnTarget,
+            "waits for the provider's own approval, and is counted as refunded",
+            &Intent::is_held_by_provider,
+        ),
     ];
     findings.into_iter().flatten().collect()
 }

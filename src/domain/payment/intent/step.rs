@@ -1,6 +1,7 @@
 //! The only ways from one status of an intent to another.
 
 use jiff::Timestamp;
+use serde_json::Value;
 
 use super::{Claim, Intent, Report, Settlement, Status};
 use crate::domain::{call::outcome::Outcome, cards::VirtualCard};
@@ -109,7 +110,10 @@ impl Intent {
                 let was_failed = self.is_suspect || self.status == Status::Failed;
                 self.is_suspect = was_failed && next != Status::Failed;
                 let accepted = self.result.take().filter(|_| self.status == Status::Pending);
-                self.result = report.result.or(accepted.filter(|_| next == Status::Confirmed));
+                // An error that only said to wait must not be replayed as the answer to a success.
+                let still_holds =
+                    |result: &Value| next == Status::Confirmed && result["isError"] != true;
+                self.result = report.result.or(accepted.filter(still_holds));
                 if report.provider_id.is_some() && report.provider_id != self.provider_id {
                     self.provider_id = report.provider_id;
                     self.is_id_interim = report.is_id_interim;
