@@ -77,6 +77,7 @@ for (const [index, [name]] of MUTANTS.entries()) {
   // One that a table has caught gets only the seeds of a short run.
   const limit = tables > 0 ? Math.min(USUAL_SEEDS, Number(seeds)) : Number(seeds);
   const [, seed] = /^seed (\d+) failed/m.exec(run(index, limit, SIMULATION)) ?? [];
+  if (seed && /^seed \d+ failed/m.test(run(-1, `${seed}..${Number(seed) + 1}`, SIMULATION))) throw new Error(`seed ${seed} fails with every safeguard in place`);
   if (!seed && tables === 0) process.exitCode = 1;
   console.log(`| ${name} | ${tables} | ${seed ? Number(seed) + 1 : `more than ${limit}`} |`);
 }

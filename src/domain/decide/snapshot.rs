@@ -257,12 +257,19 @@ impl Snapshot {
     ) {
         self.stored.insert(intent.id.clone(), intent.clone());
         self.forget(&Need::Breakers);
+        self.forget(&Need::Intents(Selection::Overdue));
         // The old version is taken out of each sum, and the new one is added.
         let versions = before.iter().map(|old| (old, -1)).chain([(intent, 1)]);
+        let mut out_of_order = Vec::new();
         for (need, found) in &mut self.found {
             match (need, found) {
                 (Need::Intents(selection), Found::Intents(listed)) => {
+                    let length = listed.len();
                     selection.update(listed, intent, policy);
+                    // Only the store knows where an older intent belongs among the others.
+                    if before.is_some() && listed.len() > length.max(1) {
+                        out_of_order.push(need.clone());
+                    }
                 }
                 (Need::Spending(window), Found::Spending(spending)) => {
                     for (version, sign) in versions.clone() {
@@ -284,6 +291,7 @@ impl Snapshot {
                 _ => {}
             }
         }
+        out_of_order.iter().for_each(|need| self.forget(need));
     }
 }
 
