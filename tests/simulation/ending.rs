@@ -78,8 +78,11 @@ impl World<'_> {
                 "{id} was settled by another's refund"
             );
             let booked = intent.request.amount.unwrap();
+            // With no records, a gateway cannot learn that a replayed payment was for less.
+            let cannot_know = !self.has_records && maker.is_some_and(is_forgotten);
             ensure!(
                 intent.card.is_some()
+                    || cannot_know
                     || intent.ended_by.is_some()
                     || booked == payment.refund.amount,
                 "{id} is booked as {booked}"

@@ -238,6 +238,7 @@ mod tests {
         // Our call's status, its id and whether that is interim, row R1's outcome, and what is logged.
         let cases = [
             (Status::Confirmed, "R1", false, Failed, Some(Event::Became(Status::Failed))),
+            (Status::Confirmed, "guessed", false, Failed, Some(Event::Became(Status::Unknown))),
             (Status::Confirmed, "R2", false, Failed, None),
             (Status::Confirmed, "R1", false, Confirmed, None),
             (Status::Failed, "R1", false, Failed, None),
@@ -247,7 +248,8 @@ mod tests {
         ];
         for (status, provider_id, is_id_interim, outcome, expected) in cases {
             let mut ours = intent(1, refund("a", None), status, 5000);
-            ours.provider_id = Some(provider_id.to_owned());
+            ours.provider_id = Some(provider_id.replace("guessed", "R1"));
+            ours.is_id_guessed = provider_id == "guessed";
             ours.is_id_interim = is_id_interim;
             ours.claim = Some(Claim::unowned(minutes_ago(5000)));
             let row = Transaction {

@@ -79,6 +79,9 @@ pub struct Intent {
     /// That id is of a request which the provider holds, and not of the payment itself.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_id_interim: bool,
+    /// That id never reached us, and is of a listed refund that fitted the call's amount and time.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_id_guessed: bool,
     /// The intent that took its place, when a person had it asked again after it had expired.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub successor: Option<IntentId>,
@@ -146,6 +149,7 @@ impl Intent {
             note: None,
             provider_id: None,
             is_id_interim: false,
+            is_id_guessed: false,
             successor: None,
             card: None,
             result: None,

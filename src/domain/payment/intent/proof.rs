@@ -110,6 +110,7 @@ pub struct Report {
     pub settlement: Settlement,
     pub provider_id: Option<String>,
     pub is_id_interim: bool,
+    pub is_id_guessed: bool,
     /// What the provider says that it has moved, if it says.
     pub amount: Option<Money>,
     pub note: Option<String>,
@@ -163,7 +164,7 @@ impl Report {
     }
 
     pub fn of_late_failure(provider_id: &str) -> Self {
-        let note = "the provider had completed it, and now has it as failed".to_owned();
+        let note = format!("the provider had completed {provider_id}, and now has it as failed");
         Self::new(failed(Proof::FailedLater(provider_id.to_owned())), note)
     }
 
@@ -172,6 +173,7 @@ impl Report {
             settlement,
             provider_id: None,
             is_id_interim: false,
+            is_id_guessed: false,
             amount: None,
             note: note.into(),
             result: None,

@@ -48,6 +48,7 @@ impl Intent {
             [] => Evidence::Absent,
             [only] if rivals == 0 && is_certain(only) => Evidence::Found(Report {
                 provider_id: Some(only.id.clone()),
+                is_id_guessed: true,
                 ..Report::new(Settlement::Confirmed, FOUND.to_owned())
             }),
             _ => Evidence::Ambiguous { is_surplus: refunds.len() > rivals, refunds },

@@ -68,7 +68,10 @@ impl Intent {
                 (_, Settlement::Failed(proof)) if self.is_unsettled() && proof.covers(self) => {
                     Failed
                 }
-                (Confirmed, Settlement::Failed(proof)) if proof.undoes(self) => Failed,
+                (Confirmed, Settlement::Failed(proof)) if proof.undoes(self) => {
+                    // The refund that has failed may have been a colleague's, and ours may yet be listed.
+                    if self.is_id_guessed { Unknown } else { Failed }
+                }
                 _ => return None,
             },
             _ => return None,
@@ -81,6 +84,7 @@ impl Intent {
         let Some(next) = self.after(&step) else { return false };
         if let Step::Settle(Report { settlement: Settlement::Failed(proof), result, .. }) = &step
             && let Some(key) = &mut self.provider_key
+            && next != Status::Unknown
         {
             proof.mark(key, result.as_ref());
         }
@@ -117,6 +121,10 @@ impl Intent {
                 if report.provider_id.is_some() && report.provider_id != self.provider_id {
                     self.provider_id = report.provider_id;
                     self.is_id_interim = report.is_id_interim;
+                    self.is_id_guessed = report.is_id_guessed;
+                }
+                if (self.status, next) == (Status::Confirmed, Status::Unknown) {
+                    self.provider_id = None;
                 }
                 self.note = report.note;
                 self.ended_by = None;
