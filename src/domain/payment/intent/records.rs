@@ -44,13 +44,19 @@ impl Intent {
             let delay = self.claim.as_ref().map(|claim| refund.at.duration_since(claim.deadline));
             saw_the_list && delay <= Some(PROVIDER_SKEW) && refund.outcome == Outcome::Confirmed
         };
+        // A call that was itself matched by a guess may have taken a colleague's refund, and left its own.
+        let is_contested = |refund: &Refund| {
+            ours.iter().any(|it| it.id != self.id && it.is_id_guessed && it.could_have_made(refund))
+        };
         match refunds[..] {
             [] => Evidence::Absent,
-            [only] if rivals == 0 && is_certain(only) => Evidence::Found(Report {
-                provider_id: Some(only.id.clone()),
-                is_id_guessed: true,
-                ..Report::new(Settlement::Confirmed, FOUND.to_owned())
-            }),
+            [only] if rivals == 0 && is_certain(only) && !is_contested(only) => {
+                Evidence::Found(Report {
+                    provider_id: Some(only.id.clone()),
+                    is_id_guessed: true,
+                    ..Report::new(Settlement::Confirmed, FOUND.to_owned())
+                })
+            }
             _ => Evidence::Ambiguous { is_surplus: refunds.len() > rivals, refunds },
         }
     }
