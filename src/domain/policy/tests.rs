@@ -1,9 +1,12 @@
-//! Budgets, as a table.
+//! Budgets, and what follows a restore, as tables.
 
 use super::*;
 use crate::domain::{
-    call::account::{Environment, Merchants},
-    payment::intent::tests::refund,
+    call::{
+        account::{Environment, Merchants},
+        facts::Facts,
+    },
+    payment::intent::tests::{minutes_ago, now, refund},
 };
 
 fn policy(budget: &str) -> Policy {
@@ -50,5 +53,18 @@ fn a_budget_counts_what_shares_its_books() {
         let spending = [spent(&earlier, is_attended, 500)];
         let usage = policy(budget).budgets[0].usage(&spending, &own, &Merchants::default());
         assert_eq!(usage.minor, expected, "{case}");
+    }
+}
+
+#[test]
+fn after_a_restore_only_the_providers_list_lets_a_payment_pass() {
+    // How many minutes ago the ledger was restored, whether there is a list, and whether it is held.
+    let cases = [(Some(5), false, true), (Some(5), true, false), (Some(9000), false, false)];
+    for (minutes, has_list, is_held) in cases.into_iter().chain([(None, false, false)]) {
+        let mut request = refund("a", None);
+        request.facts = Some(Facts { refunds: has_list.then(Vec::new), ..Facts::default() });
+        let history = History { restored_at: minutes.map(minutes_ago), ..History::default() };
+        let findings = policy("").history_findings(&request, &history, now());
+        assert_eq!(!findings.is_empty(), is_held, "{minutes:?} {has_list}");
     }
 }
