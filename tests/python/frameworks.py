@@ -20,7 +20,7 @@ def next_call(results):
         print("polled", flush=True)
     if "status confirmed" in results[-1]:
         return None
-    advice = re.search(r"(cs_\w+)\W+ and wait_seconds (\d+)", results[-1])
+    advice = re.search(r"(cs_\w+)\W+ and wait_seconds (\d+)", results[0])
     return "countersign_status", {"id": advice[1], "wait_seconds": int(advice[2])}
 
 
