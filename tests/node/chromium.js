@@ -76,7 +76,7 @@ export async function addDevice() {
 export async function makePasskey() {
   await open("Access");
   await button("Make a passkey").click();
-  return (await page.getByRole("alert").getByText("Your passkey is made").innerText()).match(/sha256:\w+/)[0];
+  return (await page.getByRole("alert").getByText("Your passkey is made").innerText()).match(/sha256:\w+/g).at(-1);
 }
 
 export async function play(stories) {
