@@ -253,7 +253,7 @@ async fn a_newcomer_can_swipe_a_card_and_check_says_whether_the_route_is_enrolle
 #[ignore = "a benchmark, best run alone with --release"]
 async fn benchmark_authorizations_under_load() {
     let policy = format!(
-        "[[rules]]\ntool = \"*\"\naction = \"allow\"\n{}reads = \"echo\"",
+        "[[rules]]\ntool = \"*\"\naction = \"allow\"\n{NO_LIMITS}{}reads = \"echo\"",
         fixture_table("fixture", "older")
     );
     let buyer = Buyer::with("", &policy).await;
