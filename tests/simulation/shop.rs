@@ -38,6 +38,8 @@ impl World<'_> {
         let Refund { id, amount, outcome, at, target } = refund.clone();
         books.tell(format!("{id} fails late"));
         drop(books);
+        // A copy of the ledger has it as ended, and so would forget what comes of it now.
+        self.backup.iter_mut().for_each(|backup| backup.ended.retain(|id| *id != intent.id));
         let kind = TransactionKind::Refund;
         let transaction =
             Transaction { id, kind, amount, fee: 0, outcome, at, payment: target, origin: None };
