@@ -86,7 +86,7 @@ async fn messages() {
 
 async fn refusals(calls: usize) {
     let rig = Rig::new();
-    rig.edit(|text| text + "[limits]\ncalls_per_minute = 0");
+    rig.edit(|text| text.replace("calls_per_minute = \"off\"", "calls_per_minute = 0"));
     let mut client = rig.over_stdio().await;
     for n in 0..calls {
         assert!(client.ask("pay", &long_arguments(n)).await.contains("for the minute"));
