@@ -29,6 +29,10 @@ async fn a_payment_whose_stream_breaks_is_answered_when_the_stream_is_resumed() 
     drop(stream);
     shop.write("released", "");
     shop.until_logged("confirmed").await;
+    // Answers that were delivered meanwhile do not push out the one that was not.
+    for _ in 0..100 {
+        client.call("echo", json!({})).await;
+    }
 
     let (http, resuming) = client.post().header("last-event-id", last_id).build_split();
     let mut resuming = resuming.unwrap();

@@ -27,10 +27,10 @@ use tokio::{
 use super::{
     Server, accept,
     memory::{MemoryBudget, Reservation},
-    request_locks::{LockedAnswer, RequestLocks},
     screen::{Outline, Screen, Screened},
     session::Session,
     session_limit::SessionLimit,
+    streams::Sessions,
 };
 use crate::gate::{Gate, Slots};
 use crate::inbound::lock;
@@ -42,9 +42,8 @@ use crate::ledger::{self, KeyHolder, TOKEN_PREFIX};
 /// An agent can be sending this many bodies of over `SMALL_BODY_BYTES` at a time.
 const LARGE_UPLOADS: usize = 4;
 const SMALL_BODY_BYTES: u64 = 16 << 10;
-/// An answer is kept this long for a client that resumes its stream. rmcp tells clients to come back
-/// after 3 s, and goes through all the kept answers of a session at each of its messages.
-const RESUMABLE_FOR: Duration = Duration::from_secs(10);
+/// An answer is kept this long for a client that resumes its stream.
+const RESUMABLE_FOR: Duration = Duration::from_secs(60);
 const SESSION_IDLE_LIFE: Duration = Duration::from_secs(3600);
 
 pub struct Front {
@@ -55,7 +54,6 @@ pub struct Front {
     config: StreamableHttpServerConfig,
     /// Each agent has sessions of its own, so one's session id is useless to another.
     by_agent: Mutex<HashMap<String, Arc<AgentSessions>>>,
-    locks: RequestLocks,
     /// Each open request keeps a connection from everyone else.
     open_requests: Slots,
 }
@@ -83,8 +81,8 @@ impl Keys {
 }
 
 struct AgentSessions {
-    sessions: Arc<LocalSessionManager>,
-    service: StreamableHttpService<Session, LocalSessionManager>,
+    sessions: Arc<Sessions>,
+    service: StreamableHttpService<Session, Sessions>,
     limit: SessionLimit,
     budget: MemoryBudget,
     uploads: Semaphore,
@@ -111,7 +109,6 @@ impl Front {
             agent,
             config,
             by_agent: Mutex::default(),
-            locks: RequestLocks::default(),
             open_requests: Slots::new(open_requests),
         }
     }
@@ -168,23 +165,12 @@ impl Front {
         if is_opening {
             own.limit.make_room(&own.sessions).await?;
         }
-        let lock =
-            match (head.headers.get("mcp-session-id"), id.as_ref().filter(|_| method.is_some())) {
-                (Some(session), Some(id)) => {
-                    Some(self.locks.take(format!("{} {session:?} {id:?}", holder.agent)).await?)
-                }
-                _ => None,
-            };
         head.extensions.insert(holder);
-        let mut response =
+        let response =
             own.service.handle(Request::from_parts(head, Full::<bytes::Bytes>::new(body))).await;
         if let Some(id) = wire::header(response.headers(), "mcp-session-id").filter(|_| is_opening)
         {
             own.limit.opened(id);
-        }
-        if let Some(lock) = lock {
-            let (head, body) = response.into_parts();
-            response = Response::from_parts(head, LockedAnswer::begun(lock, body).await.boxed());
         }
         Ok(response)
     }
@@ -234,7 +220,7 @@ impl Front {
             let mut sessions = LocalSessionManager::default();
             sessions.session_config.completed_cache_ttl = RESUMABLE_FOR;
             sessions.session_config.keep_alive = Some(SESSION_IDLE_LIFE);
-            let sessions = Arc::new(sessions);
+            let sessions = Arc::new(Sessions::new(sessions));
             let (server, agent) = (self.server.clone(), agent.to_owned());
             let new_session = move || Ok(Session::new(server.clone(), agent.clone(), None));
             let service =

@@ -10,12 +10,12 @@ mod memory;
 mod own_tools;
 mod polls;
 mod relay;
-mod request_locks;
 mod revision;
 mod screen;
 mod session;
 mod session_limit;
 mod stdio;
+mod streams;
 mod tasks;
 mod tools;
 

@@ -6,11 +6,10 @@ use std::{
 };
 
 use hyper::StatusCode;
-use rmcp::transport::streamable_http_server::session::{
-    SessionManager, local::LocalSessionManager,
-};
+use rmcp::transport::streamable_http_server::session::SessionManager;
 use tokio::time::Instant;
 
+use super::streams::Sessions;
 use crate::inbound::{lock, wire::Refusal};
 
 const MAX_SESSIONS_PER_AGENT: usize = 256;
@@ -33,9 +32,9 @@ impl SessionLimit {
     }
 
     /// Closes the session that has been idle longest, if there is no room for another.
-    pub async fn make_room(&self, manager: &LocalSessionManager) -> Result<(), Refusal> {
+    pub async fn make_room(&self, manager: &Sessions) -> Result<(), Refusal> {
         let oldest = {
-            let (open, mut sessions) = (manager.sessions.read().await, lock(&self.0));
+            let (open, mut sessions) = (manager.local.sessions.read().await, lock(&self.0));
             sessions.retain(|id, _| open.contains_key(&**id));
             if open.len() < MAX_SESSIONS_PER_AGENT {
                 return Ok(());
