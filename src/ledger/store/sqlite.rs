@@ -10,6 +10,8 @@ use rusqlite::{Connection, ErrorCode, config::DbConfig, params_from_iter, types:
 use super::{Cell, LOCK_WAIT, LedgerError, Mode, Param, Result, Row, Store, sqlite_files::Files};
 
 const CACHED_STATEMENTS: usize = 128;
+/// This is 16 MiB of write-ahead log.
+const CHECKPOINT_PAGES: i64 = 4096;
 
 pub struct Sqlite {
     connection: Connection,
@@ -22,6 +24,8 @@ impl Sqlite {
         let connection = open_shared(path)?;
         // What `prune` erases is overwritten, and statements' journals stay off the disk.
         connection.execute_batch("PRAGMA secure_delete = ON; PRAGMA temp_store = MEMORY")?;
+        // A checkpoint copies each changed page once, however often it has changed, so rarer ones copy less.
+        connection.pragma_update(None, "wal_autocheckpoint", CHECKPOINT_PAGES)?;
         let files = Files::of(path, &connection)?;
         Ok(Self { connection, last_write: None, files })
     }

@@ -81,6 +81,10 @@ async fn write(mut lines: mpsc::Receiver<Vec<u8>>, pipe: ChildStdin) -> io::Resu
     while let Some(line) = lines.recv().await {
         pipe.write_all(&line).await?;
         if lines.is_empty() {
+            // Other calls that are ready get their turn first, so that they share the write.
+            tokio::task::yield_now().await;
+        }
+        if lines.is_empty() {
             pipe.flush().await?;
         }
     }
