@@ -1,5 +1,6 @@
 //! Reads `[audit]`, which names the keys of the audit chain.
 
+use schemars::JsonSchema;
 use secrecy::{ExposeSecret, SecretString};
 use serde::Deserialize;
 
@@ -9,12 +10,16 @@ use crate::domain::{AuditKey, CheckpointSigner, Keys, Period, Problem, Signer};
 const KEY_VARIABLE: &str = "COUNTERSIGN_AUDIT_KEY";
 const MIN_KEY_BYTES: usize = 16;
 
-#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct AuditTable {
+    /// The key of the audit chain, from `countersign keygen --audit`.
     key: Option<Secret>,
+    /// The keys that it has replaced.
     former_keys: Vec<Secret>,
+    /// The key that signs checkpoints, from `countersign keygen`.
     signing_key: Option<Secret>,
+    /// How often the chain's head is signed and posted.
     pub checkpoint_every: Period,
 }
 

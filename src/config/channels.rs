@@ -2,47 +2,61 @@
 
 use std::collections::BTreeSet;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{ConfigError, Secret, Setting, Source};
 use crate::domain::{Approver, ChatId, Money, Problem, Service, values::money::Limit};
 use crate::system::http::Address;
 
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct ChannelTables {
+    /// Posts each notice to a program of your own.
     pub webhook: Option<WebhookTable>,
+    /// A Slack bot, or an incoming webhook.
     pub slack: Option<ChatTable>,
+    /// A Discord bot, or a webhook.
     pub discord: Option<ChatTable>,
 }
 
-#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct WebhookTable {
+    /// Where each message is posted.
     pub url: Setting,
+    /// The key that signs each message, from `countersign keygen --webhook`.
     pub secret: Option<Secret>,
 }
 
 /// A chat table sets up either a bot or, with `webhook_url` alone, a webhook.
-#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ChatTable {
+    /// The bot's token.
     pub bot_token: Option<Secret>,
+    /// Slack's app-level token, for Socket Mode.
     pub app_token: Option<Secret>,
+    /// The id of the approvers' channel.
     pub channel: Option<ChatId>,
     /// Checkpoints go here, and not in a thread of `channel`.
     pub checkpoint_channel: Option<ChatId>,
+    /// An incoming webhook, for notices with no bot.
     pub webhook_url: Option<Secret>,
+    /// Another address for the service's API.
     pub api_url: Option<Address>,
+    /// Other channels, for large amounts.
     #[serde(default)]
     pub routes: Vec<ChatRoute>,
 }
 
 /// Calls for more than this go to another channel.
-#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ChatRoute {
+    /// Calls for more than this take the route.
     pub above: Limit,
+    /// The id of the channel that they go to.
     channel: ChatId,
 }
 

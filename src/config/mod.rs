@@ -3,6 +3,7 @@
 mod audit;
 mod channels;
 mod live;
+mod schema;
 mod secret;
 mod source;
 mod store;
@@ -15,6 +16,7 @@ use std::{
     sync::Arc,
 };
 
+use schemars::JsonSchema;
 use secrecy::{ExposeSecret, SecretString};
 use serde::Deserialize;
 
@@ -22,6 +24,7 @@ use self::{audit::AuditTable, store::StoreTable};
 pub use self::{
     audit::audit_key_from_environment,
     channels::{ChannelTables, ChatTable, WebhookTable},
+    schema::schema_text,
     secret::{Reloadable, Secret, Setting},
     source::{ConfigError, Source},
     upstream::{UpstreamConfig, is_plain_name, paypal_currencies},
@@ -35,38 +38,57 @@ use crate::system::http::Address;
 /// `countersign init` writes this file.
 pub const STARTER: &str = include_str!("../../gateway.toml");
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 struct File {
+    /// The shop's clock, such as "Europe/Berlin".
     time_zone: Zone,
+    /// Where the shop's own systems are told what becomes of each write.
     events: Option<WebhookTable>,
+    /// A daily message with the figures of the day before.
     digest: Option<DigestTable>,
+    /// Where the ledger is.
     store: StoreTable,
+    /// The keys of the audit log.
     audit: AuditTable,
+    /// How the gateway is reached over HTTP, besides on loopback.
     http: HttpTable,
+    /// The identity provider through which approvers sign in to the console.
     oidc: Option<OidcTable>,
+    /// The servers behind the gateway, by name.
     upstreams: BTreeMap<String, upstream::UpstreamTable>,
+    /// Every rule that matches is evaluated, and the strictest wins.
     rules: Vec<Rule>,
+    /// Limits on what can leave within a rolling window.
     budgets: Vec<Budget>,
+    /// Limits on each agent. "off" turns one off.
     limits: Limits,
+    /// How held calls are approved, and how long they wait.
     approval: ApprovalSettings,
+    /// Which agents follow a held call as an MCP task.
     tasks: TaskSettings,
+    /// The people who can decide.
     approvers: Vec<Approver>,
+    /// The only people whom an agent can send a payout.
     payees: Vec<Payee>,
+    /// Where approvers get their codes.
     channels: ChannelTables,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct DigestTable {
+    /// The time of day at which it is sent, on the shop's clock.
     pub at: TimeOfDay,
 }
 
 /// The identity provider through which approvers sign in to the console.
-#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct OidcTable {
+    /// The identity provider's address.
     pub issuer: Address,
+    /// The gateway's id there.
     pub client_id: String,
     /// A public client has none, and rests on PKCE alone.
     pub client_secret: Option<Secret>,
@@ -78,13 +100,16 @@ pub struct OidcTable {
 }
 
 /// How the gateway is reached over HTTP, besides on loopback.
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct HttpTable {
     /// The address at which people reach it, for the console's links.
     pub url: Option<Address>,
+    /// Further names that a request's `Host` may have.
     pub hosts: Vec<String>,
+    /// The web pages that may call `/mcp`.
     pub origins: Vec<String>,
+    /// The bearer token that `/metrics` asks for.
     pub metrics_token: Option<Secret>,
     /// Hosted clients can sign in, with an approver's consent.
     pub oauth: bool,

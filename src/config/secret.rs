@@ -5,6 +5,7 @@ use std::{
     sync::{Arc, Mutex, PoisonError},
 };
 
+use schemars::JsonSchema;
 use secrecy::{ExposeSecret, SecretString};
 use serde::{Deserialize, Deserializer, de::Error};
 
@@ -12,7 +13,7 @@ use super::source::read_text;
 use crate::domain::Problem;
 
 /// A value that is written in the configuration, or read from a variable or a file.
-#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(untagged, deny_unknown_fields)]
 #[serde(
     expecting = "this is not text or a secret\nhelp: write \"text\", { env = \"NAME\" } or { file = \"path\" }"
@@ -126,6 +127,16 @@ impl<T: Clone> Reloadable<T> {
 /// A setting that must come from a variable or a file, since `gateway.toml` gets copied and shared.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Secret(pub Setting);
+
+impl JsonSchema for Secret {
+    fn schema_name() -> std::borrow::Cow<'static, str> {
+        "Secret".into()
+    }
+
+    fn json_schema(generator: &mut schemars::SchemaGenerator) -> schemars::Schema {
+        schemars::json_schema!({"type": "object", "allOf": [generator.subschema_for::<Setting>()]})
+    }
+}
 
 impl<'de> Deserialize<'de> for Secret {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {

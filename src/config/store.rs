@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use schemars::JsonSchema;
 use secrecy::ExposeSecret;
 use serde::Deserialize;
 
@@ -11,9 +12,10 @@ use crate::ledger::{Location, Server};
 
 const URL: [&str; 2] = ["store", "url"];
 
-#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct StoreTable {
+    /// A SQLite file, or a PostgreSQL URL.
     url: Setting,
     /// How long a silent gateway is still taken to be alive.
     pub lease: Period,

@@ -6,6 +6,7 @@ use std::{
     sync::Arc,
 };
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -26,40 +27,66 @@ const BUILT_IN_PROFILES: &[(&str, &str)] = &[
 const PROVIDERS: &[&str] = &["paypal", "paypal-payouts", "lithic", "stripe"];
 const STRIPE_SERVER: &str = "https://mcp.stripe.com";
 
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct UpstreamTable {
+    /// A built-in profile, such as "paypal" or "stripe", or the path of one.
     profile: Option<String>,
+    /// Whether its money is real.
     pub environment: Option<Environment>,
+    /// The id of a PayPal app.
     pub client_id: Option<Setting>,
+    /// The secret of a PayPal app.
     pub client_secret: Option<Secret>,
+    /// Lithic's API key.
     pub api_key: Option<Secret>,
+    /// The Lithic account under which cards are opened.
     pub account_token: Option<String>,
+    /// The secret with which Lithic signs its authorization requests.
     pub asa_secret: Option<Secret>,
+    /// The secret with which Lithic signs its events.
     pub webhook_secret: Option<Secret>,
     /// For each vendor, the names that its charges come under.
     pub descriptors: BTreeMap<String, List<Glob>>,
+    /// How long a card stays open.
     pub card_lifetime: Option<Period>,
+    /// Another address for the provider's REST API.
     pub api_url: Option<Address>,
+    /// The server's program and its arguments.
     pub command: Option<Vec<Setting>>,
+    /// The folder in which the command starts.
     pub cwd: Option<PathBuf>,
+    /// The server's variables.
     pub env: BTreeMap<String, Setting>,
+    /// A Streamable HTTP server, in place of a command.
     pub url: Option<Setting>,
+    /// Headers for that server.
     pub headers: BTreeMap<String, Setting>,
+    /// The token for that server's `Authorization`.
     pub bearer_token: Option<Secret>,
+    /// Whether calls of new and changed tools are held.
     pub pins: Option<bool>,
+    /// Whether PayPal's bundled server is confined, on Linux.
     pub confine: Option<bool>,
+    /// The currency of amounts that name none.
     pub currency: Option<Currency>,
     /// Tells two accounts apart on an upstream whose credentials the gateway does not hold.
     pub account: Option<String>,
+    /// After this long with no answer, a write's outcome is unknown.
     pub timeout: Option<Period>,
+    /// How long the provider has to give the facts.
     pub facts_timeout: Option<Period>,
+    /// This is put before the names of its tools.
     pub prefix: String,
+    /// The tools that only read. Any other that no profile knows is a write.
     reads: List<Glob>,
     /// The tools that agents are offered, by name or by the name of one of the profile's sets.
     tools: List<Glob>,
+    /// What happens to a write that no rule matches.
     pub unmatched: Option<Verdict>,
+    /// Whether a write with no key is refused.
     pub require_idempotency_key: bool,
+    /// Arguments that a client adds by itself, and that are dropped.
     pub ignore_arguments: Option<Vec<String>>,
 }
 

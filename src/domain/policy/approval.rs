@@ -1,6 +1,7 @@
 //! Who may say yes, and how.
 
 use jiff::Timestamp;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{NotAllowed, Policy};
@@ -17,17 +18,22 @@ use crate::domain::{
 const LONGEST_SILENCE: Period = Period::hours(24);
 const SHORTEST_HOLD: Period = Period::seconds(15 * 60);
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct ApprovalSettings {
+    /// How long after its arrival a held call can still run.
     pub expires: Period,
+    /// When approvers are first reminded. The gap then doubles, up to a day.
     pub remind_after: Period,
+    /// With `false`, a yes stands over rules that were added or edited after it.
     pub recheck: bool,
     /// A listed approver's click in chat is enough, with no code.
     pub one_click: bool,
     /// A terminal may approve even though a bot is set up.
     pub terminal: bool,
+    /// How long after its end an identical call with no key is a replay.
     pub retry_window: Period,
+    /// How long a confirmed call makes others like it go to a person.
     pub lookalike_window: Period,
     /// With this many like calls waiting, further ones share one message in chat. Zero turns that off.
     pub group_after: u32,

@@ -2,6 +2,7 @@
 
 use std::{fmt, str::FromStr};
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Policy;
@@ -20,18 +21,23 @@ use crate::domain::{
     },
 };
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Approver {
+    /// The name that the log and the cards show.
     pub name: String,
+    /// Their user id in Slack.
     slack: Option<ChatId>,
+    /// Their user id in Discord.
     discord: Option<ChatId>,
     /// Their subject at the identity provider.
     pub oidc: Option<String>,
     /// The entry stands for everyone in this group at the identity provider.
     pub oidc_group: Option<String>,
+    /// The fingerprints of the passkeys with which they sign.
     #[serde(default)]
     pub passkeys: List<Fingerprint>,
+    /// The most that they can decide on.
     pub up_to: Option<Limit>,
 }
 
@@ -94,7 +100,7 @@ impl fmt::Display for ChatId {
         f.write_str(&self.0)
     }
 }
-serde_as_text!(ChatId);
+serde_as_text!(ChatId, {"type": ["string", "integer"]});
 
 /// Why someone may not decide.
 #[derive(Clone, Debug, thiserror::Error)]

@@ -1,5 +1,6 @@
 //! Budgets: how much money, or how many writes, a rolling window may hold.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
@@ -37,26 +38,36 @@ keywords! {
     }
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Budget {
+    /// The tools whose writes it counts. All, if left out.
     #[serde(default)]
     pub tool: List<Glob>,
+    /// The upstreams that it is for. All, if left out.
     #[serde(default)]
     pub upstream: List<Glob>,
+    /// The agents that it is for. All, if left out.
     #[serde(default)]
     pub agent: List<Glob>,
+    /// Whether there is one sum, or one for each agent, target or customer.
     #[serde(default = "whole_gateway")]
     pub per: Per,
+    /// Whether it counts all calls, or only those that no person approved.
     #[serde(default = "all")]
     pub counts: Counts,
+    /// A rolling period, counted from when each call was sent.
     pub window: Period,
+    /// The most money that fits in the window.
     pub amount: Option<Limit>,
+    /// The most calls that fit in the window.
     pub calls: Option<u32>,
+    /// What happens to a call that does not fit.
     #[serde(default = "ask")]
     pub over: Verdict,
     /// It was not written, but follows from a rule's `allow_up_to`.
     #[serde(skip_deserializing, skip_serializing_if = "std::ops::Not::not")]
+    #[schemars(skip)]
     pub is_implied: bool,
     #[serde(skip)]
     pub label: Label,

@@ -1,6 +1,7 @@
 //! The `when` of a rule: conditions on the provider's facts and on the call's arguments.
 
 use jiff::Timestamp;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -29,27 +30,39 @@ pub struct Circumstances<'a> {
 type Part = Result<(bool, Option<String>), String>;
 
 /// A condition holds if all of the parts that are set hold.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Condition {
+    /// The payment is older than this.
     older_than: Option<Period>,
+    /// Whether the payment is disputed.
     disputed: Option<bool>,
+    /// The path of the argument that the tests below look at.
     pub argument: Option<Path>,
+    /// The argument has this value.
     equals: Option<Literal>,
+    /// The argument has one of these values.
     #[serde(default)]
     one_of: List<Literal>,
+    /// The argument has none of these values.
     #[serde(default)]
     none_of: List<Literal>,
+    /// The argument holds a match for this regular expression.
     pattern: Option<Search>,
     // A rule's digest rests on its serialised form, so a later key is left out unless it is set.
+    /// The payment's refunds would come to more than this share of it.
     #[serde(skip_serializing_if = "Option::is_none")]
     share_above: Option<Share>,
+    /// The call is for more than this.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub amount_above: Option<Limit>,
+    /// It is outside these office hours, on the shop's clock.
     #[serde(skip_serializing_if = "Option::is_none")]
     outside_hours: Option<List<Hours>>,
+    /// No confirmed call has had this value for the argument.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     first_time: bool,
+    /// Values that do not count as a first time.
     #[serde(skip_serializing_if = "Option::is_none")]
     known: Option<List<Literal>>,
 }

@@ -1,12 +1,14 @@
 //! The only people and businesses that an agent can send money to.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::domain::values::problem::Problem;
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Payee {
+    /// The name by which an agent asks to pay them.
     pub name: String,
     /// An email address, or a payer id.
     pub paypal: Option<String>,

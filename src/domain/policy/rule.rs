@@ -1,5 +1,6 @@
 //! Rules: allow, ask or refuse, outright or by amount.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
@@ -18,19 +19,28 @@ use crate::domain::{
     },
 };
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Rule {
+    /// The tools, or a profile's operations, that it is for.
     pub tool: List<Glob>,
+    /// The upstreams that it is for. All, if left out.
     #[serde(default)]
     pub upstream: List<Glob>,
+    /// The agents that it is for. All, if left out.
     #[serde(default)]
     pub agent: List<Glob>,
+    /// It applies only if all of these hold.
     pub when: Option<Condition>,
+    /// What happens to a call, whatever its amount.
     pub action: Option<Verdict>,
+    /// Above this, a person decides.
     pub allow_up_to: Option<Limit>,
+    /// Above this, nobody can approve.
     pub refuse_above: Option<Limit>,
+    /// Above this, two approvers must say yes.
     pub two_people_above: Option<Limit>,
+    /// Above this, each yes is signed with a passkey.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub passkey_above: Option<Limit>,
     /// `allow` lets a call that moves no money be made again without a person.

@@ -1,5 +1,6 @@
 //! What holds whatever the rules say: the provider's facts, halts, and the limits on each agent.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::History;
@@ -27,16 +28,22 @@ keywords! {
 }
 
 /// Each limit is `None` only if it was written as "off".
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Limits {
+    /// How many of one agent's calls can wait for a person.
     #[serde(with = "or_off")]
+    #[schemars(with = "Option<Count>")]
     pub held_per_agent: Option<Count>,
+    /// How many calls one agent can make in a minute.
     #[serde(with = "or_off")]
+    #[schemars(with = "Option<Count>")]
     pub calls_per_minute: Option<Count>,
     /// How long an agent's writes go to a person once it has tripped its breaker.
     #[serde(with = "or_off")]
+    #[schemars(with = "Option<Period>")]
     pub breaker: Option<Period>,
+    /// What trips an agent's breaker.
     breaker_on: List<Trip>,
 }
 

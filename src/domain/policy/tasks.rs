@@ -1,13 +1,14 @@
 //! Which agents are answered with an MCP task when a call of theirs is held.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::domain::values::parse::{Glob, List};
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct TaskSettings {
-    /// Some SDKs wait for a task inside their call, which would block these agents for hours.
+    /// The agents that get no tasks. Some SDKs wait for one inside their call, for hours.
     off_for: List<Glob>,
 }
 

@@ -224,10 +224,10 @@ impl fmt::Display for Money {
         f.pad(&format!("{} {}", self.decimal(), self.currency))
     }
 }
-serde_as_text!(Money);
+serde_as_text!(Money, {"type": "string", "pattern": r"\d.*[A-Za-z]{3}|[A-Za-z]{3}.*\d", "examples": ["25.00 USD"]});
 
 /// A limit, with one amount for each currency that it names.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, schemars::JsonSchema)]
 pub struct Limit(List<Money>);
 
 impl Limit {

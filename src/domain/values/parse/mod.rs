@@ -4,8 +4,9 @@ mod matchers;
 pub mod or_off;
 mod period;
 
-use std::{fmt, marker::PhantomData, ops::Deref, str::FromStr};
+use std::{borrow::Cow, fmt, marker::PhantomData, ops::Deref, str::FromStr};
 
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Deserializer, Serialize, de};
 
 pub use self::{
@@ -15,9 +16,33 @@ pub use self::{
 };
 use super::problem::Problem;
 
+/// Gives a type the JSON Schema that an editor holds its values to.
+macro_rules! schema_is {
+    ($type:ty, $schema:tt) => {
+        impl schemars::JsonSchema for $type {
+            fn inline_schema() -> bool {
+                true
+            }
+
+            fn schema_name() -> std::borrow::Cow<'static, str> {
+                stringify!($type).into()
+            }
+
+            fn json_schema(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
+                schemars::json_schema!($schema)
+            }
+        }
+    };
+}
+pub(crate) use schema_is;
+
 /// Serialises a type through `Display` and `FromStr`.
 macro_rules! serde_as_text {
     ($type:ty) => {
+        $crate::domain::values::parse::serde_as_text!($type, {"type": "string"});
+    };
+    ($type:ty, $schema:tt) => {
+        $crate::domain::values::parse::schema_is!($type, $schema);
         impl serde::Serialize for $type {
             fn serialize<S: serde::Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
                 to.collect_str(self)
@@ -62,7 +87,7 @@ macro_rules! keywords {
                 })
             }
         }
-        $crate::domain::values::parse::serde_as_text!($name);
+        $crate::domain::values::parse::serde_as_text!($name, {"type": "string", "enum": [$($word),+]});
     };
 }
 pub(crate) use keywords;
@@ -146,6 +171,21 @@ impl<'de, T: FromStr<Err = Problem>> Deserialize<'de> for List<T> {
     }
 }
 
+impl<T: JsonSchema> JsonSchema for List<T> {
+    fn inline_schema() -> bool {
+        true
+    }
+
+    fn schema_name() -> Cow<'static, str> {
+        format!("List of {}", T::schema_name()).into()
+    }
+
+    fn json_schema(generator: &mut SchemaGenerator) -> Schema {
+        let one = generator.subschema_for::<T>();
+        json_schema!({"anyOf": [one, {"type": "array", "items": one, "minItems": 1}]})
+    }
+}
+
 /// Text, a number or a boolean, kept as text.
 #[derive(Clone, Debug)]
 pub struct Literal(pub String);
@@ -163,4 +203,4 @@ impl fmt::Display for Literal {
         f.write_str(&self.0)
     }
 }
-serde_as_text!(Literal);
+serde_as_text!(Literal, {"type": ["string", "number", "boolean"]});

@@ -11,6 +11,8 @@ const OFF: &str = "off";
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 pub struct Count(pub u32);
 
+super::schema_is!(Count, {"type": ["integer", "string"], "pattern": r"^(\d+|off)$"});
+
 impl FromStr for Count {
     type Err = Problem;
 

@@ -60,7 +60,7 @@ impl fmt::Display for Period {
         write!(f, "{}{unit}", millis / size)
     }
 }
-serde_as_text!(Period);
+serde_as_text!(Period, {"type": "string", "examples": ["30s", "15m", "24h", "7d"]});
 
 #[cfg(test)]
 mod tests {
