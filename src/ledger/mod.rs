@@ -28,10 +28,12 @@ pub use self::{
         grants::{ACCESS_LIFE, Binding, Consent, TOKEN_PREFIX, Tokens},
         pins::Drift,
     },
+    audit::prune::Pruned,
     deliveries::Undelivered,
     handles::{Alerts, Cards, Decisions, Ledger, Queries},
     permit::{Permit, ReadPass, Spent, Ticket},
     queries::{
+        customer::Holdings,
         overview,
         search::{Filter, Page},
     },

@@ -66,7 +66,8 @@ for (const entry of needed) {
   if (entry.earlier) needed.add(shown.get(entry.earlier));
   const end = entry.intent ? all.find((it) => it.intent === entry.intent && ENDINGS.includes(it.event)) : entry;
   const isPruned = all.some((it) => it.event === "pruned" && it.through >= Math.max(entry.seq, end?.seq));
-  assert(entry.attached || !entry.digests || isPruned, "attachments");
+  const isErased = all.some((it) => it.event === "erased" && it.entries?.includes(Math.max(entry.seq, end?.seq)));
+  assert(entry.attached || !entry.digests || isPruned || isErased, "attachments");
 }
 const WAITS = ["awaiting_approval", "approved", "postponed", "submitted", "unknown", "pending", ...ENDINGS];
 for (const entry of subject.filter((it) => it.event === "submitted" && it.earlier)) {

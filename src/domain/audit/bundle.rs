@@ -69,7 +69,6 @@ pub struct BundleVerifier {
     /// The intent's latest entry so far.
     latest: Option<i64>,
     has_ended: bool,
-    pruned_through: i64,
     /// The entries that are shown from before the period.
     before_period: BTreeSet<i64>,
     /// The entry just before the period. It need not be whole, unless a later one goes on from it.
@@ -97,7 +96,6 @@ impl BundleVerifier {
             shown_policies: BTreeSet::new(),
             latest: None,
             has_ended: false,
-            pruned_through: 0,
             before_period: BTreeSet::new(),
             neighbour: None,
             erasures: Erasures::default(),
@@ -126,7 +124,7 @@ impl BundleVerifier {
     }
 
     pub fn finish(mut self) -> Result<Proven, Break> {
-        self.erasures.permit(self.pruned_through);
+        self.erasures.trust_permits();
         let Self { header, tree, erasures, entries, has_ended, .. } = &self;
         let fail = |why: &str| Err(Break::new(header.checkpoint.head.seq, why));
         if !header.checkpoint.covers(tree) {
@@ -149,11 +147,6 @@ impl BundleVerifier {
                     || !(*first..=header.checkpoint.head.seq).contains(last) =>
             {
                 return fail("the period's entries are not among those that the checkpoint signs");
-            }
-            _ if erasures.count > 0 && self.pruned_through == 0 => {
-                return fail(
-                    "attachments are missing, and the checkpoint covers no `prune` that would explain it",
-                );
             }
             _ => erasures.check()?,
         }
@@ -183,7 +176,7 @@ impl BundleVerifier {
         line.check_attachments()?;
         check_call(line)?;
         self.entries += 1;
-        self.pruned_through = self.pruned_through.max(line.prunes_through().min(seq));
+        self.erasures.note_permit(line, seq);
         if Event::Policy.is(body)
             && body["text"].as_str().is_some_and(|text| sha256(text.as_bytes()) == policy)
         {

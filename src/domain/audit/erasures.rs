@@ -1,20 +1,27 @@
-//! Attachments may be missing only where a `pruned` entry says so, and only from what had ended.
+//! Attachments may be missing only where a `pruned` or an `erased` entry says so, and only from what
+//! had ended.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
-use super::{Break, line::Link};
+use super::{
+    Break,
+    line::{Line, Link},
+};
 
 #[derive(Default)]
 pub struct Erasures {
     pub count: u64,
     /// The intents that have not ended, each with its first erased entry, if it has one.
     open: HashMap<String, Option<i64>>,
-    /// The first and the last entry that a `pruned` has yet to cover.
-    unexplained: Option<(i64, i64)>,
+    /// The entries that a `pruned` or an `erased` has yet to cover.
+    unexplained: BTreeSet<i64>,
+    /// What such entries have allowed since `trust_permits` was last called.
+    pruned_through: i64,
+    erased: Vec<i64>,
 }
 
 impl Erasures {
-    /// An intent's erased entries are counted at its last entry, which a `pruned` must cover.
+    /// An intent's erased entries are counted at its last entry, which must be covered.
     pub fn see(&mut self, link: &Link) {
         let erased = link.is_erased.then_some(link.seq);
         self.count += u64::from(link.is_erased);
@@ -30,15 +37,25 @@ impl Erasures {
             None => link.is_erased,
         };
         if is_due {
-            let (first, last) = self.unexplained.unwrap_or((link.seq, link.seq));
-            self.unexplained = Some((first.min(link.seq), last.max(link.seq)));
+            self.unexplained.insert(link.seq);
         }
     }
 
-    pub fn permit(&mut self, through: i64) {
-        let left = self.unexplained.filter(|(_, last)| *last > through);
-        self.unexplained =
-            left.map(|(first, last)| (if first > through { first } else { last }, last));
+    /// An entry can allow the erasure only of those before it.
+    pub fn note_permit(&mut self, line: &Line, seq: i64) {
+        self.pruned_through = self.pruned_through.max(line.prunes_through().min(seq));
+        self.erased.extend(line.erases().filter(|erased| *erased < seq));
+    }
+
+    /// The entries so far have been vouched for, so what they allow counts.
+    pub fn trust_permits(&mut self) {
+        let through = std::mem::take(&mut self.pruned_through);
+        if through > 0 {
+            self.unexplained = self.unexplained.split_off(&(through + 1));
+        }
+        for seq in self.erased.drain(..) {
+            self.unexplained.remove(&seq);
+        }
     }
 
     pub fn check(&self) -> Result<(), Break> {
@@ -46,7 +63,7 @@ impl Erasures {
             let why = "its attachments were removed, though its intent had not ended";
             return Err(Break::new(*first, why));
         }
-        let why = "its attachments, or its intent's, were removed, and no `pruned` entry that can be trusted says so";
-        self.unexplained.map_or(Ok(()), |(first, _)| Err(Break::new(first, why)))
+        let why = "its attachments, or its intent's, were removed, and no `pruned` or `erased` entry that can be trusted says so";
+        self.unexplained.first().map_or(Ok(()), |first| Err(Break::new(*first, why)))
     }
 }

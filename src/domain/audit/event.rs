@@ -29,6 +29,7 @@ pub enum Event {
     ConsoleLink,
     ConsoleSignedIn,
     DryRun,
+    Erased,
     Evidence,
     FirstApproval,
     GatewayStarted,

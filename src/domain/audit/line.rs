@@ -75,6 +75,12 @@ impl Line {
         self.body["through"].as_i64().filter(|_| Event::Pruned.is(&self.body)).unwrap_or(0)
     }
 
+    /// The single entries whose attachments this one allows to be erased.
+    pub fn erases(&self) -> impl Iterator<Item = i64> {
+        let listed = self.body["entries"].as_array().filter(|_| Event::Erased.is(&self.body));
+        listed.into_iter().flatten().filter_map(Value::as_i64)
+    }
+
     pub fn check_attachments(&self) -> Result<(), String> {
         let (digests, Some(attached)) = (&self.body["digests"], &self.attached) else {
             return Ok(());

@@ -63,7 +63,7 @@ pub struct Verified {
     pub unchecked: i64,
     /// The last entry that something kept elsewhere shows not to have been cut.
     pub anchor: Option<i64>,
-    /// How many entries `prune` has erased the attachments of.
+    /// How many entries `prune` or `erase` has erased the attachments of.
     pub erased: u64,
     pub passkeys: Tally,
 }
@@ -80,7 +80,6 @@ pub struct Verifier {
     found_checkpoint: Option<i64>,
     /// Where the hash in `trust.head` was found.
     found_head: Option<i64>,
-    pruned_through: i64,
     erasures: Erasures,
     grants: Grants,
     signatures: Signatures,
@@ -98,7 +97,6 @@ impl Verifier {
             vouched: 0,
             found_checkpoint: None,
             found_head: None,
-            pruned_through: 0,
             erasures: Erasures::default(),
             grants: Grants::default(),
         }
@@ -147,9 +145,9 @@ impl Verifier {
         self.grants.see(&line.body).map_err(|cause| Break::new(seq, cause))?;
         self.signatures.see(&line).map_err(|cause| Break::new(seq, cause))?;
         self.erasures.see(&line.link(seq));
-        self.pruned_through = self.pruned_through.max(line.prunes_through());
+        self.erasures.note_permit(&line, seq);
         if !self.trust.rests_on_signatures() {
-            self.erasures.permit(std::mem::take(&mut self.pruned_through));
+            self.erasures.trust_permits();
         }
         if self
             .trust
@@ -240,7 +238,7 @@ impl Verifier {
             return Err(Break::new(sure.max(0) + 1, why));
         }
         if self.trust.public_keys.contains(&checkpoint.key) {
-            self.erasures.permit(std::mem::take(&mut self.pruned_through));
+            self.erasures.trust_permits();
             (self.vouched, self.signed) = (checkpoint.head.seq, Some(checkpoint));
         }
         Ok(())

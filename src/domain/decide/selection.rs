@@ -10,6 +10,7 @@ use crate::domain::{
     payment::{
         intent::{FOREVER, Intent, Status},
         intent_id::IntentId,
+        retention::is_same_key,
     },
     policy::Policy,
     values::calendar::Span,
@@ -80,8 +81,7 @@ impl Related {
 
     fn includes(&self, intent: &Intent) -> bool {
         let request = &intent.request;
-        let has_the_key = self.key.is_some()
-            && self.key == request.idempotency_key
+        let has_the_key = is_same_key(request.idempotency_key.as_deref(), self.key.as_deref())
             && self.agent == request.agent
             && intent.takes_its_key();
         let has_the_hash = || self.hashes.iter().any(|hash| hash == request.asked().1);

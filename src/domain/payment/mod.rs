@@ -7,6 +7,7 @@ pub mod admit;
 pub mod ask_again;
 pub mod change;
 pub mod claim;
+pub mod customer;
 pub mod flood;
 pub mod history;
 pub mod intent;

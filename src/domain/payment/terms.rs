@@ -144,8 +144,13 @@ impl Request {
             .to_owned()
     }
 
-    /// What becomes known once this call is confirmed. The outermost arguments come first.
+    /// What becomes known once this call is confirmed.
     pub fn known_terms(&self) -> Terms {
+        self.known_terms_where(|_| true)
+    }
+
+    /// The outermost arguments come first.
+    pub fn known_terms_where(&self, is_wanted: impl Fn(&str) -> bool) -> Terms {
         let (mut terms, mut rest) = (
             Terms::new(),
             std::collections::VecDeque::from([(String::new(), &self.call.arguments)]),
@@ -161,7 +166,7 @@ impl Request {
                 }
                 Value::Null => {}
                 _ => {
-                    terms.extend(scalar_text(value).map(|it| {
+                    terms.extend(scalar_text(value).filter(|it| is_wanted(it)).map(|it| {
                         (Field::Known, self.known_term(path.get(1..).unwrap_or(""), &it))
                     }))
                 }

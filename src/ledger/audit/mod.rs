@@ -2,6 +2,7 @@
 
 pub mod chain;
 pub mod checkpoints;
+mod erase;
 pub mod policies;
 pub mod prune;
 mod state;

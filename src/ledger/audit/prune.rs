@@ -5,13 +5,13 @@ use std::{collections::HashMap, ops::Range};
 use jiff::Timestamp;
 use serde::Deserialize;
 
-use crate::domain::{Actor, Draft, Event, Intent, Notice};
+use crate::domain::{Actor, Draft, Event, Intent, Notice, payment::terms::Field};
 use crate::ledger::{
-    Ledger, Result,
+    Ledger, Queries, Result,
     admin::acts::{announce, record_act},
     admin::agents::forget_expired_keys,
     store::{Query, Tx, params},
-    tables::{entries, sets, terms},
+    tables::{entries, intents, sets, terms},
 };
 
 const STEP: i64 = 256;
@@ -29,11 +29,30 @@ pub struct Pruned {
 struct Cut {
     before: Timestamp,
     through: i64,
+    /// Nothing is erased, and the calls are only counted.
+    is_dry_run: bool,
 }
 
 #[derive(Deserialize)]
 struct Dated {
     at: Timestamp,
+}
+
+impl Queries {
+    /// Counts what `prune` would do now.
+    pub async fn prunable(&self, before: Timestamp) -> Result<Pruned> {
+        let through = self.read_apart(move |tx| last_entry_before(tx, before)).await?;
+        let cut = Cut { before, through, is_dry_run: true };
+        let mut pruned = Pruned::default();
+        for step in steps(through) {
+            pruned = self.read_apart(move |tx| prune_step(tx, step, cut, pruned)).await?;
+        }
+        Ok(pruned)
+    }
+}
+
+fn steps(through: i64) -> impl Iterator<Item = Range<i64>> {
+    (0..through).step_by(STEP as usize).map(move |after| after..through.min(after + STEP))
 }
 
 impl Ledger {
@@ -61,11 +80,10 @@ impl Ledger {
             announce(tx, &Notice::News { text }).map(|()| through)
         };
         let (through, mut pruned) = (self.write_durably(permit).await?, Pruned::default());
-        for after in (0..through).step_by(STEP as usize) {
-            let last = through.min(after + STEP);
-            pruned = self
-                .write(move |tx| prune_step(tx, after..last, Cut { before, through }, pruned))
-                .await?;
+        let cut = Cut { before, through, is_dry_run: false };
+        for step in steps(through) {
+            let last = step.end;
+            pruned = self.write(move |tx| prune_step(tx, step, cut, pruned)).await?;
             progress(last);
         }
         Ok(pruned)
@@ -95,7 +113,9 @@ fn prune_step(tx: &mut Tx, step: Range<i64>, cut: Cut, mut pruned: Pruned) -> Re
             }
         }
         pruned.entries += 1;
-        tx.execute("UPDATE entries SET attached = NULL WHERE seq = ?1", params![seq])?;
+        if !cut.is_dry_run {
+            entries::erase_attachments(tx, seq)?;
+        }
     }
     Ok(pruned)
 }
@@ -123,14 +143,15 @@ fn prune_intent(tx: &mut Tx, id: &str, seq: i64, cut: Cut, pruned: &mut Pruned) 
         pruned.kept += u64::from(row.int(1)? == seq);
         return Ok(false);
     }
-    terms::delete_texts(tx, row.int(1)?, &intent)?;
+    if cut.is_dry_run {
+        pruned.intents += u64::from(row.int(1)? == seq);
+        return Ok(true);
+    }
+    let mut texts = intent.search_terms();
+    texts.retain(|(field, _)| *field == Field::Text);
+    terms::delete(tx, row.int(1)?, &texts)?;
     intent.prune();
-    // The columns by which repeats and budgets find it stay as they are.
-    let (sql, record) = (
-        "UPDATE intents SET record = ?2, abridged = NULL, bound_to = NULL WHERE id = ?1",
-        serde_json::to_string(&intent)?,
-    );
+    intents::save_pruned(tx, &intent)?;
     pruned.intents += 1;
-    tx.execute(sql, params![id, &record])?;
     Ok(true)
 }

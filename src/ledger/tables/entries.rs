@@ -20,6 +20,10 @@ pub fn includes(head: &Head) -> Query<bool> {
     Query::exists(sql, params![head.seq, &head.hash])
 }
 
+pub fn erase_attachments(tx: &mut Tx, seq: i64) -> Result<()> {
+    tx.execute("UPDATE entries SET attached = NULL WHERE seq = ?1", params![seq])
+}
+
 /// The next page after `seq`. It is empty at the end.
 pub fn page_after(tx: &mut Tx, seq: i64, about: Option<&IntentId>) -> Result<Vec<Entry>> {
     let mut page = Vec::new();

@@ -12,7 +12,7 @@ use crate::domain::{
     approval::holds::RECENT_PAYMENTS,
     decide::{selection::Related, snapshot::Holds},
     health::Breaker,
-    payment::retention::LONG_RECORD_BYTES,
+    payment::retention::{LONG_RECORD_BYTES, erased_key},
 };
 use crate::ledger::store::{LedgerError, Param, Query, Result, Row, Tx, params};
 
@@ -113,6 +113,8 @@ fn related_to(related: &Related, policy: &Policy, now: Timestamp) -> Query<Vec<I
         UNION ALL SELECT seq, record FROM intents WHERE target = ?4 AND relevant_at >= ?5
         UNION ALL SELECT seq, record FROM intent_keys JOIN intents ON id = intent
             WHERE intent_keys.agent = ?6 AND name = ?7 AND relevant_at > 0
+        UNION ALL SELECT seq, record FROM intent_keys JOIN intents ON id = intent
+            WHERE intent_keys.agent = ?6 AND name = ?8
         UNION ALL SELECT seq, record FROM intents WHERE seq = (
             SELECT MAX(seq) FROM intent_keys JOIN intents ON id = intent
             WHERE intent_keys.agent = ?6 AND name = ?7)";
@@ -120,8 +122,17 @@ fn related_to(related: &Related, policy: &Policy, now: Timestamp) -> Query<Vec<I
     let window = policy.approval.retry_window.max(policy.approval.lookalike_window);
     let since = window.before(now).as_millisecond().max(1);
     let on_target_since = if *reaches_back_for_good { 1 } else { since };
-    let values =
-        params![hash, first_hash, since, target.as_deref(), on_target_since, agent, key.as_deref()];
+    let erased = key.as_deref().map(erased_key);
+    let values = params![
+        hash,
+        first_hash,
+        since,
+        target.as_deref(),
+        on_target_since,
+        agent,
+        key.as_deref(),
+        erased.as_deref()
+    ];
     Query::new(sql, values, |mut rows| {
         rows.sort_by_key(|row| row.maybe_int(0));
         rows.dedup_by_key(|row| row.maybe_int(0));
@@ -259,6 +270,14 @@ fn update_subjects(tx: &mut Tx, intent: &Intent, old: &Request) -> Result<()> {
     }
     let sql = "UPDATE intents SET target = ?2, customer = ?3, account = ?4 WHERE id = ?1";
     tx.execute(sql, params![&intent.id, target.as_deref(), new.customer(), &new.account.id])
+}
+
+/// Stores what is left of a pruned intent. The columns by which repeats and budgets find it stay.
+pub fn save_pruned(tx: &mut Tx, intent: &Intent) -> Result<()> {
+    let sql = "UPDATE intents SET record = ?2, customer = ?3, abridged = NULL, bound_to = NULL
+        WHERE id = ?1";
+    let record = serde_json::to_string(intent)?;
+    tx.execute(sql, params![&intent.id, &record, intent.request.customer()])
 }
 
 fn abridged_record(intent: &Intent) -> Result<String> {

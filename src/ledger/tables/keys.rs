@@ -14,3 +14,8 @@ pub fn save_providers(tx: &mut Tx, family: &str, intent: &IntentId) -> Result<()
         ON CONFLICT (family) DO UPDATE SET intent = ?2";
     tx.execute(sql, params![family, intent])
 }
+
+pub fn rename(tx: &mut Tx, agent: &str, old: &str, new: &str, intent: &IntentId) -> Result<()> {
+    let sql = "UPDATE intent_keys SET name = ?4 WHERE agent = ?1 AND name = ?2 AND intent = ?3";
+    tx.execute(sql, params![agent, old, intent, new])
+}

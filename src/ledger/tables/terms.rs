@@ -44,10 +44,11 @@ fn terms_of(intent: &Intent) -> Terms {
     terms
 }
 
-/// Forgets the names, addresses and references by which an intent could be found.
-pub fn delete_texts(tx: &mut Tx, seq: i64, intent: &Intent) -> Result<()> {
-    for (field, term) in intent.search_terms().iter().filter(|(field, _)| *field == Field::Text) {
+/// Forgets these terms of the intent that has this number.
+pub fn delete(tx: &mut Tx, seq: i64, terms: &Terms) -> Result<()> {
+    for (field, term) in terms {
         let sql = "DELETE FROM terms WHERE field = ?1 AND term = ?2 AND seq = ?3";
+        let seq = if *field == Field::Known { 0 } else { seq };
         tx.execute(sql, params![*field as i64, term, seq])?;
     }
     Ok(())

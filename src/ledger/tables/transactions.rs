@@ -101,8 +101,18 @@ pub fn save(
 }
 
 pub fn insert_term(tx: &mut Tx, digest: &str, payment: &Transaction) -> Result<()> {
-    let sql = "INSERT INTO payment_terms (term, at, id) VALUES (?1, ?2, ?3) ON CONFLICT DO NOTHING";
+    let sql = "INSERT INTO payment_terms (term, at, id) SELECT ?1, ?2, ?3
+        WHERE NOT EXISTS (SELECT 1 FROM erased_terms WHERE term = ?1 AND at >= ?2)
+        ON CONFLICT DO NOTHING";
     tx.execute(sql, params![digest, payment.at, &payment.id])
+}
+
+/// The payments so far are no longer found by this term, even once they have been listed again.
+pub fn erase_term(tx: &mut Tx, digest: &str) -> Result<()> {
+    tx.execute("DELETE FROM payment_terms WHERE term = ?1", params![digest])?;
+    let sql = "INSERT INTO erased_terms (term, at) VALUES (?1, ?2)
+        ON CONFLICT (term) DO UPDATE SET at = ?2";
+    tx.execute(sql, params![digest, tx.now])
 }
 
 pub fn progress() -> Query<Vec<(Source, Progress)>> {

@@ -6,9 +6,12 @@ use std::cmp::Reverse;
 use jiff::Timestamp;
 
 use super::{Intent, Status};
-use crate::domain::call::{
-    Call, Request,
-    finding::{Finding, Kind, Verdict},
+use crate::domain::{
+    call::{
+        Call, Request,
+        finding::{Finding, Kind, Verdict},
+    },
+    payment::retention::{ERASED_CUSTOMER, is_same_key},
 };
 
 /// So many look-alikes are named, and `MAX_OTHERS` of each other kind of warning.
@@ -200,8 +203,12 @@ impl Intent {
     /// each have their own.
     fn is_of_agent(&self, request: &Request) -> bool {
         let ours = &self.request;
+        // Only its payment still shows whose conversation an erased call came from.
+        let was_theirs = ours.is_bound_to(Some(ERASED_CUSTOMER))
+            && request.bound_to.is_some()
+            && self.is_on_target_of(request);
         ours.agent == request.agent
-            && ours.is_bound_to(request.bound_to.as_deref())
+            && (was_theirs || ours.is_bound_to(request.bound_to.as_deref()))
             && (ours.account == request.account || ours.call.upstream == request.call.upstream)
     }
 
@@ -211,8 +218,8 @@ impl Intent {
     }
 
     fn has_key_of(&self, request: &Request) -> bool {
-        let key = &request.idempotency_key;
-        key.is_some() && self.request.idempotency_key == *key && self.is_of_agent(request)
+        is_same_key(self.request.idempotency_key.as_deref(), request.idempotency_key.as_deref())
+            && self.is_of_agent(request)
     }
 
     /// Input, and an edit of the configuration, change the hash but not what the agent asked for.

@@ -62,6 +62,9 @@ CREATE INDEX transactions_pending ON transactions (at) WHERE is_pending = 1;
 -- The keyed digests of the addresses, invoice numbers and ids by which a payment is found.
 CREATE TABLE payment_terms (term TEXT NOT NULL, at BIGINT NOT NULL, id TEXT NOT NULL, PRIMARY KEY (term, at, id)) /* WITHOUT ROWID */;
 
+-- The digests that `erase` has taken out of `payment_terms`, for payments up to `at`.
+CREATE TABLE erased_terms (term TEXT PRIMARY KEY, at BIGINT NOT NULL);
+
 -- How far each upstream's index reaches, as a `Progress`.
 CREATE TABLE indexes (environment TEXT NOT NULL, upstream TEXT NOT NULL, record TEXT NOT NULL, PRIMARY KEY (environment, upstream));
 
