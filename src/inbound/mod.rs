@@ -1,5 +1,6 @@
 //! Takes requests from agents, from people at a terminal or in a browser, and from providers.
 
+mod age;
 pub mod chat;
 pub mod cli;
 pub mod console;

@@ -33,7 +33,12 @@ pub fn configured(config: &Config) -> Result<Vec<Arc<dyn Channel>>, ConfigError>
             (Service::Slack, None) => Arc::new(slack::Bot::new(config, table)?),
             (Service::Discord, None) => Arc::new(discord::Bot::new(config, table)?),
         };
-        channels.push(Arc::new(ChatChannel::new(service, table.clone(), chat)));
+        channels.push(Arc::new(ChatChannel::new(
+            service,
+            table.clone(),
+            config.policy.time_zone.clone(),
+            chat,
+        )));
     }
     Ok(channels)
 }

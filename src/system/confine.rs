@@ -54,11 +54,11 @@ pub fn describe() -> String {
             .iter()
             .filter(|(since, _)| (version >= *since) == is_enforced)
             .map(|(_, it)| *it);
-        Some(Vec::from_iter(names).join("; "))
-            .filter(|it| !it.is_empty())
-            .unwrap_or("nothing".to_owned())
+        Some(Vec::from_iter(names).join("; ")).filter(|it| !it.is_empty())
     };
-    format!("This kernel denies it: {}. Not enforced here: {}.", listed(true), listed(false))
+    let denied = listed(true).map(|all| format!("This kernel denies it: {all}."));
+    let allowed = listed(false).map(|all| format!("Not enforced here: {all}."));
+    Vec::from_iter(denied.into_iter().chain(allowed)).join(" ")
 }
 
 /// Returns the version of Landlock that is in force, which is 0 if there is none.

@@ -12,6 +12,7 @@ pub use self::outside::Movement;
 use crate::domain::{
     call::{Access, PaymentKind, account::Environment},
     payment::intent::{Intent, Status},
+    policy::SELFTEST_AGENT,
     values::{
         calendar::{Span, Zone},
         money::{Currency, Money},
@@ -36,6 +37,9 @@ keywords! {
         Received = "received",
     }
 }
+
+/// Stands for the approver of a payment that needed none.
+pub const UNATTENDED: &str = "nobody";
 
 impl Table {
     pub fn title(self) -> &'static str {
@@ -151,7 +155,7 @@ impl Intent {
         format!(
             "{}  {}  {}  {}{more}",
             self.id,
-            &zone.show(self.created_at)[..16],
+            zone.show(self.created_at),
             self.status(),
             self.title()
         )
@@ -169,6 +173,9 @@ impl Books {
         let Some(amount) = request.amount.filter(|_| intent.belongs_to(self.span)) else {
             return false;
         };
+        if request.agent == SELFTEST_AGENT {
+            return false;
+        }
         if request.account.environment != self.environment {
             self.elsewhere += 1;
             return false;
@@ -187,7 +194,11 @@ impl Books {
             count(Table::Left, "all", minor);
             count(Table::Kind, intent.payment_kind().as_str(), minor);
             count(Table::Agent, &request.agent, minor);
-            count(Table::Approver, if approvers.is_empty() { "nobody" } else { &approvers }, minor);
+            count(
+                Table::Approver,
+                if approvers.is_empty() { UNATTENDED } else { &approvers },
+                minor,
+            );
             count(
                 Table::Attendance,
                 if approvers.is_empty() { "unattended" } else { "approved" },

@@ -145,7 +145,7 @@ impl Dispute {
         let parts = [
             self.reason.clone(),
             self.stage.as_ref().map(|stage| format!("at the {stage} stage")),
-            self.respond_by.map(|at| format!("to be answered by {}", minute(at))),
+            self.respond_by.map(|at| format!("to be answered by {at:.0}")),
         ];
         parts.into_iter().flatten().collect()
     }
@@ -164,17 +164,13 @@ pub struct OutsideRefund {
 impl fmt::Display for OutsideRefund {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { id, amount, at, is_by_dispute } = self;
-        let when = at.map(|at| format!(" on {}", minute(at))).unwrap_or_default();
+        let when = at.map(|at| format!(" at {at:.0}")).unwrap_or_default();
         if *is_by_dispute {
             write!(f, "{amount} was paid back by dispute {id}{when}")
         } else {
             write!(f, "{amount} was refunded outside the gateway{when}, as {id}")
         }
     }
-}
-
-fn minute(at: Timestamp) -> String {
-    format!("{} UTC", at.strftime("%-d %b %H:%M"))
 }
 
 impl Facts {
@@ -268,7 +264,7 @@ impl Facts {
             }),
             self.dispute_line(),
             self.gap.as_ref().map(|gap| format!("Some facts could not be had: {gap}")),
-            self.as_of.map(|at| format!("As of {}, plus our own payments since", minute(at))),
+            self.as_of.map(|at| format!("As of {at:.0}, plus our own payments since")),
         ];
         let sale = sale.into_iter().flatten();
         sale.chain(self.refund_lines()).chain(rest.into_iter().flatten()).collect()

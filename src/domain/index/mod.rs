@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::domain::{
     call::{account::Environment, outcome::Outcome},
-    values::{calendar::Zone, money::Money, parse::keywords},
+    values::{money::Money, parse::keywords},
 };
 
 /// The tool with which an agent searches it.
@@ -48,17 +48,6 @@ pub struct Transaction {
 }
 
 impl Transaction {
-    /// One line for a list of what a search has found.
-    pub fn listing(&self, source: &Source, zone: &Zone) -> String {
-        let Self { id, kind, amount, .. } = self;
-        let about = self.about().map(|id| format!(", for {id}")).unwrap_or_default();
-        format!(
-            "{id}  {}  {kind}  {amount} at {}{about}",
-            &zone.show(self.at)[..16],
-            source.upstream
-        )
-    }
-
     /// What a payment was made for, or the payment that money went back on.
     pub fn about(&self) -> Option<&str> {
         self.origin.as_ref().map(Origin::id).or(self.payment.as_deref())

@@ -7,7 +7,7 @@ use jiff::{
     civil::{Date, DateTime, Time},
     tz::TimeZone,
 };
-use regex::Regex;
+use regex::{Captures, Regex};
 
 use super::{parse::serde_as_text, problem::Problem, text::quoted};
 
@@ -38,8 +38,23 @@ impl Zone {
         self.0.to_timestamp(clock).unwrap_or(Timestamp::MAX)
     }
 
+    /// This is how a person is shown any time.
     pub fn show(&self, at: Timestamp) -> String {
-        self.clock(at).strftime("%Y-%m-%d %H:%M:%S").to_string()
+        at.to_zoned_datetime(self.0.clone()).strftime("%Y-%m-%d %H:%M:%S %Z").to_string()
+    }
+
+    /// The core words its sentences in UTC, since they are stored and agents read them too. This
+    /// puts their times on the shop's clock.
+    pub fn localize(&self, text: &str) -> String {
+        static TIME: LazyLock<Regex> = LazyLock::new(|| {
+            Regex::new(r"[0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9:.]{8,18}Z")
+                .expect("the pattern is a constant")
+        });
+        let local = |found: &Captures| match found[0].parse() {
+            Ok(at) => self.show(at),
+            Err(_) => found[0].to_owned(),
+        };
+        TIME.replace_all(text, local).into_owned()
     }
 
     /// The number of the local day, counted from 1970.
@@ -59,9 +74,22 @@ impl Zone {
         self.days(day.first_of_month(), day.last_of_month())
     }
 
-    /// Reads a time with its offset, or else a date or a time on the shop's clock.
+    /// Reads a time with its offset, or as `show` writes it, or a date or a time on the shop's clock.
     pub fn moment(&self, text: &str) -> Result<Timestamp, Problem> {
         let text = text.trim();
+        if let Some((clock, name)) = text.rsplit_once(' ')
+            && let Ok(clock) = clock.parse::<DateTime>()
+        {
+            // When the clocks go back, only the zone's name tells the two hours apart.
+            let both = self.0.to_ambiguous_timestamp(clock);
+            let is_named = |at: &Timestamp| self.show(*at).ends_with(&name.to_uppercase());
+            let named = [both.earlier(), both.later()].into_iter().flatten().find(is_named);
+            let in_utc =
+                || name.eq_ignore_ascii_case("UTC").then(|| Self::default().instant(clock));
+            if let Some(at) = named.or_else(in_utc) {
+                return Ok(at);
+            }
+        }
         let clock =
             || text.parse().or_else(|_| date(text).map(DateTime::from)).map(|it| self.instant(it));
         text.parse().or_else(|_| clock())
@@ -179,7 +207,7 @@ impl fmt::Display for TimeOfDay {
         self.0.strftime("%H:%M").fmt(f)
     }
 }
-serde_as_text!(TimeOfDay);
+serde_as_text!(TimeOfDay, {"type": "string", "examples": ["08:00"]});
 
 /// Office hours. Hours that run past midnight belong to the day on which they start.
 #[derive(Clone, Debug)]
@@ -246,6 +274,19 @@ serde_as_text!(Hours);
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_time_is_shown_on_the_shops_clock_and_can_be_typed_back() {
+        let zone: Zone = "Europe/Berlin".parse().unwrap();
+        for (utc, shown) in [
+            ("2026-12-31T23:31:51Z", "2027-01-01 00:31:51 CET"),
+            ("2026-10-25T00:30:00Z", "2026-10-25 02:30:00 CEST"),
+            ("2026-10-25T01:30:00Z", "2026-10-25 02:30:00 CET"),
+        ] {
+            assert_eq!(zone.localize(&format!("at {utc}, by a")), format!("at {shown}, by a"));
+            assert_eq!(zone.moment(shown).unwrap(), utc.parse().unwrap());
+        }
+    }
 
     fn berlin() -> Zone {
         " europe/berlin".parse().unwrap()

@@ -16,7 +16,7 @@ impl SigningKey {
     pub fn parse(secret: &str) -> Result<Self, Problem> {
         let key = BASE64_STANDARD.decode(secret.strip_prefix("whsec_").unwrap_or(secret));
         key.ok().filter(|key| !key.is_empty()).map(|key| Self(key.into())).ok_or_else(|| {
-            let fix = "copy it whole, or make one of your own with `echo whsec_$(openssl rand -base64 32)`";
+            let fix = "copy it whole, or make one of your own with `countersign keygen --webhook`";
             Problem::new("this secret is not whsec_ followed by base64", fix)
         })
     }

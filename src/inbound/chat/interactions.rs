@@ -102,6 +102,7 @@ impl InteractionHandler {
         }
         let why = match timeout(LOOKUP_LIMIT, self.restate(actor, &button)).await {
             Ok(Ok(Ok(call))) if takes_text || button.verb == Verb::Lower => {
+                let call = call.localized(&policy.time_zone);
                 return Opening::Dialog(Box::new(Dialog { button, call, takes_text }));
             }
             Ok(Ok(Ok(_))) => return Opening::Command(Command::submitted(button, Typed::default())),
@@ -213,6 +214,7 @@ impl InteractionHandler {
             Command::Reply(text) => Ok(text),
         };
         let reply = reply.unwrap_or_else(|error| format!("Nothing was decided: {error}."));
+        let reply = self.queries.policy().time_zone.localize(&reply).replace('`', "\"");
         Reply { text: clipped(&inert(&reply), 1900), link: None }
     }
 

@@ -25,7 +25,6 @@ struct Page<'a> {
     signed: Vec<(Statement, Fingerprint)>,
     outcome: Vec<(&'static str, String)>,
     steps: Vec<Step>,
-    zone: &'a Zone,
     bundle: String,
 }
 
@@ -72,7 +71,6 @@ pub fn evidence_page(
         signed: story.iter().filter_map(|entry| Signed::in_entry(entry).ok()?).collect(),
         outcome: present(&outcome),
         steps: timeline::steps(story, zone),
-        zone,
         // JSON has this character only in strings, where the escape means the same and ends no element.
         bundle: lines.join("\n").replace('<', "\\u003c"),
     };

@@ -1,14 +1,12 @@
 //! Shows one intent as a row in a list, and as a panel to read or decide on.
 
-use super::{
-    page::{age, on_the_page},
-    user::SignedIn,
-};
+use super::user::SignedIn;
 use crate::domain::{
     Environment, Facts, Halt, Intent, IntentId, MAX_TRIES, NotAllowed, Policy, Question, Status,
     Zone, call::finding::Kind, clipped, needs_passkey, people_needed, pretty_json, sentence,
     visible,
 };
+use crate::inbound::age::age;
 use crate::ledger::OpenCodes;
 
 /// Templates escape only markup, so text from an agent also goes through `visible` here.
@@ -99,7 +97,7 @@ impl IntentPanel {
         let doubts = if intent.status() == Status::Unknown { intent.doubts() } else { Vec::new() };
         let row = Row::of(intent, zone);
         Self {
-            standing: standing(intent, halts).map(|text| on_the_page(&text, zone)),
+            standing: standing(intent, halts).map(|text| zone.localize(&text)),
             name: row.amount.clone().unwrap_or(row.tool.clone()),
             row,
             age: age(intent.created_at),
@@ -108,8 +106,8 @@ impl IntentPanel {
                 .then(|| pretty_json(&request.call.contents())),
             is_too_long: intent.is_abridged,
             facts: fact_lines(&request.fact_lines(intent.changed_at), zone),
-            why: if is_held { on_the_page(&intent.why(), zone) } else { String::new() },
-            doubts: doubts.iter().map(|line| on_the_page(line, zone)).collect(),
+            why: if is_held { zone.localize(&intent.why()) } else { String::new() },
+            doubts: doubts.iter().map(|line| zone.localize(line)).collect(),
             link: policy.link(request),
             agents_words: request.reason.as_deref().map(visible),
             flags: if is_held { flags(intent) } else { Vec::new() },
@@ -201,7 +199,7 @@ fn standing(intent: &Intent, halts: &[Halt]) -> Option<String> {
 
 fn details(intent: &Intent, zone: &Zone) -> Vec<(&'static str, String)> {
     let request = &intent.request;
-    let expiry = format!("{} {zone}", zone.show(intent.expires_at));
+    let expiry = zone.show(intent.expires_at);
     let details = [
         (
             if intent.approved_by().is_some() { "Approved by" } else { "A yes from" },
@@ -211,7 +209,7 @@ fn details(intent: &Intent, zone: &Zone) -> Vec<(&'static str, String)> {
         ("Provider’s id", intent.provider_id.clone()),
         ("Card", intent.card.as_ref().map(|card| card.describe())),
         ("Note", intent.note.clone()),
-        ("Evidence", intent.recovery.evidence.as_ref().map(|it| on_the_page(it, zone))),
+        ("Evidence", intent.recovery.evidence.as_ref().map(|it| zone.localize(it))),
         ("Agent", Some(format!("{}, through {}", intent.origin(), request.call.upstream))),
         ("Expires", intent.status().is_waiting().then_some(expiry)),
         ("Key", request.idempotency_key.clone()),
@@ -236,5 +234,5 @@ fn flags(intent: &Intent) -> Vec<&'static str> {
 }
 
 pub fn fact_lines(lines: &[String], zone: &Zone) -> Vec<String> {
-    lines.iter().map(|line| on_the_page(&visible(line), zone)).collect()
+    lines.iter().map(|line| zone.localize(&visible(line))).collect()
 }

@@ -8,9 +8,10 @@ use jiff::Timestamp;
 use super::{
     Shared, User,
     chart::{Chart, charts},
-    page::{Frame, Shown, age, render, span},
+    page::{Frame, Shown, render},
 };
 use crate::domain::{Books, Checkpoint, Head, Intent, Money, Zone, books::Table, visible};
+use crate::inbound::age::{age, span};
 use crate::ledger::overview::{BudgetUse, CHARTED_DAYS, Overview, RECENT};
 
 const MAX_CALLS_SUMMED: i64 = 10_000;
@@ -130,8 +131,7 @@ fn meter(
             Some(currency) => format!("{} left", Money::at_least_zero(left, currency)),
             None => format!("{left} left"),
         });
-    let frees =
-        frees_at.map(|at| format!(", and more from {}", &zone.show(at)[..16])).unwrap_or_default();
+    let frees = frees_at.map(|at| format!(", and more from {}", zone.show(at))).unwrap_or_default();
     let unit = currency.map(|it| format!("{it} ")).unwrap_or_default();
     Meter {
         scope: format!("{unit}{}", budget.span()),

@@ -1,17 +1,15 @@
-//! Provides what all pages share: the frame, the error page, and the formats for times.
+//! Provides what all pages share: the frame and the error page.
 
-use std::sync::{Arc, LazyLock, Mutex};
+use std::sync::{Arc, Mutex};
 
 use askama::Template;
 use axum::{
     http::StatusCode,
     response::{Html, IntoResponse, Response},
 };
-use jiff::Timestamp;
-use regex::{Captures, Regex};
 
 use super::{Console, Shared, User, user::SignedIn};
-use crate::domain::{Actor, Halt, Part, PartKind, Period, Zone, sentence, visible};
+use crate::domain::{Actor, Halt, Part, PartKind, Zone, sentence, visible};
 use crate::inbound::lock;
 use crate::ledger::{self, LedgerError, overview::Backlog};
 
@@ -111,11 +109,11 @@ impl Frame {
     }
 
     pub fn since(&self, part: &Part) -> String {
-        format!("{} {}", self.zone.show(part.since), self.zone)
+        self.zone.show(part.since)
     }
 
     pub fn worded(&self, text: impl ToString) -> String {
-        on_the_page(&text.to_string(), &self.zone).replace('`', "")
+        self.zone.localize(&text.to_string()).replace('`', "")
     }
 
     /// All that is wrong, in one line.
@@ -183,63 +181,5 @@ impl Console {
             parts,
             pane,
         })
-    }
-}
-
-/// The core words things for logs and terminals too. On a page, its times are on the shop's clock.
-pub fn on_the_page(text: &str, zone: &Zone) -> String {
-    static TIME: LazyLock<Regex> = LazyLock::new(|| {
-        let forms =
-            r"[0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9:.]{8,18}Z|([0-9]{1,2} [A-Z][a-z]{2} [0-9:]{5}) UTC";
-        Regex::new(forms).expect("the pattern is valid")
-    });
-    let local = |found: &Captures| match found.get(1) {
-        None => found[0].parse().ok().map(|at| zone.show(at)),
-        Some(short) => {
-            latest_at(short.as_str()).map(|at| zone.clock(at).strftime("%-d %b %H:%M").to_string())
-        }
-    };
-    TIME.replace_all(text, |found: &Captures| local(found).unwrap_or(found[0].to_owned()))
-        .into_owned()
-}
-
-/// The latest moment that has this day and time in UTC, since facts are worded with no year.
-fn latest_at(day_and_time: &str) -> Option<Timestamp> {
-    let tomorrow = Period::hours(24).after(Timestamp::now());
-    let in_year = |year: i16| {
-        Timestamp::strptime("%Y %d %b %H:%M %z", format!("{year} {day_and_time} +0000")).ok()
-    };
-    let year = Zone::default().clock(tomorrow).year();
-    [year, year - 1].into_iter().filter_map(in_year).find(|at| *at <= tomorrow)
-}
-
-/// Formats a length of time in its largest one or two units.
-pub fn span(seconds: i64) -> String {
-    match seconds.max(0) {
-        seconds @ 0..60 => format!("{seconds} s"),
-        seconds @ 60..3600 => format!("{} min", seconds / 60),
-        seconds @ 3600..172_800 => format!("{} h {} min", seconds / 3600, seconds % 3600 / 60),
-        seconds => format!("{} days", seconds / 86_400),
-    }
-}
-
-pub fn age(since: Timestamp) -> String {
-    span(Timestamp::now().duration_since(since).as_secs())
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn every_time_in_a_text_is_put_on_the_shops_clock() {
-        let cases = [
-            ("halted at 2026-12-31T18:31:51Z, by a", "halted at 2027-01-01 03:31:51, by a"),
-            ("As of 3 Mar 18:34 UTC, plus", "As of 4 Mar 03:34, plus"),
-            ("on 45 Mar 18:34 UTC", "on 45 Mar 18:34 UTC"),
-        ];
-        for (text, expected) in cases {
-            assert_eq!(on_the_page(text, &"Asia/Tokyo".parse().unwrap()), expected);
-        }
     }
 }

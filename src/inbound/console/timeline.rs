@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{intent::fact_lines, page::on_the_page};
+use super::intent::fact_lines;
 use crate::domain::{
     Verdict, Zone,
     audit::describe::{facts_of, findings_of, particulars, short_policy, text_of},
@@ -38,13 +38,13 @@ fn step(entry: &Value, earlier: &Value, zone: &Zone) -> Step {
         seq: text_of(&entry["seq"]).unwrap_or_default(),
         at: zone.show(at),
         event: text_of(&entry["event"]).unwrap_or_default(),
-        particulars: on_the_page(&particulars(entry), zone),
+        particulars: zone.localize(&particulars(entry)),
         policy: short_policy(entry),
         facts: fact_lines(&facts_of(entry).unwrap_or_default().lines(at), zone),
         remark: lowered.map(|amount| format!("This yes is for {amount}, and no more.")),
         findings: findings
             .iter()
-            .map(|it| (it.verdict, on_the_page(&visible(&it.message), zone)))
+            .map(|it| (it.verdict, zone.localize(&visible(&it.message))))
             .collect(),
     }
 }

@@ -5,7 +5,7 @@ use serde::{Serialize, Serializer};
 use serde_json::Value;
 
 use super::button::{Button, Verb};
-use crate::domain::{Intent, Money, inert, pretty_json, visible};
+use crate::domain::{Intent, Money, Zone, inert, pretty_json, visible};
 
 /// The services count in UTF-16 units. Six full fields fit in Discord's 6,000 for a message.
 const FIELD_UNITS: usize = 780;
@@ -18,6 +18,12 @@ const MAX_PARTS: usize = 13;
 const CUT: &str = "\n… CUT SHORT HERE. The console and countersign show have the whole text.";
 const CONTINUED: &str =
     "\n… CUT SHORT HERE. The whole text comes with this card, in its thread or a file.";
+
+/// The fields with these labels hold an agent's text or a signed one, which is shown exactly as it is.
+pub const ARGUMENTS: &str = "Exact arguments";
+pub const AGENTS_WORDS: &str = "The agent's own words, unverified";
+pub const CHECKPOINT: &str = "Nothing to do. An auditor can hold the log against this line";
+const REST: &str = "Continued (the agent's text, unverified)";
 
 pub const SIGN_LABEL: &str = "Decide with a passkey";
 
@@ -76,11 +82,24 @@ impl ApprovalMessage {
             rest = after;
         }
         let parts = blocks.len().div_ceil(BLOCKS_PER_PART);
-        let label = "Continued (the agent's text, unverified)";
-        let field = |text: &&str| Field { label: label.to_owned(), text: (*text).to_owned() };
+        let field = |text: &&str| Field { label: REST.to_owned(), text: (*text).to_owned() };
         let fields = blocks.chunks(BLOCKS_PER_PART).nth(part)?.iter().map(field).collect();
         let title = format!("{} in full, part {} of {parts}", intent.id, part + 1);
         Some((Self { title, fields, ..Self::default() }, part + 1 == parts))
+    }
+
+    /// The same message, with the gateway's own times on the shop's clock.
+    pub fn localized(&self, zone: &Zone) -> Self {
+        let mut message = self.clone();
+        let is_exact =
+            |field: &Field| [ARGUMENTS, AGENTS_WORDS, REST, CHECKPOINT].contains(&&*field.label);
+        for field in message.fields.iter_mut().filter(|field| !is_exact(field)) {
+            let local = zone.localize(&field.text);
+            if fits(&local, FIELD_UNITS) {
+                field.text = local;
+            }
+        }
+        Self { footer: message.footer.as_ref().map(|footer| zone.localize(footer)), ..message }
     }
 
     pub(super) fn offer(

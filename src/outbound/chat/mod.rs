@@ -18,7 +18,7 @@ pub use self::{
     message::{ApprovalMessage, Dialog, Field, PART_UNITS, Reply, SIGN_LABEL, fits},
 };
 use crate::config::{ChatTable, Config, ConfigError, Reloadable, Secret};
-use crate::domain::{Intent, Notice, OutgoingNotice, Receipt, Service, Status};
+use crate::domain::{Intent, Notice, OutgoingNotice, Receipt, Service, Status, Zone};
 use crate::gate::{Channel, Undeliverable};
 
 /// Slack allows a post a second and 50 edits a minute; Discord about five messages in five seconds.
@@ -65,13 +65,14 @@ pub trait Chat: Send + Sync {
 pub struct ChatChannel {
     service: Service,
     table: ChatTable,
+    zone: Zone,
     chat: Arc<dyn Chat>,
     next_message: Mutex<Instant>,
 }
 
 impl ChatChannel {
-    pub fn new(service: Service, table: ChatTable, chat: Arc<dyn Chat>) -> Self {
-        Self { service, table, chat, next_message: Mutex::new(Instant::now()) }
+    pub fn new(service: Service, table: ChatTable, zone: Zone, chat: Arc<dyn Chat>) -> Self {
+        Self { service, table, zone, chat, next_message: Mutex::new(Instant::now()) }
     }
 
     async fn paced<T>(&self, gap: Duration, request: impl Future<Output = T>) -> T {
@@ -88,7 +89,12 @@ impl ChatChannel {
         reply_to: Option<&String>,
     ) -> Result<Option<String>, Undeliverable> {
         let channel = self.table.channel_for(message.amount);
-        self.paced(POST_GAP, self.chat.post(message, channel, reply_to.map(String::as_str))).await
+        let message = message.localized(&self.zone);
+        self.paced(POST_GAP, self.chat.post(&message, channel, reply_to.map(String::as_str))).await
+    }
+
+    async fn edit(&self, handle: &str, message: &ApprovalMessage) -> Result<(), Undeliverable> {
+        self.paced(EDIT_GAP, self.chat.edit(handle, &message.localized(&self.zone))).await
     }
 
     /// Rewrites the latest of `handles`, or posts the message if there is none.
@@ -98,9 +104,7 @@ impl ChatChannel {
         handles: &[String],
     ) -> Result<Option<String>, Undeliverable> {
         match handles.last() {
-            Some(handle) => {
-                self.paced(EDIT_GAP, self.chat.edit(handle, message)).await.map(|()| None)
-            }
+            Some(handle) => self.edit(handle, message).await.map(|()| None),
             None => self.post(message, None).await,
         }
     }
@@ -159,8 +163,7 @@ impl ChatChannel {
             return Ok(());
         }
         for handle in messages.iter().rev().skip(skipped).take(MESSAGES_KEPT_CURRENT) {
-            self.paced(EDIT_GAP, self.chat.edit(handle, &ApprovalMessage::following(intent)))
-                .await?;
+            self.edit(handle, &ApprovalMessage::following(intent)).await?;
         }
         Ok(())
     }

@@ -2,7 +2,7 @@
 
 use super::{
     button::Verb,
-    message::{ApprovalMessage, arguments, identity},
+    message::{AGENTS_WORDS, ARGUMENTS, ApprovalMessage, CHECKPOINT, arguments, identity},
 };
 use crate::domain::{
     Environment, Intent, Notice, OutgoingNotice, Status, approval::set::outline, clipped, inert,
@@ -63,6 +63,8 @@ impl ApprovalMessage {
             .then(|| format!("countersign ask-again {}", intent.id));
         message.add("To have it asked again", again);
         message.add("Note", intent.note.as_deref().map(visible));
+        let facts = intent.request.facts.iter().flat_map(|facts| facts.lines(intent.changed_at));
+        message.add("What the provider said before", Vec::from_iter(facts).join("\n"));
         message.add_call(intent);
         message.without_overflow()
     }
@@ -146,8 +148,7 @@ impl ApprovalMessage {
 
     pub fn checkpoint(text: &str) -> Self {
         let mut message = Self { title: "Audit checkpoint".to_owned(), ..Self::default() };
-        message
-            .add("Nothing to do. An auditor can hold the log against this line", text.to_owned());
+        message.add(CHECKPOINT, text.to_owned());
         message
     }
 
@@ -173,6 +174,8 @@ impl ApprovalMessage {
         };
         let untitled = || Self { title: format!("{prefix}Countersign"), ..Self::default() };
         let mut message = intent.map_or_else(untitled, |intent| Self::titled(intent, prefix));
+        // The core marks a command as a terminal would, and a backtick cannot be shown here.
+        let text = text.replace('`', "\"");
         let lines = text.split('\n').map(|it| visible(&clipped(it, 2 * NEWS_CHARS)));
         message.add_list("What happened", lines.take(40));
         message.add("Target", intent.and_then(|intent| intent.request.target.clone()));
@@ -201,7 +204,7 @@ impl ApprovalMessage {
         let mut message = Self::titled(intent, "");
         let facts = intent.request.fact_lines(intent.changed_at).join("\n");
         message.add("What the provider says", Some(facts).filter(|it| !it.is_empty()));
-        message.add("Exact arguments", arguments(intent));
+        message.add(ARGUMENTS, arguments(intent));
         message.add("Id and hash", identity(intent));
         message.without_overflow()
     }
@@ -259,8 +262,8 @@ impl ApprovalMessage {
     fn add_call(&mut self, intent: &Intent) {
         let (request, until) =
             (&intent.request, intent.status().is_waiting().then_some(intent.expires_at));
-        self.add("The agent's own words, unverified", request.reason.as_deref().map(visible));
-        self.add("Exact arguments", arguments(intent));
+        self.add(AGENTS_WORDS, request.reason.as_deref().map(visible));
+        self.add(ARGUMENTS, arguments(intent));
         let expiry = until.map(|at| format!(". Expires {at:.0}")).unwrap_or_default();
         self.footer = Some(format!(
             "{}  From {}, through {}{expiry}",
