@@ -2,11 +2,11 @@
 
 use std::{collections::BTreeMap, pin::pin, process::ExitCode, sync::Arc, time::Duration};
 
-use clap::{CommandFactory, Parser};
+use clap::FromArgMatches;
 use futures_util::FutureExt;
 use tokio::time::sleep;
 
-use crate::config::{Config, ConfigError};
+use crate::config::{Config, ConfigError, schema_text};
 use crate::domain::{Draft, Problem, policy::SELFTEST_AGENT, sha256};
 use crate::gate::{Gate, Setup};
 use crate::inbound::{
@@ -14,7 +14,7 @@ use crate::inbound::{
     cli::{
         Cli, Command, Context, Serve,
         arguments::DEFAULT_AGENT,
-        keys,
+        help, keys,
         service::{Signals, console_on, listen},
         terminal::{self, say},
         usage_error,
@@ -30,7 +30,7 @@ use crate::outbound::{channels, mcp::Children, plans::Plan};
 const LAST_ANSWERS: Duration = Duration::from_millis(200);
 
 pub fn main() -> ExitCode {
-    let cli = Cli::parse();
+    let cli = Cli::from_arg_matches(&help::command().get_matches()).unwrap_or_else(|it| it.exit());
     // This comes before any other thread starts, since only the calling thread is confined.
     if let Command::Confine { program, script } = &cli.command {
         terminal::warn(&format!("{:#}", crate::system::confine::run(program, script)));
@@ -59,7 +59,7 @@ pub fn main() -> ExitCode {
         logging::Format::Text => {
             // The error comes last, after whatever the log has queued.
             drop(log);
-            terminal::warn(&format!("error: {error:#}"));
+            terminal::warn(&cli.context.zone().localize(&format!("error: {error:#}")));
         }
     }
     let is_configuration = error.is::<ConfigError>()
@@ -100,11 +100,14 @@ async fn run(command: Command, context: &Context) -> anyhow::Result<()> {
         Command::Checkpoint => keys::checkpoint(context).await,
         Command::Seal => keys::seal(context).await,
         Command::Prune(prune) => prune.run(context).await,
+        Command::Erase(erase) => erase.run(context).await,
+        Command::Schema => terminal::stream(&schema_text()),
+        Command::Man { dir } => help::write_man_pages(&dir),
         Command::Backup(backup) => backup.run(context).await,
         Command::MigrateStore(migrate) => migrate.run(context).await,
         Command::Completions { shell } => {
             let mut script = Vec::new();
-            clap_complete::generate(shell, &mut Cli::command(), "countersign", &mut script);
+            clap_complete::generate(shell, &mut help::command(), "countersign", &mut script);
             terminal::stream(&String::from_utf8_lossy(&script))
         }
         Command::Simulate(simulate) => simulate.run(context).await,

@@ -23,7 +23,12 @@ async fn the_official_sdk_client_works_as_init_printed_it() {
         .says("claude mcp add")
         .says("ORDER000000000002")
         .out;
-    assert_eq!(shop.read("my shop/gateway.toml"), include_str!("../../gateway.toml"));
+    let linked = format!("#:schema ./gateway.schema.json\n{}", include_str!("../../gateway.toml"));
+    assert_eq!(shop.read("my shop/gateway.toml"), linked);
+    assert_eq!(
+        shop.read("my shop/gateway.schema.json").trim(),
+        shop.run(&["schema"]).await.ok().out.trim()
+    );
     let servers: Value =
         serde_json::from_str(&printed[printed.find('{').unwrap()..=printed.rfind('}').unwrap()])
             .unwrap();

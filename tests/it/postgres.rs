@@ -11,7 +11,7 @@ use tokio::{
 use crate::{formats, operations::until_readiness, support::*};
 
 /// What both stores must do alike. These tests were chosen to reach each part of the ledger.
-const CONTRACT: [&str; 44] = [
+const CONTRACT: [&str; 45] = [
     "tampering::",
     "a_refund_by_hand_voids_a_yes",
     "after_the_documented_restore",
@@ -40,6 +40,7 @@ const CONTRACT: [&str; 44] = [
     "credentials::new_credentials",
     "a_periods_bundle_proves_that_nothing_in_it_is_missing",
     "the_key_names_the_agent_in_every_revision_until_it_is_revoked",
+    "erasure::",
     "limits::",
     "a_key_is_answered_by_whichever_of_its_calls_paid",
     "a_gateway_whose_database_has_lost_its_commits_stops_paying",

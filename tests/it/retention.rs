@@ -67,7 +67,11 @@ async fn prune_erases_what_has_ended_and_no_known_key_pays_again() {
 
     shop.run(&["prune", "--before", "2999-01-01"]).await.exits(2).says("future");
     assert_eq!(shop.run(&["prune", "--before", "1h", "--json"]).await.ok().json()["entries"], 0);
+    let counted = shop.run(&["prune", "--before", "1ms", "--dry-run", "--json"]).await.ok().json();
+    shop.type_into(&["prune", "--before", "1ms"], "no").await.exits(1);
+    assert_has(shop.everything_written().await, "Dear Ms Personal");
     let pruned = shop.run(&["prune", "--before", "1ms", "--json"]).await.ok().json();
+    assert_eq!(pruned, counted);
     assert_eq!(pruned, json!({"intents": 1, "entries": 3, "kept": 1}));
     let written = shop.everything_written().await;
     assert_lacks(written.to_lowercase(), "personal");

@@ -8,12 +8,16 @@ use secrecy::ExposeSecret;
 use super::{
     Context,
     arguments::{self, agent_name, customer},
+    table::{
+        Column::{Text, Whole},
+        Table,
+    },
     terminal::{self, json_line, operator, say},
 };
 use crate::config::{ConfigError, Setting};
-use crate::domain::Period;
+use crate::domain::{Period, Zone};
 use crate::inbound::mcp;
-use crate::ledger::{KeyHolder, KeyTerms};
+use crate::ledger::{AgentRecord, KeyHolder, KeyTerms};
 use crate::system::http::Address;
 
 const MAX_ORDERS: usize = 20;
@@ -23,6 +27,7 @@ const KEY_VARIABLE: &str = "COUNTERSIGN_AGENT_KEY";
 pub enum AgentCommand {
     /// Make a key for an agent, and print it this once
     Add {
+        /// The agent's name in rules, budgets and the log
         #[arg(value_parser = agent_name)]
         name: String,
         /// Let this key see and refund only this customer: an email address or a payer id
@@ -41,8 +46,9 @@ pub enum AgentCommand {
         #[arg(long)]
         json: bool,
     },
-    /// End all of an agent's keys and sign-ins, at once and in every gateway
+    /// End all of an agent's keys and sign-ins, at once
     Revoke {
+        /// The agent's name
         #[arg(value_parser = agent_name)]
         name: String,
     },
@@ -82,9 +88,7 @@ impl AgentCommand {
             }
             Self::List { json: false } => {
                 let queries = context.ledger_to_read().await?.queries;
-                for agent in queries.agents().await? {
-                    say!("{:24} {}", agent.name, agent.describe(&queries.policy().time_zone));
-                }
+                print_agents(&queries.agents().await?, &queries.policy().time_zone)?;
             }
             Self::Revoke { name } => {
                 let (_, ledger) = context.ledger_to_stop().await?;
@@ -99,6 +103,14 @@ impl AgentCommand {
         }
         Ok(())
     }
+}
+
+fn print_agents(agents: &[AgentRecord], zone: &Zone) -> anyhow::Result<()> {
+    let mut table = Table::new(&[Whole("AGENT"), Text("ACCESS")]);
+    agents.iter().for_each(|agent| table.row([agent.name.clone(), agent.describe(zone)]));
+    table.print()?;
+    terminal::warn(&format!("Keys and sign-ins: {}", agents.len()));
+    Ok(())
 }
 
 impl Connect {

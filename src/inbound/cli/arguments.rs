@@ -4,8 +4,8 @@ use std::{path::Path, str::FromStr};
 
 use jiff::{Timestamp, civil::Date};
 
-use crate::config::{Source, is_plain_name};
-use crate::domain::{Period, Problem, Span, Zone, quoted, values::calendar};
+use crate::config::{ConfigError, Source, is_plain_name};
+use crate::domain::{Period, Problem, Span, Zone, values::calendar};
 
 pub const DEFAULT_AGENT: &str = "agent";
 
@@ -44,15 +44,15 @@ pub fn order(text: &str) -> Result<String, Problem> {
 /// A stretch of time on the shop's clock.
 #[derive(clap::Args)]
 pub struct When {
-    /// 2026-12 or "Dec 2026"
+    /// One month, such as 2026-12 or "Dec 2026"
     #[arg(long, value_parser = calendar::month, conflicts_with_all = ["since", "until"])]
     month: Option<Date>,
     /// From this time on, on the shop's clock: 2026-12-01, 2026-12-01T09:00, or 24h for so long ago
     #[arg(long, value_name = "TIME")]
-    since: Option<String>,
+    since: Option<Moment>,
     /// Before this time
     #[arg(long, value_name = "TIME")]
-    until: Option<String>,
+    until: Option<Moment>,
 }
 
 impl When {
@@ -65,28 +65,39 @@ impl When {
         &self,
         zone: &Zone,
         start: impl Fn(Timestamp) -> Timestamp,
-    ) -> Result<Span, Problem> {
+    ) -> Result<Span, ConfigError> {
         if let Some(month) = self.month {
             return Ok(zone.month_of(month));
         }
-        let now = Timestamp::now();
-        let read = |flag: &str, text: &Option<String>| {
-            let Some(text) = text else { return Ok(None) };
-            let ago = text.parse::<Period>().map(|length| length.before(now));
-            let time = ago.or_else(|_| zone.moment(text)).map(Some);
-            time.map_err(|problem| Problem::new(format!("{flag}: {}", problem.cause), problem.fix))
-        };
-        let until = read("--until", &self.until)?.unwrap_or(Period::seconds(60).after(now));
-        Span::new(read("--since", &self.since)?.unwrap_or(start(until)), until)
+        let until = time_on(&self.until, zone)?;
+        let until = until.unwrap_or(Period::seconds(60).after(Timestamp::now()));
+        let since = time_on(&self.since, zone)?;
+        Ok(Span::new(since.unwrap_or(start(until)), until)?)
     }
 }
 
-/// Parses a time, a date in UTC, or a period back from now.
-pub fn moment(text: &str) -> Result<Timestamp, Problem> {
-    let ago = || Some(text.parse::<Period>().ok()?.before(Timestamp::now()));
-    let exact = || text.parse().or_else(|_| format!("{text}T00:00Z").parse()).ok();
-    let fix = "write 2026-12-01, 2026-12-01T09:00Z or 24h";
-    exact().or_else(ago).ok_or_else(|| Problem::new(format!("{} is not a time", quoted(text)), fix))
+/// A time as it was typed. What it means depends on the shop's clock, which is not known yet.
+#[derive(Clone)]
+pub struct Moment(String);
+
+impl From<String> for Moment {
+    fn from(typed: String) -> Self {
+        Self(typed)
+    }
+}
+
+impl Moment {
+    /// It is a time, a date, or a period back from now.
+    pub fn on(&self, zone: &Zone) -> Result<Timestamp, ConfigError> {
+        let ago = self.0.parse::<Period>().map(|length| length.before(Timestamp::now()));
+        let fix = "write 2026-12-01, 2026-12-01T09:00, or 24h for so long ago";
+        Ok(ago.or_else(|_| zone.moment(&self.0)).map_err(|it| Problem::new(it.cause, fix))?)
+    }
+}
+
+/// Reads an option that may have been left out.
+pub fn time_on(moment: &Option<Moment>, zone: &Zone) -> Result<Option<Timestamp>, ConfigError> {
+    moment.as_ref().map(|moment| moment.on(zone)).transpose()
 }
 
 /// Parses the file that the argument names, or the argument itself if there is no such file.

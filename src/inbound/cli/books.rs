@@ -5,14 +5,20 @@ use serde_json::json;
 
 use super::{
     Context,
-    arguments::When,
-    terminal::{json_line, say, stream, warn},
+    arguments::{self, When},
+    erase::find_customer,
+    show::print_calls,
+    table::{
+        self,
+        Column::{self, Extra, Figure, Text, Whole},
+    },
+    terminal::{heading, json_line, say, stream, warn},
 };
 use crate::config::ConfigError;
 use crate::domain::{
-    Books, Environment, Problem, Span, Zone,
-    books::{Item, Line, Table},
-    index::query::SearchTerm,
+    Books, Environment, Span, Zone,
+    books::{Item, Line, Table, UNATTENDED},
+    index::{Source, Transaction, query::SearchTerm},
 };
 use crate::inbound::csv;
 use crate::ledger::Filter;
@@ -22,8 +28,12 @@ const NO_MATCH: &str = "Nothing matches. Give a whole id, an amount, or three le
 
 #[derive(clap::Args)]
 pub struct Find {
-    #[arg(required = true)]
+    /// Any id, an order, an invoice number, part of a name or an email address, or an amount
+    #[arg(required_unless_present = "customer")]
     text: Vec<String>,
+    /// Show all that is held about the customer with this email address or payer id. With --json, export it
+    #[arg(long, value_name = "WHO", value_parser = arguments::customer, conflicts_with_all = ["text", "payments", "limit"])]
+    customer: Option<String>,
     /// List at most this many, newest first
     #[arg(long, default_value_t = 50)]
     limit: u32,
@@ -52,6 +62,9 @@ pub struct Report {
 
 impl Find {
     pub async fn run(self, context: &Context) -> anyhow::Result<()> {
+        if let Some(who) = &self.customer {
+            return find_customer(context, who, self.json).await;
+        }
         let ledger = context.ledger_to_read().await?;
         let zone = &ledger.policy().time_zone;
         let text = self.text.join(" ");
@@ -68,12 +81,11 @@ impl Find {
             }
             (true, false) => say!("{}", json_line(&page.intents)),
             (false, _) => {
-                for intent in &page.intents {
-                    say!("{}", intent.listing(zone));
+                print_calls("Calls", &page.intents, zone)?;
+                if !page.intents.is_empty() && !payments.is_empty() {
+                    say!("");
                 }
-                for (source, payment) in &payments {
-                    say!("{}", payment.listing(source, zone));
-                }
+                print_payments(&payments, zone)?;
                 if page.next.is_some() && !self.payments {
                     warn(&format!("These are the latest {}. Raise --limit for more.", self.limit));
                 } else if page.intents.is_empty() && payments.is_empty() {
@@ -85,11 +97,38 @@ impl Find {
     }
 }
 
+fn print_payments(payments: &[(Source, Transaction)], zone: &Zone) -> anyhow::Result<()> {
+    const COLUMNS: &[Column] = &[
+        Whole("ID"),
+        Whole("TIME"),
+        Whole("KIND"),
+        Figure("AMOUNT"),
+        Text("FOR"),
+        Extra("UPSTREAM"),
+    ];
+    if payments.is_empty() {
+        return Ok(());
+    }
+    say!("{}", heading(&format!("Records at the provider: {}", payments.len())));
+    let mut table = table::Table::new(COLUMNS);
+    for (source, payment) in payments {
+        table.row([
+            payment.id.clone(),
+            zone.show(payment.at),
+            payment.kind.to_string(),
+            payment.amount.to_string(),
+            payment.about().unwrap_or_default().to_owned(),
+            source.upstream.clone(),
+        ]);
+    }
+    table.print()
+}
+
 impl Report {
     pub async fn run(self, context: &Context) -> anyhow::Result<()> {
         let ledger = context.ledger_to_read().await?;
         let zone = ledger.policy().time_zone.clone();
-        let span = self.span(&zone).map_err(ConfigError::from)?;
+        let span = self.span(&zone)?;
         let mut written = if self.csv { stream(&csv::header()?) } else { Ok(()) };
         let write_row = |item: Item| {
             if self.csv && written.is_ok() {
@@ -99,14 +138,16 @@ impl Report {
         };
         let books = ledger.queries.books(span, self.environment, write_row).await?;
         match (self.csv, self.json) {
-            (true, _) => warn(format!("{} {}", books.caveat(), books.reach()).trim()),
+            (true, _) => {
+                warn(zone.localize(&format!("{} {}", books.caveat(), books.reach())).trim())
+            }
             (_, true) => say!("{}", json_line(&as_json(&books, &zone))),
             _ => print(&books, &zone)?,
         }
         written
     }
 
-    fn span(&self, zone: &Zone) -> Result<Span, Problem> {
+    fn span(&self, zone: &Zone) -> Result<Span, ConfigError> {
         let now = Timestamp::now();
         if !self.when.is_given() {
             return Ok(zone.month_of(zone.clock(now).date()));
@@ -122,8 +163,8 @@ fn as_json(books: &Books, zone: &Zone) -> serde_json::Value {
         "time_zone": zone,
         "environment": books.environment,
         "calls_in_other_environments": books.elsewhere,
-    "outside_complete_since": books.indexed.map(|span| span.since),
-    "outside_complete_until": books.indexed.map(|span| span.until),
+        "outside_complete_since": books.indexed.map(|span| span.since),
+        "outside_complete_until": books.indexed.map(|span| span.until),
     });
     for table in Table::ALL {
         let label = if matches!(table, Table::Kind | Table::Outside | Table::Fees | Table::Received)
@@ -140,7 +181,7 @@ fn as_json(books: &Books, zone: &Zone) -> serde_json::Value {
 
 fn print(books: &Books, zone: &Zone) -> anyhow::Result<()> {
     say!(
-        "From {} until {}, {zone}. {}",
+        "From {} until {}.\n{}",
         if books.span.since == Span::ALWAYS.since {
             "the start".to_owned()
         } else {
@@ -152,12 +193,21 @@ fn print(books: &Books, zone: &Zone) -> anyhow::Result<()> {
     if books.lines(Table::Paid).is_empty() {
         say!("\nNothing was paid through the gateway.");
     }
+    let mut drawn = table::Table::new(&[Text(""), Figure("COUNT"), Figure("AMOUNT")]);
     for (table, lines) in books.tables() {
-        say!("\n{}", table.title());
+        drawn.row([table.title().to_owned()]);
         for line in lines {
-            say!("  {:28} {:>6} {:>16} {}", line.name, line.count, line.amount, line.currency);
+            let is_unattended = table == Table::Approver && line.name == UNATTENDED;
+            let name = if is_unattended { "(passed by the rules)" } else { &line.name };
+            drawn.row([
+                format!("  {name}"),
+                line.count.to_string(),
+                format!("{} {}", line.amount, line.currency),
+            ]);
         }
     }
-    say!("\n{}", books.reach());
+    say!("");
+    drawn.print()?;
+    say!("\n{}", zone.localize(&books.reach()));
     Ok(())
 }

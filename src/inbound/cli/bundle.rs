@@ -9,13 +9,18 @@ use super::{
     show, usage_error,
 };
 use crate::domain::{
-    BUNDLE_FORMAT, BundleVerifier, Header, Proven, Subject, Trust, audit::describe::text_of,
+    BUNDLE_FORMAT, BundleVerifier, Header, Proven, Subject, Trust, Zone, audit::describe::text_of,
 };
 
 /// An intent's entries beyond about this many are verified but not printed, to bound memory.
 const MAX_PRINTED: usize = 1000;
 
-pub fn verify(header: &Value, lines: &mut Lines, trust: &Trust) -> anyhow::Result<Outcome> {
+pub fn verify(
+    header: &Value,
+    lines: &mut Lines,
+    trust: &Trust,
+    zone: &Zone,
+) -> anyhow::Result<Outcome> {
     ensure!(
         header["bundle"] == BUNDLE_FORMAT,
         "this bundle is in a newer format; upgrade Countersign to verify it"
@@ -46,7 +51,7 @@ pub fn verify(header: &Value, lines: &mut Lines, trust: &Trust) -> anyhow::Resul
         "has_ended": id.map(|_| has_ended), "story": story,
         "passkeys": passkeys, "story_is_cut": story.len() > MAX_PRINTED,
     });
-    let mut text = describe(&proven, &story);
+    let mut text = describe(&proven, &story, zone);
     if lines.is_page {
         text += "\n\nThis checked the bundle inside the page, and not the page's own text. Compare the two.";
     }
@@ -63,7 +68,7 @@ fn lowered_call(asked: &Value, story: &[Value]) -> Option<String> {
     ))
 }
 
-fn describe(proven: &Proven, story: &[Value]) -> String {
+fn describe(proven: &Proven, story: &[Value], zone: &Zone) -> String {
     let Proven { header: Header { checkpoint, about, .. }, entries, erased, has_ended, passkeys } =
         proven;
     let subject = match about {
@@ -79,13 +84,13 @@ fn describe(proven: &Proven, story: &[Value]) -> String {
         "The bundle verifies: {entries} entries of the {} that were signed at {:.0} by {}.",
         checkpoint.head.seq, checkpoint.at, checkpoint.key
     );
-    let mut lines = vec![signature, subject];
+    let mut lines = vec![zone.localize(&signature), zone.localize(&subject)];
     lines.extend(erasures(*erased));
     lines.extend(signatures(passkeys));
     if let Some(first) = story.first() {
         lines.push(format!("\n{}", show::call_in(first)));
         lines.extend(lowered_call(first, story));
-        lines.push(format!("\n{}", show::history(story)));
+        lines.push(format!("\n{}", show::history(story, zone)));
     }
     if story.len() > MAX_PRINTED {
         lines.push("The bundle may have more entries about it than are printed here.".to_owned());

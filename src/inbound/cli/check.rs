@@ -10,7 +10,11 @@ use tokio::time::timeout;
 use super::{
     Context,
     arguments::{DEFAULT_AGENT, agent_name},
-    terminal::{json_line, say},
+    table::{
+        Column::{Status, Text, Whole},
+        Table,
+    },
+    terminal::{heading, json_line, say},
 };
 use crate::config::{Config, ConfigError};
 use crate::domain::{
@@ -325,30 +329,56 @@ fn print_exposure(agent: &str, exposure: &[Exposure]) -> anyhow::Result<()> {
 
 fn print(config: &Config, report: &Report, began: Timestamp) -> anyhow::Result<()> {
     say!("{} is valid. Its digest is {}", config.source.path.display(), config.policy.digest);
-    let width = report.tools.iter().map(|row| row.tool.len()).max().unwrap_or(0);
     for upstream in &config.upstreams {
-        let mut rows: Vec<_> =
-            report.tools.iter().filter(|row| row.upstream == upstream.name).collect();
-        rows.sort_by_key(|row| std::cmp::Reverse(row.access));
-        say!("\nUpstream {} ({})", upstream.name, upstream.environment());
-        for row in rows {
+        say!("\n{}", heading(&format!("Upstream {} ({})", upstream.name, upstream.environment())));
+        let rows = report.tools.iter().filter(|row| row.upstream == upstream.name);
+        let mut table = Table::new(&[Text("TOOLS"), Whole("ACCESS"), Text("WHAT HAPPENS")]);
+        for (row, names) in treated_alike(rows) {
             let assumed =
                 if row.classified { "" } else { " (taken for a write: no profile knows it)" };
-            let treatment = row.treatment.replace("; ", &format!("\n{:1$}", "", width + 11));
-            say!("  {:width$}  {:5}  {treatment}{assumed}", row.tool, row.access);
+            table.row([
+                names.join(", "),
+                row.access.to_string(),
+                format!("{}{assumed}", row.treatment),
+            ]);
         }
+        table.print()?;
     }
-    say!("\nHealth");
-    for part in &report.health {
+    say!("\n{}", heading("Health"));
+    let zone = &config.policy.time_zone;
+    let mut table = Table::new(&[Status("STATE", 0), Whole("PART"), Text("")]);
+    // That no gateway runs is no news to someone who is still setting one up.
+    let (idle, parts): (Vec<_>, Vec<_>) =
+        report.health.iter().partition(|part| part.kind == PartKind::Gateway && part.is_faulty());
+    for part in parts {
         let is_known_since = part.is_faulty() && part.since < Period::seconds(1).before(began);
         let since =
             if is_known_since { format!("since {:.0}. ", part.since) } else { String::new() };
-        say!(
-            "{}",
-            format!("  {:8}  {:24}  {since}{}", part.state, part.title(), part.explanation())
-                .trim_end()
-        );
+        table.row([
+            part.state.to_string(),
+            part.title(),
+            zone.localize(&format!("{since}{}", part.explanation())),
+        ]);
     }
-    say!("\n{}", report.notes.join("\n"));
+    idle.iter().for_each(|part| table.row(["idle".to_owned(), part.title(), part.explanation()]));
+    table.print()?;
+    say!("\n{}", zone.localize(&report.notes.join("\n")));
     Ok(())
+}
+
+/// Puts the tools that are treated alike on one row. The writes that have rules of their own come first.
+fn treated_alike<'a>(rows: impl Iterator<Item = &'a ToolRow>) -> Vec<(&'a ToolRow, Vec<&'a str>)> {
+    let mut groups: Vec<(&ToolRow, Vec<&str>)> = Vec::new();
+    for row in rows {
+        let is_alike = |other: &ToolRow| {
+            (other.access, other.classified, &other.treatment)
+                == (row.access, row.classified, &row.treatment)
+        };
+        match groups.iter_mut().find(|(first, _)| is_alike(first)) {
+            Some((_, names)) => names.push(&row.tool),
+            None => groups.push((row, vec![&row.tool])),
+        }
+    }
+    groups.sort_by_key(|(row, _)| std::cmp::Reverse((row.access, row.treatment.len())));
+    groups
 }

@@ -14,7 +14,7 @@ use super::{
 };
 use crate::config::Config;
 use crate::domain::{
-    self, Assent, Code, Intent, IntentId, Objection, Outcome, Question, Shown, Status,
+    self, Assent, Code, Intent, IntentId, Objection, Outcome, Question, Shown, Status, Zone,
     approval::set, set_key,
 };
 use crate::gate::{REFRESH_WAIT, batch_report, deliver_due, until_run};
@@ -39,6 +39,7 @@ pub struct Approve {
 
 #[derive(clap::Args)]
 pub struct Deny {
+    /// One intent, or several
     #[arg(required = true, value_name = "ID")]
     ids: Vec<IntentId>,
     /// It looks like an attack, so trip the agent's breaker
@@ -51,11 +52,13 @@ pub struct Deny {
 
 #[derive(clap::Args)]
 pub struct AskAgain {
+    /// The intent that expired
     id: IntentId,
 }
 
 #[derive(clap::Args)]
 pub struct Resolve {
+    /// The intent whose outcome is unknown or pending
     id: IntentId,
     /// What you found at the provider
     #[arg(value_parser = ["confirmed", "failed"], ignore_case = true)]
@@ -87,6 +90,7 @@ pub struct Resume {
 
 #[derive(clap::Args)]
 pub struct ClearBreaker {
+    /// The agent whose breaker has tripped
     #[arg(long, value_name = "NAME", value_parser = agent_name)]
     agent: String,
     /// The one-time code that this needs once a channel is set up. Without it, one is sent
@@ -113,7 +117,7 @@ impl Halt {
             ruling => ruling,
         };
         let ruling = ruling.inspect_err(|_| terminal::warn("NOTHING WAS HALTED."))?;
-        say!("{}", ruling?);
+        say!("{}", config.policy.time_zone.localize(&ruling?.to_string()));
         terminal::warn(&format!("This holds for every gateway on {}.", config.location()?));
         Ok(())
     }
@@ -161,7 +165,8 @@ impl Approve {
                 let lower =
                     |typed: &String| config.policy.lowered(&shown, typed, jiff::Timestamp::now());
                 let lowered = self.amount.as_ref().map(lower).transpose()?;
-                confirm_on_terminal(lowered.as_ref().unwrap_or(&shown)).await?;
+                confirm_on_terminal(lowered.as_ref().unwrap_or(&shown), &config.policy.time_zone)
+                    .await?;
                 Assent::Prompt(vec![Shown::of(&shown)])
             }
         };
@@ -171,14 +176,15 @@ impl Approve {
         say!("Approved {}: {}.", intent.id, intent.request.headline());
         let halts = ledger.queries.halts().await?;
         if let Some(halt) = halts.iter().find(|halt| halt.covers(&intent.request.agent)) {
-            terminal::warn(&format!("warning: {halt}, so it waits for `countersign resume`."));
+            let warning = format!("warning: {halt}, so it waits for `countersign resume`.");
+            terminal::warn(&config.policy.time_zone.localize(&warning));
             return Ok(());
         }
         if !ledger.queries.has_gateway_for(Some(&intent.request)).await? {
             terminal::warn(&format!(
                 "warning: no gateway is running for this call, so it waits. Start `countersign worker`, \
-                 or the agent, before {:.0}.",
-                intent.expires_at
+                 or the agent, before {}.",
+                config.policy.time_zone.show(intent.expires_at)
             ));
             return Ok(());
         }
@@ -203,7 +209,11 @@ async fn approve_set(
         Some(code) => Assent::Code(code),
         None => {
             let card = ledger.decisions.request_set(ids, operator()).await??;
-            say!("{}\nThe set has {}.", card.lines().join("\n"), set::outline(&card.members));
+            say!(
+                "{}\nThe set has {}.",
+                config.policy.time_zone.localize(&card.lines().join("\n")),
+                set::outline(&card.members)
+            );
             ensure!(
                 card.takes_a_code(),
                 "each of these needs a passkey, so no code was sent; sign them from their card, or in the console"
@@ -276,11 +286,11 @@ impl Resolve {
     }
 }
 
-async fn confirm_on_terminal(intent: &Intent) -> anyhow::Result<()> {
+async fn confirm_on_terminal(intent: &Intent, zone: &Zone) -> anyhow::Result<()> {
     if intent.status() != Status::AwaitingApproval {
         bail!("{}", about(Some(&intent.id), &Objection::wrong_status(intent)));
     }
-    confirm(&format!("{}\n\nApprove exactly this call?", show::outline(intent))).await
+    confirm(&format!("{}\n\nApprove exactly this call?", show::outline(intent, zone))).await
 }
 
 async fn confirm(question: &str) -> anyhow::Result<()> {

@@ -9,14 +9,15 @@ use serde_json::{Value, json};
 
 use super::{
     Context,
-    arguments::{moment, text_or_file},
+    arguments::{Moment, text_or_file, time_on},
     keys,
     progress::Progress,
+    show::intent_named,
     terminal::{json_line, stream},
 };
 use crate::domain::{
     BUNDLE_FORMAT, BundleVerifier, Checkpoint, Draft, Entry, Event, Header, IntentId, Subject,
-    Tree, Trust, quoted,
+    Tree, Trust,
 };
 use crate::inbound::console::evidence_page;
 use crate::ledger::{Ledger, LedgerError};
@@ -29,12 +30,12 @@ pub struct Evidence {
     /// Write one page that a person can read and print, with the bundle inside it
     #[arg(long, conflicts_with = "since")]
     html: bool,
-    /// Or the start of a period: 2026-12-01, 2026-12-01T09:00Z, or 24h for so long ago
-    #[arg(long, value_name = "TIME", value_parser = moment)]
-    since: Option<Timestamp>,
+    /// Or the start of a period: 2026-12-01, 2026-12-01T09:00, or 24h for so long ago
+    #[arg(long, value_name = "TIME")]
+    since: Option<Moment>,
     /// The period's end, which is not part of it [default: now]
-    #[arg(long, value_name = "TIME", value_parser = moment)]
-    until: Option<Timestamp>,
+    #[arg(long, value_name = "TIME")]
+    until: Option<Moment>,
     /// Rest the bundle on this checkpoint, which the auditor holds [default: a new one]
     #[arg(long, value_name = "LINE", value_parser = text_or_file::<Checkpoint>)]
     checkpoint: Option<Checkpoint>,
@@ -50,11 +51,19 @@ struct Outline {
     digests: Option<IgnoredAny>,
 }
 
+#[derive(Deserialize)]
+struct Erasure {
+    #[serde(default)]
+    entries: Vec<i64>,
+}
+
 /// The bundle includes the entries of these intents and policies, even from outside its period.
 #[derive(Default)]
 struct Wanted {
     intents: HashSet<String>,
     policies: HashSet<String>,
+    /// The entries so far that it includes and that lack their attachments.
+    erased: HashSet<i64>,
 }
 
 impl Evidence {
@@ -81,7 +90,7 @@ impl Evidence {
         let (about, wanted) = self.survey(&ledger, id.as_ref(), &checkpoint).await?;
         let header = Header { bundle: BUNDLE_FORMAT, checkpoint, about };
         let Some(id) = id.filter(|_| self.html) else {
-            return write(&ledger, &header, &wanted, |line| stream(&json_line(line))).await;
+            return write(&ledger, &header, wanted, |line| stream(&json_line(line))).await;
         };
         let (mut lines, mut story) = (Vec::new(), Vec::new());
         let keep = |line: &Value| {
@@ -89,7 +98,7 @@ impl Evidence {
             story.extend((line["intent"] == id.as_str()).then(|| line.clone()));
             Ok(())
         };
-        write(&ledger, &header, &wanted, keep).await?;
+        write(&ledger, &header, wanted, keep).await?;
         stream(&evidence_page(&header, &story, &lines, &ledger.policy().time_zone)?)
     }
 
@@ -99,8 +108,9 @@ impl Evidence {
         id: Option<&IntentId>,
         checkpoint: &Checkpoint,
     ) -> anyhow::Result<(Subject, Wanted)> {
-        let since = self.since.unwrap_or(Timestamp::MIN);
-        let until = self.until.unwrap_or(Timestamp::MAX);
+        let zone = &ledger.policy().time_zone;
+        let since = time_on(&self.since, zone)?.unwrap_or(Timestamp::MIN);
+        let until = time_on(&self.until, zone)?.unwrap_or(Timestamp::MAX);
         let (mut wanted, mut range, size) = (Wanted::default(), None, checkpoint.head.seq);
         let mut entries = ledger.queries.entries(id);
         let mut progress = Progress::new("Entries searched", Some(size));
@@ -120,7 +130,7 @@ impl Evidence {
                 wanted.policies.insert(policy);
             }
         }
-        let covered = format!("the checkpoint covers the log up to {:.0}", checkpoint.at);
+        let covered = format!("the checkpoint covers the log up to {}", zone.show(checkpoint.at));
         let about = match (id, range) {
             (Some(id), None) => {
                 bail!("no entry is about {id}; check the id, and note that {covered}")
@@ -138,28 +148,11 @@ impl Evidence {
     }
 }
 
-async fn intent_named(ledger: &Ledger, typed: &str) -> anyhow::Result<IntentId> {
-    if let Ok(id) = typed.parse() {
-        return Ok(id);
-    }
-    let found = ledger.queries.with_provider_id(typed.trim()).await?;
-    match &Vec::from_iter(found.iter().map(|intent| intent.id.as_str()))[..] {
-        [] => bail!(
-            "{} is neither an intent's id, nor the provider's id for a payment that the gateway made; `countersign find` searches more widely",
-            quoted(typed)
-        ),
-        [_] => Ok(found[0].id.clone()),
-        ids => {
-            bail!("the provider gave that id to several calls; name one of them: {}", ids.join(" "))
-        }
-    }
-}
-
 /// Verifies each line as it goes, so that a bundle which would not verify ends in an error.
 async fn write(
     ledger: &Ledger,
     header: &Header,
-    wanted: &Wanted,
+    mut wanted: Wanted,
     mut out: impl FnMut(&Value) -> anyhow::Result<()>,
 ) -> anyhow::Result<()> {
     let size = header.checkpoint.head.seq;
@@ -175,6 +168,7 @@ async fn write(
     while let Some(entry) = entries.next().await?.filter(|entry| entry.seq <= size) {
         progress.reach(entry.seq);
         let is_wanted = wanted.includes(&entry, &header.about)?;
+        wanted.erased.extend((is_wanted && entry.attached.is_none()).then_some(entry.seq));
         if is_wanted || header.about.is_edge(entry.seq) {
             omitted.skip().iter().try_for_each(|subtree| emit(json!({"omitted": subtree})))?;
             emit(Entry { attached: entry.attached.filter(|_| is_wanted), ..entry }.to_json()?)?;
@@ -183,7 +177,7 @@ async fn write(
         }
     }
     omitted.skip().iter().try_for_each(|subtree| emit(json!({"omitted": subtree})))?;
-    let why = "this bundle will not verify. Run `countersign verify-log`; after a `prune`, use a later checkpoint";
+    let why = "this bundle will not verify. Run `countersign verify-log`; after a `prune` or an `erase`, use a later checkpoint";
     verifier.finish().map(drop).context(why)
 }
 
@@ -200,6 +194,10 @@ impl Wanted {
         // An included intent may have begun before the period, under an earlier policy.
         let is_needed = self.policies.contains(&policy)
             || matches!(about, Subject::Period { first, .. } if entry.seq < *first && !self.intents.is_empty());
-        Ok(event == Event::Pruned || (event == Event::Policy && is_needed))
+        let explains_a_gap = event == Event::Erased && {
+            let Erasure { entries } = serde_json::from_str(&entry.body)?;
+            entries.iter().any(|seq| self.erased.contains(seq))
+        };
+        Ok(event == Event::Pruned || explains_a_gap || (event == Event::Policy && is_needed))
     }
 }

@@ -3,6 +3,7 @@
 use std::{fs::File, io::Write, os::unix::fs::OpenOptionsExt, path::PathBuf};
 
 use anyhow::{Context as _, ensure};
+use base64::prelude::{BASE64_STANDARD, Engine};
 
 use super::{
     Context,
@@ -17,11 +18,14 @@ use crate::system::random;
 
 #[derive(clap::Args)]
 pub struct Keygen {
-    /// Where the secret goes [default: signing.key, or audit.key]
+    /// Where the secret goes [default: signing.key, audit.key or webhook.key]
     file: Option<PathBuf>,
     /// Make the audit key, which live needs
     #[arg(long)]
     audit: bool,
+    /// Make a secret that signs a webhook's messages
+    #[arg(long, conflicts_with = "audit")]
+    webhook: bool,
 }
 
 impl Keygen {
@@ -31,6 +35,14 @@ impl Keygen {
             terminal::warn(&format!(
                 "The key is made. Keep a copy, since the log cannot be verified without it. In gateway.toml, add:\n\n\
                  [audit]\nkey = {{ file = {file} }}\n\nIf the ledger has been used, then run `countersign seal`."
+            ));
+            return Ok(());
+        }
+        if self.webhook {
+            let secret = format!("whsec_{}", BASE64_STANDARD.encode(random::bytes::<32>()));
+            let file = self.store("webhook.key", &secret)?;
+            terminal::warn(&format!(
+                "The secret is made. Give it to the receiver, and add this beside the webhook's url:\n\nsecret = {{ file = {file} }}"
             ));
             return Ok(());
         }

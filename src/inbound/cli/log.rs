@@ -5,18 +5,25 @@ use serde_json::Value;
 
 use super::{
     Context,
-    arguments::moment,
+    arguments::{Moment, time_on},
     progress::Progress,
+    table::{
+        Column::{self, Steady, Text, Whole},
+        Table,
+    },
     terminal::{self, json_line, stream},
 };
 use crate::domain::{
-    Glob, IntentId, Status,
-    audit::describe::{particulars, text_of},
+    Glob, IntentId, Status, Zone,
+    audit::describe::{findings_of, particulars, text_of},
+    call::finding::decisive,
 };
 use crate::inbound::csv;
 use crate::ledger::{Filter, Ledger};
 
 const PAGE: u32 = 256;
+const COLUMNS: &[Column] =
+    &[Steady("SEQ", 3), Whole("TIME"), Column::Status("EVENT", 17), Text("DETAILS")];
 
 #[derive(clap::Args)]
 pub struct Log {
@@ -44,12 +51,12 @@ pub struct Log {
     /// Only entries about this target, such as a capture's id
     #[arg(long, value_name = "ID")]
     target: Option<Glob>,
-    /// From this time on: 2026-12-01, 2026-12-01T09:00Z, or 24h for so long ago
-    #[arg(long, value_name = "TIME", value_parser = moment)]
-    since: Option<Timestamp>,
+    /// From this time on: 2026-12-01, 2026-12-01T09:00, or 24h for so long ago
+    #[arg(long, value_name = "TIME")]
+    since: Option<Moment>,
     /// Before this time
-    #[arg(long, value_name = "TIME", value_parser = moment)]
-    until: Option<Timestamp>,
+    #[arg(long, value_name = "TIME")]
+    until: Option<Moment>,
 }
 
 impl Log {
@@ -69,26 +76,42 @@ impl Log {
     }
 
     async fn print_entries(&self, ledger: &Ledger) -> anyhow::Result<bool> {
-        let (mut entries, mut matched) = (ledger.queries.entries(self.intent.as_ref()), false);
+        let (mut entries, mut matched) = (ledger.queries.entries(self.intent.as_ref()), 0);
         let mut progress = Progress::beside_output(ledger.queries.head().await?.seq);
+        let zone = &ledger.policy().time_zone;
+        let (since, until) = (time_on(&self.since, zone)?, time_on(&self.until, zone)?);
+        let mut table = Table::new(COLUMNS);
         while let Some(entry) = entries.next().await? {
             progress.reach(entry.seq);
             let entry = entry.to_json()?;
             let at = entry["at"].as_str().and_then(|at| at.parse::<Timestamp>().ok());
             let names =
                 ["agent", "tool", "operation", "event", "target"].map(|name| entry[name].as_str());
-            let is_in_period = self.since <= at && self.until.is_none_or(|until| at < Some(until));
-            if self.admits(names) && is_in_period {
-                matched = true;
-                stream(&if self.json { json_line(&entry) } else { summary(&entry, true) })?;
+            let is_in_period = since <= at && until.is_none_or(|until| at < Some(until));
+            if !self.admits(names) || !is_in_period {
+                continue;
+            }
+            matched += 1;
+            if self.json {
+                stream(&json_line(&entry))?;
+            } else {
+                table.row(cells(&entry, zone));
+            }
+            if table.waiting_rows() >= PAGE as usize {
+                table.stream()?;
             }
         }
-        Ok(matched)
+        table.stream()?;
+        if !self.json && matched > 0 {
+            terminal::warn(&format!("Entries: {matched}"));
+        }
+        Ok(matched > 0)
     }
 
     async fn print_intents(&self, ledger: &Ledger) -> anyhow::Result<bool> {
-        let (text, since, until) =
-            (self.intent.as_ref().map(IntentId::to_string), self.since, self.until);
+        let zone = &ledger.policy().time_zone;
+        let (since, until) = (time_on(&self.since, zone)?, time_on(&self.until, zone)?);
+        let text = self.intent.as_ref().map(IntentId::to_string);
         let mut filter =
             Filter { text, since, until, limit: PAGE, from: Some(0), ..Filter::default() };
         let mut progress = Progress::beside_output(ledger.queries.head().await?.seq);
@@ -127,12 +150,14 @@ impl Log {
     }
 }
 
-/// Formats an entry as one line. Pass `name_the_call` unless the reader already knows the call.
-pub fn summary(entry: &Value, name_the_call: bool) -> String {
+fn cells(entry: &Value, zone: &Zone) -> [String; 4] {
     let field = |name: &str| text_of(&entry[name]);
-    let call =
-        ["intent", "agent", "amount", "tool", "target"].into_iter().filter(|_| name_the_call);
-    let parts: Vec<_> = call.filter_map(field).chain([particulars(entry)]).collect();
+    let call = ["intent", "agent", "amount", "tool", "target"].into_iter().filter_map(field);
+    let findings = findings_of(entry);
+    let is_stopped = ["refused", "read_refused", "awaiting_approval"]
+        .contains(&entry["event"].as_str().unwrap_or_default());
+    let why = decisive(&findings).filter(|_| is_stopped).map(|it| format!("({})", it.message));
+    let details = call.chain([particulars(entry)]).chain(why).filter(|part| !part.is_empty());
     let [seq, at, event] = ["seq", "at", "event"].map(|name| field(name).unwrap_or_default());
-    format!("{seq:>6}  {at}  {event:17}  {}", parts.join(" ")).trim_end().to_owned()
+    [seq, zone.localize(&at), event, zone.localize(&Vec::from_iter(details).join(" "))]
 }

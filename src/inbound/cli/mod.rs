@@ -9,11 +9,12 @@ mod client;
 pub mod console;
 pub mod decide;
 pub mod demo;
+pub mod erase;
 pub mod evidence;
+pub mod help;
 pub mod init;
 pub mod keys;
 pub mod log;
-
 mod log_file;
 pub mod pin;
 pub mod policy;
@@ -24,6 +25,7 @@ pub mod service;
 pub mod show;
 pub mod simulate;
 mod stopping;
+mod table;
 pub mod terminal;
 pub mod upkeep;
 pub mod verify;
@@ -38,7 +40,7 @@ use clap::{Parser, Subcommand};
 
 use self::arguments::agent_name;
 use crate::config::{Config, ConfigError};
-use crate::domain::{AuditKey, Head, Problem};
+use crate::domain::{AuditKey, Head, Problem, Zone};
 use crate::gate::Refresher;
 use crate::inbound::{lock, logging};
 use crate::ledger::{KeptHead, Ledger, Location, Opening, WriterThread};
@@ -88,19 +90,19 @@ pub struct Context {
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// Watch refunds pass, wait and be refused, on the simulator, in a scratch folder
+    /// Watch refunds pass, wait and be refused, on a simulator
     Demo(demo::Demo),
     /// Write a gateway.toml for PayPal or Stripe, and connect a client
     Init(init::Init),
     /// Prove this set-up end to end, on the simulator or the sandbox
     Selftest(selftest::Selftest),
-    /// Validate the configuration, start the upstreams, and show what happens to each tool
+    /// Try the configuration, and show what happens to each tool
     Check(check::Check),
-    /// Serve an agent over standard input and output, or agents over HTTP
+    /// Serve one agent over stdio, or many over HTTP
     Serve(Serve),
     /// Send notices and run approved calls, with no agent connected
     Worker,
-    /// Serve the web console by itself, and print a read-only sign-in link
+    /// Serve the web console by itself, or print a link to it
     Console(console::Console),
     /// Bridge a client that only speaks stdio to a running gateway
     Connect(agents::Connect),
@@ -113,9 +115,9 @@ pub enum Command {
     Pending(show::Pending),
     /// Tell one intent's whole story
     Show(show::Show),
-    /// Find intents by any id, order, invoice number, customer's name or email, or amount
+    /// Find calls and payments by an id, a name or an amount
     Find(books::Find),
-    /// Add up what was paid, stopped and left open in a month or any period
+    /// Add up what was paid, stopped and left open in a period
     Report(books::Report),
     /// Approve a held call
     Approve(decide::Approve),
@@ -129,27 +131,29 @@ pub enum Command {
     Halt(decide::Halt),
     /// Lift a halt
     Resume(decide::Resume),
-    /// Let an agent whose breaker has tripped pay by the rules again
+    /// Let an agent whose breaker has tripped pay again
     ClearBreaker(decide::ClearBreaker),
     /// Print the audit log
     Log(log::Log),
-    /// Verify the audit chain in the ledger, an export of it, or an evidence bundle
+    /// Verify the audit log, an export of it, or a bundle
     VerifyLog(verify::VerifyLog),
-    /// Print an evidence bundle for one intent or a period, which verifies offline
+    /// Print a bundle that proves one call or one period
     Evidence(evidence::Evidence),
-    /// Make a key for signing checkpoints, or with --audit the key of the audit chain
+    /// Make a signing key, an audit key or a webhook's secret
     Keygen(keys::Keygen),
     /// Sign the chain's head now, and print the checkpoint
     Checkpoint,
     /// Put the ledger under a first, or a new, audit key
     Seal,
-    /// Erase the arguments and results of old calls, keeping the chain valid
+    /// Erase the arguments and results of old calls
     Prune(upkeep::Prune),
+    /// Erase one customer's personal data
+    Erase(erase::Erase),
     /// Write a consistent copy of the ledger, even while gateways run
     Backup(upkeep::Backup),
-    /// Move a SQLite ledger into the configured store, such as PostgreSQL
+    /// Move a SQLite ledger, or a backup, into the configured store
     MigrateStore(upkeep::MigrateStore),
-    /// Compare the ledger's refunds and payouts with the provider's, both ways
+    /// Compare the ledger's refunds and payouts with the provider's
     Reconcile(reconcile::Reconcile),
     /// Try rules out before relying on them
     #[command(subcommand)]
@@ -161,7 +165,17 @@ pub enum Command {
     #[command(hide = true)]
     Confine { program: PathBuf, script: PathBuf },
     /// Print a shell's completion script
-    Completions { shell: clap_complete::Shell },
+    Completions {
+        /// The shell that it is for
+        shell: clap_complete::Shell,
+    },
+    /// Print a JSON Schema for gateway.toml, for editors
+    Schema,
+    /// Write the man pages
+    Man {
+        /// The folder that they go into
+        dir: PathBuf,
+    },
 }
 
 #[derive(clap::Args)]
@@ -189,6 +203,12 @@ pub struct Serve {
 impl Context {
     pub fn load(&self) -> Result<Config, ConfigError> {
         Config::load(&self.config)
+    }
+
+    /// The shop's clock. It is UTC where there is no configuration, as for an auditor.
+    pub fn zone(&self) -> Zone {
+        let config = self.config.is_file().then(|| self.load().ok()).flatten();
+        config.map(|config| config.policy.time_zone.clone()).unwrap_or_default()
     }
 
     /// Opens the ledger to write to it. One that is behind its kept head is halted first.

@@ -7,12 +7,13 @@ use serde_json::{Value, json};
 use super::{
     Context,
     arguments::When,
+    progress::while_working,
+    table::{Column::*, Table},
     terminal::{json_line, operator, say},
     usage_error,
 };
-use crate::config::ConfigError;
 use crate::domain::{
-    Money, Period, Span,
+    Money, Period, Span, Zone,
     books::reconcile::{Acknowledged, Comparison, Difference},
     clipped, quoted,
 };
@@ -59,8 +60,7 @@ type Report<'a> = (&'a UpstreamSettings, Reconciled);
 impl Reconcile {
     pub async fn run(self, context: &Context) -> anyhow::Result<()> {
         let (config, ledger) = context.ledger_to_write()?;
-        let span = self.when.span(&config.policy.time_zone, |until| USUAL_LENGTH.before(until));
-        let span = span.map_err(ConfigError::from)?;
+        let span = self.when.span(&config.policy.time_zone, |until| USUAL_LENGTH.before(until))?;
         ensure!(
             span.since < Timestamp::now(),
             usage_error("this period has not begun", "check its year")
@@ -69,7 +69,8 @@ impl Reconcile {
         let mut reports = Vec::new();
         let mut faults = Vec::new();
         for (settings, provider) in plans.iter().filter_map(Plan::provider) {
-            match reconcile(&ledger, settings, provider, span).await {
+            let reading = reconcile(&ledger, settings, provider, span);
+            match while_working("Seconds spent on the provider's records", reading).await {
                 Ok(found) => reports.extend(found.map(|found| (settings, found))),
                 Err(error) => {
                     faults.push(format!(
@@ -89,7 +90,9 @@ impl Reconcile {
         match (self.json, self.csv) {
             (true, _) => say!("{}", json_line(&Vec::from_iter(reports.iter().map(as_json)))),
             (_, true) => print_csv(&reports)?,
-            _ => reports.iter().try_for_each(|report| print(report, span))?,
+            _ => reports
+                .iter()
+                .try_for_each(|report| print(report, span, &config.policy.time_zone))?,
         }
         ensure!(faults.is_empty(), "{}", faults.join("\nerror: "));
         let count = |(_, found): &Report| match found {
@@ -174,7 +177,7 @@ fn print_csv(reports: &[Report]) -> anyhow::Result<()> {
     Ok(())
 }
 
-fn print(report: &Report, span: Span) -> anyhow::Result<()> {
+fn print(report: &Report, span: Span, zone: &Zone) -> anyhow::Result<()> {
     let UpstreamSettings { name, account, .. } = report.0;
     let (complete_until, comparison) = match &report.1 {
         Reconciled::Payments { complete_until, comparison } => (complete_until, comparison),
@@ -183,18 +186,23 @@ fn print(report: &Report, span: Span) -> anyhow::Result<()> {
             return Ok(());
         }
     };
-    let Span { since, until } = span;
+    let [since, until, reach] = [span.since, span.until, *complete_until].map(|at| zone.show(at));
     say!(
-        "{name} ({}), from {since:.0} until {until:.0}. Its records reach {complete_until:.0}.",
+        "{name} ({}), from {since} until {until}.\nIts records reach {reach}.\n",
         account.environment
     );
+    let mut table = Table::new(&[Whole("TIME"), Text("DIFFERENCE"), Text("ACKNOWLEDGED BY")]);
     for (difference, by) in differences(report) {
-        let meant = by.map(|person| format!(" (acknowledged by {person})")).unwrap_or_default();
-        say!("  {:.0}  {difference}{meant}", difference.at);
+        table.row([
+            zone.show(difference.at),
+            difference.to_string(),
+            by.unwrap_or_default().to_owned(),
+        ]);
     }
+    table.print()?;
     let Comparison { matched, too_recent, unsettled, differences, acknowledged } = comparison;
     say!(
-        "  {matched} match, {} differ, {too_recent} are too recent to check, {unsettled} are unsettled, {} are acknowledged.",
+        "{matched} match, {} differ, {too_recent} are too recent to check, {unsettled} are unsettled, {} are acknowledged.",
         differences.len(),
         acknowledged.len()
     );

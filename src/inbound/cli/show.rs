@@ -1,19 +1,47 @@
 //! Prints intents for people to read: `pending` lists those that wait, and `show` details one.
 
-use anyhow::Context as _;
+use std::collections::HashSet;
+
+use anyhow::{Context as _, bail};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{
-    Context, log,
-    terminal::{self, indented, json_line, say},
+    Context,
+    table::{
+        Column::{self, Extra, Figure, Text, Whole},
+        Table, total,
+    },
+    terminal::{self, heading, indented, json_line, say},
 };
 use crate::domain::{
-    Finding, Intent, IntentId, Status,
-    audit::describe::{facts_of, findings_of, short_policy, text_of},
-    pretty_json, visible,
+    Finding, Intent, IntentId, Status, Zone,
+    audit::describe::{facts_of, findings_of, particulars, short_policy, text_of},
+    clipped, pretty_json, quoted, sentence, visible,
 };
+use crate::inbound::age::age;
 use crate::ledger::{Filter, Ledger, Page, Undelivered};
+
+const COLUMNS: &[Column] =
+    &[Whole("ID"), Whole("AGE"), Figure("AMOUNT"), Text("CALL"), Extra("AGENT"), Text("WHY")];
+/// Each has its statuses, its title, and what a person can do next.
+const SECTIONS: [(&[Status], &str, &str); 3] = [
+    (
+        &[Status::AwaitingApproval],
+        "Waiting for a person",
+        "Read one with `countersign show ID`, and then `approve ID` or `deny ID`.",
+    ),
+    (
+        &[Status::Approved],
+        "Approved, and not sent yet",
+        "Each runs as soon as a gateway for its merchant claims it.",
+    ),
+    (
+        &[Status::Unknown, Status::Pending],
+        "Sent, and not settled",
+        "Check one at the provider, and then `countersign resolve ID confirmed|failed`.",
+    ),
+];
 
 #[derive(clap::Args)]
 pub struct Pending {
@@ -27,7 +55,8 @@ pub struct Pending {
 
 #[derive(clap::Args)]
 pub struct Show {
-    id: IntentId,
+    /// The intent's id, or the provider's id for the refund that it made
+    id: String,
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -56,14 +85,23 @@ impl Pending {
             say!("{}", json_line(&rows.iter().map(row).collect::<Vec<_>>()));
             return Ok(());
         }
+        let zone = &ledger.policy().time_zone;
         for halt in ledger.queries.halts().await? {
-            say!("{halt}. {}.", halt.effect());
+            say!("{}\n", zone.localize(&format!("{halt}. {}.", halt.effect())));
         }
-        for (waiting, intent) in &rows {
-            print_waiting(intent, now)?;
-            if !waiting.is_empty() {
-                say!("    {}", undelivered(waiting));
+        for (statuses, title, advice) in SECTIONS {
+            let listed =
+                Vec::from_iter(rows.iter().filter(|(_, it)| statuses.contains(&it.status())));
+            if listed.is_empty() {
+                continue;
             }
+            let sum = total(listed.iter().filter_map(|(_, intent)| intent.request.amount));
+            let sum = sum.map(|sum| format!(", for {sum}")).unwrap_or_default();
+            say!("{}", heading(&format!("{title}: {}{sum}", listed.len())));
+            let mut table = Table::new(COLUMNS);
+            listed.iter().for_each(|(waiting, intent)| table.row(cells(intent, waiting, zone)));
+            table.print()?;
+            say!("{advice}\n");
         }
         if rows.is_empty() {
             say!("Nothing is waiting.");
@@ -74,57 +112,113 @@ impl Pending {
     }
 }
 
-fn print_waiting(intent: &Intent, now: jiff::Timestamp) -> anyhow::Result<()> {
-    let Intent { id, request, created_at, .. } = intent;
-    let target = request.target.as_ref().map(|target| format!(" on {target}")).unwrap_or_default();
-    say!("{id}  {}  {}{target}", intent.status(), intent.title());
-    say!("    from {} at {created_at:.0}, {}", intent.origin(), request.account.environment);
-    match intent.status() {
-        Status::AwaitingApproval => {
-            let facts = request.fact_lines(now).into_iter();
-            let words = request
-                .reason
-                .iter()
-                .map(|it| format!("The agent's own words, unverified: {}", visible(it)));
-            let lines = Vec::from_iter(
-                facts
-                    .chain(intent.lowering())
-                    .chain([format!("Held: {}", intent.why())])
-                    .chain(words),
-            );
-            say!("{}", indented(&lines.join("\n"), 4));
-        }
-        Status::Unknown | Status::Pending => {
-            say!("    check it at the provider, then: countersign resolve {id} confirmed|failed")
-        }
-        _ if let Some(why) = &intent.note => {
-            say!("    it is being tried again: {}", visible(why))
-        }
-        _ => say!("    it runs as soon as a gateway for its merchant claims it"),
+fn cells(intent: &Intent, waiting: &[Undelivered], zone: &Zone) -> [String; 6] {
+    let request = &intent.request;
+    let why = match intent.status() {
+        Status::AwaitingApproval => intent.why(),
+        _ => format!("{}.", intent.summary()),
+    };
+    let remarks = [
+        Some(why),
+        intent.lowering(),
+        intent.note.as_deref().filter(|_| intent.status() == Status::Approved).map(sentence),
+        intent.recovery.evidence.as_deref().map(sentence),
+        (!waiting.is_empty()).then(|| sentence(&undelivered(waiting))),
+    ];
+    let whom = intent.party().map(|party| format!(" for {}", clipped(&party, 40)));
+    let what = whom.or(request.target.as_ref().map(|target| format!(" on {target}")));
+    [
+        intent.id.to_string(),
+        age(intent.created_at),
+        request.amount.map(|amount| amount.to_string()).unwrap_or_default(),
+        format!(
+            "{}{}",
+            request.operation.as_ref().unwrap_or(&request.call.tool),
+            what.unwrap_or_default()
+        ),
+        format!("{} ({})", intent.origin(), request.account.environment),
+        zone.localize(&Vec::from_iter(remarks.into_iter().flatten()).join(" ")),
+    ]
+}
+
+pub fn print_calls(title: &str, intents: &[Intent], zone: &Zone) -> anyhow::Result<()> {
+    const COLUMNS: &[Column] = &[
+        Whole("ID"),
+        Extra("RECEIVED"),
+        Column::Status("STATUS", 0),
+        Figure("AMOUNT"),
+        Text("CALL"),
+        Extra("ORDER"),
+    ];
+    if intents.is_empty() {
+        return Ok(());
     }
-    if let Some(evidence) = &intent.recovery.evidence {
-        say!("    {evidence}");
+    let paid = total(intents.iter().filter(|it| it.has_run()).filter_map(|it| it.request.amount));
+    let paid = paid.map(|paid| format!(", which paid {paid}")).unwrap_or_default();
+    say!("{}", heading(&format!("{title}: {}{paid}", intents.len())));
+    let mut table = Table::new(COLUMNS);
+    for intent in intents {
+        let (request, sale) = (&intent.request, intent.sale());
+        let whom = intent.party().map(|party| format!(" for {}", clipped(&party, 40)));
+        let email = sale.email.filter(|_| sale.name.is_some()).map(|email| format!(", {email}"));
+        table.row([
+            intent.id.to_string(),
+            zone.show(intent.created_at),
+            intent.status().to_string(),
+            request.amount.map(|amount| amount.to_string()).unwrap_or_default(),
+            format!(
+                "{}{}{}",
+                request.operation.as_ref().unwrap_or(&request.call.tool),
+                whom.unwrap_or_default(),
+                email.unwrap_or_default()
+            ),
+            sale.order.unwrap_or_default(),
+        ]);
     }
-    Ok(())
+    table.print()
 }
 
 impl Show {
     pub async fn run(self, context: &Context) -> anyhow::Result<()> {
         let ledger = context.ledger_to_read().await?;
-        let intent = find(&ledger, &self.id).await?;
-        let (mut reader, mut entries) = (ledger.queries.entries(Some(&self.id)), Vec::new());
-        while let Some(entry) = reader.next().await? {
-            entries.push(entry.to_json()?);
-        }
+        let intent = find(&ledger, &intent_named(&ledger, &self.id).await?).await?;
+        let entries = entries_of(&ledger, &intent.id).await?;
         if self.json {
             say!("{}", json_line(&merged(&intent, "entries", entries.into())));
             return Ok(());
         }
-        say!("{}\n\n{}", outline(&intent), history(&entries));
+        let zone = &ledger.policy().time_zone;
+        say!("{}\n\n{}", outline(&intent, zone), history(&entries, zone));
         if let Some(result) = &intent.result {
             say!("\nResult\n{}", indented(&pretty_json(result), 2));
         }
         Ok(())
+    }
+}
+
+pub async fn entries_of(ledger: &Ledger, id: &IntentId) -> anyhow::Result<Vec<Value>> {
+    let mut reader = ledger.queries.entries(Some(id));
+    let mut entries = Vec::new();
+    while let Some(entry) = reader.next().await? {
+        entries.push(entry.to_json()?);
+    }
+    Ok(entries)
+}
+
+pub async fn intent_named(ledger: &Ledger, typed: &str) -> anyhow::Result<IntentId> {
+    if let Ok(id) = typed.parse() {
+        return Ok(id);
+    }
+    let found = ledger.queries.with_provider_id(typed.trim()).await?;
+    match &Vec::from_iter(found.iter().map(|intent| intent.id.as_str()))[..] {
+        [] => bail!(
+            "{} is neither an intent's id, nor the provider's id for a payment that the gateway made; `countersign find` searches more widely",
+            quoted(typed)
+        ),
+        [_] => Ok(found[0].id.clone()),
+        ids => {
+            bail!("the provider gave that id to several calls; name one of them: {}", ids.join(" "))
+        }
     }
 }
 
@@ -135,7 +229,7 @@ pub async fn find(ledger: &Ledger, id: &IntentId) -> anyhow::Result<Intent> {
 }
 
 /// Describes the exact call and its current status.
-pub fn outline(intent: &Intent) -> String {
+pub fn outline(intent: &Intent, zone: &Zone) -> String {
     let request = &intent.request;
     let erased = "its arguments, findings and result were erased";
     let rows = [
@@ -145,19 +239,21 @@ pub fn outline(intent: &Intent) -> String {
         ("Lowered", intent.lowering()),
         ("Note", intent.note.clone()),
         ("Card", intent.card.as_ref().map(|card| card.describe())),
-        ("Evidence", intent.recovery.evidence.clone()),
+        ("Evidence", intent.recovery.evidence.as_deref().map(|it| zone.localize(it))),
         ("Target", request.target.clone()),
         ("Agent", Some(intent.origin())),
         ("Upstream", Some(format!("{} ({})", request.call.upstream, request.account.environment))),
-        ("Received", Some(format!("{:.0}", intent.created_at))),
-        ("Expires", intent.status().is_waiting().then(|| format!("{:.0}", intent.expires_at))),
+        ("Received", Some(zone.show(intent.created_at))),
+        ("Expires", intent.status().is_waiting().then(|| zone.show(intent.expires_at))),
         ("Key", request.idempotency_key.clone()),
         ("Hash", Some(request.hash.clone())),
         ("Pruned", intent.is_pruned.then(|| erased.to_owned())),
     ];
     let mut lines = vec![format!("{}  {}", intent.id, request.headline())];
     if intent.status() == Status::AwaitingApproval {
-        lines.extend(intent.changes().iter().map(|change| format!("  CHANGED   {change}")));
+        lines.extend(
+            intent.changes().iter().map(|change| format!("  CHANGED   {}", zone.localize(change))),
+        );
     }
     for (name, value) in rows {
         lines.extend(value.map(|value| format!("  {name:9} {}", visible(&value))));
@@ -168,9 +264,9 @@ pub fn outline(intent: &Intent) -> String {
     lines.push(format!("\nArguments\n{}", indented(&pretty_json(&request.call.contents()), 2)));
     let facts = request.fact_lines(intent.created_at);
     if !facts.is_empty() {
-        lines.push(format!("\nFacts\n{}", indented(&facts.join("\n"), 2)));
+        lines.push(format!("\nFacts\n{}", indented(&zone.localize(&facts.join("\n")), 2)));
     }
-    lines.push(format!("\nFindings\n{}", findings(&intent.findings)));
+    lines.push(format!("\nFindings\n{}", zone.localize(&findings(&intent.findings))));
     if let Some(reason) = &request.reason {
         lines.push(format!("\nThe agent's own words, unverified\n  {}", visible(reason)));
     }
@@ -192,17 +288,33 @@ pub fn call_in(entry: &Value) -> String {
     lines.join("\n")
 }
 
-/// Lists an intent's entries, each with the facts and the findings that it rested on.
-pub fn history(entries: &[Value]) -> String {
+/// Lists an intent's entries. Facts, findings and the policy are given where they are new.
+pub fn history(entries: &[Value], zone: &Zone) -> String {
     let mut lines = vec!["History".to_owned()];
+    let mut seen = HashSet::new();
     for entry in entries {
-        lines.push(format!("{}  policy {}", log::summary(entry, false), short_policy(entry)));
+        let [seq, at, event] =
+            ["seq", "at", "event"].map(|name| text_of(&entry[name]).unwrap_or_default());
+        lines
+            .push(format!("{seq:>6}  {at}  {event}  {}", particulars(entry)).trim_end().to_owned());
         let facts = facts_of(entry).unwrap_or_default();
         let facts = facts.lines(Deserialize::deserialize(&entry["at"]).unwrap_or_default());
-        lines.extend(facts.iter().map(|fact| format!("        fact    {}", visible(fact))));
-        lines.extend(findings(&findings_of(entry)).lines().map(|line| indented(line, 6)));
+        let findings = findings(&findings_of(entry));
+        let grounds = [
+            format!("        policy  {}", short_policy(entry)),
+            Vec::from_iter(facts.iter().map(|fact| format!("        fact    {}", visible(fact))))
+                .join("\n"),
+            indented(&findings, 6),
+        ];
+        lines.extend(
+            grounds
+                .iter()
+                .flat_map(|it| it.lines())
+                .map(str::to_owned)
+                .filter(|line| seen.insert(line.clone())),
+        );
     }
-    lines.join("\n")
+    zone.localize(&lines.join("\n"))
 }
 
 pub fn findings(findings: &[Finding]) -> String {

@@ -16,7 +16,7 @@ const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 pub enum Simulate {
     /// Serve PayPal's API on loopback, and print its URL
     Paypal(Serving),
-    /// Serve Stripe's API, and its MCP server at /mcp, on loopback, and print its URL
+    /// Serve Stripe's API, with its MCP server at /mcp, on loopback
     Stripe(Serving),
     /// Serve Lithic's API on loopback, and print its URL
     Lithic(Serving),

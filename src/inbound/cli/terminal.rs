@@ -2,6 +2,9 @@
 
 use std::io::{self, BufRead, IsTerminal, Read, Write};
 
+use anstream::{AutoStream, ColorChoice};
+use anstyle::{AnsiColor, Style};
+
 use crate::domain::{Actor, clipped, visible};
 
 /// Our output was closed early, as by `| head`. The command still counts as a success.
@@ -33,9 +36,27 @@ pub fn json_line(value: &impl serde::Serialize) -> String {
     visible(&crate::domain::values::json::canonical(&serde_json::json!(value)))
 }
 
-pub fn warn(line: &str) {
-    // There is nowhere left to report a failure of stderr.
-    let _ = writeln!(io::stderr(), "{line}");
+/// Prints to stderr. On a terminal, the word that says what kind of line it is gets a colour.
+pub fn warn(text: &str) {
+    let labels =
+        [("error:", AnsiColor::Red), ("warning:", AnsiColor::Yellow), ("help:", AnsiColor::Cyan)];
+    let mut stderr = anstream::stderr().lock();
+    for line in text.split('\n') {
+        let found = labels.iter().find(|(label, _)| line.starts_with(label));
+        let (label, style) = found
+            .map_or(("", Style::new()), |(label, colour)| (*label, colour.on_default().bold()));
+        // There is nowhere left to report a failure of stderr.
+        let _ = writeln!(stderr, "{style}{label}{style:#}{}", &line[label.len()..]);
+    }
+}
+
+pub fn has_colour() -> bool {
+    AutoStream::choice(&io::stdout()) != ColorChoice::Never
+}
+
+pub fn heading(text: &str) -> String {
+    let style = if has_colour() { Style::new().bold() } else { Style::new() };
+    format!("{style}{text}{style:#}")
 }
 
 pub fn is_interactive() -> bool {
@@ -74,7 +95,8 @@ pub async fn confirm(question: &str) -> anyhow::Result<bool> {
 /// Names whoever runs this command. The name comes from their environment, so it is unverified.
 pub fn operator() -> Actor {
     let user = ["SUDO_USER", "USER", "LOGNAME"].iter().find_map(|name| std::env::var(name).ok());
-    let user = user.unwrap_or_else(|| format!("user {}", rustix::process::getuid().as_raw()));
+    let user = user.or_else(|| uzers::get_current_username()?.into_string().ok());
+    let user = user.unwrap_or_else(|| format!("user {}", uzers::get_current_uid()));
     Actor::Terminal(visible(&clipped(&user, 64)))
 }
 

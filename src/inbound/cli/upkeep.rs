@@ -8,24 +8,58 @@ use tokio::task::spawn_blocking;
 
 use super::{
     Context,
-    arguments::moment,
+    arguments::Moment,
     keys::keys_in_force,
-    progress::Progress,
-    terminal::{json_line, operator, say},
+    progress::{Progress, while_working},
+    terminal::{confirm, is_interactive, json_line, operator, say},
     usage_error,
     verify::verify_ledger,
 };
+use crate::config::Config;
 use crate::domain::{Trust, payment::restore::WAY_ON};
-use crate::ledger::{self, Ledger, Location, MoveOptions, Opening};
+use crate::ledger::{self, Ledger, Location, MoveOptions, Opening, Pruned};
 
 #[derive(clap::Args)]
 pub struct Prune {
     /// Erase for calls that ended before this time: 2026-06-01, or 180d for so long ago
-    #[arg(long, value_name = "TIME", value_parser = moment)]
-    before: Timestamp,
+    #[arg(long, value_name = "TIME")]
+    before: Moment,
     /// Print JSON
     #[arg(long)]
     json: bool,
+    #[command(flatten)]
+    consent: Consent,
+}
+
+/// The options of a command that cannot be undone.
+#[derive(clap::Args)]
+pub struct Consent {
+    /// Show what it would do, and change nothing
+    #[arg(long, conflicts_with = "yes")]
+    pub dry_run: bool,
+    /// Do not ask
+    #[arg(long)]
+    pub yes: bool,
+}
+
+impl Consent {
+    /// This is false for a dry run, and an error if the answer is no.
+    pub async fn is_given(&self, question: &str) -> anyhow::Result<bool> {
+        if self.dry_run {
+            say!("This was a dry run, and nothing has changed.");
+        } else if !self.yes {
+            let fix = "run it on one, or add --yes";
+            ensure!(
+                is_interactive(),
+                usage_error("this asks first, and there is no terminal", fix)
+            );
+            ensure!(
+                confirm(question).await?,
+                "nothing has changed, since the answer was not the word yes"
+            );
+        }
+        Ok(!self.dry_run)
+    }
 }
 
 #[derive(clap::Args)]
@@ -42,38 +76,56 @@ pub struct MigrateStore {
 
 impl Prune {
     pub async fn run(self, context: &Context) -> anyhow::Result<()> {
-        if self.before > Timestamp::now() {
-            bail!(usage_error(
-                "this time is in the future",
-                "give one that has passed, such as 180d"
-            ));
-        }
         let (config, ledger) = context.ledger_to_write()?;
-        let checkpoint_signer = config.checkpoint_signer()?;
-        let mut progress = Progress::new("Entries pruned", None);
-        // Verify first, or this prune's entry would cover up earlier tampering.
-        let verified = verify_ledger(&ledger, config.audit_keys()?.into()).await;
-        verified.context("a broken chain is not pruned")?;
-        let pruned = ledger.prune(self.before, operator(), |seq| progress.reach(seq)).await?;
-        drop(progress);
-        if let Some(checkpoint_signer) = checkpoint_signer {
-            ledger.checkpoint(&checkpoint_signer, None).await?;
+        let zone = &config.policy.time_zone;
+        let before = self.before.on(zone)?;
+        let fix = "give one that has passed, such as 180d";
+        ensure!(before <= Timestamp::now(), usage_error("this time is in the future", fix));
+        // A scheduled job has no terminal, and is not asked.
+        if self.consent.dry_run || (is_interactive() && !self.consent.yes) {
+            let prunable = while_working("Seconds spent counting", ledger.queries.prunable(before));
+            self.print(&prunable.await?, "to erase", &zone.show(before))?;
+            if (self.json && self.consent.dry_run)
+                || !self.consent.is_given("Erase them for good?").await?
+            {
+                return Ok(());
+            }
         }
-        let location = config.location()?;
-        let tidied = spawn_blocking(move || location.tidy()).await?;
-        tidied.context("the calls are erased, but copies linger in SQLite's write-ahead log")?;
+        verify_before_erasure(&config, &ledger).await?;
+        let mut progress = Progress::new("Entries pruned", None);
+        let pruned = ledger.prune(before, operator(), |seq| progress.reach(seq)).await?;
+        drop(progress);
+        finish_erasure(&config, &ledger).await?;
+        self.print(&pruned, "erased", &zone.show(before))
+    }
+
+    fn print(&self, pruned: &Pruned, what: &str, before: &str) -> anyhow::Result<()> {
         if self.json {
-            say!("{}", json_line(&pruned));
+            say!("{}", json_line(pruned));
         } else {
-            say!(
-                "Intents erased: {}\nEntries whose attachments were erased: {}",
-                pruned.intents,
-                pruned.entries
-            );
-            say!("Intents kept, since they had not ended by {:.0}: {}", self.before, pruned.kept);
+            say!("Intents {what}: {}", pruned.intents);
+            say!("Entries' attachments {what}: {}", pruned.entries);
+            say!("Intents kept, since they had not ended by {before}: {}", pruned.kept);
         }
         Ok(())
     }
+}
+
+/// The entry that allows an erasure would otherwise cover up earlier tampering.
+pub async fn verify_before_erasure(config: &Config, ledger: &Ledger) -> anyhow::Result<()> {
+    config.checkpoint_signer()?;
+    let verified = verify_ledger(ledger, config.audit_keys()?.into()).await;
+    verified.map(drop).context("a broken chain is not pruned or erased")
+}
+
+/// Signs the entries that allow an erasure, and overwrites the copies in SQLite's write-ahead log.
+pub async fn finish_erasure(config: &Config, ledger: &Ledger) -> anyhow::Result<()> {
+    if let Some(checkpoint_signer) = config.checkpoint_signer()? {
+        ledger.checkpoint(&checkpoint_signer, None).await?;
+    }
+    let location = config.location()?;
+    let tidied = spawn_blocking(move || location.tidy()).await?;
+    tidied.context("it is erased, but copies linger in SQLite's write-ahead log")
 }
 
 impl Backup {
@@ -138,9 +190,6 @@ impl MigrateStore {
 }
 
 fn counting() -> impl FnMut() {
-    let (mut progress, mut rows) = (Progress::new("Rows copied", None), 0);
-    move || {
-        rows += 1;
-        progress.reach(rows);
-    }
+    let mut progress = Progress::new("Rows copied", None);
+    move || progress.advance()
 }

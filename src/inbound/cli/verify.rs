@@ -15,7 +15,7 @@ use super::{
 };
 use crate::config::{Source, audit_key_from_environment};
 use crate::domain::{
-    Break, Checkpoint, Keys, Problem, PublicKey, Trust, Verified, Verifier, passkey::Roster,
+    Break, Checkpoint, Keys, Problem, PublicKey, Trust, Verified, Verifier, Zone, passkey::Roster,
 };
 use crate::ledger::Ledger;
 
@@ -68,7 +68,7 @@ impl VerifyLog {
         let first = lines.as_mut().map(|lines| lines.next(1)).transpose()?.flatten();
         let header = first.as_ref().filter(|line| line.get("bundle").is_some());
         if let (Some(header), Some(lines)) = (header, &mut lines) {
-            return bundle::verify(header, lines, &trust);
+            return bundle::verify(header, lines, &trust, &context.zone());
         }
         // An auditor may have the exported file and nothing else.
         trust.keys = match lines {
@@ -83,18 +83,18 @@ impl VerifyLog {
             Some(lines) => verify_file(first, lines, trust)?,
             None => verify_own_ledger(context, trust).await?,
         };
-        Ok(outcome(&verified, has_key))
+        Ok(outcome(&verified, has_key, &context.zone()))
     }
 }
 
-fn outcome(verified: &Verified, has_key: bool) -> Outcome {
+fn outcome(verified: &Verified, has_key: bool, zone: &Zone) -> Outcome {
     let Verified { head, signed, erased, unchecked, anchor, passkeys, .. } = verified;
     let keyed = head.is_keyed();
     // Only a head that was checked is worth keeping for later.
     let sure = signed.as_ref().filter(|_| !has_key).map_or(head, |checkpoint| &checkpoint.head);
     let (checked, kind) = (head.seq - unchecked, if keyed { "keyed" } else { "not keyed" });
     let signature = |Checkpoint { head, at, key, .. }: &Checkpoint| {
-        format!("The first {} were signed at {at:.0} by {key}.", head.seq)
+        format!("The first {} were signed at {} by {key}.", head.seq, zone.show(*at))
     };
     let rest = "more came after the last checkpoint, and no signature vouches for them";
     let tail = match anchor {

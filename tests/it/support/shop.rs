@@ -254,7 +254,7 @@ impl Shop {
         Ran::of(&mut self.command(arguments)).await
     }
 
-    /// Runs a command on a real terminal, and types one line.
+    /// Runs a command on a real terminal of 80 columns, and types one line.
     pub async fn type_into(&self, arguments: &[&str], line: &str) -> Ran {
         use std::io::{Read, Write};
 
@@ -264,6 +264,8 @@ impl Shop {
         grantpt(&master).and_then(|()| unlockpt(&master)).unwrap();
         let name = ptsname(&master, Vec::new()).unwrap().into_string().unwrap();
         let side = || fs::OpenOptions::new().read(true).write(true).open(&name).unwrap();
+        let size = rustix::termios::Winsize { ws_row: 24, ws_col: 80, ws_xpixel: 0, ws_ypixel: 0 };
+        rustix::termios::tcsetwinsize(&master, size).unwrap();
         let mut child =
             self.command(arguments).stdin(side()).stdout(side()).stderr(side()).spawn().unwrap();
         let mut master = fs::File::from(master);

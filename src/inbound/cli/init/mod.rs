@@ -28,10 +28,12 @@ use super::{
     terminal::{indented, say},
     usage_error,
 };
-use crate::config::Config;
+use crate::config::{Config, schema_text};
 use crate::domain::{Currency, List};
 use crate::ledger::Opening;
 use crate::outbound::paypal;
+
+const SCHEMA_FILE: &str = "gateway.schema.json";
 
 #[derive(clap::Args)]
 pub struct Init {
@@ -165,8 +167,8 @@ impl Init {
                 Some(currencies) => currencies::starter(provider, currencies)?,
                 None => provider.starter(),
             };
-            let written =
-                fs::File::create_new(&path).and_then(|mut file| file.write_all(text.as_bytes()));
+            let written = fs::File::create_new(&path)
+                .and_then(|mut file| write!(file, "#:schema ./{SCHEMA_FILE}\n{text}"));
             written.with_context(|| format!("cannot write {}", path.display()))?;
             make_ledger(context, &Config::load(&path)?)?;
             say!(
@@ -174,6 +176,10 @@ impl Init {
                 path.display(),
                 provider.title()
             );
+        }
+        if !self.dry_run {
+            // An editor does without it, so a folder that cannot be written is no fault.
+            let _ = fs::write(path.with_file_name(SCHEMA_FILE), schema_text());
         }
         Ok(path)
     }

@@ -21,18 +21,19 @@ use crate::outbound::plans::Plan;
 
 #[derive(clap::Subcommand)]
 pub enum PolicyCommand {
-    /// Show every finding for one call, as things stand. Nothing is sent or logged
+    /// Show every finding for one call, without sending it
     Explain(Explain),
-    /// Run a file of calls and their expected verdicts. It needs no secret, server or ledger
+    /// Run a file of calls against the rules, with no server
     Test(test::Test),
-    /// Run the recorded history under a draft configuration, and show what changes
+    /// Show what a draft would have changed in the recorded history
     Replay(replay::Replay),
-    /// Print rules and budgets that fit the shop's past refunds, with what each choice trades
+    /// Print rules and budgets that fit the shop's past refunds
     Suggest(suggest::Suggest),
 }
 
 #[derive(clap::Args)]
 pub struct Explain {
+    /// The tool's name, as the agent sees it
     tool: String,
     /// The call's arguments, as a JSON object
     #[arg(default_value = "{}", value_parser = |text: &str| serde_json::from_str::<Object>(text))]
@@ -88,10 +89,14 @@ impl Explain {
                 say!("{}", json_line(&report));
             }
             (Preview::Decision(decision), false) => {
-                let findings = show::findings(&decision.findings);
+                let zone = &config.policy.time_zone;
+                let findings = zone.localize(&show::findings(&decision.findings));
                 say!("{}: {}\n\nFindings\n{findings}", decision.verdict, request.headline());
                 if let Some(facts) = &request.facts {
-                    say!("\nFacts\n{}", indented(&facts.lines(Timestamp::now()).join("\n"), 2));
+                    say!(
+                        "\nFacts\n{}",
+                        indented(&zone.localize(&facts.lines(Timestamp::now()).join("\n")), 2)
+                    );
                 }
             }
         }

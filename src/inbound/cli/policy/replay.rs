@@ -13,12 +13,17 @@ use serde_json::Value;
 use crate::config::Config;
 use crate::domain::{
     Account, Call, Decision, Event, Facts, Finding, Inspection, IntentId, Money, Outcome, Remark,
-    Request, Status, Step, Verdict, call::finding::Kind, complete_facts, decisive,
+    Request, Status, Step, Verdict, Zone, call::finding::Kind, complete_facts, decisive,
     payment::rehearsal::Rehearse, visible,
+};
+use crate::inbound::cli::progress::Progress;
+use crate::inbound::cli::table::{
+    Column::{Text, Whole},
+    Table,
 };
 use crate::inbound::cli::{
     Context,
-    arguments::moment,
+    arguments::{Moment, time_on},
     terminal::{json_line, say},
 };
 use crate::ledger::{Ledger, ScratchDecision, ScratchLedger};
@@ -30,8 +35,8 @@ pub struct Replay {
     /// The draft gateway.toml
     draft: PathBuf,
     /// Report from this time on. Earlier calls still fill the budgets
-    #[arg(long, value_name = "TIME", value_parser = moment)]
-    since: Option<Timestamp>,
+    #[arg(long, value_name = "TIME")]
+    since: Option<Moment>,
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -66,10 +71,15 @@ struct Run {
 impl Replay {
     pub async fn run(self, context: &Context) -> anyhow::Result<()> {
         let (ledger, draft) = (context.ledger_to_read().await?, Config::load(&self.draft)?);
+        let zone = ledger.policy().time_zone.clone();
+        let since = time_on(&self.since, &zone)?;
         let scratch = ScratchLedger::new(&draft.policy)?;
         let mut run = Run { ledger: ledger.clone(), draft, scratch, held: HashMap::new() };
         let (mut entries, mut report) = (ledger.queries.entries(None), Report::default());
+        let mut progress =
+            Progress::new("Entries replayed", Some(ledger.queries.head().await?.seq));
         while let Some(entry) = entries.next().await? {
+            progress.reach(entry.seq);
             let entry = entry.to_json()?;
             let at = Timestamp::deserialize(&entry["at"])?;
             let Some(recorded) = recorded_verdict(&entry) else {
@@ -77,15 +87,16 @@ impl Replay {
                 continue;
             };
             let (request, decision) = run.arrive(&entry, recorded, at).await?;
-            if self.since <= Some(at) {
+            if since <= Some(at) {
                 report.add(&request, at, recorded, decision.as_ref());
             }
         }
+        drop(progress);
         if self.json {
             say!("{}", json_line(&report));
             return Ok(());
         }
-        report.print()
+        report.print(&zone)
     }
 }
 
@@ -214,23 +225,24 @@ impl Report {
         }
     }
 
-    fn print(&self) -> anyhow::Result<()> {
+    fn print(&self, zone: &Zone) -> anyhow::Result<()> {
         let sides = [&self.recorded, &self.draft];
-        say!("{:12} {:34} Under the draft", "", "Recorded");
+        let mut table = Table::new(&[Whole("VERDICT"), Text("RECORDED"), Text("UNDER THE DRAFT")]);
         let replay = self.draft.contains_key("replay").then_some("replay");
         for verdict in ["allow", "ask", "refuse"].into_iter().chain(replay) {
             let [recorded, draft] =
                 sides.map(|side| side.get(verdict).unwrap_or(&Tally::default()).describe());
-            say!("{verdict:12} {recorded:34} {draft}");
+            table.row([verdict.to_owned(), recorded, draft]);
         }
         let [recorded, draft] = sides.map(|side| {
             let tenths = side.get("ask").map_or(0, |tally| tally.calls) * 10 / self.days.max(1);
             format!("{}.{}", tenths / 10, tenths % 10)
         });
-        say!("{:12} {recorded:34} {draft}", "holds a day");
+        table.row(["holds a day".to_owned(), recorded, draft]);
+        table.print()?;
         say!("\nDays: {}. Calls whose verdict changes: {}.", self.days, self.changed);
         for change in &self.changes {
-            say!("  {change}");
+            say!("  {}", zone.localize(change));
         }
         if self.changed > self.changes.len() {
             say!("  and {} more", self.changed - self.changes.len());

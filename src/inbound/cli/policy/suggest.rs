@@ -13,7 +13,7 @@ use crate::domain::{
 };
 use crate::inbound::cli::{
     Context,
-    arguments::moment,
+    arguments::Moment,
     terminal::{json_line, say, warn},
 };
 use crate::outbound::plans::Plan;
@@ -21,8 +21,8 @@ use crate::outbound::plans::Plan;
 #[derive(clap::Args)]
 pub struct Suggest {
     /// Look at refunds from this time on: 2026-12-01, or 90d for so long ago
-    #[arg(long, value_name = "TIME", default_value = "90d", value_parser = moment)]
-    since: Timestamp,
+    #[arg(long, value_name = "TIME", default_value = "90d")]
+    since: Moment,
     /// Which choice to write out as rules: cautious, balanced or trusting
     #[arg(long, default_value = "balanced")]
     choice: Stance,
@@ -37,8 +37,9 @@ pub struct Suggest {
 impl Suggest {
     pub async fn run(self, context: &Context) -> anyhow::Result<()> {
         let (config, ledger) = (context.load()?, context.ledger_to_read().await?);
+        let since = self.since.on(&config.policy.time_zone)?;
         let (span, mut past, mut tool) =
-            (Span { since: self.since, ..Span::ALWAYS }, Vec::new(), "create_refund".to_owned());
+            (Span { since, ..Span::ALWAYS }, Vec::new(), "create_refund".to_owned());
         let mut note = |it: &Intent| {
             if let Some((paid, amount)) = it
                 .paid_in(span)
@@ -67,7 +68,7 @@ impl Suggest {
         for (_, provider) in
             plans.iter().filter_map(Plan::provider).filter(|(it, _)| it.profile.knows(&tool))
         {
-            let statement = provider.statement(self.since, Timestamp::now()).await;
+            let statement = provider.statement(since, Timestamp::now()).await;
             let statement = statement.context(
                 "the ledger has too little history, and the provider's could not be had",
             )?;
