@@ -22,6 +22,7 @@ mod progress;
 pub mod reconcile;
 pub mod selftest;
 pub mod service;
+mod setup;
 pub mod show;
 pub mod simulate;
 mod stopping;

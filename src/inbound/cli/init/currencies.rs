@@ -2,9 +2,9 @@
 
 use regex::{Captures, Regex};
 
-use super::provider::ProviderName;
 use crate::config::paypal_currencies;
 use crate::domain::{Currency, List, Money, Problem};
+use crate::inbound::cli::setup::provider::ProviderName;
 use crate::inbound::cli::usage_error;
 
 /// Where a unit is worth far less than a dollar, the amounts are this many times larger. Each factor

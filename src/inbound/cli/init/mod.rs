@@ -1,12 +1,6 @@
 //! `init` writes a first configuration, and connects a client to it.
 
-mod client_file;
-mod clients;
-mod codex_file;
 mod currencies;
-mod entry;
-mod provider;
-mod questions;
 
 use std::{
     fs,
@@ -18,13 +12,14 @@ use anyhow::Context as _;
 use clap::ValueEnum;
 use serde_json::json;
 
-use self::{
-    clients::ClientName,
-    entry::{NO_SHELL, Server},
-    provider::ProviderName,
-};
 use super::{
     Context,
+    setup::{
+        clients::ClientName,
+        entry::{NO_SHELL, Server},
+        provider::ProviderName,
+        questions,
+    },
     terminal::{indented, say},
     usage_error,
 };

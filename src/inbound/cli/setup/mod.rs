@@ -1,0 +1,8 @@
+//! Edits a shop's configuration and its clients' files, for `init` and `go-live`.
+
+mod client_file;
+pub mod clients;
+mod codex_file;
+pub mod entry;
+pub mod provider;
+pub mod questions;
