@@ -14,7 +14,7 @@ use crate::inbound::{
     cli::{
         Cli, Command, Context, Serve,
         arguments::DEFAULT_AGENT,
-        help, keys,
+        go_live, help, keys,
         service::{Signals, console_on, listen},
         terminal::{self, say},
         usage_error,
@@ -73,6 +73,8 @@ async fn run(command: Command, context: &Context) -> anyhow::Result<()> {
         Command::Init(init) => init.run(context).await,
         Command::Selftest(selftest) => selftest.run(context).await,
         Command::Check(check) => check.run(context).await,
+        Command::GoLive(go_live) => go_live.run(context).await,
+        Command::InstallService => go_live::install::run().await,
         Command::Serve(options) => serve(options, context).await,
         Command::Worker => worker(context).await,
         Command::Confine { .. } => Ok(()),

@@ -45,8 +45,7 @@ impl Config {
         }
         Err(self.not_fit_for_live(
             "is not served over stdio, where an agent with a shell could read its keys and edit its rules",
-            "run `countersign serve --http` as another user, and connect the client with a key from \
-             `countersign agent add`; docs/start/going-live.md has the steps.\n\
+            "run `countersign go-live`, which installs it as a service and connects the client.\n\
              If this client gives its agent no shell and no access to files, add --no-shell",
         ))
     }

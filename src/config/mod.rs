@@ -156,6 +156,15 @@ pub struct Config {
 
 impl Config {
     pub fn load(path: &Path) -> Result<Self, ConfigError> {
+        if let (false, Ok(target)) = (path.exists(), std::fs::read_link(path)) {
+            let cause =
+                format!("{} leads to {}, which you cannot read", path.display(), target.display());
+            let service = target.parent().and_then(Path::file_name).unwrap_or_default().display();
+            let fix = format!(
+                "if this shop has gone live, run `{service}-admin` in place of `countersign`"
+            );
+            return Err(Problem::new(cause, fix).into());
+        }
         if !path.exists() {
             let fix = "run `countersign init` to write one, or name yours with --config";
             return Err(Problem::new(format!("there is no {}", path.display()), fix).into());

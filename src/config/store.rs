@@ -27,6 +27,12 @@ impl Default for StoreTable {
     }
 }
 
+impl StoreTable {
+    pub fn is_secret(&self) -> bool {
+        self.url.is_secret()
+    }
+}
+
 impl Config {
     pub fn location(&self) -> Result<Location, ConfigError> {
         let wrong = |problem| self.source.error_at(&URL, &problem);

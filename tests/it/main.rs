@@ -36,6 +36,7 @@ mod facts;
 mod first_run;
 mod forgetting;
 mod formats;
+mod go_live;
 mod health;
 mod http;
 mod interop;

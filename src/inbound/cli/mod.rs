@@ -11,6 +11,7 @@ pub mod decide;
 pub mod demo;
 pub mod erase;
 pub mod evidence;
+pub mod go_live;
 pub mod help;
 pub mod init;
 pub mod keys;
@@ -99,6 +100,11 @@ pub enum Command {
     Selftest(selftest::Selftest),
     /// Try the configuration, and show what happens to each tool
     Check(check::Check),
+    /// Go live, as a service that the agent cannot reach
+    GoLive(Box<go_live::GoLive>),
+    /// Carry out the order on standard input. `go-live` runs this as root
+    #[command(hide = true)]
+    InstallService,
     /// Serve one agent over stdio, or many over HTTP
     Serve(Serve),
     /// Send notices and run approved calls, with no agent connected

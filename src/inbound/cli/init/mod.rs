@@ -1,5 +1,6 @@
 //! `init` writes a first configuration, and connects a client to it.
 
+mod ask;
 mod currencies;
 
 use std::{
@@ -10,17 +11,16 @@ use std::{
 
 use anyhow::Context as _;
 use clap::ValueEnum;
-use serde_json::json;
 
 use super::{
     Context,
+    setup::clients::print_lines,
     setup::{
         clients::ClientName,
         entry::{NO_SHELL, Server},
         provider::ProviderName,
-        questions,
     },
-    terminal::{indented, say},
+    terminal::say,
     usage_error,
 };
 use crate::config::{Config, schema_text};
@@ -77,7 +77,7 @@ impl Init {
             );
         }
         if self.ask {
-            questions::ask(&path, providers[0]).await?;
+            ask::ask(&path, providers[0]).await?;
         }
         // Desktop clients start programs in another folder and with no PATH, so every path is absolute.
         let text = |path: &Path| path.display().to_string();
@@ -86,7 +86,7 @@ impl Init {
         args.extend(node.into_iter().flat_map(|node| ["--node".to_owned(), text(&node)]));
         args.extend(["--cache", &cache, "serve"].map(str::to_owned));
         let command = text(&lasting_program(self.dry_run)?);
-        let mut server = Server { command, args, providers };
+        let mut server = Server { command, args, providers, config: path };
         if matches!(self.client, Some(ClientName::ClaudeDesktop)) {
             server.args.push(NO_SHELL.to_owned());
         }
@@ -94,7 +94,10 @@ impl Init {
             Some(client) => client
                 .connect(&server, self.dry_run)
                 .or_else(|error| print_lines(&server).and(Err(error)))?,
-            None => print_lines(&server)?,
+            None => {
+                print_lines(&server)?;
+                say!("\nOr let `init --client NAME` do it, also for codex, gemini and vscode.");
+            }
         }
         if self.dry_run {
             return Ok(());
@@ -113,12 +116,16 @@ impl Init {
         say!("\nThe first refund passes, and the second waits for you:\n");
         say!("  {command} pending\n  {command} approve ID");
         say!("\nTo prove the whole set-up first: {command} selftest");
+        say!("When the rules fit: {command} go-live");
         Ok(())
     }
 
     /// The providers of the file that is there, or the one that a new file will have. There is at least one.
     fn providers(&self) -> anyhow::Result<Vec<ProviderName>> {
         let path = self.dir.join("gateway.toml");
+        if path.is_symlink() && !path.exists() {
+            Config::load(&path)?;
+        }
         let upstreams = Config::load(&path).map(|config| config.upstreams).unwrap_or_default();
         let mut found = ProviderName::value_variants().to_vec();
         found.retain(|name| upstreams.iter().any(|it| it.provider() == Some(name.word())));
@@ -198,15 +205,4 @@ fn lasting_program(is_dry_run: bool) -> anyhow::Result<PathBuf> {
         draft.persist(&copy)?;
     }
     Ok(copy)
-}
-
-fn print_lines(server: &Server) -> anyhow::Result<()> {
-    let words =
-        shlex::try_join(std::iter::once(&server.command).chain(&server.args).map(String::as_str))?;
-    let name = server.providers[0].word();
-    say!("\nClaude Code: run\n\n  claude mcp add {name} -- {words}");
-    say!("\nClaude Desktop (claude_desktop_config.json) and Cursor (~/.cursor/mcp.json): add\n");
-    say!("{}", indented(&serde_json::to_string_pretty(&json!({"mcpServers": {name: server}}))?, 2));
-    say!("\nOr let `init --client NAME` do it, also for codex, gemini and vscode.");
-    Ok(())
 }

@@ -46,10 +46,8 @@ pub fn edit(text: &str, server: &Server, is_own: bool, layout: Layout) -> anyhow
     let root = CstRootNode::parse(body, &COMMENTS_ONLY).context("it is not valid JSON")?;
     let top = root.object_value_or_create().context("it does not hold a JSON object")?;
     let (mut edit, mut freed) = (Edit::default(), None);
-    let has_ours = |server| {
-        entries(&top, list).is_ok_and(|all| all.iter().any(|it| is_for_shop(&value_of(it), server)))
-    };
-    let needs_place = is_own && !has_ours(server);
+    edit.old_entry = entries(&top, list)?.iter().map(value_of).find(|it| is_for_shop(it, server));
+    let needs_place = is_own && edit.old_entry.is_none();
     // Claude Code also keeps servers for each project.
     let projects = top.object_value("projects").map(|it| it.properties()).unwrap_or_default();
     for (depth, holder) in [top.clone()]
@@ -106,6 +104,9 @@ fn place(
         )
     });
     let (object, mut change) = (entry.object_value_or_set(), None);
+    if let Some(variables) = object.get("env").filter(|_| server.is_bridge()) {
+        variables.remove();
+    }
     for (key, value) in new.as_object()?.iter().filter(|(key, value)| old[key] != **value) {
         match object.get(key) {
             Some(field) => field.set_value(input(value)),

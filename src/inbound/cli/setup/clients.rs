@@ -7,19 +7,23 @@ use std::{
 };
 
 use anyhow::{Context, ensure};
+use clap::ValueEnum;
+use serde_json::{Value, json};
 use tempfile::{Builder, NamedTempFile};
+use wildmatch::WildMatch;
 
 use super::{
     client_file::{self, Layout, Setting},
     codex_file,
     entry::{Edit, Server},
 };
-use crate::inbound::cli::terminal::{say, warn};
+use crate::inbound::cli::terminal::{indented, say, warn};
 
 /// Claude Code keeps its history in the same file.
 const MAX_FILE_BYTES: u64 = 64 << 20;
+const BACKUP_SUFFIX: &str = ".backup";
 
-#[derive(Clone, Copy, clap::ValueEnum)]
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub enum ClientName {
     ClaudeDesktop,
     ClaudeCode,
@@ -30,7 +34,35 @@ pub enum ClientName {
 }
 
 impl ClientName {
-    /// No file is changed unless all of them can be read.
+    pub fn word(self) -> String {
+        self.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default()
+    }
+
+    pub fn own_file(self) -> Option<PathBuf> {
+        self.files().map(|(own, _)| own)
+    }
+
+    /// The entry that its own file has for this shop.
+    pub fn entry_for(self, server: &Server) -> anyhow::Result<Option<Value>> {
+        let Some(path) = self.own_file() else { return Ok(None) };
+        let text = fs::read_to_string(&path).unwrap_or_default();
+        if !text.contains("countersign") {
+            return Ok(None);
+        }
+        let edit = read(&path).and_then(|_| self.edit(&text, server, true));
+        Ok(edit.with_context(|| format!("cannot edit {}", path.display()))?.old_entry)
+    }
+
+    /// The copies of its own file that `connect` has left.
+    pub fn backups(self) -> Vec<PathBuf> {
+        let Some(own) = self.own_file() else { return Vec::new() };
+        let pattern = WildMatch::new(&format!("{}.??????{BACKUP_SUFFIX}", own.display()));
+        let beside = fs::read_dir(own.with_file_name("")).into_iter().flatten().flatten();
+        beside.map(|file| file.path()).filter(|it| pattern.matches(&it.to_string_lossy())).collect()
+    }
+
+    /// No file is changed unless all of them can be read. A bridge leaves no backup, since the old
+    /// file may hold a secret.
     pub fn connect(self, server: &Server, is_dry_run: bool) -> anyhow::Result<()> {
         let (own, project) = self.files().context("there is no home folder; set HOME")?;
         let project = project
@@ -50,13 +82,14 @@ impl ClientName {
                 path,
             ));
         }
-        for (Edit { text, changes, warnings }, path) in edits {
+        for (Edit { text, changes, warnings, .. }, path) in edits {
             warnings.iter().for_each(|it| warn(&format!("warning: in {}, {it}", path.display())));
             if changes.is_empty() {
                 say!("{} needs no change.", path.display());
                 continue;
             }
-            let backup = (!is_dry_run).then(|| replace(&path, &text)).transpose();
+            let backup =
+                (!is_dry_run).then(|| replace(&path, &text, !server.is_bridge())).transpose();
             let backup =
                 backup.with_context(|| format!("cannot write {}", path.display()))?.flatten();
             say!(
@@ -136,23 +169,36 @@ fn read(path: &Path) -> anyhow::Result<Option<String>> {
 
 /// Replaces the file that `path` leads to in one step, and returns its backup. A temporary file
 /// can be read only by its owner.
-fn replace(path: &Path, text: &str) -> anyhow::Result<Option<PathBuf>> {
+fn replace(path: &Path, text: &str, wants_backup: bool) -> anyhow::Result<Option<PathBuf>> {
     let target = fs::canonicalize(path).unwrap_or(path.to_owned());
     let (folder, name) = target.parent().zip(path.file_name()).context("it is in no folder")?;
     fs::create_dir_all(folder)?;
     let (mut new, mut backup) = (NamedTempFile::new_in(folder)?, None);
-    if target.exists() {
+    if let Ok(old) = fs::metadata(&target) {
+        new.as_file().set_permissions(old.permissions())?;
+    }
+    if target.exists() && wants_backup {
         // A link's target may be in a repository, where a copy of a token must not appear.
         let mut copy = Builder::new()
             .prefix(&format!("{}.", name.display()))
-            .suffix(".backup")
+            .suffix(BACKUP_SUFFIX)
             .tempfile_in(path.parent().unwrap_or(folder))?;
         copy.write_all(&fs::read(&target)?)?;
         backup = Some(copy.keep()?.1);
-        new.as_file().set_permissions(fs::metadata(&target)?.permissions())?;
     }
     new.write_all(text.as_bytes())?;
     new.as_file().sync_all()?;
     new.persist(&target)?;
     Ok(backup)
+}
+
+/// For a client that is set up by hand.
+pub fn print_lines(server: &Server) -> anyhow::Result<()> {
+    let words =
+        shlex::try_join(std::iter::once(&server.command).chain(&server.args).map(String::as_str))?;
+    let name = server.providers.first().map_or("countersign", |provider| provider.word());
+    say!("\nClaude Code: run\n\n  claude mcp add {name} -- {words}");
+    say!("\nClaude Desktop (claude_desktop_config.json) and Cursor (~/.cursor/mcp.json): add\n");
+    say!("{}", indented(&serde_json::to_string_pretty(&json!({"mcpServers": {name: server}}))?, 2));
+    Ok(())
 }

@@ -27,6 +27,7 @@ pub fn edit(text: &str, server: &Server, is_own: bool) -> anyhow::Result<Edit> {
             replaced = replaced.or(removed);
         } else if is_for_shop(entry, server) {
             ours = Some(name.clone());
+            edit.old_entry = Some(entry.clone());
         }
     }
     if is_own {
@@ -37,8 +38,11 @@ pub fn edit(text: &str, server: &Server, is_own: bool) -> anyhow::Result<Edit> {
             .filter_map(|key| Some((*key, replaced.as_ref()?.get(key)?.clone())));
         let entry =
             servers.entry(&name).or_insert(Table::from_iter(kept).into()).as_table_like_mut();
-        let written =
-            fill_in(entry.context("its entry is not a table")?, old, &server.in_place_of(old));
+        let entry = entry.context("its entry is not a table")?;
+        if server.is_bridge() {
+            entry.remove("env");
+        }
+        let written = fill_in(entry, old, &server.in_place_of(old));
         if !written.is_empty() {
             edit.changes.push(format!("+ {}: {}", quoted(&name), written.join(", ")));
         }

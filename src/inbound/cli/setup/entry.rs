@@ -1,11 +1,15 @@
 //! What a server's entry in a client's configuration is, whatever the file's format.
 
+use std::path::{Path, PathBuf};
+
 use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::provider::ProviderName;
 
 pub const NO_SHELL: &str = "--no-shell";
+/// The name of a file with an agent's key starts with this. It lies in the shop's folder.
+pub const KEY_FILE_PREFIX: &str = "agent-";
 /// The settings by which a user has limited a server. The entry that takes its place gets them too.
 pub const RESTRICTIONS: [&str; 8] = [
     "disabled",
@@ -25,6 +29,9 @@ pub struct Server {
     /// It takes the place of these providers' own servers, and is named after the first.
     #[serde(skip)]
     pub providers: Vec<ProviderName>,
+    /// The shop's `gateway.toml`, by which its entries are known.
+    #[serde(skip)]
+    pub config: PathBuf,
 }
 
 #[derive(Default)]
@@ -33,11 +40,21 @@ pub struct Edit {
     /// These name entries and never quote them, since a provider's holds a token.
     pub changes: Vec<String>,
     pub warnings: Vec<String>,
+    /// The entry that the file had for the same shop.
+    pub old_entry: Option<Value>,
 }
 
 impl Server {
+    /// Whether it only leads to a gateway that runs as a service, and so needs no secret but its key.
+    pub fn is_bridge(&self) -> bool {
+        self.args.first().is_some_and(|word| word == "connect")
+    }
+
     /// An entry for the same shop keeps its other arguments. Only its paths are brought up to date.
     pub fn in_place_of(&self, old: &Value) -> Value {
+        if self.is_bridge() {
+            return json!(self);
+        }
         let mut args: Vec<String> =
             serde_json::from_value(old["args"].clone()).unwrap_or(self.args.clone());
         for pair in self.args.chunks_exact(2).filter(|pair| pair[0].starts_with("--")) {
@@ -83,6 +100,12 @@ pub fn free_name(server: &Server, is_free: impl Fn(&str) -> bool) -> String {
     plain.map(str::to_owned).chain(numbered).find(|name| is_free(name)).unwrap_or_default()
 }
 
+/// The value of one of an entry's options.
+pub fn option_of<'a>(entry: &'a Value, flag: &str) -> Option<&'a str> {
+    let joined = args_of(entry).find_map(|word| word.strip_prefix(flag)?.strip_prefix('='));
+    joined.or_else(|| args_of(entry).skip_while(|word| *word != flag).nth(1))
+}
+
 fn args_of(entry: &Value) -> impl Iterator<Item = &str> {
     entry["args"].as_array().into_iter().flatten().filter_map(Value::as_str)
 }
@@ -96,7 +119,13 @@ fn is_gateway(entry: &Value) -> bool {
 }
 
 pub fn is_for_shop(entry: &Value, server: &Server) -> bool {
-    is_gateway(entry) && server.args.iter().take(2).all(|word| args_of(entry).any(|it| it == word))
+    let is_its_key = |file: &Path| {
+        file.parent() == server.config.parent()
+            && file.file_name().is_some_and(|it| it.to_string_lossy().starts_with(KEY_FILE_PREFIX))
+    };
+    is_gateway(entry)
+        && (option_of(entry, "--config").map(Path::new) == Some(&server.config)
+            || option_of(entry, "--key-file").map(Path::new).is_some_and(is_its_key))
 }
 
 /// Whether it runs the provider's package, or leads to its hosted server. A mere mention does neither.

@@ -2,7 +2,7 @@
 
 use regex::Regex;
 
-use crate::config::STARTER;
+use crate::config::{STARTER, UpstreamConfig};
 
 const STRIPE_TABLE: &str = r#"[upstreams.stripe]
 profile = "stripe"
@@ -18,6 +18,12 @@ pub enum ProviderName {
 }
 
 impl ProviderName {
+    /// The provider whose credentials an upstream takes. Payouts take PayPal's.
+    pub fn of(upstream: &UpstreamConfig) -> Option<Self> {
+        let provider = upstream.provider()?;
+        [Self::Paypal, Self::Stripe].into_iter().find(|name| provider.starts_with(name.word()))
+    }
+
     /// The name of its profile, and of its entry in a client.
     pub fn word(self) -> &'static str {
         match self {
