@@ -109,6 +109,7 @@ impl Machine {
 async fn as_root_one_command_makes_a_service_that_pays_while_the_client_is_closed() {
     let machine = Machine::with_rehearsed_shop().await;
     let chat = Chat::start(Kind::Slack).await;
+    chat.allow_bursts();
     let tokens = Chat::tokens();
     machine.user("countersign init shop --client gemini").await.ok();
     let before = machine.fingerprint().await;

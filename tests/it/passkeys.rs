@@ -147,6 +147,7 @@ async fn above_the_threshold_only_a_signature_pays(kind: Kind) {
 }
 
 #[tokio::test]
+#[ignore = "slow, so .ci/run runs it"]
 async fn a_bad_signature_gets_a_refusal_and_pays_nothing() {
     let desk = Desk::open(Kind::Slack, "", false).await;
     let (device, unlisted) =
@@ -197,6 +198,7 @@ async fn a_bad_signature_gets_a_refusal_and_pays_nothing() {
 }
 
 #[tokio::test]
+#[ignore = "slow, so .ci/run runs it"]
 async fn two_people_sign_a_set_and_one_persons_two_keys_are_one() {
     let desk = Desk::open(Kind::Discord, "two_people_above = \"200 USD\"", false).await;
     let [phone, laptop] = [desk.make_passkey(LEAD).await, desk.make_passkey(LEAD).await];
@@ -223,6 +225,7 @@ async fn two_people_sign_a_set_and_one_persons_two_keys_are_one() {
 }
 
 #[tokio::test]
+#[ignore = "slow, so .ci/run runs it"]
 async fn a_signed_call_is_resent_and_only_a_signature_declares_it_failed() {
     let desk = Desk::open(Kind::Slack, "", false).await;
     let Desk { chat, shop, .. } = &desk;
@@ -298,6 +301,7 @@ async fn approve_unsigned(shop: &Shop, id: &str) {
 
 /// The forger has the database and both keys, and runs this very program under rules of their own.
 #[tokio::test]
+#[ignore = "slow, so .ci/run runs it"]
 async fn whoever_has_the_database_and_both_keys_cannot_approve_above_the_threshold() {
     let desk = Desk::open(Kind::Slack, "", true).await;
     let (honest, own) = (desk.enrol(BOSS, "finance").await, desk.make_passkey(BOSS).await);
@@ -360,6 +364,7 @@ async fn whoever_has_the_database_and_both_keys_cannot_approve_above_the_thresho
 }
 
 #[tokio::test]
+#[ignore = "slow, so .ci/run runs it"]
 async fn check_names_what_keeps_passkeys_from_working() {
     let (shop, key) = (Shop::with("").await, Device::new().fingerprint);
     let cases = [
@@ -384,6 +389,7 @@ async fn check_names_what_keeps_passkeys_from_working() {
 #[tokio::test]
 async fn a_key_in_another_approvers_entry_signs_as_nobody() {
     let desk = Desk::open(Kind::Slack, "", false).await;
+    desk.chat.allow_bursts();
     let misplaced = desk.enrol(LEAD, "finance").await;
     desk.shop.run(&["check"]).await.exits(1).says(&misplaced.fingerprint);
     desk.enrol(LEAD, "support-lead").await;

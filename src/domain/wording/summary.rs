@@ -56,6 +56,9 @@ impl Intent {
             Status::AwaitingApproval if self.round == 1 => "It waits for a person.".to_owned(),
             Status::AwaitingApproval => format!("It needs a fresh yes. {}", self.why()),
             Status::Refused => format!("Refused. {}", self.why()),
+            Status::Failed if let (None, Some(cause)) = (&self.ended_by, &self.note) => {
+                format!("Failed. {} {}", sentence(&visible(cause)), self.effect())
+            }
             _ => format!("{}. {}", self.summary(), self.effect()),
         }
     }

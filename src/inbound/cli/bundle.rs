@@ -90,7 +90,7 @@ fn describe(proven: &Proven, story: &[Value], zone: &Zone) -> String {
     if let Some(first) = story.first() {
         lines.push(format!("\n{}", show::call_in(first)));
         lines.extend(lowered_call(first, story));
-        lines.push(format!("\n{}", show::history(story, zone)));
+        lines.push(format!("\n{}", show::history(story, zone, "")));
     }
     if story.len() > MAX_PRINTED {
         lines.push("The bundle may have more entries about it than are printed here.".to_owned());

@@ -336,11 +336,12 @@ fn print(config: &Config, report: &Report, began: Timestamp) -> anyhow::Result<(
         for (row, names) in treated_alike(rows) {
             let assumed =
                 if row.classified { "" } else { " (taken for a write: no profile knows it)" };
-            table.row([
-                names.join(", "),
-                row.access.to_string(),
-                format!("{}{assumed}", row.treatment),
-            ]);
+            let treatment = format!("{}{assumed}", row.treatment);
+            let mut names = Some([names.join(", "), row.access.to_string()]);
+            for clause in treatment.split("; ") {
+                let [names, access] = names.take().unwrap_or_default();
+                table.row([names, access, clause.to_owned()]);
+            }
         }
         table.print()?;
     }

@@ -24,7 +24,7 @@ const GROUPS: &[(&str, &[&str])] = &[
             "check",
             "policy explain create_refund '{\"capture_id\": \"CAPTURE0000000002\"}'",
             "policy test cases.toml",
-            "policy replay --since 30d",
+            "policy replay draft.toml --since 30d",
             "policy suggest",
             "go-live --dry-run",
             "go-live --chat slack --channel C0123456789 --approver support-lead=U0123456789",
@@ -82,7 +82,18 @@ const GROUPS: &[(&str, &[&str])] = &[
             "seal",
         ],
     ),
-    ("Tools", &["simulate paypal", "schema", "completions bash", "man ~/.local/share/man/man1"]),
+    (
+        "Tools",
+        &[
+            "simulate paypal --port 8080",
+            "simulate stripe",
+            "simulate lithic",
+            "simulate swipe cs_as1v2ra2kxaaw8vm \"20 USD\" --merchant Acme",
+            "schema",
+            "completions bash",
+            "man ~/.local/share/man/man1",
+        ],
+    ),
 ];
 
 /// The command line, as it is parsed and explained.

@@ -98,7 +98,7 @@ impl Pending {
             let sum = total(listed.iter().filter_map(|(_, intent)| intent.request.amount));
             let sum = sum.map(|sum| format!(", for {sum}")).unwrap_or_default();
             say!("{}", heading(&format!("{title}: {}{sum}", listed.len())));
-            let mut table = Table::new(COLUMNS);
+            let mut table = Table::new(COLUMNS).with_max_height(2);
             listed.iter().for_each(|(waiting, intent)| table.row(cells(intent, waiting, zone)));
             table.print()?;
             say!("{advice}\n");
@@ -188,7 +188,8 @@ impl Show {
             return Ok(());
         }
         let zone = &ledger.policy().time_zone;
-        say!("{}\n\n{}", outline(&intent, zone), history(&entries, zone));
+        let outline = outline(&intent, zone);
+        say!("{outline}\n\n{}", history(&entries, zone, &outline));
         if let Some(result) = &intent.result {
             say!("\nResult\n{}", indented(&pretty_json(result), 2));
         }
@@ -288,33 +289,30 @@ pub fn call_in(entry: &Value) -> String {
     lines.join("\n")
 }
 
-/// Lists an intent's entries. Facts, findings and the policy are given where they are new.
-pub fn history(entries: &[Value], zone: &Zone) -> String {
+/// Lists an intent's entries, each with the facts, findings and policy that it rested on. Those that
+/// the reader has met already, at an earlier step or in `above`, are left out.
+pub fn history(entries: &[Value], zone: &Zone, above: &str) -> String {
     let mut lines = vec!["History".to_owned()];
-    let mut seen = HashSet::new();
+    let mut met: HashSet<String> = above.lines().map(|line| line.trim().to_owned()).collect();
     for entry in entries {
         let [seq, at, event] =
             ["seq", "at", "event"].map(|name| text_of(&entry[name]).unwrap_or_default());
-        lines
-            .push(format!("{seq:>6}  {at}  {event}  {}", particulars(entry)).trim_end().to_owned());
+        let step = format!("{seq:>6}  {at}  {event}  {}", particulars(entry));
+        lines.push(zone.localize(step.trim_end()));
         let facts = facts_of(entry).unwrap_or_default();
         let facts = facts.lines(Deserialize::deserialize(&entry["at"]).unwrap_or_default());
         let findings = findings(&findings_of(entry));
-        let grounds = [
-            format!("        policy  {}", short_policy(entry)),
-            Vec::from_iter(facts.iter().map(|fact| format!("        fact    {}", visible(fact))))
-                .join("\n"),
-            indented(&findings, 6),
-        ];
-        lines.extend(
-            grounds
-                .iter()
-                .flat_map(|it| it.lines())
-                .map(str::to_owned)
-                .filter(|line| seen.insert(line.clone())),
-        );
+        let grounds = std::iter::once(("policy  ", short_policy(entry)))
+            .chain(facts.iter().map(|fact| ("fact    ", visible(fact))))
+            .chain(findings.lines().map(|finding| ("", finding.trim().to_owned())));
+        for (label, text) in grounds {
+            let text = zone.localize(&text);
+            if met.insert(text.clone()) {
+                lines.push(format!("        {label}{text}"));
+            }
+        }
     }
-    zone.localize(&lines.join("\n"))
+    lines.join("\n")
 }
 
 pub fn findings(findings: &[Finding]) -> String {

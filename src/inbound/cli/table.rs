@@ -32,11 +32,17 @@ pub struct Table {
     columns: &'static [Column],
     rows: Vec<Vec<String>>,
     has_printed: bool,
+    max_height: Option<usize>,
 }
 
 impl Table {
     pub fn new(columns: &'static [Column]) -> Self {
-        Self { columns, rows: Vec::new(), has_printed: false }
+        Self { columns, rows: Vec::new(), has_printed: false, max_height: None }
+    }
+
+    /// On a terminal, what does not fit in so many lines is cut, with a mark.
+    pub fn with_max_height(self, lines: usize) -> Self {
+        Self { max_height: Some(lines), ..self }
     }
 
     /// Whatever could control a terminal is spelt out.
@@ -73,6 +79,12 @@ impl Table {
                     None => Cell::new(text),
                 }
             }));
+        }
+        if let Some(lines) = self.max_height {
+            table
+                .set_truncation_indicator("…")
+                .row_iter_mut()
+                .for_each(|row| _ = row.max_height(lines));
         }
         let is_narrow = table.width().is_some_and(|width| width < WIDE);
         for (drawn, column) in table.column_iter_mut().zip(self.columns) {

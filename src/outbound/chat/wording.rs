@@ -62,7 +62,8 @@ impl ApprovalMessage {
         let again = (intent.status() == Status::Expired)
             .then(|| format!("countersign ask-again {}", intent.id));
         message.add("To have it asked again", again);
-        message.add("Note", intent.note.as_deref().map(visible));
+        let is_told_above = intent.status() == Status::Failed && intent.ended_by.is_none();
+        message.add("Note", intent.note.as_deref().filter(|_| !is_told_above).map(visible));
         let facts = intent.request.facts.iter().flat_map(|facts| facts.lines(intent.changed_at));
         message.add("What the provider said before", Vec::from_iter(facts).join("\n"));
         message.add_call(intent);

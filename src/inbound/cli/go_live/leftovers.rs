@@ -20,6 +20,8 @@ use crate::inbound::cli::{
 };
 use crate::ledger::Location;
 
+/// This lists the files that flags have named, for a later run that is not given those flags.
+const NOTE_FILE: &str = ".go-live-files";
 /// A shorter secret would turn up in files by chance.
 const MIN_SECRET_BYTES: usize = 12;
 const MAX_SEARCHED_BYTES: u64 = 64 << 20;
@@ -43,7 +45,9 @@ impl Leftovers {
         answers: &Answers,
         clients: impl Iterator<Item = ClientName>,
     ) -> anyhow::Result<Self> {
-        let mut files = Vec::from_iter(answers.files().cloned());
+        let note = fs::read(config.folder.join(NOTE_FILE)).unwrap_or_default();
+        let mut files: Vec<PathBuf> = serde_json::from_slice(&note).unwrap_or_default();
+        files.extend(answers.files().cloned());
         let mut variables = vec!["COUNTERSIGN_AUDIT_KEY".to_owned()];
         each_secret(&mut config.source.text.parse()?, &mut |_, setting| {
             match setting {
@@ -71,6 +75,11 @@ impl Leftovers {
         Ok(Self { ledger, doomed, elsewhere, variables })
     }
 
+    pub fn note_for_later(&self, shop: &Path) -> anyhow::Result<()> {
+        let files = Vec::from_iter(self.doomed.iter().chain(&self.elsewhere));
+        Ok(fs::write(shop.with_file_name(NOTE_FILE), serde_json::to_vec(&files)?)?)
+    }
+
     /// The link in place of `gateway.toml` comes last, since it shows that all is done.
     pub fn remove(&self, shop: &Path, service: &Service) -> anyhow::Result<()> {
         let ends = ["-wal", "-shm", ""];
@@ -78,7 +87,10 @@ impl Leftovers {
             .ledger
             .iter()
             .flat_map(|path| ends.map(|end| format!("{}{end}", path.display()).into()));
-        for path in self.doomed.iter().cloned().chain(ledger).filter(|path| path.exists()) {
+        let note = shop.with_file_name(NOTE_FILE);
+        for path in
+            self.doomed.iter().cloned().chain(ledger).chain([note]).filter(|path| path.exists())
+        {
             fs::remove_file(&path).with_context(|| format!("cannot remove {}", path.display()))?;
         }
         let link = shop.with_file_name(".gateway.toml.link");

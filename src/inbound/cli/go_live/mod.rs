@@ -129,6 +129,7 @@ impl GoLive {
             check_ledger(context, config).await?;
             settings = settings::prepare(config, service, &self.answers).await?;
             settings.files.insert("environment".to_owned(), environment_text(&environment));
+            leftovers.note_for_later(shop)?;
         }
         let order = Order {
             service: service.clone(),

@@ -105,6 +105,7 @@ pub struct State {
     pub messages: Vec<Message>,
     /// What the real service would have rejected.
     pub violations: Vec<String>,
+    allows_bursts: bool,
     /// What the next posts get: `429`, `500`, or one of the service's own errors.
     pub failures: VecDeque<&'static str>,
     /// A permission that the bot does not have.
@@ -145,7 +146,7 @@ impl State {
     fn admit_post(&mut self) -> Option<&'static str> {
         let now = Instant::now();
         self.require(
-            self.next_post.is_none_or(|next| next <= now),
+            self.allows_bursts || self.next_post.is_none_or(|next| next <= now),
             "posted faster than the rate limit",
         );
         let failure = self.failures.pop_front();
@@ -352,6 +353,11 @@ impl Chat {
         .await;
         self.assert_no_violations();
         outcome
+    }
+
+    /// A command that posts beside a gateway cannot pace itself with it. The services allow such a burst.
+    pub fn allow_bursts(&self) {
+        self.state().allows_bursts = true;
     }
 
     pub fn assert_no_violations(&self) {
