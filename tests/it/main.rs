@@ -42,6 +42,7 @@ mod http;
 mod interop;
 mod limits;
 mod live;
+mod manual;
 mod never_twice;
 mod oauth;
 mod operations;

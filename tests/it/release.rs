@@ -57,5 +57,34 @@ async fn the_archive_the_npm_package_and_the_bundle_each_run() {
     let mut server = bare(&here, start["command"].as_str().unwrap());
     let agent = Agent::start(server.args(arguments).current_dir(shop.path("dist"))).await;
     agent.refund(CHAIR, "80.00").await.held();
-    assert!(shop.path("countersign/gateway.toml").exists());
+    agent.disconnect().await;
+    shell("bundle/countersign --config countersign/gateway.toml selftest").await.says("passed");
+}
+
+/// Both are built without optimisation and into one folder, so that they share their dependencies.
+#[tokio::test]
+#[ignore = "builds the program twice, which takes minutes"]
+async fn building_from_the_crates_package_and_from_a_git_url_each_passes_the_selftest() {
+    let (shop, root) = (Shop::with("").await, env!("CARGO_MANIFEST_DIR"));
+    let script = format!(
+        "cargo package --quiet --locked --allow-dirty --no-verify --manifest-path {root}/Cargo.toml --target-dir packed
+        tar -xzf packed/package/*.crate
+        cp -R countersign-*/ repository
+        git -C repository init --quiet
+        git -C repository add --all
+        git -C repository -c user.name=test -c user.email=test@example.com commit --quiet --message test
+        install='cargo install --quiet --locked --debug --target-dir {root}/target/install'
+        $install --root from-crate --path countersign-*/
+        $install --root from-git --git \"file://$PWD/repository\" countersign"
+    );
+    let mut shell = Command::new("sh");
+    assert!(
+        shell.args(["-ec", &script]).current_dir(shop.path("")).status().await.unwrap().success()
+    );
+    for source in ["from-crate", "from-git"] {
+        let program = format!("{source}/bin/countersign");
+        let line =
+            format!("{program} init {source} && {program} --config {source}/gateway.toml selftest");
+        Ran::of(bare(&shop.path(""), "sh").args(["-ec", &line])).await.ok().says("passed");
+    }
 }
