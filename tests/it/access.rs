@@ -5,6 +5,7 @@ use crate::support::*;
 const PUBLIC: &str = "[http]\nurl = \"https://gateway.example.com\"\n";
 
 #[tokio::test]
+#[ignore = "slow, so .ci/run runs it"]
 async fn a_halt_works_with_a_password_in_a_comment_and_without_the_audit_key() {
     let mut shop = Shop::live(BANDS).await;
     let agent = shop.agent().await;
@@ -21,6 +22,7 @@ async fn a_halt_works_with_a_password_in_a_comment_and_without_the_audit_key() {
 }
 
 #[tokio::test]
+#[ignore = "slow, so .ci/run runs it"]
 async fn a_halt_reaches_the_running_gateway_whatever_has_become_of_store() {
     for edit in ["[store]\nurl = 'other.db'", "[store]\nurl = ", "[store]\nurll = 'countersign.db'"]
     {
@@ -118,6 +120,7 @@ async fn the_rate_is_checked_before_paypal_is_asked_whose_payment_it_is() {
 }
 
 #[tokio::test]
+#[ignore = "slow, so .ci/run runs it"]
 async fn large_reads_cannot_fill_the_log() {
     let shop = Shop::with("").await;
     let agent = shop.agent().await;

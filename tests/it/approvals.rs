@@ -17,6 +17,7 @@ async fn held_with_the_agent_gone(shop: &Shop) -> String {
 }
 
 #[tokio::test]
+#[ignore = "slow, so .ci/run runs it"]
 async fn an_approved_refund_runs_once_with_the_agent_gone() {
     let shop = Shop::with(BANDS).await;
     let id = held_with_the_agent_gone(&shop).await;
@@ -41,6 +42,7 @@ async fn an_approved_refund_runs_once_with_the_agent_gone() {
 }
 
 #[tokio::test]
+#[ignore = "slow, so .ci/run runs it"]
 async fn a_code_approves_nothing_else_and_five_wrong_ones_deny() {
     let shop = Shop::with(BANDS).await;
     let agent = shop.agent().await;
@@ -65,6 +67,7 @@ async fn a_code_approves_nothing_else_and_five_wrong_ones_deny() {
 }
 
 #[tokio::test]
+#[ignore = "slow, so .ci/run runs it"]
 async fn a_tightened_policy_beats_an_earlier_yes_unless_told_not_to() {
     let tight = BANDS.replace("500.00", "50.00");
     let lenient = format!("{tight}[approval]\nrecheck = false\n");
@@ -139,6 +142,7 @@ async fn a_budget_exceeded_since_the_hold_asks_again() {
 }
 
 #[tokio::test]
+#[ignore = "slow, so .ci/run runs it"]
 async fn a_denial_reaches_the_agent_and_silence_expires() {
     let shop = Shop::with(BANDS).await;
     let agent = shop.agent().await;
@@ -206,6 +210,7 @@ async fn a_stop_waits_for_a_notice_that_is_on_its_way() {
 }
 
 #[tokio::test]
+#[ignore = "slow, so .ci/run runs it"]
 async fn with_no_channel_a_terminal_approves_but_a_stricter_gateway_asks_again() {
     let mut shop = Shop::with("").await;
     let channels = std::mem::take(&mut shop.channels);
@@ -236,6 +241,7 @@ async fn with_no_channel_a_yes_on_a_terminal_pays() {
 }
 
 #[tokio::test]
+#[ignore = "slow, so .ci/run runs it"]
 async fn a_call_edited_in_the_database_is_not_sent() {
     let shop = Shop::with(BANDS).await;
     let id = held_with_the_agent_gone(&shop).await;

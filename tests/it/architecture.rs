@@ -4,6 +4,7 @@ use std::{
     collections::{BTreeMap, BTreeSet, VecDeque},
     fs,
     path::Path,
+    sync::LazyLock,
 };
 
 use regex::Regex;
@@ -44,10 +45,12 @@ fn modules(folder: &Path, parent: &[String]) -> Vec<(Vec<String>, String)> {
 /// Every path in `code` that starts with `crate`, `super` or `self`, made absolute.
 fn imports(module: &[String], code: &str) -> Vec<Vec<String>> {
     let mut found = Vec::new();
-    let token = Regex::new(r"\w+|::|\S").unwrap();
-    for start in Regex::new(r"\b(crate|super|self)::").unwrap().find_iter(code) {
+    static TOKEN: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"\w+|::|\S").unwrap());
+    static START: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r"(?-u:\b)(crate|super|self)::").unwrap());
+    for start in START.find_iter(code) {
         let (mut path, mut groups, mut last) = (module.to_vec(), Vec::new(), "::");
-        for word in token.find_iter(&code[start.start()..]).map(|it| it.as_str()) {
+        for word in TOKEN.find_iter(&code[start.start()..]).map(|it| it.as_str()) {
             match word {
                 "crate" => path.clear(),
                 "super" => drop(path.pop()),

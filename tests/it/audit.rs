@@ -77,6 +77,7 @@ async fn tampering_with_the_database_is_found_at_that_entry() {
 }
 
 #[tokio::test]
+#[ignore = "slow, so .ci/run runs it"]
 async fn an_old_ledger_is_keyed_only_by_seal() {
     let mut shop = Shop::with(BANDS).await;
     trade(&shop).await;
@@ -114,6 +115,6 @@ async fn a_new_ledger_is_keyed_from_the_start_and_keeps_every_policy() {
     assert_eq!(recorded["rules"], json!([rule]));
     let refusals =
         shop.run(&["log", "--event", "refused", "--target", DESK, "--since", "1h"]).await.ok();
-    assert_eq!(refusals.says("900.00 USD create_refund").out.lines().count(), 2);
+    assert_eq!(refusals.says("900.00 USD create_refund").out.matches(" refused ").count(), 2);
     assert_eq!(shop.run(&["log", "--until", "2020-01-01"]).await.ok().out, "");
 }

@@ -42,6 +42,7 @@ async fn an_approver_finds_a_call(kind: Kind) {
 }
 
 #[tokio::test]
+#[ignore = "slow, so .ci/run runs it"]
 async fn a_call_is_found_however_it_is_asked_for_until_it_is_pruned() {
     let shop = Shop::with(BANDS).await;
     let agent = shop.agent().await;
@@ -120,6 +121,7 @@ async fn completed_refunds(shop: &Shop) -> BTreeMap<String, i64> {
 }
 
 #[tokio::test]
+#[ignore = "slow, so .ci/run runs it"]
 async fn a_month_of_a_thousand_calls_equals_the_providers_books() {
     let shop = Shop::with(&format!("{THREE_BANDS}{ROOM_FOR_A_MONTH}{NO_LIMITS}")).await;
     in_berlin(&shop);

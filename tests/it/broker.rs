@@ -20,6 +20,7 @@ fn refund_that(way: &str) -> Value {
 }
 
 #[tokio::test]
+#[ignore = "slow, so .ci/run runs it"]
 async fn whatever_the_child_does_the_ledger_matches_the_providers_books() {
     let ways = [
         ("changes the amount", false),
@@ -82,6 +83,7 @@ async fn a_halt_stops_a_call_that_a_slow_child_still_holds() {
 }
 
 #[tokio::test]
+#[ignore = "slow, so .ci/run runs it"]
 async fn an_honest_child_outlives_every_valid_call() {
     let shop = Shop::with("[[rules]]\ntool = 'create_order'\naction = 'allow'").await;
     let agent = shop.agent().await;
@@ -118,6 +120,7 @@ async fn a_new_token_needs_no_new_child() {
 
 #[cfg(target_os = "linux")]
 #[tokio::test]
+#[ignore = "slow, so .ci/run runs it"]
 async fn the_token_is_in_no_childs_environment_or_memory() {
     use std::os::unix::fs::FileExt;
     let holds_the_token = async |shop: Shop| {

@@ -55,6 +55,7 @@ async fn budgets_count_per_agent_and_per_target() {
 }
 
 #[tokio::test]
+#[ignore = "slow, so .ci/run runs it"]
 async fn the_window_rolls_but_an_unsettled_refund_never_ages_out() {
     let shop = Shop::with(&budget("window = \"8s\"\namount = \"10 USD\"")).await;
     let agent = shop.agent().await;

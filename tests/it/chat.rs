@@ -15,9 +15,9 @@ discord = 100002
 "#;
 
 macro_rules! on_both {
-    ($($story:ident),+ $(,)?) => {
-        mod slack { $(#[tokio::test] async fn $story() { super::$story(super::Kind::Slack).await })+ }
-        mod discord { $(#[tokio::test] async fn $story() { super::$story(super::Kind::Discord).await })+ }
+    ($($(#[$slow:meta])? $story:ident),+ $(,)?) => {
+        mod slack { $(#[tokio::test] $(#[$slow])? async fn $story() { super::$story(super::Kind::Slack).await })+ }
+        mod discord { $(#[tokio::test] $(#[$slow])? async fn $story() { super::$story(super::Kind::Discord).await })+ }
     };
 }
 pub(crate) use on_both;
@@ -29,7 +29,9 @@ on_both!(
     a_denial_carries_its_note_to_the_agent,
     two_clicks_at_once_make_one_decision,
     an_approver_halts_and_resumes,
+    #[ignore = "slow, so .ci/run runs it"]
     an_agents_text_stays_text_and_none_of_it_is_lost,
+    #[ignore = "slow, so .ci/run runs it"]
     interactions_are_acknowledged_while_the_ledger_is_locked,
 );
 
@@ -284,6 +286,7 @@ async fn interactions_are_acknowledged_while_the_ledger_is_locked(kind: Kind) {
 }
 
 #[tokio::test]
+#[ignore = "slow, so .ci/run runs it"]
 async fn two_people_means_two_people_across_both_services() {
     let (slack, discord) = tokio::join!(Chat::start(Kind::Slack), Chat::start(Kind::Discord));
     let shop = shop_with(
@@ -339,6 +342,7 @@ async fn a_yes_from_someone_whose_limit_has_since_been_cut_asks_again() {
 }
 
 #[tokio::test]
+#[ignore = "slow, so .ci/run runs it"]
 async fn slack_takes_a_command_as_people_paste_it() {
     let chat = Chat::start(Kind::Slack).await;
     let shop = shop_with(&[&chat], BANDS).await;
@@ -359,6 +363,7 @@ async fn slack_takes_a_command_as_people_paste_it() {
 }
 
 #[tokio::test]
+#[ignore = "slow, so .ci/run runs it"]
 async fn a_permission_that_discord_lacks_is_named_and_loses_no_alert() {
     let chat = Chat::start(Kind::Discord).await;
     let shop = shop_with(&[&chat], &format!("{BANDS}[approval]\nremind_after = \"1s\"")).await;

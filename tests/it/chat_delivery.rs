@@ -8,7 +8,9 @@ use crate::{
 on_both!(
     an_edit_that_can_never_work_is_given_up,
     a_card_survives_errors_and_rate_limits,
+    #[ignore = "slow, so .ci/run runs it"]
     a_dropped_socket_comes_back_and_another_process_takes_over,
+    #[ignore = "slow, so .ci/run runs it"]
     cards_follow_reminders_expiry_and_unknown_outcomes,
     a_webhook_alone_carries_the_code_and_the_command,
     check_names_the_usual_mistakes,
@@ -46,6 +48,7 @@ async fn discords_commands_are_registered_despite_an_error() {
 }
 
 #[tokio::test]
+#[ignore = "slow, so .ci/run runs it"]
 async fn discords_socket_is_kept_alive_and_opened_again_when_it_is_silent_or_ended() {
     let chat = Chat::start(Kind::Discord).await;
     chat.state().heartbeat_ms = Some(500);
@@ -232,6 +235,7 @@ async fn the_fake_satisfies_an_independent_client(kind: Kind) {
 }
 
 #[tokio::test]
+#[ignore = "slow, so .ci/run runs it"]
 async fn a_card_for_each_of_20_holds_keeps_to_the_rate_limits() {
     let (slack, discord) = tokio::join!(Chat::start(Kind::Slack), Chat::start(Kind::Discord));
     let shop = shop_with(&[&slack, &discord], &format!("{BANDS}[approval]\ngroup_after = 0")).await;

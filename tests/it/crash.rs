@@ -42,6 +42,7 @@ struct Round {
 }
 
 #[tokio::test]
+#[ignore = "slow, so .ci/run runs it"]
 async fn on_sqlite_no_crash_pays_twice_or_without_a_grant() {
     run_rounds(None).await;
 }

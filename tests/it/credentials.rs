@@ -31,6 +31,7 @@ async fn shop_under_old_credentials(merchant: u64) -> (Shop, String) {
 }
 
 #[tokio::test]
+#[ignore = "slow, so .ci/run runs it"]
 async fn new_credentials_keep_the_books_and_a_yes_holds_only_for_a_proved_merchant() {
     for (before, after) in [(1, 1), (UNNAMED, UNNAMED), (UNNAMED, 1)] {
         let (mut shop, approved) = shop_under_old_credentials(before).await;
@@ -50,6 +51,7 @@ async fn new_credentials_keep_the_books_and_a_yes_holds_only_for_a_proved_mercha
 }
 
 #[tokio::test]
+#[ignore = "slow, so .ci/run runs it"]
 async fn another_merchant_has_keys_and_budgets_of_its_own() {
     let (mut shop, approved) = shop_under_old_credentials(1).await;
     let agent = shop.agent_with("new", 2).await;
@@ -62,6 +64,7 @@ async fn another_merchant_has_keys_and_budgets_of_its_own() {
 }
 
 #[tokio::test]
+#[ignore = "slow, so .ci/run runs it"]
 async fn an_unknown_call_is_looked_for_under_new_credentials_and_not_resent() {
     let mut shop = Shop::with("").await;
     let agent = shop.agent_with("old", UNNAMED).await;

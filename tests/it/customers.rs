@@ -15,6 +15,7 @@ async fn key_for(shop: &Shop, customer: &str, life: &str) -> String {
 }
 
 #[tokio::test]
+#[ignore = "slow, so .ci/run runs it"]
 async fn with_anothers_ids_it_learns_nothing_and_moves_nothing() {
     let shop = Shop::with(BANDS).await;
     let (own, all) =
@@ -90,6 +91,7 @@ async fn with_anothers_ids_it_learns_nothing_and_moves_nothing() {
 }
 
 #[tokio::test]
+#[ignore = "slow, so .ci/run runs it"]
 async fn many_keys_share_one_budget_and_neither_sessions_nor_idempotency_keys() {
     let shop = Shop::with(&format!("{BANDS}[[budgets]]\nper = \"agent\"\nwindow = \"1h\"\namount = \"25 USD\"\nover = \"refuse\"")).await;
     let gateway = shop.serve_http(&[]).await;
@@ -126,6 +128,7 @@ async fn many_keys_share_one_budget_and_neither_sessions_nor_idempotency_keys() 
 }
 
 #[tokio::test]
+#[ignore = "slow, so .ci/run runs it"]
 async fn its_own_refund_is_replayed_while_the_provider_is_down_and_shared_totals_stay_hidden() {
     let shop = Shop::with(shipped_policy()).await;
     shop.agent().await.refund(CHAIR, "17.77").await.is("confirmed");

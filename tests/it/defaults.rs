@@ -59,6 +59,7 @@ async fn a_disputed_payment_goes_to_a_person_unless_a_rule_says_otherwise() {
 }
 
 #[tokio::test]
+#[ignore = "slow, so .ci/run runs it"]
 async fn check_says_the_most_that_an_agent_can_take() {
     let budget = |keys: &str| format!("{BANDS}[[budgets]]\ntool = 'create_refund'\n{keys}");
     let cases = [
@@ -173,6 +174,7 @@ fn attack() -> String {
 }
 
 #[tokio::test]
+#[ignore = "slow, so .ci/run runs it"]
 async fn leaving_out_any_optional_key_lets_nothing_more_pass() {
     let shop = Shop::with("").await;
     shop.write("calls.toml", attack());
@@ -219,6 +221,7 @@ async fn every_configuration_in_the_manual_has_only_keys_and_values_that_parse()
     let folders = ["start", "operate", "reference"].map(|name| root.join("docs").join(name));
     let pages = folders.iter().flat_map(|folder| std::fs::read_dir(folder).unwrap());
     let mut tried = 0;
+    let schema = jsonschema::validator_for(&shop.run(&["schema"]).await.ok().json()).unwrap();
     for page in pages.map(|entry| entry.unwrap().path()).chain([root.join("README.md")]) {
         let text = std::fs::read_to_string(&page).unwrap_or_default();
         for block in text.split("```toml\n").skip(1).map(|rest| rest.split("```").next().unwrap()) {
@@ -227,7 +230,9 @@ async fn every_configuration_in_the_manual_has_only_keys_and_values_that_parse()
             if is_profile || tables.contains_key("calls") {
                 continue;
             }
-            shop.write("gateway.toml", completed(tables));
+            let whole = completed(tables);
+            assert!(schema.is_valid(&toml::from_str(&whole).unwrap()), "{page:?}:\n{block}");
+            shop.write("gateway.toml", whole);
             let ran = shop.run(&["agent", "list"]).await;
             // A secret that this test does not have is read only after the file has loaded.
             let lacks_only_its_surroundings = ["not set", "cannot read", "init --ledger"]
@@ -274,6 +279,7 @@ async fn a_key_that_is_gone_is_an_unknown_key() {
 }
 
 #[tokio::test]
+#[ignore = "slow, so .ci/run runs it"]
 async fn pending_lists_every_held_call() {
     let shop = Shop::with("[limits]\ncalls_per_minute = 'off'\nheld_per_agent = 'off'").await;
     let agent = shop.agent().await;

@@ -7,6 +7,7 @@ use crate::{
 
 on_both!(
     less_is_paid_once_however_the_agent_retries,
+    #[ignore = "slow, so .ci/run runs it"]
     sixty_refunds_take_one_look_and_one_code,
     the_right_people_are_called_in_the_right_channel,
     an_unknown_is_settled_from_its_alert,
@@ -94,6 +95,7 @@ async fn sixty_refunds_take_one_look_and_one_code(kind: Kind) {
 }
 
 #[tokio::test]
+#[ignore = "slow, so .ci/run runs it"]
 async fn a_sets_code_approves_exactly_that_set_as_it_was() {
     let shop = Shop::with(BUSY_DAY).await;
     let agent = shop.agent().await;

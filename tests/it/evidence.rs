@@ -36,6 +36,7 @@ async fn trade(shop: &Shop, value: &str) -> String {
 }
 
 #[tokio::test]
+#[ignore = "slow, so .ci/run runs it"]
 async fn a_checkpoint_from_the_channel_finds_a_cut_tail_and_a_rebuilt_chain() {
     let mut shop = Shop::with("").await;
     let key = with_keys(&shop, "", BANDS).await;
@@ -109,6 +110,7 @@ async fn a_running_gateway_signs_at_intervals_and_never_signs_a_changed_log() {
 }
 
 #[tokio::test]
+#[ignore = "slow, so .ci/run runs it"]
 async fn changing_either_key_keeps_old_entries_verifiable() {
     let shop = Shop::with("").await;
     let old_key = with_keys(&shop, "", BANDS).await;
@@ -139,6 +141,7 @@ async fn changing_either_key_keeps_old_entries_verifiable() {
 }
 
 #[tokio::test]
+#[ignore = "slow, so .ci/run runs it"]
 async fn a_bundle_says_who_approved_what_and_verifies_alone() {
     let chat = Chat::start(Kind::Slack).await;
     let shop = shop_with(&[&chat], "").await;
@@ -226,6 +229,7 @@ fn as_digest(line: &str) -> String {
 }
 
 #[tokio::test]
+#[ignore = "slow, so .ci/run runs it"]
 async fn a_periods_bundle_proves_that_nothing_in_it_is_missing() {
     let shop = Shop::with("").await;
     let key = with_keys(&shop, "", BANDS).await;

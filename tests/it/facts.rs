@@ -187,6 +187,7 @@ async fn rules_can_turn_on_age_disputes_and_arguments() {
 }
 
 #[tokio::test]
+#[ignore = "slow, so .ci/run runs it"]
 async fn when_facts_cannot_be_had_a_person_decides_and_is_told_why() {
     let mut shop = Shop::with("").await;
     shop.facts_timeout = "8s";

@@ -27,6 +27,7 @@ fn forget_the_head(shop: &Shop) {
 }
 
 #[tokio::test]
+#[ignore = "slow, so .ci/run runs it"]
 async fn a_deleted_ledger_starts_halted_and_a_retry_pays_nothing_even_with_a_yes() {
     let shop = Shop::with(shipped_policy()).await;
     pay_the_ticket(&shop).await.is("confirmed");
@@ -49,6 +50,7 @@ async fn a_deleted_ledger_starts_halted_and_a_retry_pays_nothing_even_with_a_yes
 }
 
 #[tokio::test]
+#[ignore = "slow, so .ci/run runs it"]
 async fn after_the_documented_restore_a_retry_goes_to_a_person() {
     let mut shop = Shop::with(shipped_policy()).await;
     shop.agent().await.disconnect().await;
@@ -99,6 +101,7 @@ async fn only_a_command_that_says_so_makes_a_live_ledger() {
 }
 
 #[tokio::test]
+#[ignore = "slow, so .ci/run runs it"]
 async fn a_copy_from_before_a_denial_does_not_pay_what_was_denied() {
     let shop = Shop::with(shipped_policy()).await;
     let (id, code) = hold(&shop, "80.00").await;
@@ -122,6 +125,7 @@ async fn a_copy_from_before_a_denial_does_not_pay_what_was_denied() {
 }
 
 #[tokio::test]
+#[ignore = "slow, so .ci/run runs it"]
 async fn on_a_server_with_no_key_a_spent_code_and_a_retry_pay_nothing_after_a_rollback() {
     let shop = Shop::with_stock_server(shipped_policy()).await;
     let (id, code) = hold(&shop, "80.00").await;
@@ -139,6 +143,7 @@ async fn on_a_server_with_no_key_a_spent_code_and_a_retry_pay_nothing_after_a_ro
 }
 
 #[tokio::test]
+#[ignore = "slow, so .ci/run runs it"]
 async fn an_answer_with_another_amount_is_booked_as_the_provider_has_it() {
     let shop = Shop::with(shipped_policy()).await;
     let (id, code) = hold(&shop, "80.00").await;
@@ -161,6 +166,7 @@ async fn an_answer_with_another_amount_is_booked_as_the_provider_has_it() {
 }
 
 #[tokio::test]
+#[ignore = "slow, so .ci/run runs it"]
 async fn a_shop_that_moves_to_another_machine_goes_on_at_once() {
     let (old, new) = (Shop::with(BANDS).await, Shop::with(BANDS).await);
     let id = pay_the_ticket(&old).await.is("confirmed").id;

@@ -23,6 +23,7 @@ async fn until_part(gateway: &Listening, kind: &str, name: &str, is_ok: bool) {
 }
 
 #[tokio::test]
+#[ignore = "slow, so .ci/run runs it"]
 async fn a_provider_that_goes_down_is_shown_everywhere_and_announced_once() {
     let shop = Shop::with(BANDS).await;
     let (gateway, agent) = tokio::join!(shop.serve_http(&[]), shop.agent());
@@ -87,6 +88,7 @@ async fn a_refused_token_is_shown_and_a_mistyped_halt_is_a_failure(kind: Kind) {
 }
 
 #[tokio::test]
+#[ignore = "slow, so .ci/run runs it"]
 async fn a_child_that_hangs_fails_readiness_and_gets_no_write() {
     let shop = Shop::with(BANDS).await;
     let gateway = shop.serve_http(&["--agent", "support"]).await;
@@ -108,6 +110,7 @@ async fn a_child_that_hangs_fails_readiness_and_gets_no_write() {
 
 #[cfg(target_os = "linux")]
 #[tokio::test]
+#[ignore = "slow, so .ci/run runs it"]
 async fn a_full_disk_fails_readiness_until_there_is_room_and_the_channel_hears_of_both() {
     use rustix::process::{Pid, Resource, Rlimit, prlimit};
     let shop = Shop::with(BANDS).await;
@@ -156,6 +159,7 @@ async fn after_the_clock_steps_back_calls_and_notices_go_on_and_no_budget_is_fre
 }
 
 #[tokio::test]
+#[ignore = "slow, so .ci/run runs it"]
 async fn an_answer_that_meets_a_locked_ledger_at_a_stop_is_booked_at_the_next_start() {
     let shop = Shop::with_stock_server(BANDS).await;
     let agent = shop.agent().await;
@@ -176,6 +180,7 @@ async fn an_answer_that_meets_a_locked_ledger_at_a_stop_is_booked_at_the_next_st
 }
 
 #[tokio::test]
+#[ignore = "slow, so .ci/run runs it"]
 async fn a_yes_outlasts_the_providers_rate_limit() {
     let shop = Shop::with(BANDS).await;
     let agent = shop.agent().await;
@@ -192,6 +197,7 @@ async fn a_yes_outlasts_the_providers_rate_limit() {
 }
 
 #[tokio::test]
+#[ignore = "slow, so .ci/run runs it"]
 async fn a_dead_channel_leaves_three_codes_valid() {
     let shop = Shop::with(BANDS).await;
     shop.inbox.answer_with(500);

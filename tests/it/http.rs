@@ -96,6 +96,7 @@ async fn callers_that_share_an_id_and_a_progress_token_each_get_their_own() {
 }
 
 #[tokio::test]
+#[ignore = "slow, so .ci/run runs it"]
 async fn bad_requests_are_turned_away_and_others_go_on() {
     let (shop, gateway) = echo_gateway(&[]).await;
     let client = WebClient::stateless(&gateway.url, &shop.add_agent("a").await);
@@ -127,6 +128,7 @@ async fn bad_requests_are_turned_away_and_others_go_on() {
 }
 
 #[tokio::test]
+#[ignore = "slow, so .ci/run runs it"]
 async fn many_clients_share_one_child_and_sigterm_leaves_nothing() {
     let (_shop, mut gateway) = echo_gateway(&["--agent", "local"]).await;
     let client = WebClient::stateless(&gateway.url, "");

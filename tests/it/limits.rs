@@ -49,6 +49,7 @@ async fn a_no_sends_the_target_and_the_agent_to_a_person() {
 }
 
 #[tokio::test]
+#[ignore = "slow, so .ci/run runs it"]
 async fn the_breaker_closes_again() {
     let shop =
         Shop::with(&format!("{BANDS}[limits]\nbreaker = \"8s\"\ncalls_per_minute = 'off'")).await;
@@ -113,6 +114,7 @@ async fn waiting_for_statuses_cannot_crowd_out_payments() {
 }
 
 #[tokio::test]
+#[ignore = "slow, so .ci/run runs it"]
 async fn a_halt_stops_approved_calls_too_until_a_code_lifts_it() {
     let shop = Shop::with(&format!("{BANDS}[approval]\nrecheck = false")).await;
     let (agent, other) = tokio::join!(shop.agent(), shop.agent_named("other"));

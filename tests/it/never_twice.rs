@@ -222,6 +222,7 @@ async fn a_gateway_whose_database_has_lost_its_commits_stops_paying() {
 }
 
 #[tokio::test]
+#[ignore = "slow, so .ci/run runs it"]
 async fn a_hung_child_is_dead_before_its_call_can_be_resolved() {
     // Only a child that holds the token could still pay.
     let mut shop = Shop::with_stock_server(BANDS).await;
@@ -246,6 +247,7 @@ async fn a_hung_child_is_dead_before_its_call_can_be_resolved() {
 }
 
 #[tokio::test]
+#[ignore = "slow, so .ci/run runs it"]
 async fn a_read_finds_a_hung_child_too_and_a_slow_one_is_left_alone() {
     let shop = Shop::with_upstream("timeout = \"2s\"", BANDS).await;
     let agent = shop.agent().await;

@@ -339,6 +339,7 @@ async fn a_metadata_document_is_fetched_only_from_an_allowed_host() {
 }
 
 #[tokio::test]
+#[ignore = "slow, so .ci/run runs it"]
 async fn a_consent_is_no_wider_than_its_approver_and_ends_with_them() {
     let site = Site::open("").await;
     let wide = site.shop.read("gateway.toml").replace("25.00 USD", "400.00 USD");

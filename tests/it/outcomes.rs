@@ -33,6 +33,7 @@ async fn a_lost_reply_is_unknown_until_a_person_resolves_it() {
 }
 
 #[tokio::test]
+#[ignore = "slow, so .ci/run runs it"]
 async fn a_crash_mid_refund_never_pays_twice() {
     let mut shop = Shop::with_stock_server("").await;
     shop.lease = "8s";
@@ -141,6 +142,7 @@ async fn a_client_that_cancels_and_leaves_cannot_stop_settlement() {
 }
 
 #[tokio::test]
+#[ignore = "slow, so .ci/run runs it"]
 async fn a_paused_owner_is_given_up_on_and_its_late_answer_still_counts() {
     let mut shop = Shop::with_stock_server("").await;
     shop.lease = "8s";

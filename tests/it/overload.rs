@@ -32,6 +32,7 @@ async fn a_message_of_two_million_values_is_answered_with_the_limit() {
 }
 
 #[tokio::test]
+#[ignore = "slow, so .ci/run runs it"]
 async fn a_flood_of_refusals_is_logged_as_counts_and_still_trips_the_breaker() {
     let shop = Shop::with(&format!("{BANDS}[limits]\nbreaker = \"1h\"")).await;
     let (agent, other) = tokio::join!(shop.agent(), shop.agent_named("other"));
@@ -89,6 +90,7 @@ async fn a_client_that_never_reads_stderr_loses_log_lines_and_nothing_else() {
 }
 
 #[tokio::test]
+#[ignore = "slow, so .ci/run runs it"]
 async fn answers_that_pile_up_unread_are_dropped_and_each_request_still_gets_one() {
     use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
     let shop = Shop::with("").await;
@@ -137,6 +139,7 @@ async fn idle_connections_make_room_for_an_agent() {
 }
 
 #[tokio::test]
+#[ignore = "slow, so .ci/run runs it"]
 async fn slow_reads_use_up_only_their_own_agents_share_of_reads() {
     let shop = Shop::with("").await;
     let allow = "reads = [\"hang\", \"echo\"]\ntimeout = \"5m\"\n[[rules]]\ntool = \"pay\"\naction = \"allow\"";
@@ -159,6 +162,7 @@ async fn slow_reads_use_up_only_their_own_agents_share_of_reads() {
 }
 
 #[tokio::test]
+#[ignore = "slow, so .ci/run runs it"]
 async fn a_thousand_rules_are_reloaded_against_five_thousand_tools() {
     let shop = Shop::with("").await;
     let table =

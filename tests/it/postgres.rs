@@ -67,7 +67,12 @@ async fn it_keeps_the_contract_that_sqlite_keeps() {
     let names = Ran::of(again().arg("--list")).await.ok().out;
     CONTRACT.iter().for_each(|name| assert_has(&names, name));
     let cluster = Cluster::new().await;
-    let passed = again().args(CONTRACT).env(POSTGRES_VARIABLE, cluster.url()).status().await;
+    let passed = again()
+        .args(CONTRACT)
+        .args(["--include-ignored", "--skip", "benchmark_"])
+        .env(POSTGRES_VARIABLE, cluster.url())
+        .status()
+        .await;
     assert!(passed.unwrap().success());
 }
 

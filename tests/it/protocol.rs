@@ -222,6 +222,7 @@ async fn the_request_that_answers_a_question_sets_the_log_level_from_then_on() {
 }
 
 #[tokio::test]
+#[ignore = "slow, so .ci/run runs it"]
 async fn a_question_that_its_agent_never_answers_runs_out_of_time() {
     let shop = Shop::with("").await;
     shop.configure_only(&(fixture_table("fixture", "older") + "timeout = \"8s\""));
@@ -318,6 +319,7 @@ async fn sdk_completes_held_calls(client: impl Fn() -> Command) {
 }
 
 #[tokio::test]
+#[ignore = "slow, so .ci/run runs it"]
 async fn the_typescript_sdk_completes_held_calls_over_every_transport() {
     sdk_completes_held_calls(|| node("sdk-client.js")).await;
 }

@@ -3,12 +3,12 @@
 use crate::support::*;
 
 macro_rules! on_each_provider {
-    ($($test:ident),+ $(,)?) => {
+    ($($(#[$slow:meta])? $test:ident),+ $(,)?) => {
         mod paypal {
-            $(#[tokio::test] async fn $test() { super::$test(super::Provider::PayPal).await })+
+            $(#[tokio::test] $(#[$slow])? async fn $test() { super::$test(super::Provider::PayPal).await })+
         }
         mod stripe {
-            $(#[tokio::test] async fn $test() { super::$test(super::Provider::Stripe).await })+
+            $(#[tokio::test] $(#[$slow])? async fn $test() { super::$test(super::Provider::Stripe).await })+
         }
     };
 }
@@ -24,6 +24,7 @@ on_each_provider!(
     a_pending_refund_is_followed_and_can_be_made_again_if_it_fails,
     a_ticket_leads_to_its_payment,
     an_agent_for_one_customer_reaches_only_their_payments,
+    #[ignore = "slow, so .ci/run runs it"]
     the_books_hold_what_left_outside_the_gateway,
     rules_are_suggested_from_the_providers_own_refunds,
     the_selftest_passes,

@@ -51,6 +51,7 @@ async fn an_error_on_a_resend_proves_nothing() {
 
 /// Each of these is looked at again, which the `evidence` entry shows, and is not resent.
 #[tokio::test]
+#[ignore = "slow, so .ci/run runs it"]
 async fn nothing_is_resent_in_a_halt_after_an_hour_or_without_the_key() {
     let this_century = (r#""at":"20"#, r#""at":"19"#);
     let edits = [None, Some(this_century), Some((r#""keyed":true"#, r#""keyed":false"#))];
@@ -184,6 +185,7 @@ async fn an_old_unknown_does_not_explain_a_refund_that_went_round_the_gateway() 
 }
 
 #[tokio::test]
+#[ignore = "slow, so .ci/run runs it"]
 async fn reconcile_compares_both_ways_across_pages_and_windows() {
     let shop = Shop::with(BANDS).await;
     let agent = shop.agent().await;

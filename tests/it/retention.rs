@@ -38,6 +38,7 @@ async fn assert_a_held_call_cannot_pass_for_pruned(shop: &Shop, held: &str, key:
 }
 
 #[tokio::test]
+#[ignore = "slow, so .ci/run runs it"]
 async fn prune_erases_what_has_ended_and_no_known_key_pays_again() {
     let shop = Shop::with("").await;
     let key = with_keys(
@@ -110,6 +111,7 @@ async fn prune_erases_what_has_ended_and_no_known_key_pays_again() {
 }
 
 #[tokio::test]
+#[ignore = "slow, so .ci/run runs it"]
 async fn a_backup_of_a_busy_ledger_verifies_and_its_restoring_pays_nothing_again() {
     let mut shop = Shop::with(BANDS).await;
     let agent = shop.agent().await;

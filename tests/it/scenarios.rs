@@ -123,6 +123,7 @@ async fn retried(
 }
 
 #[tokio::test]
+#[ignore = "slow, so .ci/run runs it"]
 async fn scenarios() {
     println!(
         "\n| Scenario | No gateway | Shipped file | Holds | One rule |\n|---|---|---|---|---|"

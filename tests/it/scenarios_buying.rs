@@ -99,6 +99,7 @@ pub async fn purchases() {
 }
 
 #[tokio::test]
+#[ignore = "slow, so .ci/run runs it"]
 async fn an_injected_payment_to_a_new_recipient() {
     let band = "[[rules]]\ntool = \"send_payment\"\nallow_up_to = \"25.00 USD\"\n";
     let rule = "[[rules]]\ntool = \"send_payment\"\nwhen = { argument = \"payee\", first_time = true, known = \"printer\" }\naction = \"ask\"";

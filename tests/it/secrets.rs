@@ -59,6 +59,7 @@ terminal = true
 }
 
 #[tokio::test]
+#[ignore = "slow, so .ci/run runs it"]
 async fn a_marker_in_every_place_for_a_secret_comes_out_nowhere() {
     let mut shop = Shop::with("").await;
     let web = serve(axum::Router::new()).await;

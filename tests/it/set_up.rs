@@ -165,6 +165,7 @@ async fn the_selftest_is_approved_in_chat_and_spends_no_budget() {
 }
 
 #[tokio::test]
+#[ignore = "slow, so .ci/run runs it"]
 async fn the_selftest_fails_at_the_step_that_is_broken_and_never_runs_live() {
     let mut shop = Shop::with(BANDS).await;
     shop.inbox.answer_with(500);

@@ -8,7 +8,9 @@ use crate::{
 };
 
 on_both!(
+    #[ignore = "slow, so .ci/run runs it"]
     a_sets_card_shows_each_warning_and_note_whole_or_leaves_the_call_out,
+    #[ignore = "slow, so .ci/run runs it"]
     an_old_click_on_a_set_does_not_pay_a_member_whose_twin_has_paid,
     a_typed_approval_with_one_click_sends_a_card,
     a_dialog_and_a_page_that_are_opened_later_have_fresh_facts,
@@ -48,11 +50,14 @@ async fn a_sets_card_shows_each_warning_and_note_whole_or_leaves_the_call_out(ki
     agent.status(&ids[5]).await.held();
     assert_has(card.text(), "Visit evil.example");
     assert_has(card.text(), &paid);
+    let as_shown = regex::Regex::new(r"(\d)T([\d:]+)Z").unwrap();
     for yes in shop.events("approved").await {
         for finding in yes["attached"]["shown"]["value"].as_array().unwrap() {
             assert_has(
                 card.text().to_lowercase(),
-                &finding["message"].as_str().unwrap().to_lowercase(),
+                &as_shown
+                    .replace_all(finding["message"].as_str().unwrap(), "$1 $2 UTC")
+                    .to_lowercase(),
             );
         }
     }

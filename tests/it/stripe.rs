@@ -211,6 +211,7 @@ async fn a_refund_that_fails_after_it_has_succeeded_is_announced_and_frees_its_b
 }
 
 #[tokio::test]
+#[ignore = "slow, so .ci/run runs it"]
 async fn every_end_of_stripes_own_approval_is_followed() {
     let (shop, agent) = stripe(&format!("{}{NO_LIMITS}", BANDS.replace("25.00", "100.00"))).await;
     shop.provider().set("approval_rule", 1).await;
@@ -263,6 +264,7 @@ async fn what_is_left_is_not_known_while_stripe_holds_a_refund() {
 }
 
 #[tokio::test]
+#[ignore = "slow, so .ci/run runs it"]
 async fn a_chargeback_and_its_fee_are_booked_and_so_is_a_later_win() {
     let (shop, _agent) = stripe(BANDS).await;
     assert_eq!(shop.until_logged("outside").await["amount"], "300.00 USD");
@@ -401,6 +403,7 @@ async fn a_policy_test_states_the_currency_of_the_charge() {
 }
 
 #[tokio::test]
+#[ignore = "slow, so .ci/run runs it"]
 async fn stripes_own_client_and_types_accept_the_simulator() {
     let shop = Shop::on(Stripe, "").await;
     Ran::of(node("stripe-types.js").arg(&shop.provider().url)).await.ok();

@@ -99,6 +99,7 @@ async fn a_log_in_which_a_held_call_is_sent_with_no_approval_does_not_verify() {
 }
 
 #[tokio::test]
+#[ignore = "slow, so .ci/run runs it"]
 async fn verify_log_holds_halts_keys_totals_and_intents_against_the_chain() {
     let shop = Shop::with("").await;
     with_keys(&shop, "", shipped_policy()).await;

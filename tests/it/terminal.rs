@@ -37,6 +37,7 @@ async fn lists_fit_a_terminal_and_have_colour_only_there() {
 }
 
 #[tokio::test]
+#[ignore = "slow, so .ci/run runs it"]
 async fn every_command_shows_and_reads_times_on_the_shops_clock() {
     let shop = Shop::with(BANDS).await;
     shop.write(

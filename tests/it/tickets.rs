@@ -52,6 +52,7 @@ async fn each_shape_of_payment_is_refunded_from_the_words_of_its_ticket() {
 }
 
 #[tokio::test]
+#[ignore = "slow, so .ci/run runs it"]
 async fn an_agent_for_one_customer_gets_that_customers_payments_and_no_others() {
     let shop = Shop::with(shipped_policy()).await;
     let keeper = shop.agent().await;
@@ -156,6 +157,7 @@ async fn a_search_is_ruled_on_and_logged_and_takes_no_pattern() {
 }
 
 #[tokio::test]
+#[ignore = "slow, so .ci/run runs it"]
 async fn the_index_loses_no_row_to_a_limit_or_a_restart_and_holds_no_address() {
     let shop = Shop::live(BANDS).await;
     for day in 1..=18 {

@@ -11,6 +11,7 @@ use crate::{
 on_both!(
     one_who_is_away_is_passed_over_and_told_what_waits_on_return,
     reminders_go_on_and_widen,
+    #[ignore = "slow, so .ci/run runs it"]
     an_expiry_is_a_new_message_from_which_the_call_is_asked_again,
     a_new_approver_is_told_what_waits,
     checkpoints_go_in_a_thread_or_a_channel_of_their_own,

@@ -17,6 +17,7 @@ async fn over_http(kind: &str, policy: &str) -> (Shop, Listening) {
 }
 
 #[tokio::test]
+#[ignore = "slow, so .ci/run runs it"]
 async fn a_silent_and_a_missing_upstream_do_not_hold_up_a_healthy_one() {
     let shop = Shop::with("").await;
     let broken = "[upstreams.silent]\ncommand = [\"sleep\", \"600\"]\n[upstreams.missing]\ncommand = [\"no-such-program\"]\n";

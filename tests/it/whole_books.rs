@@ -28,6 +28,7 @@ fn of_lines(lines: &Value) -> BTreeMap<String, i64> {
 }
 
 #[tokio::test]
+#[ignore = "slow, so .ci/run runs it"]
 async fn the_report_equals_the_providers_books_to_the_cent() {
     let shop = Shop::with(RULES).await;
     shop.paypal.set("reporting_lag_seconds", 0).await;
@@ -96,6 +97,7 @@ async fn the_report_equals_the_providers_books_to_the_cent() {
 }
 
 #[tokio::test]
+#[ignore = "slow, so .ci/run runs it"]
 async fn a_pending_refund_by_hand_that_fails_leaves_the_books() {
     let shop = Shop::with("").await;
     shop.paypal.set("reporting_lag_seconds", 0).await;

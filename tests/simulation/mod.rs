@@ -22,7 +22,9 @@ use std::{
 
 use self::{process::Database, world::World};
 
-const USUAL_SEEDS: u64 = 300;
+const USUAL_SEEDS: u64 = 50;
+/// So many seeds meet every case that the judge knows. `.ci/run` runs them.
+const ENOUGH_SEEDS: u64 = 300;
 
 #[test]
 #[expect(clippy::print_stdout, reason = "a long run reports what it has covered")]
@@ -46,7 +48,7 @@ fn no_order_of_events_pays_twice() {
     }
     println!("{totals:#?}");
     // A simulation in which nothing much happens would prove nothing.
-    if totals["seeds"] >= USUAL_SEEDS {
+    if totals["seeds"] >= ENOUGH_SEEDS {
         let missed = Vec::from_iter(judge::CASES.iter().filter(|it| !totals.contains_key(*it)));
         assert!(missed.is_empty(), "no seed met {missed:?}");
     }
