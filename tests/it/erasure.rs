@@ -6,7 +6,7 @@ use crate::{
 };
 
 const HER: &str = "zuleika@example.com";
-const ERASE: [&str; 4] = ["erase", "--customer", " Zuleika@Example.com", "--yes"];
+const ERASE: [&str; 4] = ["erase", "--customer", " Zuleika <Zuleika@Example.com.>", "--yes"];
 
 async fn sell(shop: &Shop, payer: &str, name: &str, item: &str) -> String {
     let sale =

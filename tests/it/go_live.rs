@@ -186,6 +186,10 @@ async fn as_root_a_run_that_broke_off_leaves_one_ledger_and_the_next_finishes() 
     agent.tools().await;
     machine.go_live(&flags).await.exits(2).says("a gateway is running");
     agent.disconnect().await;
+    machine
+        .go_live(&format!("--yes --webhook-url http://127.0.0.1:{}", free_port()))
+        .await
+        .exits(1);
     machine.shop.paypal.inject("POST */oauth2/token", json!({"reject": 401}), 1).await;
     machine.go_live(&flags).await.exits(1);
     machine.user("test ! -e /etc/countersign; test ! -e shop/.go-live").await.ok();
@@ -212,8 +216,20 @@ async fn as_root_a_run_that_broke_off_leaves_one_ledger_and_the_next_finishes() 
     assert_eq!(machine.shop.paypal.refunds().await, ["6.00"]);
     machine.user("test ! -e shop/secret.txt").await.ok();
 
+    // A key that no longer works is replaced, and a new client leaves the first one's name alone.
+    machine.root("countersign-admin agent revoke agent").await.ok();
+    machine.user("cd shop; countersign go-live --yes --client gemini").await.ok();
+    machine.client(".cursor/mcp.json").await.refund(CHAIR, "7.00").await.is("confirmed");
+    let agents = machine.root("countersign-admin agent list --json").await.ok().json();
+    assert_eq!(
+        [&agents[0]["name"], &agents[1]["name"], &agents[2]],
+        [&json!("agent"), &json!("gemini"), &Value::Null]
+    );
+    machine.user("echo another-secret > shop/secret.txt").await.ok();
+    machine.go_live(&flags).await.exits(2);
+
     machine.user("countersign init second; cd second; countersign agent add other").await.ok();
-    machine.user("cd second; countersign go-live --yes").await.exits(1).says("another shop");
+    machine.user("cd second; countersign go-live --yes").await.exits(2).says("another shop");
     machine.user("cd second; countersign agent revoke other").await.ok();
 }
 

@@ -66,6 +66,7 @@ async fn prune_erases_what_has_ended_and_no_known_key_pays_again() {
     agent.call("get_order", json!({"id": "PERSONAL000000000"})).await;
     agent.disconnect().await;
 
+    shop.run(&["prune", "--before", "6m"]).await.exits(2);
     shop.run(&["prune", "--before", "2999-01-01"]).await.exits(2).says("future");
     assert_eq!(shop.run(&["prune", "--before", "1h", "--json"]).await.ok().json()["entries"], 0);
     let counted = shop.run(&["prune", "--before", "1ms", "--dry-run", "--json"]).await.ok().json();

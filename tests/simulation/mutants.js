@@ -48,7 +48,7 @@ const MUTANTS = [
 const [root, seeds] = [resolve(import.meta.dirname, "../.."), process.argv[2] ?? "20000"];
 const copy = `${root}/target/mutants`;
 rmSync(copy, { recursive: true, force: true });
-for (const name of ["Cargo.toml", "Cargo.lock", "askama.toml", "gateway.toml", "benches", "fixtures", "src", "tests", "upstreams"]) {
+for (const name of ["Cargo.toml", "Cargo.lock", "askama.toml", "gateway.toml", "benches", "fixtures", "src", "tests", "upstreams", "deploy", "docs"]) {
   cpSync(`${root}/${name}`, `${copy}/${name}`, { recursive: true, filter: (path) => !path.includes("node_modules") });
 }
 // Under the same name, Cargo would take this build for the project's own.

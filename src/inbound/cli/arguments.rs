@@ -87,6 +87,14 @@ impl From<String> for Moment {
 }
 
 impl Moment {
+    /// For a command that would do harm if `6m` had been meant as six months.
+    pub fn is_in_bare_minutes(&self) -> bool {
+        self.0
+            .trim()
+            .strip_suffix(['m', 'M'])
+            .is_some_and(|number| number.trim().parse::<u32>().is_ok())
+    }
+
     /// It is a time, a date, or a period back from now.
     pub fn on(&self, zone: &Zone) -> Result<Timestamp, ConfigError> {
         let ago = self.0.parse::<Period>().map(|length| length.before(Timestamp::now()));

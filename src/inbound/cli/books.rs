@@ -5,8 +5,8 @@ use serde_json::json;
 
 use super::{
     Context,
-    arguments::{self, When},
-    erase::find_customer,
+    arguments::When,
+    erase::{self, find_customer},
     show::print_calls,
     table::{
         self,
@@ -32,7 +32,7 @@ pub struct Find {
     #[arg(required_unless_present = "customer")]
     text: Vec<String>,
     /// Show all that is held about the customer with this email address or payer id. With --json, export it
-    #[arg(long, value_name = "WHO", value_parser = arguments::customer, conflicts_with_all = ["text", "payments", "limit"])]
+    #[arg(long, value_name = "WHO", value_parser = erase::who, conflicts_with_all = ["text", "payments", "limit"])]
     customer: Option<String>,
     /// List at most this many, newest first
     #[arg(long, default_value_t = 50)]

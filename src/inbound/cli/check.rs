@@ -332,15 +332,17 @@ fn print(config: &Config, report: &Report, began: Timestamp) -> anyhow::Result<(
     for upstream in &config.upstreams {
         say!("\n{}", heading(&format!("Upstream {} ({})", upstream.name, upstream.environment())));
         let rows = report.tools.iter().filter(|row| row.upstream == upstream.name);
-        let mut table = Table::new(&[Text("TOOLS"), Whole("ACCESS"), Text("WHAT HAPPENS")]);
+        let mut table = Table::new(&[Whole("TOOLS"), Whole("ACCESS"), Text("WHAT HAPPENS")]);
         for (row, names) in treated_alike(rows) {
             let assumed =
                 if row.classified { "" } else { " (taken for a write: no profile knows it)" };
             let treatment = format!("{}{assumed}", row.treatment);
-            let mut names = Some([names.join(", "), row.access.to_string()]);
-            for clause in treatment.split("; ") {
-                let [names, access] = names.take().unwrap_or_default();
-                table.row([names, access, clause.to_owned()]);
+            let clauses = Vec::from_iter(treatment.split("; "));
+            for line in 0..names.len().max(clauses.len()) {
+                let [name, clause] =
+                    [&names, &clauses].map(|all| all.get(line).copied().unwrap_or_default());
+                let access = if line == 0 { row.access.as_str() } else { "" };
+                table.row([name, access, clause].map(str::to_owned));
             }
         }
         table.print()?;
@@ -367,7 +369,7 @@ fn print(config: &Config, report: &Report, began: Timestamp) -> anyhow::Result<(
     Ok(())
 }
 
-/// Puts the tools that are treated alike on one row. The writes that have rules of their own come first.
+/// Groups the tools that are treated alike. The writes that have rules of their own come first.
 fn treated_alike<'a>(rows: impl Iterator<Item = &'a ToolRow>) -> Vec<(&'a ToolRow, Vec<&'a str>)> {
     let mut groups: Vec<(&ToolRow, Vec<&str>)> = Vec::new();
     for row in rows {

@@ -5,13 +5,13 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::{
-    Context, arguments,
+    Context,
     progress::Progress,
     show::{entries_of, print_calls},
     terminal::{json_line, operator, say},
     upkeep::{Consent, finish_erasure, verify_before_erasure},
 };
-use crate::domain::{Intent, IntentId};
+use crate::domain::{Intent, IntentId, Problem, index::query::SearchTerm};
 use crate::ledger::{Holdings, Ledger};
 
 const NOTHING_HELD: &str = "The ledger holds nothing about this customer. If you know them by another address or id, try that too.";
@@ -19,10 +19,15 @@ const NOTHING_HELD: &str = "The ledger holds nothing about this customer. If you
 #[derive(clap::Args)]
 pub struct Erase {
     /// The customer's email address or payer id
-    #[arg(long, value_name = "WHO", value_parser = arguments::customer)]
+    #[arg(long, value_name = "WHO", value_parser = who)]
     customer: String,
     #[command(flatten)]
     consent: Consent,
+}
+
+/// Reads an address as the index does, which also takes it as a ticket gives it.
+pub fn who(typed: &str) -> Result<String, Problem> {
+    Ok(SearchTerm::parse(typed)?.as_str().to_owned())
 }
 
 impl Erase {

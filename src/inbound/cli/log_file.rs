@@ -25,7 +25,7 @@ pub struct Outcome {
 
 pub fn erasures(count: u64) -> Option<String> {
     (count > 0).then(|| {
-        format!("The attachments of {count} are gone, as a `prune` that the log records allows.")
+        format!("The attachments of {count} are gone, as a `prune` or an `erase` that the log records allows.")
     })
 }
 

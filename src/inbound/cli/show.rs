@@ -98,6 +98,12 @@ impl Pending {
             let sum = total(listed.iter().filter_map(|(_, intent)| intent.request.amount));
             let sum = sum.map(|sum| format!(", for {sum}")).unwrap_or_default();
             say!("{}", heading(&format!("{title}: {}{sum}", listed.len())));
+            let environments = HashSet::<_>::from_iter(
+                listed.iter().map(|(_, it)| it.request.account.environment),
+            );
+            if environments.len() > 1 {
+                say!("Some of these are rehearsals, and move no real money. `show` says which.");
+            }
             let mut table = Table::new(COLUMNS).with_max_height(2);
             listed.iter().for_each(|(waiting, intent)| table.row(cells(intent, waiting, zone)));
             table.print()?;
@@ -248,7 +254,7 @@ pub fn outline(intent: &Intent, zone: &Zone) -> String {
         ("Expires", intent.status().is_waiting().then(|| zone.show(intent.expires_at))),
         ("Key", request.idempotency_key.clone()),
         ("Hash", Some(request.hash.clone())),
-        ("Pruned", intent.is_pruned.then(|| erased.to_owned())),
+        ("Erased", intent.is_pruned.then(|| erased.to_owned())),
     ];
     let mut lines = vec![format!("{}  {}", intent.id, request.headline())];
     if intent.status() == Status::AwaitingApproval {

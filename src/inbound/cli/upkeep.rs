@@ -78,6 +78,9 @@ impl Prune {
     pub async fn run(self, context: &Context) -> anyhow::Result<()> {
         let (config, ledger) = context.ledger_to_write()?;
         let zone = &config.policy.time_zone;
+        let in_doubt =
+            usage_error("m could mean minutes or months here", "write days, as in 180d, or 30min");
+        ensure!(!self.before.is_in_bare_minutes(), in_doubt);
         let before = self.before.on(zone)?;
         let fix = "give one that has passed, such as 180d";
         ensure!(before <= Timestamp::now(), usage_error("this time is in the future", fix));

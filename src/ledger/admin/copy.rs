@@ -77,7 +77,9 @@ pub fn move_ledger(
     copy(source.as_mut(), target.as_mut(), progress)?;
     source.execute_script("COMMIT")?;
     source.begin(Mode::Durable)?;
-    let moved = format!("it was moved to {to}; point `url` under [store] there");
+    let moved = format!(
+        "it was moved to {to}; point `url` under [store] there, or if `go-live` moved it, run that again"
+    );
     let finish = "UPDATE head SET read_only_because = ?1 WHERE read_only_because = ?2";
     if source.execute(finish, params![&moved, &moving])? == 0 && !is_stale {
         return Err(CopyError::Overtaken(from.to_string()));

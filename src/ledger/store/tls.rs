@@ -1,5 +1,5 @@
-//! Secures the way to PostgreSQL. Whoever sat between could approve, so the server always has to
-//! prove who it is: by its certificate, or else by knowing our password.
+//! Secures the way to PostgreSQL. Whoever sat between could approve, so unless the URL turns TLS
+//! off, the server has to prove who it is: by its certificate, or else by knowing our password.
 
 use std::{path::Path, sync::Arc};
 

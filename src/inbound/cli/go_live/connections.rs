@@ -8,6 +8,7 @@ use std::{
 
 use anyhow::{Context, ensure};
 use clap::ValueEnum;
+use reqwest::StatusCode;
 use serde_json::Value;
 use tempfile::NamedTempFile;
 
@@ -22,6 +23,7 @@ use crate::inbound::cli::{
     },
     usage_error,
 };
+use crate::system::http::{self, Address};
 
 pub struct Connection {
     /// With none, the lines to paste are printed.
@@ -50,7 +52,8 @@ pub fn find(shop: &Path, wanted: &[ClientName]) -> anyhow::Result<Vec<Connection
         );
         let fix = "remove the entry, and have your backend make a key for each conversation with `agent add --customer`";
         ensure!(option_of(&entry, "--customer").is_none(), usage_error(&cause, fix));
-        found.push((*client, agent_name(agent_of(&entry))?));
+        let is_settled = option_of(&entry, "--key-file").is_some();
+        found.push((*client, agent_name(agent_of(&entry))?, is_settled));
     }
     let key_file = |agent: &str| shop.with_file_name(format!("{KEY_FILE_PREFIX}{agent}.key"));
     let connection = |client, agent: String, former_agent| Connection {
@@ -63,9 +66,9 @@ pub fn find(shop: &Path, wanted: &[ClientName]) -> anyhow::Result<Vec<Connection
         return Ok(vec![connection(None, DEFAULT_AGENT.to_owned(), DEFAULT_AGENT.to_owned())]);
     }
     // A name has one lasting key, so clients that shared a name are each named after themselves.
-    let named = found.iter().map(|(client, former)| {
-        let is_shared = found.iter().any(|(other, name)| other != client && name == former);
-        let takes_own = is_shared || key_file(&client.word()).exists();
+    let named = found.iter().map(|(client, former, is_settled)| {
+        let is_shared = found.iter().any(|(other, name, _)| other != client && name == former);
+        let takes_own = !is_settled && (is_shared || key_file(&client.word()).exists());
         connection(
             Some(*client),
             if takes_own { client.word() } else { former.clone() },
@@ -99,6 +102,17 @@ impl Connection {
             usage_error(&cause, fix)
         );
         Ok(())
+    }
+
+    /// Whether its key is missing, or the service turns it away.
+    pub async fn lacks_key(&self, service: &Service) -> bool {
+        let Ok(key) = std::fs::read_to_string(&self.key_file) else { return true };
+        let status = async {
+            let url: Address = service.url().parse()?;
+            let request = http::client(&url)?.get(format!("{url}/mcp")).bearer_auth(key.trim());
+            anyhow::Ok(request.send().await?.status())
+        };
+        status.await.is_ok_and(|status| status == StatusCode::UNAUTHORIZED)
     }
 
     pub fn keep_key(&self, key: &str) -> anyhow::Result<()> {

@@ -31,8 +31,6 @@ use crate::inbound::cli::{
 use crate::ledger::{Ledger, Location, Opening, WriterThread};
 
 const MAX_ORDER_BYTES: u64 = 64 << 20;
-/// This file of the settings names the shop that the service was made from.
-const SHOP_FILE: &str = "shop";
 
 struct Installer {
     order: Order,
@@ -47,12 +45,10 @@ pub async fn run() -> anyhow::Result<()> {
         order.files.keys().all(|name| !name.contains('/')),
         "a setting's name has a folder in it"
     );
-    let shop = fs::read_to_string(service.setting(SHOP_FILE)).ok();
-    ensure!(
-        !service.config().exists() || shop.as_deref() == order.shop.to_str(),
-        "{} belongs to another shop\nhelp: give this one another --name and --address",
-        service.config().display()
-    );
+    // A run whose user was killed goes on as root, and two at once would revoke each other's keys.
+    let turn = fs::File::create(format!("/var/run/{}-install.lock", service.name))?;
+    turn.lock()?;
+    service.check_is_for(&order.shop)?;
     let must_move = match &order.ledger {
         Some(old) => must_move(old, &service.ledger()).await?,
         None => false,
@@ -161,7 +157,7 @@ impl Installer {
         }
         make_folder(&service.settings_folder(), 0o750, 0, group)?;
         let shop = self.order.shop.as_os_str().as_encoded_bytes();
-        write(&service.setting(SHOP_FILE), shop, 0o640, group)?;
+        write(&service.shop_note(), shop, 0o644, 0)?;
         for (name, text) in &self.order.files {
             write(&service.setting(name), text.as_bytes(), 0o640, group)?;
         }

@@ -139,6 +139,12 @@ impl Leftovers {
                 say!("        {fault}");
             }
         }
+        if secrets.is_empty() {
+            say!(
+                "{:8}Copies of the secrets were not searched for, since this run does not have them",
+                "-"
+            );
+        }
         if !self.variables.is_empty() {
             warn(&format!(
                 "warning: this shell has secrets in {}. Take them out of whatever sets them, and restart the client.",

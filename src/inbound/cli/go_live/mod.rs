@@ -38,7 +38,7 @@ use super::{
     upkeep::Consent,
     usage_error,
 };
-use crate::config::Config;
+use crate::config::{Config, ConfigError};
 use crate::domain::Problem;
 use crate::inbound::lock;
 use crate::system::http::{self, Address};
@@ -103,9 +103,13 @@ impl GoLive {
     async fn go(&self, context: &Context) -> anyhow::Result<()> {
         let plan = self.survey(context)?;
         let Move { service, shop, rehearsed, connections, leftovers } = &plan;
-        let lacks_key = |connection: &&Connection| !connection.key_file.exists();
-        let agents =
-            Vec::from_iter(connections.iter().filter(lacks_key).map(|it| it.agent.clone()));
+        self.check_answers(&plan)?;
+        let mut agents = Vec::new();
+        for connection in connections {
+            if connection.lacks_key(service).await {
+                agents.push(connection.agent.clone());
+            }
+        }
         if rehearsed.is_none() && agents.is_empty() && is_ready(service).await {
             say!("This shop is live at {}, and nothing needs to change.", service.url());
             return leftovers.prove(shop, service, &[]).await;
@@ -150,6 +154,23 @@ impl GoLive {
         leftovers.prove(shop, service, &settings.secrets).await
     }
 
+    /// A service that is installed keeps its settings. Someone who replaces a leaked secret must not
+    /// believe that this has done it.
+    fn check_answers(&self, plan: &Move) -> anyhow::Result<()> {
+        if !plan.service.definition().exists() || self.answers == Answers::default() {
+            return Ok(());
+        }
+        let cause = "the service is installed already, so these answers are not used";
+        let fix = format!(
+            "to change a secret or a channel, edit its file in {} as root, and restart the service",
+            plan.service.settings_folder().display()
+        );
+        let has_new_secret = plan.rehearsed.is_none() && self.answers.files().any(|it| it.exists());
+        ensure!(!has_new_secret, usage_error(cause, &fix));
+        warn(&format!("warning: {}", Problem::new(cause, fix)));
+        Ok(())
+    }
+
     fn survey(&self, context: &Context) -> anyhow::Result<Move> {
         let path = std::path::absolute(&context.config)?;
         let folder = path.parent().and_then(|it| it.canonicalize().ok()).unwrap_or_default();
@@ -164,6 +185,7 @@ impl GoLive {
             return Ok(Move { service, shop, rehearsed: None, connections, leftovers });
         }
         let config = context.load()?;
+        service.check_is_for(&shop).map_err(ConfigError::from)?;
         connections.iter().try_for_each(|connection| connection.check_against(&config.policy))?;
         let clients = connections.iter().filter_map(|connection| connection.client);
         let leftovers = Leftovers::of(&config, &self.answers, clients)?;
@@ -315,8 +337,8 @@ async fn until_ready(service: &Service) -> anyhow::Result<()> {
 fn print_next_steps(service: &Service, public_key: Option<&str>) -> anyhow::Result<()> {
     let admin = service.admin_command();
     say!("\n{}", heading(&format!("The shop is live at {}", service.url())));
-    say!("  {admin} pending             runs any command on it");
-    say!("  sudoedit {}   edits its rules", service.config().display());
+    say!("Run any command on it as in:  {admin} pending");
+    say!("Edit its rules with:          sudoedit {}", service.config().display());
     say!(
         "Keep a copy of the keys in {} off this machine. Without {AUDIT_KEY_FILE}, nothing more can be logged.",
         service.settings_folder().display()

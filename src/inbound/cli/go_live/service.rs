@@ -9,6 +9,8 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
+use crate::domain::Problem;
+
 const UNIT: &str = include_str!("../../../../deploy/countersign.service");
 /// A service finds its programs only here.
 pub const SYSTEM_PATH: &str = "/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin";
@@ -71,6 +73,21 @@ impl Service {
 
     pub fn admin_script(&self) -> PathBuf {
         self.program().with_file_name("admin")
+    }
+
+    /// This file names the shop that the service was made from.
+    pub fn shop_note(&self) -> PathBuf {
+        self.program().with_file_name("shop")
+    }
+
+    pub fn check_is_for(&self, shop: &Path) -> Result<(), Problem> {
+        let is_taken =
+            [self.shop_note(), self.definition(), self.config()].iter().any(|it| it.exists());
+        if is_taken && fs::read_to_string(self.shop_note()).ok().as_deref() != shop.to_str() {
+            let cause = format!("the service {} belongs to another shop", self.name);
+            return Err(Problem::new(cause, "give this one another --name and --address"));
+        }
+        Ok(())
     }
 
     pub fn admin_command(&self) -> String {

@@ -22,7 +22,7 @@ use crate::inbound::cli::{
         answers::{self, Answers, parsed, retrying},
         draft::Draft,
         provider::ProviderName,
-        questions::{set_up_chat, set_up_provider, set_up_webhook, try_provider},
+        questions::{set_up_chat, set_up_provider, try_channel, try_provider},
     },
     terminal::say,
     usage_error,
@@ -49,12 +49,12 @@ pub async fn prepare(
     let folder = private.tempdir_in(&rehearsed.folder)?;
     let path = folder.path().join(CONFIG_FILE);
     let profiles = copy(rehearsed, &path, answers)?;
+    add_channel(&path, answers).await?;
     for upstream in &rehearsed.upstreams {
         if let Some(provider) = ProviderName::of(upstream) {
             take_live(&path, provider, &upstream.name, answers).await?;
         }
     }
-    add_channel(&path, !rehearsed.policy.channels.is_empty(), answers).await?;
     let mut settings = finish(&path, rehearsed, service)?;
     settings.files.extend(profiles);
     Ok(settings)
@@ -128,25 +128,31 @@ async fn take_live(
     retrying(attempt).await?.save().map(drop)
 }
 
-async fn add_channel(path: &Path, has_one: bool, answers: &Answers) -> anyhow::Result<()> {
+/// Every channel is tried, since a held call whose code reaches nobody waits in silence.
+async fn add_channel(path: &Path, answers: &Answers) -> anyhow::Result<()> {
     if let Some(url) = &answers.webhook_url {
-        set_up_webhook(path, url).await?.save()?;
+        let mut draft = Draft::of(path)?;
+        draft.add_secret(&["channels", "webhook"], "url", "webhook-url", url.url().as_str())?;
+        draft.save()?;
     }
+    let channels = Config::load(path)?.policy.channels.clone();
+    let fix = "--chat, or --webhook-url for a webhook of your own";
     let mut service = answers.chat;
-    if service.is_none() && !has_one && answers.webhook_url.is_none() {
-        answers::demand_terminal("approvers' channel", "--chat, or --webhook-url")?;
+    if service.is_none() && channels.is_empty() {
+        answers::demand_terminal("approvers' channel", fix)?;
         say!("Live needs a channel for the approvers. docs/start/chat.md says how to make a bot.");
-        service = parsed("The approvers' chat: slack or discord?").await?;
+        service = parsed("The approvers' chat: slack or discord? [stop]").await?;
     }
+    let mut chat = None;
     if let Some(service) = service {
         let draft = retrying(async || set_up_chat(path, service, answers).await).await?;
-        draft.map(Draft::save).transpose()?;
+        chat = draft.map(Draft::save).transpose()?.map(|_| service.to_string());
     }
-    let fix = "run this again, and name a chat";
-    ensure!(
-        !Config::load(path)?.policy.channels.is_empty(),
-        usage_error("live needs a channel", fix)
-    );
+    let none = usage_error("live needs a channel", &format!("run this again with {fix}"));
+    ensure!(chat.is_some() || !channels.is_empty(), none);
+    for name in channels.iter().filter(|name| Some(*name) != chat.as_ref()) {
+        try_channel(&Config::load(path)?, name).await?;
+    }
     Ok(())
 }
 

@@ -19,7 +19,7 @@ use crate::system::http::Address;
 const TRIES: usize = 3;
 
 /// A secret comes in a file, since other users of the machine can see a command's arguments.
-#[derive(Default, clap::Args)]
+#[derive(Default, PartialEq, clap::Args)]
 #[command(next_help_heading = "Answers, which are asked for if they are missing")]
 pub struct Answers {
     /// The live PayPal app's client id

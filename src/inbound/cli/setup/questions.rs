@@ -2,7 +2,7 @@
 
 use std::{path::Path, time::Duration};
 
-use anyhow::Context;
+use anyhow::{Context, anyhow};
 use tokio::time::timeout;
 use toml_edit::{ArrayOfTables, Item, Table, value};
 
@@ -12,11 +12,11 @@ use super::{
     provider::ProviderName,
 };
 use crate::config::Config;
-use crate::domain::{ChatId, Environment, Service};
+use crate::domain::{ChatId, Environment, Notice, OutgoingNotice, Service};
 use crate::gate::Provider;
 use crate::inbound::cli::terminal::{self, say, warn};
 use crate::outbound::{channels, paypal, stripe};
-use crate::system::http::Address;
+use crate::system::random;
 
 const CHECK_TIME: Duration = Duration::from_secs(30);
 
@@ -108,15 +108,7 @@ pub async fn set_up_chat<'a>(
         draft.add_secret(&table, key, &format!("{service}-{key}"), &token)?;
     }
     try_channel(&draft.config()?, service.as_str()).await?;
-    say!("A test message was posted to {service}.");
     Ok(Some(draft))
-}
-
-pub async fn set_up_webhook<'a>(path: &'a Path, url: &Address) -> anyhow::Result<Draft<'a>> {
-    let mut draft = Draft::of(path)?;
-    draft.add_secret(&["channels", "webhook"], "url", "webhook-url", url.url().as_str())?;
-    try_channel(&draft.config()?, "webhook").await?;
-    Ok(draft)
 }
 
 fn add_approver(
@@ -139,8 +131,20 @@ fn add_approver(
     Ok(())
 }
 
-async fn try_channel(config: &Config, name: &str) -> anyhow::Result<()> {
+/// A webhook's own check sends nothing, so it is sent a piece of news.
+pub async fn try_channel(config: &Config, name: &str) -> anyhow::Result<()> {
     let channel = channels::configured(config)?.into_iter().find(|it| it.name() == name);
-    let checked = timeout(CHECK_TIME, channel.context("the channel is gone")?.check()).await;
-    checked.context("the service did not answer")?
+    let channel = channel.context("the channel is gone")?;
+    let tried = async {
+        if name != "webhook" {
+            return channel.check().await;
+        }
+        let text = "Countersign can post here. There is nothing to decide.".to_owned();
+        let news = OutgoingNotice::about_nothing(random::token(), Notice::News { text });
+        channel.deliver(&news).await.map(drop).map_err(|failure| anyhow!(failure.cause))
+    };
+    let answer = timeout(CHECK_TIME, tried).await.context("it did not answer").flatten();
+    answer.with_context(|| format!("the test message to the channel {name} failed"))?;
+    say!("A test message was posted to {name}.");
+    Ok(())
 }
