@@ -104,7 +104,10 @@ async fn refusals(calls: usize) {
 async fn list(intents: usize) {
     let rig = Rig::new();
     let mut filler = rig.over_stdio().await;
+    let ledger = rusqlite::Connection::open(rig.path("countersign.db")).unwrap();
     for n in 0..intents {
+        // An agent's room in the log holds two of these, so this stands for the hours between them.
+        ledger.execute("DELETE FROM floods", []).unwrap();
         assert!(filler.ask("hold", &long_arguments(n)).await.contains("awaiting_approval"));
     }
     let (mut client, before) = warm(rig.over_stdio().await).await;
