@@ -253,3 +253,38 @@ async fn as_root_it_names_what_would_leave_the_agent_a_way_in() {
         .ok();
     machine.go_live(&flags).await.exits(1).says(".bashrc holds one");
 }
+
+#[tokio::test]
+#[ignore = "needs root, sudo, systemd-analyze and PostgreSQL, on Linux"]
+async fn as_root_a_shop_on_stripe_and_postgres_goes_live_with_its_ledger_in_place() {
+    let machine = Machine::with_rehearsed_shop().await;
+    let cluster = Cluster::new().await;
+    let stripe = Simulator::start("stripe", &machine.shop.path("")).await;
+    let config = format!(
+        "[store]\nurl = {{ file = \"database\" }}\n[upstreams.stripe]\nprofile = \"stripe\"\n\
+         environment = \"simulator\"\nurl = \"{0}/mcp\"\napi_url = \"{0}\"\n{1}{BANDS}",
+        stripe.url, machine.shop.channels
+    );
+    let files = format!("echo '{config}' > gateway.toml; echo '{}' > database", cluster.url());
+    let rehearse = "countersign agent add probe; countersign agent revoke probe";
+    machine
+        .user(&format!("mkdir eu; cd eu; {files}; echo sk_live_of_this_test > key; {rehearse}"))
+        .await
+        .ok();
+
+    let flags =
+        format!("--yes --name countersign-eu --address {} --stripe-key-file key", machine.address);
+    machine
+        .user(&format!("cd eu; countersign go-live {flags}; test ! -e database; test ! -e key"))
+        .await
+        .ok();
+    let key = machine.user("cat eu/agent-agent.key").await.ok().out;
+    let agent = WebClient::stateless(&format!("http://{}/mcp", machine.address), key.trim());
+    let refund = json!({"stripe_api_operation_id": "PostRefunds", "parameters": {"charge": "ch_chair", "amount": 1500}});
+    agent.call("stripe_api_write", refund).await.is("confirmed");
+    assert_eq!(stripe.refunds().await, ["15.00"]);
+    assert_eq!(
+        machine.root("countersign-eu-admin verify-log --json").await.ok().json()["keyed"],
+        true
+    );
+}

@@ -79,6 +79,7 @@ async fn run_page(commands: &[String]) {
     shop.write("export.jsonl", shop.run(&["log", "--json"]).await.ok().out);
     shop.write("refund.html", shop.run(&["evidence", &paid, "--html"]).await.ok().out);
     let code_word = Regex::new(r"--code \S+").unwrap();
+    let id_word = Regex::new(r"\bID\b").unwrap();
     for command in commands {
         let mut line = command
             .replace("ed25519:…", &key)
@@ -97,7 +98,7 @@ async fn run_page(commands: &[String]) {
             };
             line = line.replace("CODE", &code);
         }
-        line = Regex::new(r"\bID\b").unwrap().replace_all(&line, &id).into_owned();
+        line = id_word.replace_all(&line, &id).into_owned();
         line += if is_only_parsed { " --help" } else { "" };
         let script = format!("\"$0\" {line}");
         let ran = Ran::of(&mut shop.command_under(&["sh", "-c", &script], &[])).await;
