@@ -150,7 +150,11 @@ mod tests {
     fn every_example_parses() {
         for example in GROUPS.iter().flat_map(|(_, examples)| *examples) {
             let words = shlex::split(&format!("countersign {example}")).unwrap();
-            assert!(command().try_get_matches_from(words).is_ok(), "{example}");
+            let fault = command().try_get_matches_from(words).err().map(|error| error.kind());
+            // A key's file is read while parsing, and there is none here.
+            let lacks_a_file =
+                example.ends_with(".pub").then_some(clap::error::ErrorKind::ValueValidation);
+            assert_eq!(fault, lacks_a_file, "{example}");
         }
     }
 
