@@ -91,6 +91,26 @@ async fn nothing_of_the_customer_is_left_and_her_key_still_never_pays_again() {
 }
 
 #[tokio::test]
+async fn a_customer_whose_address_ends_in_hers_keeps_everything() {
+    let shop = Shop::with(BANDS).await;
+    let agent = shop.agent().await;
+    let mut ids = Vec::new();
+    for payer in ["zuleika", "maria-zuleika", "maria_zuleika", "shop+zuleika"] {
+        let capture = sell(&shop, payer, "A Buyer", "Trombone").await;
+        let call = with(refund(&capture, "5.00"), "reason", format!("{payer}@example.com wrote"));
+        ids.push(agent.call("create_refund", call).await.is("confirmed").id);
+    }
+    agent.disconnect().await;
+
+    shop.run(&ERASE).await.ok();
+    let mut erased = Vec::new();
+    for id in &ids {
+        erased.push(shop.show(id).await["is_pruned"] == true);
+    }
+    assert_eq!(erased, [true, false, false, false]);
+}
+
+#[tokio::test]
 async fn an_open_call_waits_for_a_second_run_and_a_retry_from_her_conversation_is_a_replay() {
     let shop = Shop::with(BANDS).await;
     let hers = sell(&shop, "zuleika", "Zuleika Quaresma", "Harpsichord").await;

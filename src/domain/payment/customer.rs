@@ -15,6 +15,8 @@ pub struct Customer {
     /// Their addresses and ids. A word that was merely typed is not one, or it could match anything.
     identifiers: BTreeSet<String>,
     payments: BTreeSet<String>,
+    /// Other customers' addresses that have one of theirs inside, as `maria-ana@` has `ana@`.
+    neighbours: BTreeSet<String>,
 }
 
 impl Customer {
@@ -22,7 +24,7 @@ impl Customer {
     pub fn new(who: &str) -> Self {
         let given = who.trim().to_lowercase();
         let identifiers = given.contains('@').then(|| given.clone()).into_iter().collect();
-        Self { given, identifiers, payments: BTreeSet::new() }
+        Self { given, identifiers, payments: BTreeSet::new(), neighbours: BTreeSet::new() }
     }
 
     pub fn identifiers(&self) -> impl Iterator<Item = &str> {
@@ -39,7 +41,8 @@ impl Customer {
         self.payments.insert(id.to_lowercase());
     }
 
-    /// Takes over the other address or id under which the provider has named them.
+    /// Takes over the other address or id under which the provider has named them, and notes who is
+    /// someone else.
     pub fn learn_from(&mut self, intent: &Intent) {
         let email = intent.sale().email;
         let names = Vec::from_iter(intent.request.customer().into_iter().chain(email.as_deref()));
@@ -48,6 +51,11 @@ impl Customer {
             let own = names.iter().filter(|name| !name.contains(':') && !name.trim().is_empty());
             self.identifiers.extend(own.map(|name| name.trim().to_lowercase()));
             self.payments.extend(intent.request.subject().map(|id| id.to_lowercase()));
+        }
+        for name in names.into_iter().chain(intent.request.bound_to.as_deref()) {
+            if !self.is(name) && self.is_named_in_text(name) {
+                self.neighbours.insert(name.trim().to_lowercase());
+            }
         }
     }
 
@@ -85,6 +93,8 @@ impl Customer {
     pub fn is_named_in_text(&self, text: &str) -> bool {
         // A provider's answer is JSON inside a string, where a line break is spelt out.
         let text = text.to_lowercase().replace("\\n", " ").replace("%40", "@");
+        let others = self.neighbours.iter().filter(|address| !self.is(address));
+        let text = others.fold(text, |text, address| text.replace(address, " "));
         self.identifiers.iter().any(|identifier| {
             text.match_indices(identifier).any(|(start, _)| {
                 !goes_on(text[..start].chars().rev())
