@@ -295,11 +295,12 @@ pub fn call_in(entry: &Value) -> String {
     lines.join("\n")
 }
 
-/// Lists an intent's entries, each with the facts, findings and policy that it rested on. Those that
-/// the reader has met already, at an earlier step or in `above`, are left out.
+/// Lists an intent's entries, each with the policy, facts and findings that it rested on, as far as
+/// they differ from the step before. The first step is compared with `above`.
 pub fn history(entries: &[Value], zone: &Zone, above: &str) -> String {
     let mut lines = vec!["History".to_owned()];
-    let mut met: HashSet<String> = above.lines().map(|line| line.trim().to_owned()).collect();
+    let above = Vec::from_iter(above.lines().map(|line| line.trim().to_owned()));
+    let mut before = [above.clone(), above.clone(), above];
     for entry in entries {
         let [seq, at, event] =
             ["seq", "at", "event"].map(|name| text_of(&entry[name]).unwrap_or_default());
@@ -307,14 +308,17 @@ pub fn history(entries: &[Value], zone: &Zone, above: &str) -> String {
         lines.push(zone.localize(step.trim_end()));
         let facts = facts_of(entry).unwrap_or_default();
         let facts = facts.lines(Deserialize::deserialize(&entry["at"]).unwrap_or_default());
-        let findings = findings(&findings_of(entry));
-        let grounds = std::iter::once(("policy  ", short_policy(entry)))
-            .chain(facts.iter().map(|fact| ("fact    ", visible(fact))))
-            .chain(findings.lines().map(|finding| ("", finding.trim().to_owned())));
-        for (label, text) in grounds {
-            let text = zone.localize(&text);
-            if met.insert(text.clone()) {
-                lines.push(format!("        {label}{text}"));
+        let grounds = [
+            ("policy  ", short_policy(entry)),
+            ("fact    ", Vec::from_iter(facts.iter().map(|fact| visible(fact))).join("\n")),
+            ("", findings(&findings_of(entry))),
+        ];
+        for ((label, text), before) in grounds.into_iter().zip(&mut before) {
+            let now = Vec::from_iter(text.lines().map(|line| zone.localize(line.trim())));
+            let new = now.iter().filter(|line| !before.contains(line));
+            lines.extend(new.map(|line| format!("        {label}{line}")));
+            if !now.is_empty() {
+                *before = now;
             }
         }
     }
@@ -339,4 +343,17 @@ fn merged(intent: &Intent, name: &str, more: Value) -> Value {
     let mut json = json!(intent);
     json[name] = more;
     json
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_policy_is_named_whenever_it_changes_even_if_it_comes_back() {
+        let entries = ["a", "a", "b", "a"].map(|policy| json!({"policy": policy}));
+        let told = history(&entries, &Zone::default(), "");
+        let named = told.lines().filter_map(|line| line.trim().strip_prefix("policy  "));
+        assert_eq!(Vec::from_iter(named), ["a", "b", "a"]);
+    }
 }
