@@ -141,24 +141,6 @@ pub struct Receipt {
 }
 
 impl OutgoingNotice {
-    /// A notice that is about no intent, and has no code.
-    pub fn about_nothing(id: String, notice: Notice) -> Self {
-        Self {
-            id,
-            attempt: 1,
-            notice,
-            intent: None,
-            code: None,
-            card: String::new(),
-            sign_url: None,
-            set: None,
-            messages: Vec::new(),
-            members: Vec::new(),
-            mentions: Vec::new(),
-            link: None,
-        }
-    }
-
     pub fn new(id: String, notice: Notice) -> Self {
         Self {
             id,

@@ -23,7 +23,6 @@ use crate::inbound::cli::{
     },
     usage_error,
 };
-use crate::system::http::{self, Address};
 
 pub struct Connection {
     /// With none, the lines to paste are printed.
@@ -107,12 +106,7 @@ impl Connection {
     /// Whether its key is missing, or the service turns it away.
     pub async fn lacks_key(&self, service: &Service) -> bool {
         let Ok(key) = std::fs::read_to_string(&self.key_file) else { return true };
-        let status = async {
-            let url: Address = service.url().parse()?;
-            let request = http::client(&url)?.get(format!("{url}/mcp")).bearer_auth(key.trim());
-            anyhow::Ok(request.send().await?.status())
-        };
-        status.await.is_ok_and(|status| status == StatusCode::UNAUTHORIZED)
+        service.status_of("/mcp", Some(key.trim())).await == Some(StatusCode::UNAUTHORIZED)
     }
 
     pub fn keep_key(&self, key: &str) -> anyhow::Result<()> {

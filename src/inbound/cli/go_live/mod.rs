@@ -41,7 +41,6 @@ use super::{
 use crate::config::{Config, ConfigError};
 use crate::domain::Problem;
 use crate::inbound::lock;
-use crate::system::http::{self, Address};
 
 const START_WAIT: Duration = Duration::from_secs(90);
 const USUAL_ADDRESS: &str = "127.0.0.1:8700";
@@ -110,12 +109,12 @@ impl GoLive {
                 agents.push(connection.agent.clone());
             }
         }
-        if rehearsed.is_none() && agents.is_empty() && is_ready(service).await {
+        if rehearsed.is_none() && agents.is_empty() && service.is_ready().await {
             say!("This shop is live at {}, and nothing needs to change.", service.url());
             return leftovers.prove(shop, service, &[]).await;
         }
         plan.print()?;
-        let fresh = rehearsed.as_ref().filter(|_| !service.definition().exists());
+        let fresh = plan.to_install();
         let checked = check(context, fresh, service).await;
         let environment = match checked {
             Err(error) if self.consent.dry_run => {
@@ -231,11 +230,16 @@ async fn check_ledger(context: &Context, config: &Config) -> anyhow::Result<()> 
 }
 
 impl Move {
+    /// The rehearsed configuration, unless an earlier run has installed the service from it.
+    fn to_install(&self) -> Option<&Config> {
+        self.rehearsed.as_ref().filter(|_| !self.service.definition().exists())
+    }
+
     fn print(&self) -> anyhow::Result<()> {
         let Self { service, leftovers, .. } = self;
         let Service { name, address } = service;
         let mut steps = Vec::new();
-        if let Some(config) = self.rehearsed.as_ref().filter(|_| !service.definition().exists()) {
+        if let Some(config) = self.to_install() {
             steps.extend(config.upstreams.iter().map(|upstream| {
                 match ProviderName::of(upstream) {
                     Some(provider) => format!(
@@ -308,18 +312,9 @@ impl Move {
     }
 }
 
-async fn is_ready(service: &Service) -> bool {
-    let asked = async {
-        let url: Address = service.url().parse()?;
-        let request = http::client(&url)?.get(format!("{url}/readyz"));
-        anyhow::Ok(request.send().await?.status().is_success())
-    };
-    asked.await.unwrap_or(false)
-}
-
 async fn until_ready(service: &Service) -> anyhow::Result<()> {
     let ready = async {
-        while !is_ready(service).await {
+        while !service.is_ready().await {
             sleep(Duration::from_millis(200)).await;
         }
     };

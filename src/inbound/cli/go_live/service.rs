@@ -7,9 +7,11 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use reqwest::StatusCode;
 use serde::{Deserialize, Serialize};
 
 use crate::domain::Problem;
+use crate::system::http::{self, Address};
 
 const UNIT: &str = include_str!("../../../../deploy/countersign.service");
 /// A service finds its programs only here.
@@ -104,6 +106,20 @@ impl Service {
 
     pub fn url(&self) -> String {
         format!("http://{}", self.address)
+    }
+
+    /// What it answers at this path, if it answers.
+    pub async fn status_of(&self, path: &str, key: Option<&str>) -> Option<StatusCode> {
+        let url: Address = self.url().parse().ok()?;
+        let mut request = http::client(&url).ok()?.get(format!("{url}{path}"));
+        if let Some(key) = key {
+            request = request.bearer_auth(key);
+        }
+        Some(request.send().await.ok()?.status())
+    }
+
+    pub async fn is_ready(&self) -> bool {
+        self.status_of("/readyz", None).await.is_some_and(|status| status.is_success())
     }
 
     pub fn where_it_logs(&self) -> String {

@@ -140,7 +140,7 @@ pub async fn try_channel(config: &Config, name: &str) -> anyhow::Result<()> {
             return channel.check().await;
         }
         let text = "Countersign can post here. There is nothing to decide.".to_owned();
-        let news = OutgoingNotice::about_nothing(random::token(), Notice::News { text });
+        let news = OutgoingNotice::new(random::token(), Notice::News { text });
         channel.deliver(&news).await.map(drop).map_err(|failure| anyhow!(failure.cause))
     };
     let answer = timeout(CHECK_TIME, tried).await.context("it did not answer").flatten();
